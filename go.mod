@@ -1,0 +1,3 @@
+module github.com/heirmq/heirmq
+
+go 1.26.0
