@@ -1,0 +1,177 @@
+// Package config holds the broker's settings and reads them from flags, the
+// environment and a TOML file. A setting has one name in all three, declared
+// in settings.go.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+)
+
+// Config is everything that an operator can set. Start from [Default]: the
+// zero value is not valid.
+type Config struct {
+	// Listen holds the URLs on which clients connect; see [ParseListener].
+	// An embedded broker may have none.
+	Listen []string
+	// HTTP is the host:port of the operators' HTTP server, or [HTTPOff].
+	HTTP string
+	// Data is the folder for durable state.
+	Data string
+	// Durability says what an acknowledged message survives.
+	Durability Durability
+	// AllowAnonymous lets clients connect from beyond loopback with no login.
+	AllowAnonymous bool
+
+	// TLSCert is the PEM file with the certificate chain of secure listeners.
+	TLSCert string
+	// TLSKey is the PEM file with the private key of TLSCert.
+	TLSKey string
+	// TLSClientCA is the PEM file with the authorities that sign clients'
+	// certificates. If it is empty, clients are not asked for one.
+	TLSClientCA string
+
+	// LogLevel is the least severe level that the heirmq command logs.
+	LogLevel slog.Level
+	// LogFormat is how the heirmq command writes its log.
+	LogFormat LogFormat
+
+	// Limits bounds what clients can make the broker hold.
+	Limits Limits
+	// Succession tunes hand-overs from a failed client to its successor.
+	Succession Succession
+}
+
+// Limits bounds what clients can make the broker hold.
+type Limits struct {
+	// MaxPacketSize is the largest packet accepted. It may be 256 MiB, which
+	// is one byte more than the broker can advertise.
+	MaxPacketSize Size
+	// MaxTopicLevels is the most levels in a topic or a filter.
+	MaxTopicLevels int
+	// MaxSubscriptions is the most subscriptions of one client.
+	MaxSubscriptions int
+	// ConnectTimeout is how long a new connection has to send CONNECT.
+	ConnectTimeout time.Duration
+	// MaxQueueSize bounds the queue of a session that is persistent or has a
+	// successor.
+	MaxQueueSize Size
+	// MaxCleanQueueSize bounds the in-memory queue of any other session.
+	MaxCleanQueueSize Size
+	// Overflow says what happens when a queue is full.
+	Overflow Overflow
+	// MaxUnsentQoS0 bounds the QoS 0 messages waiting for one slow client.
+	MaxUnsentQoS0 Size
+	// ReceiveMaximum is the Receive Maximum that the broker advertises: how
+	// many unacknowledged messages one client may send.
+	ReceiveMaximum int
+	// MaxInFlight is the most unacknowledged messages sent to one client. The
+	// client's own Receive Maximum lowers it.
+	MaxInFlight int
+	// MaxTopicAliases is the most topic aliases of one connection, in each
+	// direction. Zero turns aliases off.
+	MaxTopicAliases int
+	// MaxKeepAlive is the longest keep-alive, in whole seconds, that MQTT 5
+	// clients are told to use. Zero leaves the choice to the client.
+	MaxKeepAlive time.Duration
+	// MaxSessionExpiry is the longest time, in whole seconds, that a session
+	// outlives its connection. Zero leaves the choice to the client.
+	MaxSessionExpiry time.Duration
+	// MaxConnections is the most open connections.
+	MaxConnections int
+	// MaxSessions is the most sessions, online or not.
+	MaxSessions int
+	// MaxRetained is the most topics with a retained message.
+	MaxRetained int
+}
+
+// Succession tunes hand-overs from a failed client to its successor.
+type Succession struct {
+	// SuccessorStall is how long a successor may acknowledge nothing before it
+	// counts as failed.
+	SuccessorStall time.Duration
+	// RestartGrace is how long a client has to come back after the broker
+	// restarts, before its successor takes over.
+	RestartGrace time.Duration
+	// OffersAcrossUsers opens an offer to the clients of every user, not only
+	// to those of the user who made it.
+	OffersAcrossUsers bool
+}
+
+// HTTPOff is the value of [Config.HTTP] that turns the HTTP server off.
+const HTTPOff = "off"
+
+// Durability says what an acknowledged message survives.
+type Durability string
+
+const (
+	// DurabilitySync syncs to disk before the acknowledgement.
+	DurabilitySync Durability = "sync"
+	// DurabilityAsync survives a killed broker, but not a power cut.
+	DurabilityAsync Durability = "async"
+	// DurabilityMemory keeps nothing on disk.
+	DurabilityMemory Durability = "memory"
+)
+
+// Overflow says what happens when a session's queue is full.
+type Overflow string
+
+const (
+	// OverflowDropOldest makes room by dropping the oldest messages.
+	OverflowDropOldest Overflow = "drop-oldest"
+	// OverflowReject refuses the publisher.
+	OverflowReject Overflow = "reject"
+)
+
+// LogFormat is how log records are written.
+type LogFormat string
+
+const (
+	// LogFormatText writes key=value pairs.
+	LogFormatText LogFormat = "text"
+	// LogFormatJSON writes one JSON object a line.
+	LogFormatJSON LogFormat = "json"
+)
+
+// Default returns the settings of a broker that was given none.
+func Default() Config {
+	var c Config
+	for _, s := range c.settings() {
+		if err := s.assign([]string{s.defaultText}, ""); err != nil {
+			panic(fmt.Sprintf("config: the default of %s is invalid: %v", s.name, err))
+		}
+	}
+	return c
+}
+
+// Validate reports the first setting that is out of range or contradicts
+// another. It opens no file and no socket.
+func (c Config) Validate() error {
+	for _, s := range c.settings() {
+		if err := s.value.check(); err != nil {
+			return fmt.Errorf("%s: %w", s.name, err)
+		}
+	}
+	if (c.TLSCert == "") != (c.TLSKey == "") {
+		return errors.New("tls-cert and tls-key go together; set both")
+	}
+	if c.TLSClientCA != "" && c.TLSCert == "" {
+		return errors.New("tls-client-ca needs tls-cert and tls-key")
+	}
+	for _, address := range c.Listen {
+		listener, err := ParseListener(address)
+		if err != nil {
+			return err
+		}
+		if listener.Secure() && c.TLSCert == "" {
+			return fmt.Errorf("listen: %q needs a certificate; set tls-cert and tls-key", address)
+		}
+		if !listener.Loopback() && !c.AllowAnonymous {
+			return fmt.Errorf("listen: %q would let anyone on the network connect with no login; "+
+				"listen on 127.0.0.1 instead, or accept that with --allow-anonymous", address)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,124 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+	"github.com/pelletier/go-toml/v2/unstable"
+
+	"github.com/heirmq/heirmq/internal/textfile"
+)
+
+const (
+	maxFileSize     = MiB
+	backslashAdvice = "in TOML, a path with backslashes goes in 'single quotes'"
+)
+
+// applyFile sets what the TOML file at path sets. It walks the syntax tree
+// because a decoded document no longer knows the line of each key.
+func applyFile(settings []setting, path string) error {
+	text, err := textfile.Read(path, int64(maxFileSize))
+	if err != nil {
+		return err
+	}
+	folder, err := filepath.Abs(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	if err := checkSyntax(path, text); err != nil {
+		return err
+	}
+	var parser unstable.Parser
+	parser.Reset([]byte(text))
+	for parser.NextExpression() {
+		entry := parser.Expression()
+		if err := applyEntry(settings, entry, folder); err != nil {
+			key := entry.Key()
+			key.Next()
+			return fmt.Errorf("%s:%d: %w", path, parser.Shape(key.Node().Raw).Start.Line, err)
+		}
+	}
+	return parser.Error()
+}
+
+// checkSyntax finds what the syntax tree lets through, such as a key given
+// twice. Its errors never quote a whole line, which may hold a secret.
+func checkSyntax(path, text string) error {
+	err := toml.Unmarshal([]byte(text), &struct{}{})
+	if err == nil {
+		return nil
+	}
+	var located *toml.DecodeError
+	if !errors.As(err, &located) {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	number, _ := located.Position()
+	problem := strings.TrimPrefix(located.Error(), "toml: ")
+	switch {
+	case strings.Contains(problem, "already"):
+	case strings.Contains(problem, "escape"):
+		problem += "; " + backslashAdvice
+	default:
+		problem += `; write name = value, with text, sizes and durations in straight "quotes"`
+	}
+	return fmt.Errorf("%s:%d: %s", path, number, problem)
+}
+
+func applyEntry(settings []setting, entry *unstable.Node, folder string) error {
+	var parts []string
+	for key := entry.Key(); key.Next(); {
+		parts = append(parts, string(key.Node().Data))
+	}
+	name := strings.Join(parts, ".")
+	if entry.Kind != unstable.KeyValue {
+		return fmt.Errorf("the file has no sections; remove the heading %.80q", name)
+	}
+	index := slices.IndexFunc(settings, func(s setting) bool { return s.name == name })
+	if index < 0 {
+		if near, found := Nearest(parts[len(parts)-1]); found {
+			return fmt.Errorf("unknown setting %.80q; did you mean %q?", name, near)
+		}
+		return fmt.Errorf("unknown setting %.80q", name)
+	}
+	s := settings[index]
+	texts, fits := textsOf(entry.Value(), s.value.kind)
+	if !fits {
+		return fmt.Errorf("%s takes %s", name, s.value.kind)
+	}
+	if err := s.assign(texts, folder); err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	return nil
+}
+
+// textsOf spells a TOML value as a flag would, if its type fits the kind.
+func textsOf(node *unstable.Node, k kind) (texts []string, fits bool) {
+	text := string(node.Data)
+	switch node.Kind {
+	case unstable.String:
+		return []string{text}, k != kindBoolean && k != kindCount
+	case unstable.Bool:
+		return []string{text}, k == kindBoolean
+	case unstable.Integer:
+		// TOML also spells integers as 10_000 or 0xFF.
+		if n, err := strconv.ParseInt(text, 0, 64); err == nil {
+			text = strconv.FormatInt(n, 10)
+		}
+		return []string{text}, k == kindCount || k == kindSize || k == kindDuration && text == "0"
+	case unstable.Array:
+		for item := node.Children(); item.Next(); {
+			if item.Node().Kind != unstable.String {
+				return nil, false
+			}
+			texts = append(texts, string(item.Node().Data))
+		}
+		return texts, k == kindList
+	default:
+		return nil, false
+	}
+}

@@ -1,0 +1,107 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"strconv"
+	"strings"
+)
+
+const schemeUnix = "unix"
+
+// A Listener is a place where clients connect.
+type Listener struct {
+	// Scheme is mqtt, mqtts, ws, wss or unix.
+	Scheme string
+	// Address is host:port, or the socket's path for unix. An empty host means
+	// every interface, and port 0 any free port.
+	Address string
+	// Path is the HTTP path that WebSocket clients must ask for. If it is
+	// empty, any path will do.
+	Path string
+}
+
+// ParseListener reads a URL such as mqtt://127.0.0.1:1883, wss://:443/mqtt or
+// unix:///run/heirmq.sock. The port defaults to the scheme's usual one.
+func ParseListener(text string) (Listener, error) {
+	scheme, rest, found := strings.Cut(text, "://")
+	scheme = strings.ToLower(scheme)
+	if scheme == schemeUnix {
+		// The path is taken as typed: to a URL parser, the first part of a
+		// relative one is a host.
+		if rest == "" {
+			return Listener{}, fmt.Errorf("%q has no socket path, as in unix:///run/heirmq.sock", text)
+		}
+		return Listener{Scheme: scheme, Address: rest}, checkTypedPath(rest)
+	}
+	if strings.Contains(text, "@") {
+		// The text is left out because it may hold a password.
+		return Listener{}, errors.New("a listener's URL takes no user name or password")
+	}
+	if !found {
+		return Listener{}, fmt.Errorf("%.80q is not a URL such as mqtt://127.0.0.1:1883", text)
+	}
+	listener, err := parseNetworkListener(scheme, text)
+	if err != nil {
+		return Listener{}, fmt.Errorf("%.80q: %w", text, err)
+	}
+	return listener, nil
+}
+
+func parseNetworkListener(scheme, text string) (Listener, error) {
+	usualPort, known := map[string]string{"mqtt": "1883", "mqtts": "8883", "ws": "80", "wss": "443"}[scheme]
+	if !known {
+		return Listener{}, errors.New("the scheme is not one of mqtt, mqtts, ws, wss, unix")
+	}
+	if strings.Count(text, "://") > 1 {
+		return Listener{}, errors.New("give each listener separately")
+	}
+	parsed, err := url.Parse(text)
+	if err != nil {
+		return Listener{}, errors.Unwrap(err)
+	}
+	switch {
+	case parsed.Host == "" || parsed.Host == ":":
+		return Listener{}, errors.New("it has no host or port")
+	case strings.Contains(parsed.Hostname(), ":") && !strings.HasPrefix(parsed.Host, "["):
+		return Listener{}, errors.New("an IPv6 address goes in brackets, as in [::1]")
+	case strings.ContainsAny(text, "?#"):
+		return Listener{}, errors.New("a listener takes no ? or # part")
+	}
+	port := cmp.Or(parsed.Port(), usualPort)
+	if err := checkPort(port); err != nil {
+		return Listener{}, err
+	}
+	listener := Listener{Scheme: scheme, Address: net.JoinHostPort(parsed.Hostname(), port)}
+	if scheme == "ws" || scheme == "wss" {
+		listener.Path = parsed.Path
+	} else if parsed.Path != "" && parsed.Path != "/" {
+		return Listener{}, errors.New("only ws and wss take a path")
+	}
+	return listener, nil
+}
+
+func checkPort(port string) error {
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+		return fmt.Errorf("the port %.80q is not a number from 0 to 65535", port)
+	}
+	return nil
+}
+
+// Secure reports whether the listener speaks TLS.
+func (l Listener) Secure() bool {
+	return l.Scheme == "mqtts" || l.Scheme == "wss"
+}
+
+// Loopback reports whether only this machine can reach the listener. No name
+// is looked up, so any name but localhost counts as reachable from outside.
+func (l Listener) Loopback() bool {
+	if l.Scheme == schemeUnix {
+		return true
+	}
+	host, _, err := net.SplitHostPort(l.Address)
+	return err == nil && (strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback())
+}
