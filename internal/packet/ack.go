@@ -1,0 +1,33 @@
+package packet
+
+// Ack is a PUBACK, PUBREC, PUBREL or PUBCOMP packet.
+type Ack struct {
+	Type     Type
+	PacketID uint16
+	Reason   Reason
+}
+
+// DecodeAck reads a frame of one of the four types.
+func DecodeAck(f Frame, version Version) (Ack, error) {
+	r := f.open(version)
+	ack := Ack{Type: f.Type, PacketID: r.packetID()}
+	if version == V5 && len(r.rest) > 0 {
+		ack.Reason = Reason(r.byte("reason code"))
+		if len(r.rest) > 0 {
+			r.skipProperties(ackProperties)
+		}
+	}
+	return ack, r.finish()
+}
+
+// MaxAckSize is the most that Ack.Append appends.
+const MaxAckSize = 5
+
+// Append appends the packet. Only MQTT 5 carries the reason.
+func (a Ack) Append(dst []byte, version Version) []byte {
+	first := byte(a.Type)<<4 | a.Type.flags()
+	if version == V5 && a.Reason != Success {
+		return append(dst, first, 3, byte(a.PacketID>>8), byte(a.PacketID), byte(a.Reason))
+	}
+	return append(dst, first, 2, byte(a.PacketID>>8), byte(a.PacketID))
+}

@@ -1,0 +1,104 @@
+package packet
+
+import (
+	"bytes"
+	"encoding/binary"
+	"unicode/utf8"
+)
+
+// A reader takes fields from the front of a packet's body. After the first
+// fault every field reads as zero, so a decoder checks for errors once, in finish.
+type reader struct {
+	rest   []byte
+	packet Type
+	err    *Error
+}
+
+// open starts to read any frame but a PUBLISH.
+func (f Frame) open(version Version) reader {
+	r := reader{rest: f.Body, packet: f.Type}
+	// MQTT 3.1 sets DUP on a repeated PUBREL, SUBSCRIBE or UNSUBSCRIBE, and
+	// leaves the flags of the other packets unspecified.
+	if version != V31 && f.Flags != f.Type.flags() {
+		r.fail(MalformedPacket, "its reserved flags are wrong")
+	}
+	return r
+}
+
+func (r *reader) fail(reason Reason, cause string) {
+	if r.err == nil {
+		r.err = &Error{Reason: reason, Cause: r.packet.String() + ": " + cause}
+	}
+	r.rest = nil
+}
+
+func (r *reader) finish() error {
+	if len(r.rest) > 0 {
+		r.fail(MalformedPacket, "bytes follow its last field")
+	}
+	if r.err != nil {
+		return r.err
+	}
+	return nil
+}
+
+func (r *reader) take(size int, field string) []byte {
+	if size > len(r.rest) {
+		r.fail(MalformedPacket, "it ends inside the "+field)
+		return nil
+	}
+	taken := r.rest[:size:size]
+	r.rest = r.rest[size:]
+	return taken
+}
+
+func (r *reader) byte(field string) byte {
+	if b := r.take(1, field); b != nil {
+		return b[0]
+	}
+	return 0
+}
+
+func (r *reader) uint16(field string) uint16 {
+	if b := r.take(2, field); b != nil {
+		return binary.BigEndian.Uint16(b)
+	}
+	return 0
+}
+
+func (r *reader) uint32(field string) uint32 {
+	if b := r.take(4, field); b != nil {
+		return binary.BigEndian.Uint32(b)
+	}
+	return 0
+}
+
+func (r *reader) varint(field string) uint32 {
+	value, size := binary.Uvarint(r.rest[:min(len(r.rest), 4)])
+	if size <= 0 || size != varintSize(int(value)) { // [MQTT-1.5.5-1]
+		r.fail(MalformedPacket, "the "+field+" is not a valid variable byte integer")
+		return 0
+	}
+	r.rest = r.rest[size:]
+	return uint32(value)
+}
+
+func (r *reader) binary(field string) []byte { return r.take(int(r.uint16(field)), field) }
+
+// text reads a string without copying it [MQTT-1.5.4-1] [MQTT-1.5.4-2].
+func (r *reader) text(field string) []byte {
+	text := r.binary(field)
+	if !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
+		r.fail(MalformedPacket, "the "+field+" is not valid UTF-8, or holds U+0000")
+		return nil
+	}
+	return text
+}
+
+func (r *reader) packetID() uint16 {
+	id := r.uint16("packet id")
+	if id == 0 { // [MQTT-2.2.1-3]
+		r.fail(ProtocolError, "the packet id is 0")
+	}
+	return id
+}

@@ -1,0 +1,96 @@
+// Package topic checks and matches MQTT topic names and filters.
+package topic
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// CheckName says what is wrong with a topic name, if anything.
+func CheckName(name string, maxLevels int) error {
+	if strings.IndexByte(name, '+') >= 0 || strings.IndexByte(name, '#') >= 0 { // [MQTT-3.3.2-2]
+		return errors.New("a topic name cannot hold a wildcard")
+	}
+	return checkLength(name, maxLevels)
+}
+
+// CheckFilter says what is wrong with a topic filter, if anything.
+func CheckFilter(filter string, maxLevels int) error {
+	for rest, more := filter, true; more; {
+		var level string
+		level, rest, more = cut(rest)
+		switch {
+		case level == "#" && more: // [MQTT-4.7.1-1]
+			return errors.New("# must be the last level of a filter")
+		case len(level) > 1 && strings.ContainsAny(level, "+#"): // [MQTT-4.7.1-2]
+			return errors.New("a wildcard must be a whole level of a filter")
+		}
+	}
+	return checkLength(filter, maxLevels)
+}
+
+func checkLength(topic string, maxLevels int) error {
+	if topic == "" { // [MQTT-4.7.3-1]
+		return errors.New("a topic cannot be empty")
+	}
+	if len(topic) < maxLevels {
+		return nil
+	}
+	if levels := strings.Count(topic, "/") + 1; levels > maxLevels {
+		return fmt.Errorf("%d levels are over the limit of %d topic levels", levels, maxLevels)
+	}
+	return nil
+}
+
+// cut takes the first level from a name or filter.
+func cut(topic string) (level, rest string, more bool) {
+	if i := strings.IndexByte(topic, '/'); i >= 0 {
+		return topic[:i], topic[i+1:], true
+	}
+	return topic, "", false
+}
+
+// system reports whether a name is hidden from a leading wildcard [MQTT-4.7.2-1].
+func system(name string) bool { return name != "" && name[0] == '$' }
+
+func wildcard(level string) bool { return level == "+" || level == "#" }
+
+// Match reports whether a valid filter matches a name.
+func Match(filter, name string) bool {
+	if first, _, _ := cut(filter); system(name) && wildcard(first) {
+		return false
+	}
+	for {
+		want, filterRest, filterMore := cut(filter)
+		level, nameRest, nameMore := cut(name)
+		switch {
+		case want == "#":
+			return true
+		case want != "+" && want != level:
+			return false
+		case !nameMore:
+			return !filterMore || filterRest == "#"
+		case !filterMore:
+			return false
+		}
+		filter, name = filterRest, nameRest
+	}
+}
+
+// SharePrefix starts the filter of a shared subscription.
+const SharePrefix = "$share/"
+
+// SplitShared takes "$share/GROUP/FILTER" apart. Any other filter comes back
+// whole, with no group.
+func SplitShared(full string) (group, filter string, err error) {
+	rest, shared := strings.CutPrefix(full, SharePrefix)
+	if !shared {
+		return "", full, nil
+	}
+	group, filter, _ = cut(rest)
+	if group == "" || filter == "" || strings.ContainsAny(group, "+#") { // [MQTT-4.8.2-1] [MQTT-4.8.2-2]
+		return "", "", errors.New("a shared subscription is $share/GROUP/FILTER, with no wildcard in GROUP")
+	}
+	return group, filter, nil
+}
