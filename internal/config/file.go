@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
@@ -57,9 +59,13 @@ func checkSyntax(path, text string) error {
 	if !errors.As(err, &located) {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	number, _ := located.Position()
+	number, column := located.Position()
 	problem := strings.TrimPrefix(located.Error(), "toml: ")
-	switch {
+	switch culprit := runeAt(text, number, column); {
+	case culprit > unicode.MaxASCII:
+		// Text pasted from a web page brings look-alikes, of which the library
+		// names only the first byte.
+		problem = fmt.Sprintf(`unexpected character %#U; use plain spaces and hyphens, and put text in straight "quotes"`, culprit)
 	case strings.Contains(problem, "already"):
 	case strings.Contains(problem, "escape"):
 		problem += "; " + backslashAdvice
@@ -67,6 +73,17 @@ func checkSyntax(path, text string) error {
 		problem += `; write name = value, with text, sizes and durations in straight "quotes"`
 	}
 	return fmt.Errorf("%s:%d: %s", path, number, problem)
+}
+
+// runeAt returns the character at a line and byte column, both counted from 1,
+// or zero if there is none.
+func runeAt(text string, number, column int) rune {
+	lines := strings.Split(text, "\n")
+	if number < 1 || number > len(lines) || column < 1 || column > len(lines[number-1]) {
+		return 0
+	}
+	r, _ := utf8.DecodeRuneInString(lines[number-1][column-1:])
+	return r
 }
 
 func applyEntry(settings []setting, entry *unstable.Node, folder string) error {

@@ -1,0 +1,273 @@
+package config
+
+import (
+	"log/slog"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/spf13/pflag"
+	"golang.org/x/text/encoding/unicode"
+)
+
+func save(t *testing.T, text string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "heirmq.toml")
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func loaderWith(t *testing.T, arguments ...string) *Loader {
+	t.Helper()
+	flags := pflag.NewFlagSet("test", pflag.ContinueOnError)
+	loader := NewLoader(flags)
+	if err := flags.Parse(arguments); err != nil {
+		t.Fatal(err)
+	}
+	return loader
+}
+
+func mustLoad(t *testing.T, environ []string, arguments ...string) Config {
+	t.Helper()
+	c, err := loaderWith(t, arguments...).Load(environ)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return c
+}
+
+func wantConfig(t *testing.T, got, want Config) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("\n got %+v\nwant %+v", got, want)
+	}
+}
+
+func wantError(t *testing.T, err error, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if err == nil || !strings.Contains(err.Error(), part) || strings.ContainsAny(err.Error(), "\n\x1b") {
+			t.Errorf("got %q, want one plain line with %q", err, part)
+		}
+	}
+}
+
+func TestDefaults(t *testing.T) {
+	wantConfig(t, mustLoad(t, nil), Config{
+		Listen: []string{"mqtt://127.0.0.1:1883"}, HTTP: "127.0.0.1:8080", Data: "./heirmq-data",
+		Durability: DurabilitySync, LogLevel: slog.LevelInfo, LogFormat: LogFormatText,
+		Limits: Limits{
+			MaxPacketSize: 16 * MiB, MaxTopicLevels: 128, MaxSubscriptions: 10_000, ConnectTimeout: 10 * time.Second,
+			MaxQueueSize: GiB, MaxCleanQueueSize: 64 * MiB, Overflow: OverflowDropOldest, MaxUnsentQoS0: 16 * MiB,
+			ReceiveMaximum: 1024, MaxInFlight: 1024, MaxTopicAliases: 64,
+			MaxConnections: 1_000_000, MaxSessions: 2_000_000, MaxRetained: 10_000_000,
+		},
+		Succession: Succession{SuccessorStall: time.Minute, RestartGrace: 30 * time.Second},
+	})
+}
+
+func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
+	folder := filepath.ToSlash(t.TempDir())
+	tomlValues := map[string]string{
+		"listen": `"wss://:1/mqtt"`, "http": `"off"`, "data": `"` + folder + `/d"`, "durability": `"async"`, "allow-anonymous": "true",
+		"tls-cert": `"` + folder + `/c"`, "tls-key": `"` + folder + `/k"`, "tls-client-ca": `"` + folder + `/a"`,
+		"log-level": `"debug"`, "log-format": `"json"`,
+		"max-packet-size": `"256MiB"`, "max-topic-levels": "2", "max-subscriptions": "3", "connect-timeout": `"4ms"`,
+		"max-queue-size": `"5GB"`, "max-clean-queue-size": "6", "overflow": `"reject"`, "max-unsent-qos0": `"7KiB"`,
+		"receive-maximum": "65535", "max-in-flight": "1", "max-topic-aliases": "0",
+		"max-keep-alive": `"8s"`, "max-session-expiry": `"9h"`,
+		"max-connections": "10", "max-sessions": "11", "max-retained": "12",
+		"successor-stall": `"13m"`, "restart-grace": "0", "offers-across-users": "true",
+	}
+	want := Config{
+		Listen: []string{"wss://:1/mqtt"}, HTTP: HTTPOff, Data: folder + "/d", Durability: DurabilityAsync, AllowAnonymous: true,
+		TLSCert: folder + "/c", TLSKey: folder + "/k", TLSClientCA: folder + "/a",
+		LogLevel: slog.LevelDebug, LogFormat: LogFormatJSON,
+		Limits: Limits{
+			MaxPacketSize: 256 * MiB, MaxTopicLevels: 2, MaxSubscriptions: 3, ConnectTimeout: 4 * time.Millisecond,
+			MaxQueueSize: 5e9, MaxCleanQueueSize: 6, Overflow: OverflowReject, MaxUnsentQoS0: 7 * KiB,
+			ReceiveMaximum: 65535, MaxInFlight: 1, MaxKeepAlive: 8 * time.Second, MaxSessionExpiry: 9 * time.Hour,
+			MaxConnections: 10, MaxSessions: 11, MaxRetained: 12,
+		},
+		Succession: Succession{SuccessorStall: 13 * time.Minute, OffersAcrossUsers: true},
+	}
+
+	var lines, environ, arguments []string
+	for _, s := range new(Config).settings() {
+		text, listed := tomlValues[s.name]
+		if !listed {
+			t.Fatalf("this test has no value for %s", s.name)
+		}
+		lines = append(lines, s.name+" = "+text)
+		environ = append(environ, variableName(s.name)+"="+strings.Trim(text, `"`))
+		arguments = append(arguments, "--"+s.name+"="+strings.Trim(text, `"`))
+	}
+	wantConfig(t, mustLoad(t, nil, "--config", save(t, strings.Join(lines, "\n"))), want)
+	wantConfig(t, mustLoad(t, environ), want)
+	wantConfig(t, mustLoad(t, nil, arguments...), want)
+}
+
+func TestFlagBeatsEnvironmentBeatsFile(t *testing.T) {
+	path := save(t, `
+listen = ["mqtt://localhost:1", "mqtt://localhost:2"]
+allow-anonymous = true
+max-sessions = 1
+max-retained = 1
+max-in-flight = 1
+max-connections = 1`)
+	environ := []string{"HEIRMQ_CONFIG=" + path, "HEIRMQ_MAX_RETAINED=2\r", "HEIRMQ_MAX_IN_FLIGHT=2", "HEIRMQ_MAX_CONNECTIONS=",
+		"HEIRMQ_LISTEN=mqtt://localhost:3, ws://localhost:4"}
+
+	want := Default()
+	want.Listen = []string{"mqtt://localhost:3", "ws://localhost:4"}
+	want.Limits.MaxSessions, want.Limits.MaxRetained, want.Limits.MaxConnections = 1, 2, 1
+	// A flag wins even when it only repeats the default.
+	arguments := []string{"--max-in-flight=3", "--max-in-flight=1024", "--allow-anonymous=false"}
+	wantConfig(t, mustLoad(t, environ, arguments...), want)
+
+	want.Listen = []string{"mqtt://localhost:5", "mqtt://localhost:6"}
+	wantConfig(t, mustLoad(t, environ, append(arguments, "--listen", want.Listen[0], "--listen", want.Listen[1])...), want)
+
+	wantConfig(t, mustLoad(t, []string{"HEIRMQ_CONFIG=" + path}, "--config", save(t, "")), Default())
+}
+
+func TestLoadAgainSeesTheChangedFileUnderTheSameFlags(t *testing.T) {
+	path := save(t, "max-sessions = 1\nmax-retained = 1")
+	loader := loaderWith(t, "--config", path, "--max-in-flight=7")
+	if c, err := loader.Load(nil); err != nil || c.Limits.MaxRetained != 1 {
+		t.Fatalf("got %+v, %v", c, err)
+	}
+	if err := os.WriteFile(path, []byte("max-sessions = 2\nmax-in-flight = 2"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	got, err := loader.Load(nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	want := Default()
+	want.Limits.MaxSessions, want.Limits.MaxInFlight = 2, 7
+	wantConfig(t, got, want)
+}
+
+func TestOnlyPathsInTheFileAreRelativeToIt(t *testing.T) {
+	path := save(t, "data = 'données'\ntls-cert = '../cert.pem'\ntls-client-ca = ''\nlisten = ['unix://run/mqtt.sock', 'ws://localhost/mqtt']")
+	folder := filepath.Dir(path)
+	t.Chdir(filepath.Dir(folder))
+
+	want := Default()
+	want.Data, want.TLSCert, want.TLSKey = filepath.Join(folder, "données"), filepath.Join(folder, "..", "cert.pem"), "key.pem"
+	want.Listen = []string{"unix://" + filepath.Join(folder, "run", "mqtt.sock"), "ws://localhost/mqtt"}
+	relative := filepath.Join(filepath.Base(folder), filepath.Base(path))
+	wantConfig(t, mustLoad(t, nil, "--config", relative, "--tls-key", "key.pem"), want)
+}
+
+func TestFilesAsPeopleSaveThem(t *testing.T) {
+	const clean = "# Café\nmax-packet-size = \"1MiB\"\nmax-sessions = 1000\ndurability = \"memory\"\n"
+	windows := strings.ReplaceAll(clean, "\n", "\r\n")
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(windows)
+	if err != nil {
+		t.Fatal(err)
+	}
+	want := Default()
+	want.Limits.MaxPacketSize, want.Limits.MaxSessions, want.Durability = MiB, 1000, DurabilityMemory
+
+	for name, text := range map[string]string{
+		"clean":            clean,
+		"BOM and CRLF":     "\ufeff" + windows,
+		"UTF-16":           utf16,
+		"no final newline": strings.TrimSpace(clean),
+		"stray spaces":     strings.ReplaceAll(clean, "\n", " \t\n\n  "),
+		"other spellings":  "'max-packet-size'=' 1 mib '\nmax-sessions=1_000 # a comment\ndurability='Memory'",
+	} {
+		t.Run(name, func(t *testing.T) { wantConfig(t, mustLoad(t, nil, "--config", save(t, text)), want) })
+	}
+}
+
+func TestFileErrorsNameFileLineAndCause(t *testing.T) {
+	for line, want := range map[string]string{
+		`max_packet_size = "1MiB"`:        `unknown setting "max_packet_size"; did you mean "max-packet-size"?`,
+		`MaxInFlight = 1`:                 `did you mean "max-in-flight"?`,
+		`listener = "mqtt://localhost"`:   `did you mean "listen"?`,
+		`queue-size = 1`:                  `did you mean "max-queue-size"?`,
+		`limits.max-sessions = 1`:         `did you mean "max-sessions"?`,
+		`"\u001b[2J\n" = 1`:               `unknown setting "\x1b[2J\n"`,
+		`[limits]`:                        `the file has no sections; remove the heading "limits"`,
+		`[[listen]]`:                      `the file has no sections`,
+		`log-level = "warn"`:              `already`,
+		`max-sessions = "12"`:             `max-sessions takes a whole number, without quotes`,
+		`max-sessions = 1.5`:              `max-sessions takes a whole number`,
+		`allow-anonymous = "true"`:        `allow-anonymous takes true or false`,
+		`connect-timeout = 10`:            `connect-timeout takes a duration such as "30s"`,
+		`http = false`:                    `http takes text in quotes`,
+		`listen = [1883]`:                 `listen takes a list of texts`,
+		`data = ["a"]`:                    `data takes text`,
+		`data = []`:                       `data takes text`,
+		`data = {a = 1}`:                  `data takes text`,
+		`max-packet-size = 16MiB`:         `in straight "quotes"`,
+		`durability = “sync”`:             `in straight "quotes"`,
+		"max-sessions =\u00a01":           `unexpected character U+00A0; use plain spaces`,
+		`data = "é"”`:                     `unexpected character U+201D`,
+		`max–sessions = 1`:                `unexpected character U+2013`,
+		`allow-anonymous true`:            `write name = value`,
+		`max-sessions = 010`:              `write name = value`,
+		`data = "C:\Users\me"`:            `'single quotes'`,
+		`data = "C:\temp\new"`:            `'single quotes'`,
+		`data = "~/data"`:                 `only a shell expands`,
+		`data = ""`:                       `data: the path is empty`,
+		`max-packet-size = "257MiB"`:      `max-packet-size: 257MiB is too large; the most is 256MiB`,
+		`max-packet-size = 268435457`:     `268435457B is too large`,
+		`max-packet-size = 16`:            `16B is too small; the least is 64B`,
+		`max-queue-size = "1,5GB"`:        `ambiguous`,
+		`receive-maximum = 0`:             `receive-maximum: 0 is too small; the least is 1`,
+		`max-in-flight = 65536`:           `the most is 65535`,
+		`max-topic-aliases = -1`:          `the least is 0`,
+		`max-keep-alive = "500ms"`:        `not a whole number of seconds`,
+		`max-keep-alive = "65536s"`:       `too large`,
+		`max-session-expiry = "7d"`:       `the units are ms, s, m and h`,
+		`restart-grace = "-1s"`:           `too small`,
+		`overflow = "drop"`:               `overflow: "drop" is not one of drop-oldest, reject`,
+		`http = "8080"`:                   `neither a host and port`,
+		`http = "http://localhost"`:       `neither a host and port`,
+		`http = "localhost:80800"`:        `from 0 to 65535`,
+		`listen = ["tcp://localhost"]`:    `the scheme is not one of`,
+		"data = \"caf\xe9\"":              `save the file as UTF-8`,
+		`max-sessions = 9999999999999999`: `max-sessions: `,
+	} {
+		t.Run(line, func(t *testing.T) {
+			path := save(t, "# Settings\r\nlog-level = 'info'\r\n"+line+"\r\n")
+			_, err := loaderWith(t, "--config", path).Load(nil)
+			wantError(t, err, path+":3: ", want)
+		})
+	}
+}
+
+func TestUnreadableFilesAreRefused(t *testing.T) {
+	_, err := loaderWith(t, "--config", filepath.Join(t.TempDir(), "absent.toml")).Load(nil)
+	wantError(t, err, "absent.toml")
+	_, err = loaderWith(t, "--config", save(t, strings.Repeat("\n", int(maxFileSize)+1))).Load(nil)
+	wantError(t, err, "larger than the limit")
+	_, err = loaderWith(t, "--config", save(t, "listen = "+strings.Repeat("[", int(maxFileSize)/2))).Load(nil)
+	wantError(t, err, "heirmq.toml:1: ")
+}
+
+func TestFlagAndVariableErrorsNameTheirSource(t *testing.T) {
+	_, err := loaderWith(t).Load([]string{"HEIRMQ_ALLOW_ANONYMOUS=maybe"})
+	wantError(t, err, `HEIRMQ_ALLOW_ANONYMOUS: "maybe" is not true or false`)
+	_, err = loaderWith(t, "--max-sessions=10,000").Load(nil)
+	wantError(t, err, `--max-sessions: "10,000" is not a whole number`)
+	_, err = loaderWith(t, "--log-level=loud").Load(nil)
+	wantError(t, err, `--log-level: "loud" is not one of debug, info, warn, error`)
+}
+
+func TestMisspellingsIgnoreUnrelatedVariables(t *testing.T) {
+	got := Misspellings([]string{"HEIRMQ_MAX_SESSION=1", "HEIRMQ_DATA=d", "HEIRMQ_CONFIG=c", "HEIRMQ_PORT=1", "HEIRMQ_HTTP_PORT=1", "LISTEN=x"})
+	if want := []Misspelling{{"HEIRMQ_MAX_SESSION", "HEIRMQ_MAX_SESSIONS"}}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
