@@ -1,0 +1,45 @@
+GOLANGCI_LINT_VERSION := v2.15.0
+GOLANGCI_LINT ?= bin/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+CROSS_TARGETS := darwin/arm64 windows/amd64 linux/arm64
+FUZZTIME ?= 10s
+
+# Debian puts the Mosquitto broker in /usr/sbin, which only root has on its PATH.
+export PATH := $(PATH):/usr/sbin
+
+# Each step already uses every core, and the tests need what comes before them.
+.NOTPARALLEL:
+.PHONY: build test programs vet cross lint bench fuzz
+
+build:
+	CGO_ENABLED=0 go build -trimpath $(if $(VERSION),-ldflags '-X github.com/heirmq/heirmq/internal/cli.version=$(VERSION)') -o bin/ ./cmd/heirmq
+
+# HEIRMQ_TEST_STRICT makes a test fail, not skip, when a program is missing.
+test: programs vet cross lint
+	HEIRMQ_TEST_STRICT=1 CGO_ENABLED=1 go test -race ./...
+
+programs:
+	@scripts/install-test-programs
+
+vet:
+	go vet ./...
+
+# These binaries are thrown away, so no time goes into optimizing them.
+cross:
+	@for target in $(CROSS_TARGETS); do \
+		echo "build for $$target"; \
+		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} \
+			go build -gcflags 'all=-N -l -dwarf=false' -ldflags '-s -w' -o /dev/null ./cmd/heirmq || exit; \
+	done
+
+lint: $(GOLANGCI_LINT)
+	$(GOLANGCI_LINT) run
+
+$(GOLANGCI_LINT):
+	GOBIN='$(abspath $(@D))' go install -ldflags '-s -w' github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION) \
+		|| { echo 'golangci-lint $(GOLANGCI_LINT_VERSION) is missing; install it, then pass GOLANGCI_LINT=/path/to/it to make' >&2; exit 1; }
+
+bench:
+	go run ./bench $(ARGS)
+
+fuzz:
+	@scripts/fuzz $(FUZZTIME)
