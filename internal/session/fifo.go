@@ -1,0 +1,48 @@
+package session
+
+// A fifo is a slice that is cheap to take from at the front. Unlike a ring, its
+// items are always one slice, which is how they are searched and saved.
+type fifo[T any] struct {
+	buffer []T
+	head   int
+}
+
+// spareItems is the largest buffer that an empty fifo keeps for its next burst.
+const spareItems = 2048
+
+func (f *fifo[T]) items() []T { return f.buffer[f.head:] }
+
+func (f *fifo[T]) len() int { return len(f.buffer) - f.head }
+
+func (f *fifo[T]) push(item T) {
+	if len(f.buffer) == cap(f.buffer) && f.head > 0 && f.head >= f.len() {
+		count := copy(f.buffer, f.items())
+		clear(f.buffer[count:])
+		f.buffer, f.head = f.buffer[:count], 0
+	}
+	f.buffer = append(f.buffer, item)
+}
+
+// remove takes out items()[index], in time proportional to index.
+func (f *fifo[T]) remove(index int) {
+	items := f.items()
+	copy(items[1:], items[:index])
+	clear(items[:1])
+	if f.head++; f.len() == 0 {
+		f.buffer, f.head = f.buffer[:0], 0
+		if cap(f.buffer) > spareItems {
+			f.buffer = nil
+		}
+	}
+}
+
+func (f *fifo[T]) truncate(count int) {
+	clear(f.items()[count:])
+	f.buffer = f.buffer[:f.head+count]
+}
+
+func (f *fifo[T]) shrink() {
+	if f.len() == 0 {
+		*f = fifo[T]{}
+	}
+}

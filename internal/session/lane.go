@@ -1,0 +1,120 @@
+package session
+
+// LaneID names a lane in the store.
+type LaneID struct {
+	Session Key
+	Lane    uint64
+}
+
+// A Cursor says which positions of a lane still count: Head up to, not
+// including, Tail. Moving Head is how messages leave the store.
+type Cursor struct {
+	Lane       uint64
+	Head, Tail uint64
+	Bytes      int64
+}
+
+// A lane is a log of entries in Seq order, of which the middle may be only in
+// the store:
+//
+//	Head             saved          Tail
+//	 | front | stored |     back     |
+//
+// While nothing is only in the store, front holds it all and back is empty.
+type lane struct {
+	Cursor
+	front      fifo[Entry]
+	frontBytes int64
+	back       []Entry
+	saved      uint64 // the end of what was last given to the store
+	trimmed    uint64 // the Head that the store was last told of
+	loading    bool
+}
+
+func (l *lane) len() int { return int(l.Tail - l.Head) }
+
+func (l *lane) frontEnd() uint64 { return l.Head + uint64(l.front.len()) }
+
+// whole reports whether all of the lane is in memory.
+func (l *lane) whole() bool { return l.frontEnd() == l.Tail }
+
+func (l *lane) push(entry Entry) {
+	if l.whole() {
+		l.pushFront(entry)
+	} else {
+		l.back = append(l.back, entry)
+	}
+	l.Tail++
+	l.Bytes += entry.Message.Size()
+}
+
+func (l *lane) pushFront(entry Entry) {
+	l.front.push(entry)
+	l.frontBytes += entry.Message.Size()
+}
+
+func (l *lane) first() *Entry { return &l.front.items()[0] }
+
+func (l *lane) pop() Entry {
+	entry := *l.first()
+	l.front.remove(0)
+	l.Head++
+	l.Bytes -= entry.Message.Size()
+	l.frontBytes -= entry.Message.Size()
+	return entry
+}
+
+func (l *lane) clear() {
+	l.Head, l.Bytes = l.Tail, 0
+	l.front, l.frontBytes, l.back = fifo[Entry]{}, 0, nil
+}
+
+// load takes a page. One that no longer follows the front, because the front
+// was evicted meanwhile, is ignored and will be asked for again.
+func (l *lane) load(from uint64, entries []Entry) {
+	l.loading = false
+	if l.whole() || from != l.frontEnd() {
+		return
+	}
+	for _, entry := range entries {
+		l.pushFront(entry)
+	}
+	if l.frontEnd() == l.saved {
+		for _, entry := range l.back {
+			l.pushFront(entry)
+		}
+		l.back = nil
+	}
+}
+
+func (l *lane) save(w Writer, key Key, keepBytes int64) {
+	id := LaneID{Session: key, Lane: l.Lane}
+	if l.trimmed < min(l.Head, l.saved) {
+		w.TrimLane(id, l.trimmed, l.Head)
+	}
+	l.trimmed = l.Head
+
+	unsaved := l.back
+	if l.whole() {
+		unsaved = l.front.items()[max(l.saved, l.Head)-l.Head:]
+	}
+	if len(unsaved) > 0 {
+		w.AppendLane(id, l.Tail, unsaved)
+		l.saved, l.back = l.Tail, nil
+	}
+	l.evict(keepBytes)
+}
+
+// evict keeps the entry that crosses the budget, so that a consumer is never
+// robbed of the one message that it has just had paged in.
+func (l *lane) evict(keepBytes int64) {
+	if l.frontBytes <= keepBytes {
+		return
+	}
+	items, count := l.front.items(), 0
+	for l.frontBytes = 0; l.frontBytes < keepBytes; count++ {
+		l.frontBytes += items[count].Message.Size()
+	}
+	l.front.truncate(count)
+	l.front.shrink()
+}

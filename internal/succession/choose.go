@@ -1,0 +1,153 @@
+package succession
+
+import (
+	"iter"
+	"slices"
+)
+
+// maxChain bounds how many clients' lists are read to find one heir.
+const maxChain = 256
+
+// Choose returns who would inherit from the party now, or nil: the first of its
+// list that qualifies, or else the first of their lists, and so on.
+func (r *Registry) Choose(p *Party) *Party {
+	for successor, vendor := range r.chain(p) {
+		if successor.Any {
+			if heir := r.leastLoaded(vendor, p); heir != nil {
+				return heir
+			}
+		} else if heir := r.named(successor); heir != nil && r.accepts(heir, p) {
+			return heir
+		}
+	}
+	return nil
+}
+
+// reaches reports whether the party's list leads to heir.
+func (r *Registry) reaches(p, heir *Party) bool {
+	for successor, vendor := range r.chain(p) {
+		if successor.Any && heir.Offer.Vendor == vendor || r.named(successor) == heir {
+			return true
+		}
+	}
+	return false
+}
+
+// chain lists a party's successors, then theirs, breadth first and without
+// looping, each with the vendor of the declaration that names it.
+func (r *Registry) chain(p *Party) iter.Seq2[Successor, string] {
+	return func(yield func(Successor, string) bool) {
+		chain := append(make([]*Party, 0, 8), p)
+		for i := 0; i < len(chain); i++ {
+			declaration := chain[i].Declaration
+			if declaration == nil {
+				continue
+			}
+			for _, successor := range declaration.Successors {
+				if !yield(successor, declaration.Vendor) {
+					return
+				}
+				if next := r.linked(successor); next != nil && len(chain) < maxChain && !slices.Contains(chain, next) {
+					chain = append(chain, next)
+				}
+			}
+		}
+	}
+}
+
+// named returns the party that an id or a MAC stands for now.
+func (r *Registry) named(successor Successor) *Party {
+	if owners := r.byMAC[successor.MAC]; len(owners) > 0 {
+		return owners[0]
+	}
+	return r.byID[successor.ID]
+}
+
+// linked is named, but a MAC with no online owner leads to its last one, so
+// that a chain goes on through a successor that has failed.
+func (r *Registry) linked(successor Successor) *Party {
+	if p := r.named(successor); p != nil {
+		return p
+	}
+	return r.lastOwner[successor.MAC]
+}
+
+func (r *Registry) leastLoaded(vendor string, p *Party) (best *Party) {
+	for _, heir := range r.byVendor[vendor] {
+		if (best == nil || len(heir.wards) < len(best.wards)) && r.accepts(heir, p) {
+			if best = heir; len(best.wards) == 0 {
+				break
+			}
+		}
+	}
+	return best
+}
+
+func (r *Registry) accepts(heir, p *Party) bool {
+	return heir.listed && heir.offers() && heir.hasRoom() && r.openTo(heir, p.ID, p.User)
+}
+
+func (r *Registry) openTo(heir *Party, id, user string) bool {
+	if len(heir.Offer.For) > 0 {
+		return heir.ID != id && slices.Contains(heir.Offer.For, id)
+	}
+	return heir.ID != id && (r.acrossUsers || heir.User == user)
+}
+
+// A Candidate is an offer as other clients see it.
+type Candidate struct {
+	Client string `json:"client"`
+	Vendor string `json:"vendor,omitempty"`
+	MAC    string `json:"mac,omitempty"`
+}
+
+// Candidates lists the online offers of a vendor that are open to a client,
+// longest online first.
+func (r *Registry) Candidates(id, user, vendor string) []Candidate {
+	candidates := []Candidate{}
+	for _, heir := range r.byVendor[vendor] {
+		if !r.openTo(heir, id, user) {
+			continue
+		}
+		candidate := Candidate{Client: heir.ID, Vendor: vendor}
+		if mac := heir.Offer.MAC; mac != "" && r.byMAC[mac][0] == heir {
+			candidate.MAC = mac
+		}
+		candidates = append(candidates, candidate)
+	}
+	return candidates
+}
+
+// list adds a party to the open offers.
+func (r *Registry) list(p *Party) {
+	if p.listed {
+		return
+	}
+	p.listed = true
+	r.byVendor[p.Offer.Vendor] = append(r.byVendor[p.Offer.Vendor], p)
+	if mac := p.Offer.MAC; mac != "" {
+		r.byMAC[mac] = append(r.byMAC[mac], p)
+	}
+	r.actions = append(r.actions, Action{Kind: OffersChanged})
+}
+
+func (r *Registry) unlist(p *Party) {
+	if !p.listed {
+		return
+	}
+	p.listed = false
+	removeFrom(r.byVendor, p.Offer.Vendor, p)
+	r.actions = append(r.actions, Action{Kind: OffersChanged})
+	if mac := p.Offer.MAC; mac != "" {
+		r.lastOwner[mac] = r.byMAC[mac][0]
+		if removeFrom(r.byMAC, mac, p); len(r.byMAC[mac]) > 0 {
+			r.settle(r.byMAC[mac][0])
+		}
+	}
+}
+
+func removeFrom(lists map[string][]*Party, key string, p *Party) {
+	if lists[key] = without(lists[key], p); len(lists[key]) == 0 {
+		delete(lists, key)
+	}
+}

@@ -1,0 +1,346 @@
+package succession
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/heirmq/heirmq/internal/message"
+)
+
+// An ActionKind is something that the registry asks its caller to do.
+type ActionKind byte
+
+// The kinds of action.
+const (
+	// Lend the party's queue to the heir.
+	Lend ActionKind = iota + 1
+	// Recall the party's queue from the heir. What the heir has been sent stays
+	// with it for as long as it is connected.
+	Recall
+	// CloseFilters of a replaced session: its queue only drains from now on.
+	CloseFilters
+	// Dissolve a session that was kept only for a successor, and call Remove.
+	Dissolve
+	// OffersChanged says that lists of candidates may be out of date.
+	OffersChanged
+)
+
+// An Action is one step for the caller, to be taken in order.
+type Action struct {
+	Kind        ActionKind
+	Party, Heir *Party
+	Term        uint64
+}
+
+// A Registry knows every party, and pairs those that need an heir with those
+// that offer. After each call, take its Actions.
+//
+// A party keeps its heir while that one qualifies, even if a better one comes
+// online: each move would repeat the messages in flight.
+type Registry struct {
+	acrossUsers bool
+	lastTerm    uint64
+
+	byID      map[string]*Party   // the newest party of each client id
+	byVendor  map[string][]*Party // open offers, longest online first
+	byMAC     map[string][]*Party // likewise; the first owns the address
+	lastOwner map[string]*Party   // of a MAC, while its offer still gives it
+	waiting   []*Party            // those with no heir, longest waiting first
+
+	actions []Action
+}
+
+// NewRegistry starts with no parties. Terms go on from lastTerm.
+func NewRegistry(lastTerm uint64) *Registry {
+	return &Registry{
+		lastTerm:  lastTerm,
+		byID:      make(map[string]*Party),
+		byVendor:  make(map[string][]*Party),
+		byMAC:     make(map[string][]*Party),
+		lastOwner: make(map[string]*Party),
+	}
+}
+
+// LastTerm is the number of the latest hand-over, which must be stored.
+func (r *Registry) LastTerm() uint64 { return r.lastTerm }
+
+// Waiting counts the parties that need an heir and have none.
+func (r *Registry) Waiting() int { return len(r.waiting) }
+
+// Actions returns what is to be done, once.
+func (r *Registry) Actions() []Action {
+	actions := r.actions
+	r.actions = nil
+	return actions
+}
+
+// OpenAcrossUsers says whether an offer without For is open to every user's clients.
+func (r *Registry) OpenAcrossUsers(open bool) {
+	if r.acrossUsers == open {
+		return
+	}
+	r.acrossUsers = open
+	for _, offers := range r.byVendor {
+		for _, heir := range offers {
+			r.reviewWards(heir)
+		}
+	}
+	r.actions = append(r.actions, Action{Kind: OffersChanged})
+	r.settle(nil)
+}
+
+// Add makes a session a party, as yet with neither declaration nor offer.
+func (r *Registry) Add(key uint64, id, user string, standing Standing) *Party {
+	p := &Party{Key: key, ID: id, User: user, Standing: standing}
+	if older := r.byID[id]; older == nil || older.Key < key {
+		r.byID[id] = p
+	}
+	return p
+}
+
+// Remove forgets a party.
+func (r *Registry) Remove(p *Party) {
+	if r.byID[p.ID] == p {
+		delete(r.byID, p.ID)
+	}
+	r.SetOffer(p, nil)
+	p.Declaration = nil
+	r.review(p)
+}
+
+// Declare replaces a party's declaration; nil withdraws it.
+func (r *Registry) Declare(p *Party, declaration *Declaration) {
+	p.Declaration = declaration
+	if declaration == nil {
+		r.standDown(p)
+		return
+	}
+	if heir := p.heir; heir != nil && !r.reaches(p, heir) {
+		r.recall(p)
+		defer r.settle(heir)
+	}
+	r.review(p)
+	r.settle(nil) // the new list may lengthen the chain of one who waits
+}
+
+// SetOffer replaces a party's offer; nil withdraws it.
+func (r *Registry) SetOffer(p *Party, offer *Offer) {
+	if p.listed && offer != nil && offer.Vendor == p.Offer.Vendor && offer.MAC == p.Offer.MAC {
+		p.Offer = offer // it keeps its seniority, and so its claim to the MAC
+		r.actions = append(r.actions, Action{Kind: OffersChanged})
+	} else {
+		r.unlist(p)
+		if p.Offer != nil && r.lastOwner[p.Offer.MAC] == p {
+			delete(r.lastOwner, p.Offer.MAC)
+		}
+		if p.Offer = offer; offer != nil && offer.MAC != "" && r.lastOwner[offer.MAC] == nil {
+			r.lastOwner[offer.MAC] = p
+		}
+	}
+	r.review(p)
+}
+
+// Connected reports that the party's client has resumed its session.
+func (r *Registry) Connected(p *Party, user string) {
+	p.User, p.Phase, p.graceEnds = user, Present, 0
+	r.review(p)
+}
+
+// Disconnected reports the end of the party's connection, which failed unless
+// the client said goodbye.
+func (r *Registry) Disconnected(p *Party, failed bool, now message.Time) {
+	switch d := p.Declaration; {
+	case d == nil || !failed && !d.OnAny:
+		p.Phase = Away
+	case d.Grace > 0:
+		p.Phase, p.graceEnds = InGrace, now.Add(d.Grace)
+	default:
+		p.Phase = Failed
+	}
+	// What the client leaves unacknowledged is older than what its heir has had
+	// meanwhile, so it goes out in a term of its own.
+	if heir := p.heir; heir != nil {
+		r.recall(p)
+		r.lend(p, heir)
+	}
+	r.review(p)
+}
+
+// Interrupted reports that the broker, not the client, ended the connection or
+// the wait for it. The client has its grace to come back, or else patience.
+func (r *Registry) Interrupted(p *Party, patience time.Duration, now message.Time) {
+	switch d := p.Declaration; {
+	case d == nil:
+		p.Phase = Away
+	case p.Phase == Present || p.Phase == InGrace:
+		if d.Grace > 0 {
+			patience = d.Grace
+		}
+		p.Phase, p.graceEnds = InGrace, now.Add(patience)
+	}
+	r.review(p)
+}
+
+// Ended reports that MQTT has ended a session that Outlives.
+func (r *Registry) Ended(p *Party, now message.Time) { p.EndedAt = now }
+
+// Replaced reports that the client of an ended session has started a new one.
+// It is not coming back for the old queue, so any grace is over.
+func (r *Registry) Replaced(p *Party, now message.Time) {
+	p.ReplacedAt, p.Phase, p.graceEnds = now, Failed, 0
+	r.review(p)
+}
+
+// Tick acts on the party's deadlines.
+func (r *Registry) Tick(p *Party, now message.Time) {
+	if p.graceEnds.Passed(now) {
+		p.Phase, p.graceEnds = Failed, 0
+		r.review(p)
+	}
+	if p.overlapEnds().Passed(now) {
+		p.closed = true
+		r.actions = append(r.actions, Action{Kind: CloseFilters, Party: p})
+	}
+	if p.expires().Passed(now) {
+		r.actions = append(r.actions, Action{Kind: Dissolve, Party: p})
+	}
+}
+
+// ErrNoSuccessor refuses a hand-over that would leave messages waiting.
+var ErrNoSuccessor = errors.New("no successor of the client is online with an offer that is open to it and has room")
+
+// HandOver lends a party's queue at an operator's wish, until Release, whether
+// or not its client is connected.
+func (r *Registry) HandOver(p *Party) error {
+	if p.heir == nil && r.Choose(p) == nil {
+		return ErrNoSuccessor
+	}
+	p.Held = true
+	if p.heir == nil {
+		r.lend(p, r.Choose(p)) // before its own wards look for room there
+	}
+	r.review(p)
+	return nil
+}
+
+// Release ends a hand-over at an operator's wish. A client that is away keeps
+// its messages until it returns; a session that has ended is dissolved.
+func (r *Registry) Release(p *Party) { r.standDown(p) }
+
+func (r *Registry) standDown(p *Party) {
+	p.Held, p.graceEnds = false, 0
+	if p.Phase != Present {
+		p.Phase = Away
+	}
+	r.review(p)
+	if p.EndedAt != 0 {
+		r.actions = append(r.actions, Action{Kind: Dissolve, Party: p})
+	}
+}
+
+// review brings the pairs in line with a change to one party.
+func (r *Registry) review(p *Party) {
+	freed := p.heir
+	if !p.NeedsHeir() {
+		r.recall(p)
+		r.setWaiting(p, false)
+	}
+	if p.offers() {
+		r.list(p)
+	} else {
+		r.unlist(p)
+	}
+	r.reviewWards(p)
+	if p.NeedsHeir() && p.heir == nil {
+		r.place(p)
+	}
+	if freed != nil && p.heir == nil {
+		r.settle(freed)
+	}
+	if p.offers() {
+		r.settle(p)
+	}
+}
+
+// reviewWards moves on those whom an heir can no longer stand in for.
+func (r *Registry) reviewWards(heir *Party) {
+	var moved []*Party
+	kept := 0
+	for _, ward := range slices.Clone(heir.wards) {
+		if heir.offers() && r.openTo(heir, ward.ID, ward.User) && (heir.Offer.Capacity == 0 || kept < heir.Offer.Capacity) {
+			kept++
+			continue
+		}
+		r.recall(ward)
+		moved = append(moved, ward)
+	}
+	for _, ward := range moved {
+		r.place(ward)
+	}
+}
+
+// place finds an heir for a party that needs one, or lets it wait.
+func (r *Registry) place(p *Party) {
+	if heir := r.Choose(p); heir != nil {
+		r.lend(p, heir)
+	} else {
+		r.setWaiting(p, true)
+	}
+}
+
+// settle tries again for those who wait. If it is one offer that has opened,
+// only those to whom it is open can have gained.
+func (r *Registry) settle(opened *Party) {
+	if len(r.byVendor) == 0 {
+		return
+	}
+	r.waiting = slices.DeleteFunc(r.waiting, func(p *Party) bool {
+		if opened != nil && !r.accepts(opened, p) {
+			return false
+		}
+		heir := r.Choose(p)
+		if heir != nil {
+			p.waiting = false
+			r.lend(p, heir)
+		}
+		return heir != nil
+	})
+}
+
+func (r *Registry) setWaiting(p *Party, waiting bool) {
+	if waiting && !p.waiting {
+		r.waiting = append(r.waiting, p)
+	} else if !waiting && p.waiting {
+		r.waiting = without(r.waiting, p)
+	}
+	p.waiting = waiting
+}
+
+func (r *Registry) lend(p, heir *Party) {
+	r.setWaiting(p, false)
+	r.lastTerm++
+	p.heir, heir.wards = heir, append(heir.wards, p)
+	p.Covers = append(p.Covers[max(len(p.Covers)+1-maxCovers, 0):], Cover{Successor: heir.ID, Term: r.lastTerm})
+	r.actions = append(r.actions, Action{Kind: Lend, Party: p, Heir: heir, Term: r.lastTerm})
+}
+
+func (r *Registry) recall(p *Party) {
+	if p.heir == nil {
+		return
+	}
+	r.actions = append(r.actions, Action{Kind: Recall, Party: p, Heir: p.heir, Term: p.Term()})
+	p.heir.wards = without(p.heir.wards, p)
+	p.heir = nil
+}
+
+// TakeCovers returns who has stood in for a party since it was last asked. An
+// heir that goes on standing in is counted afresh from here.
+func (r *Registry) TakeCovers(p *Party) []Cover {
+	covers := p.Covers
+	p.Covers = nil
+	if p.heir != nil {
+		p.Covers = []Cover{{Successor: p.heir.ID, Term: covers[len(covers)-1].Term}}
+	}
+	return covers
+}
