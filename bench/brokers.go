@@ -1,0 +1,201 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/mattn/go-shellwords"
+)
+
+// Zero lifts a limit. Started as root, Mosquitto would change to another user,
+// and then outlive a killed benchmark; anyone else ignores the "user" line.
+const mosquittoConfig = `listener {port} 127.0.0.1
+allow_anonymous true
+user root
+max_inflight_messages 0
+max_queued_messages 0
+max_queued_bytes 0
+connection_messages false
+`
+
+type brokerKind int
+
+const (
+	kindPeer brokerKind = iota
+	kindHeirMQ
+	kindMosquitto
+)
+
+// broker says how to start one column of the table. Its command and config may
+// hold {port}, {dir} and {config}.
+type broker struct {
+	name    string
+	kind    brokerKind
+	command []string
+	config  string
+}
+
+func heirmqBroker(name string, extraFlags []string) broker {
+	command := []string{"heirmq", "serve", "--listen", "mqtt://127.0.0.1:{port}", "--http", "off", "--data", "{dir}"}
+	return broker{name: name, kind: kindHeirMQ, command: append(command, extraFlags...)}
+}
+
+func mosquittoBroker() broker {
+	return broker{name: "mosquitto", kind: kindMosquitto, command: []string{"mosquitto", "-c", "{config}"}, config: mosquittoConfig}
+}
+
+// brokerFlags collects the flags that name brokers.
+type brokerFlags struct {
+	builtIn string
+	added   []broker
+	configs map[string]string
+}
+
+func (b *brokerFlags) define(flags *flag.FlagSet) {
+	b.configs = map[string]string{}
+	flags.StringVar(&b.builtIn, "brokers", "heirmq,mosquitto", "comma-separated `names` of built-in brokers; may be empty")
+	namedVar(flags, "heirmq-with", "`name=flags`: heirmq once more, with extra flags", func(name, text string) error {
+		words, err := splitWords(text)
+		b.added = append(b.added, heirmqBroker(name, words))
+		return err
+	})
+	namedVar(flags, "peer", "`name=command`: another broker; {port}, {dir} and {config} are filled in", func(name, text string) error {
+		words, err := splitWords(text)
+		b.added = append(b.added, broker{name: name, command: words})
+		return err
+	})
+	namedVar(flags, "peer-config", "`name=file`: the template of that broker's {config}", func(name, path string) error {
+		template, err := os.ReadFile(path)
+		b.configs[name] = string(template)
+		return err
+	})
+}
+
+// namedVar defines a repeatable flag of the form name=value. A name is kept
+// plain because it heads a Markdown column.
+func namedVar(flags *flag.FlagSet, flagName, usage string, set func(name, value string) error) {
+	form := regexp.MustCompile(`(?s)^\s*([\pL\pN][\pL\pM\pN._-]{0,39})\s*=(.*)$`)
+	flags.Func(flagName, usage+" (repeatable)", func(text string) error {
+		match := form.FindStringSubmatch(text)
+		if match == nil {
+			return errors.New("want name=value, with a name of up to 40 letters, digits, dots, dashes and underscores")
+		}
+		return set(match[1], strings.TrimSpace(match[2]))
+	})
+}
+
+func splitWords(text string) ([]string, error) {
+	parser := shellwords.NewParser()
+	words, err := parser.Parse(text)
+	if err == nil && parser.Position >= 0 {
+		return nil, errors.New("no shell runs this, so ; & | < and > must be quoted")
+	}
+	return words, err
+}
+
+func (b *brokerFlags) resolve() ([]broker, error) {
+	var brokers []broker
+	for _, name := range splitList(b.builtIn) {
+		switch name {
+		case "heirmq":
+			brokers = append(brokers, heirmqBroker(name, nil))
+		case "mosquitto":
+			brokers = append(brokers, mosquittoBroker())
+		default:
+			return nil, fmt.Errorf("-brokers takes heirmq and mosquitto; add %q with -peer alone", name)
+		}
+	}
+	brokers = append(brokers, b.added...)
+	if len(brokers) == 0 {
+		return nil, errors.New("no broker to measure")
+	}
+	for name, template := range b.configs {
+		index := indexOfBroker(brokers, name)
+		if index < 0 {
+			return nil, fmt.Errorf("-peer-config names %q, which is not one of the brokers", name)
+		}
+		brokers[index].config = template
+	}
+	for index, broker := range brokers {
+		if indexOfBroker(brokers, broker.name) != index {
+			return nil, fmt.Errorf("two brokers are named %q", broker.name)
+		}
+		if err := broker.checkPlaceholders(); err != nil {
+			return nil, fmt.Errorf("broker %s: %w", broker.name, err)
+		}
+	}
+	return brokers, nil
+}
+
+func (b broker) checkPlaceholders() error {
+	command := strings.Join(b.command, " ")
+	switch {
+	case command == "":
+		return errors.New("its command is empty")
+	case strings.Contains(command, "{config}") != (b.config != ""):
+		return errors.New("{config} in the command and a -peer-config file go together")
+	case strings.ContainsRune(b.config, 0):
+		return errors.New("its -peer-config file looks like UTF-16; save it as UTF-8")
+	case !strings.Contains(command+b.config, "{port}"):
+		return errors.New("neither its command nor its config has {port}")
+	}
+	return nil
+}
+
+func indexOfBroker(brokers []broker, name string) int {
+	return slices.IndexFunc(brokers, func(b broker) bool { return b.name == name })
+}
+
+// findPrograms gives each command a real program, so that a missing one is
+// reported before anything is measured.
+func (p *plan) findPrograms(ctx context.Context) (err error) {
+	for _, broker := range p.brokers {
+		program := &broker.command[0]
+		switch broker.kind {
+		case kindHeirMQ:
+			if p.heirmqPath == "" {
+				if p.heirmqPath, err = buildHeirMQ(ctx, p.dir); err != nil {
+					return err
+				}
+			}
+			*program, err = exec.LookPath(p.heirmqPath)
+		case kindMosquitto:
+			*program, err = findMosquitto()
+		case kindPeer:
+			*program, err = exec.LookPath(*program)
+		}
+		if err != nil {
+			return fmt.Errorf("broker %s: %w", broker.name, err)
+		}
+	}
+	return nil
+}
+
+func buildHeirMQ(ctx context.Context, dir string) (string, error) {
+	path := filepath.Join(dir, "heirmq")
+	build := exec.CommandContext(ctx, "go", "build", "-o", path, "github.com/heirmq/heirmq/cmd/heirmq")
+	if output, err := build.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build heirmq (or name a binary with -heirmq): %w\n%s", err, output)
+	}
+	return filepath.Abs(path)
+}
+
+// findMosquitto also looks where Debian puts it, which is outside a user's PATH.
+func findMosquitto() (string, error) {
+	for _, name := range []string{"mosquitto", "/usr/sbin/mosquitto"} {
+		if path, err := exec.LookPath(name); err == nil {
+			return path, nil
+		}
+	}
+	return "", errors.New("mosquitto is not installed; install it, or leave it out of -brokers")
+}

@@ -1,0 +1,51 @@
+// Bench measures MQTT brokers side by side, on Linux.
+//
+//	go run ./bench
+//	go run ./bench -scenarios stream,acked -protocol 5 -payload 1024
+//	go run ./bench -peer 'flashmq=flashmq -c {config}' -peer-config flashmq=flashmq.conf
+//	go run ./bench -brokers heirmq -baseline heirmq -username bench -password secret \
+//		-heirmq-with 'guarded=--password-file passwords --acl-file acl'
+//
+// The results go to standard output as a Markdown table, and progress to
+// standard error. The -help flag lists the scenarios and the other flags.
+//
+// # Brokers
+//
+// HeirMQ is built from this module and runs with its default settings, apart
+// from its address, its folder and having no HTTP listener. Mosquitto runs with
+// its queue limits lifted. Any other broker is a -peer: a command in which
+// {port} is the loopback port to listen on, {dir} an empty folder, and {config}
+// a copy of its -peer-config file with the same replacements made. It must stay
+// in the foreground as one process, and be able to hold 8,000 QoS 1 messages
+// for one subscriber. Every topic is under bench/.
+//
+// # Method
+//
+// Each run starts a new broker process, on a free port and an empty folder on a
+// disk. The broker is pinned to -broker-cpus before it starts, and the load to
+// -load-cpus. Within a round the brokers take turns at each scenario, and the
+// first to go changes each round, so that a drift in the machine's speed falls
+// on them all. Each figure is the median of the rounds.
+//
+// The load is a closed loop: a publisher stays at most four batches, and at
+// most 512 KiB, ahead of its slowest subscriber. No broker is pushed into
+// dropping, and none gains by acknowledging faster than it delivers. In MQTT 5
+// a publisher also keeps to the broker's Receive Maximum.
+//
+// Every payload holds its publisher's index and a sequence number, and every
+// delivery is checked. A message that is lost, repeated, out of order, damaged
+// or misrouted fails the run. One failed run fails that broker in that scenario:
+// the table shows no figure for it, and the exit status is 1.
+//
+// A rate is taken after a warm-up, between two moments at which no message is
+// under way, so the deliveries counted are exactly those that the broker worked
+// on. Its CPU time is user plus system time over all its threads. Deliveries
+// per CPU second compare brokers even when one of them waits for the disk or
+// for the load; the two "busy" rows, in which 100% is one core, show which side
+// was the limit. A broker that is not kept busy reads smaller batches, so its
+// figure per CPU second is then on the low side.
+//
+// Latency runs from just before a publisher's write until the subscriber has
+// checked the message, with one message under way. Memory is resident memory:
+// it leaves out the kernel's socket buffers.
+package main

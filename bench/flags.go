@@ -1,0 +1,182 @@
+//go:build linux
+
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/heirmq/heirmq/bench/internal/check"
+	"github.com/heirmq/heirmq/bench/internal/load"
+	"github.com/heirmq/heirmq/bench/internal/process"
+	"github.com/heirmq/heirmq/bench/internal/wire"
+)
+
+const (
+	maxPayloadBytes = 64 << 10
+	// maxDuration keeps a run within the clients' keep-alive.
+	maxDuration = 10 * time.Minute
+)
+
+// plan is the command line: what to run, on which brokers.
+type plan struct {
+	settings
+	scenarios  []scenario
+	brokers    []broker
+	baseline   string
+	rounds     int
+	loadCPUs   process.CPUs
+	heirmqPath string
+}
+
+// settings are the same in every run.
+type settings struct {
+	clients          load.Options
+	dir              string
+	brokerCPUs       process.CPUs
+	warmUp, duration time.Duration
+
+	idleClients int
+}
+
+func parsePlan(arguments []string, help io.Writer) (*plan, error) {
+	allowed, err := process.AllowedCPUs()
+	if err != nil {
+		return nil, err
+	}
+	p := &plan{loadCPUs: allowed[len(allowed)-1:]}
+	p.brokerCPUs = allowed[:1]
+	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+
+	var brokers brokerFlags
+	brokers.define(flags)
+	flags.StringVar(&p.heirmqPath, "heirmq", "", "`path` of a heirmq binary (default: build ./cmd/heirmq)")
+	flags.StringVar(&p.baseline, "baseline", "", "`name` of the broker that ratios refer to (default: the table's last)")
+	names := flags.String("scenarios", generalScenarioNames(), "comma-separated `names`")
+	p.defineMethod(flags)
+	p.defineSizes(flags)
+
+	if err := flags.Parse(arguments); err != nil {
+		if errors.Is(err, flag.ErrHelp) {
+			printHelp(flags, help)
+		}
+		return nil, err
+	}
+	if flags.NArg() > 0 {
+		return nil, fmt.Errorf("unexpected argument %q; see -help", flags.Arg(0))
+	}
+	if p.scenarios, err = selectScenarios(splitList(*names)); err != nil {
+		return nil, err
+	}
+	if p.brokers, err = brokers.resolve(); err != nil {
+		return nil, err
+	}
+	if p.baseline == "" {
+		p.baseline = p.brokers[len(p.brokers)-1].name
+	}
+	return p, errors.Join(p.checkBrokers(), p.checkMethod(), p.checkCPUs(allowed))
+}
+
+func (p *plan) defineMethod(flags *flag.FlagSet) {
+	p.clients.Version = wire.V311
+	flags.Func("protocol", "MQTT `version`: 3.1.1 or 5 (default 3.1.1)", func(text string) error {
+		switch text {
+		case "3.1.1":
+			p.clients.Version = wire.V311
+		case "5", "5.0":
+			p.clients.Version = wire.V5
+		default:
+			return errors.New("want 3.1.1 or 5")
+		}
+		return nil
+	})
+	flags.StringVar(&p.clients.Username, "username", "", "user `name` of every client")
+	flags.StringVar(&p.clients.Password, "password", "", "`password` of every client")
+	flags.DurationVar(&p.duration, "duration", 3*time.Second, "measured time of a run")
+	flags.DurationVar(&p.warmUp, "warm-up", 500*time.Millisecond, "unmeasured time before it")
+	flags.DurationVar(&p.clients.Patience, "patience", 30*time.Second, "silence from a broker that fails a run")
+	flags.StringVar(&p.dir, "dir", "/var/tmp", "`folder` on a disk for the brokers' data")
+	flags.Var(&p.brokerCPUs, "broker-cpus", "`list` of CPUs for the broker, such as 0,2-3")
+	flags.Var(&p.loadCPUs, "load-cpus", "`list` of CPUs for the load")
+	countVar(flags, &p.rounds, "rounds", 3, 1, 1000, "runs of each scenario on each broker")
+	countVar(flags, &p.clients.PayloadBytes, "payload", 64, check.MinPayloadBytes, maxPayloadBytes, "bytes in a payload")
+}
+
+func (p *plan) defineSizes(flags *flag.FlagSet) {
+	countVar(flags, &p.idleClients, "idle-clients", 15_000, 1, maxConnections, "clients in idle")
+}
+
+// maxConnections is what fits in Linux's default range of local ports.
+const maxConnections = 28_000
+
+func countVar(flags *flag.FlagSet, target *int, name string, initial, least, most int, usage string) {
+	*target = initial
+	flags.Func(name, fmt.Sprintf("`number` of %s (default %d)", usage, initial), func(text string) (err error) {
+		if *target, err = strconv.Atoi(text); err != nil || *target < least || *target > most {
+			return fmt.Errorf("want a whole number from %d to %d", least, most)
+		}
+		return nil
+	})
+}
+
+func (p *plan) checkBrokers() error {
+	if indexOfBroker(p.brokers, p.baseline) < 0 {
+		return fmt.Errorf("-baseline %q is not one of the brokers", p.baseline)
+	}
+	for _, scenario := range p.scenarios {
+		if !slices.ContainsFunc(p.brokers, scenario.suits) {
+			return fmt.Errorf("scenario %s needs heirmq among the brokers", scenario.name)
+		}
+	}
+	return nil
+}
+
+func (p *plan) checkMethod() error {
+	switch {
+	case p.duration <= 0 || p.duration > maxDuration:
+		return fmt.Errorf("-duration must be above 0 and at most %v", maxDuration)
+	case p.warmUp < 0 || p.warmUp > maxDuration:
+		return fmt.Errorf("-warm-up must be from 0 to %v", maxDuration)
+	case p.clients.Patience <= 0:
+		return errors.New("-patience must be above 0")
+	case p.clients.Password != "" && p.clients.Username == "":
+		return errors.New("-password needs -username")
+	case max(len(p.clients.Username), len(p.clients.Password)) > math.MaxUint16:
+		return fmt.Errorf("-username and -password hold at most %d bytes each", math.MaxUint16)
+	}
+	return nil
+}
+
+func (p *plan) checkCPUs(allowed process.CPUs) error {
+	for _, cpu := range slices.Concat(p.brokerCPUs, p.loadCPUs) {
+		if slices.Contains(p.brokerCPUs, cpu) && slices.Contains(p.loadCPUs, cpu) {
+			return fmt.Errorf("-broker-cpus and -load-cpus must differ, but both have CPU %d (available: %v)", cpu, allowed)
+		}
+		if !slices.Contains(allowed, cpu) {
+			return fmt.Errorf("CPU %d is not among the available CPUs, %v", cpu, allowed)
+		}
+	}
+	return nil
+}
+
+func printHelp(flags *flag.FlagSet, help io.Writer) {
+	text := "Usage: go run ./bench [flags]\n\nScenarios:\n"
+	for _, scenario := range allScenarios() {
+		text += fmt.Sprintf("  %-14s %s\n", scenario.name, scenario.about)
+	}
+	_, _ = fmt.Fprint(help, text, "\nFlags:\n")
+	flags.SetOutput(help)
+	flags.PrintDefaults()
+}
+
+func splitList(text string) []string {
+	return strings.Fields(strings.ReplaceAll(text, ",", " "))
+}

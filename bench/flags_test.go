@@ -1,0 +1,50 @@
+//go:build linux
+
+package main
+
+import (
+	"flag"
+	"io"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestBadFlagsNameTheCause(t *testing.T) {
+	for want, arguments := range map[string][]string{
+		"no scenario is named": {"-scenarios", "stream,steam"},
+		"from 12 to 65536":     {"-payload", "4"},
+		"3.1.1 or 5":           {"-protocol", "4"},
+		"-duration must":       {"-duration", "0s"},
+		"needs -username":      {"-password", "secret"},
+		"-baseline":            {"-baseline", "nobody"},
+		"must differ":          {"-broker-cpus", "0", "-load-cpus", "0"},
+		"no broker":            {"-brokers", ""},
+		"two brokers":          {"-heirmq-with", "heirmq=--durability async"},
+		"want name=value":      {"-peer", "a|b=broker {port}"},
+		"has {port}":           {"-peer", "other=broker"},
+		"go together":          {"-peer", "other=broker -c {config}"},
+		"no shell":             {"-peer", "other=broker {port} > log"},
+		"unexpected argument":  {"stream"},
+	} {
+		if _, err := parsePlan(arguments, io.Discard); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q gave %v, want it to say %q", arguments, err, want)
+		}
+	}
+}
+
+func TestHeirMQCanBeListedTwice(t *testing.T) {
+	flags := flag.NewFlagSet("", flag.ContinueOnError)
+	var list brokerFlags
+	list.define(flags)
+	if err := flags.Parse([]string{"-brokers", "heirmq", "-heirmq-with", `guarded=--acl-file "my rules"`}); err != nil {
+		t.Fatal(err)
+	}
+	brokers, err := list.resolve()
+	if err != nil || len(brokers) != 2 {
+		t.Fatalf("got %v, %v", brokers, err)
+	}
+	if want := slices.Concat(brokers[0].command, []string{"--acl-file", "my rules"}); !slices.Equal(brokers[1].command, want) {
+		t.Errorf("got %q, want %q", brokers[1].command, want)
+	}
+}

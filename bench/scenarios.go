@@ -1,0 +1,87 @@
+//go:build linux
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/heirmq/heirmq/bench/internal/load"
+)
+
+// scenario is one thing to measure on a freshly started broker.
+type scenario struct {
+	name, about string
+	// measure returns the same figures, in the same order, on every run.
+	measure func(*trial) ([]figure, error)
+	// heirmqOnly scenarios run only when asked for, and may add heirmqFlags.
+	heirmqOnly  bool
+	heirmqFlags []string
+}
+
+func allScenarios() []scenario {
+	return []scenario{
+		{
+			name: "stream", about: "16 pairs, QoS 0, 400 messages a write",
+			measure: throughput(load.Shape{Groups: 16, Publishers: 1, Subscribers: 1, Pace: pace(0, 400)}),
+		},
+		{
+			name: "fanout", about: "1 publisher to 500 subscribers, QoS 0, 50 messages a write",
+			measure: throughput(load.Shape{Groups: 1, Publishers: 1, Subscribers: 500, Pace: pace(0, 50)}),
+		},
+		{
+			name: "acked", about: "50 pairs, QoS 1, 16 messages in flight each",
+			measure: throughput(load.Shape{Groups: 50, Publishers: 1, Subscribers: 1, Pace: pace(1, 16)}),
+		},
+		{
+			name: "fleet", about: "2,000 publishers to 1 wildcard subscriber, QoS 1, 1 message in flight each",
+			measure: throughput(load.Shape{Groups: 1, Publishers: 2000, Subscribers: 1, Pace: pace(1, 1)}),
+		},
+		{
+			name: "idle", about: "memory for -idle-clients with one subscription each",
+			measure: idle,
+		},
+		{
+			name: "durable", about: "acked, with persistent sessions",
+			measure: throughput(load.Shape{Groups: 50, Publishers: 1, Subscribers: 1, Pace: pace(1, 16), Session: load.Persistent}),
+		},
+		{
+			name: "latency", about: "1 pair, QoS 0, one message at a time",
+			measure: latency(load.Shape{Groups: 1, Publishers: 1, Subscribers: 1, Pace: pace(0, 1)}),
+		},
+	}
+}
+
+// pace gives every scenario the same lead, in batches: enough that the broker
+// has work while the load reads and writes.
+func pace(qos byte, batch uint64) load.Pace {
+	return load.Pace{QoS: qos, Batch: batch, Ahead: 4 * batch}
+}
+
+func (s scenario) suits(b broker) bool { return !s.heirmqOnly || b.kind == kindHeirMQ }
+
+func generalScenarioNames() string {
+	var names []string
+	for _, scenario := range allScenarios() {
+		if !scenario.heirmqOnly {
+			names = append(names, scenario.name)
+		}
+	}
+	return strings.Join(names, ",")
+}
+
+// selectScenarios returns the named scenarios, each once, in their usual order.
+func selectScenarios(names []string) ([]scenario, error) {
+	if len(names) == 0 {
+		return nil, errors.New("no scenario to run; -help lists them")
+	}
+	all := allScenarios()
+	for _, name := range names {
+		if !slices.ContainsFunc(all, func(s scenario) bool { return s.name == name }) {
+			return nil, fmt.Errorf("no scenario is named %q; -help lists them", name)
+		}
+	}
+	return slices.DeleteFunc(all, func(s scenario) bool { return !slices.Contains(names, s.name) }), nil
+}

@@ -1,0 +1,96 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/heirmq/heirmq/bench/internal/check"
+	"github.com/heirmq/heirmq/bench/internal/load"
+	"github.com/heirmq/heirmq/bench/internal/process"
+	"github.com/heirmq/heirmq/bench/internal/wire"
+)
+
+func tinySettings(t *testing.T, version wire.Version) settings {
+	t.Helper()
+	cpus, err := process.AllowedCPUs()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := raiseFileLimit(); err != nil {
+		t.Fatal(err)
+	}
+	return settings{
+		clients:     load.Options{Version: version, PayloadBytes: 64, Patience: time.Minute},
+		dir:         t.TempDir(),
+		brokerCPUs:  cpus,
+		duration:    10 * time.Millisecond,
+		idleClients: 300,
+	}
+}
+
+func installedMosquitto(t *testing.T) broker {
+	t.Helper()
+	path, err := findMosquitto()
+	if err != nil {
+		if os.Getenv("HEIRMQ_TEST_STRICT") != "" {
+			t.Fatal(err)
+		}
+		t.Skip(err)
+	}
+	mosquitto := mosquittoBroker()
+	mosquitto.command[0] = path
+	return mosquitto
+}
+
+func expectFigures(t *testing.T, settings settings, scenario scenario, broker broker) {
+	t.Helper()
+	figures, err := runTrial(t.Context(), settings, scenario, broker)
+	if err != nil || len(figures) == 0 {
+		t.Fatalf("got %d figures, error %v", len(figures), err)
+	}
+	for _, figure := range figures {
+		// The growth of memory for a few clients can be too small to see.
+		if figure.value <= 0 && figure.unit != unitPlain {
+			t.Errorf("%s is %v", figure.label, figure)
+		}
+	}
+}
+
+func TestGeneralScenariosOnMosquitto(t *testing.T) {
+	mosquitto := installedMosquitto(t)
+	for _, scenario := range allScenarios() {
+		if !scenario.suits(mosquitto) {
+			continue
+		}
+		for _, version := range []wire.Version{wire.V311, wire.V5} {
+			t.Run(fmt.Sprintf("%s/level%d", scenario.name, version), func(t *testing.T) {
+				expectFigures(t, tinySettings(t, version), scenario, mosquitto)
+			})
+		}
+	}
+}
+
+func TestSmallestAndLargestPayloads(t *testing.T) {
+	for _, size := range []int{check.MinPayloadBytes, maxPayloadBytes} {
+		settings := tinySettings(t, wire.V5)
+		settings.clients.PayloadBytes = size
+		pair := load.Shape{Groups: 1, Publishers: 1, Subscribers: 1, Pace: pace(1, 16)}
+		expectFigures(t, settings, scenario{measure: throughput(pair)}, installedMosquitto(t))
+	}
+}
+
+func TestBrokerThatCannotStartIsExplained(t *testing.T) {
+	for line, want := range map[string]string{"no_such_setting 1": "no_such_setting", "allow_anonymous false": "CONNECT refused"} {
+		mosquitto := installedMosquitto(t)
+		mosquitto.config += line + "\n"
+		_, err := runTrial(t.Context(), tinySettings(t, wire.V311), allScenarios()[0], mosquitto)
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("with %q: got %v, want it to say %q", line, err, want)
+		}
+	}
+}

@@ -1,0 +1,168 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/heirmq/heirmq/bench/internal/load"
+	"github.com/heirmq/heirmq/bench/internal/process"
+	"github.com/heirmq/heirmq/bench/internal/wire"
+)
+
+const (
+	probeInterval = 2 * time.Millisecond
+	logTailBytes  = 400
+)
+
+// trial is one run of one scenario: a broker process, and a loop of clients for it.
+type trial struct {
+	settings
+	ctx     context.Context
+	broker  broker
+	folder  string
+	process *process.Process
+	loop    *load.Loop
+}
+
+func runTrial(ctx context.Context, settings settings, scenario scenario, broker broker) (figures []figure, err error) {
+	broker.command = slices.Concat(broker.command, scenario.heirmqFlags)
+	t := &trial{settings: settings, ctx: ctx, broker: broker}
+	if t.folder, err = os.MkdirTemp(settings.dir, "run-"); err != nil {
+		return nil, err
+	}
+	defer func() { _ = os.RemoveAll(t.folder) }()
+	defer t.stop()
+	if err = t.start(); err == nil {
+		figures, err = scenario.measure(t)
+	}
+	if err == nil {
+		err = t.loop.Settle()
+	}
+	if err != nil {
+		return nil, t.withLog(err)
+	}
+	return figures, nil
+}
+
+// start runs the broker on the trial's folder, and returns once it has accepted a CONNECT.
+func (t *trial) start() (err error) {
+	if t.clients.Port, err = freePort(); err != nil {
+		return err
+	}
+	command, err := t.prepareCommand()
+	if err != nil {
+		return err
+	}
+	log, err := os.Create(t.logPath())
+	if err != nil {
+		return err
+	}
+	defer func() { _ = log.Close() }()
+	command.Stdout, command.Stderr = log, log
+	if t.process, err = process.Start(command, t.brokerCPUs); err != nil {
+		return err
+	}
+	if err := t.awaitBroker(); err != nil {
+		return fmt.Errorf("the broker did not start: %w", err)
+	}
+	if err := t.process.CheckAlone(); err != nil {
+		return err
+	}
+	t.loop, err = load.NewLoop(t.ctx, t.clients)
+	return err
+}
+
+// stop kills the broker with no warning, and drops every client.
+func (t *trial) stop() {
+	if t.process != nil {
+		t.process.Kill()
+	}
+	if t.loop != nil {
+		t.loop.Close()
+		t.loop = nil
+	}
+}
+
+func (t *trial) prepareCommand() (*exec.Cmd, error) {
+	data, config := filepath.Join(t.folder, "data"), filepath.Join(t.folder, "broker.conf")
+	if err := os.MkdirAll(data, 0o700); err != nil {
+		return nil, err
+	}
+	fill := strings.NewReplacer("{port}", strconv.Itoa(t.clients.Port), "{dir}", data, "{config}", config)
+	if err := os.WriteFile(config, []byte(fill.Replace(t.broker.config)), 0o600); err != nil {
+		return nil, err
+	}
+	command := exec.Command(t.broker.command[0])
+	for _, word := range t.broker.command[1:] {
+		command.Args = append(command.Args, fill.Replace(word))
+	}
+	// Settings left in the shell would silently replace HeirMQ's defaults.
+	command.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "HEIRMQ_") })
+	return command, nil
+}
+
+func (t *trial) awaitBroker() error {
+	for deadline := time.Now().Add(t.clients.Patience); ; time.Sleep(probeInterval) {
+		if err := t.process.Exited(); err != nil {
+			return err
+		}
+		if err := t.probe(); !stillStarting(err) || time.Now().After(deadline) {
+			return err
+		}
+	}
+}
+
+func (t *trial) probe() error {
+	loop, err := load.NewLoop(t.ctx, t.clients)
+	if err != nil {
+		return err
+	}
+	defer loop.Close()
+	loop.Connect("probe", load.Clean)
+	return loop.Answered()
+}
+
+func stillStarting(err error) bool {
+	if refusal, ok := errors.AsType[wire.RefusedError](err); ok {
+		return refusal.Unavailable()
+	}
+	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, load.ErrClosed)
+}
+
+func (t *trial) logPath() string { return filepath.Join(t.folder, "broker.log") }
+
+// withLog adds the broker's last words to err, since its folder is about to go.
+func (t *trial) withLog(err error) error {
+	log, openErr := os.Open(t.logPath())
+	if openErr != nil {
+		return err
+	}
+	defer func() { _ = log.Close() }()
+	_, _ = log.Seek(-logTailBytes, io.SeekEnd) // A shorter log is read from its start.
+	tail, _ := io.ReadAll(io.LimitReader(log, logTailBytes))
+	if len(tail) == 0 {
+		return err
+	}
+	return fmt.Errorf("%w; its log ends %q", err, tail)
+}
+
+func freePort() (int, error) {
+	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
+		return 0, err
+	}
+	return listener.Addr().(*net.TCPAddr).Port, listener.Close()
+}
