@@ -48,4 +48,21 @@
 // Latency runs from just before a publisher's write until the subscriber has
 // checked the message, with one message under way. Memory is resident memory:
 // it leaves out the kernel's socket buffers.
+//
+// # HeirMQ's own scenarios
+//
+// These run only when -scenarios names them, and have a fixed size rather than
+// a duration.
+//
+//   - backlog: one publisher, with 1,024 messages in flight, fills the queue of
+//     an offline session, which then resumes and takes them all.
+//   - restart: the broker gets SIGKILL. The time runs from its new start until it
+//     accepts a CONNECT; the files are still in the page cache. Then 200 of the
+//     sessions, and 200 of the retained messages, must be there.
+//   - handover: the time from closing a worker's socket until its spare has the
+//     backlog's first message. Neither acknowledges anything, so the spare can
+//     leave and the worker resume with the same backlog for the next sample. At
+//     the end the worker must get the whole of it.
+//   - mass-failover: the time from closing the first worker's socket until every
+//     worker's message has reached the spare that it named.
 package main

@@ -43,7 +43,8 @@ type settings struct {
 	brokerCPUs       process.CPUs
 	warmUp, duration time.Duration
 
-	idleClients int
+	idleClients, backlog, sessions, retained int
+	handovers, handoverBacklog, workers      int
 }
 
 func parsePlan(arguments []string, help io.Writer) (*plan, error) {
@@ -112,6 +113,12 @@ func (p *plan) defineMethod(flags *flag.FlagSet) {
 
 func (p *plan) defineSizes(flags *flag.FlagSet) {
 	countVar(flags, &p.idleClients, "idle-clients", 15_000, 1, maxConnections, "clients in idle")
+	countVar(flags, &p.backlog, "backlog", 10_000_000, 1, 1_000_000_000, "messages in backlog")
+	countVar(flags, &p.sessions, "sessions", 100_000, 1, 10_000_000, "persistent sessions in restart")
+	countVar(flags, &p.retained, "retained", 1_000_000, 1, 100_000_000, "retained messages in restart")
+	countVar(flags, &p.handovers, "handovers", 100, 100, 10_000, "samples for each backlog in handover")
+	countVar(flags, &p.handoverBacklog, "handover-backlog", 1_000_000, 1, 100_000_000, "messages in handover's big backlog")
+	countVar(flags, &p.workers, "workers", 5000, 1, maxConnections, "workers in mass-failover")
 }
 
 // maxConnections is what fits in Linux's default range of local ports.
@@ -170,7 +177,11 @@ func (p *plan) checkCPUs(allowed process.CPUs) error {
 func printHelp(flags *flag.FlagSet, help io.Writer) {
 	text := "Usage: go run ./bench [flags]\n\nScenarios:\n"
 	for _, scenario := range allScenarios() {
-		text += fmt.Sprintf("  %-14s %s\n", scenario.name, scenario.about)
+		text += fmt.Sprintf("  %-14s %s", scenario.name, scenario.about)
+		if scenario.heirmqOnly {
+			text += " (HeirMQ only)"
+		}
+		text += "\n"
 	}
 	_, _ = fmt.Fprint(help, text, "\nFlags:\n")
 	flags.SetOutput(help)

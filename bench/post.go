@@ -34,8 +34,7 @@ func (p *post) send(indexes []int, retain bool) error {
 	if err := p.trial.loop.Until(sender.Acknowledged); err != nil {
 		return err
 	}
-	sender.Disconnect()
-	return p.trial.loop.Answered()
+	return p.trial.loop.Leave(sender)
 }
 
 // expect has client accept the messages of count consecutive topics, each once.

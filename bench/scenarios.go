@@ -51,6 +51,22 @@ func allScenarios() []scenario {
 			name: "latency", about: "1 pair, QoS 0, one message at a time",
 			measure: latency(load.Shape{Groups: 1, Publishers: 1, Subscribers: 1, Pace: pace(0, 1)}),
 		},
+		{
+			name: "backlog", about: "an offline session collects -backlog QoS 1 messages, then drains them",
+			measure: backlog, heirmqOnly: true, heirmqFlags: []string{"--max-queue-size", "16GiB"},
+		},
+		{
+			name: "restart", about: "a kill and a new start, with -sessions and -retained messages stored",
+			measure: restart, heirmqOnly: true,
+		},
+		{
+			name: "handover", about: "from a worker's death to its spare's first message",
+			measure: handover, heirmqOnly: true,
+		},
+		{
+			name: "mass-failover", about: "-workers die at once, each with one message, and a spare for every 500",
+			measure: massFailover, heirmqOnly: true,
+		},
 	}
 }
 

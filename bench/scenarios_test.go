@@ -30,6 +30,7 @@ func tinySettings(t *testing.T, version wire.Version) settings {
 		brokerCPUs:  cpus,
 		duration:    10 * time.Millisecond,
 		idleClients: 300,
+		backlog:     3000,
 	}
 }
 
@@ -72,6 +73,20 @@ func TestGeneralScenariosOnMosquitto(t *testing.T) {
 				expectFigures(t, tinySettings(t, version), scenario, mosquitto)
 			})
 		}
+	}
+}
+
+// Of HeirMQ's own scenarios, this one asks for nothing beyond standard MQTT.
+func TestBacklogOnMosquitto(t *testing.T) {
+	expectFigures(t, tinySettings(t, wire.V311), scenario{measure: backlog}, installedMosquitto(t))
+}
+
+func TestRestartFailsWhenTheBrokerForgets(t *testing.T) {
+	settings := tinySettings(t, wire.V311)
+	settings.sessions, settings.retained = 20, 20
+	_, err := runTrial(t.Context(), settings, scenario{measure: restart}, installedMosquitto(t))
+	if err == nil || !strings.Contains(err.Error(), "lost the session") {
+		t.Errorf("got %v from a broker that stores nothing", err)
 	}
 }
 

@@ -94,10 +94,17 @@ func (c *Client) Publish(topic string, payload []byte, retain bool) error {
 // Acknowledged reports whether the broker has acknowledged all that was published.
 func (c *Client) Acknowledged() bool { return c.acked == c.sent }
 
-// Disconnect queues a DISCONNECT, which the broker answers by closing.
-func (c *Client) Disconnect() {
-	c.leaving = true
-	c.request(wire.AppendEmpty(nil, wire.KindDisconnect))
+// Leave waits for the answers still due, has the clients send DISCONNECT, and
+// waits until the broker has closed their connections.
+func (l *Loop) Leave(clients ...*Client) error {
+	if err := l.Answered(); err != nil {
+		return err
+	}
+	for _, client := range clients {
+		client.leaving = true
+		client.request(wire.AppendEmpty(nil, wire.KindDisconnect))
+	}
+	return l.Answered()
 }
 
 func (c *Client) ping() { c.request(wire.AppendEmpty(nil, wire.KindPingreq)) }

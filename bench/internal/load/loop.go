@@ -101,8 +101,7 @@ func (l *Loop) Pause(duration time.Duration) error {
 	return l.fault
 }
 
-// Answered waits for the broker's answer to every Connect, Subscribe and
-// Disconnect so far.
+// Answered waits for the broker's answer to every Connect and Subscribe so far.
 func (l *Loop) Answered() error {
 	return l.Until(func() bool { return l.awaited == 0 })
 }
@@ -113,7 +112,7 @@ func (l *Loop) Settle() error {
 	for {
 		before := l.deliveries
 		for _, client := range l.clients {
-			if client != nil && !client.leaving {
+			if client != nil {
 				client.ping()
 			}
 		}
