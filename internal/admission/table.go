@@ -1,83 +1,169 @@
-// Package admission limits connections and their rates, and keeps the bans.
 package admission
 
 import (
-	"errors"
+	"fmt"
+	"hash/maphash"
 	"net/netip"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/packet"
 )
 
-var errUnbuilt = errors.New("bans are not built yet")
-
-// Limits are what one user or address may use. Zero is no limit.
-type Limits struct {
-	ConnectionsPerUser, ConnectionsPerAddress int
-	ConnectRatePerUser, ConnectRatePerAddress int
-	PublishRatePerUser, PublishRatePerAddress int
-	FlapCount                                 int
-	FlapWindow, FlapBan                       time.Duration
+// A Table is the state behind the limits and bans. Its owner calls its methods
+// one at a time; only Ticket.Publish is concurrent.
+type Table struct {
+	limits    atomic.Pointer[Limits]
+	users     ledger[string]
+	addresses ledger[netip.Addr]
+	flaps     flapWatch
+	bans      banList
 }
 
-// Who names a connection.
-type Who struct {
-	ClientID, User string
-	Address        netip.Addr
+// New makes a Table with no connections and no bans.
+func New(limits Limits) *Table {
+	t := &Table{
+		users:     newLedger[string](),
+		addresses: newLedger[netip.Addr](),
+		flaps:     flapWatch{maphash.MakeSeed(), newRecent[[]time.Time]()},
+		bans: banList{
+			byID:          map[string]*listedBan{},
+			byTarget:      map[target][]*listedBan{},
+			prefixLengths: map[int]int{},
+		},
+	}
+	t.SetLimits(limits)
+	return t
 }
 
-// A Ban keeps out one user, client id or address.
-type Ban struct {
-	ID        string    `json:"id"`
-	User      string    `json:"user,omitempty"`
-	ClientID  string    `json:"client,omitempty"`
-	Address   string    `json:"address,omitempty"`
-	Reason    string    `json:"reason,omitempty"`
-	Until     time.Time `json:"until,omitzero"`
-	Automatic bool      `json:"automatic"`
+// SetLimits changes the limits, for existing tickets too. Connections admitted
+// while there were none are unknown to the Table, so afterwards call Enrol for
+// each live connection whose ticket is nil. A lower limit closes no connection.
+func (t *Table) SetLimits(limits Limits) { t.limits.Store(&limits) }
+
+// Enrol counts a connection that is already live, whatever the limits say. It
+// returns nil, and keeps nothing, while no limit on connections or rates is set.
+func (t *Table) Enrol(who Who) *Ticket {
+	if !t.limits.Load().needAccounts() {
+		return nil
+	}
+	ticket := &Ticket{table: t, user: t.users.open(who.User), address: t.addresses.open(who.host())}
+	t.users.join(ticket.user)
+	t.addresses.join(ticket.address)
+	return ticket
 }
 
-// Validate says what is wrong with the ban.
-func (b Ban) Validate() error { return errUnbuilt }
+// Release gives up a connection's place. Releasing a ticket again does nothing.
+func (t *Table) Release(ticket *Ticket) {
+	if ticket == nil || ticket.released {
+		return
+	}
+	ticket.released = true
+	t.users.leave(ticket.user)
+	t.addresses.leave(ticket.address)
+}
 
-// Matches reports whether the ban covers a connection.
-func (b Ban) Matches(Who) bool { return false }
+// Screen judges a connection before its login is checked, by the bans on its
+// address and client id and by its address's connect rate. It ignores who.User,
+// which is only a claim so far.
+func (t *Table) Screen(who Who, now time.Time) *packet.Error {
+	if ban := t.bans.find(now, who.host(), target{clientID: who.ClientID}); ban != nil {
+		return ban.refusal()
+	}
+	rate := t.limits.Load().ConnectRatePerAddress
+	if rate <= 0 || !who.Address.IsValid() {
+		return nil
+	}
+	connects := &t.addresses.open(who.host()).connects
+	if connects.wait(rate, now) > 0 {
+		return packet.Errorf(packet.ConnectionRateExceeded, "the address is over its limit of %d connects a second", rate)
+	}
+	connects.take(rate, now)
+	return nil
+}
 
-// A Table is the state behind the limits. It enforces nothing yet.
-type Table struct{}
+// Admit judges a connection whose login has passed, and returns its ticket as
+// Enrol does. A refusal takes nothing from any limit.
+//
+// replaces is the ticket of the connection that this one takes over, or nil. It
+// does not count against the newcomer, and the caller still releases it.
+func (t *Table) Admit(who Who, replaces *Ticket, now time.Time) (*Ticket, *packet.Error) {
+	if ban := t.bans.find(now, who.host(),
+		target{user: who.User},
+		target{clientID: who.ClientID},
+		target{user: who.User, clientID: who.ClientID, automatic: true},
+	); ban != nil {
+		return nil, ban.refusal()
+	}
+	limits := t.limits.Load()
+	if refusal := t.checkAccounts(who, replaces, limits, now); refusal != nil {
+		return nil, refusal
+	}
+	if limits.watchFlapping() && who.ClientID != "" && t.flaps.record(who, limits, now) {
+		return nil, t.banForFlapping(who, limits, now)
+	}
+	ticket := t.Enrol(who)
+	if ticket != nil && ticket.user != nil {
+		ticket.user.connects.take(limits.ConnectRatePerUser, now)
+	}
+	return ticket, nil
+}
 
-// A Ticket is one live connection's place in the Table.
-type Ticket struct{}
+func (t *Table) checkAccounts(who Who, replaces *Ticket, limits *Limits, now time.Time) *packet.Error {
+	if !limits.needAccounts() {
+		return nil
+	}
+	if replaces == nil || replaces.released {
+		replaces = &Ticket{}
+	}
+	user, address := t.users.open(who.User), t.addresses.open(who.host())
+	switch {
+	case user != nil && user.connects.wait(limits.ConnectRatePerUser, now) > 0:
+		return packet.Errorf(packet.ConnectionRateExceeded, "the user is over its limit of %d connects a second", limits.ConnectRatePerUser)
+	case user.atLimit(limits.ConnectionsPerUser, replaces.user):
+		return packet.Errorf(packet.QuotaExceeded, "the user is at its limit of %d connections", limits.ConnectionsPerUser)
+	case address.atLimit(limits.ConnectionsPerAddress, replaces.address):
+		return packet.Errorf(packet.QuotaExceeded, "the address is at its limit of %d connections", limits.ConnectionsPerAddress)
+	}
+	return nil
+}
 
-// New makes a Table.
-func New(Limits) *Table { return &Table{} }
+func (t *Table) banForFlapping(who Who, limits *Limits, now time.Time) *packet.Error {
+	reason := fmt.Sprintf("more than %d connects in %s", limits.FlapCount, limits.FlapWindow)
+	ban, err := t.AddBan(Ban{
+		User: who.User, ClientID: who.ClientID,
+		Reason: reason, Until: now.Add(limits.FlapBan), Automatic: true,
+	}, now)
+	if err != nil {
+		// With no room for a ban, its record still holds the client to FlapCount.
+		return packet.Errorf(packet.Banned, "%s", reason)
+	}
+	t.flaps.forget(who)
+	return ban.refusal()
+}
 
-// SetLimits changes the limits. Then Enrol each live connection whose ticket is nil.
-func (t *Table) SetLimits(Limits) {}
+func (b Ban) refusal() *packet.Error {
+	if b.Automatic {
+		return packet.Errorf(packet.Banned, "automatic ban %s for %s", b.ID, b.Reason)
+	}
+	return packet.Errorf(packet.Banned, "ban %s", b.ID)
+}
 
-// Enrol counts a connection that is already live.
-func (t *Table) Enrol(Who) *Ticket { return nil }
+// Sweep forgets idle rate and flap state and the bans that have ended, and
+// returns those bans' ids, sorted. No verdict waits for it.
+func (t *Table) Sweep(now time.Time) []string {
+	t.users.sweep(now)
+	t.addresses.sweep(now)
+	t.flaps.sweep(t.limits.Load().FlapWindow, now)
 
-// Screen judges a connection before its login is checked.
-func (t *Table) Screen(Who, time.Time) *packet.Error { return nil }
-
-// Admit judges a connection after its login.
-func (t *Table) Admit(Who, *Ticket, time.Time) (*Ticket, *packet.Error) { return nil, nil }
-
-// Release gives a ticket back.
-func (t *Table) Release(*Ticket) {}
-
-// Publish takes one publish from the rates, or says how long to wait.
-func (t *Ticket) Publish(time.Time) time.Duration { return 0 }
-
-// AddBan adds a ban.
-func (t *Table) AddBan(Ban, time.Time) (Ban, error) { return Ban{}, errUnbuilt }
-
-// RemoveBan lifts a ban.
-func (t *Table) RemoveBan(string) bool { return false }
-
-// Bans lists the bans in force.
-func (t *Table) Bans(time.Time) []Ban { return nil }
-
-// Sweep forgets idle state, and returns the ids of bans that ended.
-func (t *Table) Sweep(time.Time) []string { return nil }
+	var ended []string
+	for id, ban := range t.bans.byID {
+		if ban.ended(now) {
+			ended = append(ended, id)
+			t.RemoveBan(id)
+		}
+	}
+	slices.Sort(ended)
+	return ended
+}

@@ -1,0 +1,155 @@
+package admission
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	// The operator's bans and the automatic ones each have this much room, so
+	// that flapping clients cannot use up the operator's.
+	maxBans = 50_000
+	// maxBansPerTarget keeps a lookup short.
+	maxBansPerTarget = 32
+	newBanIDBytes    = 12
+)
+
+// The refusals of AddBan that are not about the ban's form.
+var (
+	ErrTooManyBans = errors.New("too many bans")
+	ErrBanEnded    = errors.New("the ban's end is in the past")
+)
+
+type listedBan struct {
+	Ban
+	target target
+}
+
+// weight is how much room a ban takes: one place, and another for each KiB of names.
+func (b *listedBan) weight() int { return 1 + (len(b.User)+len(b.ClientID))/1024 }
+
+type banList struct {
+	byID     map[string]*listedBan
+	byTarget map[target][]*listedBan
+	// prefixLengths counts the address bans of each length. An address is looked
+	// up once for each length in use.
+	prefixLengths               map[int]int
+	operatorLoad, automaticLoad int
+}
+
+func (l *banList) load(b *listedBan) *int {
+	if b.Automatic {
+		return &l.automaticLoad
+	}
+	return &l.operatorLoad
+}
+
+// AddBan puts a ban in force, and returns it with its ID and with its address in
+// the usual spelling. It replaces any ban of the same ID. Closing the connections
+// that the ban Matches is up to the caller.
+func (t *Table) AddBan(ban Ban, now time.Time) (Ban, error) {
+	covered, err := ban.target()
+	if err != nil {
+		return Ban{}, err
+	}
+	if ban.ended(now) {
+		return Ban{}, ErrBanEnded
+	}
+	if ban.ID == "" {
+		// Random, so that ids stay apart across restarts and nodes.
+		ban.ID = strings.ToLower(rand.Text()[:newBanIDBytes])
+	}
+	if covered.network.IsSingleIP() {
+		ban.Address = covered.network.Addr().String()
+	} else if covered.network.IsValid() {
+		ban.Address = covered.network.String()
+	}
+
+	added, replaced := &listedBan{ban, covered}, t.bans.byID[ban.ID]
+	t.RemoveBan(ban.ID)
+	if err := t.bans.checkRoom(added); err != nil {
+		if replaced != nil {
+			t.bans.insert(replaced)
+		}
+		return Ban{}, err
+	}
+	t.bans.insert(added)
+	return ban, nil
+}
+
+func (l *banList) checkRoom(b *listedBan) error {
+	if *l.load(b)+b.weight() > maxBans {
+		return fmt.Errorf("%w: the limit is %d", ErrTooManyBans, maxBans)
+	}
+	if len(l.byTarget[b.target]) >= maxBansPerTarget {
+		return fmt.Errorf("%w: the limit is %d on one user, client or address", ErrTooManyBans, maxBansPerTarget)
+	}
+	return nil
+}
+
+func (l *banList) insert(b *listedBan) {
+	l.byID[b.ID] = b
+	l.byTarget[b.target] = append(l.byTarget[b.target], b)
+	*l.load(b) += b.weight()
+	if b.target.network.IsValid() {
+		l.prefixLengths[b.target.network.Bits()]++
+	}
+}
+
+// RemoveBan lifts a ban, and reports whether there was one.
+func (t *Table) RemoveBan(id string) bool {
+	list := &t.bans
+	removed := list.byID[id]
+	if removed == nil {
+		return false
+	}
+	delete(list.byID, id)
+	rest := slices.DeleteFunc(list.byTarget[removed.target], func(b *listedBan) bool { return b == removed })
+	if list.byTarget[removed.target] = rest; len(rest) == 0 {
+		delete(list.byTarget, removed.target)
+	}
+	*list.load(removed) -= removed.weight()
+	if network := removed.target.network; network.IsValid() {
+		if list.prefixLengths[network.Bits()]--; list.prefixLengths[network.Bits()] == 0 {
+			delete(list.prefixLengths, network.Bits())
+		}
+	}
+	return true
+}
+
+// Bans lists the bans in force, sorted by ID.
+func (t *Table) Bans(now time.Time) []Ban {
+	bans := make([]Ban, 0, len(t.bans.byID))
+	for _, listed := range t.bans.byID {
+		if !listed.ended(now) {
+			bans = append(bans, listed.Ban)
+		}
+	}
+	slices.SortFunc(bans, func(a, b Ban) int { return strings.Compare(a.ID, b.ID) })
+	return bans
+}
+
+// find returns a ban in force on one of the targets or on the address, or nil.
+func (l *banList) find(now time.Time, address netip.Addr, targets ...target) *listedBan {
+	if len(l.byID) == 0 {
+		return nil
+	}
+	for bits := range l.prefixLengths {
+		if network, err := address.Prefix(bits); err == nil && network.IsValid() {
+			targets = append(targets, target{network: network})
+		}
+	}
+	for _, covered := range targets {
+		for _, listed := range l.byTarget[covered] {
+			if !listed.ended(now) {
+				return listed
+			}
+		}
+	}
+	return nil
+}
