@@ -12,7 +12,7 @@ func DecodeAck(f Frame, version Version) (Ack, error) {
 	r := f.open(version)
 	ack := Ack{Type: f.Type, PacketID: r.packetID()}
 	if version == V5 && len(r.rest) > 0 {
-		ack.Reason = Reason(r.byte("reason code"))
+		ack.Reason = r.reason()
 		if len(r.rest) > 0 {
 			r.skipProperties(ackProperties)
 		}
@@ -27,7 +27,7 @@ const MaxAckSize = 5
 func (a Ack) Append(dst []byte, version Version) []byte {
 	first := byte(a.Type)<<4 | a.Type.flags()
 	if version == V5 && a.Reason != Success {
-		return append(dst, first, 3, byte(a.PacketID>>8), byte(a.PacketID), byte(a.Reason))
+		return append(dst, first, 3, byte(a.PacketID>>8), byte(a.PacketID), byte(a.Reason.nearestFor(a.Type)))
 	}
 	return append(dst, first, 2, byte(a.PacketID>>8), byte(a.PacketID))
 }

@@ -38,17 +38,19 @@ func (r Reason) returnCode() (code byte, ok bool) {
 
 // Append appends the packet, or nothing if the version cannot give its reason.
 func (c *Connack) Append(dst []byte, version Version) []byte {
+	reason := c.Reason.nearestFor(TypeConnack)
+	present := c.SessionPresent && reason == Success // [MQTT-3.2.2-6]
 	if version != V5 {
-		code, ok := c.Reason.returnCode()
+		code, ok := reason.returnCode()
 		if !ok {
 			return dst
 		}
-		return append(dst, byte(TypeConnack)<<4, 2, flag(c.SessionPresent && version != V31, 1), code)
+		return append(dst, byte(TypeConnack)<<4, 2, flag(present && version != V31, 1), code)
 	}
 	dst, body := begin(dst, TypeConnack)
-	dst = append(dst, flag(c.SessionPresent, 1), byte(c.Reason))
+	dst = append(dst, flag(present, 1), byte(reason))
 	properties := len(dst)
-	dst = appendTextProperty(dst, propReasonString, c.ReasonString)
+	dst = appendReasonString(dst, c.ReasonString)
 	dst = appendTextProperty(dst, propAssignedClientID, c.AssignedClientID)
 	if c.ReceiveMaximum != 0 {
 		dst = appendUint16Property(dst, propReceiveMaximum, c.ReceiveMaximum)
@@ -57,7 +59,7 @@ func (c *Connack) Append(dst []byte, version Version) []byte {
 		dst = appendUint16Property(dst, propTopicAliasMaximum, c.TopicAliasMaximum)
 	}
 	if c.MaximumPacketSize != 0 {
-		dst = appendUint32Property(dst, propMaximumPacketSize, c.MaximumPacketSize)
+		dst = appendUint32Property(dst, propMaximumPacketSize, min(c.MaximumPacketSize, MaxSize))
 	}
 	if c.KeepAliveSeconds != 0 {
 		dst = appendUint16Property(dst, propServerKeepAlive, c.KeepAliveSeconds)

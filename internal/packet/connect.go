@@ -80,6 +80,7 @@ func DecodeConnect(f Frame) (Connect, error) {
 	}
 
 	r = Frame{Type: TypeConnect, Flags: f.Flags, Body: r.rest}.open(c.Version)
+	r.checkLength(f, c.Version)
 	flags := c.decodeFlags(&r)
 	c.KeepAliveSeconds = r.uint16("keep alive")
 	if c.Version == V5 {
@@ -132,9 +133,7 @@ func (c *Connect) decodeProperties(r *reader) {
 		case propAuthMethod:
 			c.AuthMethod = string(property.value)
 		case propUser:
-			if property.reserved() {
-				c.UserProperties = append(c.UserProperties, property.user())
-			}
+			c.UserProperties = r.keepReserved(c.UserProperties, &property.property)
 		}
 	}
 	if property.seen&(1<<propAuthData|1<<propAuthMethod) == 1<<propAuthData {

@@ -15,7 +15,7 @@ func DecodeDisconnect(f Frame, version Version) (Disconnect, error) {
 	if version != V5 || len(r.rest) == 0 {
 		return d, r.finish()
 	}
-	d.Reason = Reason(r.byte("reason code"))
+	d.Reason = r.reason()
 	if len(r.rest) == 0 {
 		return d, r.finish()
 	}
@@ -36,11 +36,11 @@ func (d Disconnect) Append(dst []byte, version Version) []byte {
 		return AppendEmpty(dst, TypeDisconnect)
 	}
 	dst, body := begin(dst, TypeDisconnect)
-	dst = append(dst, byte(d.Reason))
+	dst = append(dst, byte(d.Reason.nearestFor(TypeDisconnect)))
 	properties := len(dst)
 	if d.HasSessionExpiry {
 		dst = appendUint32Property(dst, propSessionExpiry, d.SessionExpirySeconds)
 	}
-	dst = appendTextProperty(dst, propReasonString, d.ReasonString)
+	dst = appendReasonString(dst, d.ReasonString)
 	return prefixLength(prefixLength(dst, properties), body)
 }

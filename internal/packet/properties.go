@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"iter"
+	"math"
 )
 
 type propertyID byte
@@ -118,7 +119,7 @@ func (r *reader) skipProperties(allowed propertySet) {
 }
 
 func (p *propertyReader) next(packet *reader) bool {
-	if len(p.rest) == 0 {
+	if len(p.rest) == 0 || packet.err != nil {
 		return false
 	}
 	p.read()
@@ -179,6 +180,22 @@ func (p *property) reserved() bool {
 	return p.id == propUser && bytes.HasPrefix(p.name, []byte(ReservedPrefix))
 }
 
+// MaxReservedProperties limits those of one CONNECT or SUBSCRIBE, so that a
+// packet of tiny ones cannot unpack to many times its size.
+const MaxReservedProperties = 1024
+
+// keepReserved appends p to kept if it is addressed to the broker.
+func (r *reader) keepReserved(kept []UserProperty, p *property) []UserProperty {
+	if !p.reserved() {
+		return kept
+	}
+	if len(kept) == MaxReservedProperties {
+		r.overLimit(MaxReservedProperties, ReservedPrefix+" user properties")
+		return kept
+	}
+	return append(kept, p.user())
+}
+
 // A UserProperty is a name and value that an application chose.
 type UserProperty struct{ Name, Value string }
 
@@ -215,6 +232,15 @@ func appendTextProperty(dst []byte, id propertyID, value string) []byte {
 		return dst
 	}
 	return appendBinary(append(dst, byte(id)), value)
+}
+
+// appendReasonString leaves out what an MQTT string cannot hold: a cause may
+// quote a client's topic, and the packet matters more than its explanation.
+func appendReasonString(dst []byte, text string) []byte {
+	if len(text) > math.MaxUint16 || !validText([]byte(text)) {
+		return dst
+	}
+	return appendTextProperty(dst, propReasonString, text)
 }
 
 func appendUserProperties(dst []byte, properties []UserProperty) []byte {

@@ -15,7 +15,9 @@ type Publish struct {
 	// Properties are those that reach subscribers unaltered, still encoded.
 	Properties []byte
 	// Reserved holds the encoded user properties named with ReservedPrefix.
-	Reserved        []byte
+	Reserved []byte
+	// SubscriptionIDs are for the broker alone to send [MQTT-3.3.4-6]. Decode
+	// accepts them, because it reads both directions.
 	SubscriptionIDs []uint32
 	ExpirySeconds   uint32
 	HasExpiry       bool
@@ -30,11 +32,14 @@ func (p *Publish) Decode(f Frame, version Version) error {
 	p.Properties, p.Reserved, p.SubscriptionIDs = p.Properties[:0], p.Reserved[:0], p.SubscriptionIDs[:0]
 	p.PacketID, p.ExpirySeconds, p.HasExpiry, p.Alias = 0, 0, false, 0
 
+	r.checkLength(f, version)
 	if p.QoS == 3 { // [MQTT-3.3.1-4]
 		r.fail(MalformedPacket, "its QoS is 3")
 	}
-	if p.QoS == 0 && p.Dup && version != V31 { // [MQTT-3.3.1-2]
-		r.fail(MalformedPacket, "DUP is set at QoS 0")
+	if p.QoS == 0 && p.Dup {
+		if p.Dup = false; version != V31 { // [MQTT-3.3.1-2]
+			r.fail(MalformedPacket, "DUP is set at QoS 0")
+		}
 	}
 	name := r.text("topic")
 	p.Topic = unsafe.String(unsafe.SliceData(name), len(name))
@@ -43,6 +48,9 @@ func (p *Publish) Decode(f Frame, version Version) error {
 	}
 	if version == V5 {
 		p.decodeProperties(&r)
+	}
+	if p.Topic == "" && p.Alias == 0 { // [MQTT-4.7.3-1]
+		r.fail(ProtocolError, "the topic is empty, and no alias stands for it")
 	}
 	p.Payload, r.rest = r.rest, nil
 	return r.finish()
@@ -57,6 +65,8 @@ func (p *Publish) decodeProperties(r *reader) {
 			if p.Alias = uint16(property.number); p.Alias == 0 { // [MQTT-3.3.2-8]
 				r.fail(TopicAliasInvalid, "the Topic Alias is 0")
 			}
+		case property.id == propSubscriptionID && len(p.SubscriptionIDs) == MaxFilters:
+			r.overLimit(MaxFilters, "Subscription Identifiers")
 		case property.id == propSubscriptionID:
 			p.SubscriptionIDs = append(p.SubscriptionIDs, property.number)
 		case property.reserved():
@@ -93,7 +103,8 @@ func (p *Publish) bodySize(version Version) int {
 	return size
 }
 
-// Size is the length of the encoded packet.
+// Size is the length of the encoded packet. It can be more than that of the
+// packet in which the message came; one over MaxSize must not be appended.
 func (p *Publish) Size(version Version) int {
 	body := p.bodySize(version)
 	return 1 + varintSize(body) + body
@@ -102,7 +113,7 @@ func (p *Publish) Size(version Version) int {
 // AppendHead appends all of the packet but its payload, so that a large
 // payload can be sent from where it lies.
 func (p *Publish) AppendHead(dst []byte, version Version) []byte {
-	dst = append(dst, byte(TypePublish)<<4|flag(p.Dup, 8)|p.QoS<<1|flag(p.Retain, 1))
+	dst = append(dst, byte(TypePublish)<<4|flag(p.Dup && p.QoS > 0, 8)|p.QoS<<1|flag(p.Retain, 1))
 	dst = appendBinary(appendVarint(dst, p.bodySize(version)), p.Topic)
 	if p.QoS > 0 {
 		dst = appendUint16(dst, p.PacketID)

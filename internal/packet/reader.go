@@ -3,6 +3,7 @@ package packet
 import (
 	"bytes"
 	"encoding/binary"
+	"fmt"
 	"unicode/utf8"
 )
 
@@ -22,7 +23,15 @@ func (f Frame) open(version Version) reader {
 	if version != V31 && f.Flags != f.Type.flags() {
 		r.fail(MalformedPacket, "its reserved flags are wrong")
 	}
+	r.checkLength(f, version)
 	return r
+}
+
+// checkLength refuses a padded remaining length, which only MQTT 5 forbids [MQTT-1.5.5-1].
+func (r *reader) checkLength(f Frame, version Version) {
+	if version == V5 && f.Size > 1+varintSize(len(f.Body))+len(f.Body) {
+		r.fail(MalformedPacket, "the remaining length is not in its shortest form")
+	}
 }
 
 func (r *reader) fail(reason Reason, cause string) {
@@ -30,6 +39,10 @@ func (r *reader) fail(reason Reason, cause string) {
 		r.err = &Error{Reason: reason, Cause: r.packet.String() + ": " + cause}
 	}
 	r.rest = nil
+}
+
+func (r *reader) overLimit(limit int, what string) {
+	r.fail(QuotaExceeded, fmt.Sprintf("it is over the limit of %d %s in one packet", limit, what))
 }
 
 func (r *reader) finish() error {
@@ -88,11 +101,21 @@ func (r *reader) binary(field string) []byte { return r.take(int(r.uint16(field)
 // text reads a string without copying it [MQTT-1.5.4-1] [MQTT-1.5.4-2].
 func (r *reader) text(field string) []byte {
 	text := r.binary(field)
-	if !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
+	if !validText(text) {
 		r.fail(MalformedPacket, "the "+field+" is not valid UTF-8, or holds U+0000")
 		return nil
 	}
 	return text
+}
+
+func validText(text []byte) bool { return utf8.Valid(text) && bytes.IndexByte(text, 0) < 0 }
+
+func (r *reader) reason() Reason {
+	reason := Reason(r.byte("reason code"))
+	if !reason.definedFor(r.packet) { // [MQTT-3.4.2-1] [MQTT-3.14.2-1]
+		r.fail(ProtocolError, "reason code "+reason.String()+" does not belong in it")
+	}
+	return reason
 }
 
 func (r *reader) packetID() uint16 {

@@ -1,8 +1,12 @@
 package packet
 
-import "fmt"
+import (
+	"fmt"
+	"strings"
+)
 
-// Reason is an MQTT 5 reason code. Encoders translate it for older clients.
+// Reason is an MQTT 5 reason code. Encoders translate it for older clients, and
+// for a packet type that does not have it.
 type Reason byte
 
 // The reason codes that this broker sends or acts on.
@@ -41,6 +45,45 @@ const (
 func (r Reason) Failed() bool { return r >= UnspecifiedError }
 
 func (r Reason) String() string { return fmt.Sprintf("0x%02X", byte(r)) }
+
+// definedFor reports whether MQTT 5 lets a packet of this type carry the code.
+func (r Reason) definedFor(t Type) bool {
+	var codes string
+	switch t {
+	case TypeConnack:
+		codes = "\x80\x81\x82\x83\x84\x85\x86\x87\x88\x89\x8A\x8C\x90\x95\x97\x99\x9A\x9B\x9C\x9D\x9F"
+	case TypePuback, TypePubrec:
+		codes = "\x10\x80\x83\x87\x90\x91\x97\x99"
+	case TypePubrel, TypePubcomp:
+		codes = "\x92"
+	case TypeSuback:
+		codes = "\x01\x02\x80\x83\x87\x8F\x91\x97\x9E\xA1\xA2"
+	case TypeUnsuback:
+		codes = "\x11\x80\x83\x87\x8F\x91"
+	case TypeDisconnect:
+		codes = "\x04\x80\x81\x82\x83\x87\x89\x8B\x8C\x8D\x8E\x8F\x90" +
+			"\x93\x94\x95\x96\x97\x98\x99\x9A\x9B\x9C\x9D\x9E\x9F\xA0\xA1\xA2"
+	}
+	return r == Success || strings.IndexByte(codes, byte(r)) >= 0
+}
+
+// nearestFor gives the closest code that the type can carry, since a strict
+// client takes any other for a broken packet.
+func (r Reason) nearestFor(t Type) Reason {
+	switch {
+	case r.definedFor(t):
+		return r
+	case !r.Failed():
+		return Success
+	case t == TypePubrel || t == TypePubcomp:
+		return PacketIDNotFound
+	case r == Banned || r == BadUserNameOrPassword:
+		return NotAuthorized
+	case r == ServerShuttingDown && t == TypeConnack:
+		return ServerUnavailable
+	}
+	return UnspecifiedError
+}
 
 // Error is a fault in what a client sent: the code to answer with, and the
 // cause in words for the log.

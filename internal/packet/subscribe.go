@@ -57,9 +57,8 @@ func DecodeSubscribe(f Frame, version Version) (Subscribe, error) {
 		for property := r.properties(subscribeProperties); property.next(&r); {
 			if property.id == propSubscriptionID {
 				s.SubscriptionID = property.number
-			} else if property.reserved() {
-				s.UserProperties = append(s.UserProperties, property.user())
 			}
+			s.UserProperties = r.keepReserved(s.UserProperties, &property.property)
 		}
 	}
 	for r.moreFilters(len(s.Requests)) {
@@ -84,7 +83,7 @@ func (r *reader) moreFilters(count int) bool {
 	case len(r.rest) == 0 && count == 0: // [MQTT-3.8.3-2] [MQTT-3.10.3-2]
 		r.fail(ProtocolError, "it has no topic filter")
 	case len(r.rest) > 0 && count == MaxFilters:
-		r.fail(QuotaExceeded, "it is over the limit of 65535 filters in one packet")
+		r.overLimit(MaxFilters, "filters")
 	}
 	return len(r.rest) > 0
 }
@@ -101,7 +100,11 @@ func (s *Subscribe) Append(dst []byte, version Version) []byte {
 		dst = prefixLength(appendUserProperties(dst, s.UserProperties), properties)
 	}
 	for _, request := range s.Requests {
-		dst = append(appendBinary(dst, request.Filter), request.Byte())
+		options := request.QoS
+		if version == V5 {
+			options = request.Byte()
+		}
+		dst = append(appendBinary(dst, request.Filter), options)
 	}
 	return prefixLength(dst, body)
 }
@@ -154,9 +157,11 @@ func (a FilterAck) Append(dst []byte, version Version) []byte {
 	case version == V5:
 		dst = append(dst, 0)
 		for _, reason := range a.Reasons {
-			dst = append(dst, byte(reason))
+			dst = append(dst, byte(reason.nearestFor(a.Type)))
 		}
 	case a.Type == TypeSuback:
+		// MQTT 3.1 has no code for a refusal. Its clients either know 3.1.1's,
+		// or read the low two bits and see the grant that 3.1 asks for.
 		for _, reason := range a.Reasons {
 			dst = append(dst, byte(min(reason, UnspecifiedError)))
 		}
