@@ -4,7 +4,9 @@ package topic
 import (
 	"errors"
 	"fmt"
+	"math"
 	"strings"
+	"unicode/utf8"
 )
 
 // CheckName says what is wrong with a topic name, if anything.
@@ -12,7 +14,7 @@ func CheckName(name string, maxLevels int) error {
 	if strings.IndexByte(name, '+') >= 0 || strings.IndexByte(name, '#') >= 0 { // [MQTT-3.3.2-2]
 		return errors.New("a topic name cannot hold a wildcard")
 	}
-	return checkLength(name, maxLevels)
+	return checkText(name, maxLevels)
 }
 
 // CheckFilter says what is wrong with a topic filter, if anything.
@@ -27,14 +29,20 @@ func CheckFilter(filter string, maxLevels int) error {
 			return errors.New("a wildcard must be a whole level of a filter")
 		}
 	}
-	return checkLength(filter, maxLevels)
+	return checkText(filter, maxLevels)
 }
 
-func checkLength(topic string, maxLevels int) error {
-	if topic == "" { // [MQTT-4.7.3-1]
+// checkText also repeats the codec's checks: a topic that came over HTTP or
+// from a file has not been through them, and would break a subscriber's stream.
+func checkText(topic string, maxLevels int) error {
+	switch {
+	case topic == "": // [MQTT-4.7.3-1]
 		return errors.New("a topic cannot be empty")
-	}
-	if len(topic) < maxLevels {
+	case len(topic) > math.MaxUint16: // [MQTT-4.7.3-3]
+		return fmt.Errorf("%d bytes are over the limit of %d for a topic", len(topic), math.MaxUint16)
+	case !utf8.ValidString(topic) || strings.IndexByte(topic, 0) >= 0: // [MQTT-4.7.3-2]
+		return errors.New("a topic must be valid UTF-8, without U+0000")
+	case len(topic) < maxLevels:
 		return nil
 	}
 	if levels := strings.Count(topic, "/") + 1; levels > maxLevels {

@@ -1,5 +1,7 @@
 package topic
 
+import "strings"
+
 // A Tree holds one value for each filter, and finds those that match a name in
 // time that depends on the name's depth, not on the number of filters.
 //
@@ -73,7 +75,8 @@ func (n *node[V]) set(filter string, value V) {
 	child := n.child(level)
 	if child == nil {
 		child = new(node[V])
-		n.setChild(level, child)
+		// The node may outlive this filter, and must not keep all of it in memory.
+		n.setChild(strings.Clone(level), child)
 	}
 	if more {
 		child.set(rest, value)
