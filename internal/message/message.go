@@ -56,7 +56,8 @@ type Message struct {
 	Retain    bool
 }
 
-// Keep copies a borrowed message into memory of its own.
+// Keep copies a borrowed message into memory of its own. That is one block, so
+// holding on to the copy's Topic holds its Payload too.
 func (m *Message) Keep(id ID) *Message {
 	kept := *m
 	kept.ID = id
@@ -80,5 +81,9 @@ func (m *Message) Size() int64 {
 // SecondsLeft is the Message Expiry Interval to pass on, rounded up so that a
 // live message never claims to have expired [MQTT-3.3.2-6].
 func (m *Message) SecondsLeft(now Time) uint32 {
-	return uint32(max(m.Expires-now+Time(time.Second)-1, 0) / Time(time.Second))
+	if m.Expires <= now {
+		return 0
+	}
+	// The longest interval would wrap around if the clock were set back.
+	return uint32(min((m.Expires-now-1)/Time(time.Second)+1, math.MaxUint32))
 }
