@@ -2,8 +2,19 @@ package auth
 
 import (
 	"crypto/x509"
+	"errors"
+	"fmt"
 	"net/netip"
+	"strings"
 	"time"
+	"unicode"
+	"unicode/utf8"
+)
+
+const (
+	maxStringBytes = 65_535 // the longest string in MQTT
+	// siteBits is the IPv6 prefix within which one host can pick any address.
+	siteBits = 64
 )
 
 // Credentials are what a connecting client presents.
@@ -28,4 +39,51 @@ type Identity struct {
 	// "jwt:NAME", and a certificate's subject as "cert:CN", "cert:O", "cert:OU",
 	// "cert:L", "cert:ST" and "cert:C". The map is nil if there are none.
 	Attributes map[string][]string
+}
+
+// source names the client's lane in a pool.
+func (c *Credentials) source() string {
+	address := c.Address.Unmap()
+	if address.Is6() {
+		return netip.PrefixFrom(address, siteBits).Masked().String()
+	}
+	return address.String()
+}
+
+// withCertificate adds the subject of a certificate, which may be nil.
+func (i Identity) withCertificate(certificate *x509.Certificate) Identity {
+	if certificate == nil {
+		return i
+	}
+	subject := &certificate.Subject
+	if subject.CommonName != "" {
+		i.setAttribute("cert:CN", []string{subject.CommonName})
+	}
+	i.setAttribute("cert:O", subject.Organization)
+	i.setAttribute("cert:OU", subject.OrganizationalUnit)
+	i.setAttribute("cert:L", subject.Locality)
+	i.setAttribute("cert:ST", subject.Province)
+	i.setAttribute("cert:C", subject.Country)
+	return i
+}
+
+func (i *Identity) setAttribute(name string, values []string) {
+	if len(values) == 0 {
+		return
+	}
+	if i.Attributes == nil {
+		i.Attributes = map[string][]string{}
+	}
+	i.Attributes[name] = values
+}
+
+// checkUserName holds a name that did not come in a CONNECT to the rules of one that did.
+func checkUserName(user string) error {
+	if user == "" || len(user) > maxStringBytes {
+		return fmt.Errorf("a user name is 1 to %d bytes", maxStringBytes)
+	}
+	if !utf8.ValidString(user) || strings.ContainsFunc(user, unicode.IsControl) {
+		return errors.New("a user name is UTF-8 text with no control characters")
+	}
+	return nil
 }

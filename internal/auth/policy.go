@@ -3,80 +3,101 @@ package auth
 import (
 	"errors"
 	"log/slog"
-
-	"github.com/heirmq/heirmq/internal/packet"
+	"net/http"
+	"runtime"
 )
 
-var errUnbuilt = errors.New("logins and ACLs are not built yet")
-
-// A Policy is one loaded set of logins and ACLs.
-type Policy struct{ settings Settings }
-
-// Load reads every source, or fails naming the file and line.
-func Load(settings Settings, _ *slog.Logger) (*Policy, error) {
-	if settings.PasswordFile+settings.ACLFile+settings.JWTKeyFile+settings.JWKSURL+settings.LoginHookURL+settings.ACLHookURL != "" || settings.CertificateLogin {
-		return nil, errUnbuilt
-	}
-	return &Policy{settings}, nil
-}
-
-// Close waits for the policy's goroutines.
-func (p *Policy) Close() {}
-
-// Login calls done exactly once with the client's identity or its refusal.
-func (p *Policy) Login(c Credentials, done func(Identity, *packet.Error)) {
-	if !p.settings.AllowAnonymous && !c.LoopbackListener {
-		done(Identity{}, packet.Errorf(packet.NotAuthorized, "anonymous clients are not allowed"))
-		return
-	}
-	done(Identity{User: c.Username}, nil)
-}
-
-// An Action is what a client wants to do with a topic.
-type Action byte
-
-// The actions.
 const (
-	Read Action = iota
-	Write
+	maxListBytes   = 256 << 20 // a password or ACL file
+	maxSecretBytes = 1 << 20   // a key or token file
+
+	maxHashWorkers = 4
 )
 
-// A Verdict answers whether a client may take an action.
-type Verdict byte
+// A Policy is one loaded set of logins and ACLs. Its files never change: a reload
+// is a new Load, then Close of the old Policy. It is safe for concurrent use.
+type Policy struct {
+	allowAnonymous, certificateLogin bool
 
-// The verdicts.
-const (
-	Allow Verdict = iota
-	Deny
-	Pending
-	Unavailable
-)
+	// Each source is nil unless configured.
+	passwords          *passwordFile
+	tokens             *tokenVerifier
+	acl                *aclFile
+	loginHook, aclHook *hook
 
-// Rights are one session's view of the ACLs.
-type Rights struct{}
-
-// Rights returns nil when nothing restricts the client.
-func (p *Policy) Rights(_, _ string) *Rights { return nil }
-
-// Check answers from the file and from what the hook has said.
-func (r *Rights) Check(a Action, topic string) Verdict { return r.CheckFile(a, topic) }
-
-// CheckFile answers from the file alone.
-func (r *Rights) CheckFile(Action, string) Verdict {
-	if r == nil {
-		return Allow
-	}
-	return Deny
+	tasks   *tasks
+	hashing *pool
+	client  *http.Client
 }
 
-// CheckFilter denies a filter under which the file lets the client read nothing.
-func (r *Rights) CheckFilter(filter string) Verdict { return r.CheckFile(Read, filter) }
+// Load reads every source, or fails naming the file and line. With a JWKS URL it
+// waits for the keys.
+func Load(settings Settings, log *slog.Logger) (*Policy, error) {
+	p := &Policy{
+		allowAnonymous:   settings.AllowAnonymous,
+		certificateLogin: settings.CertificateLogin,
+		tasks:            newTasks(),
+		client:           newHTTPClient(),
+	}
+	// Hashing gets half of the processor at most; on one core, by resting.
+	cores := runtime.GOMAXPROCS(0)
+	p.hashing = newPool(p.tasks, min(max(cores/2, 1), maxHashWorkers))
+	p.hashing.rests = cores == 1
 
-// Await calls done when Check no longer says Pending.
-func (r *Rights) Await(_ Action, _ string, done func()) { go done() }
+	if err := p.read(settings, log); err != nil {
+		p.Close()
+		return nil, err
+	}
+	return p, nil
+}
 
-// SetPassword adds a user to a password file, or changes their password.
-func SetPassword(_, _ string, _ []byte) error { return errUnbuilt }
+func (p *Policy) read(settings Settings, log *slog.Logger) (err error) {
+	if settings.PasswordFile != "" {
+		if p.passwords, err = readPasswordFile(settings.PasswordFile); err != nil {
+			return err
+		}
+	}
+	if settings.ACLFile != "" {
+		if p.acl, err = readACLFile(settings.ACLFile); err != nil {
+			return err
+		}
+	}
+	if settings.LoginHookURL != "" {
+		if p.loginHook, err = newHook("login hook", settings.LoginHookURL, settings, p.client, p.tasks, log); err != nil {
+			return err
+		}
+		p.loginHook.maxWaiters = maxIdenticalLogins
+	}
+	if settings.ACLHookURL != "" {
+		if p.aclHook, err = newHook("ACL hook", settings.ACLHookURL, settings, p.client, p.tasks, log); err != nil {
+			return err
+		}
+	}
+	switch {
+	case settings.JWTKeyFile != "" && settings.JWKSURL != "":
+		return errors.New("JWT keys come from a key file or from a JWKS URL, not both")
+	case settings.JWTKeyFile != "":
+		keys, err := readKeyFile(settings.JWTKeyFile)
+		if err != nil {
+			return err
+		}
+		p.tokens = newTokenVerifier(settings, keys.algorithms, keys.lookup)
+	case settings.JWKSURL != "":
+		keys, err := startRemoteKeys(settings.JWKSURL, p.client, p.tasks, log)
+		if err != nil {
+			return err
+		}
+		p.tokens = newTokenVerifier(settings, publicKeyAlgorithms(), keys.lookup)
+		p.tokens.remote = keys
+	}
+	return nil
+}
 
-// DeletePassword removes a user from a password file.
-func DeletePassword(_, _ string) error { return errUnbuilt }
+// Close stops the Policy's goroutines and waits for them. Pending logins are
+// refused with 0x88 and pending Awaits end; since it waits for their callbacks,
+// the caller must hold no lock that they take. Afterwards the ACL file still
+// answers, and whatever needs slow work is unavailable.
+func (p *Policy) Close() {
+	p.tasks.stop()
+	p.client.CloseIdleConnections()
+}

@@ -20,6 +20,7 @@ type Settings struct {
 	LoginHookURL, ACLHookURL string
 	// HookTokenFile holds a bearer token that goes with each request to a hook.
 	HookTokenFile string
-	// HookTimeout and HookCacheTTL take their defaults if zero.
+	// Zero means a timeout of 5 s, and answers kept for a minute. An answer is
+	// kept for at least a second, because Rights.Check reads it from the cache.
 	HookTimeout, HookCacheTTL time.Duration
 }
