@@ -103,5 +103,10 @@ func (l Listener) Loopback() bool {
 		return true
 	}
 	host, _, err := net.SplitHostPort(l.Address)
-	return err == nil && (strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback())
+	return err == nil && LoopbackHost(host)
+}
+
+// LoopbackHost reports whether a host name or address means this machine.
+func LoopbackHost(host string) bool {
+	return strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()
 }

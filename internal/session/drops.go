@@ -40,12 +40,13 @@ func (r DropReason) String() string { return dropNames[r] }
 // none, and then it takes one word.
 type Drops struct{ counts *[DropReasons]uint64 }
 
-// Add counts dropped messages.
-func (d *Drops) Add(reason DropReason, count uint64) {
+// Add counts dropped messages, and reports whether they are the first for this reason.
+func (d *Drops) Add(reason DropReason, count uint64) (first bool) {
 	if d.counts == nil {
 		d.counts = new([DropReasons]uint64)
 	}
 	d.counts[reason] += count
+	return d.counts[reason] == count
 }
 
 // All lists the reasons that have occurred, with their counts.

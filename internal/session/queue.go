@@ -53,6 +53,7 @@ func (q *Queue) TakeSeq() uint64 {
 }
 
 func (q *Queue) addLane() *lane {
+	q.dropLanes(func(l *lane) bool { return l != q.main })
 	added := &lane{Cursor: Cursor{Lane: q.nextLane}}
 	q.nextLane++
 	q.lanes = append(q.lanes, added)
@@ -74,8 +75,10 @@ func (q *Queue) Push(entry Entry) {
 	q.note(&entry)
 }
 
-// Return puts entries that were taken back in their old places.
+// Return puts entries that were taken back in their old places. They may be
+// older than those set aside, so those are tried again too.
 func (q *Queue) Return(entries []Entry) {
+	q.Retry()
 	slices.SortStableFunc(entries, func(a, b Entry) int { return cmp.Compare(a.Seq, b.Seq) })
 	returned := q.addLane()
 	for _, entry := range entries {
@@ -167,8 +170,7 @@ func (q *Queue) SetAside() {
 	q.note(&entry)
 }
 
-// Retry brings back what was set aside. Call it too after Return, before more
-// is set aside, so that the lane aside stays in order.
+// Retry brings back what was set aside.
 func (q *Queue) Retry() { q.aside = nil }
 
 // DropOldest removes the oldest QoS 1 or 2 entry, even one set aside. It fails
@@ -217,6 +219,13 @@ func (q *Queue) WantPages(pages []Page, asideToo bool) []Page {
 	return pages
 }
 
+// Awaits reports whether a page is still of use.
+func (q *Queue) Awaits(page Page) bool {
+	return slices.ContainsFunc(q.lanes, func(l *lane) bool {
+		return l.Lane == page.Lane && !l.whole() && l.frontEnd() == page.From
+	})
+}
+
 // Load takes the entries of a page that WantPages asked for.
 func (q *Queue) Load(page Page, entries []Entry) {
 	for _, l := range q.lanes {
@@ -233,9 +242,6 @@ func (q *Queue) save(w Writer, key Key, cursors []Cursor, keepBytes int64) []Cur
 		}
 	}
 	q.dropLanes(func(l *lane) bool { return l != q.main })
-	if len(cursors) == 0 {
-		q.Summary = Summary{}
-	}
 	return cursors
 }
 
@@ -253,6 +259,9 @@ func (q *Queue) dropLanes(chosen func(*lane) bool) {
 		}
 		return true
 	})
+	if q.Len() == 0 {
+		q.Summary = Summary{}
+	}
 }
 
 func (q *Queue) shrink() {

@@ -32,6 +32,8 @@ type Record struct {
 	ExpirySeconds uint32       `json:"expiry,omitempty"`
 	OfflineSince  message.Time `json:"offline_since,omitempty"`
 	Will          *Will        `json:"will,omitempty"`
+	// Lost is set if the last connection failed, rather than ended with a goodbye.
+	Lost bool `json:"lost,omitempty"`
 	// Ended is set when MQTT says that the session is over, but its messages
 	// have yet to reach a successor or a shared group.
 	Ended bool `json:"ended,omitempty"`

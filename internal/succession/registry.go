@@ -337,10 +337,10 @@ func (r *Registry) recall(p *Party) {
 // TakeCovers returns who has stood in for a party since it was last asked. An
 // heir that goes on standing in is counted afresh from here.
 func (r *Registry) TakeCovers(p *Party) []Cover {
-	covers := p.Covers
+	covers, term := p.Covers, p.Term()
 	p.Covers = nil
 	if p.heir != nil {
-		p.Covers = []Cover{{Successor: p.heir.ID, Term: covers[len(covers)-1].Term}}
+		p.Covers = []Cover{{Successor: p.heir.ID, Term: term}}
 	}
 	return covers
 }

@@ -1,0 +1,67 @@
+package broker
+
+import "github.com/heirmq/heirmq/internal/packet"
+
+func (c *Conn) onAck(w *Worker, frame packet.Frame) error {
+	ack, err := packet.DecodeAck(frame, c.version)
+	if err != nil {
+		return err
+	}
+	client := c.client
+	defer client.guard().Unlock()
+	if ack.Type == packet.TypePubrel {
+		c.onPubrel(w, ack.PacketID)
+		return nil
+	}
+
+	// An unknown id is no fault: its message may have gone to a successor, or
+	// been purged, while the acknowledgement was on its way.
+	index := client.Window.Find(ack.PacketID)
+	if index < 0 {
+		if ack.Type == packet.TypePubrec && !ack.Reason.Failed() {
+			c.acknowledge(w, packet.TypePubrel, ack.PacketID, packet.PacketIDNotFound)
+		}
+		return nil
+	}
+	flight := &client.Window.Flights()[index]
+	released, loan := flight.Released(), flight.Loan
+	switch {
+	case ack.Type == packet.TypePuback && !released && flight.SentQoS() == 1,
+		ack.Type == packet.TypePubcomp && released:
+		client.Window.Remove(index)
+	case ack.Type != packet.TypePubrec || !released && flight.SentQoS() != 2:
+		return packet.Errorf(packet.ProtocolError, "%s does not answer what was sent with packet id %d", ack.Type, ack.PacketID)
+	case ack.Reason.Failed(): // [MQTT-4.4.0-2]
+		client.Window.Remove(index)
+	default:
+		// Once the client has PUBREL it forgets the id, so the PUBLISH must
+		// never come again, not even after a crash.
+		client.Window.Release(index)
+		if client.durable {
+			c.hold(w)
+		}
+		c.acknowledge(w, packet.TypePubrel, ack.PacketID, packet.Success)
+	}
+	if loan != nil {
+		w.repay(loan)
+	}
+	client.owedFrom = w.now
+	w.touch(client)
+	if client.inheritance != nil || !client.upToDate() {
+		w.wake(client)
+	}
+	return nil
+}
+
+func (c *Conn) onPubrel(w *Worker, packetID uint16) {
+	reason := packet.Success
+	if !c.client.Release(packetID) {
+		reason = packet.PacketIDNotFound
+	}
+	// After PUBCOMP the client may reuse the id. If a crash brought it back, the
+	// new message would be taken for a repeat, and lost.
+	if w.touch(c.client); c.client.durable {
+		c.hold(w)
+	}
+	c.acknowledge(w, packet.TypePubcomp, packetID, reason)
+}

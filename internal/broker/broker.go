@@ -1,0 +1,183 @@
+// Package broker is the MQTT server without its sockets: it connects clients,
+// routes their messages and keeps their sessions.
+//
+// # Locks
+//
+// There are three levels, always taken in this order, and none is held over I/O.
+//
+//  1. Broker.state. Publishing, delivering and acknowledging share it. Whatever
+//     changes who is connected, subscribed or standing in for whom holds it
+//     alone, and so needs no other lock on a session. So does the journal when
+//     it cuts a batch, which makes each batch a consistent state of the whole.
+//  2. A client's guard, over its session. Never two at once: a lent session is
+//     guarded by its heir's mutex, and work that reaches another session is
+//     deferred to Worker.settle.
+//  3. The leaves: an outbox, the timers, the journal's lists, the retained index.
+//
+// All work is done through a [Worker], which holds level 1 for its goroutine.
+package broker
+
+import (
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/heirmq/heirmq/internal/admission"
+	"github.com/heirmq/heirmq/internal/auth"
+	"github.com/heirmq/heirmq/internal/config"
+	"github.com/heirmq/heirmq/internal/message"
+	"github.com/heirmq/heirmq/internal/packet"
+	"github.com/heirmq/heirmq/internal/retained"
+	"github.com/heirmq/heirmq/internal/session"
+)
+
+// Settings are what a reload can change.
+type Settings struct {
+	Limits     config.Limits
+	Succession config.Succession
+	Policy     *auth.Policy
+}
+
+// A Broker serves the connections that a transport gives it.
+type Broker struct {
+	log     *slog.Logger
+	started time.Time
+	shard   uint32
+	lastSeq atomic.Uint64
+
+	state       sync.RWMutex
+	settings    Settings
+	arriving    map[*Conn]struct{}      // connections that have yet to be accepted
+	clients     map[string]*client      // the newest session of each client id
+	sessions    map[session.Key]*client // every session, replaced ones too
+	lastSession session.Key
+	online      int
+	index       index
+	estates     estates
+	admission   *admission.Table
+	closed      bool
+
+	retained      *retained.Index
+	retainedTimer timer
+	timers        timers
+	journal       journal
+	stats         stats
+
+	workers sync.Pool
+	stop    chan struct{}
+	running sync.WaitGroup
+}
+
+// ErrClosed is the answer of a broker that has stopped.
+var ErrClosed = errors.New("the broker is not running")
+
+// New restores a broker from its store, and starts it. With a nil store, all
+// state is in memory.
+func New(settings Settings, store Store, log *slog.Logger) (*Broker, error) {
+	b := &Broker{
+		log:       log,
+		started:   time.Now(),
+		settings:  settings,
+		arriving:  make(map[*Conn]struct{}),
+		clients:   make(map[string]*client),
+		sessions:  make(map[session.Key]*client),
+		admission: admission.New(admission.Limits{}),
+		retained:  retained.NewIndex(store != nil),
+		stop:      make(chan struct{}),
+	}
+	b.workers.New = func() any { return b.NewWorker() }
+	b.retainedTimer.owner = retainedExpiry{}
+	b.timers.init()
+	b.journal.init(store)
+	b.estates.init()
+
+	var err error
+	b.exclusively(func(w *Worker) { err = w.restore() })
+	if err != nil {
+		return nil, err
+	}
+	b.running.Go(b.runTimers)
+	b.running.Go(b.runJournal)
+	return b, nil
+}
+
+// now follows the monotonic clock, so that setting the date neither times out
+// connections nor keeps dead ones.
+func (b *Broker) now() message.Time {
+	return message.Time(b.started.UnixNano()).Add(time.Since(b.started))
+}
+
+func (b *Broker) nextID() message.ID { return message.ID{Shard: b.shard, Seq: b.lastSeq.Add(1)} }
+
+// Reload applies new settings, to connected clients too.
+func (b *Broker) Reload(settings Settings) {
+	b.exclusively(func(w *Worker) {
+		b.settings = settings
+		b.estates.registry.OpenAcrossUsers(settings.Succession.OffersAcrossUsers)
+		w.applyActions()
+		for _, c := range b.sessions {
+			c.rights = b.rightsOf(c)
+			if c.heir != nil {
+				w.retry(c)
+			} else if !c.Queue.Empty() {
+				w.wake(c)
+			}
+		}
+	})
+}
+
+// Close disconnects every client, stores what is left to store, and stops. It
+// returns the store's failure, if there was one.
+func (b *Broker) Close() error {
+	first := false
+	b.exclusively(func(w *Worker) {
+		if first = !b.closed; first {
+			w.shutDown()
+		}
+	})
+	if first {
+		close(b.stop)
+	}
+	b.running.Wait()
+	return b.journal.failure()
+}
+
+func (w *Worker) shutDown() {
+	b := w.broker
+	b.closed = true
+	goodbye := packet.Errorf(packet.ServerShuttingDown, "the broker is shutting down")
+	if b.journal.failure() != nil {
+		// Memory is ahead of the disk for good. The next start decides from the
+		// disk which wills are due, and publishes them then.
+		goodbye = packet.Errorf(packet.UnspecifiedError, "the broker cannot write to its disk")
+		for _, c := range b.clients {
+			c.Will = nil
+		}
+	}
+	for _, c := range b.clients {
+		if c.conn != nil && c.Will != nil && c.Will.DelaySeconds == 0 {
+			w.publishWill(c) // while its subscribers are still here
+		}
+	}
+	// Offers go first, so that no queue is handed from one heir to another that
+	// is about to be disconnected too.
+	for _, c := range b.sessions {
+		if c.party != nil {
+			b.estates.registry.SetOffer(c.party, nil)
+		}
+	}
+	w.applyActions()
+	for conn := range b.arriving {
+		w.disconnect(conn, byBroker, goodbye)
+	}
+	for _, c := range b.sessions {
+		if c.conn != nil {
+			w.disconnect(c.conn, byBroker, goodbye)
+		}
+		for range c.Drops.All() {
+			w.touch(c) // counting a drop does not by itself cause a write
+		}
+	}
+}

@@ -1,0 +1,143 @@
+package broker
+
+import (
+	"log/slog"
+	"sync"
+	"sync/atomic"
+
+	"github.com/heirmq/heirmq/internal/auth"
+	"github.com/heirmq/heirmq/internal/message"
+	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/succession"
+)
+
+// A client is a session, and its ties to the rest of the broker.
+type client struct {
+	// Under the guard, but for Key and Record.
+	session.Session
+	mu            sync.Mutex
+	replay        *replayPage
+	owedFrom      message.Time // since when it has owed an acknowledgement and given none
+	sweeping      bool
+	woken         bool
+	ready         bool // in its heir's ready list
+	asking        bool // waiting for an ACL hook to answer
+	recordChanged bool
+	touched       bool // with the journal, to be saved
+
+	// Changed only under the exclusive state lock.
+	embedded      bool
+	durable       bool // its messages are stored
+	recorded      bool // its record is in the store
+	dissolving    bool // over, and only handing its share back to its groups
+	gone          bool
+	conn          *Conn
+	rights        *auth.Rights
+	subscriptions []*subscription // sorted by filter
+	changed       []string        // filters to be saved
+	party         *succession.Party
+	heir          *client
+	marks         *marks // while it has an heir
+	inheritance   *inheritance
+
+	// lent counts its messages in successors' windows.
+	lent  atomic.Int32
+	timer timer
+}
+
+// guard locks the session, and returns the mutex to unlock.
+func (c *client) guard() *sync.Mutex {
+	mu := &c.mu
+	if c.heir != nil {
+		mu = &c.heir.mu
+	}
+	mu.Lock()
+	return mu
+}
+
+// consumed reports whether anybody is taking from the queue.
+func (c *client) consumed() bool { return c.conn != nil || c.heir != nil }
+
+func (b *Broker) addClient(s *session.Session) *client {
+	c := &client{Session: *s}
+	c.timer.owner = c
+	b.sessions[c.Key], b.clients[c.ClientID] = c, c
+	return c
+}
+
+func (b *Broker) rightsOf(c *client) *auth.Rights {
+	if c.embedded {
+		return nil
+	}
+	return b.settings.Policy.Rights(c.ClientID, c.User)
+}
+
+// drop counts messages that a client will not get, and logs the first of each
+// kind that it should not expect.
+func (w *Worker) drop(c *client, reason session.DropReason, count int) {
+	if count == 0 {
+		return
+	}
+	first := c.Drops.Add(reason, uint64(count))
+	w.counts.dropped[reason] += uint64(count)
+	w.counts.anyDropped = true
+	if first {
+		level := slog.LevelDebug
+		if reason == session.DropQueueFull || reason == session.DropSlow || reason == session.DropTooLarge {
+			level = slog.LevelWarn
+		}
+		w.note(level, "dropping messages", slog.String("client", c.ClientID), slog.String("reason", reason.String()))
+	}
+}
+
+// due acts on the deadlines of a session that is offline or a party.
+func (c *client) due(w *Worker) {
+	if c.gone {
+		return
+	}
+	if c.WillDue().Passed(w.now) {
+		w.publishWill(c)
+	}
+	if c.Expires().Passed(w.now) {
+		w.endSession(c)
+	}
+	if c.party != nil {
+		phase := c.party.Phase
+		w.broker.estates.registry.Tick(c.party, w.now)
+		if w.applyActions(); c.party != nil && c.party.Phase != phase {
+			w.touchRecord(c)
+			w.unattended(c)
+		}
+	}
+	switch {
+	case c.gone:
+		return
+	case c.dissolving && !c.sweeping:
+		w.forget(c)
+		return
+	case c.spent():
+		w.dissolve(c)
+		return
+	case !c.consumed() && c.Queue.FirstExpiry.Passed(w.now):
+		w.startSweep(c)
+	}
+	w.schedule(c)
+}
+
+// schedule sets the session's timer to its next deadline.
+func (w *Worker) schedule(c *client) {
+	if c.gone {
+		return
+	}
+	next := message.Earliest(c.WillDue(), c.Expires())
+	if c.party != nil {
+		next = message.Earliest(next, c.party.Deadline())
+		if !c.party.Collects() {
+			next = message.Earliest(next, w.now.Add(spentCheck))
+		}
+	}
+	if !c.consumed() && !c.sweeping {
+		next = message.Earliest(next, c.Queue.FirstExpiry)
+	}
+	w.broker.timers.set(&c.timer, next)
+}

@@ -1,0 +1,287 @@
+package broker
+
+import (
+	"cmp"
+	"crypto/x509"
+	"errors"
+	"log/slog"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"github.com/heirmq/heirmq/internal/admission"
+	"github.com/heirmq/heirmq/internal/message"
+	"github.com/heirmq/heirmq/internal/packet"
+)
+
+// A Link is what the broker needs of a transport's connection. No method blocks.
+type Link interface {
+	// Send writes as much as it can now, and keeps none of the slices. After a
+	// short write, the link calls [Conn.Writable] when there is room, or
+	// [Conn.Closed]. Calls come from any goroutine, but one at a time.
+	Send(vector [][]byte) (sent int)
+	// Resume ends a pause: the link calls [Conn.Receive] again with the bytes
+	// that were not used. It may come at any time, even before the pause begins.
+	Resume()
+	// Close ends the connection once what Send accepted has left. It is called
+	// once, and no Send follows.
+	Close()
+}
+
+// Peer is what a transport knows about the other end.
+type Peer struct {
+	// Address is zero on a Unix socket.
+	Address netip.AddrPort
+	// Certificate is the client's, if it gave one and it was verified.
+	Certificate *x509.Certificate
+	// Loopback says that only this machine can reach the listener.
+	Loopback bool
+	// Embedded says that the peer is the program in which the broker runs,
+	// which needs no login and has every right.
+	Embedded bool
+}
+
+type phase byte
+
+const (
+	arriving phase = iota
+	online
+	closed
+)
+
+const (
+	// maxConnectBytes bounds what a peer can send before it has logged in. It
+	// is more than every field of a CONNECT at its longest.
+	maxConnectBytes = 1 << 20
+	// maxExcessBytes is how far replies may overfill an outbox before the
+	// broker stops reading from a client that does not read.
+	maxExcessBytes = 64 << 10
+)
+
+// A Conn is one network connection. Its transport calls Receive and Closed
+// from one goroutine at a time.
+type Conn struct {
+	link Link
+	peer Peer
+	out  outbox
+
+	// Changed only under the exclusive state lock.
+	client         *client
+	login          *login // until it is accepted
+	ticket         *admission.Ticket
+	deadline       message.Time // for CONNECT to arrive, and then for the login to expire
+	maxPacketSize  uint32       // that the client accepts
+	keepAlive      uint16       // seconds
+	maxInFlight    uint16
+	receiveMaximum uint16 // as advertised; 0 before MQTT 5
+	version        packet.Version
+	phase          phase
+	bridge         bool
+
+	// storing is Receive's: the client's last message went to the store.
+	storing bool
+	// aliases' incoming half is Receive's; the client's guard covers the outgoing.
+	aliases aliases
+
+	heardAt     atomic.Int64 // a message.Time; 0 while the broker is not listening
+	resumeAt    atomic.Int64 // a message.Time, while paused by a rate limit
+	excessBytes atomic.Int32
+	timer       timer
+}
+
+// Accept begins to serve a connection.
+func (w *Worker) Accept(link Link, peer Peer) *Conn {
+	w.acquire(exclusive)
+	defer w.release()
+	b := w.broker
+	c := &Conn{link: link, peer: peer, deadline: w.now.Add(b.settings.Limits.ConnectTimeout)}
+	c.timer.owner = c
+	b.arriving[c] = struct{}{}
+	b.timers.set(&c.timer, c.deadline)
+	if b.closed {
+		w.disconnect(c, byBroker, nil)
+	}
+	return c
+}
+
+// Receive handles the whole packets at the start of data, and keeps none of it.
+// If it reports a pause, the link must stop reading until its Resume is called.
+func (c *Conn) Receive(w *Worker, data []byte) (used int, paused bool) {
+	w.acquire(shared)
+	defer w.release()
+	c.heardAt.Store(int64(w.now))
+	for c.phase != closed && used < len(data) {
+		frame, err := c.split(w, data[used:])
+		if err == nil {
+			if frame.Size == 0 {
+				break
+			}
+			err = c.handle(w, frame)
+		}
+		if err == nil {
+			used += frame.Size
+			continue
+		}
+		var fault *packet.Error
+		if paused = !errors.As(err, &fault); paused {
+			break
+		}
+		w.acquire(exclusive)
+		w.disconnect(c, byFailure, fault)
+	}
+	if c.phase == closed {
+		return len(data), false
+	}
+	w.counts.bytesReceived += uint64(used)
+	return used, paused
+}
+
+// errPaused leaves a packet unread. Whoever returns it has arranged for Resume.
+var errPaused = errors.New("paused")
+
+// pause stops reading for a reason of the broker's own, so the silence does not
+// count against the client's keep-alive.
+func (c *Conn) pause() error {
+	c.heardAt.Store(0)
+	return errPaused
+}
+
+func (c *Conn) split(w *Worker, data []byte) (packet.Frame, error) {
+	limit := int(w.broker.settings.Limits.MaxPacketSize)
+	if c.phase == arriving {
+		if packet.Type(data[0]>>4) != packet.TypeConnect { // [MQTT-3.1.0-1]
+			return packet.Frame{}, packet.Errorf(packet.ProtocolError, "the first packet is not CONNECT: it starts with 0x%02X", data[0])
+		}
+		limit = min(limit, maxConnectBytes)
+	}
+	return packet.Split(data, limit)
+}
+
+func (c *Conn) handle(w *Worker, frame packet.Frame) error {
+	if c.excessBytes.Load() > maxExcessBytes {
+		if full, _ := c.starve(); full {
+			return errPaused
+		}
+		c.excessBytes.Store(0)
+	}
+	mode := shared
+	switch frame.Type {
+	case packet.TypeConnect, packet.TypeSubscribe, packet.TypeUnsubscribe, packet.TypeDisconnect:
+		mode = exclusive
+	}
+	if w.acquire(mode); c.phase == closed {
+		return nil
+	}
+
+	switch frame.Type {
+	case packet.TypePublish:
+		return c.onPublish(w, frame)
+	case packet.TypePuback, packet.TypePubrec, packet.TypePubrel, packet.TypePubcomp:
+		return c.onAck(w, frame)
+	case packet.TypePingreq:
+		return c.onPing(w, frame)
+	case packet.TypeConnect:
+		return c.onConnect(w, frame)
+	case packet.TypeSubscribe:
+		return c.onSubscribe(w, frame)
+	case packet.TypeUnsubscribe:
+		return c.onUnsubscribe(w, frame)
+	case packet.TypeDisconnect:
+		return c.onDisconnect(w, frame)
+	case 0:
+		return packet.Errorf(packet.MalformedPacket, "packet type 0 is reserved")
+	}
+	return packet.Errorf(packet.ProtocolError, "a client cannot send %s here", frame.Type)
+}
+
+func (c *Conn) onPing(w *Worker, frame packet.Frame) error {
+	if err := frame.CheckEmpty(c.version); err != nil {
+		return err
+	}
+	var buffer [2]byte
+	c.reply(w, packet.AppendEmpty(buffer[:0], packet.TypePingresp))
+	return nil
+}
+
+// Closed tells the broker that the peer has gone, and why. The broker still
+// closes the link.
+func (c *Conn) Closed(w *Worker, cause error) {
+	w.acquire(exclusive)
+	defer w.release()
+	if c.phase == online {
+		w.note(slog.LevelDebug, "connection lost", c.describe(slog.String("cause", cause.Error()))...)
+	}
+	w.disconnect(c, byFailure, nil)
+}
+
+func (c *Conn) describe(attrs ...slog.Attr) []slog.Attr {
+	var about []slog.Attr
+	if c.client != nil {
+		about = append(about, slog.String("client", c.client.ClientID))
+	} else if c.login != nil {
+		about = append(about, slog.String("client", c.login.clientID))
+	}
+	if c.peer.Address.IsValid() {
+		about = append(about, slog.String("address", c.peer.Address.String()))
+	}
+	return append(about, attrs...)
+}
+
+// idleCheck is how often a connection with no keep-alive is looked at.
+const idleCheck = time.Minute
+
+// due ends a connection that has run out of time, or sets its timer anew. Traffic
+// only notes when it came, and so never touches the timers.
+func (c *Conn) due(w *Worker) {
+	if c.phase == closed {
+		return
+	}
+	if resumeAt := message.Time(c.resumeAt.Load()); resumeAt.Passed(w.now) {
+		c.resumeAt.Store(0)
+		c.link.Resume()
+	}
+	next, overdue := c.nextDeadline(w)
+	if overdue != nil {
+		w.disconnect(c, byFailure, overdue)
+		return
+	}
+	if c.client != nil {
+		c.client.Shrink()
+	}
+	w.broker.timers.set(&c.timer, next)
+}
+
+func (c *Conn) nextDeadline(w *Worker) (message.Time, *packet.Error) {
+	switch {
+	case c.phase == arriving && c.deadline.Passed(w.now):
+		return 0, packet.Errorf(packet.ServerBusy, "CONNECT was not complete within the limit of %s",
+			w.broker.settings.Limits.ConnectTimeout)
+	case c.phase == arriving:
+		return c.deadline, nil
+	case c.deadline.Passed(w.now):
+		return 0, packet.Errorf(packet.MaximumConnectTime, "the login has expired")
+	}
+
+	silentUntil := w.now.Add(idleCheck)
+	if c.keepAlive > 0 { // [MQTT-3.1.2-22]
+		heardAt := cmp.Or(message.Time(c.heardAt.Load()), w.now)
+		if silentUntil = heardAt.Add(time.Duration(c.keepAlive) * time.Second * 3 / 2); silentUntil.Passed(w.now) {
+			return 0, packet.Errorf(packet.KeepAliveTimeout, "nothing came within one and a half times the keep-alive of %d s", c.keepAlive)
+		}
+	}
+	stallsAt, limit := c.client.stallDeadline(w)
+	if stallsAt.Passed(w.now) {
+		return 0, packet.Errorf(packet.QuotaExceeded, "nothing was acknowledged within the stall limit of %s", limit)
+	}
+	next := message.Earliest(silentUntil, stallsAt)
+	return message.Earliest(next, message.Earliest(c.deadline, message.Time(c.resumeAt.Load()))), nil
+}
+
+// watch sets the timer after a change to the connection's deadlines.
+func (c *Conn) watch(w *Worker) {
+	next, overdue := c.nextDeadline(w)
+	if overdue != nil {
+		next = w.now
+	}
+	w.broker.timers.set(&c.timer, next)
+}

@@ -1,0 +1,271 @@
+package broker
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/rand"
+	"log/slog"
+	"math"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/heirmq/heirmq/internal/admission"
+	"github.com/heirmq/heirmq/internal/auth"
+	"github.com/heirmq/heirmq/internal/packet"
+	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/topic"
+)
+
+// webPrefix starts the ids of web clients, which MQTT clients cannot take.
+const webPrefix = "$web/"
+
+// A login is a check of credentials, which may finish on another goroutine. The
+// CONNECT stays unread meanwhile, and is handled again when the link resumes.
+type login struct {
+	clientID string
+	identity auth.Identity
+	refusal  *packet.Error
+	// state goes from checking to either of the others, and from awaited to finished.
+	state atomic.Int32
+}
+
+const (
+	loginChecking int32 = iota
+	loginAwaited
+	loginFinished
+)
+
+func (c *Conn) onConnect(w *Worker, frame packet.Frame) error {
+	if c.phase != arriving { // [MQTT-3.1.0-2]
+		return packet.Errorf(packet.ProtocolError, "a second CONNECT was sent")
+	}
+	request, err := packet.DecodeConnect(frame)
+	c.version = request.Version
+	if err != nil {
+		return err
+	}
+	c.maxPacketSize = cmp.Or(request.MaximumPacketSize, math.MaxUint32)
+	if c.login == nil {
+		if refusal := w.screen(c, &request); refusal != nil {
+			return refusal
+		}
+		c.startLogin(w, &request)
+	}
+	if c.login.state.CompareAndSwap(loginChecking, loginAwaited) || c.login.state.Load() == loginAwaited {
+		return c.pause()
+	}
+	login := c.login
+	if login.refusal != nil {
+		return login.refusal
+	}
+	if refusal := w.admit(c, login); refusal != nil {
+		return refusal
+	}
+	c.login = nil
+	w.connect(c, &request, login)
+	return nil
+}
+
+// screen makes the checks that are cheaper than a login.
+func (w *Worker) screen(c *Conn, request *packet.Connect) *packet.Error {
+	id := request.ClientID
+	c.login = &login{clientID: id}
+	switch {
+	case id == "" && (request.Version == packet.V31 || request.Version == packet.V311 && !request.CleanStart):
+		return packet.Errorf(packet.ClientIDNotValid, "the client id is empty, which MQTT %s does not allow here", request.Version)
+	case strings.HasPrefix(id, webPrefix):
+		return packet.Errorf(packet.ClientIDNotValid, "client ids under %s are reserved", webPrefix)
+	case request.AuthMethod != "": // [MQTT-4.12.0-1]
+		return packet.Errorf(packet.BadAuthenticationMethod, "no enhanced authentication method is supported")
+	case id == "":
+		c.login.clientID = "auto-" + rand.Text()
+	}
+	if will := request.Will; will != nil {
+		if err := topic.CheckName(will.Topic, w.broker.settings.Limits.MaxTopicLevels); err != nil {
+			return packet.Errorf(packet.TopicNameInvalid, "the will's topic: %v", err)
+		}
+	}
+	if c.peer.Embedded {
+		return nil
+	}
+	return w.broker.admission.Screen(admission.Who{ClientID: id, Address: c.peer.Address.Addr()}, w.time())
+}
+
+func (w *Worker) time() time.Time { return time.Unix(0, int64(w.now)) }
+
+func (c *Conn) startLogin(w *Worker, request *packet.Connect) {
+	login := c.login
+	if c.peer.Embedded {
+		login.state.Store(loginFinished)
+		return
+	}
+	w.broker.settings.Policy.Login(auth.Credentials{
+		ClientID: login.clientID,
+		Username: request.Username, HasUsername: request.HasUsername,
+		Password: bytes.Clone(request.Password), HasPassword: request.HasPassword,
+		Certificate: c.peer.Certificate, Address: c.peer.Address.Addr(), LoopbackListener: c.peer.Loopback,
+	}, func(identity auth.Identity, refusal *packet.Error) {
+		login.identity, login.refusal = identity, refusal
+		if login.state.Swap(loginFinished) == loginAwaited {
+			c.link.Resume()
+		}
+	})
+}
+
+// admit decides whether a client that has logged in may have its session.
+func (w *Worker) admit(c *Conn, login *login) (refusal *packet.Error) {
+	b, limits := w.broker, &w.broker.settings.Limits
+	old := b.clients[login.clientID]
+	var replaces *Conn
+	if old != nil {
+		replaces = old.conn
+	}
+	switch {
+	case old != nil && old.User != "" && old.User != login.identity.User:
+		return packet.Errorf(packet.NotAuthorized, "the client id has a session that belongs to another user")
+	case replaces == nil && b.online >= limits.MaxConnections:
+		return packet.Errorf(packet.QuotaExceeded, "the limit of %d connections is reached", limits.MaxConnections)
+	case len(b.sessions) >= limits.MaxSessions && (old == nil || old.Ended):
+		return packet.Errorf(packet.QuotaExceeded, "the limit of %d sessions is reached", limits.MaxSessions)
+	case c.peer.Embedded:
+		return nil
+	}
+	var ticket *admission.Ticket
+	if replaces != nil {
+		ticket = replaces.ticket
+	}
+	who := admission.Who{ClientID: login.clientID, User: login.identity.User, Address: c.peer.Address.Addr()}
+	c.ticket, refusal = b.admission.Admit(who, ticket, w.time())
+	return refusal
+}
+
+// connect gives an admitted connection its session.
+func (w *Worker) connect(c *Conn, request *packet.Connect, login *login) {
+	b := w.broker
+	answer := c.negotiate(w, request)
+	if request.ClientID == "" {
+		answer.AssignedClientID = login.clientID
+	}
+	old := b.clients[login.clientID]
+	replacesStored := old != nil && old.durable
+	answer.SessionPresent = old != nil && !request.CleanStart && old.ExpirySeconds > 0 && !old.Ended && !old.Expires().Passed(w.now)
+	client := w.claim(old, login.clientID, answer.SessionPresent)
+
+	client.User, client.embedded, client.OfflineSince = login.identity.User, c.peer.Embedded, 0
+	client.rights = b.rightsOf(client)
+	client.ExpirySeconds = cmp.Or(answer.SessionExpirySeconds, requestedExpiry(request))
+	client.Will = nil // one that is still delayed is not sent [MQTT-3.1.3-9]
+	if request.Will != nil {
+		will := session.Will(*request.Will)
+		will.Payload = bytes.Clone(will.Payload)
+		client.Will = &will
+	}
+	if expires := login.identity.Expires; expires.IsZero() {
+		c.deadline = 0
+	} else {
+		c.deadline = w.now.Add(time.Until(expires))
+	}
+	delete(b.arriving, c)
+	b.online++
+	c.phase, c.client, client.conn = online, client, c
+	c.heardAt.Store(int64(w.now))
+	w.counts.connects++
+
+	w.enterRegistry(client)
+	w.touchRecord(client)
+	if client.durable || replacesStored {
+		c.hold(w)
+	}
+	c.reply(w, answer.Append(nil, c.version))
+	if w.logs(slog.LevelDebug) {
+		w.note(slog.LevelDebug, "client connected", c.describe(slog.String("user", client.User),
+			slog.String("mqtt", c.version.String()), slog.Bool("resumed", answer.SessionPresent))...)
+	}
+	if answer.SessionPresent {
+		w.resume(client)
+	} else {
+		w.updateTerms(client) // an operator may have set some
+	}
+	c.watch(w)
+}
+
+// claim takes a client id from its old connection and session, if it has them.
+func (w *Worker) claim(old *client, id string, resumes bool) *client {
+	if old != nil && old.conn != nil { // [MQTT-3.1.4-3]
+		how := byFailure
+		if resumes {
+			how = byResumption
+		}
+		w.disconnect(old.conn, how, packet.Errorf(packet.SessionTakenOver, "another connection has taken the client id"))
+	}
+	if resumes {
+		return old
+	}
+	if old != nil {
+		w.endSession(old)
+	}
+	w.broker.lastSession++
+	fresh := w.broker.addClient(&session.Session{Key: w.broker.lastSession, Record: session.Record{ClientID: id}})
+	if old != nil && old.party != nil {
+		w.replace(old, fresh)
+	}
+	return fresh
+}
+
+// resume starts the deliveries of a session whose client is back.
+func (w *Worker) resume(c *client) {
+	c.owedFrom = w.now
+	c.Window.Rewind()
+	if c.party != nil {
+		w.broker.estates.registry.Connected(c.party, c.User)
+		w.applyActions()
+		w.expectCovers(c, c.party)
+	}
+	for _, s := range c.requests() {
+		w.answer(s, false)
+	}
+	w.relist(c)
+	w.retry(c)
+	w.filtersChanged(c) // its packet size limit may be another
+	w.schedule(c)
+}
+
+func requestedExpiry(request *packet.Connect) uint32 {
+	if request.Version != packet.V5 && !request.CleanStart {
+		return session.NeverExpires
+	}
+	return request.SessionExpirySeconds
+}
+
+// limitExpiry applies the operator's limit to a session expiry interval.
+func (b *Broker) limitExpiry(seconds uint32) uint32 {
+	if limit := b.settings.Limits.MaxSessionExpiry; limit > 0 {
+		return uint32(min(time.Duration(seconds), limit/time.Second))
+	}
+	return seconds
+}
+
+// negotiate settles the connection's terms, and returns the CONNACK that tells them.
+func (c *Conn) negotiate(w *Worker, request *packet.Connect) packet.Connack {
+	limits := &w.broker.settings.Limits
+	answer := packet.Connack{
+		ReceiveMaximum:    uint16(limits.ReceiveMaximum),
+		TopicAliasMaximum: uint16(limits.MaxTopicAliases),
+		MaximumPacketSize: uint32(min(limits.MaxPacketSize, packet.MaxSize)),
+	}
+	c.bridge, c.keepAlive = request.Bridge, request.KeepAliveSeconds
+	c.maxInFlight = min(cmp.Or(request.ReceiveMaximum, math.MaxUint16), uint16(limits.MaxInFlight))
+	if limited := w.broker.limitExpiry(requestedExpiry(request)); limited != requestedExpiry(request) {
+		answer.SessionExpirySeconds = limited
+	}
+	if c.version != packet.V5 {
+		return answer
+	}
+	if limit := uint16(limits.MaxKeepAlive / time.Second); limit > 0 && (c.keepAlive == 0 || c.keepAlive > limit) {
+		c.keepAlive, answer.KeepAliveSeconds = limit, limit
+	}
+	c.receiveMaximum = answer.ReceiveMaximum
+	c.aliases = aliases{maxIn: answer.TopicAliasMaximum, maxOut: min(request.TopicAliasMaximum, answer.TopicAliasMaximum)}
+	return answer
+}

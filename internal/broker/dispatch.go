@@ -1,0 +1,189 @@
+package broker
+
+import (
+	"github.com/heirmq/heirmq/internal/auth"
+	"github.com/heirmq/heirmq/internal/config"
+	"github.com/heirmq/heirmq/internal/message"
+	"github.com/heirmq/heirmq/internal/packet"
+	"github.com/heirmq/heirmq/internal/session"
+)
+
+// outgoing is the message that a worker is dispatching. It is copied out of the
+// read buffer only if somebody has to keep it, and encoded once for all the
+// receivers that take it plain: at QoS 0, with no id, alias or retain flag.
+type outgoing struct {
+	borrowed message.Message
+	kept     *message.Message
+	plain    [2][]byte // for MQTT 3 and for MQTT 5
+	// stored is set once the message has gone anywhere that the store keeps.
+	stored bool
+}
+
+func (w *Worker) prepare() *outgoing {
+	out := &w.outgoing
+	out.kept, out.stored = nil, false
+	out.plain[0], out.plain[1] = out.plain[0][:0], out.plain[1][:0]
+	return out
+}
+
+func (w *Worker) keep() *message.Message {
+	out := &w.outgoing
+	if out.kept == nil {
+		out.kept = out.borrowed.Keep(w.broker.nextID())
+	}
+	return out.kept
+}
+
+// dispatch takes w.outgoing wherever w.route leads.
+func (w *Worker) dispatch() {
+	m := &w.outgoing.borrowed
+	w.counts.received++
+	if m.Retain {
+		w.retain()
+	}
+	for i := range w.route.targets {
+		w.deliver(&w.route.targets[i])
+	}
+	for _, g := range w.route.groups {
+		if t, found := g.choose(m.Topic, g.nextTurn()); found {
+			w.deliver(&t)
+		}
+	}
+	w.outgoing.kept = nil
+}
+
+func (w *Worker) deliver(t *target) {
+	c, m := t.client, &w.outgoing.borrowed
+	entry := session.Entry{Via: t.via, QoS: min(m.QoS, t.qos), Retain: m.Retain && t.keepRetain}
+	mu := c.guard()
+	direct := t.verdict == auth.Allow && c.upToDate()
+	switch {
+	case t.verdict == auth.Deny:
+		w.drop(c, session.DropDenied, 1)
+	case entry.QoS == 0 && direct && w.sendBorrowed(c, &entry):
+	case entry.QoS == 0 && !c.consumed():
+		w.drop(c, session.DropOffline, 1)
+	case entry.QoS == 0:
+		entry.Message = w.keep()
+		w.enqueue(c, entry)
+	default:
+		entry.Message = w.keep()
+		if direct && c.canSend(w, entry.QoS) {
+			entry.Seq = c.Queue.TakeSeq()
+			w.send(c, entry)
+		} else {
+			w.enqueue(c, entry)
+		}
+		if c.durable {
+			w.willStore(entry.Message)
+		}
+	}
+	mu.Unlock()
+}
+
+// willStore notes that the message being dispatched is for the store.
+func (w *Worker) willStore(m *message.Message) {
+	j := &w.broker.journal
+	if j.store == nil {
+		return
+	}
+	size := m.Size()
+	if w.outgoing.stored {
+		size = min(size, maxCopyBytes)
+	}
+	w.outgoing.stored = true
+	w.commitSoon = true
+	if j.unsavedBytes.Add(size) > congestedBytes/4 {
+		w.commitNow = true
+	}
+}
+
+// upToDate reports whether a new message would be the next that the client gets.
+func (c *client) upToDate() bool {
+	if c.conn == nil || c.heir != nil || len(c.Replays) > 0 {
+		return false
+	}
+	_, unsent := c.Window.Cursor()
+	return unsent == nil && c.Queue.Empty()
+}
+
+// sendBorrowed sends the message being dispatched at QoS 0, straight from the
+// publisher's read buffer. It fails if the outbox is full.
+func (w *Worker) sendBorrowed(c *client, entry *session.Entry) bool {
+	conn, out := c.conn, &w.outgoing
+	if len(out.borrowed.Payload) >= sharedPayloadBytes {
+		return false
+	}
+	encoded := &out.plain[0]
+	if conn.version == packet.V5 {
+		encoded = &out.plain[1]
+	}
+	if len(*encoded) == 0 {
+		p := w.publishOf(&session.Entry{Message: &out.borrowed})
+		*encoded = p.Append(*encoded, conn.version)
+	}
+	if entry.Via != nil || entry.Retain || conn.aliases.maxOut > 0 || len(*encoded) > int(conn.maxPacketSize) {
+		if !c.canSend(w, 0) {
+			return false
+		}
+		entry.Message = &out.borrowed
+		w.send(c, *entry)
+		return true
+	}
+
+	conn.out.mu.Lock()
+	fits := !conn.out.full()
+	if fits {
+		conn.out.add(*encoded)
+		conn.added(w)
+		w.counts.sent++
+	}
+	conn.out.mu.Unlock()
+	return fits
+}
+
+// enqueue adds to a session's queue, within its limits. The session is guarded.
+func (w *Worker) enqueue(c *client, entry session.Entry) {
+	if entry.QoS == 0 {
+		waiting := c.Queue.TransientBytes()
+		switch {
+		case !c.consumed():
+			w.drop(c, session.DropOffline, 1)
+		case waiting > 0 && waiting+entry.Message.Size() > int64(w.broker.settings.Limits.MaxUnsentQoS0):
+			w.drop(c, session.DropSlow, 1)
+		default:
+			c.Queue.Push(entry)
+			w.wake(c)
+		}
+		return
+	}
+	expiry := c.Queue.FirstExpiry
+	c.Queue.Push(entry)
+	w.touch(c)
+	if c.consumed() || c.sweeping || c.overfull(w) {
+		w.wake(c)
+	}
+	if !c.consumed() && c.Queue.FirstExpiry != expiry {
+		w.broker.timers.advance(&c.timer, c.Queue.FirstExpiry)
+	}
+}
+
+// queueLimit is smaller for a queue that the promise does not cover, and that
+// therefore never leaves memory.
+func (c *client) queueLimit(w *Worker) int64 {
+	if c.durable {
+		return int64(w.broker.settings.Limits.MaxQueueSize)
+	}
+	return int64(w.broker.settings.Limits.MaxCleanQueueSize)
+}
+
+func (c *client) hasRoomFor(w *Worker, m *message.Message) bool {
+	defer c.guard().Unlock()
+	return c.Queue.Len() == 0 || c.Queue.Bytes()+m.Size() <= c.queueLimit(w)
+}
+
+// overfull reports whether the oldest message must go. The newest never does.
+func (c *client) overfull(w *Worker) bool {
+	return c.Queue.Bytes() > c.queueLimit(w) && c.Queue.Len() > 1 &&
+		w.broker.settings.Limits.Overflow == config.OverflowDropOldest
+}

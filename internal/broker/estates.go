@@ -1,0 +1,286 @@
+package broker
+
+import (
+	"cmp"
+	"log/slog"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/heirmq/heirmq/internal/message"
+	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/succession"
+)
+
+// spentCheck is how often a replaced session is looked at, to see whether its
+// successor has drained it.
+const spentCheck = time.Second
+
+// estates ties the succession registry, which decides, to the sessions. It
+// changes only under the exclusive state lock.
+type estates struct {
+	registry *succession.Registry
+	// assigned holds what operators have set, by client id.
+	assigned map[string]Assignment
+	// covers waits to be told to clients that have returned.
+	covers   map[*client][]succession.Cover
+	watchers watchers
+	// overlapping counts the replaced sessions whose filters still collect.
+	overlapping int
+	covered     int
+}
+
+func (e *estates) init() {
+	e.assigned = make(map[string]Assignment)
+	e.covers = make(map[*client][]succession.Cover)
+	e.watchers.init()
+}
+
+// requests returns the session's $heir/ filters.
+func (c *client) requests() []*subscription {
+	first, _ := c.findSubscription(succession.Prefix)
+	end := first
+	for end < len(c.subscriptions) && strings.HasPrefix(c.subscriptions[end].Filter, succession.Prefix) {
+		end++
+	}
+	return c.subscriptions[first:end]
+}
+
+// request returns the session's $heir/ filter of a kind, or nil.
+func (c *client) request(kind succession.Kind) *subscription {
+	for _, s := range c.requests() {
+		if s.request.Kind == kind {
+			return s
+		}
+	}
+	return nil
+}
+
+// termsOf returns the declaration and the offer in force. The operator's win
+// over the client's.
+func (b *Broker) termsOf(c *client) (*succession.Declaration, *succession.Offer) {
+	terms := b.estates.assigned[c.ClientID]
+	for _, s := range c.requests() {
+		terms.Declaration = cmp.Or(terms.Declaration, s.request.Declaration)
+		terms.Offer = cmp.Or(terms.Offer, s.request.Offer)
+	}
+	return terms.Declaration, terms.Offer
+}
+
+func (b *Broker) isStandby(c *client) bool {
+	_, offer := b.termsOf(c)
+	return offer != nil && offer.Standby
+}
+
+// enterRegistry makes a session with terms a party, and so durable.
+func (w *Worker) enterRegistry(c *client) {
+	if declaration, offer := w.broker.termsOf(c); c.party != nil || declaration == nil && offer == nil {
+		return
+	}
+	standing := succession.Standing{Phase: succession.Away}
+	if c.conn != nil {
+		standing.Phase = succession.Present
+	}
+	c.party = w.broker.estates.registry.Add(uint64(c.Key), c.ClientID, c.User, standing)
+	w.touchRecord(c)
+}
+
+// updateTerms tells the registry of a party's present terms.
+func (w *Worker) updateTerms(c *client) {
+	party, registry := c.party, w.broker.estates.registry
+	if party == nil {
+		return
+	}
+	declaration, offer := w.broker.termsOf(c)
+	if before := party.Declaration; declaration != before {
+		registry.Declare(party, declaration)
+		if before == nil && c.conn == nil { // an operator provides for one that has already left
+			registry.Disconnected(party, c.Lost, c.OfflineSince)
+		}
+	}
+	if offer != party.Offer {
+		registry.SetOffer(party, offer)
+	}
+	if offer != nil && offer.Standby {
+		c.Replays, c.replay = nil, nil
+	}
+	w.touchRecord(c)
+	w.applyActions()
+	if declaration == nil && offer == nil {
+		w.leaveRegistry(c)
+	}
+	w.relist(c)
+	w.schedule(c)
+	if c.conn != nil {
+		c.conn.watch(w)
+	}
+}
+
+func (w *Worker) leaveRegistry(c *client) {
+	party, e := c.party, &w.broker.estates
+	if party == nil {
+		return
+	}
+	if party.ReplacedAt != 0 && party.Collects() {
+		e.overlapping--
+	}
+	e.registry.Remove(party)
+	c.party = nil
+	w.touchRecord(c)
+	w.applyActions()
+}
+
+// depart tells the registry that a client has left, and takes back what it had
+// inherited and not acknowledged.
+func (w *Worker) depart(c *client, how departure) {
+	b := w.broker
+	c.Lost = how == byFailure
+	w.recallLoans(c)
+	if c.party != nil {
+		if how == byBroker {
+			b.estates.registry.Interrupted(c.party, b.settings.Succession.RestartGrace, w.now)
+		} else {
+			b.estates.registry.Disconnected(c.party, c.Lost, w.now)
+		}
+		w.applyActions()
+	}
+	c.inheritance = nil
+	w.returnLoans()
+}
+
+// replace leaves an ended session to its successor, now that its client has
+// started another.
+func (w *Worker) replace(old, fresh *client) {
+	e := &w.broker.estates
+	w.expectCovers(fresh, old.party)
+	e.registry.Replaced(old.party, w.now)
+	e.overlapping++
+	w.touchRecord(old)
+	w.applyActions()
+	w.unattended(old)
+	w.schedule(old)
+}
+
+// spent reports whether a replaced session has nothing left to hand over.
+func (c *client) spent() bool {
+	return c.party != nil && !c.party.Collects() && c.Queue.Empty() && c.Window.Bytes() == 0 && c.lent.Load() == 0
+}
+
+// applyActions carries out what the registry has decided.
+func (w *Worker) applyActions() {
+	b := w.broker
+	var recalled, dissolved []*client
+	for _, action := range b.estates.registry.Actions() {
+		if action.Kind == succession.OffersChanged {
+			b.estates.watchers.outdate(w)
+			continue
+		}
+		c := b.clientOf(action.Party)
+		switch action.Kind {
+		case succession.Lend:
+			w.lend(c, b.clientOf(action.Heir), action.Term)
+		case succession.Recall:
+			w.recall(c, action.Term)
+			recalled = append(recalled, c)
+		case succession.CloseFilters:
+			b.estates.overlapping--
+			w.relist(c)
+		case succession.Dissolve:
+			dissolved = append(dissolved, c)
+		}
+	}
+	for _, c := range recalled {
+		w.unattended(c)
+		w.schedule(c)
+	}
+	for _, c := range dissolved { // last, since it leads to further actions
+		w.dissolve(c)
+	}
+}
+
+func (b *Broker) clientOf(party *succession.Party) *client { return b.sessions[session.Key(party.Key)] }
+
+func (w *Worker) lend(ward, heir *client, term uint64) {
+	b := w.broker
+	if heir.inheritance == nil {
+		heir.inheritance = new(inheritance)
+	}
+	ward.heir, ward.marks = heir, newMarks(ward.ClientID, term)
+	b.estates.covered++
+	b.stats.handOvers.Add(1)
+	w.touchRecord(ward)
+	w.relist(ward)
+	w.retry(ward)
+	w.tellInherited(heir, ward, term)
+	if heir.conn != nil {
+		heir.conn.watch(w)
+	}
+	w.note(slog.LevelInfo, "handing over", slog.String("client", ward.ClientID), slog.String("successor", heir.ClientID),
+		slog.Uint64("term", term), slog.Int("queued", ward.owed()))
+}
+
+func (w *Worker) recall(ward *client, term uint64) {
+	heir := ward.heir
+	if ward.ready {
+		h := heir.inheritance
+		h.ready, ward.ready = slices.DeleteFunc(h.ready, func(c *client) bool { return c == ward }), false
+	}
+	ward.heir, ward.marks = nil, nil
+	w.broker.estates.covered--
+	w.touchRecord(ward)
+	w.relist(ward)
+	w.retry(ward)
+	w.tell(heir, event{Event: "released", Client: ward.ClientID, Term: term})
+	w.note(slog.LevelInfo, "hand-over ended", slog.String("client", ward.ClientID), slog.String("successor", heir.ClientID),
+		slog.Uint64("term", term))
+}
+
+// owed counts the session's own QoS 1 and 2 messages that are not acknowledged.
+func (c *client) owed() int {
+	count := c.Queue.Len()
+	for _, flight := range c.Window.Flights() {
+		if !flight.Released() && flight.Loan == nil {
+			count++
+		}
+	}
+	return count
+}
+
+// filtersChanged offers a successor what it has had to leave aside.
+func (w *Worker) filtersChanged(heir *client) {
+	if heir.inheritance == nil || heir.party == nil {
+		return
+	}
+	heir.inheritance.filters = nil
+	for _, ward := range heir.party.Wards() {
+		w.retry(w.broker.clientOf(ward))
+	}
+}
+
+// stallDeadline is when a connected client counts as failed if it acknowledges
+// nothing; zero if it has no such limit.
+func (c *client) stallDeadline(w *Worker) (message.Time, time.Duration) {
+	var limit time.Duration
+	if c.party != nil && c.party.Declaration != nil {
+		limit = c.party.Declaration.Stall
+	}
+	if limit == 0 && c.standsIn() {
+		limit = w.broker.settings.Succession.SuccessorStall
+	}
+	if limit == 0 {
+		return 0, 0
+	}
+	listening := c.conn.heardAt.Load() != 0
+	if listening && (c.Window.Len() > 0 || c.conn.starved()) {
+		return c.owedFrom.Add(limit), limit
+	}
+	return w.now.Add(limit), limit
+}
+
+func (c *client) standsIn() bool {
+	if c.inheritance == nil {
+		return false
+	}
+	return c.party != nil && len(c.party.Wards()) > 0 ||
+		slices.ContainsFunc(c.Window.Flights(), func(f session.Flight) bool { return f.Loan != nil })
+}

@@ -1,0 +1,245 @@
+package broker
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/heirmq/heirmq/internal/auth"
+	"github.com/heirmq/heirmq/internal/packet"
+	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/succession"
+	"github.com/heirmq/heirmq/internal/topic"
+)
+
+// An inheritance is a successor's side of its hand-overs, under its guard.
+type inheritance struct {
+	// ready lists the wards that may have something to send, next first.
+	ready     []*client
+	wardsTurn bool
+	// filters indexes the successor's own filters; nil until it is needed.
+	filters *topic.Tree[*[]*subscription]
+	matched []*[]*subscription
+}
+
+func (h *inheritance) markReady(ward *client) {
+	if !ward.ready {
+		ward.ready = true
+		h.ready = append(h.ready, ward)
+	}
+}
+
+var redeliveredMark = packet.UserProperty{Name: "heir-redelivered", Value: "true"}.Append(nil)
+
+// marks are the encoded user properties of one hand-over's messages.
+type marks struct{ first, again []byte }
+
+func newMarks(clientID string, term uint64) *marks {
+	first := packet.UserProperty{Name: "heir-for", Value: clientID}.Append(nil)
+	first = packet.UserProperty{Name: "heir-term", Value: strconv.FormatUint(term, 10)}.Append(first)
+	return &marks{first: first, again: slices.Concat(first, redeliveredMark)}
+}
+
+// asLent makes a PUBLISH the successor's.
+func asLent(p *packet.Publish, loan *session.Loan) {
+	p.QoS, p.SubscriptionIDs, p.Reserved = loan.QoS, loan.Via.IDs(), loan.Marks
+}
+
+// sendInherited moves one message on, taking the wards in turn.
+func (w *Worker) sendInherited(heir *client) step {
+	for h := heir.inheritance; len(h.ready) > 0; {
+		ward := h.ready[0]
+		result := w.inheritNext(heir, ward)
+		switch {
+		case result == idle:
+			h.ready[0], ward.ready = nil, false
+			h.ready = h.ready[1:]
+			continue
+		case result == moved && len(h.ready) > 1:
+			h.ready = append(h.ready[1:], ward)
+		}
+		return result
+	}
+	return idle
+}
+
+// inheritNext takes what the ward has left unacknowledged, and then its queue.
+// A ward that is still connected, during maintenance, finishes the former itself.
+func (w *Worker) inheritNext(heir, ward *client) step {
+	if index, flight := ward.Window.Cursor(); flight != nil && ward.conn == nil {
+		if flight.Released() { // after PUBREC, a message is the first client's
+			ward.Window.Advance()
+			return moved
+		}
+		entry := flight.Entry
+		entry.Redelivered = true
+		result, taken := w.bequeath(heir, ward, entry, entry.QoS == 1)
+		if taken {
+			ward.Window.Withdraw(index)
+			w.touch(ward)
+		} else if result == moved {
+			ward.Window.Advance()
+			w.counts.setAside++
+		}
+		return result
+	}
+
+	entry, _ := ward.Queue.Peek()
+	if w.fetch(ward, false); entry == nil {
+		return idle
+	}
+	result, taken := w.bequeath(heir, ward, *entry, true)
+	switch {
+	case result != moved:
+	case taken:
+		w.take(ward)
+	case entry.QoS == 0:
+		w.take(ward)
+		w.drop(ward, session.DropNotInherited, 1)
+	default:
+		ward.Queue.SetAside()
+		w.touch(ward)
+		w.counts.setAside++
+	}
+	return result
+}
+
+// bequeath offers one entry to the successor. If the result is moved, taken
+// tells whether the entry has left the ward, or is to be set aside.
+func (w *Worker) bequeath(heir, ward *client, entry session.Entry, shareable bool) (result step, taken bool) {
+	m := entry.Message
+	if m.Expires.Passed(w.now) {
+		w.drop(ward, session.DropExpired, 1)
+		return moved, true
+	}
+	if shareable && w.giveBack(ward, &entry) {
+		return moved, true
+	}
+	t, sees := heir.sees(&entry)
+	if !sees {
+		return moved, false
+	}
+	for _, rights := range [2]*auth.Rights{ward.rights, heir.rights} {
+		switch w.mayRead(ward, rights, m.Topic) {
+		case auth.Pending:
+			return idle, false
+		case auth.Deny:
+			return moved, false
+		}
+	}
+	qos := min(entry.QoS, t.qos)
+	if !heir.canSend(w, qos) {
+		return blocked, false
+	}
+
+	loan := &session.Loan{Origin: ward.Key, Via: t.via, Marks: ward.marks.first, QoS: qos}
+	if entry.Redelivered {
+		loan.Marks = ward.marks.again
+	}
+	p := w.publishOf(&entry)
+	if asLent(&p, loan); !heir.conn.accepts(&p) {
+		return moved, false
+	}
+	if qos > 0 {
+		ward.lent.Add(1)
+		ward.recordChanged = true // for the count of messages taken
+	}
+	ward.party.Took()
+	w.counts.inherited++
+	w.launch(heir, &p, entry, loan)
+	return moved, true
+}
+
+// sees finds how a successor would receive an entry. Client libraries drop, or
+// stall on, a message that matches none of their filters, and a QoS 0 delivery
+// could lose one that was acknowledged.
+func (c *client) sees(entry *session.Entry) (t target, sees bool) {
+	m := entry.Message
+	if isReply(m) {
+		return t, false
+	}
+	h := c.inheritance
+	if h.filters == nil {
+		h.filters = indexFilters(c.subscriptions)
+	}
+	h.matched = h.filters.Match(h.matched[:0], m.Topic)
+	for _, subscriptions := range h.matched {
+		for _, s := range *subscriptions {
+			if !s.NoLocal || m.Publisher != c.ClientID {
+				t.merge(s)
+				sees = true
+			}
+		}
+	}
+	if offer := c.party.Offer; offer.All && (!sees || t.qos == 0) {
+		// The offer itself is the subscription; an operator's takes any QoS.
+		if s := c.request(succession.KindOffer); s != nil && s.request.Offer == offer {
+			t.merge(s)
+		} else {
+			t.qos = 2
+		}
+		sees = true
+	}
+	return t, sees && (t.qos > 0 || entry.QoS == 0)
+}
+
+func indexFilters(subscriptions []*subscription) *topic.Tree[*[]*subscription] {
+	tree := new(topic.Tree[*[]*subscription])
+	for _, s := range subscriptions {
+		if s.request != nil {
+			continue
+		}
+		list := tree.Get(s.pattern)
+		if list == nil {
+			list = new([]*subscription)
+			tree.Set(s.pattern, list)
+		}
+		*list = append(*list, s)
+	}
+	return tree
+}
+
+// repay notes that an inherited message has been acknowledged.
+func (w *Worker) repay(loan *session.Loan) {
+	if origin := w.broker.sessions[loan.Origin]; origin != nil {
+		origin.lent.Add(-1)
+	}
+}
+
+// recallLoans takes what a client has inherited out of its window.
+func (w *Worker) recallLoans(c *client) {
+	c.Window.WithdrawFunc(func(flight *session.Flight) bool {
+		if flight.Loan != nil {
+			w.returns = append(w.returns, *flight)
+			w.touch(c)
+		}
+		return flight.Loan != nil
+	})
+}
+
+// returnLoans puts recalled messages back in the queues that they came from,
+// for the next successor or for the client itself. No session is guarded.
+func (w *Worker) returnLoans() {
+	if len(w.returns) == 0 {
+		return
+	}
+	byOrigin := make(map[session.Key][]session.Entry)
+	for _, flight := range w.returns {
+		flight.Redelivered = true
+		byOrigin[flight.Loan.Origin] = append(byOrigin[flight.Loan.Origin], flight.Entry)
+		w.repay(flight.Loan)
+	}
+	w.returns = emptied(w.returns)
+	for key, entries := range byOrigin {
+		origin := w.broker.sessions[key]
+		if origin == nil {
+			w.broker.stats.dropped[session.DropSessionEnded].Add(uint64(len(entries)))
+			continue
+		}
+		mu := origin.guard()
+		origin.Queue.Return(entries)
+		origin.sweeping = !origin.consumed() && (origin.sweeping || origin.dissolving || origin.Queue.Shared)
+		w.touch(origin)
+		w.wake(origin)
+		mu.Unlock()
+	}
+}

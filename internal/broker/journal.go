@@ -1,0 +1,246 @@
+package broker
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/heirmq/heirmq/internal/message"
+	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/store"
+)
+
+// Store is what the broker needs of durable storage. Once the broker has
+// started, only the journal's goroutine calls it, but for Full.
+type Store interface {
+	Shard() uint32
+	Load(store.Visitor) (store.Counters, error)
+	NewBatch() *store.Batch
+	Commit(*store.Batch) error
+	ReadPage(lane session.LaneID, from, end uint64) ([]session.Entry, error)
+	ReadRetained(topic string) (*message.Message, error)
+	Tidy() (more bool, err error)
+	Full() bool
+}
+
+const (
+	// congestedBytes is how far publishers may run ahead of the disk.
+	congestedBytes = 8 << 20
+	// maxCopyBytes is what each further receiver of a message adds to a batch
+	// at most, since a larger payload is stored once.
+	maxCopyBytes = 4 << 10
+	// lazyCommit is how long a change waits when nobody waits for it, such as a
+	// subscriber's acknowledgement. Losing it only repeats a QoS 1 message.
+	lazyCommit = 50 * time.Millisecond
+)
+
+// The journal turns the broker's changes into one ordered stream of batches.
+//
+// Changing a session only puts it on a list. The journal's goroutine then cuts
+// a batch from whatever those sessions hold by then, and commits it while the
+// next one gathers. So one sync serves all who wait, and a message that is
+// acknowledged before the cut is never written at all.
+type journal struct {
+	store Store // nil if all state is in memory
+
+	// open numbers the batch that is gathering. It and done, which is closed when
+	// that batch is committed, change under the exclusive state lock.
+	open uint64
+	done chan struct{}
+	// rows are the changes to operators' tables; also under that lock.
+	rows []row
+
+	committed    atomic.Uint64
+	unsavedBytes atomic.Int64
+
+	mu      sync.Mutex
+	touched []*client
+	holders []*Conn // whose output waits for the open batch
+	paused  []*Conn // whose input does
+	reads   []read
+
+	wake         chan struct{}
+	urgent, lazy atomic.Bool
+
+	ended  atomic.Bool // no further batch will be committed
+	failed chan struct{}
+	err    error // set before failed is closed
+	damage atomic.Pointer[error]
+}
+
+// A row is a change to an operator's table; a nil value deletes.
+type row struct {
+	table store.Table
+	key   string
+	value []byte
+}
+
+func (j *journal) init(s Store) {
+	j.store, j.open = s, 1
+	j.done, j.wake, j.failed = make(chan struct{}), make(chan struct{}, 1), make(chan struct{})
+}
+
+func (j *journal) congested() bool { return j.unsavedBytes.Load() > congestedBytes }
+
+func (j *journal) addHolder(c *Conn) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.holders = append(j.holders, c)
+}
+
+func (j *journal) addPaused(c *Conn) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.paused = append(j.paused, c)
+}
+
+// request asks for a commit: at once, or within lazyCommit.
+func (j *journal) request(urgent bool) {
+	flag := &j.lazy
+	if urgent {
+		flag = &j.urgent
+	}
+	if j.store != nil && !flag.Load() && !flag.Swap(true) {
+		signal(j.wake)
+	}
+}
+
+// nextCommit returns a channel that is closed once everything done so far is
+// stored, or nil if there is no store.
+func (w *Worker) nextCommit() <-chan struct{} {
+	if w.broker.journal.store == nil {
+		return nil
+	}
+	w.commitNow = true
+	return w.broker.journal.done
+}
+
+func (j *journal) await(ctx context.Context, committed <-chan struct{}) error {
+	if committed == nil {
+		return nil
+	}
+	select {
+	case <-committed:
+		return nil
+	case <-j.failed:
+		return j.err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (j *journal) failure() error {
+	select {
+	case <-j.failed:
+		return j.err
+	default:
+		return nil
+	}
+}
+
+// Failed is closed when the store has failed. The broker acknowledges nothing
+// from then on; it must be closed, and a new one restored from the store.
+func (b *Broker) Failed() <-chan struct{} { return b.journal.failed }
+
+// Ready says why the broker cannot both route and store, if it cannot.
+func (b *Broker) Ready() error {
+	j := &b.journal
+	switch damage := j.damage.Load(); {
+	case j.failure() != nil:
+		return j.err
+	case j.ended.Load():
+		return ErrClosed
+	case j.store != nil && j.store.Full():
+		return refusedDiskFull
+	case damage != nil:
+		return *damage
+	}
+	return nil
+}
+
+func (b *Broker) runJournal() {
+	j := &b.journal
+	err := b.keepJournal(b.NewWorker())
+	j.ended.Store(true)
+	if err != nil {
+		j.err = fmt.Errorf("the store failed: %w", err)
+		close(j.failed)
+	}
+}
+
+func (b *Broker) keepJournal(w *Worker) error {
+	j, reader := &b.journal, reader{broker: b}
+	var progress session.Progress
+	var lazy <-chan time.Time
+	second := time.NewTicker(time.Second)
+	defer second.Stop()
+	for {
+		commit := false
+		select {
+		case <-b.stop:
+			return b.commit(w, &progress)
+		case <-j.wake:
+		case <-lazy:
+			commit = true
+		case <-second.C:
+			reader.retry(w)
+		}
+		if j.urgent.Load() || commit {
+			lazy = nil
+			if err := b.commit(w, &progress); err != nil {
+				return err
+			}
+		}
+		if lazy == nil && j.lazy.Load() {
+			lazy = time.After(lazyCommit)
+		}
+		more := reader.run(w)
+		if j.store != nil {
+			untidy, err := j.store.Tidy()
+			if err != nil {
+				return err
+			}
+			more = more || untidy
+		}
+		if again := w.Flush(); again || more {
+			signal(j.wake)
+		}
+	}
+}
+
+// commit cuts the open batch, stores it, and releases those who wait for it.
+func (b *Broker) commit(w *Worker, progress *session.Progress) error {
+	j := &b.journal
+	if j.store == nil {
+		return nil
+	}
+	batch := j.store.NewBatch()
+	w.acquire(exclusive)
+	j.urgent.Store(false)
+	j.lazy.Store(false)
+	j.unsavedBytes.Store(0)
+	w.cut(batch, progress)
+	// Others use the lists only under the state lock, so they need no mutex here.
+	number, done, holders, paused := j.open, j.done, j.holders, j.paused
+	j.open, j.done, j.holders, j.paused = number+1, make(chan struct{}), make([]*Conn, 0, len(holders)), nil
+	w.release()
+
+	if err := j.store.Commit(batch); err != nil {
+		return err
+	}
+	b.stats.commits.Add(1)
+	j.committed.Store(number)
+	close(done)
+	for _, c := range holders {
+		c.Writable(w)
+	}
+	for _, c := range paused {
+		c.link.Resume()
+	}
+	if w.Flush() {
+		w.Flush()
+	}
+	return nil
+}

@@ -1,0 +1,129 @@
+package broker
+
+import "sync"
+
+const (
+	smallChunkBytes = 4 << 10
+	largeChunkBytes = 32 << 10
+	// sharedPayloadBytes is the size from which a payload is sent from where it
+	// lies, instead of being copied for each receiver.
+	sharedPayloadBytes = 8 << 10
+	// outboxFullBytes is where deliveries stop, and wait in the session's queue.
+	outboxFullBytes = 256 << 10
+	// pressingBytes is where an outbox should be written without waiting for
+	// the end of the event loop's turn.
+	pressingBytes = outboxFullBytes / 2
+	// MaxVector is the most slices in one Link.Send.
+	MaxVector = 64
+)
+
+// A chunk is a stretch of output. It only grows within its capacity, so one
+// goroutine can write its start to the socket while another appends.
+type chunk struct {
+	data []byte
+	sent int
+	// after is the batch that must be committed before the chunk is sent.
+	after uint64
+	next  *chunk
+	pool  *sync.Pool // nil if data is not the chunk's own
+}
+
+var smallChunks, largeChunks sync.Pool
+
+func newChunk(pool *sync.Pool, capacity int) *chunk {
+	if recycled, ok := pool.Get().(*chunk); ok {
+		return recycled
+	}
+	return &chunk{data: make([]byte, 0, capacity), pool: pool}
+}
+
+func (c *chunk) recycle() {
+	if c.pool != nil {
+		c.data, c.sent, c.next = c.data[:0], 0, nil
+		c.pool.Put(c)
+	}
+}
+
+// An outbox is what a connection has yet to send. Any worker may add to it and
+// any may write it out, one at a time. Empty, it holds no buffer.
+//
+// Output that promises something, such as a PUBACK, is held until the journal
+// has committed the batch with that thing in it. So is all that follows, which
+// keeps the order.
+type outbox struct {
+	mu         sync.Mutex
+	head, tail *chunk
+	size       int
+	after      uint64 // for the chunks to come
+
+	listed  bool // with a worker that will flush it
+	writing bool
+	again   bool // a flush came while writing
+	hungry  bool // somebody waits for it to have room
+	closing bool // nothing more is added, and the link is closed once it is out
+	closed  bool
+}
+
+func (o *outbox) full() bool { return o.size >= outboxFullBytes }
+
+// room returns a chunk to which size bytes can be appended.
+func (o *outbox) room(size int) *chunk {
+	tail := o.tail
+	continues := tail != nil && tail.pool != nil && tail.after == o.after
+	switch {
+	case continues && cap(tail.data)-len(tail.data) >= size:
+		return tail
+	case size > largeChunkBytes:
+		return o.link(&chunk{data: make([]byte, 0, size)})
+	case size > smallChunkBytes || continues:
+		return o.link(newChunk(&largeChunks, largeChunkBytes))
+	}
+	return o.link(newChunk(&smallChunks, smallChunkBytes))
+}
+
+func (o *outbox) link(c *chunk) *chunk {
+	c.after = o.after
+	if o.tail == nil {
+		o.head = c
+	} else {
+		o.tail.next = c
+	}
+	o.tail = c
+	return c
+}
+
+func (o *outbox) add(data []byte) {
+	c := o.room(len(data))
+	c.data = append(c.data, data...)
+	o.size += len(data)
+}
+
+// addShared adds bytes that never change, without copying them.
+func (o *outbox) addShared(data []byte) {
+	o.link(&chunk{data: data})
+	o.size += len(data)
+}
+
+// sendable appends what may be sent, given the last committed batch.
+func (o *outbox) sendable(vector [][]byte, committed uint64) (_ [][]byte, size int) {
+	for c := o.head; c != nil && c.after <= committed && len(vector) < MaxVector; c = c.next {
+		vector = append(vector, c.data[c.sent:])
+		size += len(c.data) - c.sent
+	}
+	return vector, size
+}
+
+// advance forgets bytes that have been sent.
+func (o *outbox) advance(sent int) {
+	o.size -= sent
+	for c := o.head; c != nil; c = o.head {
+		if rest := len(c.data) - c.sent; sent < rest {
+			c.sent += sent
+			return
+		}
+		sent -= len(c.data) - c.sent
+		o.head = c.next
+		c.recycle()
+	}
+	o.tail = nil
+}

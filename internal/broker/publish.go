@@ -1,0 +1,219 @@
+package broker
+
+import (
+	"context"
+	"strings"
+
+	"github.com/heirmq/heirmq/internal/auth"
+	"github.com/heirmq/heirmq/internal/message"
+	"github.com/heirmq/heirmq/internal/packet"
+	"github.com/heirmq/heirmq/internal/succession"
+	"github.com/heirmq/heirmq/internal/topic"
+)
+
+func (c *Conn) onPublish(w *Worker, frame packet.Frame) error {
+	p, publisher := &w.incoming, c.client
+	if err := c.decodePublish(w, frame); err != nil {
+		return err
+	}
+	if p.QoS == 2 {
+		if repeated, err := c.repeats(w, p.PacketID); repeated || err != nil {
+			return err
+		}
+	}
+	verdict, err := c.findRoute(w, p.Topic)
+	if err != nil {
+		return err
+	}
+	if err := c.pace(w); err != nil {
+		return err
+	}
+
+	out := w.prepare()
+	out.borrowed = message.Message{
+		Topic: p.Topic, Payload: p.Payload, Properties: p.Properties,
+		Publisher: publisher.ClientID, QoS: p.QoS, Retain: p.Retain,
+	}
+	if p.HasExpiry {
+		out.borrowed.Expires = w.now.AddSeconds(p.ExpirySeconds)
+	}
+	refused := refusalFor(verdict)
+	if refused == accepted {
+		refused = w.checkRoom(&out.borrowed)
+	}
+	if refused != accepted {
+		return c.refusePublish(w, refused)
+	}
+	w.dispatch()
+	c.storing = out.stored
+
+	reason := packet.Success
+	if !w.route.matched() {
+		reason = packet.NoMatchingSubscribers
+	}
+	switch p.QoS {
+	case 1:
+		if out.stored {
+			c.hold(w)
+		}
+		c.acknowledge(w, packet.TypePuback, p.PacketID, reason)
+	case 2:
+		mu := publisher.guard()
+		publisher.Receive(p.PacketID)
+		w.touch(publisher)
+		mu.Unlock()
+		if out.stored || publisher.durable {
+			c.hold(w)
+		}
+		c.acknowledge(w, packet.TypePubrec, p.PacketID, reason)
+	}
+	return nil
+}
+
+func (c *Conn) decodePublish(w *Worker, frame packet.Frame) error {
+	p := &w.incoming
+	if err := p.Decode(frame, c.version); err != nil {
+		return err
+	}
+	switch {
+	case len(p.SubscriptionIDs) > 0: // [MQTT-3.3.4-6]
+		return packet.Errorf(packet.ProtocolError, "a client's PUBLISH cannot carry a Subscription Identifier")
+	case p.Alias != 0:
+		return c.aliases.resolve(p)
+	}
+	return nil
+}
+
+// repeats answers a QoS 2 PUBLISH that has been routed before [MQTT-4.3.3-10].
+func (c *Conn) repeats(w *Worker, packetID uint16) (bool, error) {
+	mu := c.client.guard()
+	repeated, count := c.client.Received(packetID), c.client.ReceivedCount()
+	mu.Unlock()
+	if repeated {
+		c.hold(w) // the first may not be stored yet
+		c.acknowledge(w, packet.TypePubrec, packetID, packet.Success)
+	} else if c.receiveMaximum > 0 && count >= int(c.receiveMaximum) { // [MQTT-3.3.4-7]
+		return false, packet.Errorf(packet.ReceiveMaximumExceeded, "more QoS 2 messages are in flight than the Receive Maximum of %d", c.receiveMaximum)
+	}
+	return repeated, nil
+}
+
+// findRoute makes w.route that of the topic, unless the client may not publish
+// to it. Messages that follow one another on one topic are looked up once.
+func (c *Conn) findRoute(w *Worker, name string) (auth.Verdict, error) {
+	publisher := c.client
+	if w.route.checked == publisher && w.route.topic == name {
+		return auth.Allow, nil
+	}
+	if err := topic.CheckName(name, w.broker.settings.Limits.MaxTopicLevels); err != nil {
+		return auth.Deny, packet.Errorf(packet.TopicNameInvalid, "PUBLISH: %v", err)
+	}
+	verdict := mayPublish(publisher.rights, name)
+	switch verdict {
+	case auth.Pending:
+		publisher.rights.Await(auth.Write, strings.Clone(name), c.link.Resume)
+		return verdict, c.pause()
+	case auth.Allow:
+		w.lookUp(publisher.ClientID, name)
+		w.route.checked = publisher
+	}
+	return verdict, nil
+}
+
+// mayPublish keeps clients out of the topics that speak for the broker, and
+// then asks the ACL.
+func mayPublish(rights *auth.Rights, name string) auth.Verdict {
+	if name[0] == '$' && reserved(name) {
+		return auth.Deny
+	}
+	return rights.Check(auth.Write, name)
+}
+
+func reserved(name string) bool {
+	// A Mosquitto bridge reports its state here, on the broker that it connects to.
+	const bridgeState = "$SYS/broker/connection/+/state"
+	first, _, _ := strings.Cut(name, "/")
+	switch first + "/" {
+	case succession.Prefix, topic.SharePrefix, "$tag/":
+		return true
+	case "$SYS/":
+		return !topic.Match(bridgeState, name)
+	}
+	return false
+}
+
+// pace stops reading from a client that outruns the disk or its rate limit.
+func (c *Conn) pace(w *Worker) error {
+	if j := &w.broker.journal; c.storing && j.congested() {
+		j.addPaused(c)
+		c.storing, w.commitNow = false, true
+		return c.pause()
+	}
+	if c.ticket == nil {
+		return nil
+	}
+	if wait := c.ticket.Publish(w.time()); wait > 0 {
+		resumeAt := w.now.Add(wait)
+		c.resumeAt.Store(int64(resumeAt))
+		w.broker.timers.advance(&c.timer, resumeAt)
+		return c.pause()
+	}
+	return nil
+}
+
+// announce routes a message whose publisher cannot be refused, such as a will.
+// Over a limit, its retained copy is given up rather than the message.
+func (w *Worker) announce(m *message.Message) {
+	b := w.broker
+	w.lookUp(m.Publisher, m.Topic)
+	out := w.prepare()
+	out.borrowed = *m
+	if m.Retain && len(m.Payload) > 0 && !b.retained.HasRoom(m.Topic, b.settings.Limits.MaxRetained) {
+		w.refuse(m.Publisher, m.Topic, refusedRetainedFull)
+		out.borrowed.Retain = false
+	}
+	w.dispatch()
+}
+
+// Publish routes a message from the program that embeds the broker. At QoS 1 or
+// 2 it returns once the message is as safe as an acknowledged one.
+func (b *Broker) Publish(ctx context.Context, m *message.Message) (err error) {
+	var stored <-chan struct{}
+	b.sharing(func(w *Worker) {
+		if err = b.checkEmbedded(m); err != nil {
+			return
+		}
+		w.lookUp(m.Publisher, m.Topic)
+		if why := w.checkRoom(m); why != accepted {
+			w.refuse(m.Publisher, m.Topic, why)
+			err = why
+			return
+		}
+		w.prepare().borrowed = *m
+		if w.dispatch(); w.outgoing.stored && (m.QoS > 0 || b.journal.congested()) {
+			stored = w.nextCommit()
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return b.journal.await(ctx, stored)
+}
+
+func (b *Broker) checkEmbedded(m *message.Message) error {
+	if b.closed {
+		return ErrClosed
+	}
+	limits := &b.settings.Limits
+	if err := topic.CheckName(m.Topic, limits.MaxTopicLevels); err != nil {
+		return err
+	}
+	if reserved(m.Topic) {
+		return refusedDenied
+	}
+	p := packet.Publish{Topic: m.Topic, Payload: m.Payload, QoS: m.QoS}
+	if size := p.Size(packet.V5); size > int(min(limits.MaxPacketSize, packet.MaxSize)) {
+		return packet.Errorf(packet.PacketTooLarge, "a message of %d bytes is over the packet size limit of %d", size, limits.MaxPacketSize)
+	}
+	return nil
+}

@@ -1,0 +1,105 @@
+package broker
+
+import (
+	"log/slog"
+	"strings"
+
+	"github.com/heirmq/heirmq/internal/auth"
+	"github.com/heirmq/heirmq/internal/config"
+	"github.com/heirmq/heirmq/internal/message"
+	"github.com/heirmq/heirmq/internal/packet"
+)
+
+// A Refusal is why a message was not accepted from its publisher.
+type Refusal byte
+
+const (
+	accepted Refusal = iota
+	refusedDenied
+	refusedUnchecked
+	refusedQueueFull
+	refusedRetainedFull
+	refusedDiskFull
+	refusalKinds
+)
+
+var refusals = [refusalKinds]struct {
+	name string
+	packet.Error
+}{
+	refusedDenied:       {"denied", packet.Error{Reason: packet.NotAuthorized, Cause: "the client may not publish to the topic"}},
+	refusedUnchecked:    {"acl_unavailable", packet.Error{Reason: packet.UnspecifiedError, Cause: "the ACL hook is not answering"}},
+	refusedQueueFull:    {"queue_full", packet.Error{Reason: packet.QuotaExceeded, Cause: "a subscriber's queue is at its size limit"}},
+	refusedRetainedFull: {"retained_full", packet.Error{Reason: packet.QuotaExceeded, Cause: "the limit on retained messages is reached"}},
+	refusedDiskFull:     {"disk_full", packet.Error{Reason: packet.QuotaExceeded, Cause: "the broker's disk is full"}},
+}
+
+func (r Refusal) Error() string { return refusals[r].Cause }
+
+func refusalFor(verdict auth.Verdict) Refusal {
+	switch verdict {
+	case auth.Allow:
+		return accepted
+	case auth.Deny:
+		return refusedDenied
+	}
+	return refusedUnchecked
+}
+
+// checkRoom says whether the message can be kept wherever w.route takes it. It
+// is asked before anything is delivered, so a refusal reaches nobody.
+func (w *Worker) checkRoom(m *message.Message) Refusal {
+	if m.QoS == 0 && !m.Retain {
+		return accepted
+	}
+	b := w.broker
+	diskFull := b.journal.store != nil && b.journal.store.Full()
+	if m.Retain && len(m.Payload) > 0 {
+		if diskFull {
+			return refusedDiskFull
+		}
+		if !b.retained.HasRoom(m.Topic, b.settings.Limits.MaxRetained) {
+			return refusedRetainedFull
+		}
+	}
+	rejects := b.settings.Limits.Overflow == config.OverflowReject
+	if m.QoS == 0 || !diskFull && !rejects {
+		return accepted
+	}
+	for t := range w.route.receivers(m.Topic) {
+		switch {
+		case t.qos == 0 || t.verdict == auth.Deny:
+		case diskFull && t.client.durable:
+			return refusedDiskFull
+		case rejects && !t.client.hasRoomFor(w, m):
+			return refusedQueueFull
+		}
+	}
+	return accepted
+}
+
+// refuse counts a refusal, and logs at most one of each kind a second.
+func (w *Worker) refuse(publisher, name string, why Refusal) {
+	w.broker.stats.refused[why].Add(1)
+	if w.broker.stats.mayLogRefusal(why, w.now) {
+		w.note(slog.LevelWarn, "refusing message", slog.String("client", publisher),
+			slog.String("topic", strings.Clone(name)), slog.String("cause", why.Error()))
+	}
+}
+
+func (c *Conn) refusePublish(w *Worker, why Refusal) error {
+	p, fault := &w.incoming, &refusals[why].Error
+	w.refuse(c.client.ClientID, p.Topic, why)
+	switch {
+	case p.QoS == 0:
+	// MQTT 3 cannot say no. Closing makes the client try again, which is right
+	// unless the answer will never change.
+	case c.version != packet.V5 && why != refusedDenied:
+		return fault
+	case p.QoS == 1:
+		c.acknowledge(w, packet.TypePuback, p.PacketID, fault.Reason)
+	default:
+		c.acknowledge(w, packet.TypePubrec, p.PacketID, fault.Reason)
+	}
+	return nil
+}

@@ -1,0 +1,149 @@
+package broker
+
+import (
+	"slices"
+
+	"github.com/heirmq/heirmq/internal/auth"
+	"github.com/heirmq/heirmq/internal/message"
+	"github.com/heirmq/heirmq/internal/retained"
+	"github.com/heirmq/heirmq/internal/session"
+)
+
+// retain keeps the message being dispatched for later subscribers, or with an
+// empty payload clears its topic [MQTT-3.3.1-5] [MQTT-3.3.1-6].
+func (w *Worker) retain() {
+	b, m := w.broker, &w.outgoing.borrowed
+	if len(m.Payload) == 0 {
+		b.retained.Delete(m.Topic)
+	} else {
+		b.retained.Set(w.keep())
+	}
+	if m.Expires != 0 {
+		b.timers.advance(&b.retainedTimer, m.Expires)
+	}
+	w.willStore(m)
+}
+
+// retainedExpiry frees retained messages as they expire.
+type retainedExpiry struct{}
+
+func (retainedExpiry) due(w *Worker) {
+	const atOnce = 1024
+	b := w.broker
+	count, next := b.retained.Expire(w.now, atOnce)
+	w.commitSoon = w.commitSoon || count > 0
+	b.stats.retainedExpired.Add(uint64(count))
+	b.timers.set(&b.retainedTimer, next)
+}
+
+// A replayPage is the next stretch of a session's first Replay.
+type replayPage struct {
+	messages []*message.Message
+	next     string // where the replay goes on after them; empty at its end
+	loading  bool
+}
+
+// startReplay sends a new subscription its retained messages, as fast as the
+// client takes them. Newer messages wait behind them, so it never ends up with
+// an old value.
+func (w *Worker) startReplay(s *subscription) {
+	b, c := w.broker, s.client
+	if items, next := b.retained.Scan(s.pattern, "", 1); len(items) == 0 && next == "" {
+		return
+	}
+	c.Replays = append(c.Replays, session.Replay{Filter: s.Filter, Before: b.lastSeq.Load() + 1, At: c.Queue.NextSeq()})
+}
+
+func (w *Worker) replayNext(c *client) step {
+	replay := &c.Replays[0]
+	s := c.subscription(replay.Filter)
+	if c.replay == nil {
+		w.turnPage(c, s.pattern, replay.From)
+	}
+	page := c.replay
+	switch {
+	case page.loading:
+		return idle
+	case len(page.messages) == 0:
+		if c.replay, replay.From = nil, page.next; page.next == "" {
+			c.Replays = slices.Delete(c.Replays, 0, 1)
+		}
+		w.touch(c)
+		return moved
+	}
+
+	m := page.messages[0]
+	entry := session.Entry{Message: m, Via: s.via, Seq: replay.At, QoS: min(m.QoS, s.QoS), Retain: true} // [MQTT-3.3.1-8]
+	if m.ID.Seq < replay.Before && !m.Expires.Passed(w.now) && (!s.NoLocal || m.Publisher != c.ClientID) {
+		if !c.canSend(w, entry.QoS) {
+			return blocked
+		}
+		switch w.mayRead(c, c.rights, m.Topic) {
+		case auth.Pending:
+			return idle
+		case auth.Allow:
+			w.send(c, entry)
+		default:
+			w.drop(c, session.DropDenied, 1)
+		}
+	}
+	page.messages, replay.From = page.messages[1:], retained.After(m.Topic)
+	return moved
+}
+
+// turnPage finds the replay's next messages. The journal's goroutine takes over
+// if they must be read from the store, or if the search is a long one.
+func (w *Worker) turnPage(c *client, pattern, from string) {
+	b := w.broker
+	items, next := b.retained.Scan(pattern, from, session.PageBytes)
+	page := &replayPage{next: next, loading: len(items) == 0 && next != ""}
+	c.replay = page
+	for _, item := range items {
+		page.messages = append(page.messages, item.Message)
+		page.loading = page.loading || item.Message == nil
+	}
+	if page.loading {
+		b.journal.addRead(&replayRead{client: c, page: page, items: items})
+	}
+}
+
+// A replayRead fetches the retained messages of a page.
+type replayRead struct {
+	client   *client
+	page     *replayPage
+	items    []retained.Item
+	messages []*message.Message
+}
+
+func (r *replayRead) read(store Store) (err error) {
+	r.messages, err = readRetained(store, r.items)
+	return err
+}
+
+// readRetained leaves out the messages that have been replaced or cleared since
+// the scan. It runs on the journal's goroutine.
+func readRetained(store Store, items []retained.Item) (messages []*message.Message, err error) {
+	for _, item := range items {
+		m := item.Message
+		if m == nil {
+			if m, err = store.ReadRetained(item.Topic); err != nil {
+				return nil, err
+			}
+		}
+		if m != nil && m.ID.Seq == item.Seq {
+			messages = append(messages, m)
+		}
+	}
+	return messages, nil
+}
+
+func (r *replayRead) apply(w *Worker, failed bool) (retry bool) {
+	c := r.client
+	defer c.guard().Unlock()
+	if c.replay != r.page || failed {
+		return c.replay == r.page
+	}
+	r.page.messages, r.page.loading = r.messages, false
+	w.wake(c)
+	return false
+}

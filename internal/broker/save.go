@@ -1,0 +1,113 @@
+package broker
+
+import (
+	"slices"
+
+	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/store"
+	"github.com/heirmq/heirmq/internal/succession"
+)
+
+// touch notes that a session's messages or packet ids have changed. The session
+// is guarded, or the state lock is exclusive.
+func (w *Worker) touch(c *client) {
+	j := &w.broker.journal
+	saved := c.durable || c.recordChanged || c.gone && c.recorded
+	if c.touched || !saved || j.store == nil {
+		return
+	}
+	c.touched, w.commitSoon = true, true
+	j.mu.Lock()
+	j.touched = append(j.touched, c)
+	j.mu.Unlock()
+}
+
+// touchRecord notes a change to a session's record or standing, and makes the
+// session durable if the promise now covers it. Of any other session only a
+// will is stored, so that it is still published after a crash.
+func (w *Worker) touchRecord(c *client) {
+	if !c.durable && (c.ExpirySeconds > 0 || c.party != nil) {
+		c.durable = true
+		for _, s := range c.subscriptions {
+			w.touchFilter(c, s.Filter)
+		}
+	}
+	if c.durable || c.recorded || c.Will != nil {
+		c.recordChanged = true
+		w.touch(c)
+	}
+}
+
+func (w *Worker) touchFilter(c *client, filter string) {
+	if c.durable && w.broker.journal.store != nil {
+		c.changed = append(c.changed, filter)
+		w.touch(c)
+	}
+}
+
+// putRow changes an operator's table; a nil value deletes.
+func (w *Worker) putRow(table store.Table, key string, value []byte) {
+	if j := &w.broker.journal; j.store != nil {
+		j.rows = append(j.rows, row{table: table, key: key, value: value})
+		w.commitSoon = true
+	}
+}
+
+// cut writes all that has changed since the last cut into a batch.
+func (w *Worker) cut(batch *store.Batch, progress *session.Progress) {
+	b, j := w.broker, &w.broker.journal
+	for _, c := range j.touched {
+		w.save(batch, c, progress)
+	}
+	j.touched = emptied(j.touched)
+	for _, r := range j.rows {
+		if r.value == nil {
+			batch.DeleteRow(r.table, r.key)
+		} else {
+			batch.PutRow(r.table, r.key, r.value)
+		}
+	}
+	j.rows = nil
+	b.retained.Save(batch)
+	batch.SetCounters(store.Counters{
+		LastSeq: b.lastSeq.Load(), LastSession: uint64(b.lastSession), LastTerm: b.estates.registry.LastTerm(),
+	})
+}
+
+func (w *Worker) save(batch *store.Batch, c *client, progress *session.Progress) {
+	c.touched = false
+	if c.gone {
+		if c.recorded {
+			batch.DeleteSession(c.Key)
+			c.recorded = false
+		}
+		return
+	}
+	if c.recordChanged {
+		var standing *succession.Standing
+		if c.party != nil {
+			standing = &c.party.Standing
+		}
+		batch.PutRecord(c.Key, &c.Record, standing)
+		c.recorded, c.recordChanged = true, false
+	}
+	slices.Sort(c.changed)
+	for _, filter := range slices.Compact(c.changed) {
+		if s := c.subscription(filter); s != nil {
+			batch.PutSubscription(c.Key, s.Subscription)
+		} else {
+			batch.DeleteSubscription(c.Key, filter)
+		}
+	}
+	c.changed = nil
+	if !c.durable {
+		return
+	}
+	// The front of a queue stays in memory while somebody takes from it, even if
+	// that is only to drop the oldest.
+	var keepBytes int64
+	if c.consumed() || c.sweeping || c.Queue.Bytes() > c.queueLimit(w)-session.PageBytes {
+		keepBytes = 2 * session.PageBytes
+	}
+	c.Save(batch, progress, keepBytes)
+}

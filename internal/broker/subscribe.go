@@ -1,0 +1,193 @@
+package broker
+
+import (
+	"errors"
+	"log/slog"
+	"slices"
+	"strings"
+
+	"github.com/heirmq/heirmq/internal/auth"
+	"github.com/heirmq/heirmq/internal/packet"
+	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/succession"
+	"github.com/heirmq/heirmq/internal/topic"
+)
+
+// newSubscription understands a filter, or says what is wrong with it.
+func newSubscription(c *client, asked session.Subscription, maxLevels int) (*subscription, error) {
+	s := &subscription{Subscription: asked, client: c}
+	var via session.Via
+	if asked.ID != 0 {
+		via.SubscriptionIDs, s.via = []uint32{asked.ID}, &via
+	}
+	if strings.HasPrefix(asked.Filter, succession.Prefix) {
+		request, err := succession.Parse(asked.Filter)
+		s.request = &request
+		return s, err
+	}
+	group, pattern, err := topic.SplitShared(asked.Filter)
+	if err != nil {
+		return nil, err
+	}
+	if group != "" {
+		via.Share, s.via = asked.Filter, &via
+	}
+	if s.pattern = pattern; strings.HasPrefix(pattern, succession.Prefix) {
+		return nil, errors.New("a $heir/ filter cannot be shared")
+	}
+	return s, topic.CheckFilter(pattern, maxLevels)
+}
+
+func (c *client) findSubscription(filter string) (index int, found bool) {
+	return slices.BinarySearchFunc(c.subscriptions, filter, func(s *subscription, filter string) int {
+		return strings.Compare(s.Filter, filter)
+	})
+}
+
+func (c *client) subscription(filter string) *subscription {
+	if i, found := c.findSubscription(filter); found {
+		return c.subscriptions[i]
+	}
+	return nil
+}
+
+func (c *client) addSubscription(s *subscription) {
+	i, _ := c.findSubscription(s.Filter)
+	c.subscriptions = slices.Insert(c.subscriptions, i, s)
+}
+
+func (c *Conn) onSubscribe(w *Worker, frame packet.Frame) error {
+	request, err := packet.DecodeSubscribe(frame, c.version)
+	if err != nil {
+		return err
+	}
+	for _, r := range request.Requests {
+		if r.NoLocal && strings.HasPrefix(r.Filter, topic.SharePrefix) { // [MQTT-3.8.3-4]
+			return packet.Errorf(packet.ProtocolError, "SUBSCRIBE sets No Local on a shared subscription")
+		}
+	}
+
+	client := c.client
+	answer := packet.FilterAck{Type: packet.TypeSuback, PacketID: request.PacketID, Reasons: make([]packet.Reason, len(request.Requests))}
+	var requests []*subscription
+	refused := 0
+	// $heir/ filters take effect before the other filters of their packet.
+	for _, heirPass := range []bool{true, false} {
+		standby := w.broker.isStandby(client)
+		for i, r := range request.Requests {
+			if strings.HasPrefix(r.Filter, succession.Prefix) != heirPass {
+				continue
+			}
+			if c.bridge {
+				r.NoLocal, r.RetainAsPublished = true, true
+			}
+			s, refusal := w.subscribe(client, session.Subscription{Filter: r.Filter, Options: r.Options, ID: request.SubscriptionID}, standby)
+			if refusal == nil {
+				answer.Reasons[i] = packet.Reason(r.QoS)
+				if heirPass {
+					requests = append(requests, s)
+				}
+				continue
+			}
+			answer.Reasons[i] = refusal.Reason
+			if refused++; refused <= maxLoggedFilters {
+				w.note(slog.LevelWarn, "refusing subscription", c.describe(slog.String("filter", r.Filter), slog.String("cause", refusal.Cause))...)
+			}
+		}
+	}
+	w.confirm(c, answer, len(requests) > 0, requests)
+	return nil
+}
+
+// maxLoggedFilters bounds the log lines that one SUBSCRIBE can cause.
+const maxLoggedFilters = 16
+
+func (w *Worker) subscribe(c *client, asked session.Subscription, standby bool) (*subscription, *packet.Error) {
+	limits := &w.broker.settings.Limits
+	s, err := newSubscription(c, asked, limits.MaxTopicLevels)
+	if err != nil {
+		return nil, packet.Errorf(packet.TopicFilterInvalid, "%v", err)
+	}
+	if !w.maySubscribe(s) {
+		return nil, packet.Errorf(packet.NotAuthorized, "the ACL does not let the client read it")
+	}
+	old := c.subscription(asked.Filter)
+	if s.request != nil && s.request.Kind != succession.KindCandidates {
+		old = c.request(s.request.Kind) // a new offer or declaration replaces the old
+	}
+	if old == nil && len(c.subscriptions) >= limits.MaxSubscriptions {
+		return nil, packet.Errorf(packet.QuotaExceeded, "the limit of %d subscriptions is reached", limits.MaxSubscriptions)
+	}
+
+	replays := asked.RetainHandling == packet.RetainAlways || asked.RetainHandling == packet.RetainIfNew && old == nil
+	w.list(s, standby) // before the old one goes, so that its group lives on
+	if old != nil {
+		w.unsubscribe(old, replays)
+	}
+	c.addSubscription(s)
+	w.touchFilter(c, asked.Filter)
+	if replays && s.request == nil && !s.shared() && !standby { // [MQTT-3.3.1-9] [MQTT-3.3.1-10]
+		w.startReplay(s)
+	}
+	return s, nil
+}
+
+func (w *Worker) maySubscribe(s *subscription) bool {
+	if s.request == nil {
+		return true
+	}
+	name, _, _ := strings.Cut(s.Filter, "?")
+	return s.client.rights.CheckFile(auth.Read, name) == auth.Allow
+}
+
+func (w *Worker) unsubscribe(s *subscription, endReplay bool) {
+	c := s.client
+	i, _ := c.findSubscription(s.Filter)
+	c.subscriptions = slices.Delete(c.subscriptions, i, i+1)
+	w.broker.index.move(s, nil)
+	delete(w.broker.estates.watchers.told, s)
+	w.touchFilter(c, s.Filter)
+	if c.replay = nil; endReplay {
+		c.Replays = slices.DeleteFunc(c.Replays, func(r session.Replay) bool { return r.Filter == s.Filter })
+	}
+}
+
+func (c *Conn) onUnsubscribe(w *Worker, frame packet.Frame) error {
+	request, err := packet.DecodeUnsubscribe(frame, c.version)
+	if err != nil {
+		return err
+	}
+	answer := packet.FilterAck{Type: packet.TypeUnsuback, PacketID: request.PacketID, Reasons: make([]packet.Reason, len(request.Filters))}
+	withdrawn := false
+	for i, filter := range request.Filters {
+		if s := c.client.subscription(filter); s != nil {
+			w.unsubscribe(s, true)
+			withdrawn = withdrawn || s.request != nil
+		} else {
+			answer.Reasons[i] = packet.NoSubscriptionExisted
+		}
+	}
+	w.confirm(c, answer, withdrawn, nil)
+	return nil
+}
+
+// confirm answers a SUBSCRIBE or UNSUBSCRIBE once its changes are stored, and
+// then starts what follows from them.
+func (w *Worker) confirm(c *Conn, answer packet.FilterAck, termsChanged bool, requests []*subscription) {
+	client := c.client
+	if termsChanged {
+		w.enterRegistry(client)
+	}
+	if client.durable {
+		c.hold(w)
+	}
+	c.reply(w, answer.Append(nil, c.version))
+	for _, s := range requests {
+		w.answer(s, true)
+	}
+	if termsChanged {
+		w.updateTerms(client)
+	}
+	w.filtersChanged(client)
+	w.wake(client)
+}

@@ -1,0 +1,39 @@
+package broker
+
+import (
+	"github.com/heirmq/heirmq/internal/auth"
+	"github.com/heirmq/heirmq/internal/message"
+	"github.com/heirmq/heirmq/internal/session"
+)
+
+// publishWill publishes the session's will, once [MQTT-3.1.2-10].
+func (w *Worker) publishWill(c *client) {
+	will := c.Will
+	c.Will = nil
+	w.touchRecord(c)
+	w.execute(will, c.ClientID, c.rights)
+}
+
+func (w *Worker) execute(will *session.Will, publisher string, rights *auth.Rights) {
+	b := w.broker
+	switch verdict := mayPublish(rights, will.Topic); verdict {
+	case auth.Allow:
+	case auth.Pending:
+		rights.Await(auth.Write, will.Topic, func() {
+			b.exclusively(func(w *Worker) { w.execute(will, publisher, rights) })
+		})
+		return
+	default:
+		w.refuse(publisher, will.Topic, refusalFor(verdict))
+		return
+	}
+
+	m := message.Message{
+		Topic: will.Topic, Payload: will.Payload, Properties: will.Properties,
+		Publisher: publisher, QoS: will.QoS, Retain: will.Retain,
+	}
+	if will.HasExpiry {
+		m.Expires = w.now.AddSeconds(will.ExpirySeconds)
+	}
+	w.announce(&m)
+}
