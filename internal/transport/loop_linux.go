@@ -1,0 +1,306 @@
+package transport
+
+import (
+	"errors"
+	"net"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/heirmq/heirmq/internal/broker"
+)
+
+// readBytes is the most that one connection is read in one turn of its loop.
+const readBytes = 64 << 10
+
+type loops struct {
+	all     []*loop
+	next    atomic.Uint32
+	running sync.WaitGroup
+}
+
+func startLoops() (*loops, error) {
+	ls := new(loops)
+	for range runtime.GOMAXPROCS(0) {
+		p, err := newPoller()
+		if err != nil {
+			ls.stop()
+			return nil, err
+		}
+		l := &loop{poller: p, sockets: make(map[int32]*socket), buffer: make([]byte, readBytes)}
+		ls.all = append(ls.all, l)
+		ls.running.Go(l.run)
+	}
+	return ls, nil
+}
+
+func (ls *loops) stop() {
+	for _, l := range ls.all {
+		l.post(errand{kind: stopLoop})
+	}
+	ls.running.Wait()
+}
+
+func (s *Server) servePlain(conn net.Conn, peer broker.Peer) {
+	fd, err := detach(conn)
+	if err != nil {
+		s.warn("cannot accept a connection", err)
+		return
+	}
+	l := s.loops.all[int(s.loops.next.Add(1))%len(s.loops.all)]
+	l.post(errand{kind: addSocket, socket: &socket{loop: l, broker: s.options.Broker(), fd: int32(fd)}, peer: peer})
+}
+
+// An errand is something that another goroutine wants of a loop.
+type errand struct {
+	kind   errandKind
+	socket *socket
+	peer   broker.Peer
+}
+
+type errandKind byte
+
+const (
+	addSocket errandKind = iota
+	resumeSocket
+	closeSocket
+	stopLoop
+)
+
+// A loop serves many sockets from one goroutine. In each turn it reads every
+// socket that has input, and then writes once to each that has output.
+type loop struct {
+	poller *poller
+
+	mu      sync.Mutex
+	errands []errand
+	stopped bool
+	// posted is set while errands is not empty.
+	posted atomic.Bool
+
+	// The rest is the loop's goroutine's.
+	sockets   map[int32]*socket
+	buffer    []byte
+	backlog   []*socket // with more to read than one turn's share
+	lingering []lingerer
+	broker    *broker.Broker
+	worker    *broker.Worker
+	stopping  bool
+}
+
+type lingerer struct {
+	socket *socket
+	until  time.Time
+}
+
+func (l *loop) post(e errand) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.stopped {
+		return
+	}
+	l.errands = append(l.errands, e)
+	if !l.posted.Swap(true) {
+		l.poller.wake()
+	}
+}
+
+func (l *loop) run() {
+	for busy := false; !l.stopping || len(l.sockets) > 0; {
+		var events []unix.EpollEvent
+		if busy {
+			events = l.poller.poll()
+		} else {
+			events = l.poller.wait()
+		}
+		backlog := l.backlog
+		l.backlog = nil
+		for _, event := range events {
+			if s := l.sockets[event.Fd]; s != nil {
+				l.handle(s, event.Events)
+			}
+		}
+		for _, s := range backlog {
+			s.backlog = false
+			l.read(s)
+		}
+		l.runErrands()
+		l.endLingering()
+		busy = l.worker != nil && l.worker.Flush() || len(l.backlog) > 0
+		l.yield()
+	}
+	l.mu.Lock()
+	l.stopped = true
+	l.mu.Unlock()
+	l.poller.close()
+}
+
+// yield lets other goroutines run. A loop that always finds events would
+// otherwise keep its core from them for a whole time slice.
+func (l *loop) yield() { runtime.Gosched() }
+
+// workerFor returns a worker of the socket's broker, which is another than the
+// last only after a restart.
+func (l *loop) workerFor(s *socket) *broker.Worker {
+	if l.broker != s.broker {
+		for l.worker != nil && l.worker.Flush() {
+			continue
+		}
+		l.broker, l.worker = s.broker, s.broker.NewWorker()
+	}
+	return l.worker
+}
+
+func (l *loop) handle(s *socket, events uint32) {
+	s.hungUp = s.hungUp || events&(unix.EPOLLRDHUP|unix.EPOLLHUP|unix.EPOLLERR) != 0
+	if (events&unix.EPOLLIN != 0 || s.hungUp) && !s.backlog {
+		l.read(s)
+	}
+	if events&unix.EPOLLOUT != 0 && !s.lingering && !s.closed {
+		s.conn.Writable(l.workerFor(s))
+	}
+}
+
+func (l *loop) read(s *socket) {
+	if s.paused || s.ended || s.closed {
+		return
+	}
+	// A large packet is gathered in the socket's own buffer, which grows with
+	// what has arrived and not with what is claimed.
+	gathering := len(s.unread) > readBytes/2
+	var input []byte
+	if gathering {
+		input = slices.Grow(s.unread, readBytes)
+	} else {
+		input = append(l.buffer[:0], s.unread...)
+	}
+	room := input[len(input):min(cap(input), len(input)+4*readBytes)]
+	count, err := s.read(room)
+	if gathering {
+		s.unread = input
+	}
+	switch {
+	case err != nil:
+		l.end(s, err)
+		return
+	case count == 0:
+		return
+	case count == len(room) || s.hungUp: // no new edge will announce the rest
+		l.readLater(s)
+	}
+	if !s.lingering {
+		l.receive(s, input[:len(input)+count], gathering)
+	}
+}
+
+func (l *loop) readLater(s *socket) {
+	if !s.backlog {
+		s.backlog = true
+		l.backlog = append(l.backlog, s)
+	}
+}
+
+// receive hands input to the broker, and keeps what it does not use.
+func (l *loop) receive(s *socket, input []byte, owned bool) {
+	w := l.workerFor(s)
+	used, paused := s.conn.Receive(w, input)
+	switch s.paused = paused; {
+	case used == len(input):
+		s.unread = nil
+	case owned && used == 0:
+		s.unread = input
+	default:
+		s.unread = append(s.unread[:0], input[used:]...)
+	}
+	if w.Pressing() {
+		w.Flush()
+	}
+}
+
+func (l *loop) end(s *socket, cause error) {
+	s.ended, s.unread = true, nil
+	if s.lingering {
+		l.close(s)
+	} else {
+		s.conn.Closed(l.workerFor(s), cause)
+	}
+}
+
+func (l *loop) runErrands() {
+	if !l.posted.Load() {
+		return
+	}
+	l.mu.Lock()
+	errands := l.errands
+	l.errands = nil
+	l.posted.Store(false)
+	l.mu.Unlock()
+	for _, e := range errands {
+		switch s := e.socket; e.kind {
+		case addSocket:
+			l.add(s, e.peer)
+		case resumeSocket:
+			if s.paused {
+				l.receive(s, s.unread, true)
+				l.readLater(s)
+			}
+		case closeSocket:
+			l.linger(s)
+		case stopLoop:
+			l.stopping = true
+		}
+	}
+}
+
+func (l *loop) add(s *socket, peer broker.Peer) {
+	w := l.workerFor(s)
+	s.conn, l.sockets[s.fd] = w.Accept(s, peer), s
+	if err := l.poller.add(int(s.fd), unix.EPOLLIN|unix.EPOLLOUT|unix.EPOLLRDHUP); err != nil {
+		l.end(s, err)
+	}
+}
+
+// linger closes a socket's sending side, and leaves the rest to the peer or to time.
+func (l *loop) linger(s *socket) {
+	s.lingering, s.paused, s.unread = true, false, nil
+	if err := unix.Shutdown(int(s.fd), unix.SHUT_WR); s.ended || errors.Is(err, unix.ENOTCONN) {
+		l.close(s)
+		return
+	}
+	until := time.Now().Add(lingerTime)
+	if l.lingering = append(l.lingering, lingerer{s, until}); len(l.lingering) == 1 {
+		l.poller.setDeadline(until)
+	}
+	l.readLater(s)
+}
+
+func (l *loop) endLingering() {
+	if len(l.lingering) == 0 {
+		return
+	}
+	now, before := time.Now(), len(l.lingering)
+	for len(l.lingering) > 0 && (l.lingering[0].socket.closed || !now.Before(l.lingering[0].until)) {
+		l.close(l.lingering[0].socket)
+		l.lingering = l.lingering[1:]
+	}
+	switch len(l.lingering) {
+	case before:
+	case 0:
+		l.lingering = nil
+		l.poller.setDeadline(time.Time{})
+	default:
+		l.poller.setDeadline(l.lingering[0].until)
+	}
+}
+
+func (l *loop) close(s *socket) {
+	if !s.closed {
+		s.closed = true
+		delete(l.sockets, s.fd)
+		_ = unix.Close(int(s.fd))
+	}
+}

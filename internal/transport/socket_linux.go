@@ -1,0 +1,97 @@
+package transport
+
+import (
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/heirmq/heirmq/internal/broker"
+)
+
+// A socket is a link served by an event loop. Any goroutine may write to it;
+// all else is its loop's. Sockets never block, so their system calls are raw:
+// the scheduler need not hear of them.
+type socket struct {
+	loop   *loop
+	conn   *broker.Conn
+	broker *broker.Broker
+	// unread is input that the broker has not used: part of a packet, or
+	// whatever followed a pause.
+	unread []byte
+	fd     int32
+
+	paused    bool
+	hungUp    bool // the peer has closed, though input may be left
+	ended     bool // all input has been read
+	lingering bool
+	closed    bool
+	backlog   bool // in the loop's list of sockets with more to read
+}
+
+// detach takes a connection's descriptor away from Go's poller.
+func detach(conn net.Conn) (fd int, err error) {
+	defer func() { _ = conn.Close() }()
+	raw, err := conn.(syscall.Conn).SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	if failed := raw.Control(func(own uintptr) { fd, err = unix.FcntlInt(own, unix.F_DUPFD_CLOEXEC, 0) }); failed != nil {
+		return 0, failed
+	}
+	return fd, os.NewSyscallError("fcntl", err)
+}
+
+// Send implements broker.Link. A failed write needs no report of its own: the
+// loop hears of the fault as an event.
+func (s *socket) Send(vector [][]byte) int {
+	var sent uintptr
+	var errno syscall.Errno
+	if len(vector) == 1 {
+		sent, _, errno = unix.RawSyscall6(unix.SYS_SENDTO, uintptr(s.fd),
+			uintptr(unsafe.Pointer(unsafe.SliceData(vector[0]))), uintptr(len(vector[0])), unix.MSG_NOSIGNAL, 0, 0)
+	} else {
+		sent, errno = s.sendVector(vector)
+	}
+	if errno != 0 {
+		return 0
+	}
+	return int(sent)
+}
+
+func (s *socket) sendVector(vector [][]byte) (uintptr, syscall.Errno) {
+	var parts [broker.MaxVector]unix.Iovec
+	for i, data := range vector {
+		parts[i].Base = unsafe.SliceData(data)
+		parts[i].SetLen(len(data))
+	}
+	header := unix.Msghdr{Iov: &parts[0]}
+	header.SetIovlen(len(vector))
+	sent, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(s.fd), uintptr(unsafe.Pointer(&header)), unix.MSG_NOSIGNAL)
+	return sent, errno
+}
+
+// read returns 0 and no error if nothing has come.
+func (s *socket) read(into []byte) (int, error) {
+	count, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(s.fd),
+		uintptr(unsafe.Pointer(unsafe.SliceData(into))), uintptr(len(into)), 0, 0, 0)
+	switch {
+	case errno == unix.EAGAIN:
+		return 0, nil
+	case errno != 0:
+		return 0, errno
+	case count == 0:
+		return 0, io.EOF
+	}
+	return int(count), nil
+}
+
+// Resume implements broker.Link.
+func (s *socket) Resume() { s.loop.post(errand{kind: resumeSocket, socket: s}) }
+
+// Close implements broker.Link. Only the loop closes the descriptor, so that it
+// is never used after its number has gone to another connection.
+func (s *socket) Close() { s.loop.post(errand{kind: closeSocket, socket: s}) }

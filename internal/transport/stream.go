@@ -1,0 +1,165 @@
+package transport
+
+import (
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/heirmq/heirmq/internal/broker"
+)
+
+const (
+	// A stream reads into a small buffer while its client is quiet, and a large
+	// one while reads come back full.
+	quietReadBytes = 512
+	busyReadBytes  = 32 << 10
+	// streamWriteBytes is how much a stream accepts while a write is under way.
+	streamWriteBytes = 64 << 10
+)
+
+var writeBuffers = sync.Pool{New: func() any { return new([streamWriteBytes]byte) }}
+
+// A stream is a link over a net.Conn. One goroutine reads it, and another
+// writes while there is something to write.
+type stream struct {
+	broker  *broker.Broker
+	socket  net.Conn
+	conn    *broker.Conn
+	resumed chan struct{}
+	closing chan struct{} // closed by Close
+	written chan struct{} // closed once nothing more will be written
+
+	mu      sync.Mutex
+	pending []byte // a prefix of one of writeBuffers, or nil
+	writing bool
+	refused bool // Send has taken less than it was given
+	closed  bool
+}
+
+// serveStream returns when the connection is over.
+func serveStream(b *broker.Broker, socket net.Conn, peer broker.Peer) {
+	s := &stream{
+		broker: b, socket: socket,
+		resumed: make(chan struct{}, 1), closing: make(chan struct{}), written: make(chan struct{}),
+	}
+	b.Work(func(w *broker.Worker) { s.conn = w.Accept(s, peer) })
+	err := s.read()
+	b.Work(func(w *broker.Worker) { s.conn.Closed(w, err) })
+	<-s.written
+	_ = socket.Close()
+}
+
+func (s *stream) read() error {
+	quiet := make([]byte, 0, quietReadBytes)
+	input := quiet
+	for {
+		count, err := s.socket.Read(input[len(input):cap(input)])
+		filled := len(input)+count == cap(input)
+		input = input[:len(input)+count]
+		if count > 0 {
+			if rest := s.receive(input); len(rest) < len(input) {
+				input = input[:copy(input, rest)]
+			}
+		}
+		switch {
+		case err != nil:
+			return err
+		case filled:
+			input = slices.Grow(input, max(busyReadBytes-len(input), len(input)))
+		case len(input) == 0 && (count < quietReadBytes || cap(input) > 4*busyReadBytes):
+			input = quiet
+		}
+	}
+}
+
+// receive hands input to the broker, waits out any pause, and returns the rest.
+func (s *stream) receive(input []byte) []byte {
+	for {
+		var used int
+		var paused bool
+		s.broker.Work(func(w *broker.Worker) { used, paused = s.conn.Receive(w, input) })
+		if input = input[used:]; !paused {
+			return input
+		}
+		select {
+		case <-s.resumed:
+		case <-s.closing:
+			return nil
+		}
+	}
+}
+
+// Resume implements broker.Link.
+func (s *stream) Resume() {
+	select {
+	case s.resumed <- struct{}{}:
+	default:
+	}
+}
+
+// Send implements broker.Link.
+func (s *stream) Send(vector [][]byte) (sent int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.pending == nil {
+		s.pending = writeBuffers.Get().(*[streamWriteBytes]byte)[:0]
+	}
+	for _, data := range vector {
+		room := cap(s.pending) - len(s.pending)
+		s.refused = s.refused || len(data) > room
+		data = data[:min(len(data), room)]
+		s.pending, sent = append(s.pending, data...), sent+len(data)
+	}
+	if !s.writing {
+		s.writing = true
+		go s.write() // serveStream waits for it through written
+	}
+	return sent
+}
+
+func (s *stream) write() {
+	for {
+		s.mu.Lock()
+		data, refused, closed := s.pending, s.refused, s.closed
+		s.pending, s.refused, s.writing = nil, false, data != nil
+		s.mu.Unlock()
+		if data == nil {
+			if closed {
+				s.finish()
+			}
+			return
+		}
+		if refused {
+			s.broker.Work(s.conn.Writable)
+		}
+		_, err := s.socket.Write(data)
+		writeBuffers.Put((*[streamWriteBytes]byte)(data[:streamWriteBytes]))
+		if err != nil {
+			s.broker.Work(func(w *broker.Worker) { s.conn.Closed(w, err) })
+		}
+	}
+}
+
+// Close implements broker.Link.
+func (s *stream) Close() {
+	_ = s.socket.SetDeadline(time.Now().Add(lingerTime))
+	close(s.closing)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed = true; !s.writing {
+		s.writing = true
+		go s.write()
+	}
+}
+
+// finish tells the peer that no more is coming. The reader goes on until the
+// peer closes too, or the deadline passes.
+func (s *stream) finish() {
+	defer close(s.written)
+	if half, ok := s.socket.(interface{ CloseWrite() error }); ok {
+		_ = half.CloseWrite()
+	} else {
+		_ = s.socket.Close()
+	}
+}

@@ -1,0 +1,41 @@
+package transport
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+
+	"github.com/heirmq/heirmq/internal/textfile"
+)
+
+// LoadTLS reads the files of the secure listeners. With clientCAFile, every
+// client must show a certificate that one of those authorities has signed.
+func LoadTLS(certFile, keyFile, clientCAFile string) (*tls.Config, error) {
+	certPEM, err := textfile.Read(certFile, maxPEMBytes)
+	if err != nil {
+		return nil, err
+	}
+	keyPEM, err := textfile.Read(keyFile, maxPEMBytes)
+	if err != nil {
+		return nil, err
+	}
+	certificate, err := tls.X509KeyPair([]byte(certPEM), []byte(keyPEM))
+	if err != nil {
+		return nil, fmt.Errorf("%s and %s: %w", certFile, keyFile, err)
+	}
+	settings := &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
+	if clientCAFile == "" {
+		return settings, nil
+	}
+	authorities, err := textfile.Read(clientCAFile, maxPEMBytes)
+	if err != nil {
+		return nil, err
+	}
+	settings.ClientAuth, settings.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool()
+	if !settings.ClientCAs.AppendCertsFromPEM([]byte(authorities)) {
+		return nil, fmt.Errorf("%s holds no PEM certificate", clientCAFile)
+	}
+	return settings, nil
+}
+
+const maxPEMBytes = 16 << 20
