@@ -1,0 +1,83 @@
+package heirmq
+
+import (
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/store"
+)
+
+// disk is the file system of the data folder; nil for the real one. Tests put
+// one here that can lose power.
+type disk = vfs.FS
+
+// An engine is a broker and its store, which fail and restart together.
+type engine struct {
+	broker *broker.Broker
+	store  *store.Store // nil if all state is in memory
+	close  func() error
+}
+
+func (b *Broker) startEngine() (err error) {
+	settings, e := b.loaded.Load(), new(engine)
+	var durable broker.Store
+	closeStore := func() error { return nil }
+	if cfg := &settings.config; cfg.Durability != DurabilityMemory {
+		e.store, err = store.Open(store.Options{Dir: cfg.Data, Async: cfg.Durability == DurabilityAsync, FS: b.disk, Log: b.log})
+		if err != nil {
+			return err
+		}
+		durable, closeStore = e.store, e.store.Close
+	}
+	if e.broker, err = broker.New(settings.forBroker(), durable, b.log); err != nil {
+		return errors.Join(err, closeStore())
+	}
+	e.close = sync.OnceValue(func() error { return errors.Join(e.broker.Close(), closeStore()) })
+	b.engine.Store(e)
+	return nil
+}
+
+const (
+	firstRestartWait = 100 * time.Millisecond
+	maxRestartWait   = 5 * time.Second
+)
+
+// supervise restarts the engine when its store fails. After a failed write or
+// sync nobody can say what the disk holds, so the only safe way on is the way
+// back from a crash: drop every connection, and believe only the disk.
+func (b *Broker) supervise() {
+	for {
+		e := b.engine.Load()
+		select {
+		case <-b.stop:
+			return
+		case <-e.broker.Failed():
+		}
+		b.log.Error("refusing clients until the store can be opened again", "cause", e.close())
+		for wait := firstRestartWait; b.engine.Load() == e; wait = min(2*wait, maxRestartWait) {
+			select {
+			case <-b.stop:
+				return
+			case <-time.After(wait):
+			}
+			b.restart()
+		}
+	}
+}
+
+func (b *Broker) restart() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed {
+		return
+	}
+	if err := b.startEngine(); err != nil {
+		b.log.Error("the store cannot be opened yet", "cause", err)
+	} else {
+		b.log.Info("the store is open again")
+	}
+}

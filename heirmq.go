@@ -1,0 +1,203 @@
+// Package heirmq runs an MQTT broker inside a Go program.
+//
+// [Start] gives the same broker as the heirmq command. The program can also
+// [Broker.Publish] and [Broker.Subscribe] without a socket, or [Broker.Dial] a
+// connection for any MQTT client library.
+package heirmq
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/heirmq/heirmq/internal/admin"
+	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/config"
+	"github.com/heirmq/heirmq/internal/transport"
+)
+
+// Config holds every setting; docs/configuration.md describes them. Start from
+// [DefaultConfig].
+type Config = config.Config
+
+// The values of Config.Durability, Config.HTTP and Config.Limits.Overflow.
+const (
+	DurabilitySync   = config.DurabilitySync
+	DurabilityAsync  = config.DurabilityAsync
+	DurabilityMemory = config.DurabilityMemory
+
+	HTTPOff = config.HTTPOff
+
+	OverflowDropOldest = config.OverflowDropOldest
+	OverflowReject     = config.OverflowReject
+)
+
+// DefaultConfig returns the settings of "heirmq serve" with no flags.
+func DefaultConfig() Config { return config.Default() }
+
+// ErrClosed is returned by a broker that has been closed, or that is
+// restarting after a disk failure.
+var ErrClosed = broker.ErrClosed
+
+// An Option changes how [Start] runs a broker.
+type Option func(*Broker)
+
+// WithLogger sends the broker's log to log, instead of to [slog.Default].
+func WithLogger(log *slog.Logger) Option { return func(b *Broker) { b.log = log } }
+
+// A Broker is a running broker. Its methods are safe for concurrent use.
+type Broker struct {
+	log       *slog.Logger
+	addresses []string
+
+	// mu orders Reload, Close and a restart after a disk failure.
+	mu      sync.Mutex
+	closed  bool
+	loaded  atomic.Pointer[loaded]
+	engine  atomic.Pointer[engine]
+	disk    disk
+	servers *transport.Server
+
+	http         *http.Server
+	httpListener net.Listener
+
+	stop    chan struct{}
+	running sync.WaitGroup
+}
+
+// Start restores the broker's state and opens its listeners. When it returns,
+// clients can connect.
+func Start(cfg Config, options ...Option) (*Broker, error) {
+	b := &Broker{stop: make(chan struct{})}
+	for _, option := range options {
+		option(b)
+	}
+	b.log = cmp.Or(b.log, slog.Default())
+	if err := b.start(cfg); err != nil {
+		return nil, errors.Join(err, b.Close())
+	}
+	return b, nil
+}
+
+func (b *Broker) start(cfg Config) error {
+	settings, err := load(cfg, b.log)
+	if err != nil {
+		return err
+	}
+	b.loaded.Store(settings)
+	if err := b.startEngine(); err != nil {
+		return err
+	}
+	if err := b.listen(cfg); err != nil {
+		return err
+	}
+	if err := b.serveHTTP(cfg); err != nil {
+		return err
+	}
+	b.running.Go(b.supervise)
+	return nil
+}
+
+func (b *Broker) core() *broker.Broker { return b.engine.Load().broker }
+
+func (b *Broker) listen(cfg Config) (err error) {
+	b.servers, err = transport.NewServer(transport.Options{
+		Broker:           b.core,
+		TLS:              &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return b.loaded.Load().tls, nil }},
+		HandshakeTimeout: func() time.Duration { return b.loaded.Load().config.Limits.ConnectTimeout },
+		Log:              b.log,
+	})
+	if err != nil {
+		return err
+	}
+	for _, text := range cfg.Listen {
+		spec, err := config.ParseListener(text)
+		if err != nil {
+			return err
+		}
+		address, err := b.servers.Listen(spec)
+		if err != nil {
+			return fmt.Errorf("cannot listen on %s: %w", text, err)
+		}
+		b.addresses = append(b.addresses, address)
+		b.log.Info("listening", "url", address)
+	}
+	return nil
+}
+
+func (b *Broker) serveHTTP(cfg Config) (err error) {
+	if cfg.HTTP == HTTPOff {
+		return nil
+	}
+	if b.httpListener, err = net.Listen("tcp", cfg.HTTP); err != nil {
+		return fmt.Errorf("cannot serve HTTP on %s (--http chooses another address, or off): %w", cfg.HTTP, err)
+	}
+	mux := http.NewServeMux()
+	admin.Health(mux, b.Ready)
+	b.http = &http.Server{
+		Handler:           mux,
+		ReadHeaderTimeout: cfg.Limits.ConnectTimeout,
+		IdleTimeout:       time.Minute,
+		ErrorLog:          slog.NewLogLogger(b.log.Handler(), slog.LevelInfo),
+	}
+	b.running.Go(func() { _ = b.http.Serve(b.httpListener) })
+	b.log.Info("serving HTTP", "url", "http://"+b.HTTPAddress())
+	return nil
+}
+
+// Addresses returns the URLs of the listeners, in the order of Config.Listen,
+// with the real port wherever that gave port 0.
+func (b *Broker) Addresses() []string { return slices.Clone(b.addresses) }
+
+// HTTPAddress returns the host:port of the operators' HTTP server; empty if it is off.
+func (b *Broker) HTTPAddress() string {
+	if b.httpListener == nil {
+		return ""
+	}
+	return b.httpListener.Addr().String()
+}
+
+// Ready returns nil while the broker routes and stores, and otherwise the cause.
+func (b *Broker) Ready() error { return b.core().Ready() }
+
+// Dial opens an in-process MQTT connection. It needs no login and has every right.
+func (b *Broker) Dial() (net.Conn, error) { return b.servers.Embed() }
+
+// Close disconnects the clients, stores what is left to store, and releases the
+// listeners and the data folder.
+func (b *Broker) Close() error {
+	defer b.running.Wait()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed {
+		return nil
+	}
+	b.closed = true
+	close(b.stop)
+
+	var err error
+	if b.servers != nil {
+		b.servers.StopListening()
+	}
+	if b.http != nil {
+		err = b.http.Close()
+	}
+	if e := b.engine.Load(); e != nil {
+		err = errors.Join(err, e.close())
+	}
+	if b.servers != nil {
+		b.servers.Close()
+	}
+	if settings := b.loaded.Load(); settings != nil {
+		settings.policy.Close()
+	}
+	return err
+}
