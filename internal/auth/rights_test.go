@@ -1,0 +1,314 @@
+package auth
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/heirmq/heirmq/internal/topic"
+)
+
+const sampleACL = `topic read public/#
+topic write inbox/+
+
+# A denial wins wherever it stands.
+user ann
+topic plant/#
+topic deny plant/+/secret
+topic read shared/locked
+topic deny shared/not-ann
+topic literal/%u
+
+user zoë von berg
+topic   readwrite   hall one/température
+topic read $app/+
+topic write #
+
+user ann
+topic read later
+
+pattern readwrite devices/%c/#
+pattern read users/%u/#
+pattern write sensor-%c-%u
+pattern read %c/own/#
+pattern shared/#
+pattern deny shared/locked
+pattern deny shared/no/%c
+
+topic write after/patterns
+`
+
+type aclCase struct {
+	clientID, user, topic string
+	// rights holds r and w.
+	rights string
+}
+
+// sharedACLCases have the same result here and in Mosquitto.
+func sharedACLCases() []aclCase {
+	return []aclCase{
+		{"c", "", "public", "r"},
+		{"c", "", "public/a/b", "r"},
+		{"c", "", "publicity", ""},
+		{"c", "", "inbox/a", "w"},
+		{"c", "", "inbox/", "w"},
+		{"c", "", "inbox", ""},
+		{"c", "", "inbox/a/b", ""},
+		{"c", "", "users//a", ""},
+		{"c", "", "devices/c", "rw"},
+		{"c", "", "after/patterns", ""},
+		{"c", "ann", "after/patterns", "w"},
+		{"c", "ann", "public/a", ""},
+		{"c", "ann", "plant/a/b", "rw"},
+		{"c", "ann", "plant/a/secret", ""},
+		{"c", "ann", "Plant/a", ""},
+		{"c", "ann", "later", "r"},
+		{"c", "ann", "shared/a", "rw"},
+		{"c", "ann", "shared/locked", "r"},
+		{"c", "ann", "shared/not-ann", ""},
+		{"c", "ann", "literal/ann", ""},
+		{"c", "ann", "literal/%u", "rw"},
+		{"c", "ann", "users/ann/a", "r"},
+		{"c", "ann", "users/anna/a", ""},
+		{"c", "ann", "sensor-c-ann", "w"},
+		{"c", "bob", "public/a", ""},
+		{"c", "bob", "shared/locked", ""},
+		{"c", "bob", "shared/no/c", ""},
+		{"c", "bob", "shared/no/d", "rw"},
+		{"c", "bob", "devices/d/a", ""},
+		{"c", "bob", "c/own/a", "r"},
+		{"c", "zoë von berg", "hall one/température", "rw"},
+		{"c", "zoë von berg", "$app/a", "r"},
+		{"c", "zoë von berg", "/any/thing", "w"},
+		{"c", "zoë von berg", "$other", ""},
+		{"%u", "bob", "devices/bob", ""},
+		{"%u", "bob", "devices/%u", "rw"},
+		{"$x", "bob", "devices/$x", "rw"},
+		{"+", "bob", "devices/c/a", ""},
+		{"#", "bob", "devices/c", ""},
+		{"c", "+", "users/ann/a", ""},
+		{"c", "a#", "shared/a", ""},
+		{"a+", "ann", "plant/a", "rw"},
+		{"a+", "ann", "users/ann/a", ""},
+		{"a/b", "bob", "users/bob/a", "r"},
+		{"a/b", "bob", "shared/a", "rw"},
+		{"a/b", "bob", "shared/no/a/b", ""},
+	}
+}
+
+func fileRights(policy *Policy, c aclCase) (granted string) {
+	for _, a := range []Action{Read, Write} {
+		if policy.Rights(c.clientID, c.user).Check(a, c.topic) == Allow {
+			granted += a.String()[:1]
+		}
+	}
+	return granted
+}
+
+func TestACLFilesAsPeopleSaveThem(t *testing.T) {
+	// In these a name would widen a pattern into what belongs to someone else.
+	cases := append(sharedACLCases(),
+		aclCase{"a/b", "bob", "devices/a/b", ""},
+		aclCase{"c", "ann/private", "users/ann/private/a", ""},
+		aclCase{"$SYS", "bob", "$SYS/own/a", ""},
+	)
+	forms := savedForms(sampleACL)
+	forms["tabs"] = strings.NewReplacer("topic ", "topic\t", "read ", "read\t", "user ", "user\t").Replace(sampleACL)
+	for form, saved := range forms {
+		policy := load(t, Settings{ACLFile: writeFile(t, saved)})
+		for _, c := range cases {
+			if got := fileRights(policy, c); got != c.rights {
+				t.Errorf("%s: %+v: got %q", form, c, got)
+			}
+		}
+	}
+}
+
+func TestNoACLAllowsEverythingAndAnEmptyOneNothing(t *testing.T) {
+	rights := load(t, Settings{}).Rights("c", "ann")
+	if rights != nil || rights.Check(Write, "a") != Allow || rights.CheckFile(Read, "a") != Allow || rights.CheckFilter("#") != Allow {
+		t.Error("a client is restricted with no ACL")
+	}
+	receive(t, startAwait(rights, Read, "a"))
+
+	rights = load(t, Settings{ACLFile: writeFile(t, "# nothing yet\n")}).Rights("c", "")
+	if rights.Check(Write, "a") != Deny || rights.Check(Read, "a") != Deny || rights.CheckFilter("#") != Deny {
+		t.Error("an empty file allows something")
+	}
+	receive(t, startAwait(rights, Read, "a"))
+}
+
+func TestAWrongACLLineIsNamed(t *testing.T) {
+	for line, want := range map[string]string{
+		"Topic read a":         "expected user, topic or pattern",
+		"ann:$7$101$hunter2":   "expected user, topic or pattern",
+		"user":                 "nothing follows",
+		"pattern  ":            "nothing follows",
+		"topic subscribe a":    `"subscribe" is not read`,
+		"topic hall one/a":     "a space in it",
+		"topic read a/#/b":     "last level",
+		"topic deny a # why":   "whole level",
+		"pattern read %c+":     "whole level",
+		"topic read caf\xe9/#": "UTF-8",
+
+		"topic " + strings.Repeat("a/", maxRuleLevels): "limit",
+	} {
+		path := writeFile(t, "# rules\r\ntopic a\r\n"+line+"\r\n")
+		if message := expectLoadError(t, Settings{ACLFile: path}, path+":3: ", want); strings.Contains(message, "hunter2") {
+			t.Errorf("%q quotes a secret", message)
+		}
+	}
+}
+
+type modelRule struct{ keyword, access, filter string }
+
+// modelAllows is the slow and obvious reading of one user's rules and the patterns.
+func modelAllows(rules []modelRule, clientID, user string, a Action, name string) bool {
+	for _, keyword := range []string{"topic", "pattern"} {
+		allowed := false
+		for _, rule := range rules {
+			filter, widens := rule.filter, false
+			usesClient, usesUser := strings.Contains(filter, "%c"), strings.Contains(filter, "%u")
+			if keyword == "pattern" {
+				if strings.ContainsAny(clientID+user, "+#") || usesUser && user == "" {
+					continue
+				}
+				widens = usesClient && strings.Contains(clientID, "/") || usesUser && strings.Contains(user, "/") ||
+					name[0] == '$' && filter[0] != '$'
+				filter = strings.NewReplacer("%c", clientID, "%u", user).Replace(filter)
+			}
+			if rule.keyword != keyword || !topic.Match(filter, name) {
+				continue
+			}
+			if rule.access == "deny" {
+				return false
+			}
+			allowed = allowed || !widens && strings.Contains(rule.access, a.String())
+		}
+		if allowed {
+			return true
+		}
+	}
+	return false
+}
+
+func TestRulesAgreeWithAModel(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	pick := func(from ...string) string { return from[random.IntN(len(from))] }
+	newFilter := func(levels ...string) string {
+		filter := pick(levels...)
+		if random.IntN(3) > 0 {
+			filter += "/" + pick(levels...)
+		}
+		if filter == "" || random.IntN(12) == 0 {
+			return "#"
+		}
+		return filter + pick("", "/#")
+	}
+	// Every level that a rule can hold and one that none can, one level deeper than any rule.
+	levels := []string{"", "a", "b", "ab", "$", "other"}
+	names := slices.Clone(levels)
+	for i := 0; strings.Count(names[i], "/") < 3; i++ {
+		for _, level := range levels {
+			names = append(names, names[i]+"/"+level)
+		}
+	}
+	names = names[1:]
+
+	for range 250 {
+		clientID, user := pick("a", "b", "ab", "$", "a/b", "+"), pick("", "a", "b", "b")
+		var rules []modelRule
+		text := ""
+		if user != "" {
+			text = "topic #\nuser " + user + "\n"
+		}
+		for range 1 + random.IntN(8) {
+			rule := modelRule{"topic", pick("read", "write", "readwrite", "deny", "deny"), newFilter("", "a", "b", "ab", "$", "+", "+")}
+			if random.IntN(2) == 0 {
+				rule.keyword, rule.filter = "pattern", newFilter("a", "ab", "$", "+", "+", "%c", "%u")
+				if user == "b" {
+					rule.filter = strings.Replace(rule.filter, "ab", "a%u", 1)
+				}
+			}
+			rules = append(rules, rule)
+			text += fmt.Sprintln(rule.keyword, rule.access, rule.filter)
+		}
+		rights := load(t, Settings{ACLFile: writeFile(t, text)}).Rights(clientID, user)
+
+		var readable []string
+		for _, name := range names {
+			a := Action(random.IntN(2))
+			if got := rights.Check(a, name); (got == Allow) != modelAllows(rules, clientID, user, a, name) {
+				t.Fatalf("client %q, user %q, %v %q: got %v from\n%s", clientID, user, a, name, got, text)
+			}
+			if rights.Check(Read, name) == Allow {
+				readable = append(readable, name)
+			}
+		}
+		for range 60 {
+			filter := newFilter("", "a", "b", "ab", "$", "other", "+", "+", "+")
+			want := slices.ContainsFunc(readable, func(name string) bool { return topic.Match(filter, name) })
+			if got := rights.CheckFilter(filter); (got == Allow) != want {
+				t.Fatalf("client %q, user %q, filter %q: got %v from\n%s", clientID, user, filter, got, text)
+			}
+		}
+	}
+}
+
+func TestDenialsCanCoverAFilterTogether(t *testing.T) {
+	const rules = "topic read a/#\ntopic deny a\ntopic deny a/+\n"
+	for text, want := range map[string]Verdict{rules: Allow, rules + "topic deny a/+/+/#\n": Deny} {
+		if got := load(t, Settings{ACLFile: writeFile(t, text)}).Rights("c", "").CheckFilter("#"); got != want {
+			t.Errorf("got %v from\n%s", got, text)
+		}
+	}
+}
+
+// manyRules gives rights under count rules of one form, and a topic that the last allows.
+func manyRules(t testing.TB, form string, count int) (*Rights, string) {
+	var text strings.Builder
+	for i := range count {
+		fmt.Fprintf(&text, form+"\n", i)
+	}
+	_, filter := cutWord(fmt.Sprintf(form, count-1))
+	name := strings.NewReplacer("%c", "pump-7", "+", "hall", "#", "temperature").Replace(filter)
+	return load(t, Settings{ACLFile: writeFile(t, text.String())}).Rights("pump-7", ""), name
+}
+
+func ruleForms() map[string]string {
+	return map[string]string{
+		"topic":            "topic site/%d/+/#",
+		"pattern":          "pattern site/%d/%%c/#",
+		"pattern in level": "pattern site/%d-%%c/#",
+	}
+}
+
+func TestCheckAllocatesNothing(t *testing.T) {
+	for _, form := range ruleForms() {
+		rights, name := manyRules(t, form, 1000)
+		if allocations := testing.AllocsPerRun(10, func() {
+			if rights.Check(Read, name) != Allow || rights.Check(Write, "site/x") != Deny {
+				t.Errorf("%s: wrong verdict", form)
+			}
+		}); allocations != 0 {
+			t.Errorf("%s: %v allocations", form, allocations)
+		}
+	}
+}
+
+func BenchmarkCheck(b *testing.B) {
+	for kind, form := range ruleForms() {
+		for _, count := range []int{1, 1000, 100_000} {
+			b.Run(fmt.Sprint(kind, "/", count), func(b *testing.B) {
+				rights, name := manyRules(b, form, count)
+				for b.Loop() {
+					if rights.Check(Read, name) != Allow {
+						b.Fatal("denied")
+					}
+				}
+			})
+		}
+	}
+}
