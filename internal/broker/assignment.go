@@ -1,28 +1,80 @@
 package broker
 
 import (
+	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"github.com/heirmq/heirmq/internal/store"
 	"github.com/heirmq/heirmq/internal/succession"
+	"github.com/heirmq/heirmq/internal/tag"
 )
 
-// An Assignment is a client's terms as an operator has set them. It outlives
-// the client's sessions. Its JSON form is stored.
+// maxAssignments bounds the clients for which operators have set terms.
+const maxAssignments = 10_000_000
+
+// An Assignment is a client's terms. One that an operator has set outlives the
+// client's sessions, and its JSON form is stored.
 type Assignment struct {
 	Declaration *succession.Declaration `json:"declaration,omitempty"`
 	Offer       *succession.Offer       `json:"offer,omitempty"`
+	TagKeys     tag.Keys                `json:"tag_keys,omitempty"`
 }
 
-func (b *Broker) restoreRow(table store.Table, key string, value []byte) error {
-	if table != store.TableAssignments {
-		return fmt.Errorf("table %d is not known", table)
+// termsOf returns the terms in force. The operator's win over the client's.
+func (b *Broker) termsOf(c *client) Assignment {
+	terms := b.estates.assigned[c.ClientID]
+	for _, s := range c.requests() {
+		terms.Declaration = cmp.Or(terms.Declaration, s.request.Declaration)
+		terms.Offer = cmp.Or(terms.Offer, s.request.Offer)
+		if terms.TagKeys == nil {
+			terms.TagKeys = s.keys
+		}
 	}
+	return terms
+}
+
+// termsFor is termsOf for a client that may have no session.
+func (b *Broker) termsFor(id string) Assignment {
+	if c, found := b.clients.Get(id); found {
+		return b.termsOf(c)
+	}
+	return b.estates.assigned[id]
+}
+
+func (b *Broker) assign(ctx context.Context, id string, edit func(*Assignment)) error {
+	if err := checkClientID(id); err != nil {
+		return err
+	}
+	return b.change(ctx, func(w *Worker) error {
+		assigned := b.estates.assigned
+		terms, known := assigned[id]
+		switch edit(&terms); {
+		case terms.Declaration == nil && terms.Offer == nil && terms.TagKeys == nil:
+			delete(assigned, id)
+			w.putRow(store.TableAssignments, id, nil)
+		case !known && len(assigned) >= maxAssignments:
+			return conflict("settings for %d clients are the limit", maxAssignments)
+		default:
+			assigned[id] = terms
+			w.putRow(store.TableAssignments, id, mustJSON(terms))
+		}
+		for _, c := range slices.Collect(b.sessionsOf(id)) {
+			w.enterRegistry(c)
+			w.updateTerms(c)
+			w.filtersChanged(c)
+		}
+		return nil
+	})
+}
+
+func (b *Broker) restoreAssignment(id string, encoded []byte) error {
 	var assignment Assignment
-	if err := json.Unmarshal(value, &assignment); err != nil {
-		return fmt.Errorf("the operator's settings for client %q: %w", key, err)
+	if err := json.Unmarshal(encoded, &assignment); err != nil {
+		return fmt.Errorf("the operator's settings for client %q: %w", id, err)
 	}
-	b.estates.assigned[key] = assignment
+	b.estates.assigned[id] = assignment
 	return nil
 }

@@ -24,6 +24,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tidwall/btree"
+
 	"github.com/heirmq/heirmq/internal/admission"
 	"github.com/heirmq/heirmq/internal/auth"
 	"github.com/heirmq/heirmq/internal/config"
@@ -35,9 +37,23 @@ import (
 
 // Settings are what a reload can change.
 type Settings struct {
-	Limits     config.Limits
-	Succession config.Succession
-	Policy     *auth.Policy
+	Node, Version string
+	Limits        config.Limits
+	Succession    config.Succession
+	Admission     admission.Limits
+	Policy        *auth.Policy
+	// RefuseUnreadable refuses at SUBSCRIBE a filter of which the ACL allows nothing.
+	RefuseUnreadable bool
+	// SessionsAcrossUsers lets a client take over another user's session.
+	SessionsAcrossUsers bool
+	// SysInterval is how often the $SYS statistics are published; 0 for never.
+	SysInterval time.Duration
+	// ClientTagKeys are the keys that a client may set in its CONNECT.
+	ClientTagKeys []string
+	// TagsFrom gives, for a tag key, the attribute of a login that sets it.
+	TagsFrom map[string]string
+	// Strategies are by the name of a shared group; "" is for all others.
+	Strategies map[string]Strategy
 }
 
 // A Broker serves the connections that a transport gives it.
@@ -47,23 +63,27 @@ type Broker struct {
 	shard   uint32
 	lastSeq atomic.Uint64
 
-	state       sync.RWMutex
-	settings    Settings
-	arriving    map[*Conn]struct{}      // connections that have yet to be accepted
-	clients     map[string]*client      // the newest session of each client id
-	sessions    map[session.Key]*client // every session, replaced ones too
-	lastSession session.Key
-	online      int
-	index       index
-	estates     estates
-	admission   *admission.Table
-	closed      bool
+	state              sync.RWMutex
+	settings           Settings
+	arriving           map[*Conn]struct{}         // connections that have yet to be accepted
+	clients            btree.Map[string, *client] // the newest session of each client id
+	sessions           map[session.Key]*client    // every session, replaced ones too
+	lastSession        session.Key
+	online, mostOnline int
+	users              users
+	tags               tagTable
+	tracers            []*tracer
+	sys                sys
+	index              index
+	estates            estates
+	admission          *admission.Table
+	closed             bool
 
-	retained      *retained.Index
-	retainedTimer timer
-	timers        timers
-	journal       journal
-	stats         stats
+	retained                      *retained.Index
+	retainedTimer, admissionTimer timer
+	timers                        timers
+	journal                       journal
+	stats                         stats
 
 	workers sync.Pool
 	stop    chan struct{}
@@ -81,14 +101,15 @@ func New(settings Settings, store Store, log *slog.Logger) (*Broker, error) {
 		started:   time.Now(),
 		settings:  settings,
 		arriving:  make(map[*Conn]struct{}),
-		clients:   make(map[string]*client),
 		sessions:  make(map[session.Key]*client),
-		admission: admission.New(admission.Limits{}),
+		admission: admission.New(settings.Admission),
 		retained:  retained.NewIndex(store != nil),
 		stop:      make(chan struct{}),
 	}
 	b.workers.New = func() any { return b.NewWorker() }
 	b.retainedTimer.owner = retainedExpiry{}
+	b.admissionTimer.owner = admissionSweep{}
+	b.sys.init()
 	b.timers.init()
 	b.journal.init(store)
 	b.estates.init()
@@ -117,8 +138,16 @@ func (b *Broker) Reload(settings Settings) {
 		b.settings = settings
 		b.estates.registry.OpenAcrossUsers(settings.Succession.OffersAcrossUsers)
 		w.applyActions()
+		b.admission.SetLimits(settings.Admission)
+		b.timers.set(&b.sys.timer, w.now)
+		for filter, g := range b.index.groups {
+			g.strategy = settings.strategyOf(filter)
+		}
 		for _, c := range b.sessions {
 			c.rights = b.rightsOf(c)
+			if c.conn != nil && c.conn.ticket == nil && !c.embedded {
+				c.conn.ticket = b.admission.Enrol(c.conn.who())
+			}
 			if c.heir != nil {
 				w.retry(c)
 			} else if !c.Queue.Empty() {
@@ -152,11 +181,11 @@ func (w *Worker) shutDown() {
 		// Memory is ahead of the disk for good. The next start decides from the
 		// disk which wills are due, and publishes them then.
 		goodbye = packet.Errorf(packet.UnspecifiedError, "the broker cannot write to its disk")
-		for _, c := range b.clients {
+		for _, c := range b.sessions {
 			c.Will = nil
 		}
 	}
-	for _, c := range b.clients {
+	for _, c := range b.sessions {
 		if c.conn != nil && c.Will != nil && c.Will.DelaySeconds == 0 {
 			w.publishWill(c) // while its subscribers are still here
 		}

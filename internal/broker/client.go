@@ -1,10 +1,12 @@
 package broker
 
 import (
+	"iter"
 	"log/slog"
 	"sync"
 	"sync/atomic"
 
+	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/auth"
 	"github.com/heirmq/heirmq/internal/message"
 	"github.com/heirmq/heirmq/internal/session"
@@ -27,12 +29,15 @@ type client struct {
 
 	// Changed only under the exclusive state lock.
 	embedded      bool
+	nameless      bool // the broker chose its id
 	durable       bool // its messages are stored
 	recorded      bool // its record is in the store
 	dissolving    bool // over, and only handing its share back to its groups
 	gone          bool
 	conn          *Conn
 	rights        *auth.Rights
+	tags          *tagRow
+	trace         *trace
 	subscriptions []*subscription // sorted by filter
 	changed       []string        // filters to be saved
 	party         *succession.Party
@@ -61,8 +66,67 @@ func (c *client) consumed() bool { return c.conn != nil || c.heir != nil }
 func (b *Broker) addClient(s *session.Session) *client {
 	c := &client{Session: *s}
 	c.timer.owner = c
-	b.sessions[c.Key], b.clients[c.ClientID] = c, c
+	c.tags, c.trace = b.tags.row(c.ClientID), b.traceOf(c.ClientID)
+	b.sessions[c.Key] = c
+	b.clients.Set(c.ClientID, c)
 	return c
+}
+
+// unname lets a session's client id stand for no session, if it stands for this one.
+func (b *Broker) unname(c *client) {
+	if named, _ := b.clients.Get(c.ClientID); named == c {
+		b.clients.Delete(c.ClientID)
+	}
+}
+
+// sessionsOf lists a client's session, and then those that it has left to successors.
+func (b *Broker) sessionsOf(id string) iter.Seq[*client] {
+	return func(yield func(*client) bool) {
+		current, _ := b.clients.Get(id)
+		if current != nil && !yield(current) || b.estates.parties.Len() == 0 {
+			return
+		}
+		b.estates.parties.Ascend(id+"\x00", func(_ string, c *client) bool {
+			return c.ClientID == id && (c == current || yield(c))
+		})
+	}
+}
+
+// ownFlights lists the session's own messages that are sent and not acknowledged.
+func (c *client) ownFlights() iter.Seq[*session.Flight] {
+	return func(yield func(*session.Flight) bool) {
+		flights := c.Window.Flights()
+		for i := range flights {
+			if flight := &flights[i]; !flight.Released() && flight.Loan == nil && !yield(flight) {
+				return
+			}
+		}
+	}
+}
+
+// owed counts the session's own QoS 1 and 2 messages that are not acknowledged.
+func (c *client) owed() int {
+	count := c.Queue.Len()
+	for range c.ownFlights() {
+		count++
+	}
+	return count
+}
+
+// setAside counts those that its successor has had to leave.
+func (c *client) setAside() int {
+	if c.heir == nil {
+		return 0
+	}
+	count := c.Queue.AsideLen()
+	if passed, _ := c.Window.Cursor(); c.conn == nil {
+		for _, flight := range c.Window.Flights()[:passed] {
+			if !flight.Released() {
+				count++
+			}
+		}
+	}
+	return count
 }
 
 func (b *Broker) rightsOf(c *client) *auth.Rights {
@@ -81,6 +145,9 @@ func (w *Worker) drop(c *client, reason session.DropReason, count int) {
 	first := c.Drops.Add(reason, uint64(count))
 	w.counts.dropped[reason] += uint64(count)
 	w.counts.anyDropped = true
+	if c.trace != nil {
+		c.trace.emit(api.TraceEvent{Kind: "dropped", Count: count, Detail: reason.String()})
+	}
 	if first {
 		level := slog.LevelDebug
 		if reason == session.DropQueueFull || reason == session.DropSlow || reason == session.DropTooLarge {

@@ -68,6 +68,7 @@ type Conn struct {
 	// Changed only under the exclusive state lock.
 	client         *client
 	login          *login // until it is accepted
+	trace          *trace
 	ticket         *admission.Ticket
 	deadline       message.Time // for CONNECT to arrive, and then for the login to expire
 	maxPacketSize  uint32       // that the client accepts
@@ -80,6 +81,8 @@ type Conn struct {
 
 	// storing is Receive's: the client's last message went to the store.
 	storing bool
+	// rereading is Receive's too: the next packet was begun before a pause.
+	rereading bool
 	// aliases' incoming half is Receive's; the client's guard covers the outgoing.
 	aliases aliases
 
@@ -143,6 +146,7 @@ var errPaused = errors.New("paused")
 // count against the client's keep-alive.
 func (c *Conn) pause() error {
 	c.heardAt.Store(0)
+	c.rereading = true
 	return errPaused
 }
 
@@ -173,9 +177,15 @@ func (c *Conn) handle(w *Worker, frame packet.Frame) error {
 		return nil
 	}
 
-	switch frame.Type {
-	case packet.TypePublish:
+	if c.trace != nil && c.phase == online && !c.rereading {
+		c.traceFrame("received", frame)
+	}
+	if c.rereading = false; frame.Type == packet.TypePublish {
 		return c.onPublish(w, frame)
+	}
+
+	w.counts.controlReceived++
+	switch frame.Type {
 	case packet.TypePuback, packet.TypePubrec, packet.TypePubrel, packet.TypePubcomp:
 		return c.onAck(w, frame)
 	case packet.TypePingreq:

@@ -47,6 +47,9 @@ func (c *Conn) onConnect(w *Worker, frame packet.Frame) error {
 	}
 	c.maxPacketSize = cmp.Or(request.MaximumPacketSize, math.MaxUint32)
 	if c.login == nil {
+		if c.trace = w.broker.traceOf(request.ClientID); c.trace != nil {
+			c.traceFrame("received", frame)
+		}
 		if refusal := w.screen(c, &request); refusal != nil {
 			return refusal
 		}
@@ -89,10 +92,8 @@ func (w *Worker) screen(c *Conn, request *packet.Connect) *packet.Error {
 	if c.peer.Embedded {
 		return nil
 	}
-	return w.broker.admission.Screen(admission.Who{ClientID: id, Address: c.peer.Address.Addr()}, w.time())
+	return w.broker.admission.Screen(admission.Who{ClientID: id, Address: c.peer.Address.Addr()}, time.Now())
 }
-
-func (w *Worker) time() time.Time { return time.Unix(0, int64(w.now)) }
 
 func (c *Conn) startLogin(w *Worker, request *packet.Connect) {
 	login := c.login
@@ -116,13 +117,13 @@ func (c *Conn) startLogin(w *Worker, request *packet.Connect) {
 // admit decides whether a client that has logged in may have its session.
 func (w *Worker) admit(c *Conn, login *login) (refusal *packet.Error) {
 	b, limits := w.broker, &w.broker.settings.Limits
-	old := b.clients[login.clientID]
+	old, _ := b.clients.Get(login.clientID)
 	var replaces *Conn
 	if old != nil {
 		replaces = old.conn
 	}
 	switch {
-	case old != nil && old.User != "" && old.User != login.identity.User:
+	case old != nil && old.User != "" && old.User != login.identity.User && !b.settings.SessionsAcrossUsers:
 		return packet.Errorf(packet.NotAuthorized, "the client id has a session that belongs to another user")
 	case replaces == nil && b.online >= limits.MaxConnections:
 		return packet.Errorf(packet.QuotaExceeded, "the limit of %d connections is reached", limits.MaxConnections)
@@ -136,7 +137,7 @@ func (w *Worker) admit(c *Conn, login *login) (refusal *packet.Error) {
 		ticket = replaces.ticket
 	}
 	who := admission.Who{ClientID: login.clientID, User: login.identity.User, Address: c.peer.Address.Addr()}
-	c.ticket, refusal = b.admission.Admit(who, ticket, w.time())
+	c.ticket, refusal = b.admission.Admit(who, ticket, time.Now())
 	return refusal
 }
 
@@ -147,7 +148,7 @@ func (w *Worker) connect(c *Conn, request *packet.Connect, login *login) {
 	if request.ClientID == "" {
 		answer.AssignedClientID = login.clientID
 	}
-	old := b.clients[login.clientID]
+	old, _ := b.clients.Get(login.clientID)
 	replacesStored := old != nil && old.durable
 	answer.SessionPresent = old != nil && !request.CleanStart && old.ExpirySeconds > 0 && !old.Ended && !old.Expires().Passed(w.now)
 	client := w.claim(old, login.clientID, answer.SessionPresent)
@@ -168,9 +169,13 @@ func (w *Worker) connect(c *Conn, request *packet.Connect, login *login) {
 	}
 	delete(b.arriving, c)
 	b.online++
+	b.mostOnline = max(b.mostOnline, b.online)
 	c.phase, c.client, client.conn = online, client, c
 	c.heardAt.Store(int64(w.now))
+	c.trace, client.nameless = client.trace, client.nameless || request.ClientID == ""
+	b.users.add(client)
 	w.counts.connects++
+	w.tagsAtConnect(c, request, login)
 
 	w.enterRegistry(client)
 	w.touchRecord(client)
@@ -188,6 +193,7 @@ func (w *Worker) connect(c *Conn, request *packet.Connect, login *login) {
 		w.updateTerms(client) // an operator may have set some
 	}
 	c.watch(w)
+	w.announcePresence(c, "connected", "")
 }
 
 // claim takes a client id from its old connection and session, if it has them.

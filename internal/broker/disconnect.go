@@ -3,18 +3,19 @@ package broker
 import (
 	"log/slog"
 
+	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/packet"
 	"github.com/heirmq/heirmq/internal/session"
 )
 
 // A departure is how a connection ended, as far as its successors care.
-type departure byte
+type departure string
 
 const (
-	byGoodbye    departure = iota // a clean DISCONNECT
-	byFailure                     // anything that is the client's doing, or its network's
-	byResumption                  // its next connection is taking the session over
-	byBroker                      // a shutdown
+	byGoodbye    departure = "goodbye"  // a clean DISCONNECT
+	byFailure    departure = "failure"  // anything that is the client's doing, or its network's
+	byResumption departure = "takeover" // its next connection is taking the session over
+	byBroker     departure = "shutdown"
 )
 
 func (c *Conn) onDisconnect(w *Worker, frame packet.Frame) error {
@@ -45,9 +46,12 @@ func (w *Worker) disconnect(c *Conn, how departure, fault *packet.Error) {
 	if c.phase == closed {
 		return
 	}
+	cause := string(how)
 	if fault != nil {
 		c.explain(w, fault)
+		cause = fault.Cause
 	}
+	c.trace.emit(api.TraceEvent{Kind: "closed", Detail: cause})
 	b, wasOnline := w.broker, c.phase == online
 	c.phase = closed
 	c.closeOutput(w)
@@ -56,7 +60,9 @@ func (w *Worker) disconnect(c *Conn, how departure, fault *packet.Error) {
 	delete(b.arriving, c)
 	if wasOnline {
 		b.online--
+		b.users.remove(c.client)
 		w.detach(c.client, how)
+		w.announcePresence(c, "disconnected", string(how))
 	}
 }
 
@@ -154,9 +160,7 @@ func (w *Worker) dissolve(c *client) {
 	c.dissolving = true
 	w.relist(c)
 	w.leaveRegistry(c)
-	if b.clients[c.ClientID] == c {
-		delete(b.clients, c.ClientID)
-	}
+	b.unname(c)
 	if c.holdsShares() {
 		w.startSweep(c)
 	} else {
@@ -167,6 +171,9 @@ func (w *Worker) dissolve(c *client) {
 func (w *Worker) forget(c *client) {
 	w.drop(c, session.DropSessionEnded, c.empty())
 	c.gone = true
+	if c.nameless && c.tags != nil {
+		w.editRow(tagEdit{id: c.ClientID}) // nobody will have that id again
+	}
 	w.touch(c)
 	w.broker.timers.set(&c.timer, 0)
 	delete(w.broker.estates.covers, c)

@@ -37,15 +37,18 @@ func (w *Worker) keep() *message.Message {
 // dispatch takes w.outgoing wherever w.route leads.
 func (w *Worker) dispatch() {
 	m := &w.outgoing.borrowed
-	w.counts.received++
+	if w.route.tagged {
+		w.countTagged()
+	}
 	if m.Retain {
 		w.retain()
 	}
 	for i := range w.route.targets {
 		w.deliver(&w.route.targets[i])
 	}
-	for _, g := range w.route.groups {
-		if t, found := g.choose(m.Topic, g.nextTurn()); found {
+	for i := range w.route.pools {
+		if s := w.route.pools[i].next(m); s != nil {
+			t := s.target(m.Topic)
 			w.deliver(&t)
 		}
 	}
@@ -61,11 +64,13 @@ func (w *Worker) deliver(t *target) {
 	case t.verdict == auth.Deny:
 		w.drop(c, session.DropDenied, 1)
 	case entry.QoS == 0 && direct && w.sendBorrowed(c, &entry):
-	case entry.QoS == 0 && !c.consumed():
-		w.drop(c, session.DropOffline, 1)
 	case entry.QoS == 0:
-		entry.Message = w.keep()
-		w.enqueue(c, entry)
+		if reason, dropped := w.dropsTransient(c, m); dropped {
+			w.drop(c, reason, 1) // without the cost of keeping it
+		} else {
+			entry.Message = w.keep()
+			w.enqueue(c, entry)
+		}
 	default:
 		entry.Message = w.keep()
 		if direct && c.canSend(w, entry.QoS) {
@@ -122,7 +127,7 @@ func (w *Worker) sendBorrowed(c *client, entry *session.Entry) bool {
 		p := w.publishOf(&session.Entry{Message: &out.borrowed})
 		*encoded = p.Append(*encoded, conn.version)
 	}
-	if entry.Via != nil || entry.Retain || conn.aliases.maxOut > 0 || len(*encoded) > int(conn.maxPacketSize) {
+	if entry.Via != nil || entry.Retain || conn.aliases.maxOut > 0 || conn.trace != nil || len(*encoded) > int(conn.maxPacketSize) {
 		if !c.canSend(w, 0) {
 			return false
 		}
@@ -145,13 +150,9 @@ func (w *Worker) sendBorrowed(c *client, entry *session.Entry) bool {
 // enqueue adds to a session's queue, within its limits. The session is guarded.
 func (w *Worker) enqueue(c *client, entry session.Entry) {
 	if entry.QoS == 0 {
-		waiting := c.Queue.TransientBytes()
-		switch {
-		case !c.consumed():
-			w.drop(c, session.DropOffline, 1)
-		case waiting > 0 && waiting+entry.Message.Size() > int64(w.broker.settings.Limits.MaxUnsentQoS0):
-			w.drop(c, session.DropSlow, 1)
-		default:
+		if reason, dropped := w.dropsTransient(c, entry.Message); dropped {
+			w.drop(c, reason, 1)
+		} else {
 			c.Queue.Push(entry)
 			w.wake(c)
 		}
@@ -166,6 +167,15 @@ func (w *Worker) enqueue(c *client, entry session.Entry) {
 	if !c.consumed() && c.Queue.FirstExpiry != expiry {
 		w.broker.timers.advance(&c.timer, c.Queue.FirstExpiry)
 	}
+}
+
+// dropsTransient says why a message cannot wait for the client at QoS 0, if it cannot.
+func (w *Worker) dropsTransient(c *client, m *message.Message) (_ session.DropReason, dropped bool) {
+	if !c.consumed() {
+		return session.DropOffline, true
+	}
+	waiting := c.Queue.TransientBytes()
+	return session.DropSlow, waiting > 0 && waiting+m.Size() > int64(w.broker.settings.Limits.MaxUnsentQoS0)
 }
 
 // queueLimit is smaller for a queue that the promise does not cover, and that

@@ -29,6 +29,9 @@ func (c *Conn) accepts(p *packet.Publish) bool {
 // publish adds a PUBLISH to the outbox. A large payload must never change again.
 func (c *Conn) publish(w *Worker, p *packet.Publish) {
 	size := p.Size(c.version)
+	if c.trace != nil {
+		c.tracePublish("sent", p, size)
+	}
 	if c.aliases.maxOut > 0 && size+aliasBytes <= int(min(c.maxPacketSize, packet.MaxSize)) {
 		c.aliases.shorten(p)
 		size = p.Size(c.version)

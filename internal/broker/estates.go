@@ -1,11 +1,13 @@
 package broker
 
 import (
-	"cmp"
+	"fmt"
 	"log/slog"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/tidwall/btree"
 
 	"github.com/heirmq/heirmq/internal/message"
 	"github.com/heirmq/heirmq/internal/session"
@@ -20,6 +22,8 @@ const spentCheck = time.Second
 // changes only under the exclusive state lock.
 type estates struct {
 	registry *succession.Registry
+	// parties is ordered by client id, and then by age.
+	parties btree.Map[string, *client]
 	// assigned holds what operators have set, by client id.
 	assigned map[string]Assignment
 	// covers waits to be told to clients that have returned.
@@ -56,42 +60,35 @@ func (c *client) request(kind succession.Kind) *subscription {
 	return nil
 }
 
-// termsOf returns the declaration and the offer in force. The operator's win
-// over the client's.
-func (b *Broker) termsOf(c *client) (*succession.Declaration, *succession.Offer) {
-	terms := b.estates.assigned[c.ClientID]
-	for _, s := range c.requests() {
-		terms.Declaration = cmp.Or(terms.Declaration, s.request.Declaration)
-		terms.Offer = cmp.Or(terms.Offer, s.request.Offer)
-	}
-	return terms.Declaration, terms.Offer
-}
-
-func (b *Broker) isStandby(c *client) bool {
-	_, offer := b.termsOf(c)
-	return offer != nil && offer.Standby
-}
-
 // enterRegistry makes a session with terms a party, and so durable.
 func (w *Worker) enterRegistry(c *client) {
-	if declaration, offer := w.broker.termsOf(c); c.party != nil || declaration == nil && offer == nil {
+	if terms := w.broker.termsOf(c); c.party != nil || terms.Declaration == nil && terms.Offer == nil {
 		return
 	}
 	standing := succession.Standing{Phase: succession.Away}
 	if c.conn != nil {
 		standing.Phase = succession.Present
 	}
-	c.party = w.broker.estates.registry.Add(uint64(c.Key), c.ClientID, c.User, standing)
+	w.broker.estates.add(c, standing)
 	w.touchRecord(c)
 }
 
-// updateTerms tells the registry of a party's present terms.
+func (e *estates) add(c *client, standing succession.Standing) {
+	c.party = e.registry.Add(uint64(c.Key), c.ClientID, c.User, standing)
+	e.parties.Set(c.partyKey(), c)
+}
+
+func (c *client) partyKey() string { return fmt.Sprintf("%s\x00%016x", c.ClientID, c.Key) }
+
+// updateTerms puts a session's present terms in force.
 func (w *Worker) updateTerms(c *client) {
 	party, registry := c.party, w.broker.estates.registry
 	if party == nil {
+		w.relist(c)
 		return
 	}
-	declaration, offer := w.broker.termsOf(c)
+	terms := w.broker.termsOf(c)
+	declaration, offer := terms.Declaration, terms.Offer
 	if before := party.Declaration; declaration != before {
 		registry.Declare(party, declaration)
 		if before == nil && c.conn == nil { // an operator provides for one that has already left
@@ -125,6 +122,7 @@ func (w *Worker) leaveRegistry(c *client) {
 		e.overlapping--
 	}
 	e.registry.Remove(party)
+	e.parties.Delete(c.partyKey())
 	c.party = nil
 	w.touchRecord(c)
 	w.applyActions()
@@ -233,17 +231,6 @@ func (w *Worker) recall(ward *client, term uint64) {
 	w.tell(heir, event{Event: "released", Client: ward.ClientID, Term: term})
 	w.note(slog.LevelInfo, "hand-over ended", slog.String("client", ward.ClientID), slog.String("successor", heir.ClientID),
 		slog.Uint64("term", term))
-}
-
-// owed counts the session's own QoS 1 and 2 messages that are not acknowledged.
-func (c *client) owed() int {
-	count := c.Queue.Len()
-	for _, flight := range c.Window.Flights() {
-		if !flight.Released() && flight.Loan == nil {
-			count++
-		}
-	}
-	return count
 }
 
 // filtersChanged offers a successor what it has had to leave aside.

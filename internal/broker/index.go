@@ -2,9 +2,11 @@ package broker
 
 import (
 	"slices"
+	"sync/atomic"
 
 	"github.com/heirmq/heirmq/internal/session"
 	"github.com/heirmq/heirmq/internal/succession"
+	"github.com/heirmq/heirmq/internal/tag"
 	"github.com/heirmq/heirmq/internal/topic"
 )
 
@@ -12,15 +14,22 @@ import (
 type subscription struct {
 	session.Subscription
 	client *client
-	// pattern is the filter without its $share/GROUP/; empty for a $heir/ filter.
+	// pattern is the filter without $share/GROUP/ and $tag/KEYS/; empty for a
+	// $heir/ filter.
 	pattern string
 	// request is set for a $heir/ filter.
 	request *succession.Request
 	via     *session.Via
+	// keys are the tag keys that the filter or its SUBSCRIBE gave.
+	keys tag.Keys
 
 	// list is the one in the index that holds it, at slot; nil if none does.
 	list *members
 	slot int
+	// posted is its place in an index by tags.
+	posted *tag.Entry[*subscription]
+	// servedAt is its group's turn when it was last chosen.
+	servedAt atomic.Uint64
 }
 
 func (s *subscription) shared() bool { return s.via != nil && s.via.Share != "" }
@@ -43,8 +52,24 @@ func (m *members) remove(s *subscription) {
 
 // A filter holds everyone who is subscribed to one pattern.
 type filter struct {
-	plain  members
+	plain members
+	rare  *rareFilter
+}
+
+// rareFilter is what most filters do not have, kept apart to keep them small.
+type rareFilter struct {
 	groups []*group
+	tagged members
+	byTags tag.Index[*subscription] // of tagged
+	// standby filters get only what their client inherits. They are here to be explained.
+	standby members
+}
+
+func (f *filter) more() *rareFilter {
+	if f.rare == nil {
+		f.rare = new(rareFilter)
+	}
+	return f.rare
 }
 
 // The index finds the subscriptions that match a topic. It changes only under
@@ -64,22 +89,32 @@ func (x *index) filterFor(pattern string) *filter {
 	return f
 }
 
-func (x *index) groupFor(s *subscription) *group {
+func (b *Broker) groupFor(s *subscription) *group {
+	x := &b.index
 	g := x.groups[s.Filter]
 	if g == nil {
 		if x.groups == nil {
 			x.groups = make(map[string]*group)
 		}
-		g = new(group)
+		g = &group{strategy: b.settings.strategyOf(s.Filter), tagged: s.keys != nil}
 		x.groups[s.Filter] = g
-		f := x.filterFor(s.pattern)
-		f.groups = append(f.groups, g)
+		rare := x.filterFor(s.pattern).more()
+		rare.groups = append(rare.groups, g)
 	}
 	return g
 }
 
-// move puts a subscription in a list, or with nil takes it out of the index.
+// move puts a subscription in a list of its filter or group, and takes it out
+// of any index by tags.
 func (x *index) move(s *subscription, list *members) {
+	if s.posted != nil {
+		if s.shared() {
+			x.groups[s.Filter].byTags.Remove(s.posted)
+		} else {
+			x.tree.Get(s.pattern).rare.byTags.Remove(s.posted)
+		}
+		s.posted = nil
+	}
 	if s.list == list {
 		return
 	}
@@ -90,43 +125,87 @@ func (x *index) move(s *subscription, list *members) {
 	if list != nil {
 		list.add(s)
 		x.count++
+	}
+}
+
+// remove takes a subscription out of the index, with whatever only it needed.
+func (x *index) remove(s *subscription) {
+	if s.list == nil {
 		return
 	}
+	x.move(s, nil)
 	f := x.tree.Get(s.pattern)
 	if g := x.groups[s.Filter]; g != nil && len(g.online)+len(g.offline) == 0 {
 		delete(x.groups, s.Filter)
-		f.groups = slices.DeleteFunc(f.groups, func(other *group) bool { return other == g })
+		f.rare.groups = slices.DeleteFunc(f.rare.groups, func(other *group) bool { return other == g })
 	}
-	if len(f.plain) == 0 && len(f.groups) == 0 {
+	if f.rare != nil && len(f.rare.groups)+len(f.rare.tagged)+len(f.rare.standby) == 0 {
+		f.rare = nil
+	}
+	if len(f.plain) == 0 && f.rare == nil {
 		x.tree.Delete(s.pattern)
 	}
 }
 
+// A stance is what a client asks of all its plain filters.
+type stance struct {
+	standby bool
+	keys    tag.Keys
+}
+
+func (b *Broker) stanceOf(c *client) stance {
+	terms := b.termsOf(c)
+	return stance{standby: terms.Offer != nil && terms.Offer.Standby, keys: terms.TagKeys}
+}
+
+// keysOf returns the tag keys in force for a subscription; nil if it matches by topic alone.
+func (st stance) keysOf(s *subscription) tag.Keys {
+	if s.keys != nil || s.shared() {
+		return s.keys
+	}
+	return st.keys
+}
+
 // relist puts each of a client's subscriptions where its state says it belongs.
 func (w *Worker) relist(c *client) {
-	standby := w.broker.isStandby(c)
+	st := w.broker.stanceOf(c)
 	for _, s := range c.subscriptions {
-		w.list(s, standby)
+		w.list(s, st)
 	}
 }
 
-func (w *Worker) list(s *subscription, standby bool) {
+func (w *Worker) list(s *subscription, st stance) {
 	x, c := &w.broker.index, s.client
-	switch {
+	switch keys := st.keysOf(s); {
 	case s.request != nil:
-	case c.dissolving || c.party != nil && !c.party.Collects() || standby && !s.shared():
-		x.move(s, nil)
-	case !s.shared():
-		if s.list == nil {
-			x.move(s, &x.filterFor(s.pattern).plain)
-		}
-	case c.conn == nil || c.heir != nil:
-		x.move(s, &x.groupFor(s).offline)
+	case c.dissolving || c.party != nil && !c.party.Collects():
+		x.remove(s)
+	case s.shared():
+		w.listShared(s)
+	case st.standby:
+		x.move(s, &x.filterFor(s.pattern).more().standby)
+	case keys != nil:
+		rare := x.filterFor(s.pattern).more()
+		x.move(s, &rare.tagged)
+		s.posted = rare.byTags.Add(s, keys, c.tags.set())
 	default:
-		g := x.groupFor(s)
-		revived := len(g.online) == 0
-		if x.move(s, &g.online); revived {
-			w.gather(g)
-		}
+		x.move(s, &x.filterFor(s.pattern).plain)
+	}
+}
+
+func (w *Worker) listShared(s *subscription) {
+	x, c, g := &w.broker.index, s.client, w.broker.groupFor(s)
+	list := &g.offline
+	if c.conn != nil && c.heir == nil {
+		list = &g.online
+	}
+	// In a tagged group, each member may be the first for some publishers.
+	revives := list == &g.online && s.list != list && (len(g.online) == 0 || g.tagged)
+	x.move(s, list)
+	if g.tagged {
+		s.posted = g.byTags.Add(s, s.keys, c.tags.set())
+	}
+	if revives {
+		w.gather(g)
 	}
 }

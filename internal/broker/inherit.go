@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 
@@ -114,8 +115,8 @@ func (w *Worker) bequeath(heir, ward *client, entry session.Entry, shareable boo
 	if shareable && w.giveBack(ward, &entry) {
 		return moved, true
 	}
-	t, sees := heir.sees(&entry)
-	if !sees {
+	t, obstacle := heir.sees(&entry)
+	if obstacle != "" {
 		return moved, false
 	}
 	for _, rights := range [2]*auth.Rights{ward.rights, heir.rights} {
@@ -149,22 +150,22 @@ func (w *Worker) bequeath(heir, ward *client, entry session.Entry, shareable boo
 	return moved, true
 }
 
-// sees finds how a successor would receive an entry. Client libraries drop, or
-// stall on, a message that matches none of their filters, and a QoS 0 delivery
-// could lose one that was acknowledged.
-func (c *client) sees(entry *session.Entry) (t target, sees bool) {
+// sees finds how a successor would receive an entry, or what stands in the way.
+// Client libraries drop, or stall on, a message that matches none of their
+// filters, and a QoS 0 delivery could lose one that was acknowledged.
+func (c *client) sees(entry *session.Entry) (t target, obstacle string) {
 	m := entry.Message
 	if isReply(m) {
-		return t, false
+		return t, "is not told what the broker tells others"
 	}
-	h := c.inheritance
+	h, sees := c.inheritance, false
 	if h.filters == nil {
 		h.filters = indexFilters(c.subscriptions)
 	}
 	h.matched = h.filters.Match(h.matched[:0], m.Topic)
 	for _, subscriptions := range h.matched {
 		for _, s := range *subscriptions {
-			if !s.NoLocal || m.Publisher != c.ClientID {
+			if !s.refuses(m.Publisher) {
 				t.merge(s)
 				sees = true
 			}
@@ -179,7 +180,13 @@ func (c *client) sees(entry *session.Entry) (t target, sees bool) {
 		}
 		sees = true
 	}
-	return t, sees && (t.qos > 0 || entry.QoS == 0)
+	switch {
+	case !sees:
+		return t, "has no filter that matches the topic"
+	case t.qos == 0 && entry.QoS > 0:
+		return t, "subscribes to the topic only at QoS 0"
+	}
+	return t, ""
 }
 
 func indexFilters(subscriptions []*subscription) *topic.Tree[*[]*subscription] {
@@ -236,10 +243,29 @@ func (w *Worker) returnLoans() {
 			continue
 		}
 		mu := origin.guard()
-		origin.Queue.Return(entries)
+		origin.Queue.Return(origin.withUnacknowledged(entries))
 		origin.sweeping = !origin.consumed() && (origin.sweeping || origin.dissolving || origin.Queue.Shared)
 		w.touch(origin)
 		w.wake(origin)
 		mu.Unlock()
 	}
+}
+
+// withUnacknowledged adds to returned entries those that an offline client
+// still has in flight and that are newer. The window is sent before the queue,
+// so left there they would overtake.
+func (c *client) withUnacknowledged(returned []session.Entry) []session.Entry {
+	if c.conn != nil {
+		return returned
+	}
+	oldest := slices.MinFunc(returned, func(a, b session.Entry) int { return cmp.Compare(a.Seq, b.Seq) }).Seq
+	c.Window.WithdrawFunc(func(flight *session.Flight) bool {
+		newer := flight.Loan == nil && flight.Seq > oldest
+		if newer {
+			flight.Redelivered = true
+			returned = append(returned, flight.Entry)
+		}
+		return newer
+	})
+	return returned
 }

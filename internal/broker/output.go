@@ -16,6 +16,10 @@ func (c *Conn) reply(w *Worker, encoded []byte) {
 	if len(encoded) == 0 {
 		return
 	}
+	if c.trace != nil {
+		c.traceEncoded(encoded)
+	}
+	w.counts.controlSent++
 	c.out.mu.Lock()
 	if c.out.full() {
 		c.excessBytes.Add(int32(len(encoded)))

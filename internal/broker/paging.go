@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 
@@ -76,6 +77,35 @@ func (r *reader) retry(w *Worker) {
 		r.broker.journal.damage.Store(nil)
 	}
 }
+
+// readStore lets a caller that holds no lock read the store, which may be nil.
+// The caller must not look at what do writes unless the result is nil.
+func (b *Broker) readStore(ctx context.Context, do func(Store) error) error {
+	r := &callerRead{do: do, result: make(chan error, 1)}
+	b.journal.addRead(r)
+	select {
+	case err := <-r.result:
+		return err
+	case <-b.journal.failed:
+		return b.journal.err
+	case <-b.stop:
+		return ErrClosed
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+type callerRead struct {
+	do     func(Store) error
+	result chan error
+}
+
+func (r *callerRead) read(store Store) error {
+	r.result <- r.do(store)
+	return nil
+}
+
+func (*callerRead) apply(*Worker, bool) bool { return false }
 
 // fetch asks for the pages that a guarded session's queue needs next.
 func (w *Worker) fetch(c *client, asideToo bool) {

@@ -3,11 +3,13 @@ package broker
 import (
 	"context"
 	"strings"
+	"time"
 
 	"github.com/heirmq/heirmq/internal/auth"
 	"github.com/heirmq/heirmq/internal/message"
 	"github.com/heirmq/heirmq/internal/packet"
 	"github.com/heirmq/heirmq/internal/succession"
+	"github.com/heirmq/heirmq/internal/tag"
 	"github.com/heirmq/heirmq/internal/topic"
 )
 
@@ -44,6 +46,7 @@ func (c *Conn) onPublish(w *Worker, frame packet.Frame) error {
 	if refused != accepted {
 		return c.refusePublish(w, refused)
 	}
+	w.counts.received++
 	w.dispatch()
 	c.storing = out.stored
 
@@ -114,7 +117,7 @@ func (c *Conn) findRoute(w *Worker, name string) (auth.Verdict, error) {
 		publisher.rights.Await(auth.Write, strings.Clone(name), c.link.Resume)
 		return verdict, c.pause()
 	case auth.Allow:
-		w.lookUp(publisher.ClientID, name)
+		w.lookUpTagged(publisher.ClientID, publisher.tags, name)
 		w.route.checked = publisher
 	}
 	return verdict, nil
@@ -134,9 +137,9 @@ func reserved(name string) bool {
 	const bridgeState = "$SYS/broker/connection/+/state"
 	first, _, _ := strings.Cut(name, "/")
 	switch first + "/" {
-	case succession.Prefix, topic.SharePrefix, "$tag/":
+	case succession.Prefix, topic.SharePrefix, tag.Prefix:
 		return true
-	case "$SYS/":
+	case sysPrefix:
 		return !topic.Match(bridgeState, name)
 	}
 	return false
@@ -152,7 +155,7 @@ func (c *Conn) pace(w *Worker) error {
 	if c.ticket == nil {
 		return nil
 	}
-	if wait := c.ticket.Publish(w.time()); wait > 0 {
+	if wait := c.ticket.Publish(time.Now()); wait > 0 {
 		resumeAt := w.now.Add(wait)
 		c.resumeAt.Store(int64(resumeAt))
 		w.broker.timers.advance(&c.timer, resumeAt)
@@ -168,7 +171,7 @@ func (w *Worker) announce(m *message.Message) {
 	w.lookUp(m.Publisher, m.Topic)
 	out := w.prepare()
 	out.borrowed = *m
-	if m.Retain && len(m.Payload) > 0 && !b.retained.HasRoom(m.Topic, b.settings.Limits.MaxRetained) {
+	if m.Retain && len(m.Payload) > 0 && !b.retainedFor(m.Topic).HasRoom(m.Topic, b.settings.Limits.MaxRetained) {
 		w.refuse(m.Publisher, m.Topic, refusedRetainedFull)
 		out.borrowed.Retain = false
 	}
@@ -190,6 +193,7 @@ func (b *Broker) Publish(ctx context.Context, m *message.Message) (err error) {
 			return
 		}
 		w.prepare().borrowed = *m
+		w.counts.received++
 		if w.dispatch(); w.outgoing.stored && (m.QoS > 0 || b.journal.congested()) {
 			stored = w.nextCommit()
 		}

@@ -4,6 +4,7 @@ import (
 	"log/slog"
 	"strings"
 
+	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/auth"
 	"github.com/heirmq/heirmq/internal/config"
 	"github.com/heirmq/heirmq/internal/message"
@@ -27,7 +28,7 @@ var refusals = [refusalKinds]struct {
 	name string
 	packet.Error
 }{
-	refusedDenied:       {"denied", packet.Error{Reason: packet.NotAuthorized, Cause: "the client may not publish to the topic"}},
+	refusedDenied:       {"denied", packet.Error{Reason: packet.NotAuthorized, Cause: "the ACL, or a reserved name, keeps the client from publishing to the topic"}},
 	refusedUnchecked:    {"acl_unavailable", packet.Error{Reason: packet.UnspecifiedError, Cause: "the ACL hook is not answering"}},
 	refusedQueueFull:    {"queue_full", packet.Error{Reason: packet.QuotaExceeded, Cause: "a subscriber's queue is at its size limit"}},
 	refusedRetainedFull: {"retained_full", packet.Error{Reason: packet.QuotaExceeded, Cause: "the limit on retained messages is reached"}},
@@ -58,7 +59,7 @@ func (w *Worker) checkRoom(m *message.Message) Refusal {
 		if diskFull {
 			return refusedDiskFull
 		}
-		if !b.retained.HasRoom(m.Topic, b.settings.Limits.MaxRetained) {
+		if !b.retainedFor(m.Topic).HasRoom(m.Topic, b.settings.Limits.MaxRetained) {
 			return refusedRetainedFull
 		}
 	}
@@ -66,7 +67,7 @@ func (w *Worker) checkRoom(m *message.Message) Refusal {
 	if m.QoS == 0 || !diskFull && !rejects {
 		return accepted
 	}
-	for t := range w.route.receivers(m.Topic) {
+	for t := range w.route.receivers(m) {
 		switch {
 		case t.qos == 0 || t.verdict == auth.Deny:
 		case diskFull && t.client.durable:
@@ -90,6 +91,9 @@ func (w *Worker) refuse(publisher, name string, why Refusal) {
 func (c *Conn) refusePublish(w *Worker, why Refusal) error {
 	p, fault := &w.incoming, &refusals[why].Error
 	w.refuse(c.client.ClientID, p.Topic, why)
+	if c.trace != nil {
+		c.trace.emit(api.TraceEvent{Kind: "refused", Topic: strings.Clone(p.Topic), Detail: fault.Cause})
+	}
 	switch {
 	case p.QoS == 0:
 	// MQTT 3 cannot say no. Closing makes the client try again, which is right

@@ -20,7 +20,7 @@ func (w *Worker) restore() error {
 		b.shard = s.Shard()
 		counters, err = s.Load(store.Visitor{
 			Retained: b.retained.Restore,
-			Row:      b.restoreRow,
+			Row:      w.restoreRow,
 			Session: func(saved *store.Saved) error {
 				c, err := b.restoreSession(saved)
 				restored = append(restored, restoredClient{c, saved.Standing})
@@ -39,6 +39,7 @@ func (w *Worker) restore() error {
 
 	// Every session is routed to before any will is published.
 	for _, r := range restored {
+		r.client.tags = b.tags.row(r.client.ClientID)
 		w.restoreParty(r.client, r.standing)
 		w.relist(r.client)
 	}
@@ -52,7 +53,21 @@ func (w *Worker) restore() error {
 		w.settleRestored(r.client)
 	}
 	retainedExpiry{}.due(w)
+	admissionSweep{}.due(w)
+	b.sys.due(w)
 	return nil
+}
+
+func (w *Worker) restoreRow(table store.Table, key string, value []byte) error {
+	switch table {
+	case store.TableAssignments:
+		return w.broker.restoreAssignment(key, value)
+	case store.TableBans:
+		return w.restoreBan(key, value)
+	case store.TableTags:
+		return w.broker.restoreTags(key, value)
+	}
+	return fmt.Errorf("table %d is not known", table)
 }
 
 type restoredClient struct {
@@ -79,13 +94,12 @@ func (w *Worker) restoreParty(c *client, standing *succession.Standing) {
 		return
 	}
 	b := w.broker
-	c.party = b.estates.registry.Add(uint64(c.Key), c.ClientID, c.User, *standing)
-	c.party.Declaration, c.party.Offer = b.termsOf(c)
+	b.estates.add(c, *standing)
+	terms := b.termsOf(c)
+	c.party.Declaration, c.party.Offer = terms.Declaration, terms.Offer
 	if standing.ReplacedAt != 0 {
 		b.estates.overlapping++
-		if b.clients[c.ClientID] == c {
-			delete(b.clients, c.ClientID)
-		}
+		b.unname(c)
 	}
 }
 

@@ -7,16 +7,21 @@ import (
 	"github.com/heirmq/heirmq/internal/message"
 	"github.com/heirmq/heirmq/internal/retained"
 	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/tag"
 )
 
 // retain keeps the message being dispatched for later subscribers, or with an
 // empty payload clears its topic [MQTT-3.3.1-5] [MQTT-3.3.1-6].
 func (w *Worker) retain() {
 	b, m := w.broker, &w.outgoing.borrowed
+	index := b.retainedFor(m.Topic)
 	if len(m.Payload) == 0 {
-		b.retained.Delete(m.Topic)
+		index.Delete(m.Topic)
 	} else {
-		b.retained.Set(w.keep())
+		index.Set(w.keep())
+	}
+	if index != b.retained {
+		return
 	}
 	if m.Expires != 0 {
 		b.timers.advance(&b.retainedTimer, m.Expires)
@@ -48,7 +53,7 @@ type replayPage struct {
 // an old value.
 func (w *Worker) startReplay(s *subscription) {
 	b, c := w.broker, s.client
-	if items, next := b.retained.Scan(s.pattern, "", 1); len(items) == 0 && next == "" {
+	if items, next := b.retainedFor(s.pattern).Scan(s.pattern, "", 1); len(items) == 0 && next == "" {
 		return
 	}
 	c.Replays = append(c.Replays, session.Replay{Filter: s.Filter, Before: b.lastSeq.Load() + 1, At: c.Queue.NextSeq()})
@@ -74,7 +79,7 @@ func (w *Worker) replayNext(c *client) step {
 
 	m := page.messages[0]
 	entry := session.Entry{Message: m, Via: s.via, Seq: replay.At, QoS: min(m.QoS, s.QoS), Retain: true} // [MQTT-3.3.1-8]
-	if m.ID.Seq < replay.Before && !m.Expires.Passed(w.now) && (!s.NoLocal || m.Publisher != c.ClientID) {
+	if m.ID.Seq < replay.Before && !m.Expires.Passed(w.now) && w.broker.wants(s, m) {
 		if !c.canSend(w, entry.QoS) {
 			return blocked
 		}
@@ -91,11 +96,19 @@ func (w *Worker) replayNext(c *client) step {
 	return moved
 }
 
+// wants judges a retained message as a live one from its publisher would be.
+func (b *Broker) wants(s *subscription, m *message.Message) bool {
+	if s.refuses(m.Publisher) {
+		return false
+	}
+	return s.posted == nil || tag.Matches(b.stanceOf(s.client).keysOf(s), s.client.tags.set(), b.tags.row(m.Publisher).set())
+}
+
 // turnPage finds the replay's next messages. The journal's goroutine takes over
 // if they must be read from the store, or if the search is a long one.
 func (w *Worker) turnPage(c *client, pattern, from string) {
 	b := w.broker
-	items, next := b.retained.Scan(pattern, from, session.PageBytes)
+	items, next := b.retainedFor(pattern).Scan(pattern, from, session.PageBytes)
 	page := &replayPage{next: next, loading: len(items) == 0 && next != ""}
 	c.replay = page
 	for _, item := range items {

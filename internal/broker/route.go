@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/heirmq/heirmq/internal/auth"
+	"github.com/heirmq/heirmq/internal/message"
 	"github.com/heirmq/heirmq/internal/session"
 )
 
@@ -33,65 +34,107 @@ func (t *target) merge(s *subscription) {
 	}
 }
 
-// A route is where a topic's messages go. It is a worker's own and lasts only
-// while that worker holds the state lock, so nothing ever invalidates it.
+// refuses reports whether No Local keeps a publisher's message out [MQTT-3.8.3-3].
+func (s *subscription) refuses(publisher string) bool {
+	return s.NoLocal && s.client.ClientID == publisher
+}
+
+// A route is where one publisher's messages on one topic go. It is a worker's
+// own and lasts only while that worker holds the state lock, so nothing ever
+// invalidates it, and each message is judged against one version of everything.
 type route struct {
-	topic string
+	topic     string
+	publisher string
+	tags      *tagRow // the publisher's; nil if it has none
 	// checked is the client that has been found to have the right to use it.
 	checked *client
+
 	targets []target
-	groups  []*group
+	pools   []pool
+	// tagged is set if a tagged filter matches the topic, and reached if the
+	// publisher's tags match one of those too.
+	tagged, reached bool
 
 	filters []*filter
-	byID    map[string]int // indexes into targets
+	matches []*subscription
+	byID    map[string]int // indexes into targets, once there are many
 }
 
 func (r *route) forget() {
-	r.topic, r.checked = "", nil
-	r.targets, r.groups, r.filters = emptied(r.targets), emptied(r.groups), emptied(r.filters)
+	r.topic, r.checked, r.tags, r.tagged, r.reached = "", nil, nil, false, false
+	r.targets, r.pools, r.filters, r.matches = emptied(r.targets), emptied(r.pools), emptied(r.filters), emptied(r.matches)
 }
 
-func (r *route) matched() bool { return len(r.targets) > 0 || len(r.groups) > 0 }
+func (r *route) matched() bool { return len(r.targets) > 0 || len(r.pools) > 0 }
 
-// lookUp makes w.route that of a topic.
+// lookUp makes w.route that of a topic, for a publisher that need not be connected.
 func (w *Worker) lookUp(publisher, name string) {
+	w.lookUpTagged(publisher, w.broker.tags.row(publisher), name)
+}
+
+func (w *Worker) lookUpTagged(publisher string, tags *tagRow, name string) {
 	r := &w.route
 	r.forget()
-	r.topic = name
+	r.topic, r.publisher, r.tags = name, publisher, tags
 	r.filters = w.broker.index.tree.Match(r.filters, name)
-	// A client id is in one filter's list once, unless it has two sessions.
-	distinct := len(r.filters) == 1 && w.broker.estates.overlapping == 0
 	for _, f := range r.filters {
-		r.groups = append(r.groups, f.groups...)
+		// A client id is in one filter's list once, unless it has two sessions.
+		distinct := len(r.targets) == 0 && w.broker.estates.overlapping == 0
 		for _, s := range f.plain {
-			switch {
-			case s.NoLocal && s.client.ClientID == publisher: // [MQTT-3.8.3-3]
-			case distinct:
+			if distinct && !s.refuses(publisher) {
 				r.targets = append(r.targets, s.target(name))
-			default:
+			} else {
 				r.add(s)
 			}
+		}
+		if f.rare != nil {
+			r.addRare(f.rare)
 		}
 	}
 	if len(r.byID) > maxKeptIDs {
 		r.byID = nil
+	} else if len(r.byID) > 0 {
+		clear(r.byID)
 	}
-	clear(r.byID)
 }
 
-// maxKeptIDs keeps one wide route from making the map slow to clear for all that follow.
-const maxKeptIDs = 64
+func (r *route) addRare(f *rareFilter) {
+	if len(f.tagged) > 0 {
+		first := len(r.matches)
+		r.matches = f.byTags.Match(r.matches, r.tags.set())
+		r.tagged, r.reached = true, r.reached || len(r.matches) > first
+		for _, s := range r.matches[first:] {
+			r.add(s)
+		}
+	}
+	for _, g := range f.groups {
+		var p pool
+		p, r.matches = g.poolFor(r.tags.set(), r.matches)
+		found := len(p.online)+len(p.offline) > 0
+		if g.tagged {
+			r.tagged, r.reached = true, r.reached || found
+		}
+		if found {
+			r.pools = append(r.pools, p)
+		}
+	}
+}
+
+const (
+	// fewTargets are searched faster than they are hashed.
+	fewTargets = 8
+	// maxKeptIDs keeps one wide route from making the map slow to clear for all that follow.
+	maxKeptIDs = 64
+)
 
 // add keeps one target for each client id. When a device has started a new
 // session while its old one still collects for a successor, the new one wins.
 func (r *route) add(s *subscription) {
-	if r.byID == nil {
-		r.byID = make(map[string]int)
+	if s.refuses(r.publisher) {
+		return
 	}
-	i, seen := r.byID[s.client.ClientID]
-	switch {
-	case !seen:
-		r.byID[s.client.ClientID] = len(r.targets)
+	switch i := r.find(s.client.ClientID); {
+	case i < 0:
 		r.targets = append(r.targets, s.target(r.topic))
 	case r.targets[i].client == s.client:
 		r.targets[i].merge(s)
@@ -100,16 +143,33 @@ func (r *route) add(s *subscription) {
 	}
 }
 
-// receivers lists who would get the next message, without moving any group on.
-func (r *route) receivers(name string) iter.Seq[target] {
+// find returns the index of a client id's target, or -1.
+func (r *route) find(id string) int {
+	if len(r.targets) <= fewTargets {
+		return slices.IndexFunc(r.targets, func(t target) bool { return t.client.ClientID == id })
+	}
+	if r.byID == nil {
+		r.byID = make(map[string]int)
+	}
+	for i := len(r.byID); i < len(r.targets); i++ {
+		r.byID[r.targets[i].client.ClientID] = i
+	}
+	if i, found := r.byID[id]; found {
+		return i
+	}
+	return -1
+}
+
+// receivers lists who would get a message now, without moving any group on.
+func (r *route) receivers(m *message.Message) iter.Seq[target] {
 	return func(yield func(target) bool) {
 		for _, t := range r.targets {
 			if !yield(t) {
 				return
 			}
 		}
-		for _, g := range r.groups {
-			if t, found := g.choose(name, g.turn.Load()); found && !yield(t) {
+		for i := range r.pools {
+			if s := r.pools[i].peek(m); s != nil && !yield(s.target(m.Topic)) {
 				return
 			}
 		}

@@ -1,8 +1,11 @@
 package broker
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"log/slog"
+	"math"
 	"slices"
 	"strings"
 
@@ -10,32 +13,54 @@ import (
 	"github.com/heirmq/heirmq/internal/packet"
 	"github.com/heirmq/heirmq/internal/session"
 	"github.com/heirmq/heirmq/internal/succession"
+	"github.com/heirmq/heirmq/internal/tag"
 	"github.com/heirmq/heirmq/internal/topic"
 )
 
+// The filter $heir/tags/KEYS is a request like those of succession, and a new
+// one replaces the old in the same way.
+const (
+	tagKeysPrefix                 = succession.Prefix + "tags/"
+	kindTagKeys   succession.Kind = math.MaxUint8
+)
+
 // newSubscription understands a filter, or says what is wrong with it.
-func newSubscription(c *client, asked session.Subscription, maxLevels int) (*subscription, error) {
-	s := &subscription{Subscription: asked, client: c}
+func newSubscription(c *client, asked session.Subscription, maxLevels int) (s *subscription, err error) {
+	s = &subscription{Subscription: asked, client: c}
 	var via session.Via
 	if asked.ID != 0 {
 		via.SubscriptionIDs, s.via = []uint32{asked.ID}, &via
+	}
+	if keys, found := strings.CutPrefix(asked.Filter, tagKeysPrefix); found {
+		s.request = &succession.Request{Kind: kindTagKeys}
+		s.keys, err = tag.ParseKeys(keys)
+		return s, err
 	}
 	if strings.HasPrefix(asked.Filter, succession.Prefix) {
 		request, err := succession.Parse(asked.Filter)
 		s.request = &request
 		return s, err
 	}
-	group, pattern, err := topic.SplitShared(asked.Filter)
+	group, rest, err := topic.SplitShared(asked.Filter)
 	if err != nil {
 		return nil, err
 	}
-	if group != "" {
+	if s.keys, s.pattern, err = tag.SplitFilter(rest); err != nil {
+		return nil, err
+	}
+	switch {
+	case strings.HasPrefix(s.pattern, succession.Prefix):
+		return nil, errors.New("a $heir/ filter can be neither shared nor tagged")
+	case s.keys != nil && (strings.HasPrefix(s.pattern, topic.SharePrefix) || strings.HasPrefix(s.pattern, tag.Prefix)):
+		return nil, errors.New("a shared filter with tags is $share/GROUP/$tag/KEYS/FILTER")
+	case group != "":
 		via.Share, s.via = asked.Filter, &via
+	case s.keys == nil && asked.TagKeys != "":
+		if s.keys, err = tag.ParseKeys(asked.TagKeys); err != nil {
+			return nil, fmt.Errorf("heir-tags: %w", err)
+		}
 	}
-	if s.pattern = pattern; strings.HasPrefix(pattern, succession.Prefix) {
-		return nil, errors.New("a $heir/ filter cannot be shared")
-	}
-	return s, topic.CheckFilter(pattern, maxLevels)
+	return s, topic.CheckFilter(s.pattern, maxLevels)
 }
 
 func (c *client) findSubscription(filter string) (index int, found bool) {
@@ -69,11 +94,17 @@ func (c *Conn) onSubscribe(w *Worker, frame packet.Frame) error {
 
 	client := c.client
 	answer := packet.FilterAck{Type: packet.TypeSuback, PacketID: request.PacketID, Reasons: make([]packet.Reason, len(request.Requests))}
+	asked := session.Subscription{ID: request.SubscriptionID}
+	for _, property := range request.UserProperties {
+		if property.Name == "heir-tags" {
+			asked.TagKeys = cmp.Or(property.Value, ",") // empty keys are refused, not ignored
+		}
+	}
 	var requests []*subscription
 	refused := 0
 	// $heir/ filters take effect before the other filters of their packet.
 	for _, heirPass := range []bool{true, false} {
-		standby := w.broker.isStandby(client)
+		st := w.broker.stanceOf(client)
 		for i, r := range request.Requests {
 			if strings.HasPrefix(r.Filter, succession.Prefix) != heirPass {
 				continue
@@ -81,7 +112,8 @@ func (c *Conn) onSubscribe(w *Worker, frame packet.Frame) error {
 			if c.bridge {
 				r.NoLocal, r.RetainAsPublished = true, true
 			}
-			s, refusal := w.subscribe(client, session.Subscription{Filter: r.Filter, Options: r.Options, ID: request.SubscriptionID}, standby)
+			asked.Filter, asked.Options = r.Filter, r.Options
+			s, refusal := w.subscribe(client, asked, st)
 			if refusal == nil {
 				answer.Reasons[i] = packet.Reason(r.QoS)
 				if heirPass {
@@ -102,7 +134,7 @@ func (c *Conn) onSubscribe(w *Worker, frame packet.Frame) error {
 // maxLoggedFilters bounds the log lines that one SUBSCRIBE can cause.
 const maxLoggedFilters = 16
 
-func (w *Worker) subscribe(c *client, asked session.Subscription, standby bool) (*subscription, *packet.Error) {
+func (w *Worker) subscribe(c *client, asked session.Subscription, st stance) (*subscription, *packet.Error) {
 	limits := &w.broker.settings.Limits
 	s, err := newSubscription(c, asked, limits.MaxTopicLevels)
 	if err != nil {
@@ -120,13 +152,13 @@ func (w *Worker) subscribe(c *client, asked session.Subscription, standby bool) 
 	}
 
 	replays := asked.RetainHandling == packet.RetainAlways || asked.RetainHandling == packet.RetainIfNew && old == nil
-	w.list(s, standby) // before the old one goes, so that its group lives on
+	w.list(s, st) // before the old one goes, so that its group lives on
 	if old != nil {
 		w.unsubscribe(old, replays)
 	}
 	c.addSubscription(s)
 	w.touchFilter(c, asked.Filter)
-	if replays && s.request == nil && !s.shared() && !standby { // [MQTT-3.3.1-9] [MQTT-3.3.1-10]
+	if replays && s.request == nil && !s.shared() && !st.standby { // [MQTT-3.3.1-9] [MQTT-3.3.1-10]
 		w.startReplay(s)
 	}
 	return s, nil
@@ -134,7 +166,7 @@ func (w *Worker) subscribe(c *client, asked session.Subscription, standby bool) 
 
 func (w *Worker) maySubscribe(s *subscription) bool {
 	if s.request == nil {
-		return true
+		return !w.broker.settings.RefuseUnreadable || s.client.rights.CheckFilter(s.pattern) != auth.Deny
 	}
 	name, _, _ := strings.Cut(s.Filter, "?")
 	return s.client.rights.CheckFile(auth.Read, name) == auth.Allow
@@ -144,7 +176,7 @@ func (w *Worker) unsubscribe(s *subscription, endReplay bool) {
 	c := s.client
 	i, _ := c.findSubscription(s.Filter)
 	c.subscriptions = slices.Delete(c.subscriptions, i, i+1)
-	w.broker.index.move(s, nil)
+	w.broker.index.remove(s)
 	delete(w.broker.estates.watchers.told, s)
 	w.touchFilter(c, s.Filter)
 	if c.replay = nil; endReplay {

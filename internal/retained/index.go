@@ -6,7 +6,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/google/btree"
+	"github.com/tidwall/btree"
 
 	"github.com/heirmq/heirmq/internal/message"
 	"github.com/heirmq/heirmq/internal/topic"
@@ -48,12 +48,12 @@ type Index struct {
 
 // NewIndex returns an empty index. If stored is set, it tracks changes for Save.
 func NewIndex(stored bool) *Index {
-	const degree = 32
+	options := btree.Options{NoLocks: true}
 	x := &Index{
-		byTopic: btree.NewG(degree, func(a, b *Item) bool { return a.Topic < b.Topic }),
-		byExpiry: btree.NewG(degree, func(a, b *Item) bool {
+		byTopic: btree.NewBTreeGOptions(func(a, b *Item) bool { return a.Topic < b.Topic }, options),
+		byExpiry: btree.NewBTreeGOptions(func(a, b *Item) bool {
 			return a.Expires < b.Expires || a.Expires == b.Expires && a.Topic < b.Topic
-		}),
+		}, options),
 	}
 	if stored {
 		x.changed = make(map[string]int64)
@@ -72,7 +72,11 @@ func (x *Index) Len() int {
 func (x *Index) HasRoom(name string, limit int) bool {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	return x.byTopic.Len() < limit || x.byTopic.Has(&Item{Topic: name})
+	if x.byTopic.Len() < limit {
+		return true
+	}
+	_, replaces := x.byTopic.Get(&Item{Topic: name})
+	return replaces
 }
 
 // Set retains a message in place of its topic's last.
@@ -92,12 +96,12 @@ func (x *Index) Restore(item Item) {
 }
 
 func (x *Index) insert(item *Item) (replaced *Item) {
-	replaced, _ = x.byTopic.ReplaceOrInsert(item)
+	replaced, _ = x.byTopic.Set(item)
 	if replaced != nil && replaced.Expires != 0 {
 		x.byExpiry.Delete(replaced)
 	}
 	if item.Expires != 0 {
-		x.byExpiry.ReplaceOrInsert(item)
+		x.byExpiry.Set(item)
 	}
 	return replaced
 }
@@ -158,7 +162,7 @@ func (x *Index) Scan(filter, from string, maxBytes int64) (items []Item, next st
 	steps := 0
 	for more := true; more && steps < scanSteps && maxBytes > 0; from = next {
 		next, more = "", false
-		x.byTopic.AscendGreaterOrEqual(&Item{Topic: from}, func(item *Item) bool {
+		x.byTopic.Ascend(&Item{Topic: from}, func(item *Item) bool {
 			steps++
 			if !topic.Match(filter, item.Topic) {
 				if next, more = topic.Seek(filter, item.Topic); !more {

@@ -219,6 +219,39 @@ func (q *Queue) WantPages(pages []Page, asideToo bool) []Page {
 	return pages
 }
 
+// A Stretch is some consecutive entries of one lane.
+type Stretch struct {
+	Entries []Entry
+	// Stored is set if the entries must be read from the store, as Page.
+	Stored bool
+	Page   Page
+	Aside  bool
+}
+
+// Look returns up to limit of the entries that Len counts, from offset on, lane
+// by lane. It changes nothing.
+func (q *Queue) Look(offset, limit int) Stretch {
+	for _, l := range q.lanes {
+		if offset >= l.len() {
+			offset -= l.len()
+			continue
+		}
+		stretch, from := Stretch{Aside: l == q.aside}, l.Head+uint64(offset)
+		var entries []Entry
+		switch {
+		case from < l.frontEnd():
+			entries = l.front.items()[offset:]
+		case from >= l.saved:
+			entries = l.back[from-l.saved:]
+		default:
+			stretch.Stored, stretch.Page = true, Page{Lane: l.Lane, From: from, End: l.saved}
+		}
+		stretch.Entries = slices.Clone(entries[:min(len(entries), limit)])
+		return stretch
+	}
+	return Stretch{}
+}
+
 // Awaits reports whether a page is still of use.
 func (q *Queue) Awaits(page Page) bool {
 	return slices.ContainsFunc(q.lanes, func(l *lane) bool {

@@ -72,6 +72,8 @@ type Subscription struct {
 	Filter string
 	packet.Options
 	ID uint32
+	// TagKeys is the heir-tags property of its SUBSCRIBE.
+	TagKeys string
 }
 
 // A Replay is the sending of retained messages to a new subscription. It is a

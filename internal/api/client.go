@@ -1,0 +1,102 @@
+package api
+
+import (
+	"time"
+
+	"github.com/heirmq/heirmq/internal/tag"
+)
+
+// A Client is a session, and its connection if it has one.
+type Client struct {
+	ID     string `json:"id"`
+	Online bool   `json:"online"`
+	Node   string `json:"node"`
+	User   string `json:"user"`
+	// Address and Protocol are those of its connection.
+	Address  string `json:"address,omitempty"`
+	Protocol string `json:"protocol,omitempty"`
+	// Persistent sessions outlive their connections.
+	Persistent   bool      `json:"persistent"`
+	OfflineSince time.Time `json:"offline_since,omitzero"`
+	// Ended is set if the session is kept only for its successor.
+	Ended bool `json:"ended,omitempty"`
+
+	Subscriptions []Subscription `json:"subscriptions"`
+	Tags          tag.Set        `json:"tags"`
+
+	// Queued counts its QoS 1 and 2 messages that nobody has acknowledged or
+	// inherited. InFlight and SetAside are among them.
+	Queued      int   `json:"queued"`
+	QueuedBytes int64 `json:"queued_bytes"`
+	InFlight    int   `json:"in_flight"`
+	SetAside    int   `json:"set_aside"`
+	// Dropped is the sum of Drops, which are by reason.
+	Dropped uint64            `json:"dropped"`
+	Drops   map[string]uint64 `json:"drops"`
+}
+
+// A Subscription is one of a client's filters.
+type Subscription struct {
+	Filter  string   `json:"filter"`
+	QoS     byte     `json:"qos"`
+	NoLocal bool     `json:"no_local,omitempty"`
+	TagKeys []string `json:"tag_keys,omitempty"`
+}
+
+// ClientQuery narrows a list of clients. Its zero value lists all.
+type ClientQuery struct {
+	Paging
+	// Search is a part of the client id.
+	Search string
+	User   *string
+	Online *bool
+}
+
+// A User is a name under which clients are connected.
+type User struct {
+	Name string `json:"name"`
+	// Count is how many connections it has; Connections lists up to MaxUserConnections.
+	Count       int          `json:"count"`
+	Connections []Connection `json:"connections"`
+}
+
+// MaxUserConnections bounds User.Connections. A ClientQuery pages through more.
+const MaxUserConnections = 1000
+
+// A Connection is one of a user's terminals.
+type Connection struct {
+	Client  string `json:"client"`
+	Node    string `json:"node"`
+	Address string `json:"address"`
+}
+
+// A Message is one that is queued or retained.
+type Message struct {
+	Topic string `json:"topic"`
+	// Payload is the first MaxPayloadBytes, in base64; Size is that of the whole.
+	Payload   []byte    `json:"payload"`
+	Size      int       `json:"size"`
+	QoS       byte      `json:"qos"`
+	Publisher string    `json:"publisher,omitempty"`
+	Expires   time.Time `json:"expires,omitzero"`
+	// State is in_flight, queued or set_aside; empty for a retained message.
+	State string `json:"state,omitempty"`
+}
+
+// MaxPayloadBytes bounds Message.Payload.
+const MaxPayloadBytes = 4096
+
+// A TraceEvent is one thing that happened to a traced client.
+type TraceEvent struct {
+	Time time.Time `json:"time"`
+	// Kind is received or sent, as the broker sees it; dropped; refused; closed;
+	// or missed, when the reader of the trace was too slow for Count events.
+	Kind     string `json:"kind"`
+	Packet   string `json:"packet,omitempty"`
+	PacketID uint16 `json:"packet_id,omitempty"`
+	Topic    string `json:"topic,omitempty"`
+	QoS      byte   `json:"qos,omitempty"`
+	Size     int    `json:"size,omitempty"`
+	Count    int    `json:"count,omitempty"`
+	Detail   string `json:"detail,omitempty"`
+}

@@ -1,0 +1,235 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/auth"
+	"github.com/heirmq/heirmq/internal/message"
+	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/tag"
+	"github.com/heirmq/heirmq/internal/topic"
+)
+
+// Explain routes a message without publishing it, and tells what would come of
+// it for each subscription that matches its topic.
+func (b *Broker) Explain(ctx context.Context, question api.Question) (answer api.Explanation, err error) {
+	m := &message.Message{Topic: question.Topic, Publisher: question.From, QoS: 1}
+	if question.QoS != nil {
+		if m.QoS = *question.QoS; m.QoS > 2 {
+			return answer, invalid("QoS %d is not 0, 1 or 2", m.QoS)
+		}
+	}
+	// An ACL hook may have to be asked about the publisher, then the
+	// subscribers, and then their successors.
+	const rounds = 4
+	for round := 1; ; round++ {
+		inquiry := inquiry{message: m}
+		b.sharing(func(w *Worker) {
+			inquiry.Worker = w
+			answer, err = inquiry.run(question.User)
+		})
+		if err != nil || len(inquiry.asked) == 0 || round == rounds {
+			return answer, err
+		}
+		for _, answered := range inquiry.asked {
+			select {
+			case <-answered:
+			case <-ctx.Done():
+				return answer, ctx.Err()
+			}
+		}
+	}
+}
+
+// An inquiry is one pass of Explain.
+type inquiry struct {
+	*Worker
+	message *message.Message
+	// asked holds a channel for each question put to the ACL hook.
+	asked []chan struct{}
+}
+
+func (q *inquiry) check(rights *auth.Rights, action auth.Action, verdict auth.Verdict) auth.Verdict {
+	if verdict == auth.Pending {
+		answered := make(chan struct{})
+		rights.Await(action, q.message.Topic, func() { close(answered) })
+		q.asked = append(q.asked, answered)
+	}
+	return verdict
+}
+
+func (q *inquiry) mayRead(c *client) bool {
+	return q.check(c.rights, auth.Read, c.rights.Check(auth.Read, q.message.Topic)) != auth.Deny
+}
+
+func (q *inquiry) run(user *string) (api.Explanation, error) {
+	b, m := q.broker, q.message
+	answer := api.Explanation{Subscribers: []api.Decision{}}
+	if err := topic.CheckName(m.Topic, b.settings.Limits.MaxTopicLevels); err != nil {
+		return answer, invalid("%v", err)
+	}
+	rights := b.settings.Policy.Rights(m.Publisher, "")
+	if c, found := b.clients.Get(m.Publisher); user != nil {
+		rights = b.settings.Policy.Rights(m.Publisher, *user)
+	} else if found {
+		rights = c.rights
+	}
+
+	q.lookUp(m.Publisher, m.Topic)
+	refused := refusalFor(q.check(rights, auth.Write, mayPublish(rights, m.Topic)))
+	if refused == accepted {
+		refused = q.checkRoom(m)
+	}
+	if refused != accepted {
+		answer.Refused = refused.Error()
+	}
+	decisions := q.decideAll()
+	for i := range decisions {
+		if d := &decisions[i]; refused != accepted && d.Delivered {
+			d.Delivered, d.Code, d.Reason, d.Successor = false, "refused", "the message is refused: "+answer.Refused, ""
+		}
+	}
+	slices.SortFunc(decisions, compareDecisions)
+	answer.Omitted = max(len(decisions)-api.MaxDecisions, 0)
+	answer.Subscribers = append(answer.Subscribers, decisions[:len(decisions)-answer.Omitted]...)
+	return answer, nil
+}
+
+func compareDecisions(a, b api.Decision) int {
+	switch {
+	case a.Delivered && !b.Delivered:
+		return -1
+	case b.Delivered && !a.Delivered:
+		return 1
+	}
+	return cmp.Or(strings.Compare(a.Client, b.Client), strings.Compare(a.Filter, b.Filter))
+}
+
+// decideAll goes through every subscription of the filters that the route has matched.
+func (q *inquiry) decideAll() (decisions []api.Decision) {
+	r := &q.route
+	decide := func(list members, judge func(*subscription) api.Decision) {
+		for _, s := range list {
+			d := judge(s)
+			d.Client, d.Filter = s.client.ClientID, s.Filter
+			decisions = append(decisions, d)
+		}
+	}
+	for _, f := range r.filters {
+		decide(f.plain, q.judgePlain)
+		if f.rare == nil {
+			continue
+		}
+		decide(f.rare.tagged, q.judgePlain)
+		decide(f.rare.standby, func(*subscription) api.Decision {
+			return withheld("standby", "the client is a standby: it gets only what it inherits")
+		})
+		for _, g := range f.rare.groups {
+			var chosen *subscription
+			if i := slices.IndexFunc(r.pools, func(p pool) bool { return p.group == g }); i >= 0 {
+				chosen = r.pools[i].peek(q.message)
+			}
+			judge := func(s *subscription) api.Decision { return q.judgeMember(s, chosen) }
+			decide(g.online, judge)
+			decide(g.offline, judge)
+		}
+	}
+	r.byID = nil
+	return decisions
+}
+
+func withheld(code, reason string) api.Decision { return api.Decision{Code: code, Reason: reason} }
+
+func delivered(code, reason string) api.Decision {
+	return api.Decision{Delivered: true, Code: code, Reason: reason}
+}
+
+var deniedByACL = withheld("denied", "the ACL does not let the client read the topic")
+
+// mismatch says why tags keep the message from a subscription, if they do.
+func (q *inquiry) mismatch(s *subscription) string {
+	if s.posted == nil {
+		return ""
+	}
+	return tag.Mismatch(q.broker.stanceOf(s.client).keysOf(s), s.client.tags.set(), q.route.tags.set())
+}
+
+func (q *inquiry) judgePlain(s *subscription) api.Decision {
+	if s.refuses(q.message.Publisher) {
+		return withheld("no_local", "the subscription has No Local, and the client is the publisher")
+	}
+	if why := q.mismatch(s); why != "" {
+		return withheld("tags", why)
+	}
+	t := q.route.targets[q.route.find(s.client.ClientID)]
+	if t.client != s.client {
+		return withheld("replaced", "this is an old session of the client, whose new one gets the message")
+	}
+	return q.judgeTarget(t)
+}
+
+func (q *inquiry) judgeMember(s, chosen *subscription) api.Decision {
+	switch why := q.mismatch(s); {
+	case why != "":
+		return withheld("tags", why)
+	case s == chosen:
+		return q.judgeTarget(s.target(q.message.Topic))
+	case !q.mayRead(s.client):
+		return deniedByACL
+	case s.client.conn == nil:
+		return withheld("offline", "the client is offline, so another member of its group gets the message")
+	}
+	return withheld("other_member", "another member of its group gets the next message")
+}
+
+// judgeTarget asks what deliver and the pump ask, in their order.
+func (q *inquiry) judgeTarget(t target) api.Decision {
+	c, m := t.client, q.message
+	entry := session.Entry{Message: m, Via: t.via, QoS: min(m.QoS, t.qos)}
+	if !q.mayRead(c) {
+		return deniedByACL
+	}
+	full := entry.QoS > 0 && !c.hasRoomFor(q.Worker, m)
+	defer c.guard().Unlock()
+	if entry.QoS == 0 {
+		switch reason, dropped := q.dropsTransient(c, m); {
+		case dropped && reason == session.DropOffline:
+			return withheld("offline", "the client is offline, and QoS 0 is not queued")
+		case dropped:
+			return withheld("slow", "the client is not reading, and its limit of unsent QoS 0 is reached")
+		}
+	}
+	p := q.publishOf(&entry)
+	switch {
+	case c.heir != nil:
+		return q.judgeInheritance(c, &entry)
+	case c.conn != nil && !c.conn.accepts(&p):
+		return withheld("too_large", "the message is over the client's Maximum Packet Size")
+	case full:
+		return delivered("queue_full", "the client's queue is full, so its oldest message is dropped to make room")
+	case c.conn != nil:
+		return delivered("sent", fmt.Sprintf("the client is online and gets it at QoS %d", entry.QoS))
+	case c.party != nil && c.party.NeedsHeir():
+		return delivered("queued", "the client has failed and no successor qualifies, so the message waits in its queue")
+	}
+	return delivered("queued", "the client is offline, so the message waits in its queue")
+}
+
+func (q *inquiry) judgeInheritance(ward *client, entry *session.Entry) (d api.Decision) {
+	heir := ward.heir
+	switch _, obstacle := heir.sees(entry); {
+	case obstacle != "":
+		d = withheld("set_aside", fmt.Sprintf("it is set aside, because successor %q %s", heir.ClientID, obstacle))
+	case !q.mayRead(heir):
+		d = withheld("set_aside", fmt.Sprintf("it is set aside, because the ACL does not let successor %q read the topic", heir.ClientID))
+	default:
+		d = delivered("inherited", fmt.Sprintf("successor %q stands in for the client", heir.ClientID))
+	}
+	d.Successor = heir.ClientID
+	return d
+}

@@ -1,0 +1,137 @@
+package broker
+
+import (
+	"context"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/message"
+	"github.com/heirmq/heirmq/internal/retained"
+	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/topic"
+)
+
+func showMessage(m *message.Message, qos byte, state string) api.Message {
+	return api.Message{
+		Topic: strings.Clone(m.Topic), Payload: append([]byte{}, m.Payload[:min(len(m.Payload), api.MaxPayloadBytes)]...),
+		Size: len(m.Payload), QoS: qos, Publisher: m.Publisher, Expires: timeOf(m.Expires), State: state,
+	}
+}
+
+// Queue lists the QoS 1 and 2 messages that a client has not acknowledged. Its
+// pages are by place in the queue, so they shift while it is being consumed.
+func (b *Broker) Queue(ctx context.Context, id string, paging api.Paging) (api.Page[api.Message], error) {
+	page := api.Page[api.Message]{Items: []api.Message{}}
+	offset, err := strconv.Atoi("0" + paging.After)
+	if err != nil {
+		return page, invalid("%q is not a place in a queue", paging.After)
+	}
+	for limit := max(paging.Limit, 1); len(page.Items) < limit; {
+		stretch, total, err := b.queueStretch(ctx, id, offset, limit-len(page.Items))
+		if err != nil {
+			return page, err
+		}
+		page.Items, offset = append(page.Items, stretch...), offset+len(stretch)
+		if page.Next = strconv.Itoa(offset); offset >= total || len(stretch) == 0 {
+			page.Next = ""
+			break
+		}
+	}
+	return page, nil
+}
+
+// queueStretch returns some of the messages from offset on, and how many there are in all.
+func (b *Broker) queueStretch(ctx context.Context, id string, offset, limit int) (shown []api.Message, total int, err error) {
+	var c *client
+	var stretch session.Stretch
+	b.sharing(func(*Worker) {
+		if c, err = b.find(id); err != nil {
+			return
+		}
+		defer c.guard().Unlock()
+		total = c.owed()
+		for flight := range c.ownFlights() {
+			if offset--; offset < 0 && len(shown) < limit {
+				shown = append(shown, showMessage(flight.Message, flight.QoS, "in_flight"))
+			}
+		}
+		if len(shown) == 0 {
+			stretch = c.Queue.Look(offset, limit)
+		}
+	})
+	if err == nil && stretch.Stored {
+		var read []session.Entry
+		err = b.readStore(ctx, func(s Store) (err error) {
+			read, err = s.ReadPage(session.LaneID{Session: c.Key, Lane: stretch.Page.Lane}, stretch.Page.From, stretch.Page.End)
+			if err != nil {
+				return conflict("the queue has moved on, or cannot be read: %v", err)
+			}
+			return nil
+		})
+		if err == nil {
+			stretch.Entries = read[:min(len(read), limit)]
+		}
+	}
+	state := "queued"
+	if stretch.Aside {
+		state = "set_aside"
+	}
+	for _, entry := range stretch.Entries {
+		shown = append(shown, showMessage(entry.Message, entry.QoS, state))
+	}
+	return shown, total, err
+}
+
+// Retained lists, by topic, the retained messages that match a filter.
+func (b *Broker) Retained(ctx context.Context, filter string, paging api.Paging) (api.Page[api.Message], error) {
+	page := api.Page[api.Message]{Items: []api.Message{}}
+	if err := topic.CheckFilter(filter, math.MaxInt); err != nil {
+		return page, invalid("%v", err)
+	}
+	for from, limit := justAbove(paging.After), max(paging.Limit, 1); ; {
+		items, next := b.retainedFor(filter).Scan(filter, from, session.PageBytes)
+		var messages []*message.Message
+		err := b.readStore(ctx, func(s Store) (err error) {
+			messages, err = readRetained(s, items[:min(len(items), limit+1-len(page.Items))])
+			return err
+		})
+		if err != nil {
+			return page, err
+		}
+		for _, m := range messages {
+			if len(page.Items) == limit {
+				page.Next = page.Items[limit-1].Topic
+				return page, nil
+			}
+			page.Items = append(page.Items, showMessage(m, m.QoS, ""))
+		}
+		if read := limit + 1 - len(page.Items) + len(messages); read < len(items) {
+			next = retained.After(items[read-1].Topic)
+		}
+		if from = next; next == "" {
+			return page, nil
+		}
+	}
+}
+
+// DeleteRetained clears the retained messages that match a filter. Subscribers are not told.
+func (b *Broker) DeleteRetained(ctx context.Context, filter string) (deleted int, err error) {
+	if err := topic.CheckFilter(filter, math.MaxInt); err != nil {
+		return 0, invalid("%v", err)
+	}
+	index := b.retainedFor(filter)
+	for from, more := "", true; more && err == nil; more = from != "" {
+		err = b.change(ctx, func(*Worker) error {
+			var items []retained.Item
+			items, from = index.Scan(filter, from, math.MaxInt64)
+			for _, item := range items {
+				index.Delete(item.Topic)
+			}
+			deleted += len(items)
+			return nil
+		})
+	}
+	return deleted, err
+}

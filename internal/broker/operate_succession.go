@@ -1,0 +1,210 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/succession"
+)
+
+// Successors returns the declaration in force for a client.
+func (b *Broker) Successors(id string) (shown api.Successors, err error) {
+	b.sharing(func(*Worker) {
+		if d := b.showDeclaration(id, b.termsFor(id).Declaration); d != nil {
+			shown = *d
+		} else {
+			err = notFound("client %q has no successors", id)
+		}
+	})
+	return shown, err
+}
+
+// Offer returns the offer in force for a client.
+func (b *Broker) Offer(id string) (shown api.Offer, err error) {
+	b.sharing(func(*Worker) {
+		if o := b.showOffer(id, b.termsFor(id).Offer); o != nil {
+			shown = *o
+		} else {
+			err = notFound("client %q has no offer", id)
+		}
+	})
+	return shown, err
+}
+
+func source(operator bool) string {
+	if operator {
+		return "operator"
+	}
+	return "client"
+}
+
+func (b *Broker) showDeclaration(id string, d *succession.Declaration) *api.Successors {
+	if d == nil {
+		return nil
+	}
+	shown := &api.Successors{
+		On: "failure", Grace: api.Duration(d.Grace), Stall: api.Duration(d.Stall), Expiry: api.Duration(d.Expiry),
+		Vendor: d.Vendor, Source: source(b.estates.assigned[id].Declaration == d),
+	}
+	if d.OnAny {
+		shown.On = "any"
+	}
+	for _, successor := range d.Successors {
+		text := successor.ID
+		if parsed, err := parseSuccessor(text); err != nil || parsed != successor {
+			text = successor.String()
+		}
+		shown.Successors = append(shown.Successors, text)
+	}
+	return shown
+}
+
+// parseSuccessor reads an item of a JSON list, where an id needs no encoding.
+func parseSuccessor(text string) (succession.Successor, error) {
+	if _, err := url.PathUnescape(text); err != nil && !strings.HasPrefix(text, "mac:") {
+		return succession.Successor{ID: text}, nil
+	}
+	return succession.ParseSuccessor(text)
+}
+
+func (b *Broker) showOffer(id string, o *succession.Offer) *api.Offer {
+	if o == nil {
+		return nil
+	}
+	return &api.Offer{
+		Standby: o.Standby, All: o.All, Vendor: o.Vendor, MAC: o.MAC, Capacity: o.Capacity, For: o.For,
+		Source: source(b.estates.assigned[id].Offer == o),
+	}
+}
+
+// SetSuccessors sets the operator's declaration for a client; nil clears it.
+func (b *Broker) SetSuccessors(ctx context.Context, id string, asked *api.Successors) (err error) {
+	var d *succession.Declaration
+	if asked != nil {
+		if d, err = declarationOf(asked); err != nil {
+			return invalid("%v", err)
+		}
+	}
+	return b.assign(ctx, id, func(a *Assignment) { a.Declaration = d })
+}
+
+func declarationOf(asked *api.Successors) (d *succession.Declaration, err error) {
+	d = &succession.Declaration{
+		Vendor: asked.Vendor, Grace: time.Duration(asked.Grace), Stall: time.Duration(asked.Stall),
+		Expiry: cmp.Or(time.Duration(asked.Expiry), succession.DefaultExpiry),
+	}
+	if d.OnAny, err = succession.ParseOn(cmp.Or(asked.On, "failure")); err != nil {
+		return nil, invalid("on: %v", err)
+	}
+	for _, text := range asked.Successors {
+		successor, err := parseSuccessor(text)
+		if err != nil {
+			return nil, err
+		}
+		d.Successors = append(d.Successors, successor)
+	}
+	return d, d.Check()
+}
+
+// SetOffer sets the operator's offer for a client; nil clears it.
+func (b *Broker) SetOffer(ctx context.Context, id string, asked *api.Offer) (err error) {
+	var o *succession.Offer
+	if asked != nil {
+		o = &succession.Offer{Standby: asked.Standby, All: asked.All, Vendor: asked.Vendor, Capacity: asked.Capacity, For: asked.For}
+		if asked.MAC != "" {
+			o.MAC, err = succession.ParseMAC(asked.MAC)
+		}
+		if err = cmp.Or(err, o.Check()); err != nil {
+			return invalid("%v", err)
+		}
+	}
+	return b.assign(ctx, id, func(a *Assignment) { a.Offer = o })
+}
+
+// Successions lists, by client id, the sessions that have a declaration or an offer.
+func (b *Broker) Successions(paging api.Paging) api.Page[api.Succession] {
+	return pageOf(b, &b.estates.parties, paging, func(_ *Worker, _ string, c *client) (api.Succession, bool) {
+		return b.showSuccession(c), true
+	})
+}
+
+func (b *Broker) showSuccession(c *client) api.Succession {
+	p := c.party
+	shown := api.Succession{
+		Client: c.ClientID, Held: p.Held, Replaced: p.ReplacedAt != 0,
+		Declaration: b.showDeclaration(c.ClientID, p.Declaration), Offer: b.showOffer(c.ClientID, p.Offer),
+	}
+	switch {
+	case p.Heir() != nil:
+		shown.State = "covered"
+	case p.NeedsHeir():
+		shown.State = "waiting"
+	case p.Phase == succession.Present:
+		shown.State = "online"
+	default:
+		shown.State = string(p.Phase)
+	}
+	heir := p.Heir()
+	if heir == nil {
+		heir = b.estates.registry.Choose(p)
+	}
+	if shown.Uncovered = heir == nil && p.Declaration != nil; heir != nil {
+		shown.Successor = heir.ID
+	}
+	for _, ward := range p.Wards() {
+		shown.Covers = append(shown.Covers, ward.ID)
+	}
+	defer c.guard().Unlock()
+	shown.Term, shown.Queued, shown.SetAside = p.Term(), c.owed(), c.setAside()
+	return shown
+}
+
+// HandOver gives a client's messages to its successor until Release, whether or
+// not it is connected.
+func (b *Broker) HandOver(ctx context.Context, id string) (shown api.Succession, err error) {
+	err = b.change(ctx, func(w *Worker) error {
+		c, err := b.find(id)
+		switch {
+		case err != nil:
+			return err
+		case c.party == nil || c.party.Declaration == nil:
+			return conflict("client %q has no successors", id)
+		}
+		if err := b.estates.registry.HandOver(c.party); err != nil {
+			return conflict("%v", err)
+		}
+		w.touchRecord(c)
+		w.applyActions()
+		shown = b.showSuccession(c)
+		return nil
+	})
+	return shown, err
+}
+
+// Release ends the standing in for a client. Its session keeps its messages for
+// its return; a session that has ended goes, with what is left in it.
+func (b *Broker) Release(ctx context.Context, id string) error {
+	return b.change(ctx, func(w *Worker) error {
+		sessions := slices.DeleteFunc(slices.Collect(b.sessionsOf(id)), func(c *client) bool {
+			return c.party == nil || !c.party.Outlives()
+		})
+		if len(sessions) == 0 {
+			return notFound("client %q is not handed over", id)
+		}
+		// Ending a maintenance must not discard what the client's earlier sessions left.
+		if i := slices.IndexFunc(sessions, func(c *client) bool { return !c.Ended }); i >= 0 {
+			sessions = sessions[i : i+1]
+		}
+		for _, c := range sessions {
+			b.estates.registry.Release(c.party)
+			w.touchRecord(c)
+			w.applyActions()
+		}
+		return nil
+	})
+}

@@ -1,0 +1,61 @@
+package broker
+
+import (
+	"github.com/tidwall/btree"
+
+	"github.com/heirmq/heirmq/internal/api"
+)
+
+// users holds the connections of each named user, by client id. It changes only
+// under the exclusive state lock.
+type users struct {
+	byName btree.Map[string, *btree.Map[string, *Conn]]
+}
+
+func (u *users) add(c *client) {
+	if c.User == "" {
+		return
+	}
+	connections, known := u.byName.Get(c.User)
+	if !known {
+		connections = new(btree.Map[string, *Conn])
+		u.byName.Set(c.User, connections)
+	}
+	connections.Set(c.ClientID, c.conn)
+}
+
+func (u *users) remove(c *client) {
+	if connections, known := u.byName.Get(c.User); known {
+		if connections.Delete(c.ClientID); connections.Len() == 0 {
+			u.byName.Delete(c.User)
+		}
+	}
+}
+
+// Users lists, by name, the users that have a connection.
+func (b *Broker) Users(paging api.Paging) api.Page[api.User] {
+	return pageOf(b, &b.users.byName, paging, func(_ *Worker, name string, connections *btree.Map[string, *Conn]) (api.User, bool) {
+		return b.describeUser(name, connections), true
+	})
+}
+
+// User lists one user's connections.
+func (b *Broker) User(name string) (user api.User, err error) {
+	b.sharing(func(*Worker) {
+		if connections, known := b.users.byName.Get(name); known {
+			user = b.describeUser(name, connections)
+		} else {
+			err = notFound("user %q has no connection", name)
+		}
+	})
+	return user, err
+}
+
+func (b *Broker) describeUser(name string, connections *btree.Map[string, *Conn]) api.User {
+	user := api.User{Name: name, Count: connections.Len()}
+	connections.Scan(func(id string, c *Conn) bool {
+		user.Connections = append(user.Connections, api.Connection{Client: id, Node: b.settings.Node, Address: c.address()})
+		return len(user.Connections) < api.MaxUserConnections
+	})
+	return user
+}
