@@ -1,0 +1,96 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/heirmq/heirmq"
+	"github.com/heirmq/heirmq/internal/config"
+)
+
+func serveCommand(environ []string) *cobra.Command {
+	command := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the broker",
+		Long: `Run the broker until SIGTERM or SIGINT. SIGHUP reloads its settings.
+
+Each setting is a flag (--max-packet-size), an environment variable
+(HEIRMQ_MAX_PACKET_SIZE) and a key in the --config file (max-packet-size).
+A flag beats the environment, which beats the file.`,
+		Args: refuseArguments,
+	}
+	command.Flags().SortFlags = false
+	loader := config.NewLoader(command.Flags())
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		return serve(loader, environ, command.ErrOrStderr())
+	}
+	return command
+}
+
+func serve(loader *config.Loader, environ []string, stderr io.Writer) error {
+	// Signals are caught from before the first log line, since a supervisor may
+	// act on it. With a channel each, a pending reload cannot crowd out a stop.
+	stops, reloads := make(chan os.Signal, 1), make(chan os.Signal, 1)
+	signal.Notify(stops, syscall.SIGTERM, os.Interrupt)
+	defer signal.Stop(stops)
+	signal.Notify(reloads, syscall.SIGHUP)
+	defer signal.Stop(reloads)
+
+	settings, err := loader.Load(environ)
+	if err != nil {
+		return err
+	}
+	var level slog.LevelVar
+	level.Set(settings.LogLevel)
+	logger := newLogger(stderr, settings.LogFormat, &level)
+	for _, misspelling := range config.Misspellings(environ) {
+		logger.Warn("unknown environment variable", "name", misspelling.Given, "nearest", misspelling.Meant)
+	}
+
+	broker, err := heirmq.Start(settings, heirmq.WithLogger(logger))
+	if err != nil {
+		return err
+	}
+	for {
+		select {
+		case <-reloads:
+			reloaded, err := loader.Load(environ)
+			if err == nil {
+				err = broker.Reload(reloaded)
+			}
+			if err != nil {
+				logger.Error("reload failed, so nothing changed", "error", err)
+				continue
+			}
+			level.Set(reloaded.LogLevel)
+			if reloaded.LogFormat != settings.LogFormat {
+				logger.Warn("log-format changes only with a restart")
+			}
+			logger.Info("settings reloaded")
+
+		case received := <-stops:
+			// Another Ctrl-C ends a shutdown that hangs. Another SIGTERM does
+			// not, since wrappers such as timeout(1) send it twice.
+			signal.Reset(os.Interrupt)
+			logger.Info("shutting down", "signal", received.String())
+			if err := broker.Close(); err != nil {
+				return fmt.Errorf("shutting down: %w", err)
+			}
+			return nil
+		}
+	}
+}
+
+func newLogger(output io.Writer, format config.LogFormat, level slog.Leveler) *slog.Logger {
+	options := &slog.HandlerOptions{Level: level}
+	if format == config.LogFormatJSON {
+		return slog.New(slog.NewJSONHandler(output, options))
+	}
+	return slog.New(slog.NewTextHandler(output, options))
+}
