@@ -1,82 +1,199 @@
-// Package store keeps a shard's durable state in Pebble. So far it only
-// declares its interface: Open and Restore refuse.
+// Package store keeps a shard's durable state in Pebble.
+//
+// Every change is a [Batch], and the batches form one numbered stream. One
+// goroutine, the writer, calls Load, NewBatch, Commit, ReadPage, ReadRetained,
+// Tidy and Close, in turn. Shard, Full, DiskBytes and Backup are for any goroutine.
+//
+// After the first failed write, or the first sight of a damaged file, the store
+// changes nothing more on disk and every call returns that error. Close it, and
+// open it again when the cause is gone.
 package store
 
 import (
+	"cmp"
+	"context"
 	"errors"
-	"io"
+	"fmt"
 	"log/slog"
+	"math"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
 
+	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
-
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/retained"
-	"github.com/heirmq/heirmq/internal/session"
-	"github.com/heirmq/heirmq/internal/succession"
 )
 
+// The errors that a caller may want to tell apart.
+var (
+	ErrDamaged     = errors.New("the store is damaged")
+	ErrInUse       = errors.New("another process is using it")
+	ErrNewerFormat = errors.New("a newer HeirMQ wrote it")
+	ErrClosed      = errors.New("the store is closed")
+)
+
+func damaged(format string, args ...any) error {
+	return fmt.Errorf("%w: %w", ErrDamaged, fmt.Errorf(format, args...))
+}
+
+// Options say where and how to store.
 type Options struct {
-	Dir   string
+	Dir string
+	// Async lets a commit return once the operating system has it, which
+	// survives a kill but not a power cut.
 	Async bool
-	FS    vfs.FS
-	Log   *slog.Logger
+	// FS is nil for the real disk.
+	FS vfs.FS
+	// Log may be nil.
+	Log *slog.Logger
 }
 
-type Counters struct{ LastSeq, LastSession, LastTerm uint64 }
+// A Store is an open data folder.
+type Store struct {
+	log    *slog.Logger
+	async  bool
+	folder *folder
+	guard  *guard
+	db     *pebble.DB
+	keys   keys
+	sizes  sizes
 
-type Saved struct {
-	Session       session.Session
-	Subscriptions []session.Subscription
-	Standing      *succession.Standing
+	// These are the writer's.
+	ledger ledger
+	// lastSeq may be ahead of the ledger's.
+	lastSeq uint64
+	// promised is the position of the last commit that was the caller's, not the
+	// store's own upkeep, and synced that of the last on the disk.
+	promised, synced uint64
+	witness          *witness
+	syncedAt         time.Time
+	spare            *Batch
+	blobs            blobs
+	garbage          garbage
+	space            space
+	reclaim          reclaim
+
+	// logged is the last promised commit that is sure to be in a log file.
+	logged    atomic.Uint64
+	gauges    gauges
+	backingUp atomic.Bool
+
+	// users are the goroutines, other than the writer, that are using db. The
+	// mutex keeps one from joining them after stop.
+	users   sync.WaitGroup
+	joining sync.Mutex
+	running context.Context
+	stop    context.CancelFunc
 }
 
-type Table byte
-
-const (
-	TableAssignments Table = iota + 1
-	TableBans
-	TableTags
-)
-
-type Visitor struct {
-	Session  func(*Saved) error
-	Retained func(retained.Item)
-	Row      func(table Table, key string, value []byte) error
+// Open opens a data folder, or makes one where there is none.
+func Open(options Options) (*Store, error) {
+	s := &Store{log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), async: options.Async}
+	s.running, s.stop = context.WithCancel(context.Background())
+	s.gauges.stale = make(chan struct{}, 1)
+	if err := s.open(options); err != nil {
+		_ = s.release() // It can only repeat err.
+		return nil, fmt.Errorf("data folder %s: %w", options.Dir, err)
+	}
+	s.users.Go(s.watchGauges)
+	return s, nil
 }
 
-type Store struct{}
+func (s *Store) open(options Options) (err error) {
+	if s.folder, err = lockFolder(options.FS, options.Dir); err != nil {
+		return err
+	}
+	fresh, err := s.folder.prepare()
+	if err != nil {
+		return err
+	}
+	s.guard = newGuard(s.folder, s.log)
+	s.sizes = sizesFor(s.folder)
+	if fresh {
+		s.keys = keys{shard: 1 + rand.Uint32N(math.MaxUint32)}
+	} else if s.keys, s.ledger, err = inspect(s.guard, s.folder, s.log); err != nil {
+		return err
+	}
+	if s.db, err = pebble.Open(s.folder.path(databaseName), s.engineOptions()); err != nil {
+		return cmp.Or(s.guard.failure(), err)
+	}
+	if s.witness, err = openWitness(s.guard, s.folder); err != nil {
+		return err
+	}
+	if err := s.loadGarbage(); err != nil {
+		return err
+	}
 
-type Batch struct{}
-
-func Open(Options) (*Store, error)    { return nil, errors.ErrUnsupported }
-func Restore(io.Reader, string) error { return errors.ErrUnsupported }
-
-func (*Store) Close() error                   { return errors.ErrUnsupported }
-func (*Store) Shard() uint32                  { return 0 }
-func (*Store) Load(Visitor) (Counters, error) { return Counters{}, errors.ErrUnsupported }
-func (*Store) NewBatch() *Batch               { return &Batch{} }
-func (*Store) Commit(*Batch) error            { return errors.ErrUnsupported }
-func (*Store) ReadPage(session.LaneID, uint64, uint64) ([]session.Entry, error) {
-	return nil, errors.ErrUnsupported
+	// This commit also shows that the disk takes writes, before anybody relies on it.
+	s.lastSeq, s.promised = s.ledger.LastSeq, s.ledger.position
+	first := s.NewBatch()
+	first.set(shardKey(), s.keys.prefix(nil))
+	if err := s.commit(first, toDisk); err != nil {
+		return err
+	}
+	s.witness.sync()
+	if err := s.guard.failure(); err != nil {
+		return err
+	}
+	s.checkSpace()
+	s.readGauges()
+	return s.folder.finish(fresh)
 }
-func (*Store) ReadRetained(string) (*message.Message, error) { return nil, errors.ErrUnsupported }
-func (*Store) Tidy() (bool, error)                           { return false, errors.ErrUnsupported }
-func (*Store) Full() bool                                    { return false }
-func (*Store) DiskBytes() uint64                             { return 0 }
-func (*Store) Backup(io.Writer) error                        { return errors.ErrUnsupported }
 
-func (*Batch) PutProgress(session.Key, *session.Progress)                   {}
-func (*Batch) AppendLane(session.LaneID, uint64, []session.Entry)           {}
-func (*Batch) TrimLane(session.LaneID, uint64, uint64)                      {}
-func (*Batch) PutFlights(session.Key, []session.Flight)                     {}
-func (*Batch) DeleteFlights(session.Key, uint64)                            {}
-func (*Batch) PutRetained(*message.Message, int64)                          {}
-func (*Batch) DeleteRetained(string, int64)                                 {}
-func (*Batch) PutRecord(session.Key, *session.Record, *succession.Standing) {}
-func (*Batch) PutSubscription(session.Key, session.Subscription)            {}
-func (*Batch) DeleteSubscription(session.Key, string)                       {}
-func (*Batch) DeleteSession(session.Key)                                    {}
-func (*Batch) PutRow(Table, string, []byte)                                 {}
-func (*Batch) DeleteRow(Table, string)                                      {}
-func (*Batch) SetCounters(Counters)                                         {}
-func (*Batch) Empty() bool                                                  { return true }
+// Shard is the random, non-zero number that the folder was given when it was made.
+func (s *Store) Shard() uint32 { return s.keys.shard }
+
+// Close syncs what is not yet synced and unlocks the folder. It does the latter
+// even if the store has failed, and then returns the failure.
+func (s *Store) Close() error {
+	if s.running.Err() != nil {
+		return ErrClosed
+	}
+	var err error
+	if s.lastSeq != s.ledger.LastSeq {
+		err = s.commit(s.NewBatch(), toBuffer)
+	}
+	return cmp.Or(err, s.sync(), s.release())
+}
+
+func (s *Store) release() error {
+	s.joining.Lock()
+	s.stop()
+	s.joining.Unlock()
+	s.users.Wait()
+
+	var err error
+	if s.db != nil {
+		err = s.db.Close()
+	}
+	if s.witness != nil {
+		err = errors.Join(err, s.witness.file.Close())
+	}
+	if s.guard != nil {
+		err = cmp.Or(s.guard.failure(), err)
+	}
+	if s.folder != nil {
+		err = errors.Join(err, s.folder.lock.Close())
+	}
+	return err
+}
+
+// usable returns why the store cannot be used any more, or nil.
+func (s *Store) usable() error {
+	if s.running.Err() != nil {
+		return ErrClosed
+	}
+	return s.guard.failure()
+}
+
+// join makes Close wait until the caller has called s.users.Done.
+func (s *Store) join() error {
+	s.joining.Lock()
+	defer s.joining.Unlock()
+	err := s.usable()
+	if err == nil {
+		s.users.Add(1)
+	}
+	return err
+}

@@ -1,0 +1,146 @@
+package store
+
+import (
+	"encoding/binary"
+	"maps"
+	"math"
+	"strings"
+	"weak"
+
+	"github.com/heirmq/heirmq/internal/message"
+	"github.com/heirmq/heirmq/internal/session"
+)
+
+// A blob is a large payload, stored once under its message's ID with a count of
+// the entries, flights and retained topics that refer to it.
+//
+// Whoever deletes one of those must know its blobs. A run has them listed under
+// a key of their own, as shard (4) | Seq (8) each, so that a backlog can be freed
+// without being read. Those of flights are remembered in memory.
+const blobThresholdBytes = 4 << 10
+
+// hasBlob leaves a message without an ID whole: it has no name to be shared by.
+func hasBlob(m *message.Message) bool { return len(m.Payload) >= blobThresholdBytes && m.ID.Seq != 0 }
+
+func appendID(data []byte, id message.ID) []byte {
+	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint32(data, id.Shard), id.Seq)
+}
+
+func (d *decoder) id() message.ID { return message.ID{Shard: d.uint32(), Seq: d.uint64()} }
+
+// A blobChange is what one batch does to one blob's count.
+type blobChange struct {
+	delta int64
+	// payload is set if the batch adds a reference.
+	payload []byte
+}
+
+// blobs is what the writer remembers of blobs.
+type blobs struct {
+	// inFlight lists the blobs of the flights that have any, by session and last position.
+	inFlight map[session.Key]map[uint64][]message.ID
+	// read lets all who page in the same large message share one copy of it.
+	read map[message.ID]weak.Pointer[message.Message]
+	// publisher is the last that was read, which the next is likely to share.
+	publisher string
+}
+
+const maxReadBlobs = 8192
+
+func (b *blobs) noteFlights(key session.Key, last uint64, ids []message.ID) {
+	if b.inFlight == nil {
+		b.inFlight = make(map[session.Key]map[uint64][]message.ID)
+	}
+	if b.inFlight[key] == nil {
+		b.inFlight[key] = make(map[uint64][]message.ID)
+	}
+	b.inFlight[key][last] = ids
+}
+
+func (b *blobs) takeFlights(key session.Key, last uint64) []message.ID {
+	runs := b.inFlight[key]
+	ids := runs[last]
+	if delete(runs, last); ids != nil && len(runs) == 0 {
+		delete(b.inFlight, key)
+	}
+	return ids
+}
+
+func (b *blobs) noteRead(m *message.Message) {
+	if len(b.read) >= maxReadBlobs {
+		maps.DeleteFunc(b.read, func(_ message.ID, held weak.Pointer[message.Message]) bool { return held.Value() == nil })
+		if len(b.read) > maxReadBlobs/2 {
+			b.read = nil
+		}
+	}
+	if b.read == nil {
+		b.read = make(map[message.ID]weak.Pointer[message.Message])
+	}
+	b.read[m.ID] = weak.Make(m)
+}
+
+// keep is the store's keeper.
+func (s *Store) keep(stored storedMessage) (*message.Message, error) {
+	if stored.Publisher != s.blobs.publisher {
+		s.blobs.publisher = strings.Clone(stored.Publisher)
+	}
+	stored.Publisher = s.blobs.publisher
+	if stored.blobBytes == 0 {
+		return stored.Keep(stored.ID), nil
+	}
+	kept := s.blobs.read[stored.ID].Value()
+	if kept != nil {
+		return kept, nil
+	}
+	_, err := get(s.db, s.keys.blob(nil, kindBlob, stored.ID), func(payload []byte) error {
+		if stored.Payload = payload; len(payload) == stored.blobBytes {
+			kept = stored.Keep(stored.ID)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	if kept == nil {
+		return nil, damaged("the payload of message %d is missing", stored.ID.Seq)
+	}
+	s.blobs.noteRead(kept)
+	return kept, nil
+}
+
+// settleBlobs adds the new counts to a batch, with the blobs that come and go.
+// A count is stored as references | the blob's length.
+func (s *Store) settleBlobs(b *Batch) error {
+	for id, change := range b.blobs {
+		if change.delta == 0 {
+			continue
+		}
+		count, length := int64(0), len(change.payload)
+		b.key = s.keys.blob(b.key, kindCount, id)
+		existed, err := get(s.db, b.key, func(value []byte) error {
+			d := decoder{data: value}
+			count, length = int64(d.upTo(math.MaxInt64)), int(d.upTo(math.MaxInt32))
+			return d.finish()
+		})
+		switch count += change.delta; {
+		case err != nil:
+			return err
+		case count < 0:
+			return damaged("the payload of message %d is freed more often than it is used", id.Seq)
+		case count == 0:
+			b.delete(b.key, 0)
+			b.delete(s.keys.blob(b.key, kindBlob, id), length)
+			continue
+		}
+		b.value = appendNumbers(b.value[:0], uint64(count), uint64(length))
+		b.set(b.key, b.value)
+		if !existed {
+			b.set(s.keys.blob(b.key, kindBlob, id), change.payload)
+		}
+		// If this ID were given out again, the new message would get this payload.
+		if id.Shard == s.keys.shard {
+			b.counters.LastSeq = max(b.counters.LastSeq, id.Seq)
+		}
+	}
+	return nil
+}

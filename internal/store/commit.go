@@ -1,0 +1,186 @@
+package store
+
+import (
+	"bytes"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/heirmq/heirmq/internal/session"
+)
+
+// A reach is how far a commit must get before it returns.
+type reach int
+
+const (
+	toBuffer reach = iota // Pebble's own, which a kill loses
+	toKernel
+	toDisk
+)
+
+// syncInterval is how long a commit that was not synced may stay so, give or
+// take the time to the next call of Tidy.
+const syncInterval = time.Second
+
+// Commit stores a batch, which must not be used again. After an error the batch
+// may or may not have been stored, whole, and the store has failed. An Empty
+// batch costs no I/O: its LastSeq goes with the next commit, or with Close.
+func (s *Store) Commit(b *Batch) error {
+	if b.Empty() {
+		s.lastSeq = b.counters.LastSeq
+		s.recycle(b)
+		return s.usable()
+	}
+	s.promised = s.ledger.position + 1
+	if s.async {
+		return s.commit(b, toKernel)
+	}
+	return s.commit(b, toDisk)
+}
+
+func (s *Store) commit(b *Batch, to reach) error {
+	defer s.recycle(b)
+	s.awaitCompactions()
+	if err := s.usable(); err != nil {
+		return err
+	}
+	if err := s.settle(b); err != nil {
+		return s.guard.fail(err)
+	}
+	s.ledger = ledger{
+		commits: 1, position: s.ledger.position + 1,
+		Counters: b.counters, freedBytes: s.ledger.freedBytes + b.freedBytes,
+	}
+	s.lastSeq = b.counters.LastSeq
+	b.key, b.value = s.keys.kind(b.key, kindLedger), s.ledger.encode(b.value[:0])
+	if b.check(b.writes.Merge(b.key, b.value, nil)); b.err != nil {
+		return s.guard.fail(b.err)
+	}
+	size := uint64(b.writes.Len())
+	if err := s.write(b.writes, to); err != nil {
+		return err
+	}
+	s.noteWritten(size)
+	return nil
+}
+
+func (s *Store) write(writes *pebble.Batch, to reach) error {
+	options := pebble.NoSync
+	if to != toBuffer {
+		// Only a sync makes Pebble empty its buffer.
+		options = pebble.Sync
+		s.guard.deferSync.Store(to == toKernel)
+	}
+	if err := writes.Commit(options); err != nil {
+		return s.guard.fail(err)
+	}
+	if err := s.guard.failure(); err != nil || to == toBuffer {
+		return err
+	}
+	s.logged.Store(s.promised)
+	if to == toDisk {
+		s.synced = s.ledger.position
+		s.witness.note(s.promised)
+	}
+	return nil
+}
+
+// sync takes every commit so far to the disk, and the witness after them.
+func (s *Store) sync() error {
+	s.syncedAt = time.Now()
+	if s.synced != s.ledger.position && s.guard.failure() == nil {
+		b := s.NewBatch()
+		defer s.recycle(b)
+		if err := b.writes.LogData(nil, nil); err != nil {
+			return err
+		}
+		if err := s.write(b.writes, toDisk); err != nil {
+			return err
+		}
+	}
+	s.witness.sync()
+	return s.guard.failure()
+}
+
+// settle adds to a batch the changes that depend on what is stored. What it
+// changes in memory stays changed if the commit fails, as the store then has.
+func (s *Store) settle(b *Batch) error {
+	for _, change := range b.flights {
+		if change.blobs != nil {
+			s.blobs.noteFlights(change.key, change.last, change.blobs)
+		} else if len(s.blobs.inFlight) > 0 {
+			b.releaseBlobs(s.blobs.takeFlights(change.key, change.last)...)
+		}
+	}
+	for _, trimmed := range b.trims {
+		s.addGarbage(b, trimmed)
+	}
+	if err := s.settleDeletedSessions(b); err != nil {
+		return err
+	}
+	for _, topic := range b.replacedTopics {
+		b.key = s.keys.retained(b.key, topic)
+		_, err := get(s.db, b.key, func(value []byte) error {
+			replaced, err := decodeRetained(topic, value)
+			if replaced.blobBytes > 0 {
+				b.releaseBlobs(replaced.ID)
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return s.settleBlobs(b)
+}
+
+// settleDeletedSessions deletes key by key. A range tombstone for each session
+// would slow every later read of the memtable.
+func (s *Store) settleDeletedSessions(b *Batch) error {
+	if len(b.deletedSessions) == 0 {
+		return nil
+	}
+	slices.Sort(b.deletedSessions)
+	b.deletedSessions = slices.Compact(b.deletedSessions)
+	pending, err := b.setKeysOf(b.deletedSessions)
+	if err != nil {
+		return err
+	}
+	for _, key := range pending {
+		b.delete(key, 0)
+	}
+	for _, key := range b.deletedSessions {
+		err := s.scan(s.keys.part(nil, key, 0), s.keys.part(nil, key, math.MaxUint8), func(key, value []byte) (bool, error) {
+			b.delete(key, len(value))
+			return true, nil
+		})
+		if err != nil {
+			return err
+		}
+		for _, ids := range s.blobs.inFlight[key] {
+			b.releaseBlobs(ids...)
+		}
+		delete(s.blobs.inFlight, key)
+		s.addGarbage(b, trim{lane: session.LaneID{Session: key, Lane: everyLane}, head: math.MaxUint64})
+	}
+	return nil
+}
+
+// setKeysOf finds what the batch itself stores of some sessions, given in order.
+func (b *Batch) setKeysOf(sessions []session.Key) (found [][]byte, _ error) {
+	for reader := b.writes.Reader(); ; {
+		operation, key, _, more, err := reader.Next()
+		if !more {
+			return found, err
+		}
+		if operation != pebble.InternalKeyKindSet || kind(key[shardBytes]) != kindSession {
+			continue
+		}
+		fields := keyFields(key)
+		if _, deleted := slices.BinarySearch(sessions, session.Key(fields.uint64())); deleted {
+			found = append(found, bytes.Clone(key))
+		}
+	}
+}

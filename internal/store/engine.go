@@ -1,0 +1,136 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+)
+
+// pebbleFormat is part of formatVersion.
+//
+// It stops one short of FormatWALSyncChunks on purpose. That format notices
+// damage in the last log only if a later 32 KiB block vouches for the place, so
+// it misses much that the witness catches. And it vouches for the syncs that
+// Async puts off, so it would take an ordinary power cut for damage.
+const pebbleFormat = pebble.FormatColumnarBlocks
+
+// sizes are the amounts that are scaled down for a small disk.
+type sizes struct {
+	// reserveBytes is the free space that flushes and compactions need.
+	reserveBytes uint64
+	// memtableBytes is also the usual size of a log and of a table.
+	memtableBytes uint64
+}
+
+func sizesFor(f *folder) sizes {
+	reserve := uint64(256 << 20)
+	if usage, err := f.fs.GetDiskUsage(f.dir); err == nil && usage.TotalBytes > 0 {
+		reserve = min(reserve, usage.TotalBytes/8)
+	}
+	return sizes{reserveBytes: reserve, memtableBytes: min(max(reserve/32, 128<<10), 4<<20)}
+}
+
+// baseOptions are those that any opening of the database needs.
+func baseOptions(g *guard) *pebble.Options {
+	return &pebble.Options{
+		FS:                 g,
+		FormatMajorVersion: pebbleFormat,
+		Merger:             &pebble.Merger{Name: "heirmq.ledger", Merge: mergeLedgers},
+		Logger:             engineLog{g},
+		EventListener: &pebble.EventListener{
+			DataCorruption: func(info pebble.DataCorruptionInfo) {
+				_ = g.fail(damaged("%s: %w", g.PathBase(info.Path), info.Details))
+			},
+			BackgroundError: func(err error) {
+				if !errors.Is(err, pebble.ErrCancelledCompaction) {
+					_ = g.fail(err)
+				}
+			},
+		},
+	}
+}
+
+func (s *Store) engineOptions() *pebble.Options {
+	memtable := int64(s.sizes.memtableBytes)
+	s.guard.reuseBytes.Store(2 * memtable)
+
+	options := baseOptions(s.guard)
+	options.MemTableSize = s.sizes.memtableBytes
+	options.MemTableStopWritesThreshold = 3
+	// Memtables are charged to the cache.
+	options.CacheSize = 3*memtable + 8<<20
+	options.MaxOpenFiles = 256
+	options.MaxManifestFileSize = memtable / 8
+	options.LBaseMaxBytes = 8 * memtable
+	for level := range options.TargetFileSizes {
+		options.TargetFileSizes[level] = memtable
+		options.Levels[level].BlockSize = 16 << 10
+	}
+	// Pebble's own stall would never end once the store had failed; see awaitCompactions.
+	options.L0StopWritesThreshold = math.MaxInt32
+	options.FlushDelayDeleteRange = 5 * time.Second
+	options.Experimental.SpanPolicyFunc = func(start []byte) (pebble.SpanPolicy, []byte, error) {
+		return pebble.SpanPolicy{}, s.keys.regionEnd(start), nil
+	}
+	options.EventListener.FlushEnd = func(pebble.FlushInfo) { s.gauges.markStale() }
+	options.EventListener.CompactionEnd = func(pebble.CompactionInfo) { s.gauges.markStale() }
+	return options
+}
+
+// engineLog takes Pebble's log lines. Once the store has failed, they only
+// describe the guard's pretence.
+type engineLog struct{ guard *guard }
+
+func (l engineLog) write(level slog.Level, format string, args []any) {
+	if l.guard.failure() == nil {
+		l.guard.log.Log(context.Background(), level, "pebble", "text", fmt.Sprintf(format, args...))
+	}
+}
+
+func (l engineLog) Infof(format string, args ...any)  { l.write(slog.LevelDebug, format, args) }
+func (l engineLog) Errorf(format string, args ...any) { l.write(slog.LevelError, format, args) }
+
+// Fatalf returns, against Pebble's expectation, but to a disk that it can no longer harm.
+func (l engineLog) Fatalf(format string, args ...any) {
+	_ = l.guard.fail(fmt.Errorf(format, args...))
+}
+
+// get passes a key's value, which is only lent, to use. It reports whether there is one.
+func get(db *pebble.DB, key []byte, use func(value []byte) error) (found bool, err error) {
+	value, closer, err := db.Get(key)
+	if errors.Is(err, pebble.ErrNotFound) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	return true, errors.Join(use(value), closer.Close())
+}
+
+// scan lends visit each key from lower up to, not including, upper, while it asks for more.
+func (s *Store) scan(lower, upper []byte, visit func(key, value []byte) (more bool, err error)) error {
+	iterator, err := s.db.NewIter(&pebble.IterOptions{LowerBound: lower, UpperBound: upper})
+	if err != nil {
+		return err
+	}
+	for more := iterator.First(); more; more = more && err == nil && iterator.Next() {
+		var value []byte
+		if value, err = iterator.ValueAndErr(); err == nil {
+			more, err = visit(iterator.Key(), value)
+		}
+	}
+	return cmp.Or(iterator.Close(), err)
+}
+
+// explain prefers the store's failure to an error that only follows from it.
+func (s *Store) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	return cmp.Or(s.guard.failure(), err)
+}

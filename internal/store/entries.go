@@ -1,0 +1,181 @@
+package store
+
+import (
+	"bytes"
+	"encoding/binary"
+	"math"
+	"unsafe"
+
+	"github.com/heirmq/heirmq/internal/message"
+	"github.com/heirmq/heirmq/internal/session"
+)
+
+// Messages are stored in these forms. Numbers are uvarints unless a size is
+// given, and text and bytes begin with their length.
+//
+//	run:      count | entry...
+//	flights:  count | (Position | lent (1) | Origin, if lent | entry)...
+//	retained: message, with an empty Topic
+//
+//	entry:    flags (1) | Seq | via, if flagged | message
+//	via:      Share | count | subscription id...
+//	message:  flags (1) | shard (4) | Seq | Expires | Topic | Publisher | Properties |
+//	          Payload, or only its length if it is a blob
+const (
+	maskQoS    = 3
+	flagRetain = 4
+
+	flagRedelivered = 8 // of an entry
+	flagVia         = 16
+
+	flagBlob = 8 // of a message
+)
+
+func appendMessage(data []byte, m *message.Message) []byte {
+	blob := hasBlob(m)
+	data = append(data, m.QoS&maskQoS|bitIf(m.Retain, flagRetain)|bitIf(blob, flagBlob))
+	data = binary.BigEndian.AppendUint32(data, m.ID.Shard)
+	data = appendNumbers(data, m.ID.Seq, uint64(m.Expires))
+	data = appendSized(appendSized(appendSized(data, m.Topic), m.Publisher), m.Properties)
+	if blob {
+		return appendCount(data, len(m.Payload))
+	}
+	return appendSized(data, m.Payload)
+}
+
+func appendEntry(data []byte, entry *session.Entry) []byte {
+	data = append(data, entry.QoS&maskQoS|bitIf(entry.Retain, flagRetain)|
+		bitIf(entry.Redelivered, flagRedelivered)|bitIf(entry.Via != nil, flagVia))
+	data = binary.AppendUvarint(data, entry.Seq)
+	if via := entry.Via; via != nil {
+		data = appendCount(appendSized(data, via.Share), len(via.SubscriptionIDs))
+		for _, id := range via.SubscriptionIDs {
+			data = binary.AppendUvarint(data, uint64(id))
+		}
+	}
+	return appendMessage(data, entry.Message)
+}
+
+func appendFlight(data []byte, flight *session.Flight) []byte {
+	data = append(binary.AppendUvarint(data, flight.Position), bitIf(flight.Loan != nil, 1))
+	if flight.Loan != nil {
+		data = binary.AppendUvarint(data, uint64(flight.Loan.Origin))
+	}
+	return appendEntry(data, &flight.Entry)
+}
+
+// A storedMessage is a decoded message that still points into its record.
+type storedMessage struct {
+	message.Message
+	// blobBytes is the length of a payload that is stored apart, or 0.
+	blobBytes int
+}
+
+// lendText views bytes as text, for as long as they are lent.
+func lendText(data []byte) string { return unsafe.String(unsafe.SliceData(data), len(data)) }
+
+func (d *decoder) message() (m storedMessage) {
+	flags := d.byte()
+	m.QoS, m.Retain = flags&maskQoS, flags&flagRetain != 0
+	m.ID = message.ID{Shard: d.uint32(), Seq: d.uvarint()}
+	m.Expires = message.Time(d.uvarint())
+	m.Topic, m.Publisher, m.Properties = lendText(d.sized()), lendText(d.sized()), d.sized()
+	if flags&flagBlob == 0 {
+		m.Payload = d.sized()
+	} else if m.blobBytes = int(d.upTo(math.MaxInt32)); m.blobBytes == 0 {
+		d.fail()
+	}
+	return m
+}
+
+// An entryDecoder lets the entries of a record share what they have in common.
+type entryDecoder struct {
+	decoder
+	via        *session.Via
+	encodedVia []byte
+}
+
+// entry leaves the entry's Message nil, for the caller to make if it wants it.
+func (d *entryDecoder) entry() (session.Entry, storedMessage) {
+	flags := d.byte()
+	entry := session.Entry{
+		Seq: d.uvarint(), QoS: flags & maskQoS, Retain: flags&flagRetain != 0, Redelivered: flags&flagRedelivered != 0,
+	}
+	if flags&flagVia != 0 {
+		entry.Via = d.nextVia()
+	}
+	return entry, d.message()
+}
+
+func (d *entryDecoder) nextVia() *session.Via {
+	if d.via != nil && bytes.HasPrefix(d.data, d.encodedVia) {
+		d.take(len(d.encodedVia))
+		return d.via
+	}
+	start := d.data
+	d.via = &session.Via{Share: string(d.sized())}
+	for range d.count() {
+		d.via.SubscriptionIDs = append(d.via.SubscriptionIDs, uint32(d.upTo(math.MaxUint32)))
+	}
+	d.encodedVia = start[:len(start)-len(d.data)]
+	return d.via
+}
+
+// A keeper gives a stored message its payload, and memory of its own.
+type keeper func(storedMessage) (*message.Message, error)
+
+// decodeRun appends the entries from position from up to, not including, end,
+// out of a run that ends at runEnd.
+func decodeRun(entries []session.Entry, data []byte, runEnd, from, end uint64, keep keeper) ([]session.Entry, error) {
+	d := entryDecoder{decoder: decoder{data: data}}
+	count := uint64(d.count())
+	if count == 0 || count > runEnd {
+		return nil, errMalformed
+	}
+	if runEnd-count > from {
+		return nil, errHole
+	}
+	for position := runEnd - count; position < runEnd && !d.bad; position++ {
+		entry, stored := d.entry()
+		if d.bad || position < from || position >= end {
+			continue
+		}
+		var err error
+		if entry.Message, err = keep(stored); err != nil {
+			return nil, err
+		}
+		entries = append(entries, entry)
+	}
+	return entries, d.finish()
+}
+
+func decodeFlights(data []byte, keep keeper) ([]session.Flight, error) {
+	d := entryDecoder{decoder: decoder{data: data}}
+	var flights []session.Flight
+	for range d.count() {
+		flight := session.Flight{Position: d.uvarint()}
+		if d.byte() != 0 {
+			flight.Loan = &session.Loan{Origin: session.Key(d.uvarint())}
+		}
+		var stored storedMessage
+		if flight.Entry, stored = d.entry(); d.bad {
+			break
+		}
+		var err error
+		if flight.Message, err = keep(stored); err != nil {
+			return nil, err
+		}
+		flights = append(flights, flight)
+	}
+	if len(flights) == 0 {
+		d.fail()
+	}
+	return flights, d.finish()
+}
+
+func decodeRetained(topic string, data []byte) (storedMessage, error) {
+	d := decoder{data: data}
+	m := d.message()
+	m.Topic = topic
+	return m, d.finish()
+}

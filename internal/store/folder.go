@@ -1,0 +1,216 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// formatVersion covers the folder's layout, the keys, the records and
+// pebbleFormat. Raise it with any change that an older HeirMQ would misread.
+const formatVersion = 1
+
+// The names in a data folder.
+const (
+	// formatName holds formatPrefix and the version, as a line of text.
+	formatName = "FORMAT"
+	// unfinishedName is formatName until the folder has been made. Nothing has
+	// been acknowledged by then, so a folder that has it may be made again.
+	unfinishedName = "FORMAT.new"
+	lockName       = "LOCK"
+	witnessName    = "COMMITTED"
+	databaseName   = "db"
+	// checkpointsName, within the database, holds a backup while it is being sent.
+	checkpointsName = "checkpoints"
+)
+
+const (
+	formatPrefix = "HeirMQ data format "
+	folderMode   = 0o700
+	// smallFileBytes limits what is read of a file that should hold a line or less.
+	smallFileBytes = 256
+)
+
+// A folder is a data folder that this process has locked.
+type folder struct {
+	fs   vfs.FS
+	dir  string
+	lock io.Closer
+}
+
+func (f *folder) path(names ...string) string {
+	return f.fs.PathJoin(append([]string{f.dir}, names...)...)
+}
+
+func lockFolder(disk vfs.FS, dir string) (_ *folder, err error) {
+	if dir == "" {
+		return nil, errors.New("no folder is named")
+	}
+	f := &folder{fs: disk, dir: dir}
+	if disk == nil {
+		f.fs = vfs.Default
+		f.dir, err = makeRealFolder(dir)
+	} else {
+		err = disk.MkdirAll(dir, folderMode)
+	}
+	if err != nil {
+		return nil, err
+	}
+	// A newer version may lock in another way, so not even the lock is touched.
+	if err := f.checkFormat(); errors.Is(err, ErrNewerFormat) {
+		return nil, err
+	}
+	if f.lock, err = f.fs.Lock(f.path(lockName)); err != nil {
+		if _, unopened := errors.AsType[*fs.PathError](err); unopened {
+			return nil, err
+		}
+		return nil, fmt.Errorf("%w (%s: %w)", ErrInUse, lockName, err)
+	}
+	return f, nil
+}
+
+// makeRealFolder returns the folder's one true name: within a process, only
+// the name keeps a lock from being taken twice.
+func makeRealFolder(dir string) (string, error) {
+	if err := os.MkdirAll(dir, folderMode); err != nil {
+		return "", err
+	}
+	if names, err := contents(vfs.Default, dir); err == nil && len(names) == 0 {
+		// A mounted volume may be another user's. The database's own mode covers that.
+		_ = os.Chmod(dir, folderMode)
+	}
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(dir)
+}
+
+// contents lists a folder, but for what a new file system has in its root.
+func contents(disk vfs.FS, dir string) ([]string, error) {
+	names, err := disk.List(dir)
+	return slices.DeleteFunc(names, func(name string) bool { return name == "lost+found" }), err
+}
+
+func formatLine() []byte { return fmt.Appendf(nil, "%s%d\n", formatPrefix, formatVersion) }
+
+func (f *folder) checkFormat() error {
+	line, err := f.readSmall(formatName)
+	if err != nil {
+		return err
+	}
+	return checkFormatLine(line)
+}
+
+func checkFormatLine(line []byte) error {
+	first, _, _ := strings.Cut(string(line), "\n")
+	number, named := strings.CutPrefix(strings.TrimSpace(first), formatPrefix)
+	version, err := strconv.ParseUint(number, 10, 64)
+	switch {
+	case !named || err != nil || version == 0:
+		return damaged("%s should begin with %q and a number", formatName, formatPrefix)
+	case version > formatVersion:
+		return fmt.Errorf("%w: it has %s%d, and this version reads up to %d",
+			ErrNewerFormat, formatPrefix, version, formatVersion)
+	}
+	return nil
+}
+
+// prepare checks the format of a store that exists, or else begins to make one.
+func (f *folder) prepare() (fresh bool, err error) {
+	if err := f.checkFormat(); !errors.Is(err, fs.ErrNotExist) {
+		return false, err
+	}
+	names, err := f.fs.List(f.dir)
+	if err != nil {
+		return false, err
+	}
+	for _, name := range []string{databaseName, witnessName} {
+		if !slices.Contains(names, name) {
+			continue
+		}
+		if !slices.Contains(names, unfinishedName) {
+			return false, damaged("it has %s, but %s is missing", name, formatName)
+		}
+		if err := f.fs.RemoveAll(f.path(name)); err != nil {
+			return false, err
+		}
+	}
+	// Written in place: to replace it would leave a moment without it.
+	file, err := f.fs.OpenReadWrite(f.path(unfinishedName), vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return false, err
+	}
+	_, err = file.Write(formatLine())
+	if err := errors.Join(err, file.Sync(), file.Close(), syncDir(f.fs, f.dir)); err != nil {
+		return false, err
+	}
+	return true, f.fs.MkdirAll(f.path(databaseName), folderMode)
+}
+
+// finish ends what prepare began, and removes what an interrupted backup left.
+func (f *folder) finish(fresh bool) error {
+	if !fresh {
+		if err := f.fs.RemoveAll(f.path(databaseName, checkpointsName)); err != nil {
+			return err
+		}
+		return syncDir(f.fs, f.dir)
+	}
+	if err := syncDir(f.fs, f.dir); err != nil {
+		return err
+	}
+	if err := f.fs.Rename(f.path(unfinishedName), f.path(formatName)); err != nil {
+		return err
+	}
+	return f.syncPath()
+}
+
+// syncPath syncs the folder and those above it, any of which may be new.
+func (f *folder) syncPath() error {
+	if err := syncDir(f.fs, f.dir); err != nil {
+		return err
+	}
+	for dir := f.dir; f.fs.PathDir(dir) != dir; {
+		dir = f.fs.PathDir(dir)
+		// One that cannot be opened is not ours, so it is not new.
+		if parent, err := f.fs.OpenDir(dir); err == nil {
+			err = errors.Join(parent.Sync(), parent.Close())
+			if err != nil && !cannotSync(err) {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// cannotSync recognizes a file system, such as a container's read-only root,
+// that has nothing to sync and says so with an error.
+func cannotSync(err error) bool {
+	return errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.EROFS) || errors.Is(err, errors.ErrUnsupported)
+}
+
+func (f *folder) readSmall(name string) ([]byte, error) {
+	file, err := f.fs.Open(f.path(name))
+	if err != nil {
+		return nil, err
+	}
+	data, err := io.ReadAll(io.LimitReader(file, smallFileBytes))
+	return data, errors.Join(err, file.Close())
+}
+
+func syncDir(disk vfs.FS, dir string) error {
+	file, err := disk.OpenDir(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
+}

@@ -1,0 +1,56 @@
+package store
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+// gauges are copies of Pebble's metrics, kept by a goroutine of their own
+// because reading those can wait for a sync of the manifest.
+type gauges struct {
+	stale     chan struct{}
+	diskBytes atomic.Uint64
+	// tableBytes counts live tables alone.
+	tableBytes atomic.Uint64
+	// overlap is how many flushed tables a read may have to look into.
+	overlap atomic.Int32
+}
+
+// maxOverlap is where commits wait for compactions to catch up.
+const maxOverlap = 24
+
+// DiskBytes is about how much disk the store takes, as of its last upkeep.
+func (s *Store) DiskBytes() uint64 { return s.gauges.diskBytes.Load() }
+
+func (g *gauges) markStale() {
+	select {
+	case g.stale <- struct{}{}:
+	default:
+	}
+}
+
+func (s *Store) watchGauges() {
+	for {
+		select {
+		case <-s.gauges.stale:
+			s.readGauges()
+		case <-s.running.Done():
+			return
+		}
+	}
+}
+
+func (s *Store) readGauges() {
+	metrics := s.db.Metrics()
+	s.gauges.diskBytes.Store(metrics.DiskSpaceUsage())
+	s.gauges.tableBytes.Store(metrics.Table.Local.LiveSize)
+	s.gauges.overlap.Store(metrics.Levels[0].Sublevels)
+}
+
+// awaitCompactions slows a writer that outruns the disk, until the store fails.
+func (s *Store) awaitCompactions() {
+	for s.gauges.overlap.Load() >= maxOverlap && s.usable() == nil {
+		s.gauges.markStale()
+		time.Sleep(retryPause)
+	}
+}

@@ -1,0 +1,129 @@
+package store
+
+import (
+	"bytes"
+	"encoding/binary"
+
+	"github.com/heirmq/heirmq/internal/message"
+	"github.com/heirmq/heirmq/internal/session"
+)
+
+// Keys begin with the shard (4 bytes) and a kind (1). Numbers are big-endian
+// and take 8 bytes, but for a shard; text is last, so it needs no escaping.
+//
+//	0                                          this folder's shard
+//	shard | row      | table (1) | key         opaque
+//	shard | session  | key | record (1)        JSON
+//	shard | session  | key | progress (1)      progress.go
+//	shard | session  | key | filter (1) | text options (1), uvarint id
+//	shard | session  | key | flights (1) | last position    entries.go
+//	shard | ledger                             ledger.go
+//	shard | garbage  | key | lane              tidy.go
+//	------
+//	shard | retained | topic                   entries.go
+//	------
+//	shard | run      | key | lane | end        entries.go
+//	------
+//	shard | run's blobs | key | lane | end     blobs.go
+//	shard | count    | message id              blobs.go
+//	------
+//	shard | blob     | message id              the payload
+//
+// No table crosses a line, so that small, busy records are neither read nor
+// rewritten along with large ones that lie still.
+type keys struct{ shard uint32 }
+
+type kind byte
+
+const (
+	kindRow kind = iota + 1
+	kindSession
+	kindLedger
+	kindGarbage
+	kindRetained
+	kindRun
+	kindRunBlobs
+	kindCount
+	kindBlob
+)
+
+// A part is one of a session's records.
+type part byte
+
+const (
+	partRecord part = iota + 1
+	partProgress
+	partSubscription
+	partFlights
+)
+
+const (
+	shardBytes      = 4
+	kindPrefixBytes = shardBytes + 1
+)
+
+func shardKey() []byte { return make([]byte, shardBytes) }
+
+// The methods that make a key do so in the buffer that they are given.
+
+func (k keys) prefix(buffer []byte) []byte { return binary.BigEndian.AppendUint32(buffer[:0], k.shard) }
+
+func (k keys) kind(buffer []byte, of kind) []byte { return append(k.prefix(buffer), byte(of)) }
+
+func (k keys) numbered(buffer []byte, of kind, numbers ...uint64) []byte {
+	buffer = k.kind(buffer, of)
+	for _, number := range numbers {
+		buffer = binary.BigEndian.AppendUint64(buffer, number)
+	}
+	return buffer
+}
+
+func (k keys) row(buffer []byte, table Table, key string) []byte {
+	return append(append(k.kind(buffer, kindRow), byte(table)), key...)
+}
+
+func (k keys) part(buffer []byte, key session.Key, of part) []byte {
+	return append(k.numbered(buffer, kindSession, uint64(key)), byte(of))
+}
+
+func (k keys) subscription(buffer []byte, key session.Key, filter string) []byte {
+	return append(k.part(buffer, key, partSubscription), filter...)
+}
+
+func (k keys) flights(buffer []byte, key session.Key, last uint64) []byte {
+	return binary.BigEndian.AppendUint64(k.part(buffer, key, partFlights), last)
+}
+
+func (k keys) garbage(buffer []byte, lane session.LaneID) []byte {
+	return k.numbered(buffer, kindGarbage, uint64(lane.Session), lane.Lane)
+}
+
+func (k keys) retained(buffer []byte, topic string) []byte {
+	return append(k.kind(buffer, kindRetained), topic...)
+}
+
+// run makes the key of a run, or of the list of its blobs.
+func (k keys) run(buffer []byte, of kind, lane session.LaneID, end uint64) []byte {
+	return k.numbered(buffer, of, uint64(lane.Session), lane.Lane, end)
+}
+
+// blob makes the key of a blob, or of its count.
+func (k keys) blob(buffer []byte, of kind, id message.ID) []byte {
+	return appendID(k.kind(buffer, of), id)
+}
+
+// regionEnd is the first of the lines drawn above that comes after key, or nil.
+func (k keys) regionEnd(key []byte) []byte {
+	for _, first := range [...]kind{kindRetained, kindRun, kindRunBlobs, kindBlob} {
+		if line := k.kind(nil, first); bytes.Compare(key, line) < 0 {
+			return line
+		}
+	}
+	return nil
+}
+
+// after is the least key above key, made in its place.
+func after(key []byte) []byte { return append(key, 0) }
+
+// keyFields reads what follows a key's kind.
+func keyFields(key []byte) decoder { return decoder{data: key[kindPrefixBytes:]} }

@@ -1,0 +1,59 @@
+package store
+
+import (
+	"io"
+
+	"github.com/cockroachdb/pebble/v2"
+)
+
+// Counters are the last numbers that the broker gave out.
+type Counters struct{ LastSeq, LastSession, LastTerm uint64 }
+
+// A ledger is the one record that every commit writes, all in uvarints:
+//
+//	commits | position | LastSeq | LastSession | LastTerm | freed bytes
+//
+// A commit writes 1 for commits, and Pebble's merging adds those up while it
+// keeps the newest of the rest. So the two first numbers are equal, unless
+// commits have been lost from the middle of the stream.
+type ledger struct {
+	commits, position uint64
+	Counters
+	// freedBytes estimates what has been deleted since the last reclaiming.
+	freedBytes uint64
+}
+
+func (l *ledger) encode(data []byte) []byte {
+	return appendNumbers(data, l.commits, l.position, l.LastSeq, l.LastSession, l.LastTerm, l.freedBytes)
+}
+
+func (l *ledger) decode(data []byte) error {
+	d := decoder{data: data}
+	for _, number := range [...]*uint64{&l.commits, &l.position, &l.LastSeq, &l.LastSession, &l.LastTerm, &l.freedBytes} {
+		*number = d.uvarint()
+	}
+	return d.finish()
+}
+
+type ledgerMerger struct{ merged ledger }
+
+func mergeLedgers(_, value []byte) (pebble.ValueMerger, error) {
+	merger := &ledgerMerger{}
+	return merger, merger.merged.decode(value)
+}
+
+func (m *ledgerMerger) MergeNewer(value []byte) error {
+	older := m.merged.commits
+	err := m.merged.decode(value)
+	m.merged.commits += older
+	return err
+}
+
+func (m *ledgerMerger) MergeOlder(value []byte) error {
+	var older ledger
+	err := older.decode(value)
+	m.merged.commits += older.commits
+	return err
+}
+
+func (m *ledgerMerger) Finish(bool) ([]byte, io.Closer, error) { return m.merged.encode(nil), nil, nil }
