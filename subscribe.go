@@ -1,7 +1,6 @@
 package heirmq
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"errors"
@@ -95,16 +94,11 @@ func (s *Subscription) run(hello []byte, subscriber *Subscriber) error {
 	if _, err := s.conn.Write(hello); err != nil {
 		return ErrClosed
 	}
-	var frame packet.Frame
-	frames := bufio.NewScanner(s.conn)
-	frames.Buffer(nil, math.MaxInt32)
-	frames.Split(func(data []byte, _ bool) (size int, token []byte, err error) {
-		if frame, err = packet.Split(data, math.MaxInt32); frame.Size > 0 {
-			token = data[:frame.Size]
+	for frames := packet.NewScanner(s.conn); !s.closing.Load(); {
+		frame, more := frames.Next()
+		if !more {
+			break
 		}
-		return frame.Size, token, err
-	})
-	for !s.closing.Load() && frames.Scan() {
 		if err := s.handle(frame, subscriber); err != nil {
 			return err
 		}

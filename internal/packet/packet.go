@@ -2,7 +2,7 @@
 //
 // Decoding happens in the caller's buffer: the byte slices of a decoded packet
 // alias its frame, and are valid only while the frame is. Strings are copies.
-// Encoding appends to a slice. Nothing here does I/O.
+// Encoding appends to a slice.
 package packet
 
 import "strconv"

@@ -1,0 +1,111 @@
+package workload
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"net"
+
+	"github.com/heirmq/heirmq/internal/packet"
+	"github.com/heirmq/heirmq/internal/session"
+)
+
+// A client is what publishers and subscribers share: a persistent session,
+// visited over one connection after another.
+type client struct {
+	workload *Workload
+	id       string
+	version  packet.Version
+	random   *rand.Rand
+	// known is set once a broker has confirmed the session.
+	known bool
+}
+
+func (w *Workload) newClient(id string, random *rand.Rand) client {
+	versions := []packet.Version{packet.V311, packet.V5}
+	return client{workload: w, id: id, version: versions[random.IntN(2)], random: rand.New(rand.NewPCG(random.Uint64(), 0))}
+}
+
+func (c *client) connect(ctx context.Context, address string) (*connection, error) {
+	conn, present, err := dial(ctx, address, packet.Connect{
+		Version: c.version, ClientID: c.id, SessionExpirySeconds: session.NeverExpires,
+		ReceiveMaximum: uint16(1 + c.random.IntN(64)),
+	})
+	if err != nil {
+		return nil, err
+	}
+	if c.known && !present {
+		c.workload.fail("%s has lost its session", c.id)
+	}
+	c.known = true
+	return conn, nil
+}
+
+type connection struct {
+	net.Conn
+	version packet.Version
+	frames  *packet.Scanner
+	output  *bufio.Writer
+	stop    func() bool
+}
+
+var errRefused = errors.New("the broker refused the connection")
+
+func dial(ctx context.Context, address string, hello packet.Connect) (_ *connection, present bool, err error) {
+	raw, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, false, err
+	}
+	c := &connection{Conn: raw, version: hello.Version, output: bufio.NewWriter(raw)}
+	c.frames = packet.NewScanner(readerFunc(c.flushAndRead))
+	c.stop = context.AfterFunc(ctx, func() { _ = raw.Close() })
+	c.send(hello.Append(nil))
+	answer, err := c.next()
+	if err == nil && (answer.Type != packet.TypeConnack || answer.Body[1] != 0) {
+		err = errRefused
+	}
+	if err != nil {
+		c.close()
+		return nil, false, err
+	}
+	return c, answer.Body[0] == 1, nil
+}
+
+type readerFunc func([]byte) (int, error)
+
+func (f readerFunc) Read(into []byte) (int, error) { return f(into) }
+
+// flushAndRead writes only when the client has to wait, so packets go in bursts.
+func (c *connection) flushAndRead(into []byte) (int, error) {
+	if err := c.output.Flush(); err != nil {
+		return 0, err
+	}
+	return c.Read(into)
+}
+
+// send leaves any failure for next to report.
+func (c *connection) send(encoded []byte) { _, _ = c.output.Write(encoded) }
+
+func (c *connection) acknowledge(kind packet.Type, id uint16) {
+	c.send(packet.Ack{Type: kind, PacketID: id}.Append(nil, c.version))
+}
+
+func (c *connection) next() (packet.Frame, error) {
+	if frame, more := c.frames.Next(); more && frame.Type != packet.TypeDisconnect {
+		return frame, nil
+	}
+	return packet.Frame{}, io.ErrUnexpectedEOF
+}
+
+func (c *connection) subscribe(filter string, qos byte) {
+	request := packet.Subscribe{PacketID: 1, Requests: []packet.Request{{Filter: filter, Options: packet.Options{QoS: qos}}}}
+	c.send(request.Append(nil, c.version))
+}
+
+// close says no goodbye, and loses what has not been flushed.
+func (c *connection) close() {
+	c.stop()
+	_ = c.Close()
+}

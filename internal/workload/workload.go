@@ -1,0 +1,156 @@
+// Package workload tests the broker's promise from the outside. Its clients
+// keep their half of MQTT's state while brokers die and start again under them,
+// and compare what arrives with what was acknowledged.
+package workload
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"time"
+)
+
+// A Workload is a random set of publishers and persistent subscribers.
+type Workload struct {
+	publishers  []*publisher
+	subscribers []*subscriber
+
+	mu     sync.Mutex
+	faults []error
+}
+
+// New draws the clients, and all their later choices, from a seed.
+func New(seed uint64) *Workload {
+	w := new(Workload)
+	random := rand.New(rand.NewPCG(seed, 0))
+	for i := range 2 + random.IntN(3) {
+		w.publishers = append(w.publishers, &publisher{
+			client: w.newClient(fmt.Sprint("publisher-", i), random), index: i, qos: byte(1 + i%2),
+		})
+	}
+	for i := range 3 + random.IntN(2) {
+		w.subscribers = append(w.subscribers, &subscriber{
+			client: w.newClient(fmt.Sprint("subscriber-", i), random), qos: byte(1 + (i+1)%2),
+			last: make([]uint32, len(w.publishers)), received: make(map[uint16]bool),
+			// One lets a backlog build up on disk.
+			absent: i == 2,
+		})
+	}
+	return w
+}
+
+func (w *Workload) fail(format string, args ...any) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	const enough = 10
+	if len(w.faults) < enough {
+		w.faults = append(w.faults, fmt.Errorf(format, args...))
+	}
+}
+
+// Err lists the ways in which the promise has been broken so far.
+func (w *Workload) Err() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return errors.Join(w.faults...)
+}
+
+// Acknowledged counts the messages that a broker has acknowledged.
+func (w *Workload) Acknowledged() (count int) {
+	for _, p := range w.publishers {
+		count += int(p.acknowledged.Load())
+	}
+	return count
+}
+
+// Subscribe makes the subscribers' sessions, on a broker that stays up meanwhile.
+func (w *Workload) Subscribe(ctx context.Context, address string) {
+	for _, s := range w.subscribers {
+		if err := s.subscribe(ctx, address); err != nil {
+			w.fail("%s cannot subscribe: %w", s.id, err)
+		}
+	}
+}
+
+// CheckRetained compares a broker's retained messages with those acknowledged.
+func (w *Workload) CheckRetained(ctx context.Context, address string) {
+	retained, err := readRetained(ctx, address)
+	if err != nil {
+		w.fail("reading the retained messages: %w", err)
+	}
+	for _, p := range w.publishers {
+		if want := p.acknowledged.Load() / retainEvery * retainEvery; retained[p.index] < want {
+			w.fail("%s: message %d is retained, though %d was acknowledged", p.id, retained[p.index], want)
+		}
+	}
+}
+
+// Run sends traffic, with clients coming and going, until the context ends. The
+// broker may die at any point of it.
+func (w *Workload) Run(ctx context.Context, address string) { w.run(ctx, address, false) }
+
+// Finish completes every exchange on a broker that stays up. Afterwards each
+// subscriber must have had every message.
+func (w *Workload) Finish(ctx context.Context, address string) {
+	w.run(ctx, address, true)
+	for _, s := range w.subscribers {
+		for _, p := range w.publishers {
+			if s.last[p.index] != p.sent {
+				w.fail("%s has %s's messages up to %d of %d", s.id, p.id, s.last[p.index], p.sent)
+			}
+		}
+	}
+}
+
+func (w *Workload) run(ctx context.Context, address string, finishing bool) {
+	var clients sync.WaitGroup
+	keepVisiting := func(visit func(context.Context, string, bool) error) {
+		clients.Go(func() {
+			for ctx.Err() == nil && w.Err() == nil {
+				err := visit(ctx, address, finishing)
+				if err == nil && finishing {
+					return
+				}
+				if err != nil {
+					time.Sleep(time.Millisecond) // as a client does before it tries again
+				}
+			}
+		})
+	}
+	for _, p := range w.publishers {
+		keepVisiting(p.visit)
+	}
+	for _, s := range w.subscribers {
+		if finishing || !s.absent {
+			keepVisiting(s.visit)
+		}
+	}
+	clients.Wait()
+}
+
+// retainEvery says which of a publisher's messages are retained.
+const retainEvery = 7
+
+// payloadOf follows from the publisher and the number, so that every byte can be
+// checked. Some are large enough to be stored apart from their queues.
+func payloadOf(publisher int, number uint32) []byte {
+	random := rand.New(rand.NewPCG(uint64(publisher), uint64(number)))
+	size := 8 + random.IntN(200)
+	if random.IntN(20) == 0 {
+		size = 3000 + random.IntN(30_000)
+	}
+	payload := make([]byte, size)
+	for i := range payload {
+		payload[i] = byte(i) + byte(number)
+	}
+	binary.BigEndian.PutUint32(payload, uint32(publisher))
+	binary.BigEndian.PutUint32(payload[4:], number)
+	return payload
+}
+
+func identify(payload []byte) (publisher int, number uint32) {
+	return int(binary.BigEndian.Uint32(payload)), binary.BigEndian.Uint32(payload[4:])
+}
