@@ -149,6 +149,7 @@ func (b *Batch) PutRecord(key session.Key, record *session.Record, standing *suc
 func (b *Batch) PutSubscription(key session.Key, subscription session.Subscription) {
 	b.key = b.keys.subscription(b.key, key, subscription.Filter)
 	b.value = binary.AppendUvarint(append(b.value[:0], subscription.Byte()), uint64(subscription.ID))
+	b.value = appendSized(b.value, subscription.TagKeys)
 	b.set(b.key, b.value)
 }
 

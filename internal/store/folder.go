@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -70,12 +71,23 @@ func lockFolder(disk vfs.FS, dir string) (_ *folder, err error) {
 		return nil, err
 	}
 	if f.lock, err = f.fs.Lock(f.path(lockName)); err != nil {
-		if _, unopened := errors.AsType[*fs.PathError](err); unopened {
-			return nil, err
+		if lockIsHeld(err) {
+			return nil, ErrInUse
 		}
-		return nil, fmt.Errorf("%w (%s: %w)", ErrInUse, lockName, err)
+		return nil, fmt.Errorf("cannot lock it: %w", err)
 	}
 	return f, nil
+}
+
+func lockIsHeld(err error) bool {
+	if _, unopened := errors.AsType[*fs.PathError](err); unopened {
+		return false
+	}
+	// Pebble refuses a second lock within one process with an error of its own.
+	number, fromSystem := errors.AsType[syscall.Errno](err)
+	const sharingViolation = 32
+	return !fromSystem || number == syscall.EAGAIN || number == syscall.EACCES ||
+		runtime.GOOS == "windows" && number == sharingViolation
 }
 
 // makeRealFolder returns the folder's one true name: within a process, only

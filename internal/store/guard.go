@@ -139,6 +139,17 @@ func (g *guard) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
 	return g.FS.Open(name, options...)
 }
 
+// List does not fail either. It is the last step of Pebble's opening, which on
+// an error frees what the goroutines that it has started are still using.
+func (g *guard) List(dir string) ([]string, error) {
+	names, err := g.FS.List(dir)
+	if g.scratch(dir) {
+		return names, err
+	}
+	g.change("list", dir, func() error { return err })
+	return names, nil
+}
+
 func (g *guard) Rename(oldName, name string) error {
 	g.change("rename", oldName, func() error { return g.FS.Rename(oldName, name) })
 	return nil
@@ -180,6 +191,15 @@ func (f *guardedFile) WriteAt(data []byte, offset int64) (int, error) {
 		return err
 	})
 	return len(data), nil
+}
+
+// Stat is a step in beginning a log, where Pebble panics on an error.
+func (f *guardedFile) Stat() (vfs.FileInfo, error) {
+	info, err := f.File.Stat()
+	if f.guard.change("examine", f.name, func() error { return err }); err != nil {
+		return vfs.NewMemFile(nil).Stat()
+	}
+	return info, nil
 }
 
 // Preallocate does nothing. It would take a whole log's space at once, unseen

@@ -15,7 +15,7 @@ import (
 //	shard | row      | table (1) | key         opaque
 //	shard | session  | key | record (1)        JSON
 //	shard | session  | key | progress (1)      progress.go
-//	shard | session  | key | filter (1) | text options (1), uvarint id
+//	shard | session  | key | filter (1) | text options (1) | uvarint id | uvarint length, tag keys
 //	shard | session  | key | flights (1) | last position    entries.go
 //	shard | ledger                             ledger.go
 //	shard | garbage  | key | lane              tidy.go

@@ -103,7 +103,8 @@ func (l *sessionLoader) add(fields decoder, value []byte, keep keeper) (err erro
 	case partSubscription:
 		d := decoder{data: value}
 		l.saved.Subscriptions = append(l.saved.Subscriptions, session.Subscription{
-			Filter: string(fields.rest()), Options: packet.OptionsFromByte(d.byte()), ID: uint32(d.upTo(math.MaxUint32)),
+			Filter: string(fields.rest()), Options: packet.OptionsFromByte(d.byte()),
+			ID: uint32(d.upTo(math.MaxUint32)), TagKeys: string(d.sized()),
 		})
 		err = d.finish()
 	case partFlights:
