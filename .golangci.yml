@@ -10,6 +10,10 @@ linters:
     - revive
     - unconvert
     - unparam
+  settings:
+    misspell:
+      ignore-rules:
+        - mosquitto
 
 formatters:
   enable:

@@ -33,7 +33,7 @@ func (b *Broker) startEngine() (err error) {
 		}
 		durable, closeStore = e.store, e.store.Close
 	}
-	if e.broker, err = broker.New(settings.forBroker(), durable, b.log); err != nil {
+	if e.broker, err = broker.New(settings.forBroker(b.version), durable, b.log); err != nil {
 		return errors.Join(err, closeStore())
 	}
 	e.close = sync.OnceValue(func() error { return errors.Join(e.broker.Close(), closeStore()) })

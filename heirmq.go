@@ -24,25 +24,6 @@ import (
 	"github.com/heirmq/heirmq/internal/transport"
 )
 
-// Config holds every setting; docs/configuration.md describes them. Start from
-// [DefaultConfig].
-type Config = config.Config
-
-// The values of Config.Durability, Config.HTTP and Config.Limits.Overflow.
-const (
-	DurabilitySync   = config.DurabilitySync
-	DurabilityAsync  = config.DurabilityAsync
-	DurabilityMemory = config.DurabilityMemory
-
-	HTTPOff = config.HTTPOff
-
-	OverflowDropOldest = config.OverflowDropOldest
-	OverflowReject     = config.OverflowReject
-)
-
-// DefaultConfig returns the settings of "heirmq serve" with no flags.
-func DefaultConfig() Config { return config.Default() }
-
 // ErrClosed is returned by a broker that has been closed, or that is
 // restarting after a disk failure.
 var ErrClosed = broker.ErrClosed
@@ -53,9 +34,14 @@ type Option func(*Broker)
 // WithLogger sends the broker's log to log, instead of to [slog.Default].
 func WithLogger(log *slog.Logger) Option { return func(b *Broker) { b.log = log } }
 
+// WithVersion sets the version that the broker reports in $SYS, its status and
+// its metrics, instead of that of its Go module.
+func WithVersion(version string) Option { return func(b *Broker) { b.version = version } }
+
 // A Broker is a running broker. Its methods are safe for concurrent use.
 type Broker struct {
 	log       *slog.Logger
+	version   string
 	addresses []string
 
 	// mu orders Reload, Close and a restart after a disk failure.
@@ -81,6 +67,7 @@ func Start(cfg Config, options ...Option) (*Broker, error) {
 		option(b)
 	}
 	b.log = cmp.Or(b.log, slog.Default())
+	b.version = cmp.Or(b.version, moduleVersion())
 	if err := b.start(cfg); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}

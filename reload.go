@@ -2,11 +2,15 @@ package heirmq
 
 import (
 	"crypto/tls"
+	"fmt"
 	"log/slog"
+	"maps"
+	"os"
 	"slices"
 
 	"github.com/heirmq/heirmq/internal/auth"
 	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/config"
 	"github.com/heirmq/heirmq/internal/transport"
 )
 
@@ -16,31 +20,70 @@ type loaded struct {
 	config Config
 	policy *auth.Policy
 	tls    *tls.Config // nil without a certificate
+	// adminToken is empty if the operators' HTTP server takes none.
+	adminToken string
+	node       string
 }
 
 func load(cfg Config, log *slog.Logger) (l *loaded, err error) {
 	if err := cfg.Validate(); err != nil {
 		return nil, err
 	}
+	// The caller may go on to change its Config, for a reload.
+	cfg.Listen, cfg.ClientTagKeys = slices.Clone(cfg.Listen), slices.Clone(cfg.ClientTagKeys)
+	cfg.TagsFrom, cfg.ShareStrategies = maps.Clone(cfg.TagsFrom), maps.Clone(cfg.ShareStrategies)
 	l = &loaded{config: cfg}
 	if cfg.TLSCert != "" {
 		if l.tls, err = transport.LoadTLS(cfg.TLSCert, cfg.TLSKey, cfg.TLSClientCA); err != nil {
 			return nil, err
 		}
 	}
-	if l.policy, err = auth.Load(auth.Settings{AllowAnonymous: cfg.AllowAnonymous}, log); err != nil {
+	if cfg.AdminTokenFile != "" {
+		if l.adminToken, err = config.ReadToken(cfg.AdminTokenFile); err != nil {
+			return nil, err
+		}
+	}
+	if l.node = cfg.Node; l.node == "" {
+		if l.node, err = os.Hostname(); err != nil {
+			return nil, fmt.Errorf("set node, since the host has no name: %w", err)
+		}
+	}
+	if l.policy, err = auth.Load(forAuth(&cfg), log); err != nil {
 		return nil, err
 	}
 	return l, nil
 }
 
-func (l *loaded) forBroker() broker.Settings {
-	return broker.Settings{Limits: l.config.Limits, Succession: l.config.Succession, Policy: l.policy}
+func forAuth(cfg *Config) auth.Settings {
+	return auth.Settings{
+		PasswordFile: cfg.PasswordFile, ACLFile: cfg.ACLFile,
+		AllowAnonymous: cfg.AllowAnonymous, CertificateLogin: cfg.CertificateLogin,
+
+		JWTKeyFile: cfg.JWT.KeyFile, JWKSURL: cfg.JWT.JWKSURL,
+		JWTIssuer: cfg.JWT.Issuer, JWTAudience: cfg.JWT.Audience, JWTUserClaim: cfg.JWT.UserClaim,
+
+		LoginHookURL: cfg.Hooks.LoginURL, ACLHookURL: cfg.Hooks.ACLURL, HookTokenFile: cfg.Hooks.TokenFile,
+		HookTimeout: cfg.Hooks.Timeout, HookCacheTTL: cfg.Hooks.CacheTTL,
+	}
 }
 
-// Reload applies new limits, and reads the passwords, ACLs and certificates
-// again. If anything is wrong, it changes nothing. Listen, HTTP, Data and
-// Durability keep the values that they started with.
+func (l *loaded) forBroker(version string) broker.Settings {
+	cfg := &l.config
+	strategies := make(map[string]broker.Strategy, len(cfg.ShareStrategies))
+	for group, strategy := range cfg.ShareStrategies {
+		strategies[group] = broker.Strategy(strategy)
+	}
+	return broker.Settings{
+		Node: l.node, Version: version, SysInterval: cfg.SysInterval,
+		Limits: cfg.Limits, Admission: cfg.Admission, Succession: cfg.Succession,
+		Policy: l.policy, RefuseUnreadable: cfg.RefuseUnreadableFilters, SessionsAcrossUsers: cfg.SessionsAcrossUsers,
+		ClientTagKeys: cfg.ClientTagKeys, TagsFrom: cfg.TagsFrom, Strategies: strategies,
+	}
+}
+
+// Reload applies new settings, and reads the passwords, ACLs, keys, tokens and
+// certificates again. If anything is wrong, it changes nothing. Listen, HTTP,
+// Data, Durability and Node keep the values that they started with.
 func (b *Broker) Reload(cfg Config) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -49,18 +92,20 @@ func (b *Broker) Reload(cfg Config) error {
 	}
 	old := b.loaded.Load()
 	was := &old.config
-	fixed := slices.Equal(cfg.Listen, was.Listen) && cfg.HTTP == was.HTTP && cfg.Data == was.Data && cfg.Durability == was.Durability
-	cfg.Listen, cfg.HTTP, cfg.Data, cfg.Durability = was.Listen, was.HTTP, was.Data, was.Durability
+	fixed := slices.Equal(cfg.Listen, was.Listen) && cfg.HTTP == was.HTTP &&
+		cfg.Data == was.Data && cfg.Durability == was.Durability && cfg.Node == was.Node
+	cfg.Listen, cfg.HTTP, cfg.Data, cfg.Durability, cfg.Node = was.Listen, was.HTTP, was.Data, was.Durability, was.Node
 
 	settings, err := load(cfg, b.log)
 	if err != nil {
 		return err
 	}
+	settings.node = old.node // the host may have been renamed
 	b.loaded.Store(settings)
-	b.core().Reload(settings.forBroker())
+	b.core().Reload(settings.forBroker(b.version))
 	old.policy.Close()
 	if !fixed {
-		b.log.Warn("a change to listen, http, data or durability needs a restart")
+		b.log.Warn("a change to listen, http, data, durability or node needs a restart")
 	}
 	return nil
 }

@@ -4,10 +4,12 @@
 package config
 
 import (
-	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"time"
+
+	"github.com/heirmq/heirmq/internal/admission"
 )
 
 // Config is everything that an operator can set. Start from [Default]: the
@@ -24,6 +26,12 @@ type Config struct {
 	Durability Durability
 	// AllowAnonymous lets clients connect from beyond loopback with no login.
 	AllowAnonymous bool
+	// AdminTokenFile holds the bearer token of the operators' HTTP server.
+	AdminTokenFile string
+	// Node is the broker's name. If it is empty, the host's name is used.
+	Node string
+	// SysInterval is how often the $SYS statistics are published; zero for never.
+	SysInterval time.Duration
 
 	// TLSCert is the PEM file with the certificate chain of secure listeners.
 	TLSCert string
@@ -32,6 +40,32 @@ type Config struct {
 	// TLSClientCA is the PEM file with the authorities that sign clients'
 	// certificates. If it is empty, clients are not asked for one.
 	TLSClientCA string
+
+	// PasswordFile holds users and their passwords, in Mosquitto's format.
+	PasswordFile string
+	// CertificateLogin makes the CN of a client's certificate its user.
+	CertificateLogin bool
+	// JWT lets clients give a signed token as their password.
+	JWT JWT
+	// Hooks are HTTP services that decide on logins and rights.
+	Hooks Hooks
+	// ACLFile says who may read and write which topics, in Mosquitto's format.
+	ACLFile string
+	// RefuseUnreadableFilters refuses a subscription under which ACLFile lets
+	// the client read nothing.
+	RefuseUnreadableFilters bool
+	// SessionsAcrossUsers lets a user take the session of another.
+	SessionsAcrossUsers bool
+	// Admission limits each user and each address.
+	Admission admission.Limits
+
+	// ClientTagKeys are the tag keys that clients may set for themselves.
+	ClientTagKeys []string
+	// TagsFrom maps a tag key to its source at login: "jwt:CLAIM" or "cert:FIELD".
+	TagsFrom map[string]string
+	// ShareStrategies maps a shared group's name to how its messages are spread.
+	// The empty name stands for all other groups.
+	ShareStrategies map[string]Strategy
 
 	// LogLevel is the least severe level that the heirmq command logs.
 	LogLevel slog.Level
@@ -42,6 +76,30 @@ type Config struct {
 	Limits Limits
 	// Succession tunes hand-overs from a failed client to its successor.
 	Succession Succession
+}
+
+// JWT says which tokens are accepted. Its keys come from KeyFile or from JWKSURL.
+type JWT struct {
+	// KeyFile holds PEM public keys or certificates, or an HMAC secret.
+	KeyFile string
+	// JWKSURL serves a JSON Web Key Set.
+	JWKSURL string
+	// Issuer and Audience are what a token must name, unless they are empty.
+	Issuer, Audience string
+	// UserClaim is the claim that names the user.
+	UserClaim string
+}
+
+// Hooks are HTTP services that decide on logins and rights.
+type Hooks struct {
+	// LoginURL and ACLURL are each empty for no such hook.
+	LoginURL, ACLURL string
+	// TokenFile holds a bearer token that goes with each request.
+	TokenFile string
+	// Timeout bounds one request.
+	Timeout time.Duration
+	// CacheTTL is how long an answer is kept.
+	CacheTTL time.Duration
 }
 
 // Limits bounds what clients can make the broker hold.
@@ -125,6 +183,20 @@ const (
 	OverflowReject Overflow = "reject"
 )
 
+// A Strategy says which member of a shared group gets a message.
+type Strategy string
+
+const (
+	// StrategyRoundRobin takes the members in turn.
+	StrategyRoundRobin Strategy = "round-robin"
+	// StrategyLeastInFlight takes the member with the fewest unacknowledged messages.
+	StrategyLeastInFlight Strategy = "least-in-flight"
+	// StrategyStickyPublisher keeps each publisher with one member.
+	StrategyStickyPublisher Strategy = "sticky-publisher"
+	// StrategyStickyTopic keeps each topic with one member.
+	StrategyStickyTopic Strategy = "sticky-topic"
+)
+
 // LogFormat is how log records are written.
 type LogFormat string
 
@@ -139,39 +211,13 @@ const (
 func Default() Config {
 	var c Config
 	for _, s := range c.settings() {
-		if err := s.assign([]string{s.defaultText}, ""); err != nil {
+		texts := []string{s.defaultText}
+		if s.value.kind == kindList {
+			texts = strings.Fields(s.defaultText)
+		}
+		if err := s.assign(texts, ""); err != nil {
 			panic(fmt.Sprintf("config: the default of %s is invalid: %v", s.name, err))
 		}
 	}
 	return c
-}
-
-// Validate reports the first setting that is out of range or contradicts
-// another. It opens no file and no socket.
-func (c Config) Validate() error {
-	for _, s := range c.settings() {
-		if err := s.value.check(); err != nil {
-			return fmt.Errorf("%s: %w", s.name, err)
-		}
-	}
-	if (c.TLSCert == "") != (c.TLSKey == "") {
-		return errors.New("tls-cert and tls-key go together; set both")
-	}
-	if c.TLSClientCA != "" && c.TLSCert == "" {
-		return errors.New("tls-client-ca needs tls-cert and tls-key")
-	}
-	for _, address := range c.Listen {
-		listener, err := ParseListener(address)
-		if err != nil {
-			return err
-		}
-		if listener.Secure() && c.TLSCert == "" {
-			return fmt.Errorf("listen: %q needs a certificate; set tls-cert and tls-key", address)
-		}
-		if !listener.Loopback() && !c.AllowAnonymous {
-			return fmt.Errorf("listen: %q would let anyone on the network connect with no login; "+
-				"listen on 127.0.0.1 instead, or accept that with --allow-anonymous", address)
-		}
-	}
-	return nil
 }

@@ -3,6 +3,7 @@ package config
 import "testing"
 
 func TestValidate(t *testing.T) {
+	open, secure := []string{"mqtt://:1883"}, []string{"mqtts://:8883"}
 	for name, test := range map[string]struct {
 		change func(*Config)
 		want   string
@@ -18,6 +19,25 @@ func TestValidate(t *testing.T) {
 		"empty HTTP address":  {func(c *Config) { c.HTTP = "" }, "nor off"},
 		"unknown durability":  {func(c *Config) { c.Durability = "disk" }, "durability: "},
 		"limits left at zero": {func(c *Config) { c.Limits = Limits{} }, "max-packet-size: 0B is too small"},
+
+		"open with passwords":  {func(c *Config) { c.Listen, c.PasswordFile = open, "p" }, ""},
+		"open with JWT":        {func(c *Config) { c.Listen, c.JWT.KeyFile = open, "k" }, ""},
+		"open with a hook":     {func(c *Config) { c.Listen, c.Hooks.LoginURL = open, "http://a" }, ""},
+		"open with only ACLs":  {func(c *Config) { c.Listen, c.ACLFile, c.Hooks.ACLURL = open, "a", "http://a" }, "has no login"},
+		"open to certificates": {func(c *Config) { c.Listen, c.TLSCert, c.TLSKey, c.TLSClientCA = secure, "c", "k", "a" }, ""},
+		"open with TLS alone":  {func(c *Config) { c.Listen, c.TLSCert, c.TLSKey = secure, "c", "k" }, "has no login"},
+		"open beside TLS":      {func(c *Config) { c.Listen, c.TLSCert, c.TLSKey, c.TLSClientCA = open, "c", "k", "a" }, "has no login"},
+		"open through a proxy": {func(c *Config) { c.Listen = []string{"mqtt://localhost?proxy-protocol=true"} }, "has no login"},
+		"open HTTP":            {func(c *Config) { c.HTTP, c.AllowAnonymous = ":8080", true }, "--admin-token-file"},
+		"open HTTP with token": {func(c *Config) { c.HTTP, c.AdminTokenFile = ":8080", "t" }, ""},
+
+		"certificate login alone":  {func(c *Config) { c.CertificateLogin = true }, "needs tls-client-ca"},
+		"two sources of keys":      {func(c *Config) { c.JWT.KeyFile, c.JWT.JWKSURL = "k", "http://a" }, "not both"},
+		"issuer alone":             {func(c *Config) { c.JWT.Issuer = "i" }, "need jwt-key-file"},
+		"hook token alone":         {func(c *Config) { c.Hooks.TokenFile = "t" }, "needs login-hook-url"},
+		"refusal with no ACLs":     {func(c *Config) { c.RefuseUnreadableFilters = true }, "needs acl-file"},
+		"tags from no JWT":         {func(c *Config) { c.TagsFrom = map[string]string{"a": "jwt:a"} }, "needs jwt-key-file"},
+		"tags from no certificate": {func(c *Config) { c.TagsFrom = map[string]string{"a": "cert:O"} }, "needs tls-client-ca"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := Default()

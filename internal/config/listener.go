@@ -22,11 +22,41 @@ type Listener struct {
 	// Path is the HTTP path that WebSocket clients must ask for. If it is
 	// empty, any path will do.
 	Path string
+	// ProxyProtocol says that each connection starts with a PROXY header.
+	ProxyProtocol bool
 }
 
+const proxyOption = "proxy-protocol"
+
 // ParseListener reads a URL such as mqtt://127.0.0.1:1883, wss://:443/mqtt or
-// unix:///run/heirmq.sock. The port defaults to the scheme's usual one.
+// unix:///run/heirmq.sock. The port defaults to the scheme's usual one. Any
+// of them may end in ?proxy-protocol=true.
 func ParseListener(text string) (Listener, error) {
+	if strings.Contains(text, "@") && !strings.HasPrefix(strings.ToLower(text), schemeUnix+"://") {
+		// The text is left out because it may hold a password.
+		return Listener{}, errors.New("a listener's URL takes no user name or password")
+	}
+	place, options, found := strings.Cut(text, "?")
+	listener, err := parsePlace(place)
+	if err != nil || !found {
+		return listener, err
+	}
+	name, setting, _ := strings.Cut(options, "=")
+	if listener.ProxyProtocol, err = strconv.ParseBool(setting); err != nil || name != proxyOption {
+		// The options are left out because they may hold a secret.
+		return Listener{}, fmt.Errorf("%.80q: a listener's only option is ?%s=true", place, proxyOption)
+	}
+	return listener, nil
+}
+
+func (l Listener) options() string {
+	if l.ProxyProtocol {
+		return "?" + proxyOption + "=true"
+	}
+	return ""
+}
+
+func parsePlace(text string) (Listener, error) {
 	scheme, rest, found := strings.Cut(text, "://")
 	scheme = strings.ToLower(scheme)
 	if scheme == schemeUnix {
@@ -36,10 +66,6 @@ func ParseListener(text string) (Listener, error) {
 			return Listener{}, fmt.Errorf("%q has no socket path, as in unix:///run/heirmq.sock", text)
 		}
 		return Listener{Scheme: scheme, Address: rest}, checkTypedPath(rest)
-	}
-	if strings.Contains(text, "@") {
-		// The text is left out because it may hold a password.
-		return Listener{}, errors.New("a listener's URL takes no user name or password")
 	}
 	if !found {
 		return Listener{}, fmt.Errorf("%.80q is not a URL such as mqtt://127.0.0.1:1883", text)
@@ -68,8 +94,8 @@ func parseNetworkListener(scheme, text string) (Listener, error) {
 		return Listener{}, errors.New("it has no host or port")
 	case strings.Contains(parsed.Hostname(), ":") && !strings.HasPrefix(parsed.Host, "["):
 		return Listener{}, errors.New("an IPv6 address goes in brackets, as in [::1]")
-	case strings.ContainsAny(text, "?#"):
-		return Listener{}, errors.New("a listener takes no ? or # part")
+	case strings.Contains(text, "#"):
+		return Listener{}, errors.New("a listener takes no # part")
 	}
 	port := cmp.Or(parsed.Port(), usualPort)
 	if err := checkPort(port); err != nil {
@@ -97,12 +123,14 @@ func (l Listener) Secure() bool {
 }
 
 // Loopback reports whether only this machine can reach the listener. No name
-// is looked up, so any name but localhost counts as reachable from outside.
+// is looked up, so any name but localhost counts as reachable from outside. So
+// does a listener behind a proxy, wherever the proxy runs.
 func (l Listener) Loopback() bool {
-	if l.Scheme == schemeUnix {
-		return true
-	}
-	host, _, err := net.SplitHostPort(l.Address)
+	return !l.ProxyProtocol && (l.Scheme == schemeUnix || loopbackAddress(l.Address))
+}
+
+func loopbackAddress(hostAndPort string) bool {
+	host, _, err := net.SplitHostPort(hostAndPort)
 	return err == nil && LoopbackHost(host)
 }
 

@@ -10,18 +10,22 @@ func TestParseListener(t *testing.T) {
 		Listener
 		secure, loopback bool
 	}{
-		"mqtt://127.0.0.1":          {Listener{"mqtt", "127.0.0.1:1883", ""}, false, true},
-		"MQTT://LocalHost:0/":       {Listener{"mqtt", "LocalHost:0", ""}, false, true},
-		"mqtt://127.8.0.1:65535":    {Listener{"mqtt", "127.8.0.1:65535", ""}, false, true},
-		"mqtt://:1884":              {Listener{"mqtt", ":1884", ""}, false, false},
-		"mqtt://0.0.0.0":            {Listener{"mqtt", "0.0.0.0:1883", ""}, false, false},
-		"mqtt://[::]":               {Listener{"mqtt", "[::]:1883", ""}, false, false},
-		"mqtt://localhost.example":  {Listener{"mqtt", "localhost.example:1883", ""}, false, false},
-		"mqtts://[::1]":             {Listener{"mqtts", "[::1]:8883", ""}, true, true},
-		"ws://localhost":            {Listener{"ws", "localhost:80", ""}, false, true},
-		"wss://broker.example/mqtt": {Listener{"wss", "broker.example:443", "/mqtt"}, true, false},
-		"unix:///run/a b@100%.sock": {Listener{"unix", "/run/a b@100%.sock", ""}, false, true},
-		"unix://run/mqtt.sock":      {Listener{"unix", "run/mqtt.sock", ""}, false, true},
+		"mqtt://127.0.0.1":          {Listener{"mqtt", "127.0.0.1:1883", "", false}, false, true},
+		"MQTT://LocalHost:0/":       {Listener{"mqtt", "LocalHost:0", "", false}, false, true},
+		"mqtt://127.8.0.1:65535":    {Listener{"mqtt", "127.8.0.1:65535", "", false}, false, true},
+		"mqtt://:1884":              {Listener{"mqtt", ":1884", "", false}, false, false},
+		"mqtt://0.0.0.0":            {Listener{"mqtt", "0.0.0.0:1883", "", false}, false, false},
+		"mqtt://[::]":               {Listener{"mqtt", "[::]:1883", "", false}, false, false},
+		"mqtt://localhost.example":  {Listener{"mqtt", "localhost.example:1883", "", false}, false, false},
+		"mqtts://[::1]":             {Listener{"mqtts", "[::1]:8883", "", false}, true, true},
+		"ws://localhost":            {Listener{"ws", "localhost:80", "", false}, false, true},
+		"wss://broker.example/mqtt": {Listener{"wss", "broker.example:443", "/mqtt", false}, true, false},
+		"unix:///run/a b@100%.sock": {Listener{"unix", "/run/a b@100%.sock", "", false}, false, true},
+
+		"mqtt://[::1]?proxy-protocol=true":   {Listener{"mqtt", "[::1]:1883", "", true}, false, false},
+		"ws://[::1]/a?proxy-protocol=false":  {Listener{"ws", "[::1]:80", "/a", false}, false, true},
+		"unix:///a.sock?proxy-protocol=true": {Listener{"unix", "/a.sock", "", true}, false, false},
+		"unix://run/mqtt.sock":               {Listener{"unix", "run/mqtt.sock", "", false}, false, true},
 	} {
 		got, err := ParseListener(text)
 		if err != nil || got != want.Listener || got.Secure() != want.secure || got.Loopback() != want.loopback {
@@ -41,7 +45,10 @@ func TestParseListenerRefusals(t *testing.T) {
 		"mqtt://localhost:port":  "invalid port",
 		"mqtt://::1":             "in brackets",
 		"mqtt://localhost/a":     "only ws and wss take a path",
-		"ws://localhost/a?b":     "no ? or #",
+		"ws://localhost/a?b":     "only option is ?proxy-protocol=true",
+		"ws://localhost/a#b":     "no # part",
+		"ws://a?proxy-protocol":  "only option",
+		"ws://a?proxy=true":      "only option",
 		"ws://a/b,ws://c":        "each listener separately",
 		"unix://":                "no socket path",
 	} {
@@ -51,7 +58,9 @@ func TestParseListenerRefusals(t *testing.T) {
 }
 
 func TestListenerErrorsHideAPassword(t *testing.T) {
-	if _, err := ParseListener("mqtt://me:secret@localhost"); err == nil || strings.Contains(err.Error(), "secret") {
-		t.Errorf("got %v", err)
+	for _, text := range []string{"mqtt://me:secret@localhost", "mqtt://me:secret?@localhost", "mqtt://localhost?password=secret"} {
+		if _, err := ParseListener(text); err == nil || strings.Contains(err.Error(), "secret") {
+			t.Errorf("got %v", err)
+		}
 	}
 }

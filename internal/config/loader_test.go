@@ -12,6 +12,8 @@ import (
 
 	"github.com/spf13/pflag"
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/heirmq/heirmq/internal/admission"
 )
 
 func save(t *testing.T, text string) string {
@@ -61,7 +63,10 @@ func wantError(t *testing.T, err error, parts ...string) {
 func TestDefaults(t *testing.T) {
 	wantConfig(t, mustLoad(t, nil), Config{
 		Listen: []string{"mqtt://127.0.0.1:1883"}, HTTP: "127.0.0.1:8080", Data: "./heirmq-data",
-		Durability: DurabilitySync, LogLevel: slog.LevelInfo, LogFormat: LogFormatText,
+		Durability: DurabilitySync, LogLevel: slog.LevelInfo, LogFormat: LogFormatText, SysInterval: 10 * time.Second,
+		JWT: JWT{UserClaim: "sub"}, Hooks: Hooks{Timeout: 5 * time.Second, CacheTTL: time.Minute},
+		Admission: admission.Limits{FlapWindow: time.Minute, FlapBan: 5 * time.Minute},
+		TagsFrom:  map[string]string{}, ShareStrategies: map[string]Strategy{"": StrategyRoundRobin},
 		Limits: Limits{
 			MaxPacketSize: 16 * MiB, MaxTopicLevels: 128, MaxSubscriptions: 10_000, ConnectTimeout: 10 * time.Second,
 			MaxQueueSize: GiB, MaxCleanQueueSize: 64 * MiB, Overflow: OverflowDropOldest, MaxUnsentQoS0: 16 * MiB,
@@ -84,6 +89,14 @@ func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 		"max-keep-alive": `"8s"`, "max-session-expiry": `"9h"`,
 		"max-connections": "10", "max-sessions": "11", "max-retained": "12",
 		"successor-stall": `"13m"`, "restart-grace": "0", "offers-across-users": "true",
+		"admin-token-file": `"` + folder + `/t"`, "node": `"nœud 1"`, "sys-interval": "0",
+		"password-file": `"` + folder + `/p"`, "acl-file": `"` + folder + `/r"`, "certificate-login": "true",
+		"jwt-key-file": `""`, "jwks-url": `"https://a/k"`, "jwt-issuer": `"i"`, "jwt-audience": `"u"`, "jwt-user-claim": `"email"`,
+		"login-hook-url": `"http://a/l"`, "acl-hook-url": `"http://a/r"`, "hook-token-file": `"` + folder + `/h"`,
+		"hook-timeout": `"14s"`, "hook-cache-ttl": `"15s"`, "refuse-unreadable-filters": "true", "sessions-across-users": "true",
+		"connections-per-user": "16", "connections-per-address": "17", "connect-rate-per-user": "18", "connect-rate-per-address": "19",
+		"publish-rate-per-user": "20", "publish-rate-per-address": "21", "flap-count": "22", "flap-window": `"23s"`, "flap-ban": `"24s"`,
+		"client-tag-keys": `"line"`, "tags-from": `"site = cert:OU"`, "share-strategy": `"a=b=Sticky-Topic"`,
 	}
 	want := Config{
 		Listen: []string{"wss://:1/mqtt"}, HTTP: HTTPOff, Data: folder + "/d", Durability: DurabilityAsync, AllowAnonymous: true,
@@ -96,6 +109,17 @@ func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 			MaxConnections: 10, MaxSessions: 11, MaxRetained: 12,
 		},
 		Succession: Succession{SuccessorStall: 13 * time.Minute, OffersAcrossUsers: true},
+
+		AdminTokenFile: folder + "/t", Node: "nœud 1", PasswordFile: folder + "/p", ACLFile: folder + "/r",
+		CertificateLogin: true, RefuseUnreadableFilters: true, SessionsAcrossUsers: true,
+		JWT:   JWT{JWKSURL: "https://a/k", Issuer: "i", Audience: "u", UserClaim: "email"},
+		Hooks: Hooks{LoginURL: "http://a/l", ACLURL: "http://a/r", TokenFile: folder + "/h", Timeout: 14 * time.Second, CacheTTL: 15 * time.Second},
+		Admission: admission.Limits{
+			ConnectionsPerUser: 16, ConnectionsPerAddress: 17, ConnectRatePerUser: 18, ConnectRatePerAddress: 19,
+			PublishRatePerUser: 20, PublishRatePerAddress: 21, FlapCount: 22, FlapWindow: 23 * time.Second, FlapBan: 24 * time.Second,
+		},
+		ClientTagKeys: []string{"line"}, TagsFrom: map[string]string{"site": "cert:OU"},
+		ShareStrategies: map[string]Strategy{"a=b": StrategyStickyTopic},
 	}
 
 	var lines, environ, arguments []string
@@ -156,13 +180,14 @@ func TestLoadAgainSeesTheChangedFileUnderTheSameFlags(t *testing.T) {
 }
 
 func TestOnlyPathsInTheFileAreRelativeToIt(t *testing.T) {
-	path := save(t, "data = 'données'\ntls-cert = '../cert.pem'\ntls-client-ca = ''\nlisten = ['unix://run/mqtt.sock', 'ws://localhost/mqtt']")
+	path := save(t, "data = 'données'\ntls-cert = '../cert.pem'\ntls-client-ca = ''\nacl-file = 'acl'\nallow-anonymous = true\nlisten = ['unix://run/mqtt.sock?proxy-protocol=1', 'ws://localhost/mqtt']")
 	folder := filepath.Dir(path)
 	t.Chdir(filepath.Dir(folder))
 
 	want := Default()
 	want.Data, want.TLSCert, want.TLSKey = filepath.Join(folder, "données"), filepath.Join(folder, "..", "cert.pem"), "key.pem"
-	want.Listen = []string{"unix://" + filepath.Join(folder, "run", "mqtt.sock"), "ws://localhost/mqtt"}
+	want.Listen = []string{"unix://" + filepath.Join(folder, "run", "mqtt.sock") + "?proxy-protocol=true", "ws://localhost/mqtt"}
+	want.ACLFile, want.AllowAnonymous = filepath.Join(folder, "acl"), true
 	relative := filepath.Join(filepath.Base(folder), filepath.Base(path))
 	wantConfig(t, mustLoad(t, nil, "--config", relative, "--tls-key", "key.pem"), want)
 }
@@ -238,6 +263,18 @@ func TestFileErrorsNameFileLineAndCause(t *testing.T) {
 		`listen = ["tcp://localhost"]`:    `the scheme is not one of`,
 		"data = \"caf\xe9\"":              `save the file as UTF-8`,
 		`max-sessions = 9999999999999999`: `max-sessions: `,
+		`password_file = "p"`:             `did you mean "password-file"?`,
+		`jwks-url = "example.com/keys"`:   `not a URL such as`,
+		`node = "a\nb"`:                   `one line`,
+		`sys-interval = "1ms"`:            `too small`,
+		`tags-from = ["region"]`:          `needs a source`,
+		`tags-from = ["a=cert:ou"]`:       `not one of CN, O, OU`,
+		`tags-from = ["=jwt:a"]`:          `tags-from: `,
+		`client-tag-keys = [""]`:          `client-tag-keys: `,
+		`share-strategy = "random"`:       `not one of round-robin`,
+		`share-strategy = "$share/g=x"`:   `not a group's name`,
+
+		`tags-from = ["a=jwt:b", "a=jwt:c"]`: `"a=jwt:c" would replace "jwt:b"`,
 	} {
 		t.Run(line, func(t *testing.T) {
 			path := save(t, "# Settings\r\nlog-level = 'info'\r\n"+line+"\r\n")

@@ -18,7 +18,7 @@ func readManual(t *testing.T) string {
 
 func TestManualListsEverySettingWithItsDefault(t *testing.T) {
 	listed := map[string]string{}
-	row := regexp.MustCompile("(?m)^\\| `([a-z0-9-]+)` \\| (?:`([^`]+)`|none) \\|")
+	row := regexp.MustCompile("(?m)^\\| `([a-z0-9-]+)` \\| (?:`([^`]+)`|none|host name) \\|")
 	for _, match := range row.FindAllStringSubmatch(readManual(t), -1) {
 		listed[match[1]] = match[2]
 	}

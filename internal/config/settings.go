@@ -19,20 +19,54 @@ type setting struct {
 func (c *Config) settings() []setting {
 	const (
 		anyCount = math.MaxInt32
+		maxRate  = 1_000_000_000 // one a nanosecond
 		anySize  = Size(math.MaxInt64)
 		year     = 365 * 24 * time.Hour
 	)
-	limits, succession := &c.Limits, &c.Succession
+	limits, admission, succession := &c.Limits, &c.Admission, &c.Succession
 	return []setting{
 		{"listen", "mqtt://127.0.0.1:1883", listeners(&c.Listen), "where clients connect: mqtt, mqtts, ws, wss or unix; repeatable"},
 		{"http", "127.0.0.1:8080", httpAddress(&c.HTTP), "address of the operators' HTTP server, or off"},
 		{"data", "./heirmq-data", requiredPath(&c.Data), "folder for durable state"},
 		{"durability", "sync", choice(&c.Durability, DurabilitySync, DurabilityAsync, DurabilityMemory), "what an acknowledged message survives"},
 		{"allow-anonymous", "false", boolean(&c.AllowAnonymous), "let clients connect from beyond loopback with no login"},
+		{"admin-token-file", "", optionalPath(&c.AdminTokenFile), "file with the bearer token of the operators' HTTP server"},
+		{"node", "", plainText(&c.Node, "NAME"), "name of this broker (default the host's name)"},
+		{"sys-interval", "10s", optionalDuration(&c.SysInterval, 10*time.Millisecond, year), "how often to publish the $SYS statistics; 0 for never"},
 
 		{"tls-cert", "", optionalPath(&c.TLSCert), "PEM certificate chain for mqtts and wss"},
 		{"tls-key", "", optionalPath(&c.TLSKey), "PEM private key of the certificate"},
 		{"tls-client-ca", "", optionalPath(&c.TLSClientCA), "PEM authorities that sign clients' certificates"},
+
+		{"password-file", "", optionalPath(&c.PasswordFile), "users and passwords, in Mosquitto's format"},
+		{"certificate-login", "false", boolean(&c.CertificateLogin), "take the CN of a client's certificate as its user"},
+		{"jwt-key-file", "", optionalPath(&c.JWT.KeyFile), "PEM public keys, or an HMAC secret, that verify a JWT given as the password"},
+		{"jwks-url", "", webURL(&c.JWT.JWKSURL), "where to fetch those keys instead"},
+		{"jwt-issuer", "", plainText(&c.JWT.Issuer, "TEXT"), "issuer that a JWT must name"},
+		{"jwt-audience", "", plainText(&c.JWT.Audience, "TEXT"), "audience that a JWT must name"},
+		{"jwt-user-claim", "sub", plainText(&c.JWT.UserClaim, "CLAIM"), "claim that names the user"},
+		{"login-hook-url", "", webURL(&c.Hooks.LoginURL), "HTTP service that decides on logins"},
+		{"acl-hook-url", "", webURL(&c.Hooks.ACLURL), "HTTP service that decides who may read and write a topic"},
+		{"hook-token-file", "", optionalPath(&c.Hooks.TokenFile), "file with a bearer token to send to the hooks"},
+		{"hook-timeout", "5s", duration(&c.Hooks.Timeout, time.Millisecond, time.Hour), "time that a hook has to answer"},
+		{"hook-cache-ttl", "60s", duration(&c.Hooks.CacheTTL, time.Second, year), "how long a hook's answer is kept"},
+		{"acl-file", "", optionalPath(&c.ACLFile), "who may read and write which topics, in Mosquitto's format"},
+		{"refuse-unreadable-filters", "false", boolean(&c.RefuseUnreadableFilters), "refuse a subscription under which the ACL file allows nothing"},
+		{"sessions-across-users", "false", boolean(&c.SessionsAcrossUsers), "let a user take the session of another"},
+
+		{"connections-per-user", "0", count(&admission.ConnectionsPerUser, 0, anyCount), "most connections of one user; 0 for no limit"},
+		{"connections-per-address", "0", count(&admission.ConnectionsPerAddress, 0, anyCount), "most connections from one address; 0 for no limit"},
+		{"connect-rate-per-user", "0", count(&admission.ConnectRatePerUser, 0, maxRate), "connects a second by one user; 0 for no limit"},
+		{"connect-rate-per-address", "0", count(&admission.ConnectRatePerAddress, 0, maxRate), "connects a second from one address; 0 for no limit"},
+		{"publish-rate-per-user", "0", count(&admission.PublishRatePerUser, 0, maxRate), "messages a second by one user; 0 for no limit"},
+		{"publish-rate-per-address", "0", count(&admission.PublishRatePerAddress, 0, maxRate), "messages a second from one address; 0 for no limit"},
+		{"flap-count", "0", count(&admission.FlapCount, 0, 1000), "ban a client that connects more often than this within flap-window; 0 for never"},
+		{"flap-window", "60s", duration(&admission.FlapWindow, time.Millisecond, year), "time over which flap-count is counted"},
+		{"flap-ban", "5m", duration(&admission.FlapBan, time.Millisecond, year), "how long a client that flaps is banned"},
+
+		{"client-tag-keys", "", tagKeys(&c.ClientTagKeys), "tag key that clients may set for themselves; repeatable"},
+		{"tags-from", "", tagSources(&c.TagsFrom), "tag to set at login, as KEY=jwt:CLAIM or KEY=cert:FIELD; repeatable"},
+		{"share-strategy", "round-robin", strategies(&c.ShareStrategies), "round-robin, least-in-flight, sticky-publisher or sticky-topic, for all shared groups or for one; repeatable"},
 
 		{"log-level", "info", logLevel(&c.LogLevel), "least severe level to log: debug, info, warn or error"},
 		{"log-format", "text", choice(&c.LogFormat, LogFormatText, LogFormatJSON), "how to write the log"},

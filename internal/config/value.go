@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/url"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 	"unicode"
+	"unicode/utf8"
 )
 
 // A value reads and checks one field. The two steps are apart because a Config
@@ -94,6 +96,16 @@ func duration(field *time.Duration, least, most time.Duration) value {
 	return scalar(field, kindDuration, "DURATION", parseDuration, between(least, most))
 }
 
+// optionalDuration is a duration that may also be zero.
+func optionalDuration(field *time.Duration, least, most time.Duration) value {
+	return scalar(field, kindDuration, "DURATION", parseDuration, func(d time.Duration) error {
+		if d == 0 {
+			return nil
+		}
+		return between(least, most)(d)
+	})
+}
+
 // seconds is a duration that MQTT carries as a number of seconds. Rounding
 // would turn 500ms into zero, which means no limit at all.
 func seconds(field *time.Duration, most time.Duration) value {
@@ -119,9 +131,36 @@ func choice[T ~string](field *T, options ...T) value {
 		words[i] = string(option)
 	}
 	parse := func(text string) (T, error) { return T(strings.ToLower(text)), nil }
-	return scalar(field, kindText, strings.Join(words, "|"), parse, func(chosen T) error {
-		if !slices.Contains(options, chosen) {
-			return fmt.Errorf("%.80q is not one of %s", string(chosen), strings.Join(words, ", "))
+	return scalar(field, kindText, strings.Join(words, "|"), parse, func(chosen T) error { return oneOf(string(chosen), words...) })
+}
+
+func oneOf(chosen string, words ...string) error {
+	if !slices.Contains(words, chosen) {
+		return fmt.Errorf("%.80q is not one of %s", chosen, strings.Join(words, ", "))
+	}
+	return nil
+}
+
+func asTyped(text string) (string, error) { return text, nil }
+
+func plainText(field *string, placeholder string) value {
+	return scalar(field, kindText, placeholder, asTyped, checkPlainText)
+}
+
+func checkPlainText(text string) error {
+	const maxBytes = 1024
+	if len(text) > maxBytes || !utf8.ValidString(text) || strings.ContainsFunc(text, unicode.IsControl) {
+		return fmt.Errorf("%.80q is not one line of UTF-8 text, of up to %d bytes", text, maxBytes)
+	}
+	return nil
+}
+
+// webURL never quotes its value, which may hold a secret.
+func webURL(field *string) value {
+	return scalar(field, kindText, "URL", asTyped, func(text string) error {
+		parsed, err := url.Parse(text)
+		if text != "" && (err != nil || parsed.Scheme != "http" && parsed.Scheme != "https" || parsed.Hostname() == "") {
+			return errors.New("this is not a URL such as https://example.com/path")
 		}
 		return nil
 	})
@@ -167,7 +206,7 @@ func listeners(field *[]string) value {
 					return err
 				}
 				if listener.Scheme == schemeUnix && folder != "" {
-					texts[i] = schemeUnix + "://" + resolve(listener.Address, folder)
+					texts[i] = schemeUnix + "://" + resolve(listener.Address, folder) + listener.options()
 				}
 			}
 			*field = texts

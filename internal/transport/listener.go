@@ -57,8 +57,11 @@ func removeStaleSocket(path string) {
 
 func (l *listener) url() string { return l.spec.Scheme + "://" + l.Addr().String() + l.spec.Path }
 
-func (l *listener) peer(remote net.Addr) broker.Peer {
-	return broker.Peer{Address: addressOf(remote), Loopback: l.spec.Loopback()}
+// peer describes a client; state is nil without TLS. Where no login method is
+// configured, a verified certificate lets a client in just as loopback does.
+func (l *listener) peer(remote net.Addr, state *tls.ConnectionState) broker.Peer {
+	certificate := verified(state)
+	return broker.Peer{Address: addressOf(remote), Certificate: certificate, Loopback: l.spec.Loopback() || certificate != nil}
 }
 
 // verified returns the client's certificate, if it has proved one.

@@ -34,7 +34,8 @@ type Options struct {
 	Broker func() *broker.Broker
 	// TLS is for the secure listeners.
 	TLS *tls.Config
-	// HandshakeTimeout bounds what comes before MQTT: TLS and the WebSocket upgrade.
+	// HandshakeTimeout bounds what comes before MQTT: the PROXY header, TLS
+	// and the WebSocket upgrade, each by itself.
 	HandshakeTimeout func() time.Duration
 	Log              *slog.Logger
 }
@@ -71,6 +72,9 @@ func (s *Server) Listen(spec config.Listener) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	if spec.ProxyProtocol {
+		l.Listener = s.behindProxy(l.Listener)
+	}
 	s.listeners = append(s.listeners, l)
 	if spec.Scheme == "ws" || spec.Scheme == "wss" {
 		s.accepting.Go(func() { s.serveWebSocket(l) })
@@ -81,6 +85,17 @@ func (s *Server) Listen(spec config.Listener) (string, error) {
 }
 
 func (s *Server) accept(l *listener) {
+	s.acceptEach(l, func(conn net.Conn) {
+		if l.spec.Secure() {
+			s.streams.Go(func() { s.serveTLS(l, conn) })
+		} else {
+			s.servePlain(conn, l.peer(conn.RemoteAddr(), nil))
+		}
+	})
+}
+
+// acceptEach returns when the listener is closed.
+func (s *Server) acceptEach(l net.Listener, serve func(net.Conn)) {
 	for {
 		conn, err := l.Accept()
 		switch {
@@ -90,10 +105,8 @@ func (s *Server) accept(l *listener) {
 			// Most often there are no descriptors left, until a client leaves.
 			s.warn("cannot accept a connection", err)
 			time.Sleep(10 * time.Millisecond)
-		case l.spec.Secure():
-			s.streams.Go(func() { s.serveTLS(l, conn) })
 		default:
-			s.servePlain(conn, l.peer(conn.RemoteAddr()))
+			serve(conn)
 		}
 	}
 }
@@ -114,9 +127,7 @@ func (s *Server) serveTLS(l *listener, raw net.Conn) {
 		_ = raw.Close()
 		return
 	}
-	peer := l.peer(raw.RemoteAddr())
-	peer.Certificate = verified(new(conn.ConnectionState()))
-	serveStream(s.options.Broker(), conn, peer)
+	serveStream(s.options.Broker(), conn, l.peer(raw.RemoteAddr(), new(conn.ConnectionState())))
 }
 
 // enter adds a stream that does not come from an accept loop, unless the server

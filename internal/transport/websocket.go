@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 
 	"github.com/coder/websocket"
 
@@ -49,9 +50,7 @@ func (s *Server) upgrade(l *listener, w http.ResponseWriter, r *http.Request) {
 	}
 	socket, err := websocket.Accept(w, r, &websocket.AcceptOptions{
 		Subprotocols: []string{"mqtt", "mqttv3.1"}, // [MQTT-6.0.0-4]
-		// MQTT logs in by CONNECT, not by cookie, so a page from any origin may
-		// try. A foreign page just does not count as being on this machine, so a
-		// web site cannot use a loopback listener through its visitor's browser.
+		// MQTT logs in by CONNECT, not by cookie, so a page from any origin may try.
 		InsecureSkipVerify: true,
 	})
 	if err != nil {
@@ -59,21 +58,30 @@ func (s *Server) upgrade(l *listener, w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	socket.SetReadLimit(-1) // frames are streamed; the broker limits packets
-	peer := l.peer(r.Context().Value(remoteKey{}).(net.Conn).RemoteAddr())
-	peer.Certificate, peer.Loopback = verified(r.TLS), peer.Loopback && localOrigin(r)
+	peer := l.peer(r.Context().Value(remoteKey{}).(net.Conn).RemoteAddr(), r.TLS)
+	if foreignPage(r) {
+		// A web site must not get in by where its visitor's browser is, nor by the
+		// certificate that the browser shows unasked.
+		peer.Certificate, peer.Loopback = nil, false
+	}
 	go func() { // returning lets the HTTP server's memory for the request go
 		defer s.streams.Done()
 		serveStream(s.options.Broker(), websocket.NetConn(context.Background(), socket, websocket.MessageBinary), peer)
 	}()
 }
 
-// localOrigin reports whether a request comes from a program, or from a page
-// that this machine serves.
-func localOrigin(r *http.Request) bool {
+// foreignPage reports whether a request comes from a web page that is neither
+// this machine's nor the broker's own. Only TLS proves the latter: over plain
+// HTTP any site can point its own name at the broker's address.
+func foreignPage(r *http.Request) bool {
 	origin := r.Header.Get("Origin")
 	if origin == "" {
-		return true
+		return false
 	}
 	page, err := url.Parse(origin)
-	return err == nil && config.LoopbackHost(page.Hostname())
+	if err != nil {
+		return true
+	}
+	own := r.TLS != nil && page.Scheme == "https" && strings.EqualFold(page.Hostname(), (&url.URL{Host: r.Host}).Hostname())
+	return !own && !config.LoopbackHost(page.Hostname())
 }

@@ -1,0 +1,68 @@
+package heirmq
+
+import (
+	"log/slog"
+
+	"github.com/heirmq/heirmq/internal/admission"
+	"github.com/heirmq/heirmq/internal/config"
+)
+
+// Config holds every setting; docs/configuration.md describes them. Start from
+// [DefaultConfig].
+type Config = config.Config
+
+// The types of Config's fields.
+type (
+	// Limits bounds what clients can make the broker hold.
+	Limits = config.Limits
+	// Admission limits each user and each address.
+	Admission = admission.Limits
+	// Succession tunes hand-overs from a failed client to its successor.
+	Succession = config.Succession
+	// JWT says which tokens are accepted as passwords.
+	JWT = config.JWT
+	// Hooks are HTTP services that decide on logins and rights.
+	Hooks = config.Hooks
+	// Size is a number of bytes.
+	Size = config.Size
+	// Durability says what an acknowledged message survives.
+	Durability = config.Durability
+	// Overflow says what happens when a session's queue is full.
+	Overflow = config.Overflow
+	// Strategy says which member of a shared group gets a message.
+	Strategy = config.Strategy
+)
+
+// The values of those fields.
+const (
+	DurabilitySync   = config.DurabilitySync
+	DurabilityAsync  = config.DurabilityAsync
+	DurabilityMemory = config.DurabilityMemory
+
+	HTTPOff = config.HTTPOff
+
+	OverflowDropOldest = config.OverflowDropOldest
+	OverflowReject     = config.OverflowReject
+
+	StrategyRoundRobin      = config.StrategyRoundRobin
+	StrategyLeastInFlight   = config.StrategyLeastInFlight
+	StrategyStickyPublisher = config.StrategyStickyPublisher
+	StrategyStickyTopic     = config.StrategyStickyTopic
+
+	KiB = config.KiB
+	MiB = config.MiB
+	GiB = config.GiB
+)
+
+// DefaultConfig returns the settings of "heirmq serve" with no flags.
+func DefaultConfig() Config { return config.Default() }
+
+// Check reports what would make [Broker.Reload] refuse cfg. It reads every file
+// that cfg names and fetches its JWKS, but opens no listener and no data folder.
+func Check(cfg Config) error {
+	settings, err := load(cfg, slog.New(slog.DiscardHandler))
+	if err == nil {
+		settings.policy.Close()
+	}
+	return err
+}
