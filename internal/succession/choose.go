@@ -118,32 +118,53 @@ func (r *Registry) Candidates(id, user, vendor string) []Candidate {
 	return candidates
 }
 
-// list adds a party to the open offers.
-func (r *Registry) list(p *Party) {
-	if p.listed {
-		return
+// relist puts a party among the open offers, or takes it out, as its state says.
+func (r *Registry) relist(p *Party) {
+	if open := p.offers(); open && !p.listed {
+		r.refile(p, nil, p.Offer)
+	} else if !open && p.listed {
+		r.refile(p, p.Offer, nil)
 	}
-	p.listed = true
-	r.byVendor[p.Offer.Vendor] = append(r.byVendor[p.Offer.Vendor], p)
-	if mac := p.Offer.MAC; mac != "" {
-		r.byMAC[mac] = append(r.byMAC[mac], p)
+	p.listed = p.offers()
+	if p.Offer != nil && p.Offer.MAC != "" && len(r.byMAC[p.Offer.MAC]) == 0 && r.lastOwner[p.Offer.MAC] == nil {
+		r.lastOwner[p.Offer.MAC] = p // it has just left, or was stored
+		r.relinked = r.relinked || p.Declaration != nil
 	}
-	r.actions = append(r.actions, Action{Kind: OffersChanged})
 }
 
-func (r *Registry) unlist(p *Party) {
-	if !p.listed {
-		return
-	}
-	p.listed = false
-	removeFrom(r.byVendor, p.Offer.Vendor, p)
+// refile moves a party from one open offer to another; nil stands for none.
+func (r *Registry) refile(p *Party, from, to *Offer) {
 	r.actions = append(r.actions, Action{Kind: OffersChanged})
-	if mac := p.Offer.MAC; mac != "" {
-		r.lastOwner[mac] = r.byMAC[mac][0]
-		if removeFrom(r.byMAC, mac, p); len(r.byMAC[mac]) > 0 {
-			r.settle(r.byMAC[mac][0])
+	if from == nil || to == nil || from.Vendor != to.Vendor {
+		if from != nil {
+			removeFrom(r.byVendor, from.Vendor, p)
+		}
+		if to != nil {
+			r.byVendor[to.Vendor] = append(r.byVendor[to.Vendor], p)
 		}
 	}
+	fromMAC, toMAC := from.address(), to.address()
+	if fromMAC == toMAC {
+		return
+	}
+	if fromMAC != "" {
+		owned := r.byMAC[fromMAC][0] == p
+		if removeFrom(r.byMAC, fromMAC, p); owned && len(r.byMAC[fromMAC]) > 0 {
+			r.relinked = true
+		}
+	}
+	if toMAC != "" {
+		r.relinked = r.relinked || p.Declaration != nil && r.lastOwner[toMAC] != p
+		r.byMAC[toMAC] = append(r.byMAC[toMAC], p)
+		delete(r.lastOwner, toMAC)
+	}
+}
+
+func (o *Offer) address() string {
+	if o == nil {
+		return ""
+	}
+	return o.MAC
 }
 
 func removeFrom(lists map[string][]*Party, key string, p *Party) {

@@ -1,12 +1,14 @@
 package succession
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 )
 
 // Prefix starts every filter through which a client talks to the broker.
@@ -53,7 +55,7 @@ func Parse(filter string) (Request, error) {
 		declaration, err := parseDeclaration(argument, options)
 		return Request{Kind: KindDeclaration, Declaration: declaration}, err
 	case name == "candidates" && !hasOptions:
-		vendor, err := url.PathUnescape(argument)
+		vendor, err := decodeName(argument)
 		return Request{Kind: KindCandidates, Vendor: vendor}, err
 	case filter == EventsFilter:
 		return Request{Kind: KindEvents}, nil
@@ -64,14 +66,14 @@ func Parse(filter string) (Request, error) {
 
 func parseOffer(standby bool, vendor, options string) (offer *Offer, err error) {
 	offer = &Offer{Standby: standby}
-	if offer.Vendor, err = url.PathUnescape(vendor); err != nil {
+	if offer.Vendor, err = decodeName(vendor); err != nil {
 		return nil, err
 	}
 	err = eachOption(options, func(name, value string) (err error) {
 		switch name {
 		case "all":
-			if offer.All = true; value != "" {
-				offer.All, err = strconv.ParseBool(value)
+			if offer.All, err = strconv.ParseBool(cmp.Or(value, "true")); err != nil {
+				err = errors.New("it needs no value, or else true or false")
 			}
 		case "mac":
 			offer.MAC, err = parseEscapedMAC(value)
@@ -80,7 +82,7 @@ func parseOffer(standby bool, vendor, options string) (offer *Offer, err error) 
 				err = errors.New("it must be a whole number from 1")
 			}
 		case "for":
-			offer.For, err = parseList(value, url.PathUnescape)
+			offer.For, err = parseList(value, decodeName)
 		default:
 			err = errors.New("an offer's options are all, mac, capacity and for")
 		}
@@ -94,6 +96,9 @@ func parseOffer(standby bool, vendor, options string) (offer *Offer, err error) 
 
 func parseDeclaration(list, options string) (d *Declaration, err error) {
 	d = &Declaration{Expiry: DefaultExpiry}
+	if list == "" {
+		return nil, d.Check()
+	}
 	if d.Successors, err = parseList(list, ParseSuccessor); err != nil {
 		return nil, err
 	}
@@ -108,7 +113,7 @@ func parseDeclaration(list, options string) (d *Declaration, err error) {
 		case "expiry":
 			d.Expiry, err = time.ParseDuration(value)
 		case "vendor":
-			d.Vendor, err = url.PathUnescape(value)
+			d.Vendor, err = decodeName(value)
 		default:
 			err = errors.New("a declaration's options are on, grace, stall, expiry and vendor")
 		}
@@ -133,7 +138,7 @@ func ParseSuccessor(text string) (s Successor, err error) {
 	if mac, isMAC := strings.CutPrefix(text, "mac:"); isMAC {
 		s.MAC, err = parseEscapedMAC(mac)
 	} else if s.Any = text == "*"; !s.Any {
-		s.ID, err = url.PathUnescape(text)
+		s.ID, err = decodeName(text)
 	}
 	return s, err
 }
@@ -157,8 +162,27 @@ func (s Successor) String() string {
 	return text.String()
 }
 
+// decodeName undoes percent-encoding. It refuses the bare characters that betray
+// a slip, which would otherwise make a name that no client ever has.
+func decodeName(text string) (string, error) {
+	if strings.Contains(text, "&") {
+		return "", errors.New("options start with ?; write & in a name as %26")
+	}
+	if i := strings.IndexAny(text, "*?"); i >= 0 {
+		return "", fmt.Errorf("write %c in a name as %%%02X", text[i], text[i])
+	}
+	name, err := url.PathUnescape(text)
+	if err != nil {
+		return "", fmt.Errorf("%w; write %% as %%25", err)
+	}
+	if !utf8.ValidString(name) {
+		return "", fmt.Errorf("%q does not decode to UTF-8", text)
+	}
+	return name, nil
+}
+
 func parseEscapedMAC(text string) (string, error) {
-	text, err := url.PathUnescape(text)
+	text, err := decodeName(text)
 	if err != nil {
 		return "", err
 	}

@@ -27,7 +27,8 @@ type Standing struct {
 	Phase Phase `json:"phase"`
 	// Held is set while an operator has handed the party's messages over.
 	Held bool `json:"held,omitempty"`
-	// EndedAt is when MQTT ended the session; the declaration's Expiry runs from it.
+	// EndedAt is set once MQTT has ended the session. The declaration's Expiry
+	// runs from it, so it moves on to the end of a grace.
 	EndedAt message.Time `json:"ended_at,omitempty"`
 	// ReplacedAt is when the client started another session; Overlap runs from it.
 	ReplacedAt message.Time `json:"replaced_at,omitempty"`
@@ -107,7 +108,15 @@ func (p *Party) expires() message.Time {
 	if p.EndedAt == 0 || p.Declaration == nil || p.Phase == InGrace {
 		return 0
 	}
-	return p.EndedAt.Add(p.Declaration.Grace).Add(p.Declaration.Expiry)
+	return p.EndedAt.Add(p.Declaration.Expiry)
+}
+
+// giveUp stops waiting for the party's client.
+func (p *Party) giveUp(now message.Time) {
+	if p.Phase == InGrace && p.EndedAt != 0 {
+		p.EndedAt = now
+	}
+	p.Phase, p.graceEnds = Failed, 0
 }
 
 // offers reports whether the party can inherit now. One whose own queue is lent

@@ -2,6 +2,7 @@ package succession
 
 import (
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -45,8 +46,10 @@ type Registry struct {
 	byID      map[string]*Party   // the newest party of each client id
 	byVendor  map[string][]*Party // open offers, longest online first
 	byMAC     map[string][]*Party // likewise; the first owns the address
-	lastOwner map[string]*Party   // of a MAC, while its offer still gives it
+	lastOwner map[string]*Party   // of a MAC that no open offer gives
 	waiting   []*Party            // those with no heir, longest waiting first
+	// relinked is set when a MAC has come to lead elsewhere, until the next review.
+	relinked bool
 
 	actions []Action
 }
@@ -81,9 +84,9 @@ func (r *Registry) OpenAcrossUsers(open bool) {
 		return
 	}
 	r.acrossUsers = open
-	for _, offers := range r.byVendor {
-		for _, heir := range offers {
-			r.reviewWards(heir)
+	for _, vendor := range slices.Sorted(maps.Keys(r.byVendor)) {
+		for _, heir := range r.byVendor[vendor] {
+			r.reviewWards(heir, nil)
 		}
 	}
 	r.actions = append(r.actions, Action{Kind: OffersChanged})
@@ -124,25 +127,28 @@ func (r *Registry) Declare(p *Party, declaration *Declaration) {
 	r.settle(nil) // the new list may lengthen the chain of one who waits
 }
 
-// SetOffer replaces a party's offer; nil withdraws it.
+// SetOffer replaces a party's offer; nil withdraws it. The party keeps its place
+// among a vendor's offers, and its claim to a MAC, for as long as it gives them.
 func (r *Registry) SetOffer(p *Party, offer *Offer) {
-	if p.listed && offer != nil && offer.Vendor == p.Offer.Vendor && offer.MAC == p.Offer.MAC {
-		p.Offer = offer // it keeps its seniority, and so its claim to the MAC
-		r.actions = append(r.actions, Action{Kind: OffersChanged})
-	} else {
-		r.unlist(p)
-		if p.Offer != nil && r.lastOwner[p.Offer.MAC] == p {
-			delete(r.lastOwner, p.Offer.MAC)
-		}
-		if p.Offer = offer; offer != nil && offer.MAC != "" && r.lastOwner[offer.MAC] == nil {
-			r.lastOwner[offer.MAC] = p
-		}
+	old := p.Offer
+	if old != nil && (offer == nil || offer.MAC != old.MAC) && r.lastOwner[old.MAC] == p {
+		delete(r.lastOwner, old.MAC)
+	}
+	if p.Offer = offer; p.listed {
+		r.refile(p, old, offer)
+		p.listed = offer != nil
+	}
+	if p.listed && (offer.Vendor != old.Vendor || offer.MAC != old.MAC) {
+		r.reviewWards(p, func(ward *Party) bool { return r.reaches(ward, p) })
 	}
 	r.review(p)
 }
 
 // Connected reports that the party's client has resumed its session.
 func (r *Registry) Connected(p *Party, user string) {
+	if p.listed && p.User != user {
+		r.actions = append(r.actions, Action{Kind: OffersChanged})
+	}
 	p.User, p.Phase, p.graceEnds = user, Present, 0
 	r.review(p)
 }
@@ -188,14 +194,15 @@ func (r *Registry) Ended(p *Party, now message.Time) { p.EndedAt = now }
 // Replaced reports that the client of an ended session has started a new one.
 // It is not coming back for the old queue, so any grace is over.
 func (r *Registry) Replaced(p *Party, now message.Time) {
-	p.ReplacedAt, p.Phase, p.graceEnds = now, Failed, 0
+	p.ReplacedAt = now
+	p.giveUp(now)
 	r.review(p)
 }
 
 // Tick acts on the party's deadlines.
 func (r *Registry) Tick(p *Party, now message.Time) {
 	if p.graceEnds.Passed(now) {
-		p.Phase, p.graceEnds = Failed, 0
+		p.giveUp(now)
 		r.review(p)
 	}
 	if p.overlapEnds().Passed(now) {
@@ -245,17 +252,20 @@ func (r *Registry) review(p *Party) {
 	if !p.NeedsHeir() {
 		r.recall(p)
 		r.setWaiting(p, false)
+	} else if p.heir != nil && !r.openTo(p.heir, p.ID, p.User) {
+		r.recall(p)
 	}
-	if p.offers() {
-		r.list(p)
-	} else {
-		r.unlist(p)
-	}
-	r.reviewWards(p)
+	r.relist(p)
+	r.reviewWards(p, nil)
 	if p.NeedsHeir() && p.heir == nil {
 		r.place(p)
 	}
-	if freed != nil && p.heir == nil {
+	if r.relinked {
+		r.relinked = false
+		r.settle(nil)
+		return
+	}
+	if freed != nil && p.heir != freed {
 		r.settle(freed)
 	}
 	if p.offers() {
@@ -263,12 +273,14 @@ func (r *Registry) review(p *Party) {
 	}
 }
 
-// reviewWards moves on those whom an heir can no longer stand in for.
-func (r *Registry) reviewWards(heir *Party) {
+// reviewWards moves on those whom an heir can no longer stand in for, and
+// those who fail a further test, if there is one.
+func (r *Registry) reviewWards(heir *Party, stays func(ward *Party) bool) {
 	var moved []*Party
 	kept := 0
 	for _, ward := range slices.Clone(heir.wards) {
-		if heir.offers() && r.openTo(heir, ward.ID, ward.User) && (heir.Offer.Capacity == 0 || kept < heir.Offer.Capacity) {
+		open := heir.offers() && r.openTo(heir, ward.ID, ward.User) && (stays == nil || stays(ward))
+		if open && (heir.Offer.Capacity == 0 || kept < heir.Offer.Capacity) {
 			kept++
 			continue
 		}
