@@ -43,18 +43,12 @@ func cutPower(t *testing.T, seed uint64, tweaks ...mqtttest.Tweak) error {
 		}
 
 		d.writesLeft.Store(1 + random.Int64N(300))
-		running, stop := context.WithCancel(ctx)
-		stopped := make(chan struct{})
-		go func() {
-			defer close(stopped)
-			load.Run(running, address)
-		}()
+		stop := load.Start(ctx, address)
 		// Acknowledgements that are on their way when the power goes still count.
 		mqtttest.Eventually(t, "the power cut", func() bool { return broker.Ready() != nil || load.Err() != nil })
 		d.broken.Store(true)
 		_ = broker.Close() // it fails, having no disk
 		stop()
-		<-stopped
 		d = d.afterPowerCut(random)
 	}
 	return load.Err()

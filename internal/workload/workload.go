@@ -88,9 +88,17 @@ func (w *Workload) CheckRetained(ctx context.Context, address string) {
 	}
 }
 
-// Run sends traffic, with clients coming and going, until the context ends. The
+// Start sends traffic, with clients coming and going, until stop is called. The
 // broker may die at any point of it.
-func (w *Workload) Run(ctx context.Context, address string) { w.run(ctx, address, false) }
+func (w *Workload) Start(ctx context.Context, address string) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { w.run(ctx, address, false) })
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
 
 // Finish completes every exchange on a broker that stays up. Afterwards each
 // subscriber must have had every message.
