@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -52,8 +51,8 @@ type Broker struct {
 	disk    disk
 	servers *transport.Server
 
-	http         *http.Server
-	httpListener net.Listener
+	admin       *admin.Server
+	httpAddress string
 
 	stop    chan struct{}
 	running sync.WaitGroup
@@ -120,37 +119,9 @@ func (b *Broker) listen(cfg Config) (err error) {
 	return nil
 }
 
-func (b *Broker) serveHTTP(cfg Config) (err error) {
-	if cfg.HTTP == HTTPOff {
-		return nil
-	}
-	if b.httpListener, err = net.Listen("tcp", cfg.HTTP); err != nil {
-		return fmt.Errorf("cannot serve HTTP on %s (--http chooses another address, or off): %w", cfg.HTTP, err)
-	}
-	mux := http.NewServeMux()
-	admin.Health(mux, b.Ready)
-	b.http = &http.Server{
-		Handler:           mux,
-		ReadHeaderTimeout: cfg.Limits.ConnectTimeout,
-		IdleTimeout:       time.Minute,
-		ErrorLog:          slog.NewLogLogger(b.log.Handler(), slog.LevelInfo),
-	}
-	b.running.Go(func() { _ = b.http.Serve(b.httpListener) })
-	b.log.Info("serving HTTP", "url", "http://"+b.HTTPAddress())
-	return nil
-}
-
 // Addresses returns the URLs of the listeners, in the order of Config.Listen,
 // with the real port wherever that gave port 0.
 func (b *Broker) Addresses() []string { return slices.Clone(b.addresses) }
-
-// HTTPAddress returns the host:port of the operators' HTTP server; empty if it is off.
-func (b *Broker) HTTPAddress() string {
-	if b.httpListener == nil {
-		return ""
-	}
-	return b.httpListener.Addr().String()
-}
 
 // Ready returns nil while the broker routes and stores, and otherwise the cause.
 func (b *Broker) Ready() error { return b.core().Ready() }
@@ -174,8 +145,8 @@ func (b *Broker) Close() error {
 	if b.servers != nil {
 		b.servers.StopListening()
 	}
-	if b.http != nil {
-		err = b.http.Close()
+	if b.admin != nil {
+		err = b.admin.Close()
 	}
 	if e := b.engine.Load(); e != nil {
 		err = errors.Join(err, e.close())

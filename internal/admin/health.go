@@ -1,22 +1,12 @@
-// Package admin is the HTTP server for operators.
 package admin
 
-import (
-	"fmt"
-	"net/http"
-)
+import "net/http"
 
-// Health answers /healthz while the process runs, and /readyz while ready
-// returns nil.
-func Health(mux *http.ServeMux, ready func() error) {
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
-		_, _ = fmt.Fprintln(w, "ok")
-	})
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if err := ready(); err != nil {
-			http.Error(w, err.Error(), http.StatusServiceUnavailable)
-			return
-		}
-		_, _ = fmt.Fprintln(w, "ok")
-	})
+func sayOK(c *call) error { return c.send(http.StatusOK, "text/plain; charset=utf-8", []byte("ok\n")) }
+
+func checkReady(c *call) error {
+	if err := c.broker.Ready(); err != nil {
+		return err
+	}
+	return sayOK(c)
 }

@@ -1,0 +1,57 @@
+package heirmq
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+
+	"github.com/heirmq/heirmq/internal/admin"
+	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/store"
+)
+
+func (b *Broker) serveHTTP(cfg Config) error {
+	if cfg.HTTP == HTTPOff {
+		return nil
+	}
+	listener, err := net.Listen("tcp", cfg.HTTP)
+	if err != nil {
+		return fmt.Errorf("cannot serve HTTP on %s (--http chooses another address, or off): %w", cfg.HTTP, err)
+	}
+	b.httpAddress = listener.Addr().String()
+	b.admin = admin.Serve(listener, admin.Options{
+		Broker:  func() admin.Broker { return b.core() },
+		Status:  b.status,
+		Backup:  b.backup,
+		Token:   func() string { return b.loaded.Load().adminToken },
+		Version: b.version,
+		Log:     b.log,
+	})
+	b.log.Info("serving HTTP", "url", "http://"+b.httpAddress)
+	return nil
+}
+
+// HTTPAddress returns the host:port of the operators' HTTP server; empty if it is off.
+func (b *Broker) HTTPAddress() string { return b.httpAddress }
+
+func (b *Broker) status() api.Status {
+	e := b.engine.Load()
+	status := e.broker.Status()
+	if e.store != nil {
+		status.DiskBytes = e.store.DiskBytes()
+	}
+	return status
+}
+
+func (b *Broker) backup(to io.Writer) error {
+	e := b.engine.Load()
+	if e.store == nil {
+		return &api.Error{Kind: api.ErrConflict, Cause: "with durability memory there is no store to back up"}
+	}
+	err := e.store.Backup(to)
+	if errors.Is(err, store.ErrBackupRunning) {
+		return &api.Error{Kind: api.ErrConflict, Cause: err.Error()}
+	}
+	return err
+}

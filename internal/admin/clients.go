@@ -1,0 +1,56 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"strconv"
+
+	"github.com/heirmq/heirmq/internal/api"
+)
+
+type clients interface {
+	Clients(api.ClientQuery) api.Page[api.Client]
+	Client(id string) (api.Client, error)
+	Kick(ctx context.Context, id string) error
+	EndSession(ctx context.Context, id string) error
+	Trace(ctx context.Context, id string, each func(api.TraceEvent) error) error
+	Users(api.Paging) api.Page[api.User]
+	User(name string) (api.User, error)
+}
+
+func listClients(c *call) (page api.Page[api.Client], err error) {
+	query := api.ClientQuery{Paging: c.paging, Search: c.query.Get("search")}
+	if c.query.Has("user") {
+		query.User = new(c.query.Get("user"))
+	}
+	if text := c.query.Get("online"); text != "" {
+		online, err := strconv.ParseBool(text)
+		if err != nil {
+			return page, problemf(http.StatusBadRequest, "online is true or false, not %.80q", text)
+		}
+		query.Online = &online
+	}
+	return c.broker.Clients(query), nil
+}
+
+func getClient(c *call) (api.Client, error) { return c.broker.Client(c.id) }
+
+func endSession(c *call) error { return c.broker.EndSession(c.Context(), c.id) }
+
+func kick(c *call) error { return c.broker.Kick(c.Context(), c.id) }
+
+func trace(c *call) error {
+	c.out.Header().Set("Content-Type", "application/x-ndjson")
+	lines := json.NewEncoder(c)
+	return c.broker.Trace(c.Context(), c.id, func(event api.TraceEvent) error {
+		if err := lines.Encode(event); err != nil {
+			return err
+		}
+		return http.NewResponseController(c.out).Flush()
+	})
+}
+
+func listUsers(c *call) (api.Page[api.User], error) { return c.broker.Users(c.paging), nil }
+
+func getUser(c *call) (api.User, error) { return c.broker.User(c.id) }

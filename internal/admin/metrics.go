@@ -1,0 +1,83 @@
+package admin
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/heirmq/heirmq/internal/api"
+)
+
+// metrics has a registry of its own, so that a program can embed several brokers.
+func (s *Server) metrics() handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(
+		collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+		prometheus.CollectorFunc(func(out chan<- prometheus.Metric) { collect(out, s.options.Status(), s.options.Version) }),
+	)
+	exposition := promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+	return func(c *call) error {
+		if err := http.NewResponseController(c.out).SetWriteDeadline(time.Now().Add(stallTimeout)); err != nil {
+			return err
+		}
+		exposition.ServeHTTP(c.out, c.Request)
+		return nil
+	}
+}
+
+// collect has no label that a client can choose, so the number of series is fixed.
+func collect(out chan<- prometheus.Metric, status api.Status, version string) {
+	report := func(kind prometheus.ValueType, name, help string, value float64, labels prometheus.Labels) {
+		desc := prometheus.NewDesc("heirmq_"+name, help, nil, labels)
+		metric, err := prometheus.NewConstMetric(desc, kind, value)
+		if err != nil {
+			metric = prometheus.NewInvalidMetric(desc, err)
+		}
+		out <- metric
+	}
+	gauge := func(name, help string, value float64) { report(prometheus.GaugeValue, name, help, value, nil) }
+	counter := func(name, help string, value uint64) {
+		report(prometheus.CounterValue, name, help, float64(value), nil)
+	}
+	byReason := func(name, help string, counts map[string]uint64) {
+		for reason, count := range counts {
+			report(prometheus.CounterValue, name, help, float64(count), prometheus.Labels{"reason": reason})
+		}
+	}
+	ready := 0.0
+	if status.Problem == "" {
+		ready = 1
+	}
+
+	report(prometheus.GaugeValue, "info", "The broker's name and version.", 1, prometheus.Labels{"node": status.Node, "version": version})
+	gauge("ready", "Whether the broker routes and stores.", ready)
+	gauge("uptime_seconds", "Time since the broker started.", time.Duration(status.Uptime).Seconds())
+	gauge("clients_online", "Connected clients.", float64(status.Online))
+	gauge("sessions", "Sessions, online or not.", float64(status.Sessions))
+	gauge("subscriptions", "Subscriptions of all sessions.", float64(status.Subscriptions))
+	gauge("retained_messages", "Topics with a retained message.", float64(status.Retained))
+	gauge("queued_messages", "QoS 1 and 2 messages that wait to be sent or acknowledged.", float64(status.Queued))
+	gauge("disk_bytes", "Disk space that the store takes.", float64(status.DiskBytes))
+	gauge("sessions_covered", "Sessions for which a successor stands in.", float64(status.Covered))
+	gauge("sessions_waiting", "Sessions that need a successor and have none.", float64(status.Waiting))
+	gauge("tagged_clients", "Clients in the tag table.", float64(status.TaggedClients))
+
+	counter("connects_total", "Connects accepted.", status.Connects)
+	counter("connects_refused_total", "Connects refused.", status.RefusedConnects)
+	counter("messages_received_total", "Messages received from publishers.", status.MessagesReceived)
+	counter("messages_sent_total", "Messages sent to subscribers.", status.MessagesSent)
+	counter("received_bytes_total", "Bytes of MQTT received.", status.BytesReceived)
+	counter("sent_bytes_total", "Bytes of MQTT sent.", status.BytesSent)
+	byReason("messages_dropped_total", "Messages that a subscriber did not get.", status.Dropped)
+	byReason("messages_refused_total", "Messages not accepted from their publisher.", status.Refused)
+	counter("retained_expired_total", "Retained messages that expired.", status.RetainedExpired)
+	counter("commits_total", "Batches written to the store.", status.Commits)
+	counter("hand_overs_total", "Times that a successor took over.", status.HandOvers)
+	counter("messages_inherited_total", "Messages sent to a successor.", status.Inherited)
+	counter("messages_set_aside_total", "Messages that a successor could not take.", status.SetAside)
+	counter("tag_misses_total", "Messages that matched a tagged filter by topic and reached no tagged subscriber.", status.TagMisses)
+}

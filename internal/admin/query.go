@@ -1,0 +1,54 @@
+package admin
+
+import (
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/heirmq/heirmq/internal/api"
+)
+
+const (
+	defaultPageItems = 100
+	maxPageItems     = 10_000
+)
+
+// readQuery refuses a parameter that is not among known: ignoring a misspelt
+// one would answer, or delete, more than was asked for.
+func (c *call) readQuery(known []string) (err error) {
+	// Monitoring tools add parameters of their own.
+	if !strings.HasPrefix(c.URL.Path, "/api/") {
+		return nil
+	}
+	if c.query, err = url.ParseQuery(c.URL.RawQuery); err != nil {
+		return problemf(http.StatusBadRequest, "the query: %v", err)
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.query)) {
+		if !slices.Contains(known, name) {
+			return problemf(http.StatusBadRequest, "unknown parameter %.80q; this route takes %q", name, known)
+		}
+		if len(c.query[name]) > 1 {
+			return problemf(http.StatusBadRequest, "the parameter %q is given twice", name)
+		}
+	}
+	c.paging = api.Paging{After: c.query.Get("after"), Limit: defaultPageItems}
+	if text := c.query.Get("limit"); text != "" {
+		if c.paging.Limit, err = strconv.Atoi(text); err != nil || c.paging.Limit < 1 || c.paging.Limit > maxPageItems {
+			return problemf(http.StatusBadRequest, "limit is a number from 1 to %d, not %.80q", maxPageItems, text)
+		}
+	}
+	return nil
+}
+
+// filter returns the topic filter of the query. In a query + means a space, so
+// the wildcard as people type it would quietly match nothing.
+func (c *call) filter() (string, error) {
+	filter := c.query.Get("filter")
+	if slices.Contains(strings.Split(filter, "/"), " ") && !strings.Contains(c.URL.RawQuery, "%20") {
+		return "", problemf(http.StatusBadRequest, "in a query, write the wildcard + as %%2B, # as %%23, and a space as %%20")
+	}
+	return filter, nil
+}

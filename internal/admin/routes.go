@@ -1,0 +1,120 @@
+package admin
+
+import (
+	"cmp"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// A route is one operation of openapi.json.
+type route struct {
+	method string
+	// path has at most one {variable}, which stands for a whole segment.
+	path   string
+	handle handler
+	// query names the parameters that it takes.
+	query  []string
+	public bool
+}
+
+func (s *Server) allRoutes() []route {
+	const (
+		get, put, post, remove = http.MethodGet, http.MethodPut, http.MethodPost, http.MethodDelete
+
+		client = "/clients/{id}"
+	)
+	v1 := func(method, path string, handle handler, query ...string) route {
+		return route{method: method, path: "/api/v1" + path, handle: handle, query: query}
+	}
+	list := func(path string, handle handler, query ...string) route {
+		return v1(get, path, handle, append(query, "limit", "after")...)
+	}
+	return []route{
+		{method: get, path: "/healthz", handle: sayOK, public: true},
+		{method: get, path: "/readyz", handle: checkReady, public: true},
+		{method: get, path: "/metrics", handle: s.metrics()},
+		v1(get, "/openapi.json", describeAPI),
+		v1(get, "/status", answers(s.status)),
+		v1(get, "/backup", s.backup),
+
+		list("/clients", answers(listClients), "search", "user", "online"),
+		v1(get, client, answers(getClient)),
+		v1(remove, client, acts(endSession)),
+		v1(remove, client+"/connection", acts(kick)),
+		v1(get, client+"/trace", trace),
+		list("/users", answers(listUsers)),
+		v1(get, "/users/{name}", answers(getUser)),
+
+		list("/bans", answers(listBans)),
+		v1(post, "/bans", addBan),
+		v1(remove, "/bans/{id}", acts(removeBan)),
+
+		list(client+"/queue", answers(listQueue)),
+		v1(remove, client+"/queue", answers(purgeQueue)),
+		list("/retained", answers(listRetained), "filter"),
+		v1(remove, "/retained", answers(deleteRetained), "filter"),
+		v1(post, "/explain", takes(explain)),
+
+		v1(get, client+"/successors", answers(getSuccessors)),
+		v1(put, client+"/successors", takes(putSuccessors)),
+		v1(remove, client+"/successors", acts(clearSuccessors)),
+		v1(get, client+"/offer", answers(getOffer)),
+		v1(put, client+"/offer", takes(putOffer)),
+		v1(remove, client+"/offer", acts(clearOffer)),
+		v1(post, client+"/hand-over", answers(handOver)),
+		v1(remove, client+"/hand-over", acts(release)),
+		list("/successions", answers(listSuccessions)),
+
+		v1(get, client+"/tags", answers(getTags)),
+		v1(put, client+"/tags", takes(putTags)),
+		v1(remove, client+"/tags", acts(clearTags)),
+		v1(get, client+"/tag-keys", answers(getTagKeys)),
+		v1(put, client+"/tag-keys", takes(putTagKeys)),
+		v1(remove, client+"/tag-keys", acts(clearTagKeys)),
+		list("/tags", answers(listTags), "key", "value"),
+		v1(post, "/tags", acts(editTags)),
+		v1(post, "/tags/move", acts(moveTags)),
+		v1(post, "/tags/balance", takes(balanceTags)),
+		list("/tags/coverage", answers(listGaps)),
+	}
+}
+
+// find returns a call's route, and fills in its id. An http.ServeMux would not
+// do: it redirects the ids "." and "..", and does not match the id "/".
+func (s *Server) find(c *call) (route, error) {
+	path := cmp.Or(c.URL.RawPath, c.URL.EscapedPath())
+	var allowed []string
+	for _, r := range s.routes {
+		id, matches := r.match(path)
+		if !matches {
+			continue
+		}
+		// Some health checkers ask with HEAD.
+		if r.method == c.Method || r.public && c.Method == http.MethodHead {
+			c.id = id
+			return r, nil
+		}
+		allowed = append(allowed, r.method)
+	}
+	if len(allowed) == 0 {
+		return route{}, problemf(http.StatusNotFound, "there is no route %.200q; /api/v1/openapi.json lists them, and a / in an id is written %%2F", path)
+	}
+	slices.Sort(allowed)
+	methods := strings.Join(allowed, ", ")
+	c.out.Header().Set("Allow", methods)
+	return route{}, problemf(http.StatusMethodNotAllowed, "this route takes %s", methods)
+}
+
+func (r *route) match(path string) (id string, matches bool) {
+	before, variable, found := strings.Cut(r.path, "{")
+	if !found {
+		return "", path == r.path
+	}
+	_, after, _ := strings.Cut(variable, "}")
+	segment, starts := strings.CutPrefix(path, before)
+	segment, ends := strings.CutSuffix(segment, after)
+	id, err := url.PathUnescape(segment)
+	return id, starts && ends && err == nil && id != "" && !strings.Contains(segment, "/")
+}
