@@ -24,6 +24,7 @@ const webPrefix = "$web/"
 // CONNECT stays unread meanwhile, and is handled again when the link resumes.
 type login struct {
 	clientID string
+	policy   *auth.Policy
 	identity auth.Identity
 	refusal  *packet.Error
 	// state goes from checking to either of the others, and from awaited to finished.
@@ -57,6 +58,11 @@ func (c *Conn) onConnect(w *Worker, frame packet.Frame) error {
 	}
 	if c.login.state.CompareAndSwap(loginChecking, loginAwaited) || c.login.state.Load() == loginAwaited {
 		return c.pause()
+	}
+	if c.login.policy != w.broker.settings.Policy { // reloaded meanwhile
+		c.login = &login{clientID: c.login.clientID}
+		c.startLogin(w, &request)
+		return c.onConnect(w, frame)
 	}
 	login := c.login
 	if login.refusal != nil {
@@ -97,11 +103,11 @@ func (w *Worker) screen(c *Conn, request *packet.Connect) *packet.Error {
 
 func (c *Conn) startLogin(w *Worker, request *packet.Connect) {
 	login := c.login
-	if c.peer.Embedded {
+	if login.policy = w.broker.settings.Policy; c.peer.Embedded {
 		login.state.Store(loginFinished)
 		return
 	}
-	w.broker.settings.Policy.Login(auth.Credentials{
+	login.policy.Login(auth.Credentials{
 		ClientID: login.clientID,
 		Username: request.Username, HasUsername: request.HasUsername,
 		Password: bytes.Clone(request.Password), HasPassword: request.HasPassword,

@@ -43,6 +43,7 @@ func (w *Worker) dispatch() {
 	if m.Retain {
 		w.retain()
 	}
+	w.deliveries += len(w.route.targets)
 	for i := range w.route.targets {
 		w.deliver(&w.route.targets[i])
 	}

@@ -168,6 +168,12 @@ func (b *Broker) runJournal() {
 		j.err = fmt.Errorf("the store failed: %w", err)
 		close(j.failed)
 	}
+	// A connection that waits to close behind held output need wait no longer.
+	b.exclusively(func(w *Worker) {
+		for _, c := range j.holders {
+			c.Writable(w)
+		}
+	})
 }
 
 func (b *Broker) keepJournal(w *Worker) error {
@@ -228,6 +234,7 @@ func (b *Broker) commit(w *Worker, progress *session.Progress) error {
 	w.release()
 
 	if err := j.store.Commit(batch); err != nil {
+		b.exclusively(func(*Worker) { j.holders = append(j.holders, holders...) })
 		return err
 	}
 	b.stats.commits.Add(1)

@@ -145,8 +145,19 @@ func reserved(name string) bool {
 	return false
 }
 
-// pace stops reading from a client that outruns the disk or its rate limit.
+// deliveriesAtOnce bounds the work between two flushes. One read of small
+// messages for a wide audience would otherwise hold the state lock for long, and
+// fill every outbox before any is written.
+const deliveriesAtOnce = 128 << 10
+
+// pace stops reading from a client that outruns the disk or its rate limit, or
+// that has had its share of the turn.
 func (c *Conn) pace(w *Worker) error {
+	if w.deliveries > deliveriesAtOnce {
+		w.pressing = true
+		c.link.Resume()
+		return c.pause()
+	}
 	if j := &w.broker.journal; c.storing && j.congested() {
 		j.addPaused(c)
 		c.storing, w.commitNow = false, true

@@ -11,16 +11,20 @@ func (w *Worker) publishWill(c *client) {
 	will := c.Will
 	c.Will = nil
 	w.touchRecord(c)
-	w.execute(will, c.ClientID, c.rights)
+	w.execute(will, c)
 }
 
-func (w *Worker) execute(will *session.Will, publisher string, rights *auth.Rights) {
-	b := w.broker
+func (w *Worker) execute(will *session.Will, c *client) {
+	b, publisher, rights := w.broker, c.ClientID, w.broker.rightsOf(c)
 	switch verdict := mayPublish(rights, will.Topic); verdict {
 	case auth.Allow:
 	case auth.Pending:
 		rights.Await(auth.Write, will.Topic, func() {
-			b.exclusively(func(w *Worker) { w.execute(will, publisher, rights) })
+			b.exclusively(func(w *Worker) {
+				if !b.closed {
+					w.execute(will, c)
+				}
+			})
 		})
 		return
 	default:

@@ -38,6 +38,7 @@ type Worker struct {
 	unflushed, flushing []*Conn
 	vector              [][]byte
 	pressing            bool
+	deliveries          int
 	counts              counts
 }
 
@@ -142,7 +143,7 @@ func (w *Worker) Pressing() bool { return w.pressing }
 // Writing makes room for more of a backlog; if so, it reports that it should be
 // called again.
 func (w *Worker) Flush() (again bool) {
-	w.unflushed, w.flushing, w.pressing = w.flushing, w.unflushed, false
+	w.unflushed, w.flushing, w.pressing, w.deliveries = w.flushing, w.unflushed, false, 0
 	hungry := w.flushing[:0]
 	for _, conn := range w.flushing {
 		if conn.flush(w) {
