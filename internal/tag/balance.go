@@ -68,7 +68,7 @@ type Share struct {
 // since no literal could accept them.
 func Balance(key string, loads []Load, workers []Worker) (Plan, map[string]Set, error) {
 	workers = slices.SortedFunc(slices.Values(workers), func(a, b Worker) int { return cmp.Compare(a.ID, b.ID) })
-	if err := cmp.Or(checkKey(key), checkWorkers(workers)); err != nil {
+	if err := cmp.Or(CheckKey(key), checkWorkers(workers)); err != nil {
 		return Plan{}, nil, err
 	}
 	held := make([]field, len(workers))

@@ -1,11 +1,12 @@
 package tag
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"unicode/utf8"
+
+	"github.com/tidwall/gjson"
 )
 
 // MarshalJSON writes {"region":["east","north"]}.
@@ -14,78 +15,72 @@ func (s Set) MarshalJSON() ([]byte, error) { return json.Marshal(s.Map()) }
 // UnmarshalJSON reads what MarshalJSON writes. null is the empty Set, a lone
 // value is a list of one, and a number stands for its own text.
 func (s *Set) UnmarshalJSON(data []byte) error {
-	// The decoder would replace the bad bytes and say nothing.
-	if !utf8.Valid(data) {
-		return errors.New("the tags are not UTF-8")
+	if !utf8.Valid(data) || !json.Valid(data) {
+		return errors.New("the tags are not JSON in UTF-8")
 	}
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	decoder.UseNumber()
-	set, err := DecodeSet(decoder)
+	set, err := fromJSON(gjson.ParseBytes(data))
 	if err == nil {
 		*s = set
 	}
 	return err
 }
 
-// DecodeSet reads a Set, as UnmarshalJSON does, from the middle of a longer
-// document. The decoder must have had UseNumber called.
+// DecodeSet reads the next value of a longer document as a Set.
 func DecodeSet(decoder *json.Decoder) (Set, error) {
-	opening, err := decoder.Token()
-	if err != nil || opening == nil {
-		return Set{}, err
+	var set Set
+	err := decoder.Decode(&set)
+	return set, err
+}
+
+// fromJSON walks the object itself, since decoding into a map would let a
+// repeated key silently replace the first.
+func fromJSON(object gjson.Result) (Set, error) {
+	if object.Type == gjson.Null {
+		return Set{}, nil
 	}
-	if opening != json.Delim('{') {
+	if !object.IsObject() {
 		return Set{}, errors.New(`tags are an object such as {"region":["north"]}, or null`)
 	}
 	tags := map[string][]string{}
-	for decoder.More() && len(tags) <= MaxKeys {
-		name, err := decoder.Token()
-		if err != nil {
+	for name, given := range object.ForEach {
+		key := name.Str
+		if err := CheckKey(key); err != nil {
 			return Set{}, err
 		}
-		key, _ := name.(string)
-		if err := checkKey(key); err != nil {
-			return Set{}, err
+		if len(tags) == MaxKeys {
+			return Set{}, fmt.Errorf("there are more tag keys than the limit of %d a client", MaxKeys)
 		}
 		if _, repeated := tags[key]; repeated {
 			return Set{}, fmt.Errorf("tag %q is given twice; put its values in one list", key)
 		}
-		if tags[key], err = decodeValues(decoder); err != nil {
+		values, err := valuesFromJSON(given)
+		if err != nil {
 			return Set{}, fmt.Errorf("tag %q: %w", key, err)
 		}
-	}
-	if len(tags) > MaxKeys {
-		return Set{}, fmt.Errorf("there are more tag keys than the limit of %d a client", MaxKeys)
-	}
-	if _, err := decoder.Token(); err != nil {
-		return Set{}, err
+		tags[key] = values
 	}
 	return NewSet(tags)
 }
 
-func decodeValues(decoder *json.Decoder) ([]string, error) {
+func valuesFromJSON(given gjson.Result) ([]string, error) {
 	var values []string
-	for inList := false; ; {
-		token, err := decoder.Token()
-		if err != nil {
-			return nil, err
-		}
-		switch value := token.(type) {
-		case string:
-			values = append(values, value)
-		case json.Number:
-			values = append(values, value.String())
+	// ForEach gives a lone value as if it were a list of one.
+	for _, value := range given.ForEach {
+		switch {
+		case len(values) == MaxValues:
+			return nil, fmt.Errorf("there are more values than the limit of %d", MaxValues)
+		case value.Type == gjson.String:
+			values = append(values, value.Str)
+		case value.Type == gjson.Number:
+			values = append(values, value.Raw)
 		default:
-			if token == json.Delim(']') {
-				return values, nil
-			}
-			if token != json.Delim('[') || inList {
-				return nil, errors.New("give a string, a number or a list of them")
-			}
-			inList = true
-		}
-		if !inList {
-			return values, nil
+			return nil, errNotValues
 		}
 	}
+	if given.IsObject() {
+		return nil, errNotValues
+	}
+	return values, nil
 }
+
+var errNotValues = errors.New("give a string, a number or a list of them")

@@ -29,7 +29,7 @@ func NewKeys(list []string) (Keys, error) {
 		if key == Any {
 			return nil, errors.New("* stands for every tag key, so it cannot be listed with others")
 		}
-		if err := checkKey(key); err != nil {
+		if err := CheckKey(key); err != nil {
 			return nil, err
 		}
 	}
@@ -75,8 +75,8 @@ func SplitFilter(filter string) (keys Keys, rest string, err error) {
 	return keys, rest, nil
 }
 
-// checkKey refuses what could not be written in a filter, a list of keys or key=value.
-func checkKey(key string) error {
+// CheckKey refuses a key that could not be written in a filter, a list of keys or key=value.
+func CheckKey(key string) error {
 	switch {
 	case key == "":
 		return errors.New("a tag key is empty")

@@ -20,7 +20,7 @@ const (
 	MaxSetBytes   = 4 << 20
 )
 
-// Any, as a subscriber's value, accepts every value. As the only one of Keys
+// Any is the value with which a subscriber accepts all. As the only one of Keys
 // it stands for every key that the subscriber has.
 const Any = "*"
 
@@ -58,7 +58,7 @@ func NewSet(tags map[string][]string) (Set, error) {
 
 // checkField returns a key's values in order and the numbers their ranges cover.
 func checkField(key string, values []string) ([]string, []span, error) {
-	if err := checkKey(key); err != nil {
+	if err := CheckKey(key); err != nil {
 		return nil, nil, err
 	}
 	if len(values) == 0 {

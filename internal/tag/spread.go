@@ -110,9 +110,15 @@ func giveOne(heaviestFirst []*pile, tolerance int64) bool {
 		if gap <= tolerance {
 			break
 		}
-		// A parcel of nearly the whole gap would only make the two trade places.
 		i, left := giver.bestToGive(gap, 0)
-		if left < gap && (2*giver.parcels[i].weight <= gap || gap-left > tolerance) {
+		if left == gap {
+			continue
+		}
+		// A parcel of nearly the whole gap would only make the two trade places.
+		if 2*giver.parcels[i].weight > gap && gap-left <= tolerance {
+			i--
+		}
+		if i >= 0 && giver.parcels[i].weight > 0 {
 			taker.add(giver.take(i))
 			return true
 		}
