@@ -1,0 +1,121 @@
+package inventory
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/heirmq/heirmq/internal/tag"
+)
+
+// A row may have many more fields than tags, if most are empty.
+const maxFieldsARow = 16_384
+
+// parseJSON walks the text with gjson. Decoding into maps would lose the lines and
+// let a repeated name silently replace the first, and encoding/json's tokens are
+// too slow for a million rows.
+func parseJSON(text string, into *table) *fault {
+	if bad := checkSyntax(text); bad != nil {
+		return bad
+	}
+	document := gjson.Parse(text)
+	isList := document.IsArray()
+	if !isList && !document.IsObject() {
+		return &fault{1, errors.New(`an inventory is {"id":{"key":["value"]}} or [{"client":"id","key":"value"}]`)}
+	}
+	line, counted := 1, 0
+	for name, value := range document.ForEach {
+		line += strings.Count(text[counted:value.Index], "\n")
+		counted = value.Index
+
+		id := name.Str
+		var tags tag.Set
+		var err error
+		if isList {
+			id, tags, err = parseRow(value)
+		} else if err = tags.UnmarshalJSON([]byte(value.Raw)); err != nil {
+			err = fmt.Errorf("client %.80q: %w", id, err)
+		}
+		if err == nil {
+			err = into.add(line, id, tags)
+		}
+		if err != nil {
+			return &fault{line, err}
+		}
+	}
+	return nil
+}
+
+func checkSyntax(text string) *fault {
+	data := []byte(text)
+	if json.Valid(data) {
+		return nil
+	}
+	err := json.Unmarshal(data, new(json.RawMessage))
+	line := 1
+	if syntax, isSyntax := errors.AsType[*json.SyntaxError](err); isSyntax {
+		line += strings.Count(text[:max(syntax.Offset-1, 0)], "\n")
+	}
+	return &fault{line, fmt.Errorf("this is not JSON: %w", err)}
+}
+
+// parseRow reads {"client":"id","key":"value"}.
+func parseRow(row gjson.Result) (string, tag.Set, error) {
+	if !row.IsObject() {
+		return "", tag.Set{}, errors.New(`a row is an object such as {"client":"id","key":"value"}`)
+	}
+	var names []string
+	fields := map[string][]string{}
+	for name, given := range row.ForEach {
+		if _, repeated := fields[name.Str]; repeated {
+			return "", tag.Set{}, fmt.Errorf("the field %.80q is repeated; put its values in one list", name.Str)
+		}
+		if names = append(names, name.Str); len(names) > maxFieldsARow {
+			return "", tag.Set{}, fmt.Errorf("the row has more fields than the limit of %d", maxFieldsARow)
+		}
+		values, err := parseField(given)
+		if err != nil {
+			return "", tag.Set{}, fmt.Errorf("field %.80q: %w", name.Str, err)
+		}
+		fields[name.Str] = values
+	}
+
+	position, err := findID(names)
+	if err != nil {
+		return "", tag.Set{}, err
+	}
+	// JSON tools reorder fields, so the first is no safe guess here.
+	if position < 0 || len(fields[names[position]]) != 1 {
+		return "", tag.Set{}, errors.New("a row needs one client id, in a field named " + idColumnsForUsers)
+	}
+	id := fields[names[position]][0]
+	for i, name := range names {
+		if i == position || len(fields[name]) == 0 {
+			delete(fields, name)
+		}
+	}
+	tags, err := tag.NewSet(fields)
+	return id, tags, err
+}
+
+// parseField reads one field of a row. As with a cell, an empty one is no tag.
+func parseField(given gjson.Result) ([]string, error) {
+	var values []string
+	// ForEach gives a lone value as if it were a list of one.
+	for _, value := range given.ForEach {
+		switch {
+		case given.IsObject() || value.Type == gjson.JSON:
+			return nil, errors.New("a row is flat, so give a value or a list of values")
+		case len(values) == tag.MaxValues:
+			return nil, fmt.Errorf("there are more values than the limit of %d", tag.MaxValues)
+		case value.Str != "":
+			values = append(values, value.Str)
+		case value.Type != gjson.String && value.Type != gjson.Null:
+			values = append(values, value.Raw)
+		}
+	}
+	return values, nil
+}

@@ -1,0 +1,147 @@
+// Package inventory reads and writes tag tables as the CSV and JSON files that
+// people keep their fleets in.
+package inventory
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/heirmq/heirmq/internal/tag"
+	"github.com/heirmq/heirmq/internal/textfile"
+)
+
+// The limits on a file that is read.
+const (
+	MaxFileBytes = 256 << 20
+	MaxClients   = 5_000_000
+)
+
+const (
+	maxIDBytes        = 65_535 // MQTT's own limit
+	rowsEachProgress  = 10_000
+	idColumnsForUsers = "client, client_id, clientid or id"
+)
+
+// Format is a kind of file.
+type Format string
+
+// The formats.
+const (
+	FormatCSV  Format = "csv"
+	FormatJSON Format = "json"
+)
+
+// Read returns every client in a file, or an error that names the file and the
+// line. A client with no tags maps to the empty Set. The extension decides the
+// format. progress, if not nil, is told now and then, and at the end, how many
+// rows have been read.
+func Read(path string, progress func(rows int)) (map[string]tag.Set, error) {
+	var parse func(text string, into *table) *fault
+	switch strings.ToLower(filepath.Ext(path)) {
+	case ".csv", ".tsv", ".txt":
+		parse = parseCSV
+	case ".json":
+		parse = parseJSON
+	default:
+		return nil, fmt.Errorf("%s: an inventory's name ends in .csv, .tsv, .txt or .json; save a workbook as CSV UTF-8", path)
+	}
+	text, err := textfile.Read(path, MaxFileBytes)
+	if err != nil {
+		return nil, err
+	}
+	if strings.TrimSpace(text) == "" {
+		return nil, fmt.Errorf("%s:1: the file is empty", path)
+	}
+	if progress == nil {
+		progress = func(int) {}
+	}
+	read := table{clients: map[string]tag.Set{}, progress: progress}
+	if bad := parse(text, &read); bad != nil {
+		return nil, fmt.Errorf("%s:%d: %w", path, bad.line, bad.err)
+	}
+	progress(read.rows)
+	return read.clients, nil
+}
+
+// fault is why a file is refused, and where.
+type fault struct {
+	line int
+	err  error
+}
+
+// table collects the rows of either format.
+type table struct {
+	clients  map[string]tag.Set
+	firsts   []mention // searched only to word an error
+	rows     int
+	progress func(rows int)
+}
+
+type mention struct {
+	id   string
+	line int
+}
+
+func (t *table) add(line int, id string, tags tag.Set) error {
+	if err := checkID(id); err != nil {
+		return err
+	}
+	earlier, repeated := t.clients[id]
+	switch {
+	case repeated && !earlier.Equal(tags):
+		first := t.firsts[slices.IndexFunc(t.firsts, func(m mention) bool { return m.id == id })]
+		return fmt.Errorf("client %.80q is also on line %d, with different tags; give it one row with all its values", id, first.line)
+	case !repeated && len(t.clients) == MaxClients:
+		return fmt.Errorf("there are more clients than the limit of %d a file", MaxClients)
+	case !repeated:
+		t.clients[id] = tags
+		t.firsts = append(t.firsts, mention{id, line})
+	}
+	if t.rows++; t.rows%rowsEachProgress == 0 {
+		t.progress(t.rows)
+	}
+	return nil
+}
+
+func checkID(id string) error {
+	switch {
+	case id == "":
+		return errors.New("the client id is empty")
+	case len(id) > maxIDBytes:
+		return fmt.Errorf("the client id is longer than the limit of %d bytes", maxIDBytes)
+	}
+	return nil
+}
+
+// idRank says how surely a column's name means the client id: 0 for not at all.
+// Beside "client_id", a "client" is likely a customer and an "id" a row number.
+func idRank(name string) int {
+	bare := strings.Map(func(r rune) rune {
+		if r == ' ' || r == '-' || r == '_' || r == '\u00a0' {
+			return -1
+		}
+		return r
+	}, name)
+	return 1 + slices.IndexFunc([]string{"id", idHeader, "clientid"}, func(known string) bool {
+		return strings.EqualFold(bare, known)
+	})
+}
+
+// findID returns the position of the name that best means the client id, or -1.
+func findID(names []string) (int, error) {
+	best, bestRank, rival := -1, 0, -1
+	for i, name := range names {
+		if rank := idRank(name); rank > bestRank {
+			best, bestRank, rival = i, rank, -1
+		} else if rank == bestRank && rank > 0 {
+			rival = i
+		}
+	}
+	if rival >= 0 {
+		return 0, fmt.Errorf("the client id's name is repeated, as %q and %q; rename or delete one", names[best], names[rival])
+	}
+	return best, nil
+}
