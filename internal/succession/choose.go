@@ -11,6 +11,9 @@ const maxChain = 256
 // Choose returns who would inherit from the party now, or nil: the first of its
 // list that qualifies, or else the first of their lists, and so on.
 func (r *Registry) Choose(p *Party) *Party {
+	if r.suspended {
+		return nil
+	}
 	for successor, vendor := range r.chain(p) {
 		if successor.Any {
 			if heir := r.leastLoaded(vendor, p); heir != nil {

@@ -41,6 +41,7 @@ type Action struct {
 // online: each move would repeat the messages in flight.
 type Registry struct {
 	acrossUsers bool
+	suspended   bool
 	lastTerm    uint64
 
 	byID      map[string]*Party   // the newest party of each client id
@@ -84,13 +85,24 @@ func (r *Registry) OpenAcrossUsers(open bool) {
 		return
 	}
 	r.acrossUsers = open
-	for _, vendor := range slices.Sorted(maps.Keys(r.byVendor)) {
-		for _, heir := range r.byVendor[vendor] {
-			r.reviewWards(heir, nil)
-		}
-	}
+	r.reviewAllWards()
 	r.actions = append(r.actions, Action{Kind: OffersChanged})
 	r.settle(nil)
+}
+
+// Suspend recalls every queue and lends none again, so that a broker that is
+// stopping does not pass a queue from one departing heir to the next.
+func (r *Registry) Suspend() {
+	r.suspended = true
+	r.reviewAllWards()
+}
+
+func (r *Registry) reviewAllWards() {
+	for _, vendor := range slices.Sorted(maps.Keys(r.byVendor)) {
+		for _, heir := range r.byVendor[vendor] {
+			r.reviewWards(heir, func(*Party) bool { return !r.suspended })
+		}
+	}
 }
 
 // Add makes a session a party, as yet with neither declaration nor offer.
@@ -304,7 +316,7 @@ func (r *Registry) place(p *Party) {
 // settle tries again for those who wait. If it is one offer that has opened,
 // only those to whom it is open can have gained.
 func (r *Registry) settle(opened *Party) {
-	if len(r.byVendor) == 0 {
+	if len(r.byVendor) == 0 || r.suspended {
 		return
 	}
 	r.waiting = slices.DeleteFunc(r.waiting, func(p *Party) bool {

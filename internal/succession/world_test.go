@@ -21,7 +21,7 @@ import (
 //	resume ID [as USER]
 //	end ID                         MQTT ends the offline session
 //	wait DURATION
-//	restart                        of the broker
+//	suspend, restart               of the broker
 //	hand-over ID, release ID       by an operator
 //	across-users on|off
 //	candidates ID [VENDOR], covers ID, waiting
@@ -63,6 +63,8 @@ func (w *world) run(line string) {
 		w.wait(duration)
 	case "restart":
 		w.restart()
+	case "suspend":
+		w.registry.Suspend()
 	case "across-users":
 		w.registry.OpenAcrossUsers(args[0] == "on")
 	case "waiting":
