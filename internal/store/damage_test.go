@@ -156,6 +156,36 @@ func TestTornEndIsNotDamage(t *testing.T) {
 	}
 }
 
+func TestDamagedTableFooter(t *testing.T) {
+	original, _ := killedStore(t)
+	path := filesLike(original, ".sst")[0]
+	for fromEnd := 1; fromEnd <= 64; fromEnd++ {
+		disk, data := killed(original), readFile(t, original, path)
+		data[len(data)-fromEnd] ^= 1
+		writeFile(t, disk, path, data)
+		if !refusedOrWhole(t, disk, path) {
+			t.Errorf("a change %d bytes from the end was not noticed", fromEnd)
+		}
+	}
+}
+
+// Pages reach the disk in any order, so what was not synced may have holes.
+func TestHoleInWhatAsyncHadNotSynced(t *testing.T) {
+	disk := vfs.NewCrashableMem()
+	s, each := open(t, Options{FS: disk, Async: true}), &session.Session{Key: 1}
+	enqueue(t, s, each, 1, 11, 1, 100)
+	check(t, s.sync())
+	path := lastLog(disk)
+	synced := len(readFile(t, disk, path))
+	enqueue(t, s, each, 11, 500, 1, 100)
+
+	disk = killed(disk)
+	data := readFile(t, disk, path)
+	clear(data[synced:][:4096])
+	writeFile(t, disk, path, data)
+	wantBacklog(t, open(t, Options{FS: disk}), 10, 100)
+}
+
 func TestRemovingTheWitnessAcceptsALoss(t *testing.T) {
 	disk, lastCommitAt := killedStore(t)
 	writeFile(t, disk, lastLog(disk), readFile(t, disk, lastLog(disk))[:lastCommitAt])

@@ -12,13 +12,9 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 )
 
-// pebbleFormat is part of formatVersion.
-//
-// It stops one short of FormatWALSyncChunks on purpose. That format notices
-// damage in the last log only if a later 32 KiB block vouches for the place, so
-// it misses much that the witness catches. And it vouches for the syncs that
-// Async puts off, so it would take an ordinary power cut for damage.
-const pebbleFormat = pebble.FormatColumnarBlocks
+// pebbleFormat is part of formatVersion. Before FormatTableFormatV6 a table's
+// footer had no checksum, and one wrong byte in it could make Pebble panic.
+const pebbleFormat = pebble.FormatValueSeparation
 
 // sizes are the amounts that are scaled down for a small disk.
 type sizes struct {

@@ -29,6 +29,8 @@ type guard struct {
 	database    string
 	checkpoints string
 	failed      atomic.Pointer[error]
+	// logEnd is set before Pebble is opened.
+	logEnd logEnd
 
 	// deferSync turns the syncs of a log into nothing, until it is closed.
 	deferSync atomic.Bool
@@ -136,7 +138,11 @@ func (g *guard) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
 		time.Sleep(retryPause)
 		return nil, errFrozen
 	}
-	return g.FS.Open(name, options...)
+	file, err := g.FS.Open(name, options...)
+	if err == nil && name == g.logEnd.path {
+		return shortenedFile{File: file, limited: io.LimitReader(file, g.logEnd.offset)}, nil
+	}
+	return file, err
 }
 
 // List does not fail either. It is the last step of Pebble's opening, which on

@@ -36,6 +36,9 @@ func inspect(g *guard, f *folder, log *slog.Logger) (keys, ledger, error) {
 }
 
 func readHead(g *guard, f *folder) (k keys, head ledger, err error) {
+	if g.logEnd, err = findLogEnd(g); err != nil {
+		return k, head, err
+	}
 	options := baseOptions(g)
 	options.ReadOnly = true
 	db, err := pebble.Open(f.path(databaseName), options)
