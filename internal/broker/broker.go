@@ -190,13 +190,7 @@ func (w *Worker) shutDown() {
 			w.publishWill(c) // while its subscribers are still here
 		}
 	}
-	// Offers go first, so that no queue is handed from one heir to another that
-	// is about to be disconnected too.
-	for _, c := range b.sessions {
-		if c.party != nil {
-			b.estates.registry.SetOffer(c.party, nil)
-		}
-	}
+	b.estates.registry.Suspend()
 	w.applyActions()
 	for conn := range b.arriving {
 		w.disconnect(conn, byBroker, goodbye)

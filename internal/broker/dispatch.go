@@ -43,16 +43,24 @@ func (w *Worker) dispatch() {
 	if m.Retain {
 		w.retain()
 	}
-	w.deliveries += len(w.route.targets)
-	for i := range w.route.targets {
-		w.deliver(&w.route.targets[i])
-	}
-	for i := range w.route.pools {
-		if s := w.route.pools[i].next(m); s != nil {
-			t := s.target(m.Topic)
-			w.deliver(&t)
+	r := &w.route
+	for i := range r.pools {
+		if s := r.pools[i].next(m); s != nil {
+			w.members = append(w.members, s.target(m.Topic))
 		}
 	}
+	w.deliveries += len(r.targets) + len(w.members)
+	for i := range r.targets {
+		if t := &r.targets[i]; len(w.members) == 0 || !t.supersededIn(w.members) {
+			w.deliver(t)
+		}
+	}
+	for i := range w.members {
+		if t := &w.members[i]; !t.supersededIn(r.targets) && !t.supersededIn(w.members) {
+			w.deliver(t)
+		}
+	}
+	w.members = emptied(w.members)
 	w.outgoing.kept = nil
 }
 

@@ -34,6 +34,15 @@ func (t *target) merge(s *subscription) {
 	}
 }
 
+// supersededIn reports whether the target is a device's old session, and its new
+// one is among others.
+func (t *target) supersededIn(others []target) bool {
+	c := t.client
+	return c.party != nil && c.party.ReplacedAt != 0 && slices.ContainsFunc(others, func(other target) bool {
+		return other.client.ClientID == c.ClientID && other.client.Key > c.Key
+	})
+}
+
 // refuses reports whether No Local keeps a publisher's message out [MQTT-3.8.3-3].
 func (s *subscription) refuses(publisher string) bool {
 	return s.NoLocal && s.client.ClientID == publisher

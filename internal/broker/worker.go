@@ -22,6 +22,7 @@ type Worker struct {
 	incoming packet.Publish
 	route    route
 	outgoing outgoing
+	members  []target // chosen by the route's groups
 	pages    []session.Page
 
 	// Put off until settle, which runs before the state lock is released.

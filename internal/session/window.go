@@ -212,6 +212,9 @@ func (w *Window) restore(progress *Progress, runs [][]Flight) error {
 		if index < 0 {
 			return fmt.Errorf("the message in flight at position %d is missing", slot.Position)
 		}
+		if loan := stored[index].Loan; loan != nil {
+			loan.QoS = stored[index].QoS // it may have been lower, but a needless PUBREL does no harm
+		}
 		w.flights.push(stored[index])
 		w.bytes += stored[index].Message.Size()
 		stored = stored[index+1:]
