@@ -5,9 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strconv"
-	"strings"
-	"unicode"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -18,23 +15,14 @@ import (
 // Run carries out the command line args, which lack the program's name, and
 // returns the exit status. environ has the form of [os.Environ].
 func Run(args, environ []string, stdout, stderr io.Writer) int {
-	root := &cobra.Command{
-		Use:           "heirmq",
-		Short:         "An MQTT broker where a failed client's messages go to its successor",
-		SilenceUsage:  true,
-		SilenceErrors: true,
-		// Cobra's own answer to an unknown command runs to several lines.
-		Args:                       refuseUnknownCommand,
-		RunE:                       func(root *cobra.Command, _ []string) error { return root.Help() },
-		SuggestionsMinimumDistance: 2,
-	}
-	root.AddCommand(serveCommand(environ), versionCommand())
-	root.SetFlagErrorFunc(explainFlagError)
+	return execute(rootCommand(environ), args, stdout, stderr)
+}
+
+func execute(root *cobra.Command, args []string, stdout, stderr io.Writer) int {
 	// Given nil, cobra would read the process's own arguments.
 	root.SetArgs(append([]string{}, args...))
 	root.SetOut(stdout)
 	root.SetErr(stderr)
-
 	if err := root.Execute(); err != nil {
 		_, _ = fmt.Fprintln(stderr, "heirmq:", plainLine(err.Error()))
 		return 1
@@ -42,14 +30,33 @@ func Run(args, environ []string, stdout, stderr io.Writer) int {
 	return 0
 }
 
-func refuseUnknownCommand(root *cobra.Command, args []string) error {
-	if len(args) == 0 {
-		return nil
+func rootCommand(environ []string) *cobra.Command {
+	root := newGroup("heirmq", "An MQTT broker where a failed client's messages go to its successor")
+	root.SilenceUsage, root.SilenceErrors = true, true
+	root.SetFlagErrorFunc(explainFlagError)
+	// Without this, "heirmq --json status" would take status for the flag's value.
+	root.Flags().Bool("json", false, "")
+	_ = root.Flags().MarkHidden("json")
+
+	section := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title})
+		for _, command := range commands {
+			command.GroupID = title
+			root.AddCommand(command)
+		}
 	}
-	if near := root.SuggestionsFor(args[0]); len(near) > 0 {
-		return fmt.Errorf("unknown command %q; did you mean %q?", args[0], near[0])
+	r := &remote{environ: environ}
+	operating := []*cobra.Command{
+		statusCommand(r), clientsCommand(r), queueCommand(r), usersCommand(r), banCommand(r), retainedCommand(r),
+		explainCommand(r), traceCommand(r), successorsCommand(r), tagsCommand(r), backupCommand(r),
 	}
-	return fmt.Errorf("unknown command %q; see heirmq --help", args[0])
+	for _, command := range operating {
+		r.addFlags(command)
+	}
+	section("Set up and run a broker:", serveCommand(environ), demoCommand(environ), configCommand(environ), passwdCommand(), restoreCommand(environ))
+	section("Operate a running broker:", operating...)
+	root.AddCommand(versionCommand())
+	return root
 }
 
 func refuseArguments(command *cobra.Command, args []string) error {
@@ -66,18 +73,4 @@ func explainFlagError(command *cobra.Command, err error) error {
 		}
 	}
 	return fmt.Errorf("%w; see %s --help", err, command.CommandPath())
-}
-
-// plainLine escapes control characters, which a file name or a flag can bring
-// into an error, so that they neither break the line nor drive the terminal.
-func plainLine(text string) string {
-	var line strings.Builder
-	for _, r := range text {
-		if unicode.IsControl(r) {
-			line.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		} else {
-			line.WriteRune(r)
-		}
-	}
-	return line.String()
 }

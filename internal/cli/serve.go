@@ -49,9 +49,7 @@ func serve(loader *config.Loader, environ []string, stderr io.Writer) error {
 	var level slog.LevelVar
 	level.Set(settings.LogLevel)
 	logger := newLogger(stderr, settings.LogFormat, &level)
-	for _, misspelling := range config.Misspellings(environ) {
-		logger.Warn("unknown environment variable", "name", misspelling.Given, "nearest", misspelling.Meant)
-	}
+	warnOfMisspellings(logger, environ)
 
 	broker, err := heirmq.Start(settings, heirmq.WithLogger(logger))
 	if err != nil {
@@ -84,6 +82,12 @@ func serve(loader *config.Loader, environ []string, stderr io.Writer) error {
 			}
 			return nil
 		}
+	}
+}
+
+func warnOfMisspellings(logger *slog.Logger, environ []string) {
+	for _, misspelling := range config.Misspellings(environ) {
+		logger.Warn("unknown environment variable", "name", misspelling.Given, "nearest", misspelling.Meant)
 	}
 }
 

@@ -1,0 +1,68 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/heirmq/heirmq/internal/store"
+)
+
+func backupCommand(r *remote) *cobra.Command {
+	return explained(r.command("backup FILE", "Save a consistent copy of a running broker's data", backup),
+		"FILE appears, or is replaced, only once the copy is whole. - is standard output.",
+		"heirmq backup heirmq.tar")
+}
+
+func backup(ctx context.Context, c *call) error {
+	ctx, stop := interruptible(ctx)
+	defer stop()
+	saved := struct {
+		File  string `json:"file"`
+		Bytes int64  `json:"bytes"`
+	}{File: c.args[0]}
+	download := func(archive io.Writer) (err error) {
+		saved.Bytes, err = c.broker.Backup(ctx, archive)
+		if err != nil && ctx.Err() != nil {
+			return errors.New("the backup was interrupted")
+		}
+		return err
+	}
+	if saved.File == standardStream {
+		if _, is := terminal(c.command.OutOrStdout()); is {
+			return errors.New("a backup is not text; send it to a file or a pipe")
+		}
+		return download(c.output)
+	}
+	if err := writeWhole(saved.File, download); err != nil {
+		return err
+	}
+	return report(c.output, saved, func() { c.line("Saved %s to %s.", size(saved.Bytes), shown(saved.File)) })
+}
+
+func restoreCommand(environ []string) *cobra.Command {
+	command := newCommand("restore FILE", "Make a data folder from a backup")
+	command.ValidArgsFunction = nil
+	data := command.Flags().String("data", "", "the `DIR` to make, which must be new or empty (default $HEIRMQ_DATA)")
+	command.RunE = func(command *cobra.Command, args []string) error {
+		folder := cmp.Or(*data, variable(environ, "HEIRMQ_DATA"))
+		if folder == "" {
+			return errors.New("name the folder to restore into, with --data DIR")
+		}
+		archive, err := openInput(args[0], command.InOrStdin())
+		if err != nil {
+			return err
+		}
+		defer func() { _ = archive.Close() }()
+		if err := store.Restore(archive, folder); err != nil {
+			return err
+		}
+		return printing(command, false, func(out *output) error {
+			return out.done("Restored. To use it: heirmq serve --data %s", shownItem(folder))
+		})
+	}
+	return explained(command, "It needs no running broker. - is standard input.", "heirmq restore heirmq.tar --data /var/lib/heirmq")
+}

@@ -1,0 +1,138 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/apiclient"
+	"github.com/heirmq/heirmq/internal/config"
+)
+
+const (
+	defaultServer = "http://127.0.0.1:8080"
+
+	maxCompletions    = 200
+	completionTimeout = time.Second
+)
+
+// A remote holds the flags of every command that calls a running broker.
+type remote struct {
+	environ   []string
+	server    string
+	tokenFile string
+	timeout   time.Duration
+	asJSON    bool
+}
+
+// A call is one run of such a command.
+type call struct {
+	*output
+	broker  *apiclient.Client
+	command *cobra.Command
+	args    []string
+}
+
+func (r *remote) addFlags(command *cobra.Command) {
+	flags := command.PersistentFlags()
+	flags.StringVar(&r.server, "server", "", "`URL` of the broker's HTTP server (default $HEIRMQ_SERVER, or "+defaultServer+")")
+	flags.StringVar(&r.tokenFile, "token-file", "", "`FILE` with the admin token (default $HEIRMQ_ADMIN_TOKEN_FILE)")
+	flags.DurationVar(&r.timeout, "timeout", 2*time.Minute, "longest `TIME` to wait for an answer")
+	flags.BoolVar(&r.asJSON, "json", false, "print JSON")
+}
+
+func variable(environ []string, name string) (value string) {
+	for _, entry := range environ {
+		if text, found := strings.CutPrefix(entry, name+"="); found {
+			value = strings.TrimSpace(text)
+		}
+	}
+	return value
+}
+
+func (r *remote) connect() (_ *apiclient.Client, err error) {
+	var token string
+	if path := cmp.Or(r.tokenFile, variable(r.environ, "HEIRMQ_ADMIN_TOKEN_FILE")); path != "" {
+		if token, err = config.ReadToken(path); err != nil {
+			return nil, fmt.Errorf("cannot read the token: %w", err)
+		}
+	}
+	return apiclient.New(cmp.Or(r.server, variable(r.environ, "HEIRMQ_SERVER"), defaultServer), token, r.timeout)
+}
+
+// command makes a command that calls the broker. Arguments that its usage line
+// names CLIENT, SUCCESSOR or WORKER are completed with client ids.
+func (r *remote) command(usage, summary string, run func(context.Context, *call) error) *cobra.Command {
+	command := newCommand(usage, summary)
+	command.RunE = func(command *cobra.Command, args []string) error {
+		broker, err := r.connect()
+		if err != nil {
+			return err
+		}
+		defer broker.Close()
+		return printing(command, r.asJSON, func(out *output) error {
+			return run(command.Context(), &call{output: out, broker: broker, command: command, args: args})
+		})
+	}
+	command.ValidArgsFunction = func(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+		switch strings.Trim(argumentName(usage, len(args)), "[].") {
+		case "CLIENT", "SUCCESSOR", "WORKER":
+			return r.completeClient(command, args, typed)
+		case "FILE":
+			return nil, cobra.ShellCompDirectiveDefault
+		}
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	return command
+}
+
+func argumentName(usage string, index int) string {
+	names := strings.Fields(usage)[1:]
+	if strings.Contains(usage, "...") {
+		index = min(index, len(names)-1)
+	}
+	if index >= len(names) {
+		return ""
+	}
+	return names[index]
+}
+
+// completeClient offers only ids that mean nothing to a shell, because the
+// completion scripts pass candidates through its expansions.
+func (r *remote) completeClient(command *cobra.Command, _ []string, typed string) (ids []string, _ cobra.ShellCompDirective) {
+	broker, err := r.connect()
+	if err != nil {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	defer broker.Close()
+	ctx, cancel := context.WithTimeout(command.Context(), completionTimeout)
+	defer cancel()
+	for client, err := range broker.Clients(ctx, api.ClientQuery{Search: typed}) {
+		if err != nil || len(ids) == maxCompletions {
+			break
+		}
+		if strings.HasPrefix(client.ID, typed) && shellWord(client.ID) {
+			ids = append(ids, client.ID)
+		}
+	}
+	return ids, cobra.ShellCompDirectiveNoFileComp
+}
+
+// clientFlag adds a flag whose value is a client id.
+func (r *remote) clientFlag(command *cobra.Command, target *string, name, help string) {
+	command.Flags().StringVar(target, name, "", help)
+	_ = command.RegisterFlagCompletionFunc(name, r.completeClient)
+}
+
+// interruptible is for commands that have something to finish after Ctrl-C.
+func interruptible(ctx context.Context) (context.Context, context.CancelFunc) {
+	return signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+}

@@ -1,0 +1,250 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/tag"
+)
+
+func tagsCommand(r *remote) *cobra.Command {
+	return newListingGroup("tags", "Edit the table that splits publishers among workers",
+		listTagsCommand(r),
+		r.command("get CLIENT", "Show a client's tags", getTags),
+		setTagsCommand(r),
+		explained(r.command("rm CLIENT [KEY[=VALUES]...]", "Remove some of a client's values or keys, or all its tags", removeTags), "",
+			"heirmq tags rm w1 region=north", "heirmq tags rm w1 region", "heirmq tags rm w1"),
+		moveTagsCommand(r),
+		balanceCommand(r),
+		r.command("coverage", "List the publishers whose messages reach no worker", listGaps),
+		tagKeysCommand(r),
+		importCommand(r),
+		exportCommand(r),
+	)
+}
+
+// parseTags reads arguments of the form KEY=VALUE,VALUE. A key that is given
+// with no = has no values.
+func parseTags(args []string) (map[string][]string, error) {
+	tags := map[string][]string{}
+	for _, argument := range args {
+		key, list, hasValues := strings.Cut(argument, "=")
+		key = strings.TrimSpace(key)
+		values, repeated := tags[key]
+		if repeated && hasValues != (values != nil) {
+			return nil, fmt.Errorf("key %q is given both with and without values", key)
+		}
+		if hasValues {
+			row := csv.NewReader(strings.NewReader(list))
+			row.TrimLeadingSpace = true
+			rows, err := row.ReadAll()
+			if err != nil || len(rows) != 1 {
+				return nil, fmt.Errorf(`%q is not KEY=VALUE,VALUE; a value with a comma or a quote is written as in CSV: "a,b"`, argument)
+			}
+			for _, value := range rows[0] {
+				values = append(values, strings.TrimSpace(value))
+			}
+		}
+		tags[key] = values
+	}
+	return tags, nil
+}
+
+// parseSet is parseTags where every key needs values.
+func parseSet(args []string) (tag.Set, error) {
+	for _, argument := range args {
+		if _, values, _ := strings.Cut(argument, "="); values == "" {
+			return tag.Set{}, fmt.Errorf("%q has no value; write KEY=VALUE, or KEY=VALUE,VALUE for several", argument)
+		}
+	}
+	tags, err := parseTags(args)
+	if err != nil {
+		return tag.Set{}, err
+	}
+	return tag.NewSet(tags)
+}
+
+func shownTags(tags tag.Set) string {
+	var pairs []string
+	for _, key := range tags.Keys() {
+		pairs = append(pairs, shownItem(key)+"="+shownList(tags.Values(key)))
+	}
+	return strings.Join(pairs, " ")
+}
+
+func reportTags(c *call, tags tag.Set) error {
+	return report(c.output, tags, func() {
+		c.line("%s: %s", shown(c.args[0]), cmp.Or(shownTags(tags), "no tags"))
+	})
+}
+
+// tagFilter holds the flags that choose rows of the table.
+type tagFilter struct{ key, value string }
+
+func (f *tagFilter) addFlags(command *cobra.Command) {
+	command.Flags().StringVar(&f.key, "key", "", "only clients that have this `KEY`")
+	command.Flags().StringVar(&f.value, "value", "", "only those that have this `VALUE` for --key")
+}
+
+func (f *tagFilter) rows(ctx context.Context, c *call) iter.Seq2[api.TagRow, error] {
+	if f.key == "" && f.value != "" {
+		return func(yield func(api.TagRow, error) bool) { yield(api.TagRow{}, errors.New("--value needs --key")) }
+	}
+	return c.broker.TagRows(ctx, f.key, f.value)
+}
+
+func listTagsCommand(r *remote) *cobra.Command {
+	var filter tagFilter
+	command := r.command("list", "List the clients that have tags", func(ctx context.Context, c *call) error {
+		rows := listing[api.TagRow]{
+			header: []string{"CLIENT", "TAGS"},
+			row:    func(row api.TagRow) []string { return []string{shown(row.Client), shownTags(row.Tags)} },
+			empty:  "No client has tags.",
+		}
+		if filter.key != "" {
+			rows.empty = "No client has that tag."
+		}
+		return rows.print(c.output, filter.rows(ctx, c))
+	})
+	filter.addFlags(command)
+	return command
+}
+
+func getTags(ctx context.Context, c *call) error {
+	tags, err := c.broker.Tags(ctx, c.args[0])
+	if err != nil {
+		return err
+	}
+	return reportTags(c, tags)
+}
+
+func setTagsCommand(r *remote) *cobra.Command {
+	var replace bool
+	command := r.command("set CLIENT KEY=VALUES...", "Give a client's keys new values", func(ctx context.Context, c *call) error {
+		given, err := parseSet(c.args[1:])
+		if err != nil {
+			return err
+		}
+		tags := given
+		if !replace {
+			if tags, err = c.broker.Tags(ctx, c.args[0]); err != nil {
+				return err
+			}
+			for _, key := range given.Keys() {
+				if tags, err = tags.With(key, given.Values(key)); err != nil {
+					return err
+				}
+			}
+		}
+		if err := c.broker.SetTags(ctx, c.args[0], tags); err != nil {
+			return err
+		}
+		return reportTags(c, tags)
+	})
+	command.Flags().BoolVar(&replace, "replace", false, "remove the client's other keys")
+	return explained(command, "Its other keys stay. The client need not have connected yet. A worker's value may\nbe * for any, or a range of numbers.",
+		"heirmq tags set sensor-1 region=north line=104", "heirmq tags set w1 region=north,east line=100..199")
+}
+
+func removeTags(ctx context.Context, c *call) error {
+	unwanted, err := parseTags(c.args[1:])
+	if err != nil {
+		return err
+	}
+	var tags tag.Set
+	if len(unwanted) > 0 {
+		if tags, err = c.broker.Tags(ctx, c.args[0]); err != nil {
+			return err
+		}
+	}
+	for key, values := range unwanted {
+		if tags, err = without(tags, key, values); err != nil {
+			return fmt.Errorf("client %q %w", c.args[0], err)
+		}
+	}
+	if err := c.broker.SetTags(ctx, c.args[0], tags); err != nil {
+		return err
+	}
+	return reportTags(c, tags)
+}
+
+// without removes values of a key, or the whole key if none are given.
+func without(tags tag.Set, key string, values []string) (tag.Set, error) {
+	held := tags.Values(key)
+	if held == nil {
+		return tags, fmt.Errorf("has no key %q", key)
+	}
+	for _, value := range values {
+		if !slices.Contains(held, value) {
+			return tags, fmt.Errorf("has no value %q for key %q", value, key)
+		}
+	}
+	return tags.With(key, slices.DeleteFunc(held, func(value string) bool { return values == nil || slices.Contains(values, value) }))
+}
+
+func moveTagsCommand(r *remote) *cobra.Command {
+	var move api.TagMove
+	command := r.command("move KEY=VALUES", "Move values from one worker to another", func(ctx context.Context, c *call) error {
+		moved, err := parseSet(c.args)
+		if err != nil {
+			return err
+		}
+		if move.From == "" || move.To == "" {
+			return errors.New("name both workers, with --from and --to")
+		}
+		move.Key = moved.Keys()[0]
+		move.Values = moved.Values(move.Key)
+		if err := c.broker.MoveTags(ctx, move); err != nil {
+			return err
+		}
+		return c.done("Moved %s from %s to %s.", shownTags(moved), shown(move.From), shown(move.To))
+	})
+	r.clientFlag(command, &move.From, "from", "the `WORKER` that has them")
+	r.clientFlag(command, &move.To, "to", "the `WORKER` that gets them")
+	return explained(command, "Both change at one instant, so no message is lost or doubled.", "heirmq tags move region=north --from w1 --to w2")
+}
+
+func tagKeysCommand(r *remote) *cobra.Command {
+	var withdraw bool
+	command := r.command("keys CLIENT [KEY...]", "Show or set the keys on which a client's plain filters match", func(ctx context.Context, c *call) (err error) {
+		id, keys := c.args[0], []string{}
+		switch {
+		case withdraw && len(c.args) > 1:
+			return errors.New("--clear takes no keys")
+		case withdraw:
+			if err := c.broker.ClearTagKeys(ctx, id); err != nil {
+				return err
+			}
+			fallthrough
+		case len(c.args) == 1:
+			if keys, err = c.broker.TagKeys(ctx, id); errors.Is(err, api.ErrNotFound) {
+				keys, err = []string{}, nil
+			}
+		default:
+			if keys, err = tag.ParseKeys(strings.Join(c.args[1:], ",")); err == nil {
+				keys, err = c.broker.SetTagKeys(ctx, id, keys)
+			}
+		}
+		if err != nil {
+			return err
+		}
+		return report(c.output, keys, func() {
+			if len(keys) == 0 {
+				c.line("The plain filters of %s match by topic alone.", shown(id))
+			} else {
+				c.line("The plain filters of %s match by topic and by tags: %s", shown(id), shownList(keys))
+			}
+		})
+	})
+	command.Flags().BoolVar(&withdraw, "clear", false, "withdraw the keys that an operator set")
+	return explained(command, "This puts any client under tag routing, with no change to its code. * stands for\nevery key that it has.", "heirmq tags keys w1 region")
+}

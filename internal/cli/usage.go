@@ -1,0 +1,73 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+)
+
+// newCommand makes a command whose usage line is also the rule for its
+// arguments: NAME is required, [NAME] is optional, and ... allows more.
+func newCommand(usage, summary string) *cobra.Command {
+	command := &cobra.Command{Use: usage, Short: summary, ValidArgsFunction: cobra.NoFileCompletions}
+	names := strings.Fields(usage)[1:]
+	command.Args = func(command *cobra.Command, args []string) error {
+		var fault string
+		switch empty := slices.Index(args, ""); {
+		case len(args) > len(names) && !strings.Contains(usage, "..."):
+			fault = fmt.Sprintf("unexpected argument %q", args[len(names)])
+		case empty >= 0:
+			fault = strings.Trim(names[min(empty, len(names)-1)], "[].") + " is empty"
+		case len(args) < len(names) && !strings.HasPrefix(names[len(args)], "["):
+			fault = strings.Trim(names[len(args)], ".") + " is missing"
+		default:
+			return nil
+		}
+		return fmt.Errorf("%s; usage: %s", fault, command.UseLine())
+	}
+	return command
+}
+
+// newGroup makes a command that holds others, and alone prints its help.
+func newGroup(name, summary string, members ...*cobra.Command) *cobra.Command {
+	group := &cobra.Command{
+		Use:   name,
+		Short: summary,
+		// Cobra's own answer to an unknown command runs to several lines.
+		Args:                       refuseUnknownCommand,
+		RunE:                       func(group *cobra.Command, _ []string) error { return group.Help() },
+		SuggestionsMinimumDistance: 2,
+	}
+	group.AddCommand(members...)
+	return group
+}
+
+// newListingGroup makes a group that alone does what its member list does.
+func newListingGroup(name, summary string, list *cobra.Command, others ...*cobra.Command) *cobra.Command {
+	group := newGroup(name, summary, append([]*cobra.Command{list}, others...)...)
+	list.Aliases = []string{"ls"}
+	group.RunE = list.RunE
+	group.Flags().AddFlagSet(list.Flags())
+	return group
+}
+
+func refuseUnknownCommand(group *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	if near := group.SuggestionsFor(args[0]); len(near) > 0 && args[0] != "" {
+		return fmt.Errorf("unknown command %q; did you mean %q?", args[0], near[0])
+	}
+	return fmt.Errorf("unknown command %q; see %s --help", args[0], group.CommandPath())
+}
+
+// explained adds details and examples to a command's help.
+func explained(command *cobra.Command, details string, examples ...string) *cobra.Command {
+	command.Long = strings.TrimSpace(command.Short + ".\n\n" + details)
+	if len(examples) > 0 {
+		command.Example = "  " + strings.Join(examples, "\n  ")
+	}
+	return command
+}
