@@ -24,7 +24,7 @@ func TestLargePayloadIsStoredOnceUntilItsLastUse(t *testing.T) {
 	})
 	check(t, s.Close())
 	s = open(t, Options{FS: disk})
-	tidyUntil(t, s, "one copy on disk", func() bool { return folderBytes(disk, testDir) < 2*payloadBytes })
+	tidyUntil(t, s, "one copy on disk", func() bool { return folderBytes(disk) < 2*payloadBytes })
 
 	sessions := loadSessions(t, s)
 	shared, err := s.ReadRetained(m.Topic)

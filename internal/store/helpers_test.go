@@ -215,8 +215,8 @@ func filesLike(disk vfs.FS, part string) []string {
 	return slices.DeleteFunc(files(disk, testDir), func(path string) bool { return !strings.Contains(path, part) })
 }
 
-func folderBytes(disk vfs.FS, dir string) (size uint64) {
-	for _, path := range files(disk, dir) {
+func folderBytes(disk vfs.FS) (size uint64) {
+	for _, path := range files(disk, testDir) {
 		if info, err := disk.Stat(path); err == nil {
 			size += uint64(info.Size())
 		}

@@ -99,7 +99,7 @@ func TestEverythingSurvivesAPowerCut(t *testing.T) {
 	}
 	standing := &succession.Standing{Phase: succession.Failed, Held: true, Covers: []succession.Cover{{Successor: "b", Term: math.MaxUint64}}}
 	entry, lane := fullEntry(), session.LaneID{Session: 1, Lane: 2}
-	flight := session.Flight{Entry: entry, Position: 70000, Loan: &session.Loan{Origin: 5}}
+	flight := session.Flight{Entry: entry, Position: 70000, Loan: &session.Loan{Origin: 5, QoS: entry.QoS}}
 	counters := Counters{LastSeq: 1, LastSession: 2, LastTerm: 3}
 	commit(t, s, func(b *Batch) {
 		b.PutRecord(1, &record, standing)
@@ -201,9 +201,9 @@ func TestLastSeqAloneRidesAlong(t *testing.T) {
 			t.Errorf("with %+v, Empty is %t", counters, !empty)
 		}
 	}
-	before := folderBytes(disk, testDir)
+	before := folderBytes(disk)
 	commit(t, s, func(b *Batch) { b.SetCounters(Counters{LastSeq: 5}) })
-	wantEqual(t, folderBytes(disk, testDir), before)
+	wantEqual(t, folderBytes(disk), before)
 
 	commit(t, s, func(b *Batch) { b.PutRow(TableBans, "a", nil) })
 	counters, err := open(t, Options{FS: powerCut(disk)}).Load(Visitor{})

@@ -31,7 +31,7 @@ func newLimitedDisk(totalBytes uint64) *limitedDisk {
 }
 
 func (d *limitedDisk) freeBytes() uint64 {
-	return d.totalBytes - min(d.totalBytes, d.takenBytes.Load()+folderBytes(d.Unwrap(), testDir))
+	return d.totalBytes - min(d.totalBytes, d.takenBytes.Load()+folderBytes(d.Unwrap()))
 }
 
 func (d *limitedDisk) GetDiskUsage(string) (vfs.DiskUsage, error) {
@@ -98,7 +98,7 @@ func TestSpaceComesBackWhileIdle(t *testing.T) {
 				s = open(t, Options{FS: disk})
 				loadSessions(t, s)
 			}
-			tidyUntil(t, s, "a small folder", func() bool { return max(folderBytes(disk, testDir), s.DiskBytes()) < totalBytes/20 })
+			tidyUntil(t, s, "a small folder", func() bool { return max(folderBytes(disk), s.DiskBytes()) < totalBytes/20 })
 		})
 	}
 }

@@ -280,7 +280,7 @@ func (w *world) consume(actual *session.Session, expected *modelSession) error {
 		}
 		var loan *session.Loan
 		if w.random.IntN(5) == 0 {
-			loan = &session.Loan{Origin: 99}
+			loan = &session.Loan{Origin: 99, QoS: entry.QoS}
 		}
 		expected.flights = append(expected.flights, *actual.Window.Add(actual.Queue.Pop(), loan))
 		expected.queue = slices.Delete(expected.queue, at, at+1)
