@@ -26,7 +26,7 @@ func (c *Client) unanswered(err error) error {
 		return fmt.Errorf("no broker answers at %s (%w); start one with heirmq serve, or name another with --server", c.server, dial.Err)
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("%s did not answer within %s; --timeout allows longer", c.server, c.timeout)
+		return fmt.Errorf("%s did not answer within %s, though it may still carry out the request; --timeout waits longer", c.server, c.timeout)
 	}
 	return fmt.Errorf("the request to %s broke off (%w); check that the broker runs, and that this is its --http address", c.server, err)
 }

@@ -40,6 +40,7 @@ func addBanCommand(r *remote) *cobra.Command {
 			c.line("Banned %s until %s. To lift it: heirmq ban rm %s", banned(added), cmp.Or(moment(added.Until), "further notice"), shown(added.ID))
 		})
 	})
+	command.Args = refuseArguments
 	flags := command.Flags()
 	flags.StringVar(&ban.User, "user", "", "ban this `USER`")
 	r.clientFlag(command, &ban.ClientID, "client", "ban this `CLIENT` id")

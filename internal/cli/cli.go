@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -23,11 +25,24 @@ func execute(root *cobra.Command, args []string, stdout, stderr io.Writer) int {
 	root.SetArgs(append([]string{}, args...))
 	root.SetOut(stdout)
 	root.SetErr(stderr)
+	// Left alone, cobra answers a misspelled shell with help text and status 0.
+	root.InitDefaultCompletionCmd()
+	if completion, _, err := root.Find([]string{"completion"}); err == nil {
+		completion.Args, completion.RunE = root.Args, root.RunE
+	}
 	if err := root.Execute(); err != nil {
-		_, _ = fmt.Fprintln(stderr, "heirmq:", plainLine(err.Error()))
+		_, _ = fmt.Fprintln(stderr, "heirmq:", plainLine(withoutSystemCall(err)))
 		return 1
 	}
 	return 0
+}
+
+// withoutSystemCall drops the "stat" of "stat a.csv: no such file or directory".
+func withoutSystemCall(err error) string {
+	if failed, is := errors.AsType[*fs.PathError](err); is && (failed.Op == "stat" || failed.Op == "lstat" || failed.Op == "open") {
+		return strings.Replace(err.Error(), failed.Error(), failed.Path+": "+failed.Err.Error(), 1)
+	}
+	return err.Error()
 }
 
 func rootCommand(environ []string) *cobra.Command {
@@ -71,6 +86,9 @@ func explainFlagError(command *cobra.Command, err error) error {
 		if near, found := config.Nearest(unknown.GetSpecifiedName()); found && command.Flags().Lookup(near) != nil {
 			return fmt.Errorf("%w; did you mean --%s?", err, near)
 		}
+	}
+	if bad, is := errors.AsType[*pflag.InvalidValueError](err); is && bad.GetFlag().Value.Type() == "duration" {
+		return fmt.Errorf("--%s: %q is not a time such as 30s, 10m or 48h", bad.GetFlag().Name, bad.GetValue())
 	}
 	return fmt.Errorf("%w; see %s --help", err, command.CommandPath())
 }

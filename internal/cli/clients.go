@@ -50,8 +50,8 @@ func listClientsCommand(r *remote) *cobra.Command {
 	})
 	command.Flags().StringVar(&search, "search", "", "only ids that hold this `TEXT`")
 	command.Flags().StringVar(&user, "user", "", "only the clients of this `USER`; '' for the anonymous")
-	command.Flags().BoolVar(&online, "online", false, "only those that are connected")
-	command.Flags().BoolVar(&offline, "offline", false, "only those that are not")
+	command.Flags().BoolVar(&online, "online", false, "only clients that are connected")
+	command.Flags().BoolVar(&offline, "offline", false, "only clients that are not connected")
 	return command
 }
 

@@ -51,7 +51,7 @@ func serve(loader *config.Loader, environ []string, stderr io.Writer) error {
 	logger := newLogger(stderr, settings.LogFormat, &level)
 	warnOfMisspellings(logger, environ)
 
-	broker, err := heirmq.Start(settings, heirmq.WithLogger(logger))
+	broker, err := heirmq.Start(settings, heirmq.WithLogger(logger), heirmq.WithVersion(version))
 	if err != nil {
 		return err
 	}

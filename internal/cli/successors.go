@@ -154,7 +154,11 @@ func unlessZero[N int | time.Duration](n N) string {
 func setSuccessorsCommand(r *remote) *cobra.Command {
 	var declaration api.Successors
 	command := r.command("set CLIENT SUCCESSOR...", "Name a client's successors, best first", func(ctx context.Context, c *call) error {
-		for _, name := range c.args[1:] {
+		names, err := splitList(strings.Join(c.args[1:], ","))
+		if err != nil {
+			return err
+		}
+		for _, name := range names {
 			declaration.Successors = append(declaration.Successors, strings.ReplaceAll(name, "%", "%25"))
 		}
 		stored, err := c.broker.SetSuccessors(ctx, c.args[0], declaration)
@@ -163,11 +167,11 @@ func setSuccessorsCommand(r *remote) *cobra.Command {
 		}
 		return report(c.output, stored, func() {
 			terms{Declaration: &stored}.print(c.output, c.args[0])
-			noteMissingOffers(ctx, c, c.args[1:])
+			noteMissingOffers(ctx, c, names)
 		})
 	})
 	flags := command.Flags()
-	flags.StringVar(&declaration.On, "on", "failure", "hand over on `WHAT`: failure, or any disconnect")
+	flags.StringVar(&declaration.On, "on", "failure", "the `EVENT` that hands over: failure, or any, which adds a clean disconnect")
 	flags.DurationVar((*time.Duration)(&declaration.Grace), "grace", 0, "wait this `TIME` for a reconnect first")
 	flags.DurationVar((*time.Duration)(&declaration.Stall), "stall", 0, "count the client as failed if it acknowledges nothing for this `TIME`")
 	flags.DurationVar((*time.Duration)(&declaration.Expiry), "expiry", 0, "stand in for this `TIME` after its session has ended (default 24h)")
@@ -200,7 +204,7 @@ func offerCommand(r *remote) *cobra.Command {
 	flags := command.Flags()
 	flags.BoolVar(&offer.Standby, "standby", false, "its own filters receive only what it inherits")
 	flags.BoolVar(&offer.All, "all", false, "inherit everything, not only what its own filters match")
-	flags.StringArrayVar(&offer.For, "for", nil, "stand in only for this `CLIENT`; repeat it for more")
+	flags.StringSliceVar(&offer.For, "for", nil, "stand in only for these `CLIENTS`, separated by commas")
 	flags.IntVar(&offer.Capacity, "capacity", 0, "stand in for at most `N` clients at once")
 	flags.StringVar(&offer.Vendor, "vendor", "", "its `VENDOR`")
 	flags.StringVar(&offer.MAC, "mac", "", "the `MAC` address by which others may name it")
@@ -218,7 +222,7 @@ func clearTermsCommand(r *remote) *cobra.Command {
 		if err := withdraw(ctx, c.args[0]); err != nil {
 			return err
 		}
-		return c.done("Cleared the operator's %s for %s. What the client asks for itself applies.", what, shown(c.args[0]))
+		return c.done("%s has no %s from an operator now. What it asks for itself applies.", shown(c.args[0]), what)
 	})
 	command.Flags().BoolVar(&ofOffer, "offer", false, "withdraw the offer instead of the successors")
 	return command
@@ -230,10 +234,6 @@ func handOver(ctx context.Context, c *call) error {
 		return err
 	}
 	return report(c.output, s, func() {
-		if s.Successor == "" {
-			c.line("Nobody can stand in for %s yet, so its messages wait. heirmq successors release ends that.", shown(c.args[0]))
-			return
-		}
 		c.line("%s stands in for %s (term %d) until heirmq successors release.", shown(s.Successor), shown(c.args[0]), s.Term)
 	})
 }

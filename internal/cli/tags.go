@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"encoding/csv"
 	"errors"
 	"fmt"
 	"iter"
@@ -44,15 +43,11 @@ func parseTags(args []string) (map[string][]string, error) {
 			return nil, fmt.Errorf("key %q is given both with and without values", key)
 		}
 		if hasValues {
-			row := csv.NewReader(strings.NewReader(list))
-			row.TrimLeadingSpace = true
-			rows, err := row.ReadAll()
-			if err != nil || len(rows) != 1 {
-				return nil, fmt.Errorf(`%q is not KEY=VALUE,VALUE; a value with a comma or a quote is written as in CSV: "a,b"`, argument)
+			more, err := splitList(list)
+			if err != nil {
+				return nil, fmt.Errorf("key %q: %w", key, err)
 			}
-			for _, value := range rows[0] {
-				values = append(values, strings.TrimSpace(value))
-			}
+			values = append(values, more...)
 		}
 		tags[key] = values
 	}
@@ -216,7 +211,8 @@ func moveTagsCommand(r *remote) *cobra.Command {
 func tagKeysCommand(r *remote) *cobra.Command {
 	var withdraw bool
 	command := r.command("keys CLIENT [KEY...]", "Show or set the keys on which a client's plain filters match", func(ctx context.Context, c *call) (err error) {
-		id, keys := c.args[0], []string{}
+		id := c.args[0]
+		var keys []string
 		switch {
 		case withdraw && len(c.args) > 1:
 			return errors.New("--clear takes no keys")

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"encoding/csv"
 	"fmt"
 	"slices"
 	"strings"
@@ -60,7 +61,28 @@ func refuseUnknownCommand(group *cobra.Command, args []string) error {
 	if near := group.SuggestionsFor(args[0]); len(near) > 0 && args[0] != "" {
 		return fmt.Errorf("unknown command %q; did you mean %q?", args[0], near[0])
 	}
-	return fmt.Errorf("unknown command %q; see %s --help", args[0], group.CommandPath())
+	if !group.HasParent() {
+		return fmt.Errorf("unknown command %q; see %s --help", args[0], group.CommandPath())
+	}
+	var names []string
+	for _, member := range group.Commands() {
+		names = append(names, member.Name())
+	}
+	return fmt.Errorf("unknown command %q; %s has %s", args[0], group.CommandPath(), strings.Join(names, ", "))
+}
+
+// splitList reads names that are separated by commas, and quoted as in CSV.
+func splitList(list string) ([]string, error) {
+	reader := csv.NewReader(strings.NewReader(list))
+	reader.TrimLeadingSpace = true
+	rows, err := reader.ReadAll()
+	if err != nil || len(rows) != 1 {
+		return nil, fmt.Errorf(`%q is not a list such as a,b; an item with a comma or a quote is written as in CSV: "a,b"`, list)
+	}
+	for i, item := range rows[0] {
+		rows[0][i] = strings.TrimSpace(item)
+	}
+	return rows[0], nil
 }
 
 // explained adds details and examples to a command's help.
