@@ -1,8 +1,10 @@
 package auth
 
 import (
+	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -10,97 +12,17 @@ import (
 	"github.com/heirmq/heirmq/internal/topic"
 )
 
-const sampleACL = `topic read public/#
-topic write inbox/+
-
-# A denial wins wherever it stands.
-user ann
-topic plant/#
-topic deny plant/+/secret
-topic read shared/locked
-topic deny shared/not-ann
-topic literal/%u
-
-user zoë von berg
-topic   readwrite   hall one/température
-topic read $app/+
-topic write #
-
-user ann
-topic read later
-
-pattern readwrite devices/%c/#
-pattern read users/%u/#
-pattern write sensor-%c-%u
-pattern read %c/own/#
-pattern shared/#
-pattern deny shared/locked
-pattern deny shared/no/%c
-
-topic write after/patterns
-`
-
+// An aclCase is a row of the table that the end-to-end tests also put to a
+// running broker and to Mosquitto.
 type aclCase struct {
-	clientID, user, topic string
-	// rights holds r and w.
-	rights string
-}
-
-// sharedACLCases have the same result here and in Mosquitto.
-func sharedACLCases() []aclCase {
-	return []aclCase{
-		{"c", "", "public", "r"},
-		{"c", "", "public/a/b", "r"},
-		{"c", "", "publicity", ""},
-		{"c", "", "inbox/a", "w"},
-		{"c", "", "inbox/", "w"},
-		{"c", "", "inbox", ""},
-		{"c", "", "inbox/a/b", ""},
-		{"c", "", "users//a", ""},
-		{"c", "", "devices/c", "rw"},
-		{"c", "", "after/patterns", ""},
-		{"c", "ann", "after/patterns", "w"},
-		{"c", "ann", "public/a", ""},
-		{"c", "ann", "plant/a/b", "rw"},
-		{"c", "ann", "plant/a/secret", ""},
-		{"c", "ann", "Plant/a", ""},
-		{"c", "ann", "later", "r"},
-		{"c", "ann", "shared/a", "rw"},
-		{"c", "ann", "shared/locked", "r"},
-		{"c", "ann", "shared/not-ann", ""},
-		{"c", "ann", "literal/ann", ""},
-		{"c", "ann", "literal/%u", "rw"},
-		{"c", "ann", "users/ann/a", "r"},
-		{"c", "ann", "users/anna/a", ""},
-		{"c", "ann", "sensor-c-ann", "w"},
-		{"c", "bob", "public/a", ""},
-		{"c", "bob", "shared/locked", ""},
-		{"c", "bob", "shared/no/c", ""},
-		{"c", "bob", "shared/no/d", "rw"},
-		{"c", "bob", "devices/d/a", ""},
-		{"c", "bob", "c/own/a", "r"},
-		{"c", "zoë von berg", "hall one/température", "rw"},
-		{"c", "zoë von berg", "$app/a", "r"},
-		{"c", "zoë von berg", "/any/thing", "w"},
-		{"c", "zoë von berg", "$other", ""},
-		{"%u", "bob", "devices/bob", ""},
-		{"%u", "bob", "devices/%u", "rw"},
-		{"$x", "bob", "devices/$x", "rw"},
-		{"+", "bob", "devices/c/a", ""},
-		{"#", "bob", "devices/c", ""},
-		{"c", "+", "users/ann/a", ""},
-		{"c", "a#", "shared/a", ""},
-		{"a+", "ann", "plant/a", "rw"},
-		{"a+", "ann", "users/ann/a", ""},
-		{"a/b", "bob", "users/bob/a", "r"},
-		{"a/b", "bob", "shared/a", "rw"},
-		{"a/b", "bob", "shared/no/a/b", ""},
-	}
+	Client, User, Topic string
+	// Rights holds r and w.
+	Rights string
 }
 
 func fileRights(policy *Policy, c aclCase) (granted string) {
 	for _, a := range []Action{Read, Write} {
-		if policy.Rights(c.clientID, c.user).Check(a, c.topic) == Allow {
+		if policy.Rights(c.Client, c.User).Check(a, c.Topic) == Allow {
 			granted += a.String()[:1]
 		}
 	}
@@ -108,18 +30,15 @@ func fileRights(policy *Policy, c aclCase) (granted string) {
 }
 
 func TestACLFilesAsPeopleSaveThem(t *testing.T) {
-	// In these a name would widen a pattern into what belongs to someone else.
-	cases := append(sharedACLCases(),
-		aclCase{"a/b", "bob", "devices/a/b", ""},
-		aclCase{"c", "ann/private", "users/ann/private/a", ""},
-		aclCase{"$SYS", "bob", "$SYS/own/a", ""},
-	)
+	var cases []aclCase
+	check(t, json.Unmarshal(must(os.ReadFile("testdata/sample_cases.json")), &cases))
+	sampleACL := string(must(os.ReadFile("testdata/sample.acl")))
 	forms := savedForms(sampleACL)
 	forms["tabs"] = strings.NewReplacer("topic ", "topic\t", "read ", "read\t", "user ", "user\t").Replace(sampleACL)
 	for form, saved := range forms {
 		policy := load(t, Settings{ACLFile: writeFile(t, saved)})
 		for _, c := range cases {
-			if got := fileRights(policy, c); got != c.rights {
+			if got := fileRights(policy, c); got != c.Rights {
 				t.Errorf("%s: %+v: got %q", form, c, got)
 			}
 		}
