@@ -1,0 +1,51 @@
+package cli
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/heirmq/heirmq"
+	"github.com/heirmq/heirmq/internal/mqtttest"
+)
+
+func TestPasswd(t *testing.T) {
+	t.Parallel()
+	o, path := operator{t: t}, filepath.Join(t.TempDir(), "passwords")
+	o.piping("\ufeffpäss word \r\n").run("passwd", path, "ann").shows("Set the password of ann")
+	o.piping("gone").run("passwd", path, "bob")
+	o.run("passwd", "--delete", path, "bob")
+	o.fails("no such user", "passwd", "-D", path, "bob")
+	o.fails("must hold the password", "passwd", path, "eve")
+	o.piping("one\ntwo\n").fails("on one line", "passwd", path, "eve")
+	if status, _, stderr := o.try("passwd", path, "eve", "hunter2"); status != 1 || strings.Contains(stderr, "hunter2") {
+		t.Errorf("a password as an argument gave status %d and %q", status, stderr)
+	}
+
+	broker := mqtttest.Start(t, mqtttest.InMemory, func(c *heirmq.Config) { c.PasswordFile = path })
+	broker.Connect(mqtttest.V5, "a", mqtttest.Login("ann", "päss word "))
+	if broker.Dial(mqtttest.V5).TryConnect("b", mqtttest.Login("bob", "gone")) == 0 {
+		t.Error("a removed user got in")
+	}
+}
+
+func TestConfigCheck(t *testing.T) {
+	o, broker := operate(t)
+	data := filepath.Join(t.TempDir(), "data")
+	o.run("config", "check", "--data", data).shows("are valid")
+	if _, err := os.Stat(data); err == nil {
+		t.Error("the data folder was made")
+	}
+	// A running broker holds this port and this folder.
+	o.run("config", "check", "--listen", broker.URL(), "--data", broker.Config.Data)
+
+	bad := mqtttest.WriteFile(t, "file", "# comment\nnonsense\n")
+	for _, flag := range []string{"--config", "--password-file", "--acl-file"} {
+		o.fails(bad+":2", "config", "check", flag, bad)
+	}
+	o.fails(bad, "config", "check", "--tls-cert", bad, "--tls-key", bad)
+
+	o.environ = []string{"HEIRMQ_MAX_SESSION=1"}
+	o.run("config", "check").shows("HEIRMQ_MAX_SESSIONS")
+}
