@@ -29,7 +29,6 @@ type client struct {
 
 	// Changed only under the exclusive state lock.
 	embedded      bool
-	nameless      bool // the broker chose its id
 	durable       bool // its messages are stored
 	recorded      bool // its record is in the store
 	dissolving    bool // over, and only handing its share back to its groups

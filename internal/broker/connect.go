@@ -178,7 +178,7 @@ func (w *Worker) connect(c *Conn, request *packet.Connect, login *login) {
 	b.mostOnline = max(b.mostOnline, b.online)
 	c.phase, c.client, client.conn = online, client, c
 	c.heardAt.Store(int64(w.now))
-	c.trace, client.nameless = client.trace, client.nameless || request.ClientID == ""
+	c.trace = client.trace
 	b.users.add(client)
 	w.counts.connects++
 	w.tagsAtConnect(c, request, login)

@@ -137,6 +137,9 @@ func (w *Worker) endSession(c *client) {
 	if c.Ended {
 		return
 	}
+	if c.Will != nil {
+		w.publishWill(c)
+	}
 	c.Ended, c.Replays = true, nil
 	w.touchRecord(c)
 	if c.party != nil && c.party.Outlives() {
@@ -144,9 +147,6 @@ func (w *Worker) endSession(c *client) {
 		w.unattended(c)
 	} else {
 		w.dissolve(c)
-	}
-	if c.Will != nil {
-		w.publishWill(c)
 	}
 }
 
@@ -171,8 +171,8 @@ func (w *Worker) dissolve(c *client) {
 func (w *Worker) forget(c *client) {
 	w.drop(c, session.DropSessionEnded, c.empty())
 	c.gone = true
-	if c.nameless && c.tags != nil {
-		w.editRow(tagEdit{id: c.ClientID}) // nobody will have that id again
+	if c.PassingTags {
+		w.editRow(tagEdit{id: c.ClientID})
 	}
 	w.touch(c)
 	w.broker.timers.set(&c.timer, 0)

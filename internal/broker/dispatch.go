@@ -37,7 +37,7 @@ func (w *Worker) keep() *message.Message {
 // dispatch takes w.outgoing wherever w.route leads.
 func (w *Worker) dispatch() {
 	m := &w.outgoing.borrowed
-	if w.route.tagged {
+	if w.route.tagged && m.Publisher != "" {
 		w.countTagged()
 	}
 	if m.Retain {

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"slices"
 	"strings"
 	"sync"
 
@@ -20,13 +21,16 @@ type gaps struct {
 	byID btree.Map[string, gap]
 }
 
+// gapTopics is how many of a publisher's missed topics are remembered.
+const gapTopics = 4
+
 type gap struct {
-	topic    string
+	topics   [gapTopics]string // latest first
 	last     message.Time
 	messages uint64
 }
 
-// countTagged notes a message on a route that has tagged filters.
+// countTagged notes a client's message on a route that has tagged filters.
 func (w *Worker) countTagged() {
 	r, g := &w.route, &w.broker.tags.gaps
 	if r.tags != nil {
@@ -42,20 +46,26 @@ func (w *Worker) countTagged() {
 	if !known && g.byID.Len() == maxGaps {
 		g.byID.PopMin()
 	}
-	if seen.topic != r.topic {
-		seen.topic = strings.Clone(r.topic)
+	if i := slices.Index(seen.topics[:], r.topic); i < 0 {
+		copy(seen.topics[1:], seen.topics[:])
+		seen.topics[0] = strings.Clone(r.topic)
+	} else {
+		seen.topics[0], seen.topics[i] = seen.topics[i], seen.topics[0]
 	}
-	g.byID.Set(r.publisher, gap{topic: seen.topic, last: w.now, messages: seen.messages + 1})
+	g.byID.Set(r.publisher, gap{topics: seen.topics, last: w.now, messages: seen.messages + 1})
 }
 
-// Gaps lists the publishers whose latest missed message would still reach nobody.
+// Gaps lists the publishers with a lately missed topic that would still reach nobody.
 func (b *Broker) Gaps(paging api.Paging) api.Page[api.Gap] {
 	b.tags.gaps.mu.Lock()
 	snapshot := b.tags.gaps.byID.Copy()
 	b.tags.gaps.mu.Unlock()
 	return pageOf(b, snapshot, paging, func(w *Worker, id string, g gap) (api.Gap, bool) {
-		w.lookUp(id, g.topic)
-		return api.Gap{Client: id, Tags: w.route.tags.set(), Topic: g.topic, Last: timeOf(g.last), Messages: g.messages},
-			w.route.tagged && !w.route.reached
+		for _, name := range g.topics {
+			if w.lookUp(id, name); name != "" && w.route.tagged && !w.route.reached {
+				return api.Gap{Client: id, Tags: w.route.tags.set(), Topic: name, Last: timeOf(g.last), Messages: g.messages}, true
+			}
+		}
+		return api.Gap{}, false
 	})
 }

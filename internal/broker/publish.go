@@ -46,6 +46,9 @@ func (c *Conn) onPublish(w *Worker, frame packet.Frame) error {
 	if refused != accepted {
 		return c.refusePublish(w, refused)
 	}
+	if p.Retain && publisher.tags != nil {
+		w.keepTags(publisher)
+	}
 	w.counts.received++
 	w.dispatch()
 	c.storing = out.stored

@@ -61,7 +61,7 @@ type route struct {
 	targets []target
 	pools   []pool
 	// tagged is set if a tagged filter matches the topic, and reached if the
-	// publisher's tags match one of those too.
+	// publisher's tags match one of those too, whose client can have the message.
 	tagged, reached bool
 
 	filters []*filter
@@ -108,10 +108,9 @@ func (w *Worker) lookUpTagged(publisher string, tags *tagRow, name string) {
 }
 
 func (r *route) addRare(f *rareFilter) {
+	first := len(r.matches)
 	if len(f.tagged) > 0 {
-		first := len(r.matches)
-		r.matches = f.byTags.Match(r.matches, r.tags.set())
-		r.tagged, r.reached = true, r.reached || len(r.matches) > first
+		r.tagged, r.matches = true, f.byTags.Match(r.matches, r.tags.set())
 		for _, s := range r.matches[first:] {
 			r.add(s)
 		}
@@ -119,14 +118,13 @@ func (r *route) addRare(f *rareFilter) {
 	for _, g := range f.groups {
 		var p pool
 		p, r.matches = g.poolFor(r.tags.set(), r.matches)
-		found := len(p.online)+len(p.offline) > 0
-		if g.tagged {
-			r.tagged, r.reached = true, r.reached || found
-		}
-		if found {
+		if r.tagged = r.tagged || g.tagged; len(p.online)+len(p.offline) > 0 {
 			r.pools = append(r.pools, p)
 		}
 	}
+	r.reached = r.reached || slices.ContainsFunc(r.matches[first:], func(s *subscription) bool {
+		return !s.refuses(r.publisher) && s.client.rights.Check(auth.Read, r.topic) != auth.Deny
+	})
 }
 
 const (

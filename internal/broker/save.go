@@ -23,8 +23,8 @@ func (w *Worker) touch(c *client) {
 }
 
 // touchRecord notes a change to a session's record or standing, and makes the
-// session durable if the promise now covers it. Of any other session only a
-// will is stored, so that it is still published after a crash.
+// session durable if the promise now covers it. Of any other session only the
+// record is stored, if a crash would leave a will to publish or tags to remove.
 func (w *Worker) touchRecord(c *client) {
 	if !c.durable && (c.ExpirySeconds > 0 || c.party != nil) {
 		c.durable = true
@@ -32,7 +32,7 @@ func (w *Worker) touchRecord(c *client) {
 			w.touchFilter(c, s.Filter)
 		}
 	}
-	if c.durable || c.recorded || c.Will != nil {
+	if c.durable || c.recorded || c.Will != nil || c.PassingTags {
 		c.recordChanged = true
 		w.touch(c)
 	}

@@ -1,6 +1,10 @@
 package broker
 
-import "github.com/heirmq/heirmq/internal/session"
+import (
+	"slices"
+
+	"github.com/heirmq/heirmq/internal/session"
+)
 
 // gather calls in what offline members have collected while nobody was online.
 func (w *Worker) gather(g *group) {
@@ -44,7 +48,12 @@ func (w *Worker) giveBack(from *client, entry *session.Entry) bool {
 		return false
 	}
 	m := entry.Message
-	p, _ := g.poolFor(w.broker.tags.row(m.Publisher).set(), nil)
+	publisher := w.broker.tags.row(m.Publisher)
+	p, _ := g.poolFor(publisher.set(), nil)
+	if g.tagged && publisher == nil {
+		// Its tags have gone since it was judged, but they suited this member.
+		p.online, p.offline = g.online.taggedLike(from), g.offline.taggedLike(from)
+	}
 	if !from.dissolving {
 		p.offline = nil
 	}
@@ -56,6 +65,10 @@ func (w *Worker) giveBack(from *client, entry *session.Entry) bool {
 		w.shares = append(w.shares, share{entry: *entry, to: to.target(m.Topic)})
 	}
 	return to != nil
+}
+
+func (m members) taggedLike(c *client) members {
+	return slices.DeleteFunc(slices.Clone(m), func(s *subscription) bool { return !s.client.tags.set().Equal(c.tags.set()) })
 }
 
 func (w *Worker) reshare(s share) {

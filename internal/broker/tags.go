@@ -122,14 +122,30 @@ func (w *Worker) tagsAtConnect(c *Conn, request *packet.Connect, login *login) {
 			given[key] = values // a login's word counts for more than the client's
 		}
 	}
-	tags := w.broker.tags.row(login.clientID).set().Map()
-	maps.Copy(tags, given)
-	set, err := tag.NewSet(tags)
-	if err == nil {
-		err = w.editTags(editOf(login.clientID, set))
+	// Key by key, so that a bad value of the client's cannot keep out its login's.
+	set, faults := c.client.tags.set(), error(nil)
+	for _, key := range slices.Sorted(maps.Keys(given)) {
+		if edited, err := set.With(key, given[key]); err == nil {
+			set = edited
+		} else {
+			faults = errors.Join(faults, err)
+		}
 	}
-	if err != nil {
+	if err := errors.Join(faults, w.editTags(editOf(login.clientID, set))); err != nil {
 		w.note(slog.LevelWarn, "ignoring the client's tags", c.describe(slog.String("cause", err.Error()))...)
+	}
+	if request.ClientID == "" && !set.Empty() {
+		c.client.PassingTags = true
+	}
+}
+
+// keepTags makes a client's tags outlive its session even if it has no id of
+// its own, because it has retained a message that will be judged by them.
+func (w *Worker) keepTags(c *client) {
+	defer c.guard().Unlock()
+	if c.PassingTags {
+		c.PassingTags, c.recordChanged = false, true
+		w.touch(c)
 	}
 }
 

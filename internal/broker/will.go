@@ -9,7 +9,7 @@ import (
 // publishWill publishes the session's will, once [MQTT-3.1.2-10].
 func (w *Worker) publishWill(c *client) {
 	will := c.Will
-	c.Will = nil
+	c.Will, c.PassingTags = nil, c.PassingTags && !will.Retain
 	w.touchRecord(c)
 	w.execute(will, c)
 }

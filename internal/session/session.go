@@ -34,6 +34,9 @@ type Record struct {
 	Will          *Will        `json:"will,omitempty"`
 	// Lost is set if the last connection failed, rather than ended with a goodbye.
 	Lost bool `json:"lost,omitempty"`
+	// PassingTags is set if the client's tags end with the session: the broker
+	// chose its id, which nobody will have again.
+	PassingTags bool `json:"passing_tags,omitempty"`
 	// Ended is set when MQTT says that the session is over, but its messages
 	// have yet to reach a successor or a shared group.
 	Ended bool `json:"ended,omitempty"`
