@@ -51,8 +51,8 @@
 //
 // # HeirMQ's own scenarios
 //
-// These run only when -scenarios names them, and have a fixed size rather than
-// a duration.
+// These run only when -scenarios names them, as do those under Tags. They have a
+// fixed size rather than a duration.
 //
 //   - backlog: one publisher, with 1,024 messages in flight, fills the queue of
 //     an offline session, which then resumes and takes them all.
@@ -65,4 +65,22 @@
 //     the end the worker must get the whole of it.
 //   - mass-failover: the time from closing the first worker's socket until every
 //     worker's message has reached the spare that it named.
+//
+// # Tags
+//
+// The tags scenario connects -tag-workers pairs twice over. In one set every
+// subscriber has the filter $tag/region/bench/tag/#, and shares its region with
+// one publisher. In the other each subscribes to its publisher's topic, and
+// nobody has tags. The sets each flow for -duration, in ten turns, and the
+// figure is the broker's CPU time for a delivery. It is taken with bursts of 400
+// QoS 0 messages on one topic, for which the broker finds the route once, and
+// with one message under way for each publisher, so that each needs a read and
+// a route of its own. In the second, system calls are most of either cost.
+//
+// The tag-import scenario times "heirmq tags import" from its start to its exit.
+// The command shares -load-cpus with 50 tagged pairs at QoS 1, whose own rows are
+// in the file. The longest pause is the longest time in which no subscriber got
+// anything, from the command's start until -duration after its exit; the same
+// figure for -duration before it shows the machine's own noise. At the end the
+// broker must count every row.
 package main

@@ -32,6 +32,8 @@ func (f figure) String() string {
 		return threeDigits(f.value/1e6) + "M"
 	case f.unit == unitRate && f.value >= 1e3:
 		return threeDigits(f.value/1e3) + "k"
+	case f.unit == unitSeconds && f.value < 1e-6:
+		return threeDigits(f.value*1e9) + " ns"
 	case f.unit == unitSeconds && f.value < 1e-3:
 		return threeDigits(f.value*1e6) + " µs"
 	case f.unit == unitSeconds && f.value < 1:

@@ -45,6 +45,7 @@ type settings struct {
 
 	idleClients, backlog, sessions, retained int
 	handovers, handoverBacklog, workers      int
+	taggedClients, tagWorkers, importRows    int
 }
 
 func parsePlan(arguments []string, help io.Writer) (*plan, error) {
@@ -119,6 +120,9 @@ func (p *plan) defineSizes(flags *flag.FlagSet) {
 	countVar(flags, &p.handovers, "handovers", 100, 100, 10_000, "samples for each backlog in handover")
 	countVar(flags, &p.handoverBacklog, "handover-backlog", 1_000_000, 1, 100_000_000, "messages in handover's big backlog")
 	countVar(flags, &p.workers, "workers", 5000, 1, maxConnections, "workers in mass-failover")
+	countVar(flags, &p.taggedClients, "tagged-clients", 100_000, 1, maxInventoryRows, "tagged publishers in the table in tags")
+	countVar(flags, &p.tagWorkers, "tag-workers", 1000, 1, maxConnections/4, "subscribers on the one filter in tags")
+	countVar(flags, &p.importRows, "import-rows", 1_000_000, 1, maxInventoryRows, "rows in tag-import")
 }
 
 // maxConnections is what fits in Linux's default range of local ports.

@@ -67,8 +67,19 @@ func allScenarios() []scenario {
 			name: "mass-failover", about: "-workers die at once, each with one message, and a spare for every 500",
 			measure: massFailover, heirmqOnly: true,
 		},
+		{
+			name: "tags", about: "the cost of a delivery to 1 of -tag-workers on one filter, against routing by topic",
+			measure: tagRouting, heirmqOnly: true, heirmqFlags: withHTTP(),
+		},
+		{
+			name: "tag-import", about: "a CSV file of -import-rows is imported while tagged traffic flows",
+			measure: tagImport, heirmqOnly: true, heirmqFlags: withHTTP(),
+		},
 	}
 }
+
+// withHTTP overrides the "--http off" of every other scenario.
+func withHTTP() []string { return []string{"--http", "127.0.0.1:{http-port}"} }
 
 // pace gives every scenario the same lead, in batches: enough that the broker
 // has work while the load reads and writes.

@@ -81,6 +81,27 @@ func TestBacklogOnMosquitto(t *testing.T) {
 	expectFigures(t, tinySettings(t, wire.V311), scenario{measure: backlog}, installedMosquitto(t))
 }
 
+func TestOwnScenariosOnHeirMQ(t *testing.T) {
+	heirmq := heirmqBroker("heirmq", nil)
+	var err error
+	if heirmq.command[0], err = buildHeirMQ(t.Context(), t.TempDir()); err != nil {
+		t.Fatal(err)
+	}
+	for _, scenario := range allScenarios() {
+		if !scenario.heirmqOnly {
+			continue
+		}
+		t.Run(scenario.name, func(t *testing.T) {
+			t.Parallel()
+			settings := tinySettings(t, wire.V5)
+			settings.sessions, settings.retained = 20, 20
+			settings.handovers, settings.handoverBacklog, settings.workers = 3, 3000, workersPerSpare+1
+			settings.taggedClients, settings.tagWorkers, settings.importRows = 100, 5, 500
+			expectFigures(t, settings, scenario, heirmq)
+		})
+	}
+}
+
 func TestRestartFailsWhenTheBrokerForgets(t *testing.T) {
 	settings := tinySettings(t, wire.V311)
 	settings.sessions, settings.retained = 20, 20

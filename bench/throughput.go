@@ -19,30 +19,48 @@ func throughput(shape load.Shape) func(*trial) ([]figure, error) {
 		if err := traffic.Flow(t.warmUp); err != nil {
 			return nil, err
 		}
-		before, err := t.readMeters()
-		if err != nil {
+		var used usage
+		if err := t.meter(&used, traffic, t.duration); err != nil {
 			return nil, err
-		}
-		if err := traffic.Flow(t.duration); err != nil {
-			return nil, err
-		}
-		after, err := t.readMeters()
-		if err != nil {
-			return nil, err
-		}
-		deliveries := float64(after.deliveries - before.deliveries)
-		wallSeconds := after.at.Sub(before.at).Seconds()
-		brokerSeconds := (after.brokerCPU - before.brokerCPU).Seconds()
-		if deliveries == 0 || brokerSeconds == 0 {
-			return nil, errors.New("the run was too short to measure; raise -duration")
 		}
 		return []figure{
-			{"deliveries per CPU second", deliveries / brokerSeconds, unitRate},
-			{"deliveries per second", deliveries / wallSeconds, unitRate},
-			{"broker busy", brokerSeconds / wallSeconds, unitShare},
-			{"load busy", (after.loadCPU - before.loadCPU).Seconds() / wallSeconds, unitShare},
+			{"deliveries per CPU second", 1 / used.secondsPerDelivery(), unitRate},
+			{"deliveries per second", float64(used.deliveries) / used.wall.Seconds(), unitRate},
+			{"broker busy", used.brokerCPU.Seconds() / used.wall.Seconds(), unitShare},
+			{"load busy", used.loadCPU.Seconds() / used.wall.Seconds(), unitShare},
 		}, nil
 	}
+}
+
+// usage is what some traffic has taken.
+type usage struct {
+	deliveries               uint64
+	wall, brokerCPU, loadCPU time.Duration
+}
+
+func (u usage) secondsPerDelivery() float64 { return u.brokerCPU.Seconds() / float64(u.deliveries) }
+
+// meter lets traffic flow for a time, and adds what that took to used.
+func (t *trial) meter(used *usage, traffic *load.Traffic, duration time.Duration) error {
+	before, err := t.readMeters()
+	if err != nil {
+		return err
+	}
+	if err := traffic.Flow(duration); err != nil {
+		return err
+	}
+	after, err := t.readMeters()
+	if err != nil {
+		return err
+	}
+	if after.deliveries == before.deliveries || after.brokerCPU == before.brokerCPU {
+		return errors.New("the run was too short to measure; raise -duration")
+	}
+	used.deliveries += after.deliveries - before.deliveries
+	used.wall += after.at.Sub(before.at)
+	used.brokerCPU += after.brokerCPU - before.brokerCPU
+	used.loadCPU += after.loadCPU - before.loadCPU
+	return nil
 }
 
 type meters struct {

@@ -30,11 +30,12 @@ const (
 // trial is one run of one scenario: a broker process, and a loop of clients for it.
 type trial struct {
 	settings
-	ctx     context.Context
-	broker  broker
-	folder  string
-	process *process.Process
-	loop    *load.Loop
+	ctx      context.Context
+	broker   broker
+	folder   string
+	httpPort int
+	process  *process.Process
+	loop     *load.Loop
 }
 
 func runTrial(ctx context.Context, settings settings, scenario scenario, broker broker) (figures []figure, err error) {
@@ -59,7 +60,7 @@ func runTrial(ctx context.Context, settings settings, scenario scenario, broker 
 
 // start runs the broker on the trial's folder, and returns once it has accepted a CONNECT.
 func (t *trial) start() (err error) {
-	if t.clients.Port, err = freePort(); err != nil {
+	if t.clients.Port, t.httpPort, err = freePorts(); err != nil {
 		return err
 	}
 	command, err := t.prepareCommand()
@@ -75,7 +76,7 @@ func (t *trial) start() (err error) {
 	if t.process, err = process.Start(command, t.brokerCPUs); err != nil {
 		return err
 	}
-	if err := t.awaitBroker(); err != nil {
+	if err := t.awaitBroker(t.probe); err != nil {
 		return fmt.Errorf("the broker did not start: %w", err)
 	}
 	if err := t.process.CheckAlone(); err != nil {
@@ -101,7 +102,7 @@ func (t *trial) prepareCommand() (*exec.Cmd, error) {
 	if err := os.MkdirAll(data, 0o700); err != nil {
 		return nil, err
 	}
-	fill := strings.NewReplacer("{port}", strconv.Itoa(t.clients.Port), "{dir}", data, "{config}", config)
+	fill := strings.NewReplacer("{port}", strconv.Itoa(t.clients.Port), "{http-port}", strconv.Itoa(t.httpPort), "{dir}", data, "{config}", config)
 	if err := os.WriteFile(config, []byte(fill.Replace(t.broker.config)), 0o600); err != nil {
 		return nil, err
 	}
@@ -109,17 +110,21 @@ func (t *trial) prepareCommand() (*exec.Cmd, error) {
 	for _, word := range t.broker.command[1:] {
 		command.Args = append(command.Args, fill.Replace(word))
 	}
-	// Settings left in the shell would silently replace HeirMQ's defaults.
-	command.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "HEIRMQ_") })
+	command.Env = plainEnvironment()
 	return command, nil
 }
 
-func (t *trial) awaitBroker() error {
+// plainEnvironment leaves out the settings that would silently replace HeirMQ's defaults.
+func plainEnvironment() []string {
+	return slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "HEIRMQ_") })
+}
+
+func (t *trial) awaitBroker(probe func() error) error {
 	for deadline := time.Now().Add(t.clients.Patience); ; time.Sleep(probeInterval) {
 		if err := t.process.Exited(); err != nil {
 			return err
 		}
-		if err := t.probe(); !stillStarting(err) || time.Now().After(deadline) {
+		if err := probe(); !stillStarting(err) || time.Now().After(deadline) {
 			return err
 		}
 	}
@@ -133,6 +138,16 @@ func (t *trial) probe() error {
 	defer loop.Close()
 	loop.Connect("probe", load.Clean)
 	return loop.Answered()
+}
+
+func (t *trial) httpAddress() string { return "127.0.0.1:" + strconv.Itoa(t.httpPort) }
+
+func (t *trial) probeHTTP() error {
+	conn, err := net.Dial("tcp4", t.httpAddress())
+	if err != nil {
+		return err
+	}
+	return conn.Close()
 }
 
 func stillStarting(err error) bool {
@@ -159,10 +174,16 @@ func (t *trial) withLog(err error) error {
 	return fmt.Errorf("%w; its log ends %q", err, tail)
 }
 
-func freePort() (int, error) {
-	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	if err != nil {
-		return 0, err
+// freePorts holds the first open while it finds the second, so that they differ.
+func freePorts() (mqtt, http int, err error) {
+	var ports [2]int
+	for index := range ports {
+		listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+		if err != nil {
+			return 0, 0, err
+		}
+		defer func() { _ = listener.Close() }()
+		ports[index] = listener.Addr().(*net.TCPAddr).Port
 	}
-	return listener.Addr().(*net.TCPAddr).Port, listener.Close()
+	return ports[0], ports[1], nil
 }

@@ -3,6 +3,7 @@
 package load
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"time"
@@ -16,12 +17,29 @@ type Shape struct {
 	Publishers, Subscribers int // in each group
 	Session                 Session
 	Pace                    Pace
+	// Name starts the clients' ids and their topics' second level, to keep
+	// several shapes apart on one broker.
+	Name string
+	// Filter, if set, is every subscriber's. Something other than topics must
+	// then keep the groups apart.
+	Filter string
+}
+
+// PublisherID returns the client id of one of a group's publishers.
+func (s Shape) PublisherID(group, member int) string {
+	return fmt.Sprintf("%spublisher-%d-%d", s.Name, group, member)
+}
+
+// SubscriberID returns the client id of one of a group's subscribers.
+func (s Shape) SubscriberID(group, member int) string {
+	return fmt.Sprintf("%ssubscriber-%d-%d", s.Name, group, member)
 }
 
 // Traffic is a Shape that is connected and subscribed.
 type Traffic struct {
 	loop       *Loop
 	publishers []*Publisher
+	clients    []*Client
 }
 
 // NewTraffic connects and subscribes a shape's clients.
@@ -31,17 +49,19 @@ func (l *Loop) NewTraffic(shape Shape) (*Traffic, error) {
 		var filter string
 		first := len(traffic.publishers)
 		for member := range shape.Publishers {
-			filter = fmt.Sprintf("bench/%d/%d", group, member)
-			client := l.Connect(fmt.Sprintf("publisher-%d-%d", group, member), shape.Session)
+			filter = fmt.Sprintf("bench/%s%d/%d", shape.Name, group, member)
+			client := l.Connect(shape.PublisherID(group, member), shape.Session)
+			traffic.clients = append(traffic.clients, client)
 			traffic.publishers = append(traffic.publishers, client.NewPublisher(first+member, filter, shape.Pace))
 		}
 		if shape.Publishers > 1 {
-			filter = fmt.Sprintf("bench/%d/+", group)
+			filter = fmt.Sprintf("bench/%s%d/+", shape.Name, group)
 		}
 		for member := range shape.Subscribers {
-			client := l.Connect(fmt.Sprintf("subscriber-%d-%d", group, member), shape.Session)
+			client := l.Connect(shape.SubscriberID(group, member), shape.Session)
+			traffic.clients = append(traffic.clients, client)
 			client.Follow(traffic.publishers[first:]...)
-			client.Subscribe(shape.Pace.QoS, filter)
+			client.Subscribe(shape.Pace.QoS, cmp.Or(shape.Filter, filter))
 		}
 	}
 	return traffic, l.Answered()
@@ -49,13 +69,26 @@ func (l *Loop) NewTraffic(shape Shape) (*Traffic, error) {
 
 // Flow publishes for a time, then waits until nothing is left in the broker.
 func (t *Traffic) Flow(duration time.Duration) error {
+	return t.FlowDuring(func() error { return t.loop.Pause(duration) })
+}
+
+// FlowDuring is Flow for as long as serve, which must serve the loop, runs.
+func (t *Traffic) FlowDuring(serve func() error) error {
 	for _, publisher := range t.publishers {
 		publisher.SendUpTo(math.MaxUint64)
 	}
-	if err := t.loop.Pause(duration); err != nil {
+	if err := serve(); err != nil {
 		return err
 	}
 	return t.finish(0)
+}
+
+// Leave disconnects all its clients, once it is sure that no repeat trails behind.
+func (t *Traffic) Leave() error {
+	if err := t.loop.Settle(); err != nil {
+		return err
+	}
+	return t.loop.Leave(t.clients...)
 }
 
 // Step has each publisher send one message, and waits for its deliveries.
