@@ -10,7 +10,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/auth"
 	"github.com/heirmq/heirmq/internal/broker"
-	"github.com/heirmq/heirmq/internal/config"
+	"github.com/heirmq/heirmq/internal/textfile"
 	"github.com/heirmq/heirmq/internal/transport"
 )
 
@@ -39,7 +39,7 @@ func load(cfg Config, log *slog.Logger) (l *loaded, err error) {
 		}
 	}
 	if cfg.AdminTokenFile != "" {
-		if l.adminToken, err = config.ReadToken(cfg.AdminTokenFile); err != nil {
+		if l.adminToken, err = textfile.ReadToken(cfg.AdminTokenFile); err != nil {
 			return nil, err
 		}
 	}

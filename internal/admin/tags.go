@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/inventory"
 	"github.com/heirmq/heirmq/internal/tag"
 )
 
@@ -25,7 +26,7 @@ type tags interface {
 
 // The limits on one batch of edits, which may be a whole inventory.
 const (
-	maxBatchRows  = 2_000_000
+	maxBatchRows  = inventory.MaxClients
 	maxBatchBytes = 256 << 20
 	batchTimeout  = 10 * time.Minute
 )

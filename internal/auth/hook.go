@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"strings"
 	"sync"
 	"time"
 
@@ -68,7 +67,7 @@ func newHook(name, url string, settings Settings, client *http.Client, tasks *ta
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	if settings.HookTokenFile != "" {
-		if endpoint.token, err = readHookToken(settings.HookTokenFile); err != nil {
+		if endpoint.token, err = textfile.ReadToken(settings.HookTokenFile); err != nil {
 			return nil, err
 		}
 	}
@@ -87,18 +86,6 @@ func newHook(name, url string, settings Settings, client *http.Client, tasks *ta
 		answers:  answers,
 		waiters:  map[hookKey][]func(packet.Reason){},
 	}, nil
-}
-
-func readHookToken(path string) (string, error) {
-	text, err := textfile.Read(path, maxSecretBytes)
-	if err != nil {
-		return "", err
-	}
-	token := strings.TrimSpace(text)
-	if token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		return "", fmt.Errorf("%s: expected a token of ASCII characters with no spaces, on one line", path)
-	}
-	return token, nil
 }
 
 func encodeQuestion[Q loginQuestion | aclQuestion](question Q) []byte {

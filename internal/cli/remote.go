@@ -14,7 +14,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/apiclient"
-	"github.com/heirmq/heirmq/internal/config"
+	"github.com/heirmq/heirmq/internal/textfile"
 )
 
 const (
@@ -61,7 +61,7 @@ func variable(environ []string, name string) (value string) {
 func (r *remote) connect() (_ *apiclient.Client, err error) {
 	var token string
 	if path := cmp.Or(r.tokenFile, variable(r.environ, "HEIRMQ_ADMIN_TOKEN_FILE")); path != "" {
-		if token, err = config.ReadToken(path); err != nil {
+		if token, err = textfile.ReadToken(path); err != nil {
 			return nil, fmt.Errorf("cannot read the token: %w", err)
 		}
 	}

@@ -16,11 +16,6 @@ const (
 	certificatePrefix = "cert:"
 )
 
-func checkTagKey(key string) error {
-	_, err := tag.Set{}.With(key, []string{tag.Any})
-	return err
-}
-
 func tagKeys(field *[]string) value {
 	return value{
 		kind:        kindList,
@@ -31,7 +26,7 @@ func tagKeys(field *[]string) value {
 		},
 		check: func() error {
 			for _, key := range *field {
-				if err := checkTagKey(key); err != nil {
+				if err := tag.CheckKey(key); err != nil {
 					return err
 				}
 			}
@@ -75,12 +70,12 @@ func tagSources(field *map[string]string) value {
 	}
 	return table(field, "KEY=SOURCE", split, func(key, source string) error {
 		if subjectField, found := strings.CutPrefix(source, certificatePrefix); found {
-			return cmp.Or(checkTagKey(key), oneOf(subjectField, "CN", "O", "OU", "L", "ST", "C"))
+			return cmp.Or(tag.CheckKey(key), oneOf(subjectField, "CN", "O", "OU", "L", "ST", "C"))
 		}
 		if claim, found := strings.CutPrefix(source, claimPrefix); !found || claim == "" {
 			return fmt.Errorf("%.80q needs a source, as in region=jwt:region or site=cert:OU", key)
 		}
-		return checkTagKey(key)
+		return tag.CheckKey(key)
 	})
 }
 

@@ -16,7 +16,7 @@ import (
 // The limits on a file that is read.
 const (
 	MaxFileBytes = 256 << 20
-	MaxClients   = 5_000_000
+	MaxClients   = 2_000_000
 )
 
 const (

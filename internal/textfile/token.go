@@ -1,18 +1,16 @@
-package config
+package textfile
 
 import (
 	"fmt"
 	"regexp"
 	"strings"
-
-	"github.com/heirmq/heirmq/internal/textfile"
 )
 
-const maxTokenFileSize = 16 * KiB
+const maxTokenFileBytes = 16 << 10
 
 // ReadToken returns the bearer token in a file. Its errors quote none of it.
 func ReadToken(path string) (string, error) {
-	saved, err := textfile.Read(path, int64(maxTokenFileSize))
+	saved, err := Read(path, maxTokenFileBytes)
 	if err != nil {
 		return "", err
 	}
