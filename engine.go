@@ -44,21 +44,26 @@ func (b *Broker) startEngine() (err error) {
 const (
 	firstRestartWait = 100 * time.Millisecond
 	maxRestartWait   = 5 * time.Second
+	// steadyTime is how long an engine must last for its failure to be a new one.
+	steadyTime = time.Minute
 )
 
 // supervise restarts the engine when its store fails. After a failed write or
 // sync nobody can say what the disk holds, so the only safe way on is the way
 // back from a crash: drop every connection, and believe only the disk.
 func (b *Broker) supervise() {
-	for {
-		e := b.engine.Load()
+	for wait := firstRestartWait; ; {
+		e, started := b.engine.Load(), time.Now()
 		select {
 		case <-b.stop:
 			return
 		case <-e.broker.Failed():
 		}
 		b.log.Error("refusing clients until the store can be opened again", "cause", e.close())
-		for wait := firstRestartWait; b.engine.Load() == e; wait = min(2*wait, maxRestartWait) {
+		if time.Since(started) > steadyTime {
+			wait = firstRestartWait
+		}
+		for ; b.engine.Load() == e; wait = min(2*wait, maxRestartWait) {
 			select {
 			case <-b.stop:
 				return

@@ -34,8 +34,9 @@ type Peer struct {
 	Address netip.AddrPort
 	// Certificate is the client's, if it gave one and it was verified.
 	Certificate *x509.Certificate
-	// Loopback says that only this machine can reach the listener.
-	Loopback bool
+	// Vouched says that the peer may be anonymous where no login method is set
+	// up: it is on this machine, or has shown a verified certificate.
+	Vouched bool
 	// Embedded says that the peer is the program in which the broker runs,
 	// which needs no login and has every right.
 	Embedded bool

@@ -111,7 +111,7 @@ func (c *Conn) startLogin(w *Worker, request *packet.Connect) {
 		ClientID: login.clientID,
 		Username: request.Username, HasUsername: request.HasUsername,
 		Password: bytes.Clone(request.Password), HasPassword: request.HasPassword,
-		Certificate: c.peer.Certificate, Address: c.peer.Address.Addr(), LoopbackListener: c.peer.Loopback,
+		Certificate: c.peer.Certificate, Address: c.peer.Address.Addr(), LoopbackListener: c.peer.Vouched,
 	}, func(identity auth.Identity, refusal *packet.Error) {
 		login.identity, login.refusal = identity, refusal
 		if login.state.Swap(loginFinished) == loginAwaited {

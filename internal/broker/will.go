@@ -11,18 +11,22 @@ func (w *Worker) publishWill(c *client) {
 	will := c.Will
 	c.Will, c.PassingTags = nil, c.PassingTags && !will.Retain
 	w.touchRecord(c)
-	w.execute(will, c)
+	w.execute(will, c, willAttempts)
 }
 
-func (w *Worker) execute(will *session.Will, c *client) {
+// willAttempts bounds how often an ACL hook that fails is asked about a will,
+// which it is about once a second. Nobody is left to send the will again.
+const willAttempts = 60
+
+func (w *Worker) execute(will *session.Will, c *client, attempts int) {
 	b, publisher, rights := w.broker, c.ClientID, w.broker.rightsOf(c)
-	switch verdict := mayPublish(rights, will.Topic); verdict {
-	case auth.Allow:
-	case auth.Pending:
+	switch verdict := mayPublish(rights, will.Topic); {
+	case verdict == auth.Allow:
+	case verdict != auth.Deny && attempts > 0:
 		rights.Await(auth.Write, will.Topic, func() {
 			b.exclusively(func(w *Worker) {
 				if !b.closed {
-					w.execute(will, c)
+					w.execute(will, c, attempts-1)
 				}
 			})
 		})

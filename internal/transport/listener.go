@@ -61,7 +61,7 @@ func (l *listener) url() string { return l.spec.Scheme + "://" + l.Addr().String
 // configured, a verified certificate lets a client in just as loopback does.
 func (l *listener) peer(remote net.Addr, state *tls.ConnectionState) broker.Peer {
 	certificate := verified(state)
-	return broker.Peer{Address: addressOf(remote), Certificate: certificate, Loopback: l.spec.Loopback() || certificate != nil}
+	return broker.Peer{Address: addressOf(remote), Certificate: certificate, Vouched: l.spec.Loopback() || certificate != nil}
 }
 
 // verified returns the client's certificate, if it has proved one.

@@ -72,6 +72,7 @@ func (s *Server) Listen(spec config.Listener) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	l.Listener = s.sparingDescriptors(l.Listener)
 	if spec.ProxyProtocol {
 		l.Listener = s.behindProxy(l.Listener)
 	}
@@ -150,7 +151,7 @@ func (s *Server) Embed() (net.Conn, error) {
 	ours, theirs := net.Pipe()
 	go func() {
 		defer s.streams.Done()
-		serveStream(s.options.Broker(), theirs, broker.Peer{Loopback: true, Embedded: true})
+		serveStream(s.options.Broker(), theirs, broker.Peer{Vouched: true, Embedded: true})
 	}()
 	return ours, nil
 }

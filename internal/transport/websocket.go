@@ -62,7 +62,7 @@ func (s *Server) upgrade(l *listener, w http.ResponseWriter, r *http.Request) {
 	if foreignPage(r) {
 		// A web site must not get in by where its visitor's browser is, nor by the
 		// certificate that the browser shows unasked.
-		peer.Certificate, peer.Loopback = nil, false
+		peer.Certificate, peer.Vouched = nil, false
 	}
 	go func() { // returning lets the HTTP server's memory for the request go
 		defer s.streams.Done()
