@@ -202,56 +202,6 @@ func (b *Broker) MoveTags(ctx context.Context, move api.TagMove) error {
 	})
 }
 
-// BalanceTags spreads a key's values over workers, by the messages that their
-// publishers have sent to tagged filters since the broker started.
-func (b *Broker) BalanceTags(ctx context.Context, request api.TagBalance) (plan tag.Plan, err error) {
-	workers := make([]tag.Worker, len(request.Workers))
-	for i, id := range request.Workers {
-		if err := checkClientID(id); err != nil {
-			return plan, err
-		}
-		workers[i] = tag.Worker{ID: id, Tags: b.Tags(id)}
-	}
-	plan, sets, err := tag.Balance(request.Key, b.loadsOf(request.Key, request.Workers), workers)
-	if err != nil {
-		return plan, invalid("%v", err)
-	}
-	edits, err := editsOf(sets)
-	if request.DryRun || err != nil {
-		return plan, err
-	}
-	return plan, b.change(ctx, func(w *Worker) error {
-		for _, worker := range workers {
-			if !b.tags.row(worker.ID).set().Equal(worker.Tags) {
-				return conflict("the tags of %q changed meanwhile; try again", worker.ID)
-			}
-		}
-		return w.editTags(edits...)
-	})
-}
-
-func (b *Broker) loadsOf(key string, workers []string) []tag.Load {
-	byValue := make(map[string]tag.Load)
-	walk(b, &b.tags.rows, "", func(_ *Worker, id string, row *tagRow) bool {
-		if values := row.tags.Values(key); !slices.Contains(workers, id) && !b.subscribesByTags(id) {
-			for _, value := range values {
-				load := byValue[value]
-				byValue[value] = tag.Load{Value: value, Messages: load.Messages + row.messages.Load(), Publishers: load.Publishers + 1}
-			}
-		}
-		return true
-	})
-	return slices.SortedFunc(maps.Values(byValue), func(a, b tag.Load) int { return strings.Compare(a.Value, b.Value) })
-}
-
-// subscribesByTags reports whether a client's tags say what it takes, rather
-// than what it sends.
-func (b *Broker) subscribesByTags(id string) bool {
-	c, _ := b.clients.Get(id)
-	return c != nil && c.tags.messages.Load() == 0 &&
-		slices.ContainsFunc(c.subscriptions, func(s *subscription) bool { return s.posted != nil })
-}
-
 // TagKeys returns the keys that apply to all of a client's plain filters.
 func (b *Broker) TagKeys(id string) (keys []string, err error) {
 	b.sharing(func(*Worker) { keys = b.termsFor(id).TagKeys })

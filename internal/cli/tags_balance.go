@@ -55,6 +55,9 @@ func printPlan(out *output, plan tag.Plan, dryRun bool) {
 	default:
 		out.line("Moved %s.", counted(len(plan.Moves), "value"))
 	}
+	if len(plan.Others) > 0 {
+		out.line("Not named, so they keep their values and may get the same messages: %s.", shownList(plan.Others))
+	}
 }
 
 func listGaps(ctx context.Context, c *call) error {

@@ -31,6 +31,9 @@ type Worker struct {
 type Plan struct {
 	Moves   []Step  `json:"moves"`
 	Workers []Share `json:"workers"`
+	// Others take by the same key from the same filters, but were not named, so
+	// they may get the same messages. Balance leaves it to its caller.
+	Others []string `json:"others,omitempty"`
 }
 
 // Step is a value that changes hands. From is empty for a value that nobody had.
