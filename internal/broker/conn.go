@@ -117,13 +117,13 @@ func (c *Conn) Receive(w *Worker, data []byte) (used int, paused bool) {
 	for c.phase != closed && used < len(data) {
 		frame, err := c.split(w, data[used:])
 		if err == nil {
-			if frame.Size == 0 {
+			if frame.Size() == 0 {
 				break
 			}
 			err = c.handle(w, frame)
 		}
 		if err == nil {
-			used += frame.Size
+			used += frame.Size()
 			continue
 		}
 		var fault *packet.Error

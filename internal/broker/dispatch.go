@@ -66,7 +66,8 @@ func (w *Worker) dispatch() {
 
 func (w *Worker) deliver(t *target) {
 	c, m := t.client, &w.outgoing.borrowed
-	entry := session.Entry{Via: t.via, QoS: min(m.QoS, t.qos), Retain: m.Retain && t.keepRetain}
+	var entry session.Entry
+	entry.Via, entry.QoS, entry.Retain = t.via, min(m.QoS, t.qos), m.Retain && t.keepRetain
 	mu := c.guard()
 	direct := t.verdict == auth.Allow && c.upToDate()
 	switch {
@@ -133,8 +134,7 @@ func (w *Worker) sendBorrowed(c *client, entry *session.Entry) bool {
 		encoded = &out.plain[1]
 	}
 	if len(*encoded) == 0 {
-		p := w.publishOf(&session.Entry{Message: &out.borrowed})
-		*encoded = p.Append(*encoded, conn.version)
+		*encoded = w.publishOf(&session.Entry{Message: &out.borrowed}).Append(*encoded, conn.version)
 	}
 	if entry.Via != nil || entry.Retain || conn.aliases.maxOut > 0 || conn.trace != nil || len(*encoded) > int(conn.maxPacketSize) {
 		if !c.canSend(w, 0) {

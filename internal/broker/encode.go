@@ -5,15 +5,15 @@ import (
 	"github.com/heirmq/heirmq/internal/session"
 )
 
-// publishOf lays out the PUBLISH for an entry.
-func (w *Worker) publishOf(entry *session.Entry) packet.Publish {
-	m := entry.Message
-	p := packet.Publish{
-		Topic: m.Topic, Payload: m.Payload, Properties: m.Properties,
-		QoS: entry.QoS, Retain: entry.Retain, SubscriptionIDs: entry.Via.IDs(),
-	}
-	if m.Expires != 0 {
-		p.ExpirySeconds, p.HasExpiry = m.SecondsLeft(w.now), true
+// publishOf lays out the PUBLISH for an entry, valid until the next call. It is
+// set field by field, since copying a struct of this size costs as much as
+// encoding it.
+func (w *Worker) publishOf(entry *session.Entry) *packet.Publish {
+	m, p := entry.Message, &w.layout
+	p.Topic, p.Payload, p.Properties, p.SubscriptionIDs, p.Reserved = m.Topic, m.Payload, m.Properties, entry.Via.IDs(), nil
+	p.QoS, p.Retain, p.Dup, p.PacketID, p.Alias = entry.QoS, entry.Retain, false, 0, 0
+	if p.HasExpiry = m.Expires != 0; p.HasExpiry {
+		p.ExpirySeconds = m.SecondsLeft(w.now)
 	}
 	if entry.Redelivered {
 		p.Reserved = redeliveredMark

@@ -208,7 +208,7 @@ func (q *inquiry) judgeTarget(t target) api.Decision {
 	switch {
 	case c.heir != nil:
 		return q.judgeInheritance(c, &entry)
-	case c.conn != nil && !c.conn.accepts(&p):
+	case c.conn != nil && !c.conn.accepts(p):
 		return withheld("too_large", "the message is over the client's Maximum Packet Size")
 	case full:
 		return delivered("queue_full", "the client's queue is full, so its oldest message is dropped to make room")

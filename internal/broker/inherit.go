@@ -137,7 +137,7 @@ func (w *Worker) bequeath(heir, ward *client, entry session.Entry, shareable boo
 		loan.Marks = ward.marks.again
 	}
 	p := w.publishOf(&entry)
-	if asLent(&p, loan); !heir.conn.accepts(&p) {
+	if asLent(p, loan); !heir.conn.accepts(p) {
 		return moved, false
 	}
 	if qos > 0 {
@@ -146,7 +146,7 @@ func (w *Worker) bequeath(heir, ward *client, entry session.Entry, shareable boo
 	}
 	ward.party.Took()
 	w.counts.inherited++
-	w.launch(heir, &p, entry, loan)
+	w.launch(heir, p, entry, loan)
 	return moved, true
 }
 

@@ -32,16 +32,15 @@ func (c *Conn) onPublish(w *Worker, frame packet.Frame) error {
 	}
 
 	out := w.prepare()
-	out.borrowed = message.Message{
-		Topic: p.Topic, Payload: p.Payload, Properties: p.Properties,
-		Publisher: publisher.ClientID, QoS: p.QoS, Retain: p.Retain,
-	}
+	m := &out.borrowed
+	m.Topic, m.Payload, m.Properties, m.Publisher = p.Topic, p.Payload, p.Properties, publisher.ClientID
+	m.QoS, m.Retain, m.Expires = p.QoS, p.Retain, 0
 	if p.HasExpiry {
-		out.borrowed.Expires = w.now.AddSeconds(p.ExpirySeconds)
+		m.Expires = w.now.AddSeconds(p.ExpirySeconds)
 	}
 	refused := refusalFor(verdict)
 	if refused == accepted {
-		refused = w.checkRoom(&out.borrowed)
+		refused = w.checkRoom(m)
 	}
 	if refused != accepted {
 		return c.refusePublish(w, refused)

@@ -155,11 +155,11 @@ func (w *Worker) take(c *client) session.Entry {
 // send sends one of the client's own entries, for which it has room.
 func (w *Worker) send(c *client, entry session.Entry) {
 	p := w.publishOf(&entry)
-	if !c.conn.accepts(&p) { // [MQTT-3.1.2-25]
+	if !c.conn.accepts(p) { // [MQTT-3.1.2-25]
 		w.drop(c, session.DropTooLarge, 1)
 		return
 	}
-	w.launch(c, &p, entry, nil)
+	w.launch(c, p, entry, nil)
 }
 
 // launch sends a PUBLISH, and at QoS 1 or 2 keeps its entry in the window.
@@ -197,7 +197,7 @@ func (w *Worker) resend(c *client) bool {
 		}
 		p := w.publishOf(&flight.Entry)
 		if flight.Loan != nil {
-			asLent(&p, flight.Loan)
+			asLent(p, flight.Loan)
 		}
 		p.PacketID, p.Dup = flight.PacketID(), true
 		switch verdict := w.mayRead(c, c.rights, p.Topic); {
@@ -205,11 +205,11 @@ func (w *Worker) resend(c *client) bool {
 			return false
 		case verdict == auth.Deny:
 			w.abandon(c, index, session.DropDenied)
-		case !c.conn.accepts(&p):
+		case !c.conn.accepts(p):
 			w.abandon(c, index, session.DropTooLarge)
 		default:
 			c.Window.Advance()
-			c.conn.publish(w, &p)
+			c.conn.publish(w, p)
 		}
 	}
 }

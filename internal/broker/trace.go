@@ -125,12 +125,12 @@ func (c *Conn) tracePublish(kind string, p *packet.Publish, size int) {
 // traceFrame shows as much of a packet as decodes; a fault in it is traced when
 // the connection is closed for it.
 func (c *Conn) traceFrame(kind string, frame packet.Frame) {
-	event := api.TraceEvent{Kind: kind, Packet: frame.Type.String(), Size: frame.Size}
+	event := api.TraceEvent{Kind: kind, Packet: frame.Type.String(), Size: frame.Size()}
 	switch frame.Type {
 	case packet.TypePublish:
 		var p packet.Publish
 		_ = p.Decode(frame, c.version)
-		c.tracePublish(kind, &p, frame.Size)
+		c.tracePublish(kind, &p, frame.Size())
 		return
 	case packet.TypePuback, packet.TypePubrec, packet.TypePubrel, packet.TypePubcomp:
 		ack, _ := packet.DecodeAck(frame, c.version)

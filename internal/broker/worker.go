@@ -19,11 +19,11 @@ type Worker struct {
 	lock   lockMode
 	now    message.Time // read once each time the lock is taken
 
-	incoming packet.Publish
-	route    route
-	outgoing outgoing
-	members  []target // chosen by the route's groups
-	pages    []session.Page
+	incoming, layout packet.Publish
+	route            route
+	outgoing         outgoing
+	members          []target // chosen by the route's groups
+	pages            []session.Page
 
 	// Put off until settle, which runs before the state lock is released.
 	woken   []*client

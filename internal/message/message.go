@@ -59,14 +59,13 @@ type Message struct {
 // Keep copies a borrowed message into memory of its own. That is one block, so
 // holding on to the copy's Topic holds its Payload too.
 func (m *Message) Keep(id ID) *Message {
-	kept := *m
-	kept.ID = id
+	kept := &Message{ID: id, Publisher: m.Publisher, Expires: m.Expires, QoS: m.QoS, Retain: m.Retain}
 	data := make([]byte, 0, len(m.Topic)+len(m.Properties)+len(m.Payload))
 	data = append(append(append(data, m.Topic...), m.Properties...), m.Payload...)
 	properties, payload := len(m.Topic), len(m.Topic)+len(m.Properties)
 	kept.Topic = unsafe.String(unsafe.SliceData(data), properties)
 	kept.Properties, kept.Payload = data[properties:payload:payload], data[payload:]
-	return &kept
+	return kept
 }
 
 // overheadBytes stands for a message's bookkeeping, so that limits in bytes

@@ -1,5 +1,7 @@
 package packet
 
+import "encoding/binary"
+
 // Ack is a PUBACK, PUBREC, PUBREL or PUBCOMP packet.
 type Ack struct {
 	Type     Type
@@ -9,6 +11,9 @@ type Ack struct {
 
 // DecodeAck reads a frame of one of the four types.
 func DecodeAck(f Frame, version Version) (Ack, error) {
+	if f.size == 4 && f.Flags == f.Type.flags() && len(f.Body) == 2 && f.Body[0]|f.Body[1] != 0 { // nearly all are so
+		return Ack{Type: f.Type, PacketID: binary.BigEndian.Uint16(f.Body)}, nil
+	}
 	r := f.open(version)
 	ack := Ack{Type: f.Type, PacketID: r.packetID()}
 	if version == V5 && len(r.rest) > 0 {

@@ -47,7 +47,7 @@ func checkStream(t *testing.T, data []byte) (decoded int) {
 	original := bytes.Clone(data)
 	for rest := data; ; {
 		f, err := Split(rest, MaxSize)
-		if err != nil || f.Size == 0 {
+		if err != nil || f.Size() == 0 {
 			break
 		}
 		for _, version := range versions {
@@ -55,7 +55,7 @@ func checkStream(t *testing.T, data []byte) (decoded int) {
 				decoded++
 			}
 		}
-		rest = rest[f.Size:]
+		rest = rest[f.Size():]
 	}
 	if !bytes.Equal(data, original) {
 		t.Fatalf("decoding changed its input % x", original)

@@ -174,8 +174,8 @@ func TestCutShort(t *testing.T) {
 	eachVector(t, func(t *testing.T, v vector, version Version) {
 		data := wire(v.wire)
 		for size := range data {
-			if f, err := Split(data[:size], MaxSize); f.Size != 0 || err != nil {
-				t.Errorf("Split of the first %d bytes took %d, error %v", size, f.Size, err)
+			if f, err := Split(data[:size], MaxSize); f.Size() != 0 || err != nil {
+				t.Errorf("Split of the first %d bytes took %d, error %v", size, f.Size(), err)
 			}
 		}
 		// With its length put right, a cut packet is refused unless it lost only

@@ -74,10 +74,12 @@ const MaxSize = 268_435_455
 type Frame struct {
 	Type  Type
 	Flags byte
+	size  int32 // so that a Frame is four words, which the compiler keeps in registers
 	Body  []byte
-	// Size counts the fixed header too. It is zero while bytes are missing.
-	Size int
 }
+
+// Size counts the fixed header too. It is zero while bytes are missing.
+func (f Frame) Size() int { return int(f.size) }
 
 // Split cuts the first packet from data. It refuses one larger than limit as
 // soon as the length is known, without waiting for the body.
@@ -99,7 +101,7 @@ func Split(data []byte, limit int) (Frame, error) {
 		if size > len(data) {
 			break
 		}
-		return Frame{Type: Type(data[0] >> 4), Flags: data[0] & 0x0F, Body: data[i+1 : size], Size: size}, nil
+		return Frame{Type: Type(data[0] >> 4), Flags: data[0] & 0x0F, Body: data[i+1 : size], size: int32(size)}, nil
 	}
 	return Frame{}, nil
 }

@@ -7,12 +7,12 @@ import (
 
 func TestSplitTakesOnePacketAtATime(t *testing.T) {
 	stream := wire("c0 00  3b 05 0001 'a' 0001  e0")
-	for _, want := range []Frame{{TypePingreq, 0, nil, 2}, {TypePublish, 0x0B, wire("0001 'a' 0001"), 7}, {}} {
+	for _, want := range []Frame{{TypePingreq, 0, 2, nil}, {TypePublish, 0x0B, 7, wire("0001 'a' 0001")}, {}} {
 		got, err := Split(stream, 7)
-		if err != nil || got.Type != want.Type || got.Flags != want.Flags || got.Size != want.Size || !bytes.Equal(got.Body, want.Body) {
+		if err != nil || got.Type != want.Type || got.Flags != want.Flags || got.Size() != want.Size() || !bytes.Equal(got.Body, want.Body) {
 			t.Fatalf("got %+v, %v; want %+v", got, err, want)
 		}
-		stream = stream[got.Size:]
+		stream = stream[got.Size():]
 	}
 }
 
@@ -35,7 +35,7 @@ func TestSplitRefusesBeforeTheBodyArrives(t *testing.T) {
 func TestSplitAllocatesNothingForAClaimedLength(t *testing.T) {
 	data := wire("30 8080807f 0001 'a'")
 	allocations := testing.AllocsPerRun(10, func() {
-		if f, err := Split(data, MaxSize); f.Size != 0 || err != nil {
+		if f, err := Split(data, MaxSize); f.Size() != 0 || err != nil {
 			t.Fatalf("got %+v, %v", f, err)
 		}
 	})

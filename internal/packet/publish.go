@@ -27,7 +27,8 @@ type Publish struct {
 // Decode reads a frame into p. It reuses the memory of p's Properties,
 // Reserved and SubscriptionIDs, so that a reused p allocates nothing.
 func (p *Publish) Decode(f Frame, version Version) error {
-	r := reader{rest: f.Body, packet: TypePublish}
+	var r reader // set field by field: copying a fresh struct stalls the processor
+	r.rest, r.packet = f.Body, TypePublish
 	p.QoS, p.Retain, p.Dup = f.Flags>>1&3, f.Flags&1 != 0, f.Flags&8 != 0
 	p.Properties, p.Reserved, p.SubscriptionIDs = p.Properties[:0], p.Reserved[:0], p.SubscriptionIDs[:0]
 	p.PacketID, p.ExpirySeconds, p.HasExpiry, p.Alias = 0, 0, false, 0

@@ -29,7 +29,7 @@ func (f Frame) open(version Version) reader {
 
 // checkLength refuses a padded remaining length, which only MQTT 5 forbids [MQTT-1.5.5-1].
 func (r *reader) checkLength(f Frame, version Version) {
-	if version == V5 && f.Size > 1+varintSize(len(f.Body))+len(f.Body) {
+	if version == V5 && f.Size() > 1+varintSize(len(f.Body))+len(f.Body) {
 		r.fail(MalformedPacket, "the remaining length is not in its shortest form")
 	}
 }

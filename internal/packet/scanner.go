@@ -17,10 +17,10 @@ func NewScanner(stream io.Reader) *Scanner {
 	s := &Scanner{tokens: bufio.NewScanner(stream)}
 	s.tokens.Buffer(nil, math.MaxInt32)
 	s.tokens.Split(func(data []byte, _ bool) (size int, token []byte, err error) {
-		if s.frame, err = Split(data, math.MaxInt32); s.frame.Size > 0 {
-			token = data[:s.frame.Size]
+		if s.frame, err = Split(data, math.MaxInt32); s.frame.Size() > 0 {
+			token = data[:s.frame.Size()]
 		}
-		return s.frame.Size, token, err
+		return s.frame.Size(), token, err
 	})
 	return s
 }

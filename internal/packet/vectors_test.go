@@ -67,8 +67,8 @@ func decode(f Frame, version Version) (appender, error) {
 func whole(t testing.TB, data []byte) Frame {
 	t.Helper()
 	f, err := Split(data, MaxSize)
-	if err != nil || f.Size != len(data) {
-		t.Fatalf("Split took %d of %d bytes, error %v: % .64x", f.Size, len(data), err, data)
+	if err != nil || f.Size() != len(data) {
+		t.Fatalf("Split took %d of %d bytes, error %v: % .64x", f.Size(), len(data), err, data)
 	}
 	return f
 }
