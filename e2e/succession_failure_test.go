@@ -130,13 +130,12 @@ func TestStallCountsOnlyWhileSomethingIsOwed(t *testing.T) {
 
 		// A client that only pings is alive to keep-alive, but stalled.
 		mqtttest.Eventually(t, "the worker to be cut off", func() bool {
-			_, err := worker.Conn.Write(s.version.Encode(new(packets.Pingreq)))
-			return err != nil
+			_, _ = worker.Conn.Write(s.version.Encode(new(packets.Pingreq)))
+			return len(s.Log.Lines("client=worker", "stall limit")) > 0
 		})
 		if waited := time.Since(start); waited < limit {
 			t.Errorf("it was cut off after %s", waited)
 		}
-		s.Log.Await("client=worker", "stall limit")
 		s.takeJobs(spare, 1, 1, inheritedAgain)
 		idle.Ping()
 		unlimited.Ping()
