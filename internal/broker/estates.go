@@ -18,6 +18,11 @@ import (
 // successor has drained it.
 const spentCheck = time.Second
 
+// maxOverlapping bounds the old sessions of one client that still collect. Each
+// costs every matching message a step, so a device in a reboot loop could
+// otherwise slow everybody.
+const maxOverlapping = 16
+
 // estates ties the succession registry, which decides, to the sessions. It
 // changes only under the exclusive state lock.
 type estates struct {
@@ -157,6 +162,20 @@ func (w *Worker) replace(old, fresh *client) {
 	w.applyActions()
 	w.unattended(old)
 	w.schedule(old)
+
+	var oldest *client
+	newer := 0
+	e.parties.Descend(old.partyKey(), func(_ string, c *client) bool {
+		if newer++; newer > maxOverlapping && c.ClientID == old.ClientID {
+			oldest = c
+		}
+		return newer <= maxOverlapping
+	})
+	if oldest != nil {
+		e.registry.EndOverlap(oldest.party)
+		w.applyActions()
+		w.schedule(oldest)
+	}
 }
 
 // spent reports whether a replaced session has nothing left to hand over.

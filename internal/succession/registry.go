@@ -218,11 +218,18 @@ func (r *Registry) Tick(p *Party, now message.Time) {
 		r.review(p)
 	}
 	if p.overlapEnds().Passed(now) {
-		p.closed = true
-		r.actions = append(r.actions, Action{Kind: CloseFilters, Party: p})
+		r.EndOverlap(p)
 	}
 	if p.expires().Passed(now) {
 		r.actions = append(r.actions, Action{Kind: Dissolve, Party: p})
+	}
+}
+
+// EndOverlap closes a replaced session's filters, if they are still open.
+func (r *Registry) EndOverlap(p *Party) {
+	if p.overlapEnds() != 0 {
+		p.closed = true
+		r.actions = append(r.actions, Action{Kind: CloseFilters, Party: p})
 	}
 }
 
