@@ -3,6 +3,7 @@ package broker
 import (
 	"iter"
 	"log/slog"
+	"math"
 	"sync"
 	"sync/atomic"
 
@@ -144,6 +145,11 @@ func (w *Worker) drop(c *client, reason session.DropReason, count int) {
 	first := c.Drops.Add(reason, uint64(count))
 	w.counts.dropped[reason] += uint64(count)
 	w.counts.anyDropped = true
+	if reason == session.DropOffline || reason == session.DropSlow || reason == session.DropQueueFull {
+		for i := range c.Replays { // what was retained meanwhile may not have come live after all
+			c.Replays[i].Before = math.MaxUint64
+		}
+	}
 	if c.trace != nil {
 		c.trace.emit(api.TraceEvent{Kind: "dropped", Count: count, Detail: reason.String()})
 	}

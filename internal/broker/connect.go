@@ -274,7 +274,7 @@ func (c *Conn) negotiate(w *Worker, request *packet.Connect) packet.Connack {
 	if c.version != packet.V5 {
 		return answer
 	}
-	if limit := uint16(limits.MaxKeepAlive / time.Second); limit > 0 && (c.keepAlive == 0 || c.keepAlive > limit) {
+	if limit := uint16(limits.MaxKeepAlive / time.Second); limit > 0 && !c.peer.Embedded && (c.keepAlive == 0 || c.keepAlive > limit) {
 		c.keepAlive, answer.KeepAliveSeconds = limit, limit
 	}
 	c.receiveMaximum = answer.ReceiveMaximum

@@ -162,7 +162,8 @@ func (b *Broker) Ready() error {
 
 func (b *Broker) runJournal() {
 	j := &b.journal
-	err := b.keepJournal(b.NewWorker())
+	var err error
+	b.Work(func(w *Worker) { err = b.keepJournal(w) })
 	j.ended.Store(true)
 	if err != nil {
 		j.err = fmt.Errorf("the store failed: %w", err)

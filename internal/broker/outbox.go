@@ -54,6 +54,7 @@ type outbox struct {
 	mu         sync.Mutex
 	head, tail *chunk
 	size       int
+	chunks     int32
 	after      uint64 // for the chunks to come
 
 	listed  bool // with a worker that will flush it
@@ -69,9 +70,13 @@ func (o *outbox) full() bool { return o.size >= outboxFullBytes }
 // room returns a chunk to which size bytes can be appended.
 func (o *outbox) room(size int) *chunk {
 	tail := o.tail
-	continues := tail != nil && tail.pool != nil && tail.after == o.after
+	// A client that does not read must not cost a chunk for every batch. Behind
+	// so many others, a chunk loses nothing by waiting for a later one.
+	const manyChunks = 8
+	continues := tail != nil && tail.pool != nil && (tail.after == o.after || o.chunks >= manyChunks)
 	switch {
 	case continues && cap(tail.data)-len(tail.data) >= size:
+		tail.after = o.after
 		return tail
 	case size > largeChunkBytes:
 		return o.link(&chunk{data: make([]byte, 0, size)})
@@ -83,6 +88,7 @@ func (o *outbox) room(size int) *chunk {
 
 func (o *outbox) link(c *chunk) *chunk {
 	c.after = o.after
+	o.chunks++
 	if o.tail == nil {
 		o.head = c
 	} else {
@@ -123,6 +129,7 @@ func (o *outbox) advance(sent int) {
 		}
 		sent -= len(c.data) - c.sent
 		o.head = c.next
+		o.chunks--
 		c.recycle()
 	}
 	o.tail = nil

@@ -133,8 +133,8 @@ func (r *replayRead) read(store Store) (err error) {
 	return err
 }
 
-// readRetained leaves out the messages that have been replaced or cleared since
-// the scan. It runs on the journal's goroutine.
+// readRetained leaves out the messages that have been cleared since the scan.
+// It runs on the journal's goroutine.
 func readRetained(store Store, items []retained.Item) (messages []*message.Message, err error) {
 	for _, item := range items {
 		m := item.Message
@@ -143,7 +143,7 @@ func readRetained(store Store, items []retained.Item) (messages []*message.Messa
 				return nil, err
 			}
 		}
-		if m != nil && m.ID.Seq == item.Seq {
+		if m != nil {
 			messages = append(messages, m)
 		}
 	}

@@ -57,7 +57,7 @@ type tagEdit struct {
 func editOf(id string, tags tag.Set) tagEdit {
 	edit := tagEdit{id: id, tags: tags}
 	if !tags.Empty() {
-		edit.encoded = mustJSON(tags)
+		edit.encoded = tags.JSON()
 	}
 	return edit
 }
@@ -74,6 +74,9 @@ func (w *Worker) editTags(edits ...tagEdit) error {
 		if size > maxTaggedClients {
 			return conflict("the tag table would be over its limit of %d clients", maxTaggedClients)
 		}
+	}
+	if j := &w.broker.journal; j.store != nil {
+		j.rows = slices.Grow(j.rows, len(edits))
 	}
 	for _, edit := range edits {
 		w.editRow(edit)

@@ -99,16 +99,13 @@ func (w *Writer) writeCSV(id string, tags tag.Set) error {
 
 func (w *Writer) writeJSON(id string, tags tag.Set) error {
 	name, _ := json.Marshal(id) // strings always marshal
-	object, err := tags.MarshalJSON()
-	if err != nil {
-		return err
-	}
+	object := tags.JSON()
 	comma := ""
 	if w.filled {
 		comma = ","
 	}
 	w.filled = true
-	_, err = fmt.Fprintf(w.out, "%s\n  %s: %s", comma, name, object)
+	_, err := fmt.Fprintf(w.out, "%s\n  %s: %s", comma, name, object)
 	return err
 }
 

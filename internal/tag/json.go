@@ -10,7 +10,25 @@ import (
 )
 
 // MarshalJSON writes {"region":["east","north"]}.
-func (s Set) MarshalJSON() ([]byte, error) { return json.Marshal(s.Map()) }
+func (s Set) MarshalJSON() ([]byte, error) { return s.JSON(), nil }
+
+// JSON is MarshalJSON without reflection, which an import would pay for a
+// million times.
+func (s Set) JSON() []byte {
+	text := append(make([]byte, 0, 2*len(s.encoded)+2), '{')
+	for f := range s.fields() {
+		if len(text) > 1 {
+			text = append(text, ',')
+		}
+		text = append(gjson.AppendJSONString(text, f.key), ':')
+		separator := byte('[')
+		for _, value := range f.values() {
+			text, separator = gjson.AppendJSONString(append(text, separator), value), ','
+		}
+		text = append(text, ']')
+	}
+	return append(text, '}')
+}
 
 // UnmarshalJSON reads what MarshalJSON writes. null is the empty Set, a lone
 // value is a list of one, and a number stands for its own text.

@@ -160,7 +160,7 @@ func (l *loop) handle(s *socket, events uint32) {
 	if (events&unix.EPOLLIN != 0 || s.hungUp) && !s.backlog {
 		l.read(s)
 	}
-	if events&unix.EPOLLOUT != 0 && !s.lingering && !s.closed {
+	if (events&unix.EPOLLOUT != 0 || s.hungUp) && !s.lingering && !s.closed {
 		s.conn.Writable(l.workerFor(s))
 	}
 }

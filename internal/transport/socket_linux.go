@@ -45,8 +45,8 @@ func detach(conn net.Conn) (fd int, err error) {
 	return fd, os.NewSyscallError("fcntl", err)
 }
 
-// Send implements broker.Link. A failed write needs no report of its own: the
-// loop hears of the fault as an event.
+// Send implements broker.Link. Output for a dead socket is thrown away, so that
+// a connection that is paused for its sake goes on to read its own end.
 func (s *socket) Send(vector [][]byte) int {
 	var sent uintptr
 	var errno syscall.Errno
@@ -56,10 +56,17 @@ func (s *socket) Send(vector [][]byte) int {
 	} else {
 		sent, errno = s.sendVector(vector)
 	}
-	if errno != 0 {
+	switch errno {
+	case 0:
+		return int(sent)
+	case unix.EAGAIN, unix.ENOBUFS, unix.ENOMEM:
 		return 0
 	}
-	return int(sent)
+	total := 0
+	for _, data := range vector {
+		total += len(data)
+	}
+	return total
 }
 
 func (s *socket) sendVector(vector [][]byte) (uintptr, syscall.Errno) {

@@ -22,10 +22,11 @@ type remoteKey struct{}
 // serveWebSocket returns when the listener is closed.
 func (s *Server) serveWebSocket(l *listener) {
 	server := &http.Server{
-		Handler:           http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.upgrade(l, w, r) }),
-		ReadHeaderTimeout: s.options.HandshakeTimeout(),
-		MaxHeaderBytes:    maxUpgradeBytes,
-		ErrorLog:          slog.NewLogLogger(s.options.Log.Handler(), slog.LevelInfo),
+		Handler:        http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.upgrade(l, w, r) }),
+		ReadTimeout:    s.options.HandshakeTimeout(), // the upgrade lifts both
+		WriteTimeout:   s.options.HandshakeTimeout(),
+		MaxHeaderBytes: maxUpgradeBytes,
+		ErrorLog:       slog.NewLogLogger(s.options.Log.Handler(), slog.LevelInfo),
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			return context.WithValue(ctx, remoteKey{}, conn)
 		},
