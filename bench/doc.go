@@ -82,5 +82,6 @@
 // in the file. The longest pause is the longest time in which no subscriber got
 // anything, from the command's start until -duration after its exit; the same
 // figure for -duration before it shows the machine's own noise. At the end the
-// broker must count every row.
+// broker must count every row. The traffic takes all the CPU time that it can
+// get, so both the command and the import have about half a core.
 package main
