@@ -112,9 +112,11 @@ func Answer[P packets.Packet](c *Client) P {
 		}
 	}
 	for {
-		switch p := c.read(); p.(type) {
-		case P:
-			return p.(P)
+		p := c.read()
+		if wanted, ok := p.(P); ok {
+			return wanted
+		}
+		switch p.(type) {
 		case *Message, *packets.Pubrel:
 			c.early = append(c.early, p)
 		default:

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+	"slices"
 	"testing"
 
 	"github.com/eclipse/paho.golang/packets"
@@ -41,7 +42,9 @@ func (v Version) Encode(all ...packets.Packet) []byte {
 	var data bytes.Buffer
 	for _, p := range all {
 		var err error
-		if v == V5 {
+		if hello, ok := p.(*packets.Connect); ok && v == V5 && hello.WillFlag {
+			err = writeWithWill(&data, *hello)
+		} else if v == V5 {
 			_, err = p.WriteTo(&data)
 		} else {
 			err = downgrade(p).Write(&data)
@@ -51,6 +54,38 @@ func (v Version) Encode(all ...packets.Packet) []byte {
 		}
 	}
 	return data.Bytes()
+}
+
+// writeWithWill makes up for Paho, which leaves out those of a will's
+// properties that are also a PUBLISH's.
+func writeWithWill(data *bytes.Buffer, hello packets.Connect) error {
+	properties, err := hello.WillProperties.Pack(packets.PUBLISH)
+	if err != nil {
+		return err
+	}
+	if given := hello.WillProperties; given != nil && given.WillDelayInterval != nil {
+		properties = binary.BigEndian.AppendUint32(append(properties, packets.PropWillDelayInterval), *given.WillDelayInterval)
+	}
+	hello.WillProperties = nil
+	whole, err := hello.Buffers()
+	if err != nil {
+		return err
+	}
+	// With nothing after the client id, the packet ends where the properties go.
+	hello.WillFlag, hello.UsernameFlag, hello.PasswordFlag = false, false, false
+	start, err := hello.Buffers()
+	if err != nil {
+		return err
+	}
+	at := len(start[0])
+	body := slices.Concat(whole[0][:at], binary.AppendUvarint(nil, uint64(len(properties))), properties, whole[0][at+1:])
+	data.Write(Frame(packets.CONNECT<<4, string(body)))
+	return nil
+}
+
+// Frame puts a true length between a packet's first byte and its body.
+func Frame(first byte, body string) []byte {
+	return append(binary.AppendUvarint([]byte{first}, uint64(len(body))), body...)
 }
 
 func downgrade(p packets.Packet) old.ControlPacket {
