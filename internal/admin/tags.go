@@ -6,7 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
+
+	"github.com/tidwall/gjson"
 
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/inventory"
@@ -16,7 +19,7 @@ import (
 type tags interface {
 	Tags(id string) tag.Set
 	TagRows(api.TagQuery) api.Page[api.TagRow]
-	EditTags(context.Context, map[string]tag.Set) error
+	EditTags(context.Context, []tag.Row) error
 	TagKeys(id string) ([]string, error)
 	SetTagKeys(ctx context.Context, id string, keys []string) error
 	MoveTags(context.Context, api.TagMove) error
@@ -34,10 +37,10 @@ const (
 func getTags(c *call) (tag.Set, error) { return c.broker.Tags(c.id), nil }
 
 func putTags(c *call, set tag.Set) (tag.Set, error) {
-	return set, c.broker.EditTags(c.Context(), map[string]tag.Set{c.id: set})
+	return set, c.broker.EditTags(c.Context(), []tag.Row{{Client: c.id, Tags: set}})
 }
 
-func clearTags(c *call) error { return c.broker.EditTags(c.Context(), map[string]tag.Set{c.id: {}}) }
+func clearTags(c *call) error { return c.broker.EditTags(c.Context(), []tag.Row{{Client: c.id}}) }
 
 func getTagKeys(c *call) ([]string, error) { return c.broker.TagKeys(c.id) }
 
@@ -62,39 +65,39 @@ func editTags(c *call) error {
 	if err := http.NewResponseController(c.out).SetReadDeadline(time.Now().Add(batchTimeout)); err != nil {
 		return err
 	}
-	rows := make(map[string]tag.Set)
-	if err := c.decode(maxBatchBytes, func(decoder *json.Decoder) error { return decodeRows(decoder, rows) }); err != nil {
+	var rows []tag.Row
+	err := c.decode(maxBatchBytes, func(decoder *json.Decoder) (err error) {
+		rows, err = decodeRows(decoder)
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	return c.broker.EditTags(c.Context(), rows)
 }
 
-// decodeRows reads row by row, so that the text of a batch is never held whole
-// and an error can name its client.
-func decodeRows(decoder *json.Decoder, rows map[string]tag.Set) error {
-	if opening, err := decoder.Token(); err != nil {
-		return err
-	} else if opening != json.Delim('{') {
-		return errors.New(`expected an object such as {"w1":{"region":["north"]},"w2":null}`)
+// decodeRows walks the text with gjson: encoding/json's tokens are too slow for a
+// million rows, and decoding into a map would hide a repeated client.
+func decodeRows(decoder *json.Decoder) (rows []tag.Row, _ error) {
+	var text json.RawMessage
+	if err := decoder.Decode(&text); err != nil {
+		return nil, err
 	}
-	for decoder.More() {
-		name, err := decoder.Token()
-		if err != nil {
-			return err
-		}
-		id, _ := name.(string)
-		if _, repeated := rows[id]; repeated {
-			return fmt.Errorf("client %.200q is given twice", id)
-		}
+	batch := gjson.ParseBytes(text)
+	if !batch.IsObject() {
+		return nil, errors.New(`expected an object such as {"w1":{"region":["north"]},"w2":null}`)
+	}
+	for name, given := range batch.ForEach {
 		if len(rows) == maxBatchRows {
-			return fmt.Errorf("a batch has at most %d clients", maxBatchRows)
+			return nil, fmt.Errorf("a batch has at most %d clients", maxBatchRows)
 		}
-		if rows[id], err = tag.DecodeSet(decoder); err != nil {
-			return fmt.Errorf("client %.200q: %w", id, err)
+		set, err := tag.FromJSON(given)
+		if err != nil {
+			return nil, fmt.Errorf("client %.200q: %w", name.Str, err)
 		}
+		rows = append(rows, tag.Row{Client: strings.Clone(name.Str), Tags: set}) // or the table would keep the whole text
 	}
-	_, err := decoder.Token()
-	return err
+	return rows, nil
 }
 
 func moveTags(c *call) error {

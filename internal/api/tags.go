@@ -7,10 +7,7 @@ import (
 )
 
 // A TagRow is one client's tags.
-type TagRow struct {
-	Client string  `json:"client"`
-	Tags   tag.Set `json:"tags"`
-}
+type TagRow = tag.Row
 
 // TagQuery narrows a list of tags to the clients that have Key, with Value if
 // that is given. Its zero value lists all.

@@ -25,9 +25,12 @@ func (b *Broker) BalanceTags(ctx context.Context, request api.TagBalance) (plan 
 		return plan, invalid("%v", err)
 	}
 	plan.Others = b.othersOf(request)
-	edits, err := editsOf(sets)
-	if request.DryRun || err != nil {
-		return plan, err
+	if request.DryRun {
+		return plan, nil
+	}
+	var edits []tagEdit
+	for id, set := range sets {
+		edits = append(edits, editOf(id, set))
 	}
 	return plan, b.change(ctx, func(w *Worker) error {
 		for _, worker := range workers {

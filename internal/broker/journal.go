@@ -50,7 +50,7 @@ type journal struct {
 	open uint64
 	done chan struct{}
 	// rows are the changes to operators' tables; also under that lock.
-	rows []row
+	rows [][]row
 
 	committed    atomic.Uint64
 	unsavedBytes atomic.Int64
@@ -232,8 +232,11 @@ func (b *Broker) commit(w *Worker, progress *session.Progress) error {
 	// Others use the lists only under the state lock, so they need no mutex here.
 	number, done, holders, paused := j.open, j.done, j.holders, j.paused
 	j.open, j.done, j.holders, j.paused = number+1, make(chan struct{}), make([]*Conn, 0, len(holders)), nil
+	rows := j.rows
+	j.rows = nil
 	w.release()
 
+	saveRows(batch, rows)
 	if err := j.store.Commit(batch); err != nil {
 		b.exclusively(func(*Worker) { j.holders = append(j.holders, holders...) })
 		return err

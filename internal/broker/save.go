@@ -47,27 +47,36 @@ func (w *Worker) touchFilter(c *client, filter string) {
 
 // putRow changes an operator's table; a nil value deletes.
 func (w *Worker) putRow(table store.Table, key string, value []byte) {
+	w.putRows([]row{{table: table, key: key, value: value}})
+}
+
+func (w *Worker) putRows(rows []row) {
 	if j := &w.broker.journal; j.store != nil {
-		j.rows = append(j.rows, row{table: table, key: key, value: value})
+		j.rows = append(j.rows, rows)
 		w.commitSoon = true
 	}
 }
 
-// cut writes all that has changed since the last cut into a batch.
+// saveRows needs no lock, since rows never change. There may be a million.
+func saveRows(batch *store.Batch, lists [][]row) {
+	for _, rows := range lists {
+		for _, r := range rows {
+			if r.value == nil {
+				batch.DeleteRow(r.table, r.key)
+			} else {
+				batch.PutRow(r.table, r.key, r.value)
+			}
+		}
+	}
+}
+
+// cut writes all that has changed since the last cut, but for rows, into a batch.
 func (w *Worker) cut(batch *store.Batch, progress *session.Progress) {
 	b, j := w.broker, &w.broker.journal
 	for _, c := range j.touched {
 		w.save(batch, c, progress)
 	}
 	j.touched = emptied(j.touched)
-	for _, r := range j.rows {
-		if r.value == nil {
-			batch.DeleteRow(r.table, r.key)
-		} else {
-			batch.PutRow(r.table, r.key, r.value)
-		}
-	}
-	j.rows = nil
 	b.retained.Save(batch)
 	batch.SetCounters(store.Counters{
 		LastSeq: b.lastSeq.Load(), LastSession: uint64(b.lastSession), LastTerm: b.estates.registry.LastTerm(),

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/tidwall/btree"
@@ -21,7 +22,9 @@ import (
 // maxTaggedClients bounds the tag table.
 const maxTaggedClients = 10_000_000
 
-// A tagRow is one client's tags.
+var errTooManyTags = conflict("the tag table would be over its limit of %d clients", maxTaggedClients)
+
+// A tagRow is one client's tags. An edit replaces it.
 type tagRow struct {
 	tags tag.Set
 	// messages counts what the client has published to tagged filters.
@@ -40,6 +43,10 @@ func (r *tagRow) set() tag.Set {
 type tagTable struct {
 	rows btree.Map[string, *tagRow]
 	gaps gaps
+	// importing is held by the one large batch that is being prepared, and
+	// meanwhile then gathers the ids whose rows others change.
+	importing sync.Mutex
+	meanwhile map[string]struct{}
 }
 
 func (t *tagTable) row(id string) *tagRow {
@@ -72,11 +79,8 @@ func (w *Worker) editTags(edits ...tagEdit) error {
 			}
 		}
 		if size > maxTaggedClients {
-			return conflict("the tag table would be over its limit of %d clients", maxTaggedClients)
+			return errTooManyTags
 		}
-	}
-	if j := &w.broker.journal; j.store != nil {
-		j.rows = slices.Grow(j.rows, len(edits))
 	}
 	for _, edit := range edits {
 		w.editRow(edit)
@@ -84,23 +88,41 @@ func (w *Worker) editTags(edits ...tagEdit) error {
 	return nil
 }
 
-func (w *Worker) editRow(edit tagEdit) {
-	b := w.broker
-	row := b.tags.row(edit.id)
+// applyTo changes a table, and reports whether it differed.
+func (e *tagEdit) applyTo(rows *btree.Map[string, *tagRow]) bool {
+	old, _ := rows.Get(e.id)
 	switch {
-	case row.set().Equal(edit.tags):
+	case old.set().Equal(e.tags):
+		return false
+	case e.encoded == nil:
+		rows.Delete(e.id)
+		return true
+	}
+	row := &tagRow{tags: e.tags}
+	if old != nil {
+		row.messages.Store(old.messages.Load())
+	}
+	rows.Set(e.id, row)
+	return true
+}
+
+func (w *Worker) editRow(edit tagEdit) {
+	t := &w.broker.tags
+	if !edit.applyTo(&t.rows) {
 		return
-	case edit.encoded == nil:
-		b.tags.rows.Delete(edit.id)
-		row = nil
-	case row == nil:
-		row = &tagRow{tags: edit.tags}
-		b.tags.rows.Set(edit.id, row)
-	default:
-		row.tags = edit.tags
+	}
+	if t.meanwhile != nil {
+		t.meanwhile[edit.id] = struct{}{}
 	}
 	w.putRow(store.TableTags, edit.id, edit.encoded)
-	for c := range b.sessionsOf(edit.id) {
+	for c := range w.broker.sessionsOf(edit.id) {
+		w.retag(c)
+	}
+}
+
+// retag points a session to its present row.
+func (w *Worker) retag(c *client) {
+	if row := w.broker.tags.row(c.ClientID); row != c.tags {
 		c.tags = row
 		w.relist(c)
 	}
@@ -168,22 +190,29 @@ func (b *Broker) TagRows(query api.TagQuery) api.Page[api.TagRow] {
 }
 
 // EditTags replaces the tags of several clients at one instant. An empty Set removes.
-func (b *Broker) EditTags(ctx context.Context, sets map[string]tag.Set) error {
-	edits, err := editsOf(sets)
+func (b *Broker) EditTags(ctx context.Context, rows []tag.Row) error {
+	edits, err := editsOf(rows)
 	if err != nil {
 		return err
+	}
+	if len(edits) > visitsAtOnce {
+		return b.importTags(ctx, edits)
 	}
 	return b.change(ctx, func(w *Worker) error { return w.editTags(edits...) })
 }
 
 // editsOf sorts the edits, which makes a large batch quick to apply and to store.
-func editsOf(sets map[string]tag.Set) ([]tagEdit, error) {
-	edits := make([]tagEdit, 0, len(sets))
-	for _, id := range slices.Sorted(maps.Keys(sets)) {
-		if err := checkClientID(id); err != nil {
+func editsOf(rows []tag.Row) ([]tagEdit, error) {
+	slices.SortFunc(rows, func(a, b tag.Row) int { return strings.Compare(a.Client, b.Client) })
+	edits := make([]tagEdit, len(rows))
+	for i, row := range rows {
+		if err := checkClientID(row.Client); err != nil {
 			return nil, err
 		}
-		edits = append(edits, editOf(id, sets[id]))
+		if i > 0 && row.Client == rows[i-1].Client {
+			return nil, invalid("client %.200q is given twice", row.Client)
+		}
+		edits[i] = editOf(row.Client, row.Tags)
 	}
 	return edits, nil
 }

@@ -45,8 +45,8 @@ func importCommand(r *remote) *cobra.Command {
 		if err != nil {
 			return fmt.Errorf("%w (nothing was imported)", err)
 		}
-		for _, tags := range clients {
-			if tags.Empty() {
+		for _, row := range clients {
+			if row.Tags.Empty() {
 				result.Cleared++
 			}
 		}
@@ -69,13 +69,9 @@ one for each key:
   w1,north|east,100..199`, "heirmq tags import fleet.csv")
 }
 
-func sendInventory(ctx context.Context, c *call, clients map[string]tag.Set) error {
+func sendInventory(ctx context.Context, c *call, clients []tag.Row) error {
 	var body bytes.Buffer
-	writer := inventory.NewWriter(&body, inventory.FormatJSON, nil)
-	for id, tags := range clients {
-		_ = writer.Write(id, tags) // Close reports it
-	}
-	if err := writer.Close(); err != nil {
+	if err := writeInventory(&body, inventory.FormatJSON, clients); err != nil {
 		return err
 	}
 	return c.broker.EditTags(ctx, &body)
@@ -150,12 +146,14 @@ func printInventory(c *call, format inventory.Format, rows []api.TagRow) error {
 
 func writeInventory(file io.Writer, format inventory.Format, rows []api.TagRow) error {
 	keys := map[string]bool{}
-	for _, row := range rows {
-		for _, key := range row.Tags.Keys() {
-			keys[key] = true
+	if format == inventory.FormatCSV {
+		for _, row := range rows {
+			for _, key := range row.Tags.Keys() {
+				keys[key] = true
+			}
 		}
 	}
-	if format == inventory.FormatCSV && len(keys) > maxColumns {
+	if len(keys) > maxColumns {
 		return fmt.Errorf("%s keys are over the limit of %s columns; export JSON instead", number(len(keys)), number(maxColumns))
 	}
 	writer := inventory.NewWriter(file, format, slices.Sorted(maps.Keys(keys)))

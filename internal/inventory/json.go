@@ -36,7 +36,7 @@ func parseJSON(text string, into *table) *fault {
 		var err error
 		if isList {
 			id, tags, err = parseRow(value)
-		} else if err = tags.UnmarshalJSON([]byte(value.Raw)); err != nil {
+		} else if tags, err = tag.FromJSON(value); err != nil {
 			err = fmt.Errorf("client %.80q: %w", id, err)
 		}
 		if err == nil {

@@ -34,11 +34,11 @@ const (
 	FormatJSON Format = "json"
 )
 
-// Read returns every client in a file, or an error that names the file and the
-// line. A client with no tags maps to the empty Set. The extension decides the
+// Read returns every client in a file, once and in order, or an error that names the file and the
+// line. A client with no tags has the empty Set. The extension decides the
 // format. progress, if not nil, is told now and then, and at the end, how many
 // rows have been read.
-func Read(path string, progress func(rows int)) (map[string]tag.Set, error) {
+func Read(path string, progress func(rows int)) ([]tag.Row, error) {
 	var parse func(text string, into *table) *fault
 	switch strings.ToLower(filepath.Ext(path)) {
 	case ".csv", ".tsv", ".txt":
@@ -58,7 +58,7 @@ func Read(path string, progress func(rows int)) (map[string]tag.Set, error) {
 	if progress == nil {
 		progress = func(int) {}
 	}
-	read := table{clients: map[string]tag.Set{}, progress: progress}
+	read := table{places: make(map[string]int32, min(strings.Count(text, "\n"), MaxClients)), progress: progress}
 	if bad := parse(text, &read); bad != nil {
 		return nil, fmt.Errorf("%s:%d: %w", path, bad.line, bad.err)
 	}
@@ -74,31 +74,26 @@ type fault struct {
 
 // table collects the rows of either format.
 type table struct {
-	clients  map[string]tag.Set
-	firsts   []mention // searched only to word an error
+	clients  []tag.Row
+	lines    []int32          // where each client is first
+	places   map[string]int32 // in both
 	rows     int
 	progress func(rows int)
-}
-
-type mention struct {
-	id   string
-	line int
 }
 
 func (t *table) add(line int, id string, tags tag.Set) error {
 	if err := checkID(id); err != nil {
 		return err
 	}
-	earlier, repeated := t.clients[id]
+	place, repeated := t.places[id]
 	switch {
-	case repeated && !earlier.Equal(tags):
-		first := t.firsts[slices.IndexFunc(t.firsts, func(m mention) bool { return m.id == id })]
-		return fmt.Errorf("client %.80q is also on line %d, with different tags; give it one row with all its values", id, first.line)
+	case repeated && !t.clients[place].Tags.Equal(tags):
+		return fmt.Errorf("client %.80q is also on line %d, with different tags; give it one row with all its values", id, t.lines[place])
 	case !repeated && len(t.clients) == MaxClients:
 		return fmt.Errorf("there are more clients than the limit of %d a file", MaxClients)
 	case !repeated:
-		t.clients[id] = tags
-		t.firsts = append(t.firsts, mention{id, line})
+		t.places[id] = int32(len(t.clients))
+		t.clients, t.lines = append(t.clients, tag.Row{Client: id, Tags: tags}), append(t.lines, int32(line))
 	}
 	if t.rows++; t.rows%rowsEachProgress == 0 {
 		t.progress(t.rows)

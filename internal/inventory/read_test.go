@@ -36,8 +36,12 @@ func save(t testing.TB, name, text string) string {
 
 func expectTable(t *testing.T, name, text string, want map[string]tag.Set) {
 	t.Helper()
-	got, err := Read(save(t, name, text), nil)
-	if err != nil || !maps.Equal(got, want) {
+	rows, err := Read(save(t, name, text), nil)
+	got := map[string]tag.Set{}
+	for _, row := range rows {
+		got[row.Client] = row.Tags
+	}
+	if err != nil || len(rows) != len(want) || !maps.Equal(got, want) {
 		t.Errorf("%s holding %q:\n got %v, %v\nwant %v", name, text, got, err, want)
 	}
 }

@@ -36,23 +36,17 @@ func (s *Set) UnmarshalJSON(data []byte) error {
 	if !utf8.Valid(data) || !json.Valid(data) {
 		return errors.New("the tags are not JSON in UTF-8")
 	}
-	set, err := fromJSON(gjson.ParseBytes(data))
+	set, err := FromJSON(gjson.ParseBytes(data))
 	if err == nil {
 		*s = set
 	}
 	return err
 }
 
-// DecodeSet reads the next value of a longer document as a Set.
-func DecodeSet(decoder *json.Decoder) (Set, error) {
-	var set Set
-	err := decoder.Decode(&set)
-	return set, err
-}
-
-// fromJSON walks the object itself, since decoding into a map would let a
-// repeated key silently replace the first.
-func fromJSON(object gjson.Result) (Set, error) {
+// FromJSON reads a Set from a document that is known to be valid. It walks the
+// object itself, since decoding into a map would let a repeated key silently
+// replace the first.
+func FromJSON(object gjson.Result) (Set, error) {
 	if object.Type == gjson.Null {
 		return Set{}, nil
 	}

@@ -33,6 +33,12 @@ type Set struct {
 	encoded string
 }
 
+// A Row is a client and its tags.
+type Row struct {
+	Client string `json:"client"`
+	Tags   Set    `json:"tags"`
+}
+
 // NewSet checks tags, and sorts and de-duplicates each key's values. It neither
 // keeps nor changes its argument.
 func NewSet(tags map[string][]string) (Set, error) {
