@@ -20,7 +20,8 @@ type Subscriber struct {
 	// Filters are as in SUBSCRIBE, so they may be shared or $heir/ filters too.
 	Filters []string
 	// ClientID, if set, makes the session persistent: QoS 1 and 2 messages wait
-	// for the next Subscribe with the same id, also across a restart.
+	// for the next Subscribe with the same id, also across a restart. As for any
+	// client, the session keeps every filter that has ever been accepted for it.
 	ClientID string
 	// Handle is called for one message at a time, in order, and owns it. A
 	// message is acknowledged when Handle returns, so it comes at least once.

@@ -29,7 +29,7 @@ func (p *Policy) Login(c Credentials, done func(Identity, *packet.Error)) {
 	}
 
 	switch {
-	case p.passwords == nil && p.tokens == nil && p.loginHook == nil && !p.certificateLogin:
+	case !p.ChecksLogins():
 		if p.allowAnonymous || c.LoopbackListener {
 			l.accept(Identity{User: l.Username})
 		} else {
@@ -179,4 +179,9 @@ func (l *login) byHook() {
 			l.refuseUnchecked(reason)
 		}
 	})
+}
+
+// ChecksLogins reports whether a user's name has been proved, not merely given.
+func (p *Policy) ChecksLogins() bool {
+	return p.passwords != nil || p.tokens != nil || p.loginHook != nil || p.certificateLogin
 }

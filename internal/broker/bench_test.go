@@ -24,8 +24,8 @@ func (s *sink) Send(vector [][]byte) (sent int) {
 	return sent
 }
 
-func (*sink) Resume() {}
-func (*sink) Close()  {}
+func (*sink) Resume()        {}
+func (*sink) Close([][]byte) {}
 
 type rig struct {
 	tb     testing.TB

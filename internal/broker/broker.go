@@ -58,10 +58,11 @@ type Settings struct {
 
 // A Broker serves the connections that a transport gives it.
 type Broker struct {
-	log     *slog.Logger
-	started time.Time
-	shard   uint32
-	lastSeq atomic.Uint64
+	log           *slog.Logger
+	started       time.Time
+	shard         uint32
+	lastSeq       atomic.Uint64
+	bulkyArrivals atomic.Int32
 
 	state              sync.RWMutex
 	settings           Settings

@@ -39,7 +39,8 @@ type client struct {
 	tags          *tagRow
 	trace         *trace
 	subscriptions []*subscription // sorted by filter
-	changed       []string        // filters to be saved
+	filterBytes   int
+	changed       []string // filters to be saved
 	party         *succession.Party
 	heir          *client
 	marks         *marks // while it has an heir

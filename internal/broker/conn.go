@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"crypto/x509"
 	"errors"
+	"io"
 	"log/slog"
 	"net/netip"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/admission"
@@ -23,9 +25,10 @@ type Link interface {
 	// Resume ends a pause: the link calls [Conn.Receive] again with the bytes
 	// that were not used. It may come at any time, even before the pause begins.
 	Resume()
-	// Close ends the connection once what Send accepted has left. It is called
-	// once, and no Send follows.
-	Close()
+	// Close ends the connection once what Send accepted has left, and then rest,
+	// which is the link's to keep; or after a short time, if the peer does not
+	// read. It is called once, and no Send follows.
+	Close(rest [][]byte)
 }
 
 // Peer is what a transport knows about the other end.
@@ -54,6 +57,10 @@ const (
 	// maxConnectBytes bounds what a peer can send before it has logged in. It
 	// is more than every field of a CONNECT at its longest.
 	maxConnectBytes = 1 << 20
+	// Only maxBulkyArrivals connections at once may have sent more than
+	// usualConnectBytes without having been accepted.
+	usualConnectBytes = 16 << 10
+	maxBulkyArrivals  = 256
 	// maxExcessBytes is how far replies may overfill an outbox before the
 	// broker stops reading from a client that does not read.
 	maxExcessBytes = 64 << 10
@@ -78,6 +85,7 @@ type Conn struct {
 	receiveMaximum uint16 // as advertised; 0 before MQTT 5
 	version        packet.Version
 	phase          phase
+	bulky          bool // counted among the broker's bulkyArrivals; set by Receive
 	bridge         bool
 
 	// storing is Receive's: the client's last message went to the store.
@@ -153,13 +161,28 @@ func (c *Conn) pause() error {
 
 func (c *Conn) split(w *Worker, data []byte) (packet.Frame, error) {
 	limit := int(w.broker.settings.Limits.MaxPacketSize)
-	if c.phase == arriving {
-		if packet.Type(data[0]>>4) != packet.TypeConnect { // [MQTT-3.1.0-1]
-			return packet.Frame{}, packet.Errorf(packet.ProtocolError, "the first packet is not CONNECT: it starts with 0x%02X", data[0])
-		}
-		limit = min(limit, maxConnectBytes)
+	if c.phase != arriving {
+		return packet.Split(data, limit)
 	}
-	return packet.Split(data, limit)
+	if packet.Type(data[0]>>4) != packet.TypeConnect { // [MQTT-3.1.0-1]
+		return packet.Frame{}, packet.Errorf(packet.ProtocolError, "the first packet is not CONNECT: it starts with 0x%02X", data[0])
+	}
+	frame, err := packet.Split(data, min(limit, maxConnectBytes))
+	if err == nil && frame.Size() == 0 && len(data) > usualConnectBytes && !c.bulky {
+		if c.bulky = true; w.broker.bulkyArrivals.Add(1) > maxBulkyArrivals {
+			err = packet.Errorf(packet.ServerBusy, "%d large CONNECT packets at once are the limit", maxBulkyArrivals)
+		}
+	}
+	return frame, err
+}
+
+// arrive ends the wait for a connection to be accepted, one way or the other.
+func (b *Broker) arrive(c *Conn) {
+	delete(b.arriving, c)
+	if c.bulky {
+		c.bulky = false
+		b.bulkyArrivals.Add(-1)
+	}
 }
 
 func (c *Conn) handle(w *Worker, frame packet.Frame) error {
@@ -220,7 +243,11 @@ func (c *Conn) Closed(w *Worker, cause error) {
 	w.acquire(exclusive)
 	defer w.release()
 	if c.phase == online {
-		w.note(slog.LevelDebug, "connection lost", c.describe(slog.String("cause", cause.Error()))...)
+		level := slog.LevelInfo // such as a fault in TLS or WebSocket
+		if _, network := errors.AsType[syscall.Errno](cause); network || errors.Is(cause, io.EOF) || errors.Is(cause, io.ErrUnexpectedEOF) {
+			level = slog.LevelDebug
+		}
+		w.note(level, "connection lost", c.describe(slog.String("cause", cause.Error()))...)
 	}
 	w.disconnect(c, byFailure, nil)
 }

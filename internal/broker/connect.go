@@ -46,7 +46,7 @@ func (c *Conn) onConnect(w *Worker, frame packet.Frame) error {
 	if err != nil {
 		return err
 	}
-	c.maxPacketSize = cmp.Or(request.MaximumPacketSize, math.MaxUint32)
+	c.maxPacketSize = min(cmp.Or(request.MaximumPacketSize, math.MaxUint32), packet.MaxSize)
 	if c.login == nil {
 		if c.trace = w.broker.traceOf(request.ClientID); c.trace != nil {
 			c.traceFrame("received", frame)
@@ -129,7 +129,7 @@ func (w *Worker) admit(c *Conn, login *login) (refusal *packet.Error) {
 		replaces = old.conn
 	}
 	switch {
-	case old != nil && old.User != "" && old.User != login.identity.User && !b.settings.SessionsAcrossUsers:
+	case old != nil && old.User != "" && old.User != login.identity.User && !b.settings.SessionsAcrossUsers && b.settings.Policy.ChecksLogins():
 		return packet.Errorf(packet.NotAuthorized, "the client id has a session that belongs to another user")
 	case replaces == nil && b.online >= limits.MaxConnections:
 		return packet.Errorf(packet.QuotaExceeded, "the limit of %d connections is reached", limits.MaxConnections)
@@ -173,7 +173,7 @@ func (w *Worker) connect(c *Conn, request *packet.Connect, login *login) {
 	} else {
 		c.deadline = w.now.Add(time.Until(expires))
 	}
-	delete(b.arriving, c)
+	b.arrive(c)
 	b.online++
 	b.mostOnline = max(b.mostOnline, b.online)
 	c.phase, c.client, client.conn = online, client, c

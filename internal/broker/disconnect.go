@@ -57,7 +57,7 @@ func (w *Worker) disconnect(c *Conn, how departure, fault *packet.Error) {
 	c.closeOutput(w)
 	b.timers.set(&c.timer, 0)
 	b.admission.Release(c.ticket)
-	delete(b.arriving, c)
+	b.arrive(c)
 	if wasOnline {
 		b.online--
 		b.users.remove(c.client)

@@ -21,9 +21,9 @@ func (w *Worker) publishOf(entry *session.Entry) *packet.Publish {
 	return p
 }
 
-// accepts reports whether the packet is within the client's limit, and the protocol's.
+// accepts reports whether the packet is within the client's limit.
 func (c *Conn) accepts(p *packet.Publish) bool {
-	return p.Size(c.version) <= int(min(c.maxPacketSize, packet.MaxSize))
+	return p.Size(c.version) <= int(c.maxPacketSize)
 }
 
 // publish adds a PUBLISH to the outbox. A large payload must never change again.
@@ -32,7 +32,7 @@ func (c *Conn) publish(w *Worker, p *packet.Publish) {
 	if c.trace != nil {
 		c.tracePublish("sent", p, size)
 	}
-	if c.aliases.maxOut > 0 && size+aliasBytes <= int(min(c.maxPacketSize, packet.MaxSize)) {
+	if c.aliases.maxOut > 0 && size+aliasBytes <= int(c.maxPacketSize) {
 		c.aliases.shorten(p)
 		size = p.Size(c.version)
 	}

@@ -110,9 +110,9 @@ func (o *outbox) addShared(data []byte) {
 	o.size += len(data)
 }
 
-// sendable appends what may be sent, given the last committed batch.
-func (o *outbox) sendable(vector [][]byte, committed uint64) (_ [][]byte, size int) {
-	for c := o.head; c != nil && c.after <= committed && len(vector) < MaxVector; c = c.next {
+// sendable appends up to most slices of what may be sent, given the last committed batch.
+func (o *outbox) sendable(vector [][]byte, committed uint64, most int) (_ [][]byte, size int) {
+	for c := o.head; c != nil && c.after <= committed && len(vector) < most; c = c.next {
 		vector = append(vector, c.data[c.sent:])
 		size += len(c.data) - c.sent
 	}

@@ -1,6 +1,10 @@
 package broker
 
-import "github.com/heirmq/heirmq/internal/packet"
+import (
+	"math"
+
+	"github.com/heirmq/heirmq/internal/packet"
+)
 
 // added lists the connection for the worker's next Flush. The outbox is locked.
 func (c *Conn) added(w *Worker) {
@@ -90,7 +94,7 @@ func (c *Conn) flush(w *Worker) (fed bool) {
 	}
 
 	committed := j.committed.Load()
-	vector, size := o.sendable(w.vector, committed)
+	vector, size := o.sendable(w.vector, committed, MaxVector)
 	more := false
 	if size > 0 {
 		o.writing, o.again = true, false
@@ -105,14 +109,13 @@ func (c *Conn) flush(w *Worker) (fed bool) {
 	w.vector = emptied(vector)
 
 	held := o.tail != nil && o.tail.after > committed && !j.ended.Load()
+	var rest [][]byte
 	switch {
 	case more:
 		c.added(w)
 	case o.closing && !held:
-		// What the link would not take is lost with the connection. Messages
-		// among it that need acknowledging are still in the session's window.
-		o.closed = true
-		o.advance(o.size)
+		rest, _ = o.sendable(nil, committed, math.MaxInt)
+		o.closed, o.head, o.tail, o.size = true, nil, nil, 0
 	}
 	closed := o.closed
 	if fed = o.hungry && !o.full(); fed {
@@ -120,7 +123,7 @@ func (c *Conn) flush(w *Worker) (fed bool) {
 	}
 	o.mu.Unlock()
 	if closed {
-		c.link.Close()
+		c.link.Close(rest)
 	}
 	return fed
 }

@@ -79,6 +79,7 @@ func (c *client) subscription(filter string) *subscription {
 func (c *client) addSubscription(s *subscription) {
 	i, _ := c.findSubscription(s.Filter)
 	c.subscriptions = slices.Insert(c.subscriptions, i, s)
+	c.filterBytes += s.size()
 }
 
 func (c *Conn) onSubscribe(w *Worker, frame packet.Frame) error {
@@ -94,6 +95,9 @@ func (c *Conn) onSubscribe(w *Worker, frame packet.Frame) error {
 
 	client := c.client
 	answer := packet.FilterAck{Type: packet.TypeSuback, PacketID: request.PacketID, Reasons: make([]packet.Reason, len(request.Requests))}
+	if err := c.checkAnswerSize(answer); err != nil {
+		return err
+	}
 	asked := session.Subscription{ID: request.SubscriptionID}
 	for _, property := range request.UserProperties {
 		if property.Name == "heir-tags" {
@@ -131,6 +135,20 @@ func (c *Conn) onSubscribe(w *Worker, frame packet.Frame) error {
 	return nil
 }
 
+// A client's filters may take 1 KiB for each subscription that it is allowed,
+// and at least minFilterKiB.
+const minFilterKiB = 1024
+
+func (s *subscription) size() int { return len(s.Filter) + len(s.TagKeys) }
+
+// checkAnswerSize refuses a request whose answer the client could not be sent [MQTT-3.1.2-24].
+func (c *Conn) checkAnswerSize(answer packet.FilterAck) error {
+	if size := len(answer.Append(nil, c.version)); size > int(c.maxPacketSize) {
+		return packet.Errorf(packet.PacketTooLarge, "the %s would be %d bytes, over the client's Maximum Packet Size", answer.Type, size)
+	}
+	return nil
+}
+
 // maxLoggedFilters bounds the log lines that one SUBSCRIBE can cause.
 const maxLoggedFilters = 16
 
@@ -149,6 +167,9 @@ func (w *Worker) subscribe(c *client, asked session.Subscription, st stance) (*s
 	}
 	if old == nil && len(c.subscriptions) >= limits.MaxSubscriptions {
 		return nil, packet.Errorf(packet.QuotaExceeded, "the limit of %d subscriptions is reached", limits.MaxSubscriptions)
+	}
+	if limit := max(limits.MaxSubscriptions, minFilterKiB) << 10; old == nil && c.filterBytes+s.size() > limit {
+		return nil, packet.Errorf(packet.QuotaExceeded, "the client's filters would be over their limit of %d bytes", limit)
 	}
 
 	replays := asked.RetainHandling == packet.RetainAlways || asked.RetainHandling == packet.RetainIfNew && old == nil
@@ -176,6 +197,7 @@ func (w *Worker) unsubscribe(s *subscription, endReplay bool) {
 	c := s.client
 	i, _ := c.findSubscription(s.Filter)
 	c.subscriptions = slices.Delete(c.subscriptions, i, i+1)
+	c.filterBytes -= s.size()
 	w.broker.index.remove(s)
 	delete(w.broker.estates.watchers.told, s)
 	w.touchFilter(c, s.Filter)
@@ -190,6 +212,9 @@ func (c *Conn) onUnsubscribe(w *Worker, frame packet.Frame) error {
 		return err
 	}
 	answer := packet.FilterAck{Type: packet.TypeUnsuback, PacketID: request.PacketID, Reasons: make([]packet.Reason, len(request.Filters))}
+	if err := c.checkAnswerSize(answer); err != nil {
+		return err
+	}
 	withdrawn := false
 	for i, filter := range request.Filters {
 		if s := c.client.subscription(filter); s != nil {

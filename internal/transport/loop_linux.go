@@ -1,13 +1,11 @@
 package transport
 
 import (
-	"errors"
 	"net"
 	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -60,6 +58,7 @@ type errand struct {
 	kind   errandKind
 	socket *socket
 	peer   broker.Peer
+	rest   [][]byte
 }
 
 type errandKind byte
@@ -86,15 +85,10 @@ type loop struct {
 	sockets   map[int32]*socket
 	buffer    []byte
 	backlog   []*socket // with more to read than one turn's share
-	lingering []lingerer
+	lingering []*lingerer
 	broker    *broker.Broker
 	worker    *broker.Worker
 	stopping  bool
-}
-
-type lingerer struct {
-	socket *socket
-	until  time.Time
 }
 
 func (l *loop) post(e errand) {
@@ -160,7 +154,11 @@ func (l *loop) handle(s *socket, events uint32) {
 	if (events&unix.EPOLLIN != 0 || s.hungUp) && !s.backlog {
 		l.read(s)
 	}
-	if (events&unix.EPOLLOUT != 0 || s.hungUp) && !s.lingering && !s.closed {
+	switch {
+	case events&unix.EPOLLOUT == 0 && !s.hungUp, s.closed:
+	case s.lingering != nil:
+		l.writeRest(s)
+	default:
 		s.conn.Writable(l.workerFor(s))
 	}
 }
@@ -192,7 +190,7 @@ func (l *loop) read(s *socket) {
 	case count == len(room) || s.hungUp: // no new edge will announce the rest
 		l.readLater(s)
 	}
-	if !s.lingering {
+	if s.lingering == nil {
 		l.receive(s, input[:len(input)+count], gathering)
 	}
 }
@@ -223,8 +221,8 @@ func (l *loop) receive(s *socket, input []byte, owned bool) {
 
 func (l *loop) end(s *socket, cause error) {
 	s.ended, s.unread = true, nil
-	if s.lingering {
-		l.close(s)
+	if s.lingering != nil {
+		l.writeRest(s)
 	} else {
 		s.conn.Closed(l.workerFor(s), cause)
 	}
@@ -249,7 +247,7 @@ func (l *loop) runErrands() {
 				l.readLater(s)
 			}
 		case closeSocket:
-			l.linger(s)
+			l.linger(s, e.rest)
 		case stopLoop:
 			l.stopping = true
 		}
@@ -261,39 +259,6 @@ func (l *loop) add(s *socket, peer broker.Peer) {
 	s.conn, l.sockets[s.fd] = w.Accept(s, peer), s
 	if err := l.poller.add(int(s.fd), unix.EPOLLIN|unix.EPOLLOUT|unix.EPOLLRDHUP); err != nil {
 		l.end(s, err)
-	}
-}
-
-// linger closes a socket's sending side, and leaves the rest to the peer or to time.
-func (l *loop) linger(s *socket) {
-	s.lingering, s.paused, s.unread = true, false, nil
-	if err := unix.Shutdown(int(s.fd), unix.SHUT_WR); s.ended || errors.Is(err, unix.ENOTCONN) {
-		l.close(s)
-		return
-	}
-	until := time.Now().Add(lingerTime)
-	if l.lingering = append(l.lingering, lingerer{s, until}); len(l.lingering) == 1 {
-		l.poller.setDeadline(until)
-	}
-	l.readLater(s)
-}
-
-func (l *loop) endLingering() {
-	if len(l.lingering) == 0 {
-		return
-	}
-	now, before := time.Now(), len(l.lingering)
-	for len(l.lingering) > 0 && (l.lingering[0].socket.closed || !now.Before(l.lingering[0].until)) {
-		l.close(l.lingering[0].socket)
-		l.lingering = l.lingering[1:]
-	}
-	switch len(l.lingering) {
-	case before:
-	case 0:
-		l.lingering = nil
-		l.poller.setDeadline(time.Time{})
-	default:
-		l.poller.setDeadline(l.lingering[0].until)
 	}
 }
 

@@ -22,14 +22,15 @@ type socket struct {
 	// unread is input that the broker has not used: part of a packet, or
 	// whatever followed a pause.
 	unread []byte
-	fd     int32
+	// lingering is set once the broker has closed the link.
+	lingering *lingerer
+	fd        int32
 
-	paused    bool
-	hungUp    bool // the peer has closed, though input may be left
-	ended     bool // all input has been read
-	lingering bool
-	closed    bool
-	backlog   bool // in the loop's list of sockets with more to read
+	paused  bool
+	hungUp  bool // the peer has closed, though input may be left
+	ended   bool // all input has been read
+	closed  bool
+	backlog bool // in the loop's list of sockets with more to read
 }
 
 // detach takes a connection's descriptor away from Go's poller.
@@ -101,4 +102,4 @@ func (s *socket) Resume() { s.loop.post(errand{kind: resumeSocket, socket: s}) }
 
 // Close implements broker.Link. Only the loop closes the descriptor, so that it
 // is never used after its number has gone to another connection.
-func (s *socket) Close() { s.loop.post(errand{kind: closeSocket, socket: s}) }
+func (s *socket) Close(rest [][]byte) { s.loop.post(errand{kind: closeSocket, socket: s, rest: rest}) }

@@ -35,6 +35,7 @@ type stream struct {
 	writing bool
 	refused bool // Send has taken less than it was given
 	closed  bool
+	rest    [][]byte // to be written last
 }
 
 // serveStream returns when the connection is over.
@@ -142,21 +143,22 @@ func (s *stream) write() {
 }
 
 // Close implements broker.Link.
-func (s *stream) Close() {
+func (s *stream) Close(rest [][]byte) {
 	_ = s.socket.SetDeadline(time.Now().Add(lingerTime))
 	close(s.closing)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed = true; !s.writing {
+	if s.closed, s.rest = true, rest; !s.writing {
 		s.writing = true
 		go s.write()
 	}
 }
 
-// finish tells the peer that no more is coming. The reader goes on until the
+// finish writes the last and tells the peer so. The reader goes on until the
 // peer closes too, or the deadline passes.
 func (s *stream) finish() {
 	defer close(s.written)
+	_, _ = (*net.Buffers)(&s.rest).WriteTo(s.socket)
 	if half, ok := s.socket.(interface{ CloseWrite() error }); ok {
 		_ = half.CloseWrite()
 	} else {

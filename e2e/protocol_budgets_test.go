@@ -1,0 +1,46 @@
+package e2e
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/eclipse/paho.golang/packets"
+
+	"github.com/heirmq/heirmq"
+	"github.com/heirmq/heirmq/internal/mqtttest"
+)
+
+func TestFiltersHaveALimitInBytes(t *testing.T) {
+	t.Parallel()
+	broker := mqtttest.Start(t, func(cfg *heirmq.Config) { cfg.Limits.MaxSubscriptions = 100 })
+	client := broker.Connect(mqtttest.V5, "greedy")
+	const size, fit = 60_000, 1 << 20 / 60_000
+	for i := range fit {
+		client.Subscribe(0, numbered(i, size))
+	}
+	if codes := client.TrySubscribe(0, numbered(fit, size)); !slices.Equal(codes, []byte{0x97}) {
+		t.Fatalf("SUBACK % X", codes)
+	}
+	client.Unsubscribe(numbered(0, size))
+	client.Subscribe(0, numbered(fit, size))
+}
+
+func TestAnAnswerIsNeverOverTheClientsPacketLimit(t *testing.T) {
+	t.Parallel()
+	client := mqtttest.Start(t).Connect(mqtttest.V5, "small", func(c *packets.Connect) { c.Properties.MaximumPacketSize = new(uint32(100)) })
+	client.Send(&packets.Subscribe{PacketID: 1, Subscriptions: slices.Repeat([]packets.SubOptions{{Topic: "a"}}, 200)})
+	client.ExpectDisconnect(0x95)
+}
+
+func TestFewLargeConnectsMayArriveAtOnce(t *testing.T) {
+	t.Parallel()
+	broker := mqtttest.Start(t)
+	large := mqtttest.Will("will", strings.Repeat("x", 20_000), 0)
+	hello := mqtttest.V5.Encode(mqtttest.V5.Hello("large", large))
+	for range 257 {
+		broker.Dial(mqtttest.V5).SendBytes(hello[:len(hello)-1])
+	}
+	broker.Log.Await("refusing connection", "256 large CONNECT packets")
+	broker.Connect(mqtttest.V5, "usual").Ping()
+}
