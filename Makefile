@@ -1,4 +1,4 @@
-GOLANGCI_LINT_VERSION := v2.15.0
+GOLANGCI_LINT_VERSION := v2.12.2
 GOLANGCI_LINT ?= bin/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 CROSS_TARGETS := darwin/arm64 windows/amd64 linux/arm64
 FUZZTIME ?= 10s

@@ -285,9 +285,10 @@ func (q *Queue) dropLanes(chosen func(*lane) bool) {
 		if l.len() > 0 || l.trimmed < l.saved || !chosen(l) {
 			return false
 		}
-		if l == q.main {
+		switch l {
+		case q.main:
 			q.main = nil
-		} else if l == q.aside {
+		case q.aside:
 			q.aside = nil
 		}
 		return true

@@ -174,7 +174,7 @@ func (l *loop) read(s *socket) {
 	if gathering {
 		input = slices.Grow(s.unread, readBytes)
 	} else {
-		input = append(l.buffer[:0], s.unread...)
+		input = l.buffer[:copy(l.buffer, s.unread)]
 	}
 	room := input[len(input):min(cap(input), len(input)+4*readBytes)]
 	count, err := s.read(room)
