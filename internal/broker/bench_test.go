@@ -2,12 +2,15 @@ package broker
 
 import (
 	"fmt"
+	"io"
 	"log/slog"
 	"testing"
+	"time"
 
 	"github.com/heirmq/heirmq/internal/auth"
 	"github.com/heirmq/heirmq/internal/config"
 	"github.com/heirmq/heirmq/internal/packet"
+	"github.com/heirmq/heirmq/internal/tag"
 )
 
 // The broker's behaviour is tested through sockets, in package e2e. Here its hot
@@ -129,4 +132,51 @@ func BenchmarkDeliverQoS1(b *testing.B) {
 		r.feed(subscriber, acks)
 	}
 	b.ReportMetric(float64(b.Elapsed())/float64(b.N*messages), "ns/delivery")
+}
+
+// BenchmarkDeliverBesideOthers shows what plain traffic pays for other clients'
+// successors and tags. Two brokers take turns, and the result is a ratio.
+func BenchmarkDeliverBesideOthers(b *testing.B) {
+	const workers, tagged = 5000, 100_000
+	// Both have the same sessions and filters, so only the features differ.
+	populate := func(r *rig, features bool) (*Conn, []byte) {
+		r.connect("spare", 1, "jobs/#", map[bool]string{true: "$heir/standby", false: "other"}[features])
+		for i := range workers {
+			filters := []string{fmt.Sprint("jobs/", i), "other", "fleet/#"}
+			if features {
+				filters[1], filters[2] = "$heir/successor/spare", "$tag/region/fleet/#"
+			}
+			if worker, _ := r.connect(fmt.Sprint("worker-", i), 1, filters...); features && i%2 == 0 {
+				worker.Closed(r.worker, io.EOF)
+			}
+		}
+		if features {
+			north, _ := tag.NewSet(map[string][]string{"region": {"north"}})
+			rows := []tag.Row{{Client: "publisher", Tags: north}}
+			for i := range tagged {
+				rows = append(rows, tag.Row{Client: fmt.Sprint("worker-", i), Tags: north})
+			}
+			if err := r.worker.broker.EditTags(b.Context(), rows); err != nil {
+				b.Fatal(err)
+			}
+		}
+		publisher, _ := r.connect("publisher", 0)
+		r.connect("subscriber", 0, "site/sensor/+")
+		return publisher, burst(400, 400, 0)
+	}
+	var spent [2]time.Duration
+	var turns [2]func()
+	for i := range turns {
+		r := newRig(b)
+		publisher, data := populate(r, i == 1)
+		turns[i] = func() { r.feed(publisher, data) }
+	}
+	for b.Loop() {
+		for i, turn := range turns {
+			start := time.Now()
+			turn()
+			spent[i] += time.Since(start)
+		}
+	}
+	b.ReportMetric(float64(spent[1])/float64(spent[0]), "with/without")
 }
