@@ -33,6 +33,18 @@ type Config struct {
 	// SysInterval is how often the $SYS statistics are published; zero for never.
 	SysInterval time.Duration
 
+	// Cluster is the URL of the Redis through which this broker joins others,
+	// or empty for a standalone broker. It may hold a password: never print it.
+	Cluster string
+	// ClusterName keeps apart the clusters that share one Redis.
+	ClusterName string
+	// Group names the nodes that are near each other, such as a zone's.
+	Group string
+	// Lease is how long a node may be silent before it is declared down.
+	Lease time.Duration
+	// RedisChannels are the MQTT filters whose topics are Redis channels too.
+	RedisChannels []string
+
 	// TLSCert is the PEM file with the certificate chain of secure listeners.
 	TLSCert string
 	// TLSKey is the PEM file with the private key of TLSCert.

@@ -36,6 +36,7 @@ func TestValidate(t *testing.T) {
 		"issuer alone":             {func(c *Config) { c.JWT.Issuer = "i" }, "need jwt-key-file"},
 		"hook token alone":         {func(c *Config) { c.Hooks.TokenFile = "t" }, "needs login-hook-url"},
 		"refusal with no ACLs":     {func(c *Config) { c.RefuseUnreadableFilters = true }, "needs acl-file"},
+		"channels with no cluster": {func(c *Config) { c.RedisChannels = []string{"a/#"} }, "needs cluster"},
 		"tags from no JWT":         {func(c *Config) { c.TagsFrom = map[string]string{"a": "jwt:a"} }, "needs jwt-key-file"},
 		"tags from no certificate": {func(c *Config) { c.TagsFrom = map[string]string{"a": "cert:O"} }, "needs tls-client-ca"},
 	} {

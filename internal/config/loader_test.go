@@ -64,6 +64,7 @@ func TestDefaults(t *testing.T) {
 	wantConfig(t, mustLoad(t, nil), Config{
 		Listen: []string{"mqtt://127.0.0.1:1883"}, HTTP: "127.0.0.1:8080", Data: "./heirmq-data",
 		Durability: DurabilitySync, LogLevel: slog.LevelInfo, LogFormat: LogFormatText, SysInterval: 10 * time.Second,
+		ClusterName: "heirmq", Group: "default", Lease: 3 * time.Second,
 		JWT: JWT{UserClaim: "sub"}, Hooks: Hooks{Timeout: 5 * time.Second, CacheTTL: time.Minute},
 		Admission: admission.Limits{FlapWindow: time.Minute, FlapBan: 5 * time.Minute},
 		TagsFrom:  map[string]string{}, ShareStrategies: map[string]Strategy{"": StrategyRoundRobin},
@@ -97,6 +98,7 @@ func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 		"connections-per-user": "16", "connections-per-address": "17", "connect-rate-per-user": "18", "connect-rate-per-address": "19",
 		"publish-rate-per-user": "20", "publish-rate-per-address": "21", "flap-count": "22", "flap-window": `"23s"`, "flap-ban": `"24s"`,
 		"client-tag-keys": `"line"`, "tags-from": `"site = cert:OU"`, "share-strategy": `"a=b=Sticky-Topic"`,
+		"cluster": `"redis://:secret@a:1"`, "cluster-name": `"Plant_2.b-c"`, "group": `"eu-1"`, "lease": `"200ms"`, "redis-channels": `"a/+/#"`,
 	}
 	want := Config{
 		Listen: []string{"wss://:1/mqtt"}, HTTP: HTTPOff, Data: folder + "/d", Durability: DurabilityAsync, AllowAnonymous: true,
@@ -120,6 +122,8 @@ func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 		},
 		ClientTagKeys: []string{"line"}, TagsFrom: map[string]string{"site": "cert:OU"},
 		ShareStrategies: map[string]Strategy{"a=b": StrategyStickyTopic},
+
+		Cluster: "redis://:secret@a:1", ClusterName: "Plant_2.b-c", Group: "eu-1", Lease: 200 * time.Millisecond, RedisChannels: []string{"a/+/#"},
 	}
 
 	var lines, environ, arguments []string
@@ -273,6 +277,13 @@ func TestFileErrorsNameFileLineAndCause(t *testing.T) {
 		`client-tag-keys = [""]`:          `client-tag-keys: `,
 		`share-strategy = "random"`:       `not one of round-robin`,
 		`share-strategy = "$share/g=x"`:   `not a group's name`,
+		`cluster = "localhost:6379"`:      `cluster: `,
+		`cluster-name = "a:{b}"`:          `letters, digits`,
+		`group = ""`:                      `group: "" is not a name`,
+		`lease = "199ms"`:                 `the least is 200ms`,
+		`redis-channels = ["a/#/b"]`:      `not a topic filter`,
+		`redis-channels = [""]`:           `not a topic filter`,
+		`redis-channels = ["$SYS/#"]`:     `the broker's own`,
 
 		`tags-from = ["a=jwt:b", "a=jwt:c"]`: `"a=jwt:c" would replace "jwt:b"`,
 	} {
@@ -300,6 +311,16 @@ func TestFlagAndVariableErrorsNameTheirSource(t *testing.T) {
 	wantError(t, err, `--max-sessions: "10,000" is not a whole number`)
 	_, err = loaderWith(t, "--log-level=loud").Load(nil)
 	wantError(t, err, `--log-level: "loud" is not one of debug, info, warn, error`)
+}
+
+func TestErrorsNeverShowTheClustersPassword(t *testing.T) {
+	for _, address := range []string{"http://:hunter2@a", ":hunter2@a:6379"} {
+		for _, arguments := range [][]string{{"--cluster", address}, {"--config", save(t, "cluster = '"+address+"'")}} {
+			if _, err := loaderWith(t, arguments...).Load(nil); err == nil || strings.Contains(err.Error(), "hunter") {
+				t.Errorf("%s: got %v, want a refusal without the password", address, err)
+			}
+		}
+	}
 }
 
 func TestMisspellingsIgnoreUnrelatedVariables(t *testing.T) {

@@ -34,6 +34,12 @@ func (c *Config) settings() []setting {
 		{"node", "", plainText(&c.Node, "NAME"), "name of this broker (default the host's name)"},
 		{"sys-interval", "10s", optionalDuration(&c.SysInterval, 10*time.Millisecond, year), "how often to publish the $SYS statistics; 0 for never"},
 
+		{"cluster", "", redisURL(&c.Cluster), "join a cluster through this Redis: redis, rediss, redis+sentinel or redis+cluster"},
+		{"cluster-name", "heirmq", identifier(&c.ClusterName), "name that keeps apart the clusters on one Redis"},
+		{"group", "default", identifier(&c.Group), "group of nodes that this one belongs to, such as its zone"},
+		{"lease", "3s", duration(&c.Lease, 200*time.Millisecond, time.Hour), "time after which a silent node is declared down"},
+		{"redis-channels", "", topicFilters(&c.RedisChannels), "filter whose topics are Redis channels too; repeatable"},
+
 		{"tls-cert", "", optionalPath(&c.TLSCert), "PEM certificate chain for mqtts and wss"},
 		{"tls-key", "", optionalPath(&c.TLSKey), "PEM private key of the certificate"},
 		{"tls-client-ca", "", optionalPath(&c.TLSClientCA), "PEM authorities that sign clients' certificates"},

@@ -40,6 +40,8 @@ func (c *Config) checkPairs() error {
 		return errors.New("hook-token-file needs login-hook-url or acl-hook-url")
 	case c.RefuseUnreadableFilters && c.ACLFile == "":
 		return errors.New("refuse-unreadable-filters needs acl-file")
+	case len(c.RedisChannels) > 0 && c.Cluster == "":
+		return errors.New("redis-channels needs cluster")
 	}
 	return nil
 }
