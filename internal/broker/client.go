@@ -47,8 +47,9 @@ type client struct {
 	inheritance   *inheritance
 
 	// lent counts its messages in successors' windows.
-	lent  atomic.Int32
-	timer timer
+	lent    atomic.Int32
+	sharing sharing
+	timer   timer
 }
 
 // guard locks the session, and returns the mutex to unlock.
@@ -174,6 +175,7 @@ func (c *client) due(w *Worker) {
 	if c.Expires().Passed(w.now) {
 		w.endSession(c)
 	}
+	w.resumeSharing(c)
 	if c.party != nil {
 		phase := c.party.Phase
 		w.broker.estates.registry.Tick(c.party, w.now)
@@ -203,6 +205,7 @@ func (w *Worker) schedule(c *client) {
 		return
 	}
 	next := message.Earliest(c.WillDue(), c.Expires())
+	next = message.Earliest(next, message.Earliest(c.sharing.resumeAt, c.sharing.retryAt))
 	if c.party != nil {
 		next = message.Earliest(next, c.party.Deadline())
 		if !c.party.Collects() {

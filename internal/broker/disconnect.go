@@ -183,6 +183,7 @@ func (w *Worker) forget(c *client) {
 // empty removes the session's own messages, queued or sent, and counts them.
 func (c *client) empty() int {
 	count := c.Queue.Clear()
+	c.noteBacklog()
 	c.Window.WithdrawFunc(func(flight *session.Flight) bool {
 		if flight.Loan == nil {
 			count++

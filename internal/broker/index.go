@@ -34,6 +34,8 @@ type subscription struct {
 
 func (s *subscription) shared() bool { return s.via != nil && s.via.Share != "" }
 
+func (s *subscription) acknowledges() bool { return s.QoS > 0 }
+
 // members is a list in no order, from which any can be removed at once.
 type members []*subscription
 
@@ -200,7 +202,10 @@ func (w *Worker) listShared(s *subscription) {
 		list = &g.online
 	}
 	// In a tagged group, each member may be the first for some publishers.
-	revives := list == &g.online && s.list != list && (len(g.online) == 0 || g.tagged)
+	// Members at QoS 0 have left the others' backlogs where they were.
+	revives := list == &g.online && s.list != list &&
+		(len(g.online) == 0 || g.tagged || s.acknowledges() && !slices.ContainsFunc(g.online, (*subscription).acknowledges))
+	c.noteBacklog()
 	x.move(s, list)
 	if g.tagged {
 		s.posted = g.byTags.Add(s, s.keys, c.tags.set())

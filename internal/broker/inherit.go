@@ -112,8 +112,16 @@ func (w *Worker) bequeath(heir, ward *client, entry session.Entry, shareable boo
 		w.drop(ward, session.DropExpired, 1)
 		return moved, true
 	}
-	if shareable && w.giveBack(ward, &entry) {
-		return moved, true
+	if shareable {
+		switch result := w.giveBack(ward, &entry); {
+		case result == given:
+			return moved, true
+		case result == noRoom && w.passesStuckGroup(ward):
+			return moved, false
+		case result == noRoom:
+			w.awaitRoom(ward)
+			return idle, false
+		}
 	}
 	t, obstacle := heir.sees(&entry)
 	if obstacle != "" {

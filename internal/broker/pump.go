@@ -60,6 +60,7 @@ func (w *Worker) pump(c *client) {
 	if c.conn == nil || !w.resend(c) || c.heir != nil {
 		return
 	}
+	defer c.noteBacklog()
 	if c.inheritance == nil {
 		for w.sendNext(c) == moved {
 			continue

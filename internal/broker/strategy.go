@@ -43,6 +43,8 @@ type pool struct {
 	group           *group
 	strategy        Strategy
 	online, offline members
+	// suits, if set, narrows the choice.
+	suits func(*subscription) bool
 }
 
 // poolFor appends to scratch if it needs memory, and returns it.
@@ -101,7 +103,7 @@ func (p *pool) best(candidates members, m *message.Message, turn uint64, consume
 	}
 	for i := range uint64(len(candidates)) {
 		s := candidates[(turn+i)%uint64(len(candidates))]
-		if consumedOnly && !s.client.consumed() {
+		if consumedOnly && !s.client.consumed() || p.suits != nil && !p.suits(s) {
 			continue
 		}
 		cost := p.cost(s, key)

@@ -37,19 +37,32 @@ func (w *Worker) retry(c *client) {
 	w.wake(c)
 }
 
-func (w *Worker) sweep(c *client) {
+// giveBackFlights reports whether all that can move has moved.
+func (w *Worker) giveBackFlights(c *client) (done bool) {
+	done = true
 	// A client that can resume keeps what it has been sent, and a started QoS 2
 	// delivery never moves to another member [MQTT-4.8.2-4] [MQTT-4.8.2-5].
 	if c.Ended || c.party != nil && c.party.NeedsHeir() {
 		c.Window.WithdrawFunc(func(flight *session.Flight) bool {
+			if flight.QoS != 1 || !done {
+				return false
+			}
 			entry := flight.Entry
 			entry.Redelivered = true
-			moves := flight.QoS == 1 && w.giveBack(c, &entry)
-			if moves {
+			result := w.giveBack(c, &entry)
+			if done = result != noRoom; result == given {
 				w.touch(c)
 			}
-			return moves
+			return result == given
 		})
+	}
+	return done
+}
+
+func (w *Worker) sweep(c *client) {
+	if !w.giveBackFlights(c) {
+		w.awaitRoom(c)
+		return
 	}
 	for {
 		entry, stored := c.Queue.Peek()
@@ -63,8 +76,14 @@ func (w *Worker) sweep(c *client) {
 		case entry.Message.Expires.Passed(w.now):
 			w.take(c)
 			w.drop(c, session.DropExpired, 1)
-		case w.giveBack(c, entry):
+			continue
+		}
+		switch result := w.giveBack(c, entry); {
+		case result == given:
 			w.take(c)
+		case result == noRoom:
+			w.awaitRoom(c)
+			return
 		case c.dissolving:
 			w.take(c)
 			w.drop(c, session.DropSessionEnded, 1)
@@ -78,14 +97,17 @@ func (w *Worker) sweep(c *client) {
 	}
 }
 
+func (c *client) restAfterPass() time.Duration {
+	return min(sweepRest+sweepRestPerEntry*time.Duration(c.Queue.Len()), maxSweepRest)
+}
+
 // endSweep plans the next sweep for when a message that is left expires.
 func (w *Worker) endSweep(c *client, expiry message.Time) {
 	c.sweeping = false
 	c.Queue.Retry()
 	c.Queue.FirstExpiry = 0
 	if expiry > w.now && c.Queue.Len() > 0 {
-		rest := min(sweepRest+sweepRestPerEntry*time.Duration(c.Queue.Len()), maxSweepRest)
-		c.Queue.FirstExpiry = max(expiry, w.now.Add(rest))
+		c.Queue.FirstExpiry = max(expiry, w.now.Add(c.restAfterPass()))
 	}
 	next := c.Queue.FirstExpiry
 	if c.dissolving {
