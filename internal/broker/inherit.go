@@ -63,10 +63,15 @@ func (w *Worker) sendInherited(heir *client) step {
 	return idle
 }
 
-// inheritNext takes what the ward has left unacknowledged, and then its queue.
-// A ward that is still connected, during maintenance, finishes the former itself.
+// inheritNext takes the older of what the ward has left unacknowledged and what
+// it has queued. A ward that is still connected, during maintenance, finishes
+// the former itself.
 func (w *Worker) inheritNext(heir, ward *client) step {
-	if index, flight := ward.Window.Cursor(); flight != nil && ward.conn == nil {
+	entry, stored := ward.Queue.Peek()
+	if w.fetch(ward, false); stored {
+		return idle
+	}
+	if index, flight := ward.Window.Cursor(); flight != nil && ward.conn == nil && (entry == nil || flight.Seq < entry.Seq || flight.Released()) {
 		if flight.Released() { // after PUBREC, a message is the first client's
 			ward.Window.Advance()
 			return moved
@@ -84,8 +89,7 @@ func (w *Worker) inheritNext(heir, ward *client) step {
 		return result
 	}
 
-	entry, _ := ward.Queue.Peek()
-	if w.fetch(ward, false); entry == nil {
+	if entry == nil {
 		return idle
 	}
 	result, taken := w.bequeath(heir, ward, *entry, true)
@@ -260,15 +264,16 @@ func (w *Worker) returnLoans() {
 }
 
 // withUnacknowledged adds to returned entries those that an offline client
-// still has in flight and that are newer. The window is sent before the queue,
-// so left there they would overtake.
+// still has in flight and that are newer. It is sent its window before its
+// queue, so left there they would overtake. Those at QoS 2 stay all the same:
+// under another packet id, the client would take them for new messages.
 func (c *client) withUnacknowledged(returned []session.Entry) []session.Entry {
 	if c.conn != nil {
 		return returned
 	}
 	oldest := slices.MinFunc(returned, func(a, b session.Entry) int { return cmp.Compare(a.Seq, b.Seq) }).Seq
 	c.Window.WithdrawFunc(func(flight *session.Flight) bool {
-		newer := flight.Loan == nil && flight.Seq > oldest
+		newer := flight.Loan == nil && flight.QoS == 1 && flight.Seq > oldest
 		if newer {
 			flight.Redelivered = true
 			returned = append(returned, flight.Entry)

@@ -1,0 +1,41 @@
+package e2e
+
+import (
+	"testing"
+
+	"github.com/heirmq/heirmq/internal/mqtttest"
+)
+
+// returnBehindQoS2 leaves the worker offline with job 2 in flight at QoS 2, and
+// job 1 given back by a successor.
+func returnBehindQoS2(s *stage, list string) (second *mqtttest.Message) {
+	spare := s.spare("spare")
+	s.lose(s.worker(list, mqtttest.Persistent))
+	s.postJobs(1, 1, 2)
+	s.holdJobs(spare, 1, 1)
+	worker := s.back("worker")
+	s.postJobs(2, 2, 2)
+	second = s.holdJobs(worker, 2, 2)[0]
+	worker.Disconnect()
+	s.lose(spare)
+	return second
+}
+
+func TestSuccessionLeavesAClientItsOwnQoS2Flights(t *testing.T) {
+	onEachStage(t, func(t *testing.T, s *stage) {
+		second := returnBehindQoS2(s, "spare")
+		worker := s.back("worker")
+		again := s.holdJobs(worker, 2, 2)[0]
+		expectSame(t, "the packet id", again.PacketID, second.PacketID)
+		s.holdJobs(worker, 1, 1)
+		worker.ExpectNothing()
+	})
+}
+
+func TestSuccessorGetsReturnedMessagesBeforeNewerFlights(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, v5)
+	returnBehindQoS2(s, "spare,other")
+	s.lose(s.client("worker", mqtttest.Persistent, mqtttest.ReceiveMaximum(1)))
+	s.holdJobs(s.spare("other"), 1, 2)
+}
