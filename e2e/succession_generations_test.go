@@ -39,3 +39,21 @@ func TestSuccessorGetsReturnedMessagesBeforeNewerFlights(t *testing.T) {
 	s.lose(s.client("worker", mqtttest.Persistent, mqtttest.ReceiveMaximum(1)))
 	s.holdJobs(s.spare("other"), 1, 2)
 }
+
+func TestSuccessorGetsACrashLoopsSessionsInOrder(t *testing.T) {
+	onEachStage(t, func(_ *testing.T, s *stage) {
+		const sessions, each = 3, 5
+		for i := range sessions {
+			s.lose(s.worker("spare"))
+			s.postJobs(i*each+1, (i+1)*each, 1)
+		}
+		s.restart() // so that each backlog has to be read first
+		spare := s.spare("spare")
+		var last uint64
+		for i := range sessions {
+			term := s.takeJobs(spare, i*each+1, (i+1)*each, inheritedFirst)
+			s.checkTermGrew(last, term)
+			last = term
+		}
+	})
+}

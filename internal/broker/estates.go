@@ -242,6 +242,11 @@ func (w *Worker) recall(ward *client, term uint64) {
 		h := heir.inheritance
 		h.ready, ward.ready = slices.DeleteFunc(h.ready, func(c *client) bool { return c == ward }), false
 	}
+	if heir.party != nil {
+		if same := heir.party.WardsOf(ward.ClientID); len(same) > 0 {
+			w.wake(w.broker.clientOf(same[0])) // it may have waited behind this one
+		}
+	}
 	ward.heir, ward.marks = nil, nil
 	w.broker.estates.covered--
 	w.touchRecord(ward)

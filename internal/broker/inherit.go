@@ -49,9 +49,9 @@ func asLent(p *packet.Publish, loan *session.Loan) {
 func (w *Worker) sendInherited(heir *client) step {
 	for h := heir.inheritance; len(h.ready) > 0; {
 		ward := h.ready[0]
-		result := w.inheritNext(heir, ward)
+		result := w.inheritOldest(heir, ward.ClientID)
 		switch {
-		case result == idle:
+		case result == idle || result == pending:
 			h.ready[0], ward.ready = nil, false
 			h.ready = h.ready[1:]
 			continue
@@ -63,13 +63,24 @@ func (w *Worker) sendInherited(heir *client) step {
 	return idle
 }
 
+// inheritOldest takes from the oldest of a client's sessions that has anything,
+// so that a crash loop does not mix up a publisher's messages.
+func (w *Worker) inheritOldest(heir *client, id string) step {
+	for _, ward := range heir.party.WardsOf(id) {
+		if result := w.inheritNext(heir, w.broker.clientOf(ward)); result != idle {
+			return result
+		}
+	}
+	return idle
+}
+
 // inheritNext takes the older of what the ward has left unacknowledged and what
 // it has queued. A ward that is still connected, during maintenance, finishes
 // the former itself.
 func (w *Worker) inheritNext(heir, ward *client) step {
 	entry, stored := ward.Queue.Peek()
 	if w.fetch(ward, false); stored {
-		return idle
+		return pending
 	}
 	if index, flight := ward.Window.Cursor(); flight != nil && ward.conn == nil && (entry == nil || flight.Seq < entry.Seq || flight.Released()) {
 		if flight.Released() { // after PUBREC, a message is the first client's
@@ -124,7 +135,7 @@ func (w *Worker) bequeath(heir, ward *client, entry session.Entry, shareable boo
 			return moved, false
 		case result == noRoom:
 			w.awaitRoom(ward)
-			return idle, false
+			return pending, false
 		}
 	}
 	t, obstacle := heir.sees(&entry)
@@ -134,7 +145,7 @@ func (w *Worker) bequeath(heir, ward *client, entry session.Entry, shareable boo
 	for _, rights := range [2]*auth.Rights{ward.rights, heir.rights} {
 		switch w.mayRead(ward, rights, m.Topic) {
 		case auth.Pending:
-			return idle, false
+			return pending, false
 		case auth.Deny:
 			return moved, false
 		}

@@ -16,6 +16,7 @@ type step byte
 const (
 	moved   step = iota // sent, dropped or set aside
 	idle                // there is none, or it is being fetched; a wake will follow
+	pending             // like idle, but a ward has one, which others must not overtake
 	blocked             // the consumer has no room; an ack or a write will make some
 )
 

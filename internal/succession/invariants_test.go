@@ -154,6 +154,9 @@ func (a *audit) check() {
 		switch {
 		case loan.Heir != nil:
 			covered++
+			for _, other := range loan.Heir.Wards() {
+				a.require(other.ID != p.ID || other.Key <= p.Key || other.Term() > p.Term(), "the terms of %s go backwards", p.ID)
+			}
 			a.require(p.NeedsHeir(), "%s has an heir and needs none", p.ID)
 			a.require(a.willing(loan.Heir, p), "%s has no offer for %s", loan.Heir.ID, p.ID)
 		case p.NeedsHeir():

@@ -59,6 +59,7 @@ type Party struct {
 
 	heir      *Party
 	wards     []*Party
+	wardsByID map[string][]*Party // each oldest first
 	graceEnds message.Time
 	closed    bool // the overlap has ended
 	waiting   bool
@@ -70,6 +71,32 @@ func (p *Party) Heir() *Party { return p.heir }
 
 // Wards returns whom the party stands in for. The caller must not change it.
 func (p *Party) Wards() []*Party { return p.wards }
+
+// WardsOf returns those of Wards that are sessions of one client, oldest first.
+func (p *Party) WardsOf(id string) []*Party { return p.wardsByID[id] }
+
+// olderThan compares two sessions of one client.
+func (p *Party) olderThan(other *Party) bool { return p.Key < other.Key }
+
+// addWard returns the wards that are newer sessions of the same client.
+func (p *Party) addWard(ward *Party) (newer []*Party) {
+	if p.wardsByID == nil {
+		p.wardsByID = make(map[string][]*Party)
+	}
+	same := p.wardsByID[ward.ID]
+	place := len(same)
+	for place > 0 && ward.olderThan(same[place-1]) {
+		place--
+	}
+	newer = slices.Clone(same[place:])
+	p.wards, p.wardsByID[ward.ID] = append(p.wards, ward), slices.Insert(same, place, ward)
+	return newer
+}
+
+func (p *Party) removeWard(ward *Party) {
+	p.wards = without(p.wards, ward)
+	removeFrom(p.wardsByID, ward.ID, ward)
+}
 
 // Term is the number of the present hand-over; 0 without one.
 func (p *Party) Term() uint64 {

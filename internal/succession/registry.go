@@ -108,7 +108,7 @@ func (r *Registry) reviewAllWards() {
 // Add makes a session a party, as yet with neither declaration nor offer.
 func (r *Registry) Add(key uint64, id, user string, standing Standing) *Party {
 	p := &Party{Key: key, ID: id, User: user, Standing: standing}
-	if older := r.byID[id]; older == nil || older.Key < key {
+	if older := r.byID[id]; older == nil || older.olderThan(p) {
 		r.byID[id] = p
 	}
 	return p
@@ -348,10 +348,21 @@ func (r *Registry) setWaiting(p *Party, waiting bool) {
 	p.waiting = waiting
 }
 
+// lend keeps the terms of one client's sessions in order of age, which is the
+// order in which the heir is sent their messages.
 func (r *Registry) lend(p, heir *Party) {
 	r.setWaiting(p, false)
+	newer := heir.addWard(p)
+	r.beginTerm(p, heir)
+	for _, ward := range newer {
+		r.actions = append(r.actions, Action{Kind: Recall, Party: ward, Heir: heir, Term: ward.Term()})
+		r.beginTerm(ward, heir)
+	}
+}
+
+func (r *Registry) beginTerm(p, heir *Party) {
 	r.lastTerm++
-	p.heir, heir.wards = heir, append(heir.wards, p)
+	p.heir = heir
 	p.Covers = append(p.Covers[max(len(p.Covers)+1-maxCovers, 0):], Cover{Successor: heir.ID, Term: r.lastTerm})
 	r.actions = append(r.actions, Action{Kind: Lend, Party: p, Heir: heir, Term: r.lastTerm})
 }
@@ -361,7 +372,7 @@ func (r *Registry) recall(p *Party) {
 		return
 	}
 	r.actions = append(r.actions, Action{Kind: Recall, Party: p, Heir: p.heir, Term: p.Term()})
-	p.heir.wards = without(p.heir.wards, p)
+	p.heir.removeWard(p)
 	p.heir = nil
 }
 
