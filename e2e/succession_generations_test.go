@@ -57,3 +57,18 @@ func TestSuccessorGetsACrashLoopsSessionsInOrder(t *testing.T) {
 		}
 	})
 }
+
+func TestSuccessorCapacityCountsClientsNotSessions(t *testing.T) {
+	onEachStage(t, func(_ *testing.T, s *stage) {
+		spare := s.client("spare").Subscribe(1, "$heir/standby?capacity=1", "jobs/#")
+		for job := 1; job <= 3; job++ {
+			s.lose(s.worker("spare"))
+			s.postJobs(job, job, 1)
+			s.takeJobs(spare, job, job, inheritedFirst)
+		}
+		s.lose(s.client("other").Subscribe(1, "$heir/successor/spare", "jobs/#"))
+		s.postJobs(4, 4, 1)
+		s.takeJobs(spare, 4, 4, inheritedFirst)
+		spare.ExpectNothing()
+	})
+}

@@ -87,7 +87,7 @@ func (r *Registry) leastLoaded(vendor string, p *Party) (best *Party) {
 }
 
 func (r *Registry) accepts(heir, p *Party) bool {
-	return heir.listed && heir.offers() && heir.hasRoom() && r.openTo(heir, p.ID, p.User)
+	return heir.listed && heir.offers() && heir.hasRoomFor(p.ID) && r.openTo(heir, p.ID, p.User)
 }
 
 func (r *Registry) openTo(heir *Party, id, user string) bool {

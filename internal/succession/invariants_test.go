@@ -114,6 +114,17 @@ func (a *audit) load(heir *Party) (wards int) {
 	return wards
 }
 
+// clients counts the ids that an heir covers, with any further ones.
+func (a *audit) clients(heir *Party, ids ...string) int {
+	for _, loan := range a.lent {
+		if loan.Heir == heir {
+			ids = append(ids, loan.Party.ID)
+		}
+	}
+	slices.Sort(ids)
+	return len(slices.Compact(ids))
+}
+
 func (a *audit) willing(heir, p *Party) bool {
 	switch {
 	case heir.Offer == nil || heir.Phase != Present || heir.Held || heir.ID == p.ID:
@@ -148,7 +159,7 @@ func (a *audit) check() {
 	for _, p := range a.parties {
 		loan, load := a.lent[p.Key], a.load(p)
 		a.require(loan.Heir == p.Heir() && loan.Term == p.Term() && load == len(p.Wards()), "the actions and the registry differ on %s", p.ID)
-		a.require(p.Offer == nil || p.Offer.Capacity == 0 || load <= p.Offer.Capacity, "%s is over its capacity", p.ID)
+		a.require(p.Offer == nil || p.Offer.Capacity == 0 || a.clients(p) <= p.Offer.Capacity, "%s is over its capacity", p.ID)
 		a.require(len(p.Covers) <= maxCovers, "%s has %d covers", p.ID, len(p.Covers))
 		a.require(p.Phase != InGrace && p.EndedAt == 0 || p.Deadline() > a.now, "%s would stay as it is for good", p.ID)
 		switch {
@@ -162,7 +173,7 @@ func (a *audit) check() {
 		case p.NeedsHeir():
 			waiting++
 			for _, heir := range a.reachable(p, make(map[*Party]bool)) {
-				qualifies := a.willing(heir, p) && (heir.Offer.Capacity == 0 || a.load(heir) < heir.Offer.Capacity)
+				qualifies := a.willing(heir, p) && (heir.Offer.Capacity == 0 || a.clients(heir, p.ID) <= heir.Offer.Capacity)
 				a.require(!qualifies, "%s waits, though %s qualifies", p.ID, heir.ID)
 			}
 		}

@@ -150,7 +150,10 @@ func (p *Party) giveUp(now message.Time) {
 // cannot, which keeps every hand-over one step long.
 func (p *Party) offers() bool { return p.Offer != nil && p.Phase == Present && !p.Held }
 
-func (p *Party) hasRoom() bool { return p.Offer.Capacity == 0 || len(p.wards) < p.Offer.Capacity }
+// hasRoomFor counts clients, however many sessions each has left behind.
+func (p *Party) hasRoomFor(id string) bool {
+	return p.Offer.Capacity == 0 || len(p.wardsByID) < p.Offer.Capacity || len(p.wardsByID[id]) > 0
+}
 
 func without(parties []*Party, party *Party) []*Party {
 	if i := slices.Index(parties, party); i >= 0 {

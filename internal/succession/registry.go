@@ -296,11 +296,14 @@ func (r *Registry) review(p *Party) {
 // those who fail a further test, if there is one.
 func (r *Registry) reviewWards(heir *Party, stays func(ward *Party) bool) {
 	var moved []*Party
-	kept := 0
+	kept := make(map[string]bool) // client ids, if the capacity is exceeded
 	for _, ward := range slices.Clone(heir.wards) {
 		open := heir.offers() && r.openTo(heir, ward.ID, ward.User) && (stays == nil || stays(ward))
-		if open && (heir.Offer.Capacity == 0 || kept < heir.Offer.Capacity) {
-			kept++
+		if open && (heir.Offer.Capacity == 0 || len(heir.wardsByID) <= heir.Offer.Capacity) {
+			continue
+		}
+		if open && (kept[ward.ID] || len(kept) < heir.Offer.Capacity) {
+			kept[ward.ID] = true
 			continue
 		}
 		r.recall(ward)
