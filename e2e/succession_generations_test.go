@@ -3,6 +3,7 @@ package e2e
 import (
 	"testing"
 
+	"github.com/heirmq/heirmq"
 	"github.com/heirmq/heirmq/internal/mqtttest"
 )
 
@@ -71,4 +72,20 @@ func TestSuccessorCapacityCountsClientsNotSessions(t *testing.T) {
 		s.takeJobs(spare, 4, 4, inheritedFirst)
 		spare.ExpectNothing()
 	})
+}
+
+func TestSessionsLeftToSuccessorsCountAgainstTheLimit(t *testing.T) {
+	t.Parallel()
+	const quotaExceeded = 0x97
+	s := newStage(t, v5, func(cfg *heirmq.Config) { cfg.Limits.MaxSessions = 2 })
+	s.client("plain")
+	s.worker("spare", mqtttest.Persistent)
+	expectSame(t, "a clean start beside a live session", s.Dial(v5).TryConnect("worker"), quotaExceeded)
+	s.lose(s.back("worker"))
+	expectSame(t, "a clean start beside a failed session", s.Dial(v5).TryConnect("worker"), quotaExceeded)
+
+	// These leave nothing behind.
+	s.client("plain")
+	s.back("worker").Disconnect()
+	s.client("worker")
 }

@@ -68,7 +68,7 @@ func (c *Conn) onConnect(w *Worker, frame packet.Frame) error {
 	if login.refusal != nil {
 		return login.refusal
 	}
-	if refusal := w.admit(c, login); refusal != nil {
+	if refusal := w.admit(c, &request, login); refusal != nil {
 		return refusal
 	}
 	c.login = nil
@@ -121,7 +121,7 @@ func (c *Conn) startLogin(w *Worker, request *packet.Connect) {
 }
 
 // admit decides whether a client that has logged in may have its session.
-func (w *Worker) admit(c *Conn, login *login) (refusal *packet.Error) {
+func (w *Worker) admit(c *Conn, request *packet.Connect, login *login) (refusal *packet.Error) {
 	b, limits := w.broker, &w.broker.settings.Limits
 	old, _ := b.clients.Get(login.clientID)
 	var replaces *Conn
@@ -133,7 +133,7 @@ func (w *Worker) admit(c *Conn, login *login) (refusal *packet.Error) {
 		return packet.Errorf(packet.NotAuthorized, "the client id has a session that belongs to another user")
 	case replaces == nil && b.online >= limits.MaxConnections:
 		return packet.Errorf(packet.QuotaExceeded, "the limit of %d connections is reached", limits.MaxConnections)
-	case len(b.sessions) >= limits.MaxSessions && (old == nil || old.Ended):
+	case len(b.sessions) >= limits.MaxSessions && (old == nil || !w.resumes(old, request) && old.outlivesTakeover()):
 		return packet.Errorf(packet.QuotaExceeded, "the limit of %d sessions is reached", limits.MaxSessions)
 	case c.peer.Embedded:
 		return nil
@@ -147,6 +147,16 @@ func (w *Worker) admit(c *Conn, login *login) (refusal *packet.Error) {
 	return refusal
 }
 
+func (w *Worker) resumes(old *client, request *packet.Connect) bool {
+	return !request.CleanStart && old.ExpirySeconds > 0 && !old.Ended && !old.Expires().Passed(w.now)
+}
+
+// outlivesTakeover reports whether the session would stay beside a new one of
+// its client. For a client that is connected, the takeover is a failure.
+func (c *client) outlivesTakeover() bool {
+	return c.Ended || c.party != nil && (c.party.Outlives() || c.conn != nil && c.party.Declaration != nil)
+}
+
 // connect gives an admitted connection its session.
 func (w *Worker) connect(c *Conn, request *packet.Connect, login *login) {
 	b := w.broker
@@ -156,7 +166,7 @@ func (w *Worker) connect(c *Conn, request *packet.Connect, login *login) {
 	}
 	old, _ := b.clients.Get(login.clientID)
 	replacesStored := old != nil && old.durable
-	answer.SessionPresent = old != nil && !request.CleanStart && old.ExpirySeconds > 0 && !old.Ended && !old.Expires().Passed(w.now)
+	answer.SessionPresent = old != nil && w.resumes(old, request)
 	client := w.claim(old, login.clientID, answer.SessionPresent)
 
 	client.User, client.embedded, client.OfflineSince = login.identity.User, c.peer.Embedded, 0
