@@ -89,3 +89,17 @@ func TestSessionsLeftToSuccessorsCountAgainstTheLimit(t *testing.T) {
 	s.back("worker").Disconnect()
 	s.client("worker")
 }
+
+func TestSuccessorIsShownNoTermThatACrashIssuesAgain(t *testing.T) {
+	t.Parallel()
+	server := mqtttest.Serve(t)
+	inherit := func(id string) string {
+		spare := server.Connect(v5, "spare-"+id).Subscribe(0, "$heir/standby", id)
+		// The will is published in the very step that hands over.
+		server.Connect(v5, id, mqtttest.Will(id, "gone", 0)).Subscribe(0, "$heir/successor/spare-"+id, id).Close()
+		return spare.ExpectMessage(id, "gone").User("heir-term")
+	}
+	expectSame(t, "the first term", inherit("first"), "1")
+	server.Restart()
+	expectSame(t, "the term after the crash", inherit("second"), "2")
+}

@@ -228,10 +228,11 @@ func (w *Worker) lend(ward, heir *client, term uint64) {
 	w.touchRecord(ward)
 	w.relist(ward)
 	w.retry(ward)
-	w.tellInherited(heir, ward, term)
 	if heir.conn != nil {
+		heir.conn.hold(w) // or a crash could issue again a term that has been shown
 		heir.conn.watch(w)
 	}
+	w.tellInherited(heir, ward, term)
 	w.note(slog.LevelInfo, "handing over", slog.String("client", ward.ClientID), slog.String("successor", heir.ClientID),
 		slog.Uint64("term", term), slog.Int("queued", ward.owed()))
 }
