@@ -6,6 +6,7 @@ import (
 	"github.com/heirmq/heirmq/internal/message"
 	"github.com/heirmq/heirmq/internal/packet"
 	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/store"
 )
 
 // outgoing is the message that a worker is dispatching. It is copied out of the
@@ -104,7 +105,7 @@ func (w *Worker) willStore(m *message.Message) {
 	}
 	size := m.Size()
 	if w.outgoing.stored {
-		size = min(size, maxCopyBytes)
+		size = store.CopyBytes(m)
 	}
 	w.outgoing.stored = true
 	w.commitSoon = true

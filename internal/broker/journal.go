@@ -28,9 +28,6 @@ type Store interface {
 const (
 	// congestedBytes is how far publishers may run ahead of the disk.
 	congestedBytes = 8 << 20
-	// maxCopyBytes is what each further receiver of a message adds to a batch
-	// at most, since a larger payload is stored once.
-	maxCopyBytes = 4 << 10
 	// lazyCommit is how long a change waits when nobody waits for it, such as a
 	// subscriber's acknowledgement. Losing it only repeats a QoS 1 message.
 	lazyCommit = 50 * time.Millisecond

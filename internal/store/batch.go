@@ -36,7 +36,7 @@ var errBatchTooLarge = fmt.Errorf("one commit is over the limit of %d MiB", maxB
 
 // A Batch is a set of changes that are stored all together or not at all. Its
 // methods only encode; what needs a read is noted, and done by Commit. They
-// copy what they are given, but for large payloads, which never change.
+// copy what they are given, but for large messages, which never change.
 //
 // A batch that is never committed has no effect and needs no closing.
 type Batch struct {
@@ -117,13 +117,13 @@ func (b *Batch) delete(key []byte, valueBytes int) {
 	b.check(b.writes.DeleteSized(key, uint32(valueBytes), nil))
 }
 
-func (b *Batch) changeBlob(id message.ID, delta int64, payload []byte) {
+func (b *Batch) changeBlob(id message.ID, delta int64, m *message.Message) {
 	if b.blobs == nil {
 		b.blobs = make(map[message.ID]blobChange)
 	}
 	change := b.blobs[id]
-	if change.delta += delta; payload != nil {
-		change.payload = payload
+	if change.delta += delta; m != nil {
+		change.message = m
 	}
 	b.blobs[id] = change
 }
@@ -187,7 +187,7 @@ func (b *Batch) putRun(lane session.LaneID, end uint64, entries []session.Entry)
 	for i := range entries {
 		b.value = appendEntry(b.value, &entries[i])
 		if m := entries[i].Message; hasBlob(m) {
-			b.changeBlob(m.ID, 1, m.Payload)
+			b.changeBlob(m.ID, 1, m)
 			blobIDs = appendID(blobIDs, m.ID)
 		}
 	}
@@ -210,7 +210,7 @@ func (b *Batch) PutFlights(key session.Key, flights []session.Flight) {
 	for i := range flights {
 		b.value = appendFlight(b.value, &flights[i])
 		if m := flights[i].Message; hasBlob(m) {
-			b.changeBlob(m.ID, 1, m.Payload)
+			b.changeBlob(m.ID, 1, m)
 			change.blobs = append(change.blobs, m.ID)
 		}
 	}
@@ -235,7 +235,7 @@ func (b *Batch) PutRetained(m *message.Message, replacedSize int64) {
 	var blob message.ID
 	if hasBlob(m) {
 		blob = m.ID
-		b.changeBlob(m.ID, 1, m.Payload)
+		b.changeBlob(m.ID, 1, m)
 	}
 	b.replaceRetained(m.Topic, replacedSize, blob)
 	nameless := *m

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"maps"
 	"math"
+	"slices"
 	"strings"
 	"weak"
 
@@ -12,7 +13,8 @@ import (
 )
 
 // A blob is a large payload, stored once under its message's ID with a count of
-// the entries, flights and retained topics that refer to it.
+// the entries, flights and retained topics that refer to it. Large properties
+// make a blob too, together with their payload of any size.
 //
 // Whoever deletes one of those must know its blobs. A run has them listed under
 // a key of their own, as shard (4) | Seq (8) each, so that a backlog can be freed
@@ -20,7 +22,34 @@ import (
 const blobThresholdBytes = 4 << 10
 
 // hasBlob leaves a message without an ID whole: it has no name to be shared by.
-func hasBlob(m *message.Message) bool { return len(m.Payload) >= blobThresholdBytes && m.ID.Seq != 0 }
+func hasBlob(m *message.Message) bool {
+	return max(len(m.Payload), len(m.Properties)) >= blobThresholdBytes && m.ID.Seq != 0
+}
+
+// blobProperties returns a message's properties if they are in its blob.
+func blobProperties(m *message.Message) []byte {
+	if len(m.Properties) < blobThresholdBytes || !hasBlob(m) {
+		return nil
+	}
+	return m.Properties
+}
+
+func blobLength(m *message.Message) int {
+	if !hasBlob(m) {
+		return 0
+	}
+	return len(blobProperties(m)) + len(m.Payload)
+}
+
+func blobOf(m *message.Message) []byte {
+	if properties := blobProperties(m); properties != nil {
+		return slices.Concat(properties, m.Payload)
+	}
+	return m.Payload
+}
+
+// CopyBytes is about what each further receiver of a message adds to a batch.
+func CopyBytes(m *message.Message) int64 { return m.Size() + int64(len(m.Publisher)-blobLength(m)) }
 
 func appendID(data []byte, id message.ID) []byte {
 	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint32(data, id.Shard), id.Seq)
@@ -31,8 +60,8 @@ func (d *decoder) id() message.ID { return message.ID{Shard: d.uint32(), Seq: d.
 // A blobChange is what one batch does to one blob's count.
 type blobChange struct {
 	delta int64
-	// payload is set if the batch adds a reference.
-	payload []byte
+	// message is set if the batch adds a reference.
+	message *message.Message
 }
 
 // blobs is what the writer remembers of blobs.
@@ -92,10 +121,14 @@ func (s *Store) keep(stored storedMessage) (*message.Message, error) {
 	if kept != nil {
 		return kept, nil
 	}
-	_, err := get(s.db, s.keys.blob(nil, kindBlob, stored.ID), func(payload []byte) error {
-		if stored.Payload = payload; len(payload) == stored.blobBytes {
-			kept = stored.Keep(stored.ID)
+	_, err := get(s.db, s.keys.blob(nil, kindBlob, stored.ID), func(blob []byte) error {
+		if len(blob) != stored.blobBytes {
+			return nil
 		}
+		if stored.Payload = blob[stored.propertyBytes:]; stored.propertyBytes > 0 {
+			stored.Properties = blob[:stored.propertyBytes]
+		}
+		kept = stored.Keep(stored.ID)
 		return nil
 	})
 	if err != nil {
@@ -115,7 +148,7 @@ func (s *Store) settleBlobs(b *Batch) error {
 		if change.delta == 0 {
 			continue
 		}
-		count, length := int64(0), len(change.payload)
+		count, length := int64(0), 0
 		b.key = s.keys.blob(b.key, kindCount, id)
 		existed, err := get(s.db, b.key, func(value []byte) error {
 			d := decoder{data: value}
@@ -132,10 +165,13 @@ func (s *Store) settleBlobs(b *Batch) error {
 			b.delete(s.keys.blob(b.key, kindBlob, id), length)
 			continue
 		}
+		if !existed {
+			length = blobLength(change.message)
+		}
 		b.value = appendNumbers(b.value[:0], uint64(count), uint64(length))
 		b.set(b.key, b.value)
 		if !existed {
-			b.set(s.keys.blob(b.key, kindBlob, id), change.payload)
+			b.set(s.keys.blob(b.key, kindBlob, id), blobOf(change.message))
 		}
 		// If this ID were given out again, the new message would get this payload.
 		if id.Shard == s.keys.shard {

@@ -19,8 +19,10 @@ import (
 //
 //	entry:    flags (1) | Seq | via, if flagged | message
 //	via:      Share | count | subscription id...
-//	message:  flags (1) | shard (4) | Seq | Expires | Topic | Publisher | Properties |
-//	          Payload, or only its length if it is a blob
+//	message:  flags (1) | shard (4) | Seq | Expires | Topic | Publisher |
+//	          Properties, or only their length if they are in the blob |
+//	          Payload, or only the blob's length if there is one
+//	blob:     Properties, if flagged | Payload, both without a length
 const (
 	maskQoS    = 3
 	flagRetain = 4
@@ -28,17 +30,23 @@ const (
 	flagRedelivered = 8 // of an entry
 	flagVia         = 16
 
-	flagBlob = 8 // of a message
+	flagBlob           = 8 // of a message
+	flagBlobProperties = 16
 )
 
 func appendMessage(data []byte, m *message.Message) []byte {
-	blob := hasBlob(m)
-	data = append(data, m.QoS&maskQoS|bitIf(m.Retain, flagRetain)|bitIf(blob, flagBlob))
+	blob, properties := hasBlob(m), blobProperties(m)
+	data = append(data, m.QoS&maskQoS|bitIf(m.Retain, flagRetain)|bitIf(blob, flagBlob)|bitIf(properties != nil, flagBlobProperties))
 	data = binary.BigEndian.AppendUint32(data, m.ID.Shard)
 	data = appendNumbers(data, m.ID.Seq, uint64(m.Expires))
-	data = appendSized(appendSized(appendSized(data, m.Topic), m.Publisher), m.Properties)
+	data = appendSized(appendSized(data, m.Topic), m.Publisher)
+	if properties != nil {
+		data = appendCount(data, len(properties))
+	} else {
+		data = appendSized(data, m.Properties)
+	}
 	if blob {
-		return appendCount(data, len(m.Payload))
+		return appendCount(data, blobLength(m))
 	}
 	return appendSized(data, m.Payload)
 }
@@ -67,8 +75,9 @@ func appendFlight(data []byte, flight *session.Flight) []byte {
 // A storedMessage is a decoded message that still points into its record.
 type storedMessage struct {
 	message.Message
-	// blobBytes is the length of a payload that is stored apart, or 0.
-	blobBytes int
+	// blobBytes is the length of what is stored apart, or 0. The first
+	// propertyBytes of that are the properties.
+	blobBytes, propertyBytes int
 }
 
 // lendText views bytes as text, for as long as they are lent.
@@ -79,10 +88,18 @@ func (d *decoder) message() (m storedMessage) {
 	m.QoS, m.Retain = flags&maskQoS, flags&flagRetain != 0
 	m.ID = message.ID{Shard: d.uint32(), Seq: d.uvarint()}
 	m.Expires = message.Time(d.uvarint())
-	m.Topic, m.Publisher, m.Properties = lendText(d.sized()), lendText(d.sized()), d.sized()
+	m.Topic, m.Publisher = lendText(d.sized()), lendText(d.sized())
+	if flags&flagBlobProperties == 0 {
+		m.Properties = d.sized()
+	} else {
+		m.propertyBytes = int(d.upTo(math.MaxInt32))
+	}
 	if flags&flagBlob == 0 {
 		m.Payload = d.sized()
 	} else if m.blobBytes = int(d.upTo(math.MaxInt32)); m.blobBytes == 0 {
+		d.fail()
+	}
+	if m.propertyBytes > m.blobBytes {
 		d.fail()
 	}
 	return m
