@@ -34,6 +34,7 @@ func TestAnAnswerIsNeverOverTheClientsPacketLimit(t *testing.T) {
 }
 
 func TestFewLargeConnectsMayArriveAtOnce(t *testing.T) {
+	mqtttest.OneProcess(t, "the limit guards each node's own memory")
 	t.Parallel()
 	broker := mqtttest.Start(t)
 	large := mqtttest.Will("will", strings.Repeat("x", 20_000), 0)

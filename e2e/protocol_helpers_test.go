@@ -69,6 +69,7 @@ func dropConnection(t *testing.T, broker *mqtttest.Broker, c *mqtttest.Client) {
 	t.Helper()
 	c.Close()
 	mqtttest.Eventually(t, c.ID+" to be offline", func() bool { return !clientState(t, broker, c.ID).Online })
+	broker.Settle()
 }
 
 func awaitSessionEnd(t *testing.T, broker *mqtttest.Broker, id string) {

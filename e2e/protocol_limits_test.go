@@ -73,6 +73,7 @@ func TestTheLimitsOnTopicLevelsAndSubscriptions(t *testing.T) {
 }
 
 func TestTheLimitsOnConnectionsAndSessions(t *testing.T) {
+	mqtttest.OneProcess(t, "these limits guard each node's own memory")
 	inEachVersion(t, func(t *testing.T, broker *mqtttest.Broker, version mqtttest.Version) {
 		full := inVersion(version, packets.ConnackQuotaExceeded, 3)
 		broker.Connect(version, "a", mqtttest.Persistent)

@@ -24,6 +24,7 @@ func expectHeapWithin(t *testing.T, before, allowedBytes int64) {
 }
 
 func TestALengthThatIsClaimedButNotSentTakesNoMemory(t *testing.T) {
+	mqtttest.OneProcess(t, "it measures one broker's heap")
 	const claimedBytes = 15 << 20
 	broker := startOnEveryTransport(t, mqtttest.InMemory)
 	before := liveHeapBytes()
@@ -39,6 +40,7 @@ func TestALengthThatIsClaimedButNotSentTakesNoMemory(t *testing.T) {
 }
 
 func TestASubscriberThatNeverReadsCostsLittleAndSlowsNobody(t *testing.T) {
+	mqtttest.OneProcess(t, "it measures one broker's heap")
 	const limitBytes, floodBytes, burst = 1 << 20, 18 << 20, 8
 	broker := startOnEveryTransport(t, mqtttest.InMemory, func(cfg *heirmq.Config) {
 		cfg.Limits.MaxUnsentQoS0, cfg.Limits.MaxCleanQueueSize = limitBytes, limitBytes

@@ -30,12 +30,11 @@ func TestShutdownTellsEveryClientAndLeavesNothingRunning(t *testing.T) {
 				clients = append(clients, broker.dial(url, version).Connect(url+version.String(), mqtttest.Persistent))
 			}
 		}
-		closed := make(chan error, 1)
-		go func() { closed <- broker.Embedded.Close() }()
-		for _, c := range clients {
-			c.ExpectDisconnect(packets.DisconnectServerShuttingDown)
-		}
-		mqtttest.Check(t, mqtttest.Await(t, "the broker to close", closed))
+		broker.StopWhile(func() {
+			for _, c := range clients {
+				c.ExpectDisconnect(packets.DisconnectServerShuttingDown)
+			}
+		})
 	})
 	mqtttest.Eventually(t, "every goroutine to end", func() bool { return runtime.NumGoroutine() <= goroutines })
 	mqtttest.Eventually(t, "every descriptor to be closed", func() bool { return openDescriptors() <= descriptors })

@@ -44,7 +44,7 @@ func startOnEveryTransport(t *testing.T, tweaks ...mqtttest.Tweak) *everyTranspo
 func (b *everyTransport) clientTLS() *tls.Config { return b.authority.ClientTLS(b.own) }
 
 func (b *everyTransport) dial(url string, version mqtttest.Version) *mqtttest.Client {
-	return mqtttest.NewClient(b.t, mqtttest.Dial(b.t, url, b.clientTLS()), version)
+	return b.Adopt(mqtttest.Dial(b.t, url, b.clientTLS()), version)
 }
 
 func (b *everyTransport) listener(scheme string) string {
@@ -169,6 +169,7 @@ func TestWebSocketPathsSubprotocolsAndFrames(t *testing.T) {
 }
 
 func TestAStaleSocketFileIsReplacedAndNoOtherFileIs(t *testing.T) {
+	mqtttest.OneProcess(t, "it is about one listener's file")
 	t.Parallel()
 	path := newSocketPath(t)
 	crashed, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})

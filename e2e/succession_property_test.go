@@ -99,7 +99,7 @@ func newCrew(t *testing.T, seed uint64) *crew {
 	} else {
 		broker := mqtttest.Start(t)
 		c.endpoints, c.restartBroker = &broker.Endpoints, func(hangUp func()) {
-			stopWhileClientsHangUp(t, broker, hangUp)
+			broker.StopWhile(hangUp)
 			broker.Restart()
 		}
 	}

@@ -73,26 +73,20 @@ func (s *stage) back(id string) *mqtttest.Client {
 	return c
 }
 
-// lose ends a connection with no DISCONNECT, and returns once the broker has noticed.
+// lose ends a connection with no DISCONNECT, once it has been sent what was
+// published so far, and returns once the broker has noticed.
 func (s *stage) lose(c *mqtttest.Client) {
 	s.t.Helper()
+	s.Settle()
 	mqtttest.Check(s.t, c.Conn.(*net.TCPConn).CloseWrite())
 	c.Drain()
-}
-
-// stopWhileClientsHangUp spares a test the time that a stopping broker gives
-// its clients to close their ends.
-func stopWhileClientsHangUp(t *testing.T, broker *mqtttest.Broker, hangUp func()) {
-	t.Helper()
-	closed := make(chan error, 1)
-	go func(running *heirmq.Broker) { closed <- running.Close() }(broker.Embedded)
-	hangUp()
-	mqtttest.Check(t, mqtttest.Await(t, "the broker to close", closed))
+	s.Settle()
 }
 
 func (s *stage) stop() {
 	s.t.Helper()
-	stopWhileClientsHangUp(s.t, s.Broker, func() {
+	s.Settle()
+	s.StopWhile(func() {
 		for _, c := range s.clients {
 			c.Drain()
 			c.Close()

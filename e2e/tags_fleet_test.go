@@ -63,7 +63,7 @@ func TestAThirdWorkerIsAddedUnderLoadByTagsAlone(t *testing.T) {
 	takeUntil := func(total int) {
 		mqtttest.Eventually(t, fmt.Sprint(total, " messages"), func() bool {
 			for i, worker := range workers {
-				for _, m := range readyMessages(t, worker) {
+				for _, m := range arrivedMessages(t, worker) {
 					line, _ := strconv.Atoi(strings.TrimPrefix(m.Topic, "sensors/"))
 					round, _ := strconv.Atoi(m.Text())
 					if other := takers[[2]int{line, round}]; other != 0 {

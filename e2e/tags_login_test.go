@@ -69,7 +69,7 @@ func TestTagsFromCertificates(t *testing.T) {
 	onEachStage(t, func(t *testing.T, s *stage) {
 		connect := func(id string, units ...string) *mqtttest.Client {
 			own := authority.Sign(&x509.Certificate{Subject: pkix.Name{CommonName: id, OrganizationalUnit: units, Organization: []string{"unnamed"}}})
-			return mqtttest.NewClient(t, mqtttest.Dial(t, s.URL(), authority.ClientTLS(own)), s.version).Connect(id)
+			return s.Adopt(mqtttest.Dial(t, s.URL(), authority.ClientTLS(own)), s.version).Connect(id)
 		}
 		w1 := connect("w1", "north", "east").Subscribe(1, byRegion)
 		for id, unit := range map[string]string{"n1": "north", "s1": "south"} {

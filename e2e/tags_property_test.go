@@ -197,7 +197,7 @@ func (m *tagModel) subscribe(c *naiveClient) {
 
 // collect returns the topics of the client's messages, sorted.
 func (m *tagModel) collect(c *naiveClient) (topics []string) {
-	for _, message := range readyMessages(m.t, c.Client) {
+	for _, message := range arrivedMessages(m.t, c.Client) {
 		c.Ack(message)
 		topics = append(topics, message.Topic)
 	}
@@ -263,6 +263,7 @@ func (m *tagModel) publish(publisher *naiveClient) {
 	} else {
 		publisher.Publish(name, "x", qos)
 	}
+	m.Settle()
 	for _, c := range m.clients {
 		if own[c.ID] {
 			copies[c.ID]++

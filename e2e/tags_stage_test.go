@@ -74,6 +74,13 @@ func takeReadings(t *testing.T, c *mqtttest.Client, sensors ...string) (taken []
 // readyMessages returns, unacknowledged, what the broker has ready for a client.
 func readyMessages(t *testing.T, c *mqtttest.Client) (ready []*mqtttest.Message) {
 	t.Helper()
+	c.Settle()
+	return arrivedMessages(t, c)
+}
+
+// arrivedMessages is readyMessages without those on their way from another node.
+func arrivedMessages(t *testing.T, c *mqtttest.Client) (ready []*mqtttest.Message) {
+	t.Helper()
 	for range 2 { // the first answer may overtake what the same turn of the broker sends
 		c.Send(new(packets.Pingreq))
 		for answered := false; !answered; {
@@ -101,12 +108,21 @@ func subscribeWithKeys(c *mqtttest.Client, keys string, filters ...string) []byt
 
 func (s *stage) tagMisses() int {
 	s.t.Helper()
-	_, page := s.Request(http.MethodGet, "/metrics", "")
-	_, rest, _ := strings.Cut(page, "\nheirmq_tag_misses_total ")
-	text, _, _ := strings.Cut(rest, "\n")
-	count, err := strconv.Atoi(text)
-	mqtttest.Check(s.t, err)
-	return count
+	return metricOf(s.t, &s.Endpoints, "heirmq_tag_misses_total")
+}
+
+// metricOf adds up a metric that has no labels over a broker's nodes.
+func metricOf(t *testing.T, broker *mqtttest.Endpoints, name string) (total int) {
+	t.Helper()
+	for _, node := range broker.Nodes() {
+		_, page := node.Request(http.MethodGet, "/metrics", "")
+		_, rest, _ := strings.Cut(page, "\n"+name+" ")
+		text, _, _ := strings.Cut(rest, "\n")
+		value, err := strconv.ParseFloat(text, 64)
+		mqtttest.Check(t, err)
+		total += int(value)
+	}
+	return total
 }
 
 // expectGaps checks the coverage list, given as publisher:messages.

@@ -2,6 +2,8 @@ package mqtttest
 
 import (
 	"log/slog"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/heirmq/heirmq"
@@ -15,15 +17,21 @@ type Tweak = func(*heirmq.Config)
 // InMemory is the tweak for a broker with no store.
 func InMemory(cfg *heirmq.Config) { cfg.Durability = heirmq.DurabilityMemory }
 
-// A Broker runs in the test's own process.
+// A Broker runs in the test's own process. Under [Spread] it is several nodes,
+// and its methods act on them all.
 type Broker struct {
 	Endpoints
-	// Embedded is the running broker, for the calls of the root package.
+	// Embedded is the running broker, or its first node, for the calls of the
+	// root package.
 	Embedded *heirmq.Broker
 	// Config is what it runs with.
 	Config heirmq.Config
 	// Log is its text log at debug level, across restarts.
 	Log *Log
+
+	// otherFolders are those of the nodes after the first.
+	otherFolders []string
+	running      []*heirmq.Broker
 }
 
 // Start runs a broker with the default settings, on free ports and in a new
@@ -32,20 +40,53 @@ func Start(t testing.TB, tweaks ...Tweak) *Broker {
 	t.Helper()
 	b := &Broker{Endpoints: Endpoints{t: t}, Config: heirmq.DefaultConfig(), Log: NewLog(t, "the broker's log")}
 	b.Config.Listen, b.Config.HTTP, b.Config.Data = []string{"mqtt://" + anyPort}, anyPort, t.TempDir()
+	if redis := spreadRedis(); redis != "" {
+		b.Config.Cluster, b.Config.ClusterName, b.Config.Lease, b.Config.Node = redis, newClusterName(), spreadLease, nodeName(0)
+		for range spreadNodes - 1 {
+			b.otherFolders = append(b.otherFolders, t.TempDir())
+		}
+	}
 	t.Cleanup(b.Stop)
 	b.Restart(tweaks...)
 	return b
 }
 
+// configs returns each node's settings.
+func (b *Broker) configs() []heirmq.Config {
+	all := []heirmq.Config{b.Config}
+	for _, folder := range b.otherFolders {
+		cfg := b.Config
+		cfg.Node, cfg.Data, cfg.Listen = nodeName(len(all)), folder, slices.Clone(cfg.Listen)
+		for i, url := range cfg.Listen {
+			if strings.HasPrefix(url, "unix://") {
+				cfg.Listen[i] += "-" + cfg.Node
+			}
+		}
+		all = append(all, cfg)
+	}
+	return all
+}
+
 // Stop shuts the broker down cleanly, if it is running.
 func (b *Broker) Stop() {
 	b.t.Helper()
-	if b.Embedded == nil {
-		return
+	b.StopWhile(func() {})
+}
+
+// StopWhile is Stop with something to do meanwhile. A stopping broker gives its
+// clients time to close their ends, which a test is spared if they do.
+func (b *Broker) StopWhile(meanwhile func()) {
+	b.t.Helper()
+	running := b.running
+	b.running = nil
+	closed := make(chan error, len(running))
+	for _, node := range running {
+		go func() { closed <- node.Close() }()
 	}
-	closed := make(chan error, 1)
-	go func(running *heirmq.Broker) { closed <- running.Close() }(b.Embedded)
-	Check(b.t, Await(b.t, "the broker to close", closed))
+	meanwhile()
+	for range running {
+		Check(b.t, Await(b.t, "the broker to close", closed))
+	}
 }
 
 // Restart stops the broker and starts it on the same folder, with new ports.
@@ -53,17 +94,32 @@ func (b *Broker) Restart(tweaks ...Tweak) {
 	b.t.Helper()
 	b.Stop()
 	b.tweak(tweaks)
-	logger := slog.New(slog.NewTextHandler(b.Log, &slog.HandlerOptions{Level: slog.LevelDebug}))
-	running, err := heirmq.Start(b.Config, heirmq.WithLogger(logger))
-	Check(b.t, err)
-	b.Embedded, b.Listeners, b.HTTP = running, running.Addresses(), "http://"+running.HTTPAddress()
+	var nodes []*Endpoints
+	for _, cfg := range b.configs() {
+		logger := slog.New(slog.NewTextHandler(b.Log, &slog.HandlerOptions{Level: slog.LevelDebug}))
+		if len(b.otherFolders) > 0 {
+			logger = logger.With("on", cfg.Node)
+		}
+		node, err := heirmq.Start(cfg, heirmq.WithLogger(logger))
+		Check(b.t, err)
+		b.running = append(b.running, node)
+		nodes = append(nodes, &Endpoints{t: b.t, Listeners: node.Addresses(), HTTP: "http://" + node.HTTPAddress()})
+	}
+	b.Embedded, b.Endpoints = b.running[0], joinEndpoints(nodes)
+	if len(nodes) > 1 {
+		for _, node := range b.running {
+			Eventually(b.t, "every node to be ready", func() bool { return node.Ready() == nil })
+		}
+	}
 }
 
 // Reload changes the running broker's settings, as SIGHUP does.
 func (b *Broker) Reload(tweaks ...Tweak) {
 	b.t.Helper()
 	b.tweak(tweaks)
-	Check(b.t, b.Embedded.Reload(b.Config))
+	for i, cfg := range b.configs() {
+		Check(b.t, b.running[i].Reload(cfg))
+	}
 }
 
 func (b *Broker) tweak(tweaks []Tweak) {

@@ -23,6 +23,7 @@ type Client struct {
 	Connack *packets.Connack
 
 	t      testing.TB
+	broker *Endpoints // nil if it is not known
 	input  *bufio.Reader
 	lastID uint16
 	// early holds the deliveries that came while a call waited for its answer.
@@ -144,12 +145,22 @@ func (c *Client) Ping() {
 	Answer[*packets.Pingresp](c)
 }
 
+// Settle is [Endpoints.Settle], once the broker has read all that the client sent.
+func (c *Client) Settle() {
+	c.t.Helper()
+	if c.broker != nil && c.broker.cluster != nil {
+		c.Ping()
+		c.broker.Settle()
+	}
+}
+
 // ExpectNothing proves that the broker has nothing ready for this client. Call
 // it once the publisher has its acknowledgement, or has pinged. To rule out
-// what may be on its way from a disk or another node, publish one more message
-// and expect that instead.
+// what may be on its way from a disk, publish one more message and expect that
+// instead.
 func (c *Client) ExpectNothing() {
 	c.t.Helper()
+	c.Settle()
 	// The first answer may overtake what the same turn of the broker sends.
 	c.Ping()
 	c.Ping()

@@ -83,11 +83,14 @@ func (c *Client) Connect(clientID string, options ...Option) *Client {
 	return c
 }
 
-// Disconnect says goodbye, and waits for the broker to close the connection.
-// What it has not read is thrown away.
+// Disconnect says goodbye, and waits for the broker to close the connection
+// and to settle. What it has not read is thrown away.
 func (c *Client) Disconnect() {
 	c.t.Helper()
 	c.Send(new(packets.Disconnect))
 	c.Drain()
 	c.Close()
+	if c.broker != nil {
+		c.broker.Settle()
+	}
 }

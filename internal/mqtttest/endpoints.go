@@ -2,9 +2,11 @@ package mqtttest
 
 import (
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"testing"
 )
 
@@ -15,11 +17,76 @@ type Endpoints struct {
 	Listeners []string
 	// HTTP is the base URL of the operators' server.
 	HTTP string
+
+	// cluster is nil for one node. With it, the fields above are the first node's.
+	cluster *rotation
+}
+
+// A rotation hands out a cluster's nodes in turn. Requests have a turn of their
+// own, so that polling the API does not decide where a client lands.
+type rotation struct {
+	nodes                 []*Endpoints
+	connections, requests atomic.Uint32
+}
+
+func (r *rotation) next(turns *atomic.Uint32) *Endpoints {
+	return r.nodes[(turns.Add(1)-1)%uint32(len(r.nodes))]
+}
+
+func joinEndpoints(nodes []*Endpoints) Endpoints {
+	joined := *nodes[0]
+	if len(nodes) > 1 {
+		joined.cluster = &rotation{nodes: nodes}
+	}
+	return joined
+}
+
+// Nodes returns each node by itself. A broker that stands alone is one.
+func (e *Endpoints) Nodes() []*Endpoints {
+	if e.cluster == nil {
+		return []*Endpoints{e}
+	}
+	return e.cluster.nodes
+}
+
+// Settle returns once every node has acted on all that any node had done. Only
+// then is a message known to be with its subscribers, and ahead of the next one
+// from another publisher. A single node is always settled.
+func (e *Endpoints) Settle() {
+	e.t.Helper()
+	if e.cluster == nil {
+		return
+	}
+	// The second round is for what the first sets off, such as a session's move.
+	for range 2 {
+		for _, node := range e.cluster.nodes {
+			// A write is answered once the other nodes have caught up with it.
+			if status, answer := node.Request(http.MethodPost, "/api/v1/tags", "{}"); status != http.StatusNoContent {
+				e.t.Fatalf("an empty write was answered with %d %s", status, answer)
+			}
+		}
+	}
+}
+
+// AwaitReady waits until /readyz says so on every node.
+func (e *Endpoints) AwaitReady() {
+	e.t.Helper()
+	for _, node := range e.Nodes() {
+		Eventually(e.t, node.HTTP+" to be ready", func() bool {
+			status, _ := node.Request(http.MethodGet, "/readyz", "")
+			return status == http.StatusOK
+		})
+	}
 }
 
 // URL says where the next client should connect. Tests ask anew for each
 // client, so that a cluster can hand out its nodes in turn.
-func (e *Endpoints) URL() string { return e.Listeners[0] }
+func (e *Endpoints) URL() string {
+	if e.cluster != nil {
+		e = e.cluster.next(&e.cluster.connections)
+	}
+	return e.Listeners[0]
+}
 
 // HostPort is [Endpoints.URL] in two parts, for programs that want it so.
 func (e *Endpoints) HostPort() (host, port string) {
@@ -32,7 +99,14 @@ func (e *Endpoints) HostPort() (host, port string) {
 // Dial opens a connection and sends nothing.
 func (e *Endpoints) Dial(version Version) *Client {
 	e.t.Helper()
-	return NewClient(e.t, Dial(e.t, e.URL(), nil), version)
+	return e.Adopt(Dial(e.t, e.URL(), nil), version)
+}
+
+// Adopt is [NewClient] for a connection to this broker.
+func (e *Endpoints) Adopt(conn net.Conn, version Version) *Client {
+	c := NewClient(e.t, conn, version)
+	c.broker = e
+	return c
 }
 
 // Connect returns a client that the broker has accepted.
@@ -44,6 +118,9 @@ func (e *Endpoints) Connect(version Version, clientID string, options ...Option)
 // Request calls the operators' HTTP server. A body is sent as JSON.
 func (e *Endpoints) Request(method, path, body string) (status int, answer string) {
 	e.t.Helper()
+	if e.cluster != nil {
+		e = e.cluster.next(&e.cluster.requests)
+	}
 	request, err := http.NewRequest(method, e.HTTP+path, strings.NewReader(body))
 	Check(e.t, err)
 	request.Close = true

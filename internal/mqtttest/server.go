@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 )
 
@@ -23,6 +24,9 @@ func Main(m *testing.M) {
 	}
 	defer func() { _ = os.RemoveAll(folder) }()
 	build = sync.OnceValues(func() (string, error) {
+		if path := os.Getenv(commandVariable); path != "" {
+			return path, nil
+		}
 		// Built as the test was, the packages are in Go's cache already.
 		info, _ := debug.ReadBuildInfo()
 		race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
@@ -52,14 +56,16 @@ func Command(t testing.TB, args ...string) *exec.Cmd {
 }
 
 // A Server is "heirmq serve" in a process of its own. Its log is Stderr, which
-// starts afresh with each restart.
+// starts afresh with each restart. Under [Spread] it is several nodes: Kill and
+// Restart act on them all, and the rest of Process on the first.
 type Server struct {
 	Endpoints
 	*Process
 	// Data is its data folder.
 	Data string
 
-	flags []string
+	flags  []string
+	spread *Cluster
 }
 
 // Serve runs "heirmq serve" on free ports and in a new folder, and returns once
@@ -67,24 +73,81 @@ type Server struct {
 // text, at info level or below, and HTTP on.
 func Serve(t testing.TB, flags ...string) *Server {
 	t.Helper()
+	if redis := spreadRedis(); redis != "" {
+		s := &Server{spread: ServeCluster(t, redis, spreadNodes, append([]string{"--lease", spreadLease.String()}, flags...)...)}
+		s.followNodes()
+		return s
+	}
 	s := &Server{Endpoints: Endpoints{t: t}, Data: t.TempDir(), flags: flags}
 	s.Restart()
 	return s
 }
 
+func (s *Server) followNodes() {
+	first := s.spread.Nodes[0]
+	s.Endpoints, s.Process, s.Data = *s.spread.Running(), first.Process, first.Data
+}
+
+// Kill ends the server as kill -9 does, if it is running, and waits for that.
+func (s *Server) Kill() {
+	if s.spread != nil {
+		s.spread.Kill(s.spread.Nodes...)
+	} else if s.Process != nil {
+		s.Process.Kill()
+	}
+}
+
+// Terminate shuts the server down with SIGTERM, and expects exit status 0.
+func (s *Server) Terminate() {
+	s.Endpoints.t.Helper()
+	s.Signal(syscall.SIGTERM)
+	s.Succeed()
+}
+
 // Restart kills the server if it is running, and starts it on the same folder,
 // with new ports. Flags are added to those that it had.
 func (s *Server) Restart(flags ...string) {
+	s.Endpoints.t.Helper()
+	if s.spread != nil {
+		for _, node := range s.spread.Nodes {
+			node.flags = slices.Concat(node.flags, flags)
+		}
+		s.spread.Restart(s.spread.Nodes...)
+		s.followNodes()
+		return
+	}
+	s.Kill()
+	s.flags = slices.Concat(s.flags, flags)
+	s.launch()
+	s.awaitListeners()
+}
+
+func (s *Server) launch() {
 	t := s.Endpoints.t
 	t.Helper()
-	if s.Process != nil {
-		s.Kill()
-	}
-	s.flags = slices.Concat(s.flags, flags)
-	command := Command(t, append([]string{"serve"}, s.flags...)...)
-	command.Env = append(command.Env, "HEIRMQ_LISTEN=mqtt://"+anyPort, "HEIRMQ_HTTP="+anyPort, "HEIRMQ_DATA="+s.Data)
-	s.Process = RunCommand(t, command)
+	s.Process = RunCommand(t, serveCommand(t, s.Data, s.flags))
+}
 
+func serveCommand(t testing.TB, data string, flags []string) *exec.Cmd {
+	t.Helper()
+	command := Command(t, append([]string{"serve"}, flags...)...)
+	command.Env = append(command.Env, "HEIRMQ_LISTEN=mqtt://"+anyPort, "HEIRMQ_HTTP="+anyPort, "HEIRMQ_DATA="+data)
+	return command
+}
+
+// Refuse runs "heirmq serve" as [Serve] does, expects it to fail, and returns its log.
+func Refuse(t testing.TB, flags ...string) string {
+	t.Helper()
+	process := RunCommand(t, serveCommand(t, t.TempDir(), flags))
+	if process.Wait() == 0 {
+		t.Fatal("heirmq ended with exit status 0")
+	}
+	return process.Stderr.String()
+}
+
+func (s *Server) awaitListeners() {
+	t := s.Endpoints.t
+	t.Helper()
 	urls := func(message string) (found []string) {
 		for _, line := range s.Stderr.Lines(message, " url=") {
 			_, rest, _ := strings.Cut(line, " url=")

@@ -1,7 +1,7 @@
 // Package mqtttest is what end-to-end tests are made of: a broker in this
-// process ([Start]) or in its own ([Serve]), a scripted [Client], other
-// programs ([Run]) and certificates. Everything stops when its test ends, and
-// any surprise fails that test.
+// process ([Start]) or in its own ([Serve]), a cluster ([ServeCluster]), a
+// scripted [Client], other programs ([Run]) and certificates. Everything stops
+// when its test ends, and any surprise fails that test.
 package mqtttest
 
 import (

@@ -19,14 +19,16 @@ type client struct {
 	id       string
 	version  packet.Version
 	random   *rand.Rand
-	// known is set once a broker has confirmed the session.
-	known bool
+	// home is the address that last confirmed the session; empty before any has.
+	home string
 }
 
 func (w *Workload) newClient(id string, random *rand.Rand) client {
 	versions := []packet.Version{packet.V311, packet.V5}
 	return client{workload: w, id: id, version: versions[random.IntN(2)], random: rand.New(rand.NewPCG(random.Uint64(), 0))}
 }
+
+func (c *client) choose(addresses []string) string { return addresses[c.random.IntN(len(addresses))] }
 
 func (c *client) connect(ctx context.Context, address string) (*connection, error) {
 	conn, present, err := dial(ctx, address, packet.Connect{
@@ -36,10 +38,13 @@ func (c *client) connect(ctx context.Context, address string) (*connection, erro
 	if err != nil {
 		return nil, err
 	}
-	if c.known && !present {
+	if c.home != "" && !present {
 		c.workload.fail("%s has lost its session", c.id)
 	}
-	c.known = true
+	if c.home != "" && c.home != address {
+		c.workload.hops.Add(1)
+	}
+	c.home = address
 	return conn, nil
 }
 

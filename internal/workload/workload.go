@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -17,6 +18,8 @@ import (
 type Workload struct {
 	publishers  []*publisher
 	subscribers []*subscriber
+
+	hops atomic.Int64
 
 	mu     sync.Mutex
 	faults []error
@@ -66,10 +69,14 @@ func (w *Workload) Acknowledged() (count int) {
 	return count
 }
 
+// Hops counts the times that a client has resumed its session at another address.
+func (w *Workload) Hops() int { return int(w.hops.Load()) }
+
 // Subscribe makes the subscribers' sessions, on a broker that stays up meanwhile.
-func (w *Workload) Subscribe(ctx context.Context, address string) {
-	for _, s := range w.subscribers {
-		if err := s.subscribe(ctx, address); err != nil {
+// They take its nodes in turn.
+func (w *Workload) Subscribe(ctx context.Context, addresses ...string) {
+	for i, s := range w.subscribers {
+		if err := s.subscribe(ctx, addresses[i%len(addresses)]); err != nil {
 			w.fail("%s cannot subscribe: %w", s.id, err)
 		}
 	}
@@ -91,9 +98,15 @@ func (w *Workload) CheckRetained(ctx context.Context, address string) {
 // Start sends traffic, with clients coming and going, until stop is called. The
 // broker may die at any point of it.
 func (w *Workload) Start(ctx context.Context, address string) (stop func()) {
+	return w.Roam(ctx, func() []string { return []string{address} })
+}
+
+// Roam is Start for a cluster. Each connection goes to any of the addresses that
+// nodes, which must be safe for concurrent use, returns at that moment.
+func (w *Workload) Roam(ctx context.Context, nodes func() []string) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
-	running.Go(func() { w.run(ctx, address, false) })
+	running.Go(func() { w.run(ctx, nodes, false) })
 	return func() {
 		cancel()
 		running.Wait()
@@ -102,8 +115,8 @@ func (w *Workload) Start(ctx context.Context, address string) (stop func()) {
 
 // Finish completes every exchange on a broker that stays up. Afterwards each
 // subscriber must have had every message.
-func (w *Workload) Finish(ctx context.Context, address string) {
-	w.run(ctx, address, true)
+func (w *Workload) Finish(ctx context.Context, addresses ...string) {
+	w.run(ctx, func() []string { return addresses }, true)
 	for _, s := range w.subscribers {
 		for _, p := range w.publishers {
 			if s.last[p.index] != p.sent {
@@ -113,27 +126,30 @@ func (w *Workload) Finish(ctx context.Context, address string) {
 	}
 }
 
-func (w *Workload) run(ctx context.Context, address string, finishing bool) {
+// retryWait is what a client waits before it tries again.
+const retryWait = 5 * time.Millisecond
+
+func (w *Workload) run(ctx context.Context, nodes func() []string, finishing bool) {
 	var clients sync.WaitGroup
-	keepVisiting := func(visit func(context.Context, string, bool) error) {
+	keepVisiting := func(c *client, visit func(context.Context, string, bool) error) {
 		clients.Go(func() {
 			for ctx.Err() == nil && w.Err() == nil {
-				err := visit(ctx, address, finishing)
+				err := visit(ctx, c.choose(nodes()), finishing)
 				if err == nil && finishing {
 					return
 				}
 				if err != nil {
-					time.Sleep(time.Millisecond) // as a client does before it tries again
+					time.Sleep(retryWait)
 				}
 			}
 		})
 	}
 	for _, p := range w.publishers {
-		keepVisiting(p.visit)
+		keepVisiting(&p.client, p.visit)
 	}
 	for _, s := range w.subscribers {
 		if finishing || !s.absent {
-			keepVisiting(s.visit)
+			keepVisiting(&s.client, s.visit)
 		}
 	}
 	clients.Wait()

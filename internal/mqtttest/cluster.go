@@ -1,0 +1,115 @@
+package mqtttest
+
+import (
+	"net"
+	"slices"
+	"sync"
+	"testing"
+)
+
+// A Cluster is several "heirmq serve" processes on one Redis, named a, b, c and
+// so on. Start and end them with its methods, which keep Addresses true.
+type Cluster struct {
+	// Nodes holds every node that has ever joined.
+	Nodes []*Server
+
+	t     testing.TB
+	flags []string
+
+	mu        sync.Mutex
+	addresses []string
+}
+
+// ServeCluster returns once so many nodes are ready. Flags are as for [Serve].
+func ServeCluster(t testing.TB, redisURL string, nodes int, flags ...string) *Cluster {
+	t.Helper()
+	c := &Cluster{t: t, flags: append([]string{"--cluster", redisURL, "--cluster-name", newClusterName()}, flags...)}
+	for range nodes {
+		c.add()
+	}
+	c.Restart(c.Nodes...)
+	return c
+}
+
+// Flags returns what a node of this name needs to join.
+func (c *Cluster) Flags(name string) []string {
+	return slices.Concat(c.flags, []string{"--node", name})
+}
+
+func (c *Cluster) add() *Server {
+	node := &Server{Endpoints: Endpoints{t: c.t}, Data: c.t.TempDir(), flags: c.Flags(nodeName(len(c.Nodes)))}
+	c.Nodes = append(c.Nodes, node)
+	return node
+}
+
+// Join returns a new node, once it is ready.
+func (c *Cluster) Join() *Server {
+	c.t.Helper()
+	node := c.add()
+	c.Restart(node)
+	return node
+}
+
+// Restart kills those of the nodes that are running, starts them all at once on
+// their folders, with new ports, and waits until they are ready.
+func (c *Cluster) Restart(nodes ...*Server) {
+	c.t.Helper()
+	c.Kill(nodes...)
+	for _, node := range nodes {
+		node.launch()
+	}
+	for _, node := range nodes {
+		node.awaitListeners()
+		node.AwaitReady()
+		address := net.JoinHostPort(node.HostPort())
+		c.mu.Lock()
+		c.addresses = append(c.addresses, address)
+		c.mu.Unlock()
+	}
+}
+
+// Kill ends nodes as kill -9 does, if they are running.
+func (c *Cluster) Kill(nodes ...*Server) {
+	c.t.Helper()
+	for _, node := range nodes {
+		if node.Process != nil {
+			c.withdraw(node)
+			node.Kill()
+		}
+	}
+}
+
+// Stop shuts a node down cleanly.
+func (c *Cluster) Stop(node *Server) {
+	c.t.Helper()
+	c.withdraw(node)
+	node.Terminate()
+}
+
+// withdraw comes before a node's end, since another test may get its port.
+func (c *Cluster) withdraw(node *Server) {
+	address := net.JoinHostPort(node.HostPort())
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.addresses = slices.DeleteFunc(c.addresses, func(other string) bool { return other == address })
+}
+
+// Addresses returns the host and port of each node that is running. Any
+// goroutine may call it.
+func (c *Cluster) Addresses() []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Clone(c.addresses)
+}
+
+// Running returns the nodes that are running as one broker, as a load balancer
+// would. It lasts until one of them ends.
+func (c *Cluster) Running() *Endpoints {
+	var nodes []*Endpoints
+	for _, node := range c.Nodes {
+		if !node.Exited() {
+			nodes = append(nodes, &node.Endpoints)
+		}
+	}
+	return new(joinEndpoints(nodes))
+}

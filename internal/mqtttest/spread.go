@@ -1,0 +1,54 @@
+package mqtttest
+
+import (
+	"crypto/rand"
+	"fmt"
+	"os"
+	"os/exec"
+	"testing"
+	"time"
+)
+
+// The variables by which [Spread] instructs the test binary that it runs.
+const (
+	spreadVariable  = "HEIRMQ_TEST_SPREAD"
+	commandVariable = "HEIRMQ_TEST_COMMAND"
+)
+
+const (
+	spreadNodes = 3
+	// spreadLease outlasts any stall of a busy machine. No node of these tests
+	// dies alone, so nothing waits for it.
+	spreadLease = 30 * time.Second
+)
+
+// spreadRedis is the URL of the Redis that every test shares; empty unless
+// [Spread] has started this process.
+func spreadRedis() string { return os.Getenv(spreadVariable) }
+
+// Spread runs this binary's tests again, as far as they match a -run pattern,
+// with every broker of [Start] and [Serve] a cluster of three nodes on the given
+// Redis. Each connection and each API call then goes to the next node.
+func Spread(t *testing.T, redisURL, pattern string) {
+	t.Helper()
+	again := exec.CommandContext(t.Context(), os.Args[0], "-test.run", pattern, fmt.Sprint("-test.v=", testing.Verbose()))
+	if deadline, set := t.Deadline(); set {
+		// Its own timeout shows where it hangs; this process's would not.
+		again.Args = append(again.Args, "-test.timeout", (time.Until(deadline) * 9 / 10).String())
+	}
+	again.Env = append(os.Environ(), spreadVariable+"="+redisURL, commandVariable+"="+Command(t).Path)
+	again.Stdout, again.Stderr = t.Output(), t.Output()
+	Check(t, again.Run())
+}
+
+// OneProcess keeps a test out of [Spread], for a reason.
+func OneProcess(t testing.TB, reason string) {
+	t.Helper()
+	if spreadRedis() != "" {
+		t.Skip("not for a cluster: " + reason)
+	}
+}
+
+func newClusterName() string { return "test-" + rand.Text() }
+
+func nodeName(index int) string { return string(rune('a' + index)) }
