@@ -49,7 +49,7 @@ func TestSuccessorGetsACrashLoopsSessionsInOrder(t *testing.T) {
 			s.postJobs(i*each+1, (i+1)*each, 1)
 		}
 		s.restart() // so that each backlog has to be read first
-		spare := s.spare("spare")
+		spare := s.spare("spare", mqtttest.ReceiveMaximum(1))
 		var last uint64
 		for i := range sessions {
 			term := s.takeJobs(spare, i*each+1, (i+1)*each, inheritedFirst)
