@@ -1,0 +1,57 @@
+package backplane
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+)
+
+// Every failure of a Client matches one of these, or its context's error.
+var (
+	ErrAway = errors.New("no connection to Redis")
+	ErrSlow = errors.New("no answer from Redis in time")
+	ErrFull = errors.New("no memory left in Redis, which is full")
+	// ErrBusy is any other error that Redis answers with, as it does while it
+	// loads its data or changes its role.
+	ErrBusy = errors.New("refused by Redis for now")
+	// ErrUnfit will not pass until somebody changes Redis or the URL.
+	ErrUnfit = errors.New("cannot use this Redis")
+)
+
+// unfitAnswers are parts of the errors that a wrong setting causes. They are
+// matched as text, because the library passes on those of a handshake as text.
+var unfitAnswers = []string{
+	"WRONGPASS", "NOAUTH", "NOPERM", "DENIED", "ACL failure", "without any password configured",
+	"No such master", "DB index is out of range", "SELECT is not allowed", "cluster support disabled",
+	"unknown command", "remote error: tls:",
+}
+
+// explain turns an error of the library's into one of this package's. It keeps
+// only the text, which it can clear of passwords.
+func (l *location) explain(err error, answered bool) error {
+	if errors.Is(err, ErrUnfit) {
+		return err
+	}
+	var (
+		network   net.Error
+		untrusted *tls.CertificateVerificationError
+		notTLS    tls.RecordHeaderError
+	)
+	kind, text := ErrAway, err.Error()
+	switch {
+	case errors.As(err, &untrusted), errors.As(err, &notTLS),
+		slices.ContainsFunc(unfitAnswers, func(answer string) bool { return strings.Contains(text, answer) }):
+		kind = ErrUnfit
+	case answered && strings.HasPrefix(text, "OOM"):
+		kind = ErrFull
+	case answered:
+		kind = ErrBusy
+	case errors.Is(err, context.DeadlineExceeded), errors.As(err, &network) && network.Timeout():
+		return fmt.Errorf("%w: it is slow, frozen or cut off", ErrSlow)
+	}
+	return fmt.Errorf("%w: %s", kind, l.scrub(text))
+}

@@ -1,0 +1,100 @@
+package backplane
+
+import (
+	"context"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/valkey-io/valkey-go"
+)
+
+// Entries that have been read are deleted once they reach either of these.
+const (
+	trimBytes   = 1 << 20
+	trimEntries = 512
+)
+
+// An Entry of an inbox is one field and its value.
+type Entry struct{ Header, Data string }
+
+// An Inbox is the stream of all that is sent to one incarnation. It may lose,
+// repeat and reorder entries. Any number of goroutines may append; one may read.
+type Inbox struct {
+	client *Client
+	key    string
+
+	// cursor is the id of the last entry that was read and is not yet deleted. Ids
+	// can go back after a restart or a failover, so it is dropped after every
+	// failure and whenever the inbox seems empty.
+	cursor         string
+	bytes, entries int
+	idle           bool
+}
+
+// Inbox returns an incarnation's inbox.
+func (c *Client) Inbox(owner Run) *Inbox { return &Inbox{client: c, key: c.key("inbox", owner)} }
+
+// Append adds an entry. After a failure the library may still be reading the
+// slices, so they must never be changed again.
+func (i *Inbox) Append(ctx context.Context, header, data []byte) error {
+	_, err := i.client.do(ctx, 0, func(ctx context.Context, client valkey.Client) valkey.ValkeyResult {
+		return client.Do(ctx, client.B().Xadd().Key(i.key).Id("*").FieldValue().
+			FieldValue(valkey.BinaryString(header), valkey.BinaryString(data)).Build())
+	})
+	return err
+}
+
+// Delete removes the inbox with all that it holds.
+func (i *Inbox) Delete(ctx context.Context) error { return i.client.unlink(ctx, i.key) }
+
+// Read returns up to count of the next entries. If there is none, it waits for
+// one for as long as block.
+func (i *Inbox) Read(ctx context.Context, count int, block time.Duration) ([]Entry, error) {
+	if i.cursor != "" && (i.idle || i.bytes >= trimBytes || i.entries >= trimEntries) {
+		if err := i.trim(ctx); err != nil {
+			return nil, err
+		}
+	}
+	from := i.cursor
+	if from == "" {
+		from, i.bytes, i.entries = "0", 0, 0
+	}
+	reply, err := i.client.do(ctx, block, func(ctx context.Context, client valkey.Client) valkey.ValkeyResult {
+		return client.Do(ctx, client.B().Xread().Count(int64(count)).Block(max(block.Milliseconds(), 1)).
+			Streams().Key(i.key).Id(from).Build())
+	})
+	if err != nil {
+		i.cursor = ""
+		return nil, err
+	}
+	if i.idle = reply.IsNil(); i.idle {
+		return nil, nil
+	}
+	streams, err := reply.AsXReadSlices()
+	if err != nil {
+		return nil, errReply
+	}
+	entries := make([]Entry, len(streams[i.key]))
+	for n, entry := range streams[i.key] {
+		if len(entry.FieldValues) > 0 {
+			entries[n] = Entry{Header: entry.FieldValues[0].Field, Data: entry.FieldValues[0].Value}
+		}
+		i.cursor, i.bytes, i.entries = entry.ID, i.bytes+len(entries[n].Data), i.entries+1
+	}
+	return entries, nil
+}
+
+func (i *Inbox) trim(ctx context.Context) error {
+	milliseconds, sequence, _ := strings.Cut(i.cursor, "-")
+	i.cursor = ""
+	number, err := strconv.ParseUint(sequence, 10, 64)
+	if err != nil {
+		return errReply
+	}
+	firstKept := milliseconds + "-" + strconv.FormatUint(number+1, 10)
+	_, err = i.client.do(ctx, 0, func(ctx context.Context, client valkey.Client) valkey.ValkeyResult {
+		return client.Do(ctx, client.B().Xtrim().Key(i.key).Minid().Threshold(firstKept).Build())
+	})
+	return err
+}

@@ -1,0 +1,211 @@
+-- Changes the table of members. KEYS: the table, and the note of its format.
+-- ARGV[1] is a Request and the result is a Reply, both as JSON; see members.go.
+-- Incarnations are strings, because cjson keeps only 14 digits of a number.
+local request = cjson.decode(ARGV[1])
+local own = request.self
+local time = redis.call('TIME')
+local micros = time[1] * 1000000 + time[2]
+local now = math.floor(micros / 1000)
+local ranks = { joining = 1, up = 2, down = 3, removed = 4 }
+
+local members, dirty, pulse = {}, {}, nil
+local reply = { outcome = 'done', now = now }
+
+local function digits(number) return string.format('%.0f', number) end
+local function live(member) return ranks[member.state] <= ranks.up end
+local function newer(a, b) return tonumber(a.incarnation) > tonumber(b.incarnation) end
+
+local function load()
+  local fields = redis.call('HGETALL', KEYS[1])
+  for i = 1, #fields, 2 do
+    local value = cjson.decode(fields[i + 1])
+    if fields[i] == 'pulse' then pulse = value else members[value.shard] = value end
+  end
+end
+
+local function put(member)
+  members[member.shard], dirty[member.shard], reply.changed = member, true, true
+end
+
+local function declare(member, state)
+  member.state, member.ends = state, now
+  put(member)
+end
+
+local function extend(member)
+  member.ends, dirty[member.shard] = math.max(member.ends, now + member.lease), true
+end
+
+-- Moves a record forward, never back. Record.Merge is the same rule.
+local function merge(other)
+  local held = members[other.shard]
+  if not held or newer(other, held) then
+    if held and held.state == 'removed' then other.state = 'removed' end
+  elseif other.state == 'removed' and held.state ~= 'removed' then
+    return declare(held, 'removed')
+  elseif newer(held, other) or ranks[other.state] <= ranks[held.state] then
+    return
+  end
+  put(other)
+  if live(other) then extend(other) end
+end
+
+-- What a disk remembers may be old, so it does not overrule a running member.
+local function recall(other)
+  local held = members[other.shard]
+  if held and live(held) and not newer(other, held) then return end
+  if other.volatile then other.ends = now end
+  merge(other)
+end
+
+-- Nobody is to blame for a silence that all shared, and a promoted replica may
+-- have missed renewals. So then every lease starts anew.
+local function forgive()
+  local info = redis.pcall('INFO', 'replication')
+  local history = type(info) == 'string' and string.match(info, 'master_replid:(%x+)') or ''
+  if not pulse or now - pulse.at > own.lease / 2 or pulse.history ~= history then
+    for _, member in pairs(members) do
+      if live(member) then extend(member) end
+    end
+  end
+  pulse = { at = now, history = history }
+end
+
+local function expire()
+  for _, member in pairs(members) do
+    if live(member) and now > member.ends then declare(member, 'down') end
+  end
+end
+
+-- Removes those who cannot return, and forgets the removed in due course.
+local function tidy()
+  local taken, removed = {}, {}
+  for _, member in pairs(members) do
+    if live(member) then taken[member.name] = true end
+  end
+  for shard, member in pairs(members) do
+    if member.state == 'down' and (member.volatile or taken[member.name]) then declare(member, 'removed') end
+    if member.state == 'removed' and member.volatile and now - member.ends > request.forget then
+      members[shard], dirty[shard] = nil, true
+    elseif member.state == 'removed' then
+      removed[#removed + 1] = member
+    end
+  end
+  if #removed > request.maxRemoved then
+    table.sort(removed, function(a, b) return a.ends < b.ends end)
+    for i = 1, #removed - request.maxRemoved do
+      members[removed[i].shard], dirty[removed[i].shard] = nil, true
+    end
+  end
+end
+
+local function save()
+  for shard in pairs(dirty) do
+    if members[shard] then
+      redis.call('HSET', KEYS[1], digits(shard), cjson.encode(members[shard]))
+    else
+      redis.call('HDEL', KEYS[1], digits(shard))
+    end
+  end
+  redis.call('HSET', KEYS[1], 'pulse', cjson.encode(pulse))
+end
+
+local function renew(member)
+  member.renewed = now
+  extend(member)
+  -- Every format must keep this note as it is.
+  local note = { format = request.format, name = member.name, renewed = now, lease = member.lease }
+  redis.call('SET', KEYS[2], cjson.encode(note), 'PX', digits(member.lease))
+end
+
+-- Later than every other, even within a millisecond or after a change of clock.
+local function nextSeniority()
+  local since = now
+  for _, member in pairs(members) do since = math.max(since, member.since + 1) end
+  return since
+end
+
+local function join()
+  local held = members[own.shard]
+  if held and held.state == 'removed' then return 'removed' end
+  if held and live(held) then
+    -- The reply to an earlier try was lost.
+    if held.token == own.token then return renew(held) end
+    -- A restart need not sit out a grace: its folder's last run is over.
+    if now <= held.renewed + held.lease then
+      reply.holder = held
+      return 'held'
+    end
+  end
+  local others = 0
+  for shard, member in pairs(members) do
+    if shard ~= own.shard and member.name == own.name then
+      if live(member) then
+        reply.holder = member
+        return 'held'
+      end
+    elseif shard ~= own.shard and member.state ~= 'removed' then
+      others = others + 1
+    end
+  end
+  if others >= request.maxMembers then return 'crowded' end
+  local last = math.max(tonumber(own.incarnation), held and tonumber(held.incarnation) or 0)
+  reply.replaced = held
+  own.incarnation = digits(math.max(last + 1, micros))
+  put(own)
+  renew(own)
+end
+
+local function remove()
+  local outcome, named = 'unknown', {}
+  for _, member in pairs(members) do
+    if member.name == request.name then
+      if live(member) then return 'live' end
+      if member.state == 'down' then named[#named + 1] = member else outcome = 'removed' end
+    end
+  end
+  for _, member in ipairs(named) do declare(member, 'removed') end
+  if #named == 0 then return outcome end
+end
+
+local function change()
+  local held = members[own.shard]
+  if request.action ~= 'join' then
+    -- One who has been declared down has no say.
+    if held and (held.state == 'removed' or newer(held, own) or not newer(own, held) and not live(held)) then
+      return 'expelled'
+    end
+    -- The caller comes back with all that it knows, so that nobody sees a table
+    -- with only the caller in it.
+    if (not held or newer(own, held)) and not request.restore then return 'lost' end
+  end
+  for _, member in ipairs(request.restore or {}) do merge(member) end
+  for _, member in ipairs(request.known or {}) do recall(member) end
+  forgive()
+  if request.action == 'renew' then
+    if own.state == 'up' and own.since == 0 then own.since = nextSeniority() end
+    merge(own)
+    if live(members[own.shard]) then renew(members[own.shard]) end
+  end
+  expire()
+  local outcome
+  if request.action == 'join' then outcome = join() end
+  if request.action == 'remove' then outcome = remove() end
+  tidy()
+  save()
+  return outcome
+end
+
+local note = redis.call('GET', KEYS[2])
+note = note and cjson.decode(note)
+if note and note.format ~= request.format then
+  reply.outcome, reply.holder = 'foreign', note
+  return cjson.encode(reply)
+end
+load()
+if request.action ~= 'look' then reply.outcome = change() or 'done' end
+for _, member in pairs(members) do
+  reply.members = reply.members or {}
+  reply.members[#reply.members + 1] = member
+end
+return cjson.encode(reply)

@@ -1,0 +1,132 @@
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/heirmq/heirmq/internal/backplane"
+)
+
+var errFolderRemoved = errors.New("this data folder was removed from the cluster; start with an empty one")
+
+// An applicant takes a node through its join.
+type applicant struct {
+	node    *Node
+	request backplane.Request
+	// waitingSince is when the name or the shard was first found held, on Redis's clock.
+	waitingSince int64
+}
+
+func newApplicant(n *Node) *applicant {
+	request := backplane.Request{Action: backplane.Join, Self: n.self}
+	for _, member := range n.options.Known {
+		if member.Shard == n.self.Shard {
+			request.Self.Incarnation = member.Incarnation
+			continue
+		}
+		if member.State != Removed {
+			member.State = Down
+		}
+		request.Known = append(request.Known, backplane.Record{
+			Run: member.run(), Name: member.Name, Group: member.Group, Address: member.Address,
+			State: string(member.State), Volatile: member.Volatile,
+		})
+	}
+	return &applicant{node: n, request: request}
+}
+
+// join returns once the node has joined or is refused, or Redis fails.
+func (a *applicant) join() error {
+	n := a.node
+	for {
+		asked := time.Now()
+		reply, err := n.redis.Members(n.ctx, a.request)
+		if errors.Is(err, backplane.ErrUnfit) {
+			return refusal(err)
+		} else if err != nil {
+			a.waitingSince = 0
+			return err
+		}
+		switch reply.Outcome {
+		case backplane.Done:
+			n.admit(reply, asked)
+			return nil
+		case backplane.Removed:
+			return refusal(errFolderRemoved)
+		case backplane.Crowded:
+			return refusal(fmt.Errorf("it has %d members, which is the limit; remove those that are down for good", backplane.MaxMembers))
+		}
+		if err := a.await(reply); err != nil {
+			return err
+		}
+	}
+}
+
+// await waits a little for the holder's lease to end, or refuses if it is renewed.
+func (a *applicant) await(reply backplane.Reply) error {
+	n, holder := a.node, reply.Holder
+	if a.waitingSince == 0 {
+		a.waitingSince = reply.Now
+		n.log.Info("waiting for an earlier lease to end before joining the cluster", "holder", holder.Name)
+	}
+	// The margin is for a last renewal that was on its way when its sender died.
+	if holder.Renewed > a.waitingSince+holder.Lease/renewalsPerLease {
+		switch {
+		case reply.Outcome == backplane.Foreign:
+			return refusal(foreignError(holder))
+		case holder.Shard == n.options.Shard:
+			return refusal(fmt.Errorf("the data folder is a copy of the one that node %s is running on", holder.Name))
+		default:
+			return refusal(fmt.Errorf("node name %s is in use", holder.Name))
+		}
+	}
+	pause := min(n.options.Lease/renewalsPerLease, maxPause)
+	if left := time.Duration(holder.Renewed+holder.Lease+1-reply.Now) * time.Millisecond; left > 0 {
+		pause = min(pause, left)
+	}
+	return sleep(n.ctx, pause)
+}
+
+func foreignError(holder backplane.Record) error {
+	return fmt.Errorf("node %s uses this cluster's name with format %d, and this version of HeirMQ has format %d",
+		holder.Name, holder.Format, backplane.Format)
+}
+
+// persist tries until the node has joined, is refused or is closed.
+func (a *applicant) persist() (joined bool) {
+	n := a.node
+	for pauses := (backoff{}); pauses.wait(n.ctx) == nil; {
+		err := a.join()
+		if errors.Is(err, ErrRefused) {
+			n.expel(err)
+		} else if err != nil {
+			n.health.report(n, err)
+		} else {
+			return true
+		}
+	}
+	return false
+}
+
+// admit makes the node the incarnation that its join gave it.
+func (n *Node) admit(reply backplane.Reply, asked time.Time) {
+	n.health.report(n, reply.Full)
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	if n.ctx.Err() != nil {
+		return
+	}
+	for _, record := range reply.Members {
+		if record.Shard == n.self.Shard {
+			n.self = record
+		}
+	}
+	if reply.Replaced.Incarnation != 0 {
+		n.janitor.discard(litter{Run: reply.Replaced.Run})
+	}
+	n.leaseEnds = asked.Add(n.options.Lease)
+	n.pipes.open(n.self.Run)
+	n.learn(reply, asked)
+	n.pipes.nudge()
+}

@@ -1,0 +1,183 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/heirmq/heirmq/internal/backplane"
+)
+
+var (
+	errDeclaredDown = errors.New("the cluster has declared this node down")
+	errDeaf         = errors.New("this node has not been able to read its inbox in Redis for a whole lease")
+	errForgetful    = errors.New("the table of members in Redis keeps going back")
+)
+
+// restoreTries bounds how often one renewal puts back what Redis has lost.
+const restoreTries = 3
+
+// keepLease renews until the node stops.
+func (n *Node) keepLease() {
+	interval := n.options.Lease / renewalsPerLease
+	timer := time.NewTimer(interval)
+	defer timer.Stop()
+	var pauses backoff
+	for {
+		select {
+		case <-n.ctx.Done():
+			return
+		case <-timer.C:
+		case <-n.renewNow:
+		}
+		started := time.Now()
+		err := n.renew()
+		if n.health.report(n, err); err == nil || errors.Is(err, backplane.ErrFull) {
+			pauses = backoff{}
+			timer.Reset(interval - time.Since(started))
+		} else {
+			timer.Reset(min(pauses.next(), interval))
+		}
+	}
+}
+
+// renew extends the lease only by a table that has all that the node knows.
+func (n *Node) renew() error {
+	// The others wait for a node that is live, so one that cannot hear them must
+	// let its lease end. It only looks, to learn when that has happened.
+	action := backplane.Renew
+	if n.pipes.deaf() {
+		action = backplane.Look
+	}
+	for try := range restoreTries {
+		n.mutex.Lock()
+		request := n.request(action, try > 0)
+		n.mutex.Unlock()
+		if request.Self.State == string(Down) {
+			return nil
+		}
+		asked := time.Now()
+		reply, err := n.redis.Members(n.ctx, request)
+		if err != nil {
+			return err
+		}
+		if reply.Outcome == backplane.Foreign {
+			return foreignError(reply.Holder)
+		}
+		renewed, expulsion := n.settle(reply, asked, action)
+		switch {
+		case expulsion != nil:
+			n.expel(expulsion)
+			return nil
+		case action == backplane.Look:
+			return errDeaf
+		case renewed:
+			return reply.Full
+		}
+		n.roster.checkNow.raise()
+	}
+	return errForgetful
+}
+
+// request needs the mutex.
+func (n *Node) request(action backplane.Action, restore bool) backplane.Request {
+	request := backplane.Request{Action: action, Self: n.self}
+	if restore {
+		request.Restore = slices.AppendSeq([]backplane.Record{n.self}, maps.Values(n.others))
+	}
+	request.Self.State = string(n.wanted)
+	return request
+}
+
+// settle takes in the reply to a renewal or a look.
+func (n *Node) settle(reply backplane.Reply, asked time.Time, action backplane.Action) (renewed bool, expulsion error) {
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	if n.wanted == Down || n.ctx.Err() != nil {
+		return true, nil
+	}
+	for _, record := range reply.Members {
+		if record.Shard != n.self.Shard {
+			continue
+		}
+		merged, _ := record.Merge(n.self)
+		switch {
+		case State(merged.State) == Removed:
+			n.self.State = string(Removed)
+			return false, fmt.Errorf("%w, and removed it", errDeclaredDown)
+		case merged.Run != n.self.Run || !memberOf(merged).Live():
+			return false, errDeclaredDown
+		}
+		n.self = merged
+	}
+	n.lost = n.lost || reply.Outcome == backplane.Lost
+	behind := n.merge(reply)
+	if renewed = action == backplane.Renew && reply.Outcome == backplane.Done && !behind; renewed {
+		if n.lost || time.Now().After(n.leaseEnds) {
+			n.lapses++
+		}
+		n.leaseEnds, n.lost = asked.Add(n.options.Lease), false
+	}
+	n.announce(reply, asked)
+	return renewed, nil
+}
+
+func (n *Node) expel(reason error) {
+	n.mutex.Lock()
+	n.expelled = reason
+	if memberOf(n.self).Live() {
+		n.self.State = string(Down)
+	}
+	n.mutex.Unlock()
+	n.halt(reason)
+}
+
+// Remove takes a member that is down out of the cluster for good. It fails with
+// ErrUnknownNode, ErrNodeLive, or what is wrong with Redis.
+func (n *Node) Remove(ctx context.Context, name string) error {
+	if n.ctx.Err() != nil {
+		return context.Cause(n.ctx)
+	}
+	if n.View().Self.Incarnation == 0 {
+		return errors.New("this node has not joined the cluster yet")
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*commandTimeout(n.options.Lease))
+	defer cancel()
+	n.mutex.Lock()
+	request := n.request(backplane.Remove, true)
+	n.mutex.Unlock()
+	request.Name = name
+
+	var reply backplane.Reply
+	tries := 0
+	err := n.retry(ctx, func() (err error) {
+		tries++
+		reply, err = n.redis.Members(ctx, request)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	switch reply.Outcome {
+	case backplane.Foreign:
+		return foreignError(reply.Holder)
+	case backplane.Expelled:
+		return errDeclaredDown
+	}
+	// An earlier try may have removed it, and lost its reply.
+	done := reply.Outcome == backplane.Done || reply.Outcome == backplane.Removed && tries > 1
+	reply.Changed = reply.Changed || done
+	n.mutex.Lock()
+	n.learn(reply, time.Time{})
+	n.mutex.Unlock()
+	switch {
+	case done:
+		return nil
+	case reply.Outcome == backplane.Live:
+		return ErrNodeLive
+	}
+	return ErrUnknownNode
+}

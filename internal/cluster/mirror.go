@@ -1,0 +1,79 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strings"
+
+	"github.com/heirmq/heirmq/internal/backplane"
+)
+
+// mirrorBatchBytes keeps one script from holding Redis for long.
+const mirrorBatchBytes = 128 << 10
+
+// A mirror publishes the node's messages on Redis channels, in order.
+type mirror struct {
+	redis    *backplane.Client
+	log      *slog.Logger
+	counters *counters
+	backlog  backlog
+}
+
+func newMirror(redis *backplane.Client, log *slog.Logger, counters *counters) *mirror {
+	return &mirror{redis: redis, log: log, counters: counters, backlog: backlog{filled: newSignal()}}
+}
+
+// Mirror publishes a copy of a payload on the Redis channel named as the topic.
+// It never blocks: what does not fit the buffer is dropped and counted.
+func (n *Node) Mirror(topic string, payload []byte) {
+	// The caller's topic may lie in its read buffer too.
+	message := backplane.Message{Channel: strings.Clone(topic), Payload: string(payload)}
+	if backplane.Reserved(topic) || !n.mirror.backlog.add(message) {
+		n.counters.channelDrops.Add(1)
+	}
+}
+
+func (m *mirror) run(ctx context.Context, self backplane.Run) {
+	forbidden := false
+	for batch := uint64(1); ; batch++ {
+		messages := m.backlog.peek(mirrorBatchBytes)
+		if len(messages) == 0 {
+			select {
+			case <-ctx.Done():
+				return
+			case <-m.backlog.filled:
+				continue
+			}
+		}
+		marker := markerOf(messages)
+		var refused error
+		if retry(ctx, func() error {
+			err := m.redis.Publish(ctx, self, batch, marker, messages)
+			if errors.Is(err, backplane.ErrUnfit) {
+				// An ACL that forbids one channel must not hold up the others for ever.
+				refused = err
+				return nil
+			}
+			return err
+		}) != nil {
+			return
+		}
+		if refused == nil {
+			m.counters.mirrored.Add(uint64(len(messages)))
+		} else {
+			m.counters.channelDrops.Add(uint64(len(messages)))
+		}
+		if refused != nil && !forbidden {
+			forbidden = true
+			m.log.Warn("cannot publish on Redis channels; further drops are only counted", "error", refused)
+		}
+		m.backlog.drop(len(messages))
+	}
+}
+
+func (m *mirror) flush(ctx context.Context) {
+	poll(ctx, func() bool { return len(m.backlog.peek(1)) == 0 })
+}
+
+func (m *mirror) abandon() { m.counters.channelDrops.Add(m.backlog.close()) }

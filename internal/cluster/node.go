@@ -1,0 +1,244 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/heirmq/heirmq/internal/backplane"
+	"github.com/heirmq/heirmq/internal/topic"
+)
+
+const (
+	minLease         = 10 * time.Millisecond
+	renewalsPerLease = 6
+	// Close gives Redis this long for what is unsent, and then for the farewell.
+	flushTime    = 500 * time.Millisecond
+	farewellTime = time.Second
+)
+
+// A Node is one incarnation's place in a cluster. Any goroutine may use it.
+//
+// Locks are taken in the order: the Node's, the switchboard's, a pipe's.
+type Node struct {
+	options Options
+	log     *slog.Logger
+	redis   *backplane.Client
+
+	// ctx ends when the node is closed or expelled, and says which.
+	ctx     context.Context
+	stop    context.CancelCauseFunc
+	workers sync.WaitGroup
+	closing sync.Once
+
+	health   *health
+	pipes    *switchboard
+	janitor  *janitor
+	roster   *roster
+	mirror   *mirror
+	relay    *relay
+	counters counters
+
+	view    atomic.Pointer[View]
+	changed signal
+	// renewNow wakes the goroutine that renews.
+	renewNow signal
+
+	mutex sync.Mutex
+	// self is the node's record, as Redis last confirmed it.
+	self backplane.Record
+	// wanted is the state that the next renewal asks for.
+	wanted State
+	// others never goes back, whatever Redis loses.
+	others    map[uint32]backplane.Record
+	leaseEnds time.Time
+	lapses    uint64
+	// lost is set from finding the node's record missing until it is put back.
+	lost     bool
+	expelled error
+}
+
+type counters struct {
+	sent, received, resends, mirrored, relayed, channelDrops atomic.Uint64
+}
+
+// Start joins a cluster. It waits while the name or the shard is held under a
+// lease that is running out. Its error is a refusal, and matches ErrRefused. If
+// Redis is unreachable it returns a Node that keeps trying.
+func Start(options Options) (*Node, error) {
+	n, err := newNode(options)
+	if err != nil {
+		return nil, refusal(err)
+	}
+	applicant := newApplicant(n)
+	err = applicant.join()
+	if errors.Is(err, ErrRefused) {
+		n.stop(err)
+		n.redis.Close()
+		return nil, err
+	}
+	if err == nil {
+		n.begin()
+		n.relay.awaitFirstTry()
+		return n, nil
+	}
+	n.health.report(n, err)
+	n.workers.Go(func() {
+		if applicant.persist() {
+			n.begin()
+		}
+	})
+	return n, nil
+}
+
+func newNode(options Options) (*Node, error) {
+	if options.Name == "" {
+		return nil, errors.New("the node needs a name")
+	}
+	if options.Lease < minLease {
+		return nil, fmt.Errorf("the lease must be at least %v", minLease)
+	}
+	for _, filter := range options.Channels {
+		if err := topic.CheckFilter(filter, anyDepth); err != nil {
+			return nil, fmt.Errorf("the channel filter %q: %w", filter, err)
+		}
+	}
+	redis, err := backplane.Open(options.URL, options.Cluster, commandTimeout(options.Lease))
+	if err != nil {
+		return nil, err
+	}
+	n := &Node{
+		options: options, log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), redis: redis,
+		changed: newSignal(), renewNow: newSignal(), wanted: Joining, others: map[uint32]backplane.Record{},
+		self: backplane.Record{
+			Run: backplane.Run{Shard: options.Shard}, Name: options.Name, Group: options.Group, Address: options.Address,
+			State: string(Joining), Volatile: options.Volatile, Token: rand.Text(),
+			Lease: (options.Lease + time.Millisecond - 1).Milliseconds(),
+		},
+	}
+	n.ctx, n.stop = context.WithCancelCause(context.Background())
+	n.health = newHealth(n.ctx, n.log, n.refresh)
+	n.janitor = newJanitor(redis, options.Lease)
+	n.pipes = &switchboard{
+		ctx: n.ctx, workers: &n.workers, redis: redis, lease: options.Lease, log: n.log,
+		health: n.health, counters: &n.counters, renewNow: n.renewNow, pipes: map[backplane.Run]*pipe{},
+	}
+	n.roster = newRoster(redis, n.health, options.Lease)
+	n.mirror = newMirror(redis, n.log, &n.counters)
+	n.relay = newRelay(redis, n.log, &n.counters, options, n.View)
+	n.publish()
+	return n, nil
+}
+
+// commandTimeout leaves time within a lease for a second try on a new
+// connection, but does not take a busy machine for a frozen Redis.
+func commandTimeout(lease time.Duration) time.Duration {
+	return min(max(lease/2, time.Second), 5*time.Second)
+}
+
+// begin starts the work of a node that has joined.
+func (n *Node) begin() {
+	self := n.View().Self.run()
+	n.workers.Go(n.keepLease)
+	n.workers.Go(n.pipes.readInbox)
+	n.workers.Go(func() { n.janitor.run(n.ctx) })
+	n.workers.Go(func() { n.roster.run(n.ctx, self) })
+	n.workers.Go(func() { n.mirror.run(n.ctx, self) })
+	n.workers.Go(func() { n.relay.listen(n.ctx) })
+	n.workers.Go(func() { n.relay.deliver(n.ctx) })
+}
+
+// View returns the cluster as the node last saw it. It takes no lock.
+func (n *Node) View() View { return *n.view.Load() }
+
+// Changed has one slot, which is filled after every renewal and every other
+// change to the View.
+func (n *Node) Changed() <-chan struct{} { return n.changed }
+
+// Up asks for the node to go from joining to up. The View shows when it has.
+func (n *Node) Up() {
+	n.mutex.Lock()
+	if n.wanted == Joining {
+		n.wanted = Up
+	}
+	n.mutex.Unlock()
+	n.renewNow.raise()
+}
+
+// Stats returns the node's counters.
+func (n *Node) Stats() Stats {
+	c := &n.counters
+	return Stats{
+		RedisCommands: n.redis.Commands(), BytesSent: c.sent.Load(), BytesReceived: c.received.Load(),
+		Resends: c.resends.Load(), Mirrored: c.mirrored.Load(), Relayed: c.relayed.Load(), ChannelDrops: c.channelDrops.Load(),
+	}
+}
+
+// Close gives what is unsent a moment to reach Redis, declares the node down if
+// Redis answers within about a second, and stops everything.
+func (n *Node) Close() {
+	n.closing.Do(func() {
+		if n.ctx.Err() == nil && n.View().Self.Incarnation != 0 {
+			n.leave()
+		}
+		n.halt(ErrClosed)
+		n.redis.Close()
+		n.workers.Wait()
+		n.mirror.abandon()
+		n.relay.abandon()
+	})
+}
+
+func (n *Node) leave() {
+	flushing, cancel := context.WithTimeout(n.ctx, flushTime)
+	defer cancel()
+	n.pipes.flush(flushing)
+	n.mirror.flush(flushing)
+
+	ctx, cancel := context.WithTimeout(n.ctx, farewellTime)
+	defer cancel()
+	// Nothing else cuts short a command that is on its way.
+	defer context.AfterFunc(ctx, func() { n.halt(ErrClosed); n.redis.Close() })()
+
+	n.mutex.Lock()
+	n.wanted, n.leaseEnds = Down, time.Time{}
+	n.publish()
+	request := n.request(backplane.Renew, true)
+	n.mutex.Unlock()
+	var reply backplane.Reply
+	if retry(ctx, func() (err error) { reply, err = n.redis.Members(ctx, request); return err }) != nil {
+		return
+	}
+	// Members who have only just joined are told too.
+	n.mutex.Lock()
+	n.learn(reply, time.Time{})
+	n.mutex.Unlock()
+	n.pipes.nudge()
+	n.pipes.flush(ctx)
+	// If these fail, the other nodes see to it.
+	_ = n.redis.Inbox(request.Self.Run).Delete(ctx)
+	if n.options.Volatile {
+		_ = n.redis.DeleteRoster(ctx, n.options.Shard)
+	}
+}
+
+// halt ends the lease, the pipes and the goroutines. The first cause stands.
+func (n *Node) halt(cause error) {
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	n.stop(cause)
+	n.leaseEnds = time.Time{}
+	if memberOf(n.self).Live() {
+		n.self.State = string(Down)
+	}
+	n.publish()
+	n.pipes.abort(context.Cause(n.ctx))
+}
+
+func refusal(reason error) error { return fmt.Errorf("%w: %w", ErrRefused, reason) }

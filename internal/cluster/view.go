@@ -1,0 +1,112 @@
+package cluster
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/heirmq/heirmq/internal/backplane"
+)
+
+func memberOf(record backplane.Record) Member {
+	return Member{
+		Shard: record.Shard, Incarnation: record.Incarnation, Name: record.Name, Group: record.Group,
+		Address: record.Address, State: State(record.State), Volatile: record.Volatile,
+	}
+}
+
+func (m Member) run() backplane.Run { return backplane.Run{Shard: m.Shard, Incarnation: m.Incarnation} }
+
+// learn takes in a table that was asked for at the given time. It needs the mutex.
+func (n *Node) learn(reply backplane.Reply, asked time.Time) {
+	n.merge(reply)
+	n.announce(reply, asked)
+}
+
+// merge moves what the node knows of the others forward, and reports whether it
+// knows more than the table does. It needs the mutex.
+func (n *Node) merge(reply backplane.Reply) (behind bool) {
+	listed := make(map[uint32]bool, len(reply.Members))
+	for _, record := range reply.Members {
+		if record.Shard == n.self.Shard {
+			continue
+		}
+		listed[record.Shard] = true
+		before, known := n.others[record.Shard]
+		if known {
+			var ahead bool
+			record, ahead = record.Merge(before)
+			behind = behind || ahead
+		}
+		n.others[record.Shard] = record
+		if known && before.Run != record.Run {
+			n.janitor.discard(litter{Run: before.Run})
+		}
+		if member := memberOf(record); !member.Live() && member != memberOf(before) {
+			n.janitor.discard(litter{Run: record.Run, roster: member.State == Removed})
+		}
+	}
+	for shard, record := range n.others {
+		if listed[shard] {
+			continue
+		}
+		if reply.Forgot(record) {
+			delete(n.others, shard)
+		} else {
+			behind = true
+		}
+	}
+	return behind
+}
+
+// announce brings the pipes and then the View up to date, and tells the others
+// if the table has changed. It needs the mutex.
+func (n *Node) announce(reply backplane.Reply, asked time.Time) {
+	if n.ctx.Err() != nil {
+		return
+	}
+	n.pipes.follow(n.others, asked)
+	if reply.Changed {
+		n.pipes.nudge()
+	}
+	n.publish()
+}
+
+func (n *Node) refresh() {
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	n.publish()
+}
+
+// publish replaces the View. It needs the mutex.
+func (n *Node) publish() {
+	view := &View{
+		Self: memberOf(n.self), LeaseEnds: n.leaseEnds, Lapses: n.lapses, Problem: n.health.problem(), Expelled: n.expelled,
+	}
+	var up []backplane.Record
+	if view.Self.State == Up {
+		up = append(up, n.self)
+	}
+	for _, record := range n.others {
+		view.Members = append(view.Members, memberOf(record))
+		if State(record.State) == Up {
+			up = append(up, record)
+		}
+	}
+	slices.SortFunc(view.Members, func(a, b Member) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Incarnation, b.Incarnation), cmp.Compare(a.Shard, b.Shard))
+	})
+	slices.SortFunc(up, func(a, b backplane.Record) int {
+		return cmp.Or(cmp.Compare(a.Since, b.Since), cmp.Compare(a.Shard, b.Shard))
+	})
+	if len(up) > 0 {
+		view.Coordinator = up[0].Name
+	}
+	n.view.Store(view)
+	seniors := slices.IndexFunc(up, func(record backplane.Record) bool { return record.Shard == n.self.Shard })
+	if seniors < 0 {
+		seniors = len(up)
+	}
+	n.relay.rank(seniors)
+	n.changed.raise()
+}

@@ -1,0 +1,84 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+const (
+	minPause = 2 * time.Millisecond
+	maxPause = 100 * time.Millisecond
+)
+
+// A signal wakes one goroutine. Raising it twice is the same as once.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// A backoff gives the growing pauses between tries.
+type backoff struct{ last time.Duration }
+
+func (b *backoff) next() time.Duration {
+	b.last = min(max(2*b.last, minPause), maxPause)
+	return b.last
+}
+
+func (b *backoff) wait(ctx context.Context) error { return sleep(ctx, b.next()) }
+
+func sleep(ctx context.Context, duration time.Duration) error {
+	select {
+	case <-ctx.Done():
+	case <-time.After(duration):
+	}
+	return context.Cause(ctx)
+}
+
+// retry tries until it succeeds or ctx ends. Its error names the last failure too.
+func retry(ctx context.Context, try func() error) error {
+	var pauses backoff
+	var last error
+	for ctx.Err() == nil {
+		err := try()
+		if err == nil {
+			return nil
+		}
+		if !errors.Is(err, ctx.Err()) {
+			last = err
+		}
+		_ = pauses.wait(ctx)
+	}
+	if last == nil {
+		return context.Cause(ctx)
+	}
+	return fmt.Errorf("%w (%w)", last, context.Cause(ctx))
+}
+
+// retry also gives up when the node stops.
+func (n *Node) retry(ctx context.Context, try func() error) error {
+	if n.ctx.Err() != nil {
+		return context.Cause(n.ctx)
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(n.ctx, func() { cancel(context.Cause(n.ctx)) })()
+	return retry(ctx, try)
+}
+
+// poll waits until a condition holds or ctx ends. Only Close needs it, so the
+// busy paths signal nothing for it.
+func poll(ctx context.Context, condition func() bool) {
+	for !condition() {
+		if sleep(ctx, time.Millisecond) != nil {
+			return
+		}
+	}
+}
