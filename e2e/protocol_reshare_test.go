@@ -13,7 +13,7 @@ const shareCount, shareSize = 600, 1000
 func smallCleanQueues(cfg *heirmq.Config) { cfg.Limits.MaxCleanQueueSize = 100_000 }
 
 func TestASharedBacklogPassesNoFasterThanItIsTaken(t *testing.T) {
-	withAndWithoutStore(t, func(t *testing.T, broker *mqtttest.Broker) {
+	withAndWithoutStore(t, func(_ *testing.T, broker *mqtttest.Broker) {
 		broker.Connect(v5, "away", mqtttest.Persistent).Subscribe(1, "$share/g/t").Disconnect()
 		fill(broker.Connect(v5, "publisher"), "t", shareCount, shareSize)
 		member := broker.Connect(v5, "member", mqtttest.ReceiveMaximum(5)).Subscribe(1, "$share/g/t")
@@ -23,7 +23,7 @@ func TestASharedBacklogPassesNoFasterThanItIsTaken(t *testing.T) {
 }
 
 func TestASharedBacklogWaitsForAMemberThatAcknowledges(t *testing.T) {
-	withAndWithoutStore(t, func(t *testing.T, broker *mqtttest.Broker) {
+	withAndWithoutStore(t, func(_ *testing.T, broker *mqtttest.Broker) {
 		publisher := broker.Connect(v5, "publisher")
 		for _, next := range []string{"newcomer", "careless"} {
 			filter := "$share/g/" + next

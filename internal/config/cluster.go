@@ -1,23 +1,22 @@
 package config
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"slices"
 	"strings"
 
+	"github.com/heirmq/heirmq/internal/backplane"
 	"github.com/heirmq/heirmq/internal/topic"
 )
 
 // redisURL never quotes its value, which may hold a password.
 func redisURL(field *string) value {
 	return scalar(field, kindText, "URL", asTyped, func(text string) error {
-		scheme, _, found := strings.Cut(text, "://")
-		if text != "" && (!found || !strings.HasPrefix(scheme, "redis")) {
-			return errors.New("this is not a URL such as redis://host:6379")
+		if text == "" {
+			return nil
 		}
-		return nil
+		return backplane.CheckURL(text)
 	})
 }
 

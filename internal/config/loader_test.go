@@ -277,7 +277,7 @@ func TestFileErrorsNameFileLineAndCause(t *testing.T) {
 		`client-tag-keys = [""]`:          `client-tag-keys: `,
 		`share-strategy = "random"`:       `not one of round-robin`,
 		`share-strategy = "$share/g=x"`:   `not a group's name`,
-		`cluster = "localhost:6379"`:      `cluster: `,
+		`cluster = "localhost:6379"`:      `cluster: a Redis URL starts with redis://`,
 		`cluster-name = "a:{b}"`:          `letters, digits`,
 		`group = ""`:                      `group: "" is not a name`,
 		`lease = "199ms"`:                 `the least is 200ms`,
@@ -314,7 +314,7 @@ func TestFlagAndVariableErrorsNameTheirSource(t *testing.T) {
 }
 
 func TestErrorsNeverShowTheClustersPassword(t *testing.T) {
-	for _, address := range []string{"http://:hunter2@a", ":hunter2@a:6379"} {
+	for _, address := range []string{"http://:hunter2@a", ":hunter2@a:6379", "redis://hunter2@a", "redis://:hunter/2@a", "redis://:hunter2", "redis://:hunter2@a:0"} {
 		for _, arguments := range [][]string{{"--cluster", address}, {"--config", save(t, "cluster = '"+address+"'")}} {
 			if _, err := loaderWith(t, arguments...).Load(nil); err == nil || strings.Contains(err.Error(), "hunter") {
 				t.Errorf("%s: got %v, want a refusal without the password", address, err)
