@@ -117,6 +117,9 @@ type Reply struct {
 	Outcome Outcome  `json:"outcome"`
 	Now     int64    `json:"now"`
 	Members []Record `json:"members"`
+	// Created differs after Redis has lost the table. It is empty unless the
+	// request was carried out.
+	Created string `json:"created"`
 	// Changed means that a member came or changed its state.
 	Changed bool   `json:"changed"`
 	Holder  Record `json:"holder"`

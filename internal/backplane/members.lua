@@ -68,7 +68,8 @@ local function forgive()
       if live(member) then extend(member) end
     end
   end
-  pulse = { at = now, history = history }
+  pulse = { at = now, history = history, created = pulse and pulse.created or digits(micros) }
+  reply.created = pulse.created
 end
 
 local function expire()

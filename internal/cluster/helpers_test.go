@@ -80,7 +80,7 @@ func launch(t testing.TB, options Options) *testNode {
 		if t.Failed() {
 			t.Logf("%s: %+v\n%s", options.Name, n.View(), book)
 		}
-		n.halt(ErrClosed)
+		n.halt()
 		n.Close()
 	})
 	return &testNode{Node: n, t: t, book: book}
@@ -118,7 +118,7 @@ func refused(t *testing.T, options Options, reason string) error {
 
 // kill stops a node without a word to Redis.
 func (n *testNode) kill() {
-	n.halt(ErrClosed)
+	n.halt()
 	n.Close()
 }
 

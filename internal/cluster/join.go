@@ -97,13 +97,13 @@ func foreignError(holder backplane.Record) error {
 func (a *applicant) persist() (joined bool) {
 	n := a.node
 	for pauses := (backoff{}); pauses.wait(n.ctx) == nil; {
-		err := a.join()
-		if errors.Is(err, ErrRefused) {
-			n.expel(err)
-		} else if err != nil {
-			n.health.report(n, err)
-		} else {
+		switch err := a.join(); {
+		case err == nil:
 			return true
+		case errors.Is(err, ErrRefused):
+			n.expel(err)
+		default:
+			n.health.report(n, err)
 		}
 	}
 	return false
@@ -125,7 +125,7 @@ func (n *Node) admit(reply backplane.Reply, asked time.Time) {
 	if reply.Replaced.Incarnation != 0 {
 		n.janitor.discard(litter{Run: reply.Replaced.Run})
 	}
-	n.leaseEnds = asked.Add(n.options.Lease)
+	n.leaseEnds, n.created = asked.Add(n.options.Lease), reply.Created
 	n.pipes.open(n.self.Run)
 	n.learn(reply, asked)
 	n.pipes.nudge()

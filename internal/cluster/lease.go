@@ -77,7 +77,6 @@ func (n *Node) renew() error {
 		case renewed:
 			return reply.Full
 		}
-		n.roster.checkNow.raise()
 	}
 	return errForgetful
 }
@@ -114,10 +113,17 @@ func (n *Node) settle(reply backplane.Reply, asked time.Time, action backplane.A
 		n.self = merged
 	}
 	n.lost = n.lost || reply.Outcome == backplane.Lost
+	if reply.Created != "" && reply.Created != n.created {
+		// Another node may have put the record back first.
+		n.lost, n.created = true, reply.Created
+	}
 	behind := n.merge(reply)
 	if renewed = action == backplane.Renew && reply.Outcome == backplane.Done && !behind; renewed {
 		if n.lost || time.Now().After(n.leaseEnds) {
 			n.lapses++
+		}
+		if n.lost {
+			n.roster.checkNow.raise()
 		}
 		n.leaseEnds, n.lost = asked.Add(n.options.Lease), false
 	}
@@ -127,12 +133,9 @@ func (n *Node) settle(reply backplane.Reply, asked time.Time, action backplane.A
 
 func (n *Node) expel(reason error) {
 	n.mutex.Lock()
+	defer n.mutex.Unlock()
 	n.expelled = reason
-	if memberOf(n.self).Live() {
-		n.self.State = string(Down)
-	}
-	n.mutex.Unlock()
-	n.halt(reason)
+	n.end(reason)
 }
 
 // Remove takes a member that is down out of the cluster for good. It fails with

@@ -59,6 +59,8 @@ type Node struct {
 	others    map[uint32]backplane.Record
 	leaseEnds time.Time
 	lapses    uint64
+	// created tells the table in Redis from one that was made after losing it.
+	created string
 	// lost is set from finding the node's record missing until it is put back.
 	lost     bool
 	expelled error
@@ -129,7 +131,7 @@ func newNode(options Options) (*Node, error) {
 		ctx: n.ctx, workers: &n.workers, redis: redis, lease: options.Lease, log: n.log,
 		health: n.health, counters: &n.counters, renewNow: n.renewNow, pipes: map[backplane.Run]*pipe{},
 	}
-	n.roster = newRoster(redis, n.health, options.Lease)
+	n.roster = newRoster(redis, n.health, options.Lease/2)
 	n.mirror = newMirror(redis, n.log, &n.counters)
 	n.relay = newRelay(redis, n.log, &n.counters, options, n.View)
 	n.publish()
@@ -187,7 +189,7 @@ func (n *Node) Close() {
 		if n.ctx.Err() == nil && n.View().Self.Incarnation != 0 {
 			n.leave()
 		}
-		n.halt(ErrClosed)
+		n.halt()
 		n.redis.Close()
 		n.workers.Wait()
 		n.mirror.abandon()
@@ -204,7 +206,7 @@ func (n *Node) leave() {
 	ctx, cancel := context.WithTimeout(n.ctx, farewellTime)
 	defer cancel()
 	// Nothing else cuts short a command that is on its way.
-	defer context.AfterFunc(ctx, func() { n.halt(ErrClosed); n.redis.Close() })()
+	defer context.AfterFunc(ctx, func() { n.halt(); n.redis.Close() })()
 
 	n.mutex.Lock()
 	n.wanted, n.leaseEnds = Down, time.Time{}
@@ -228,10 +230,16 @@ func (n *Node) leave() {
 	}
 }
 
-// halt ends the lease, the pipes and the goroutines. The first cause stands.
-func (n *Node) halt(cause error) {
+// halt stops the node without a word to Redis.
+func (n *Node) halt() {
 	n.mutex.Lock()
 	defer n.mutex.Unlock()
+	n.end(ErrClosed)
+}
+
+// end gives up the lease, and stops the pipes and the goroutines. The first cause
+// stands. It needs the mutex.
+func (n *Node) end(cause error) {
 	n.stop(cause)
 	n.leaseEnds = time.Time{}
 	if memberOf(n.self).Live() {

@@ -164,7 +164,7 @@ func TestRedisEmptied(t *testing.T) {
 		awaitRoster(t, b, a, map[string][]byte{"kept": []byte("1")})
 	}
 	flows.finish()
-	eventually(t, "a lapse", func() bool { return a.View().Lapses+b.View().Lapses > 0 })
+	eventually(t, "a lapse for each loss", func() bool { return a.View().Lapses >= 2 && b.View().Lapses >= 2 })
 	a.healthy()
 	b.healthy()
 	a.sees(b, Up)

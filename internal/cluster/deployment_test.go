@@ -1,0 +1,124 @@
+package cluster
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/heirmq/heirmq/internal/backplane"
+	"github.com/heirmq/heirmq/internal/redistest"
+)
+
+const password = "s3cr3t/@?&: word"
+
+func guarded(t *testing.T) redistest.Access {
+	return redistest.Access{Password: password, Certificate: redistest.NewCertificate(t)}
+}
+
+// rideOut disturbs Redis under two busy nodes, which must lose nothing. Primary
+// returns a server on which to publish.
+func rideOut(t *testing.T, url string, primary func() *redistest.Server, disturbances ...func()) {
+	t.Helper()
+	heard := &audience{}
+	a, b := start(t, heard.options(url, "a", usualLease, "news/#")), start(t, heard.options(url, "b", usualLease, "news/#"))
+	a.sees(b, Up)
+	rows := manyRows(1500, "x")
+	check(t, a.Record(t.Context(), rows))
+	flows := startDuplex(t, a, b)
+	for _, disturb := range disturbances {
+		disturb()
+		checkChannels(t, heard, primary(), a, b)
+		flows.advance()
+		rows["count"] = append(rows["count"], 'i')
+		check(t, a.Record(t.Context(), map[string][]byte{"count": rows["count"]}))
+		awaitRoster(t, b, a, rows)
+	}
+	flows.finish()
+	a.healthy()
+	b.healthy()
+	b.Close()
+	a.sees(b, Down)
+	if strings.Contains(a.book.String()+b.book.String(), "s3cr3t") {
+		t.Error("the log has the password")
+	}
+}
+
+func TestSentinelFailover(t *testing.T) {
+	t.Parallel()
+	redis := guarded(t).StartSentinel(t)
+	_ = refused(t, named(strings.Replace(redis.URL(), "/heirmq?", "/other?", 1), "a", usualLease), "No such master")
+	_ = refused(t, named(strings.Replace(redis.URL(), "s3cr3t", "wrong", 1), "a", usualLease), "WRONGPASS")
+	_ = refused(t, named(strings.Replace(redis.URL(), "=s3cr3t", "=wrong", 1), "a", usualLease), "WRONGPASS")
+	rideOut(t, redis.URL(), func() *redistest.Server { return redis.Primary }, func() {
+		redis.Failover()
+		// Until the nodes have moved, they publish where nobody listens.
+		eventually(t, "the nodes to leave the old primary", func() bool {
+			return !strings.Contains(redis.Replica.Do("CLIENT", "LIST"), "cmd=eval")
+		})
+	})
+}
+
+func TestSentinelPrimaryKilled(t *testing.T) {
+	t.Parallel()
+	redis := redistest.StartSentinel(t)
+	rideOut(t, redis.URL(), func() *redistest.Server { return redis.Primary }, redis.KillPrimary)
+}
+
+func TestClusterSlotMoves(t *testing.T) {
+	t.Parallel()
+	redis := guarded(t).StartCluster(t)
+	_ = refused(t, named(redis.Primaries[0].URL(), "a", usualLease), "takes a redis+cluster:// URL")
+	_ = refused(t, named(strings.Replace(redis.URL(), "s3cr3t", "wrong", 1), "a", usualLease), "WRONGPASS")
+	for _, primary := range redis.Primaries {
+		primary.Do("CONFIG", "SET", "maxmemory-policy", "volatile-ttl")
+		_ = refused(t, named(redis.URL(), "a", usualLease), primary.Address()+` has maxmemory-policy "volatile-ttl"`)
+		primary.Do("CONFIG", "SET", "maxmemory-policy", "noeviction")
+	}
+	move := func() {
+		if moved := redis.MoveSlots(); moved < 3 {
+			t.Fatalf("only %d slots hold keys", moved)
+		}
+	}
+	rideOut(t, redis.URL(), func() *redistest.Server { return redis.Primaries[0] }, move, move)
+}
+
+func TestPrimaryThatIsReadOnlyForAWhile(t *testing.T) {
+	t.Parallel()
+	redis, gone := redistest.Start(t), redistest.Start(t)
+	gone.Kill()
+	a, b := pair(t, redis.URL(), redis.URL(), usualLease)
+	flows := startDuplex(t, a, b)
+	host, port, _ := strings.Cut(gone.Address(), ":")
+	redis.Do("REPLICAOF", host, port)
+	a.ails(backplane.ErrBusy)
+	redis.Do("REPLICAOF", "NO", "ONE")
+	flows.advance()
+	flows.finish()
+}
+
+func TestTLSPasswordsAndRefusals(t *testing.T) {
+	t.Parallel()
+	access := guarded(t)
+	secure, plain := access.Start(t), redistest.Start(t, "--rename-command", "CONFIG", "")
+	evicting := redistest.Start(t, "--maxmemory-policy", "allkeys-lru")
+	rideOut(t, strings.Replace(secure.URL(), "?", "/3?", 1), func() *redistest.Server { return secure }, func() {})
+	if keyspace := secure.Do("INFO", "keyspace"); !strings.Contains(keyspace, "db3:") || strings.Contains(keyspace, "db0:") {
+		t.Errorf("want keys in database 3 only: %s", keyspace)
+	}
+	start(t, named(plain.URL(), "a", usualLease))
+
+	_, options, _ := strings.Cut(secure.URL(), "?")
+	for url, reason := range map[string]string{
+		"rediss://:s3cr3t-not@" + secure.Address() + "?" + options: "WRONGPASS",
+		"rediss://" + secure.Address() + "?" + options:             "NOAUTH",
+		"rediss://:s3cr3t@" + secure.Address():                     "certificate",
+		"rediss://" + secure.Address() + "?ca=" + t.TempDir():      "reading the Redis URL's ca",
+		plain.URL() + "/99":                  "DB index is out of range",
+		plain.URL() + "?timeout=1":           `unknown option "timeout"`,
+		"redis+cluster://" + plain.Address(): "cannot use this Redis",
+		evicting.URL():                       `maxmemory-policy "allkeys-lru"`,
+	} {
+		if err := refused(t, named(url, "b", usualLease), reason); strings.Contains(err.Error(), "s3cr3t") {
+			t.Errorf("the password is in %q", err)
+		}
+	}
+}
