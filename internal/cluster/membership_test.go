@@ -136,16 +136,27 @@ func TestVolatileMemberIsRemovedAndThenForgotten(t *testing.T) {
 	v.Close()
 	a.sees(v, Removed)
 
-	// Make the removal an old one.
-	redis.Do("EVAL", `local m = cjson.decode(redis.call('HGET', KEYS[1], '118')); m.ends = 1
-		redis.call('HSET', KEYS[1], '118', cjson.encode(m))`, "1", membersKey)
+	// Make the removal an old one. A renewal that is under way may undo that.
+	a.await("to forget it", func(v View) bool {
+		redis.Do("HDEL", membersKey, fmt.Sprint(options.Shard))
+		a.mutex.Lock()
+		defer a.mutex.Unlock()
+		if record, known := a.others[options.Shard]; known {
+			record.Ends = 1
+			a.others[options.Shard] = record
+		}
+		a.renewNow.raise()
+		return len(v.Members) == 0
+	})
+
+	old := backplane.Record{Run: v.View().Self.run(), State: string(Removed), Volatile: true, Ends: 1}
 	a.mutex.Lock()
-	record := a.others[options.Shard]
-	record.Ends = 1
-	a.others[options.Shard] = record
+	request := a.request(backplane.Renew, false)
 	a.mutex.Unlock()
-	a.renewNow.raise()
-	a.await("to forget it", func(v View) bool { return len(v.Members) == 0 })
+	request.Restore = []backplane.Record{old}
+	if reply, err := a.redis.Members(t.Context(), request); err != nil || len(reply.Members) != 1 {
+		t.Errorf("Redis keeps %+v: %v", reply.Members, err)
+	}
 }
 
 func TestMembersArePutBackAndNeverGoBack(t *testing.T) {
