@@ -50,7 +50,8 @@ const (
 
 // supervise restarts the engine when its store fails. After a failed write or
 // sync nobody can say what the disk holds, so the only safe way on is the way
-// back from a crash: drop every connection, and believe only the disk.
+// back from a crash: drop every connection, and believe only the disk. A node
+// that its cluster has declared down comes back the same way.
 func (b *Broker) supervise() {
 	for wait := firstRestartWait; ; {
 		e, started := b.engine.Load(), time.Now()
@@ -59,7 +60,7 @@ func (b *Broker) supervise() {
 			return
 		case <-e.broker.Failed():
 		}
-		b.log.Error("refusing clients until the store can be opened again", "cause", e.close())
+		b.log.Error("refusing clients until the broker has started again", "cause", e.close())
 		if time.Since(started) > steadyTime {
 			wait = firstRestartWait
 		}
@@ -81,8 +82,8 @@ func (b *Broker) restart() {
 		return
 	}
 	if err := b.startEngine(); err != nil {
-		b.log.Error("the store cannot be opened yet", "cause", err)
+		b.log.Error("the broker cannot start again yet", "cause", err)
 	} else {
-		b.log.Info("the store is open again")
+		b.log.Info("the broker has started again")
 	}
 }

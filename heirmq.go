@@ -59,7 +59,8 @@ type Broker struct {
 }
 
 // Start restores the broker's state and opens its listeners. When it returns,
-// clients can connect.
+// clients can connect, unless it is a cluster's node that cannot reach Redis or the
+// other nodes yet: that one keeps trying, and [Broker.Ready] says why.
 func Start(cfg Config, options ...Option) (*Broker, error) {
 	b := &Broker{stop: make(chan struct{})}
 	for _, option := range options {
@@ -88,6 +89,7 @@ func (b *Broker) start(cfg Config) error {
 	if err := b.serveHTTP(cfg); err != nil {
 		return err
 	}
+	b.core().AwaitJoin()
 	b.running.Go(b.supervise)
 	return nil
 }

@@ -31,6 +31,7 @@ func load(cfg Config, log *slog.Logger) (l *loaded, err error) {
 	}
 	// The caller may go on to change its Config, for a reload.
 	cfg.Listen, cfg.ClientTagKeys = slices.Clone(cfg.Listen), slices.Clone(cfg.ClientTagKeys)
+	cfg.RedisChannels = slices.Clone(cfg.RedisChannels)
 	cfg.TagsFrom, cfg.ShareStrategies = maps.Clone(cfg.TagsFrom), maps.Clone(cfg.ShareStrategies)
 	l = &loaded{config: cfg}
 	if cfg.TLSCert != "" {
@@ -77,13 +78,13 @@ func (l *loaded) forBroker(version string) broker.Settings {
 		Node: l.node, Version: version, SysInterval: cfg.SysInterval,
 		Limits: cfg.Limits, Admission: cfg.Admission, Succession: cfg.Succession,
 		Policy: l.policy, RefuseUnreadable: cfg.RefuseUnreadableFilters, SessionsAcrossUsers: cfg.SessionsAcrossUsers,
-		ClientTagKeys: cfg.ClientTagKeys, TagsFrom: cfg.TagsFrom, Strategies: strategies,
+		ClientTagKeys: cfg.ClientTagKeys, TagsFrom: cfg.TagsFrom, Strategies: strategies, Cluster: l.forCluster(),
 	}
 }
 
 // Reload applies new settings, and reads the passwords, ACLs, keys, tokens and
 // certificates again. If anything is wrong, it changes nothing. Listen, HTTP,
-// Data, Durability and Node keep the values that they started with.
+// Data, Durability, Node and the cluster's settings keep the values that they started with.
 func (b *Broker) Reload(cfg Config) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -93,8 +94,11 @@ func (b *Broker) Reload(cfg Config) error {
 	old := b.loaded.Load()
 	was := &old.config
 	fixed := slices.Equal(cfg.Listen, was.Listen) && cfg.HTTP == was.HTTP &&
-		cfg.Data == was.Data && cfg.Durability == was.Durability && cfg.Node == was.Node
+		cfg.Data == was.Data && cfg.Durability == was.Durability && cfg.Node == was.Node &&
+		cfg.Cluster == was.Cluster && cfg.ClusterName == was.ClusterName && cfg.Group == was.Group &&
+		cfg.Lease == was.Lease && slices.Equal(cfg.RedisChannels, was.RedisChannels)
 	cfg.Listen, cfg.HTTP, cfg.Data, cfg.Durability, cfg.Node = was.Listen, was.HTTP, was.Data, was.Durability, was.Node
+	cfg.Cluster, cfg.ClusterName, cfg.Group, cfg.Lease, cfg.RedisChannels = was.Cluster, was.ClusterName, was.Group, was.Lease, was.RedisChannels
 
 	settings, err := load(cfg, b.log)
 	if err != nil {
@@ -105,7 +109,7 @@ func (b *Broker) Reload(cfg Config) error {
 	b.core().Reload(settings.forBroker(b.version))
 	old.policy.Close()
 	if !fixed {
-		b.log.Warn("a change to listen, http, data, durability or node needs a restart")
+		b.log.Warn("a change to listen, http, data, durability, node or a cluster setting needs a restart")
 	}
 	return nil
 }

@@ -153,3 +153,11 @@ func (l *banList) find(now time.Time, address netip.Addr, targets ...target) *li
 	}
 	return nil
 }
+
+// Ban returns the ban with an ID, if there is one.
+func (t *Table) Ban(id string) (_ Ban, found bool) {
+	if listed := t.bans.byID[id]; listed != nil {
+		return listed.Ban, true
+	}
+	return Ban{}, false
+}

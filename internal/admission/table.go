@@ -54,6 +54,20 @@ func (t *Table) Enrol(who Who) *Ticket {
 	return ticket
 }
 
+// Witness is Enrol for a connection that another node has just admitted, which
+// also counts towards its user's connect rate and towards flapping.
+func (t *Table) Witness(who Who, now time.Time) *Ticket {
+	limits := t.limits.Load()
+	if limits.watchFlapping() {
+		t.flaps.record(who, limits, now)
+	}
+	ticket := t.Enrol(who)
+	if ticket != nil && ticket.user != nil && ticket.user.connects.wait(limits.ConnectRatePerUser, now) == 0 {
+		ticket.user.connects.take(limits.ConnectRatePerUser, now)
+	}
+	return ticket
+}
+
 // Release gives up a connection's place. Releasing a ticket again does nothing.
 func (t *Table) Release(ticket *Ticket) {
 	if ticket == nil || ticket.released {

@@ -52,22 +52,35 @@ func (b *Broker) assign(ctx context.Context, id string, edit func(*Assignment)) 
 		assigned := b.estates.assigned
 		terms, known := assigned[id]
 		switch edit(&terms); {
-		case terms.Declaration == nil && terms.Offer == nil && terms.TagKeys == nil:
-			delete(assigned, id)
-			w.putRow(store.TableAssignments, id, nil)
+		case terms.empty():
+			w.shareRow(store.TableAssignments, id, nil)
 		case !known && len(assigned) >= maxAssignments:
 			return conflict("settings for %d clients are the limit", maxAssignments)
 		default:
-			assigned[id] = terms
-			w.putRow(store.TableAssignments, id, mustJSON(terms))
+			w.shareRow(store.TableAssignments, id, mustJSON(terms))
 		}
-		for _, c := range slices.Collect(b.sessionsOf(id)) {
-			w.enterRegistry(c)
-			w.updateTerms(c)
-			w.filtersChanged(c)
-		}
+		w.applyAssignment(id, terms)
 		return nil
 	})
+}
+
+func (a Assignment) empty() bool { return a.Declaration == nil && a.Offer == nil && a.TagKeys == nil }
+
+func (w *Worker) applyAssignment(id string, terms Assignment) {
+	b := w.broker
+	if b.estates.assigned[id] = terms; terms.empty() {
+		delete(b.estates.assigned, id)
+	}
+	for _, c := range slices.Collect(b.sessionsOf(id)) {
+		if c.ghost != nil {
+			w.reflect(c)
+			w.relist(c)
+			continue
+		}
+		w.enterRegistry(c)
+		w.updateTerms(c)
+		w.filtersChanged(c)
+	}
 }
 
 func (b *Broker) restoreAssignment(id string, encoded []byte) error {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/netip"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/admission"
@@ -12,8 +13,27 @@ import (
 	"github.com/heirmq/heirmq/internal/store"
 )
 
-func (c *Conn) who() admission.Who {
-	return admission.Who{ClientID: c.client.ClientID, User: c.client.User, Address: c.peer.Address.Addr()}
+// who describes a client that is online, on any node.
+func (c *client) who() admission.Who {
+	return admission.Who{ClientID: c.ClientID, User: c.User, Address: c.address().Addr()}
+}
+
+func (c *client) address() netip.AddrPort {
+	if c.ghost != nil {
+		return c.ghost.presence.Address
+	}
+	return c.conn.peer.Address
+}
+
+// ticket returns where the client's ticket is kept; nil if it is offline.
+func (c *client) ticket() **admission.Ticket {
+	switch {
+	case c.conn != nil:
+		return &c.conn.ticket
+	case c.online():
+		return &c.ghost.ticket
+	}
+	return nil
 }
 
 // Bans lists the bans in force.
@@ -26,20 +46,28 @@ func (b *Broker) Bans() (bans []admission.Ban) {
 func (b *Broker) Ban(ctx context.Context, ban admission.Ban) (admission.Ban, error) {
 	ban.Automatic = false
 	err := b.change(ctx, func(w *Worker) (err error) {
-		if ban, err = b.admission.AddBan(ban, time.Now()); errors.Is(err, admission.ErrTooManyBans) {
+		if ban, err = w.applyBan(ban); errors.Is(err, admission.ErrTooManyBans) {
 			return conflict("%v", err)
 		} else if err != nil {
 			return invalid("%v", err)
 		}
-		w.putRow(store.TableBans, ban.ID, mustJSON(ban))
-		for _, c := range b.sessions {
-			if c.conn != nil && !c.embedded && ban.Matches(c.conn.who()) {
-				w.disconnect(c.conn, byFailure, packet.Errorf(packet.AdministrativeAction, "an operator has banned the client"))
-			}
-		}
+		w.shareRow(store.TableBans, ban.ID, mustJSON(ban))
 		return nil
 	})
 	return ban, err
+}
+
+func (w *Worker) applyBan(ban admission.Ban) (admission.Ban, error) {
+	ban, err := w.broker.admission.AddBan(ban, time.Now())
+	if err != nil {
+		return ban, err
+	}
+	for _, c := range w.broker.sessions {
+		if c.conn != nil && !c.embedded && ban.Matches(c.who()) {
+			w.disconnect(c.conn, byFailure, packet.Errorf(packet.AdministrativeAction, "an operator has banned the client"))
+		}
+	}
+	return ban, nil
 }
 
 // Unban lifts a ban.
@@ -48,7 +76,7 @@ func (b *Broker) Unban(ctx context.Context, id string) error {
 		if !b.admission.RemoveBan(id) {
 			return notFound("there is no ban %q", id)
 		}
-		w.putRow(store.TableBans, id, nil)
+		w.shareRow(store.TableBans, id, nil)
 		return nil
 	})
 }

@@ -12,6 +12,7 @@
 //  2. A client's guard, over its session. Never two at once: a lent session is
 //     guarded by its heir's mutex, and work that reaches another session is
 //     deferred to Worker.settle.
+//     The guard of a link's queue comes after it.
 //  3. The leaves: an outbox, the timers, the journal's lists, the retained index.
 //
 // All work is done through a [Worker], which holds level 1 for its goroutine.
@@ -28,6 +29,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/admission"
 	"github.com/heirmq/heirmq/internal/auth"
+	"github.com/heirmq/heirmq/internal/cluster"
 	"github.com/heirmq/heirmq/internal/config"
 	"github.com/heirmq/heirmq/internal/message"
 	"github.com/heirmq/heirmq/internal/packet"
@@ -54,6 +56,8 @@ type Settings struct {
 	TagsFrom map[string]string
 	// Strategies are by the name of a shared group; "" is for all others.
 	Strategies map[string]Strategy
+	// Cluster is nil for a broker that runs alone. A reload does not change it.
+	Cluster *cluster.Options
 }
 
 // A Broker serves the connections that a transport gives it.
@@ -79,6 +83,8 @@ type Broker struct {
 	estates            estates
 	admission          *admission.Table
 	closed             bool
+
+	cluster *peers // nil for a broker that runs alone
 
 	retained                      *retained.Index
 	retainedTimer, admissionTimer timer
@@ -115,8 +121,15 @@ func New(settings Settings, store Store, log *slog.Logger) (*Broker, error) {
 	b.journal.init(store)
 	b.estates.init()
 
+	if settings.Cluster != nil {
+		b.cluster = newPeers(*settings.Cluster)
+	}
+
 	var err error
 	b.exclusively(func(w *Worker) { err = w.restore() })
+	if err == nil && b.cluster != nil {
+		err = b.join()
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -146,8 +159,8 @@ func (b *Broker) Reload(settings Settings) {
 		}
 		for _, c := range b.sessions {
 			c.rights = b.rightsOf(c)
-			if c.conn != nil && c.conn.ticket == nil && !c.embedded {
-				c.conn.ticket = b.admission.Enrol(c.conn.who())
+			if ticket := c.ticket(); ticket != nil && *ticket == nil && !c.embedded {
+				*ticket = b.admission.Enrol(c.who())
 			}
 			if c.heir != nil {
 				w.retry(c)
@@ -168,6 +181,10 @@ func (b *Broker) Close() error {
 		}
 	})
 	if first {
+		if b.cluster != nil {
+			b.leave()
+			defer b.cluster.node.Close()
+		}
 		close(b.stop)
 	}
 	b.running.Wait()
@@ -182,6 +199,9 @@ func (w *Worker) shutDown() {
 		// Memory is ahead of the disk for good. The next start decides from the
 		// disk which wills are due, and publishes them then.
 		goodbye = packet.Errorf(packet.UnspecifiedError, "the broker cannot write to its disk")
+		if errors.Is(b.journal.failure(), ErrExpelled) {
+			goodbye = packet.Errorf(packet.ServerUnavailable, "the node has lost its place in the cluster")
+		}
 		for _, c := range b.sessions {
 			c.Will = nil
 		}

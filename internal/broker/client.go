@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"iter"
 	"log/slog"
 	"math"
@@ -45,6 +46,10 @@ type client struct {
 	heir          *client
 	marks         *marks // while it has an heir
 	inheritance   *inheritance
+	// In a cluster, one of these is set.
+	resident *resident
+	ghost    *ghost
+	link     *link
 
 	// lent counts its messages in successors' windows.
 	lent    atomic.Int32
@@ -63,14 +68,42 @@ func (c *client) guard() *sync.Mutex {
 }
 
 // consumed reports whether anybody is taking from the queue.
-func (c *client) consumed() bool { return c.conn != nil || c.heir != nil }
+func (c *client) consumed() bool {
+	return c.conn != nil || c.heir != nil || c.Move != nil || c.link != nil && c.link.wire != nil ||
+		c.ghost != nil && (c.ghost.presence.Online || c.ghost.presence.Heir != "")
+}
 
-func (b *Broker) addClient(s *session.Session) *client {
+// online reports whether its client is connected, to any node.
+func (c *client) online() bool { return c.conn != nil || c.ghost != nil && c.ghost.presence.Online }
+
+// covered reports whether a successor stands in for it, on any node.
+func (c *client) covered() bool {
+	return c.heir != nil || c.ghost != nil && c.ghost.presence.Heir != ""
+}
+
+// born orders sessions across nodes. One that was made outside a cluster is
+// newer than any that was made in one.
+func (c *client) born() message.Time { return cmp.Or(c.Seat.Born, math.MaxInt64) }
+
+// olderThan compares two sessions of one client.
+func (c *client) olderThan(other *client) bool {
+	return c.born() < other.born() || c.born() == other.born() && c.Key < other.Key
+}
+
+// ownSessions counts the sessions on this node.
+func (b *Broker) ownSessions() int {
+	if b.cluster != nil {
+		return len(b.sessions) - b.cluster.guests
+	}
+	return len(b.sessions)
+}
+
+// enlist adds a session, for which its client id does not stand yet.
+func (b *Broker) enlist(s *session.Session) *client {
 	c := &client{Session: *s}
 	c.timer.owner = c
 	c.tags, c.trace = b.tags.row(c.ClientID), b.traceOf(c.ClientID)
 	b.sessions[c.Key] = c
-	b.clients.Set(c.ClientID, c)
 	return c
 }
 
@@ -132,7 +165,7 @@ func (c *client) setAside() int {
 }
 
 func (b *Broker) rightsOf(c *client) *auth.Rights {
-	if c.embedded {
+	if c.embedded || c.link != nil {
 		return nil
 	}
 	return b.settings.Policy.Rights(c.ClientID, c.User)
@@ -149,7 +182,12 @@ func (w *Worker) drop(c *client, reason session.DropReason, count int) {
 	w.counts.anyDropped = true
 	if reason == session.DropOffline || reason == session.DropSlow || reason == session.DropQueueFull {
 		for i := range c.Replays { // what was retained meanwhile may not have come live after all
-			c.Replays[i].Before = math.MaxUint64
+			if c.Replays[i].Before != 0 {
+				c.Replays[i].Before = math.MaxUint64
+			}
+		}
+		if c.resident != nil {
+			c.resident.live = nil
 		}
 	}
 	if c.trace != nil {
@@ -167,6 +205,10 @@ func (w *Worker) drop(c *client, reason session.DropReason, count int) {
 // due acts on the deadlines of a session that is offline or a party.
 func (c *client) due(w *Worker) {
 	if c.gone {
+		return
+	}
+	if c.left() {
+		w.tendRemnant(c)
 		return
 	}
 	if c.WillDue().Passed(w.now) {
@@ -201,7 +243,7 @@ func (c *client) due(w *Worker) {
 
 // schedule sets the session's timer to its next deadline.
 func (w *Worker) schedule(c *client) {
-	if c.gone {
+	if c.gone || c.ghost != nil || c.left() {
 		return
 	}
 	next := message.Earliest(c.WillDue(), c.Expires())

@@ -90,6 +90,8 @@ type Conn struct {
 
 	// storing is Receive's: the client's last message went to the store.
 	storing bool
+	// crowding is too: that message went to a link that is congested.
+	crowding bool
 	// rereading is Receive's too: the next packet was begun before a pause.
 	rereading bool
 	// aliases' incoming half is Receive's; the client's guard covers the outgoing.
@@ -159,6 +161,13 @@ func (c *Conn) pause() error {
 	return errPaused
 }
 
+// resumeIn ends a pause after some time.
+func (c *Conn) resumeIn(w *Worker, wait time.Duration) {
+	resumeAt := w.now.Add(wait)
+	c.resumeAt.Store(int64(resumeAt))
+	w.broker.timers.advance(&c.timer, resumeAt)
+}
+
 func (c *Conn) split(w *Worker, data []byte) (packet.Frame, error) {
 	limit := int(w.broker.settings.Limits.MaxPacketSize)
 	if c.phase != arriving {
@@ -217,6 +226,9 @@ func (c *Conn) handle(w *Worker, frame packet.Frame) error {
 	case packet.TypeConnect:
 		return c.onConnect(w, frame)
 	case packet.TypeSubscribe:
+		if err := c.awaitCluster(w, true); err != nil {
+			return err
+		}
 		return c.onSubscribe(w, frame)
 	case packet.TypeUnsubscribe:
 		return c.onUnsubscribe(w, frame)
@@ -295,7 +307,7 @@ func (c *Conn) nextDeadline(w *Worker) (message.Time, *packet.Error) {
 		return 0, packet.Errorf(packet.ServerBusy, "CONNECT was not complete within the limit of %s",
 			w.broker.settings.Limits.ConnectTimeout)
 	case c.phase == arriving:
-		return c.deadline, nil
+		return message.Earliest(c.deadline, message.Time(c.resumeAt.Load())), nil
 	case c.deadline.Passed(w.now):
 		return 0, packet.Errorf(packet.MaximumConnectTime, "the login has expired")
 	}

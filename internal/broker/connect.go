@@ -12,8 +12,10 @@ import (
 
 	"github.com/heirmq/heirmq/internal/admission"
 	"github.com/heirmq/heirmq/internal/auth"
+	"github.com/heirmq/heirmq/internal/message"
 	"github.com/heirmq/heirmq/internal/packet"
 	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/succession"
 	"github.com/heirmq/heirmq/internal/topic"
 )
 
@@ -27,6 +29,8 @@ type login struct {
 	policy   *auth.Policy
 	identity auth.Identity
 	refusal  *packet.Error
+	claim    *claim
+	admitted bool
 	// state goes from checking to either of the others, and from awaited to finished.
 	state atomic.Int32
 }
@@ -60,7 +64,8 @@ func (c *Conn) onConnect(w *Worker, frame packet.Frame) error {
 		return c.pause()
 	}
 	if c.login.policy != w.broker.settings.Policy { // reloaded meanwhile
-		c.login = &login{clientID: c.login.clientID}
+		w.broker.admission.Release(c.ticket)
+		c.login = &login{clientID: c.login.clientID, claim: c.login.claim}
 		c.startLogin(w, &request)
 		return c.onConnect(w, frame)
 	}
@@ -68,11 +73,21 @@ func (c *Conn) onConnect(w *Worker, frame packet.Frame) error {
 	if login.refusal != nil {
 		return login.refusal
 	}
-	if refusal := w.admit(c, &request, login); refusal != nil {
-		return refusal
+	if err := w.awaitTurn(c, login); err != nil {
+		return err
+	}
+	if !login.admitted {
+		if refusal := w.admit(c, &request, login); refusal != nil {
+			return refusal
+		}
+		login.admitted = true
+	}
+	if err := w.fetchSession(c, &request, login); err != nil {
+		return err
 	}
 	c.login = nil
 	w.connect(c, &request, login)
+	w.endClaim(login)
 	return nil
 }
 
@@ -124,23 +139,19 @@ func (c *Conn) startLogin(w *Worker, request *packet.Connect) {
 func (w *Worker) admit(c *Conn, request *packet.Connect, login *login) (refusal *packet.Error) {
 	b, limits := w.broker, &w.broker.settings.Limits
 	old, _ := b.clients.Get(login.clientID)
-	var replaces *Conn
-	if old != nil {
-		replaces = old.conn
-	}
 	switch {
 	case old != nil && old.User != "" && old.User != login.identity.User && !b.settings.SessionsAcrossUsers && b.settings.Policy.ChecksLogins():
 		return packet.Errorf(packet.NotAuthorized, "the client id has a session that belongs to another user")
-	case replaces == nil && b.online >= limits.MaxConnections:
+	case (old == nil || old.conn == nil) && b.online >= limits.MaxConnections:
 		return packet.Errorf(packet.QuotaExceeded, "the limit of %d connections is reached", limits.MaxConnections)
-	case len(b.sessions) >= limits.MaxSessions && (old == nil || !w.resumes(old, request) && old.outlivesTakeover()):
+	case b.ownSessions() >= limits.MaxSessions && (old == nil || old.ghost != nil || !w.resumes(old, request) && old.outlivesTakeover()):
 		return packet.Errorf(packet.QuotaExceeded, "the limit of %d sessions is reached", limits.MaxSessions)
 	case c.peer.Embedded:
 		return nil
 	}
 	var ticket *admission.Ticket
-	if replaces != nil {
-		ticket = replaces.ticket
+	if old != nil && old.online() {
+		ticket = *old.ticket()
 	}
 	who := admission.Who{ClientID: login.clientID, User: login.identity.User, Address: c.peer.Address.Addr()}
 	c.ticket, refusal = b.admission.Admit(who, ticket, time.Now())
@@ -148,7 +159,11 @@ func (w *Worker) admit(c *Conn, request *packet.Connect, login *login) (refusal 
 }
 
 func (w *Worker) resumes(old *client, request *packet.Connect) bool {
-	return !request.CleanStart && old.ExpirySeconds > 0 && !old.Ended && !old.Expires().Passed(w.now)
+	return !request.CleanStart && old.resumable(w.now)
+}
+
+func (c *client) resumable(now message.Time) bool {
+	return c.ExpirySeconds > 0 && !c.Ended && !c.Expires().Passed(now)
 }
 
 // outlivesTakeover reports whether the session would stay beside a new one of
@@ -167,7 +182,10 @@ func (w *Worker) connect(c *Conn, request *packet.Connect, login *login) {
 	old, _ := b.clients.Get(login.clientID)
 	replacesStored := old != nil && old.durable
 	answer.SessionPresent = old != nil && w.resumes(old, request)
-	client := w.claim(old, login.clientID, answer.SessionPresent)
+	client := w.takeOver(old, login.clientID, answer.SessionPresent)
+	if login.claim != nil {
+		w.expectCovers(client, login.claim.covers)
+	}
 
 	client.User, client.embedded, client.OfflineSince = login.identity.User, c.peer.Embedded, 0
 	client.rights = b.rightsOf(client)
@@ -198,6 +216,9 @@ func (w *Worker) connect(c *Conn, request *packet.Connect, login *login) {
 	if client.durable || replacesStored {
 		c.hold(w)
 	}
+	if answer.SessionPresent || client.party != nil || client.tags != nil { // others route by what has changed
+		c.fenceOutput(w, nil)
+	}
 	c.reply(w, answer.Append(nil, c.version))
 	if w.logs(slog.LevelDebug) {
 		w.note(slog.LevelDebug, "client connected", c.describe(slog.String("user", client.User),
@@ -212,27 +233,39 @@ func (w *Worker) connect(c *Conn, request *packet.Connect, login *login) {
 	w.announcePresence(c, "connected", "")
 }
 
-// claim takes a client id from its old connection and session, if it has them.
-func (w *Worker) claim(old *client, id string, resumes bool) *client {
-	if old != nil && old.conn != nil { // [MQTT-3.1.4-3]
-		how := byFailure
-		if resumes {
-			how = byResumption
-		}
-		w.disconnect(old.conn, how, packet.Errorf(packet.SessionTakenOver, "another connection has taken the client id"))
-	}
+var errTakenOver = packet.Errorf(packet.SessionTakenOver, "another connection has taken the client id")
+
+// takeOver takes a client id from its old connection and session, if it has them [MQTT-3.1.4-3].
+func (w *Worker) takeOver(old *client, id string, resumes bool) *client {
+	b := w.broker
 	if resumes {
+		if old.conn != nil {
+			w.disconnect(old.conn, byResumption, errTakenOver)
+		}
 		return old
 	}
+	var covers []succession.Cover
 	if old != nil {
-		w.endSession(old)
+		covers = w.supersede(old)
 	}
-	w.broker.lastSession++
-	fresh := w.broker.addClient(&session.Session{Key: w.broker.lastSession, Record: session.Record{ClientID: id}})
-	if old != nil && old.party != nil {
-		w.replace(old, fresh)
-	}
+	b.lastSession++
+	fresh := b.enlist(&session.Session{Key: b.lastSession, Record: session.Record{ClientID: id}})
+	b.clients.Set(id, fresh)
+	w.seat(fresh)
+	w.expectCovers(fresh, covers)
 	return fresh
+}
+
+// supersede ends a session whose client is starting another, and says who has stood in for it.
+func (w *Worker) supersede(old *client) []succession.Cover {
+	if old.conn != nil {
+		w.disconnect(old.conn, byFailure, errTakenOver)
+	}
+	w.endSession(old)
+	if w.broker.unname(old); old.party == nil {
+		return nil
+	}
+	return w.replace(old)
 }
 
 // resume starts the deliveries of a session whose client is back.
@@ -242,7 +275,7 @@ func (w *Worker) resume(c *client) {
 	if c.party != nil {
 		w.broker.estates.registry.Connected(c.party, c.User)
 		w.applyActions()
-		w.expectCovers(c, c.party)
+		w.expectCovers(c, w.broker.estates.registry.TakeCovers(c.party))
 	}
 	for _, s := range c.requests() {
 		w.answer(s, false)

@@ -58,6 +58,7 @@ func (w *Worker) disconnect(c *Conn, how departure, fault *packet.Error) {
 	b.timers.set(&c.timer, 0)
 	b.admission.Release(c.ticket)
 	b.arrive(c)
+	w.endClaim(c.login)
 	if wasOnline {
 		b.online--
 		b.users.remove(c.client)
@@ -122,7 +123,7 @@ func (w *Worker) detach(c *client, how departure) {
 
 // unattended tidies a queue that may have lost its consumer.
 func (w *Worker) unattended(c *client) {
-	if c.consumed() {
+	if c.consumed() || c.ghost != nil {
 		return
 	}
 	w.drop(c, session.DropOffline, c.Queue.DropTransient())
@@ -158,6 +159,7 @@ func (w *Worker) dissolve(c *client) {
 	}
 	b := w.broker
 	c.dissolving = true
+	w.announceSoon(c)
 	w.relist(c)
 	w.leaveRegistry(c)
 	b.unname(c)
@@ -171,6 +173,7 @@ func (w *Worker) dissolve(c *client) {
 func (w *Worker) forget(c *client) {
 	w.drop(c, session.DropSessionEnded, c.empty())
 	c.gone = true
+	w.unseat(c)
 	if c.PassingTags {
 		w.editRow(tagEdit{id: c.ClientID})
 	}

@@ -18,11 +18,23 @@ type outgoing struct {
 	plain    [2][]byte // for MQTT 3 and for MQTT 5
 	// stored is set once the message has gone anywhere that the store keeps.
 	stored bool
+	// crowded is set once it has gone to a link that is congested.
+	crowded bool
+	origin  origin
 }
+
+// An origin is where a message comes from, as far as that decides where it goes.
+type origin byte
+
+const (
+	fromClient origin = iota
+	fromRedis         // it does not go back there
+	fromNode          // it is about this node, and stays here
+)
 
 func (w *Worker) prepare() *outgoing {
 	out := &w.outgoing
-	out.kept, out.stored = nil, false
+	out.kept, out.stored, out.crowded, out.origin = nil, false, false, fromClient
 	out.plain[0], out.plain[1] = out.plain[0][:0], out.plain[1][:0]
 	return out
 }
@@ -62,6 +74,11 @@ func (w *Worker) dispatch() {
 		}
 	}
 	w.members = emptied(w.members)
+	if p := w.broker.cluster; p != nil {
+		if w.shipParcels(); w.outgoing.origin == fromClient && p.node != nil {
+			p.mirror(m)
+		}
+	}
 	w.outgoing.kept = nil
 }
 
@@ -69,32 +86,47 @@ func (w *Worker) deliver(t *target) {
 	c, m := t.client, &w.outgoing.borrowed
 	var entry session.Entry
 	entry.Via, entry.QoS, entry.Retain = t.via, min(m.QoS, t.qos), m.Retain && t.keepRetain
+	if c.ghost != nil {
+		if w.outgoing.origin != fromNode {
+			w.address(c, &entry)
+		}
+		return
+	}
 	mu := c.guard()
-	direct := t.verdict == auth.Allow && c.upToDate()
+	w.deliverEntry(c, &entry, t.verdict)
+	mu.Unlock()
+}
+
+// deliverEntry gives the message being dispatched to a guarded session on this node.
+func (w *Worker) deliverEntry(c *client, entry *session.Entry, verdict auth.Verdict) {
+	m := &w.outgoing.borrowed
+	if m.Retain && c.resident != nil {
+		c.noteLive(m)
+	}
+	direct := verdict == auth.Allow && c.upToDate()
 	switch {
-	case t.verdict == auth.Deny:
+	case verdict == auth.Deny:
 		w.drop(c, session.DropDenied, 1)
-	case entry.QoS == 0 && direct && w.sendBorrowed(c, &entry):
+	case entry.QoS == 0 && direct && w.sendBorrowed(c, entry):
 	case entry.QoS == 0:
 		if reason, dropped := w.dropsTransient(c, m); dropped {
 			w.drop(c, reason, 1) // without the cost of keeping it
 		} else {
 			entry.Message = w.keep()
-			w.enqueue(c, entry)
+			w.enqueue(c, *entry)
 		}
 	default:
 		entry.Message = w.keep()
 		if direct && c.canSend(w, entry.QoS) {
 			entry.Seq = c.Queue.TakeSeq()
-			w.send(c, entry)
+			w.send(c, *entry)
 		} else {
-			w.enqueue(c, entry)
+			w.enqueue(c, *entry)
 		}
 		if c.durable {
 			w.willStore(entry.Message)
 		}
 	}
-	mu.Unlock()
 }
 
 // willStore notes that the message being dispatched is for the store.
@@ -137,7 +169,7 @@ func (w *Worker) sendBorrowed(c *client, entry *session.Entry) bool {
 	if len(*encoded) == 0 {
 		*encoded = w.publishOf(&session.Entry{Message: &out.borrowed}).Append(*encoded, conn.version)
 	}
-	if entry.Via != nil || entry.Retain || conn.aliases.maxOut > 0 || conn.trace != nil || len(*encoded) > int(conn.maxPacketSize) {
+	if entry.Via != nil || entry.Retain || entry.Redelivered || conn.aliases.maxOut > 0 || conn.trace != nil || len(*encoded) > int(conn.maxPacketSize) {
 		if !c.canSend(w, 0) {
 			return false
 		}
@@ -170,7 +202,9 @@ func (w *Worker) enqueue(c *client, entry session.Entry) {
 	}
 	expiry := c.Queue.FirstExpiry
 	c.Queue.Push(entry)
-	w.touch(c)
+	if w.touch(c); c.resident != nil && w.broker.rejects() {
+		w.gauge(c)
+	}
 	if c.consumed() || c.sweeping || c.overfull(w) {
 		w.wake(c)
 	}
@@ -198,6 +232,10 @@ func (c *client) queueLimit(w *Worker) int64 {
 }
 
 func (c *client) hasRoomFor(w *Worker, m *message.Message) bool {
+	if c.ghost != nil {
+		queued := c.sharing.queuedBytes.Load()
+		return queued == 0 || queued+m.Size() <= c.queueLimit(w)
+	}
 	defer c.guard().Unlock()
 	return c.Queue.Len() == 0 || c.Queue.Bytes()+m.Size() <= c.queueLimit(w)
 }

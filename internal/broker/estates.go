@@ -79,11 +79,13 @@ func (w *Worker) enterRegistry(c *client) {
 }
 
 func (e *estates) add(c *client, standing succession.Standing) {
-	c.party = e.registry.Add(uint64(c.Key), c.ClientID, c.User, standing)
+	c.party = e.registry.Add(uint64(c.Key), c.born(), c.ClientID, c.User, standing)
 	e.parties.Set(c.partyKey(), c)
 }
 
-func (c *client) partyKey() string { return fmt.Sprintf("%s\x00%016x", c.ClientID, c.Key) }
+func (c *client) partyKey() string {
+	return fmt.Sprintf("%s\x00%016x%016x", c.ClientID, c.born(), c.Key)
+}
 
 // updateTerms puts a session's present terms in force.
 func (w *Worker) updateTerms(c *client) {
@@ -123,7 +125,7 @@ func (w *Worker) leaveRegistry(c *client) {
 	if party == nil {
 		return
 	}
-	if party.ReplacedAt != 0 && party.Collects() {
+	if party.Overlaps() {
 		e.overlapping--
 	}
 	e.registry.Remove(party)
@@ -152,10 +154,10 @@ func (w *Worker) depart(c *client, how departure) {
 }
 
 // replace leaves an ended session to its successor, now that its client has
-// started another.
-func (w *Worker) replace(old, fresh *client) {
+// started another. It returns who has stood in so far.
+func (w *Worker) replace(old *client) []succession.Cover {
 	e := &w.broker.estates
-	w.expectCovers(fresh, old.party)
+	covers := e.registry.TakeCovers(old.party)
 	e.registry.Replaced(old.party, w.now)
 	e.overlapping++
 	w.touchRecord(old)
@@ -171,11 +173,12 @@ func (w *Worker) replace(old, fresh *client) {
 		}
 		return newer <= maxOverlapping
 	})
-	if oldest != nil {
+	if oldest != nil && oldest.ghost == nil {
 		e.registry.EndOverlap(oldest.party)
 		w.applyActions()
 		w.schedule(oldest)
 	}
+	return covers
 }
 
 // spent reports whether a replaced session has nothing left to hand over.
@@ -202,6 +205,9 @@ func (w *Worker) applyActions() {
 		case succession.CloseFilters:
 			b.estates.overlapping--
 			w.relist(c)
+			w.announceSoon(c)
+		case succession.Move:
+			w.followHeir(c)
 		case succession.Dissolve:
 			dissolved = append(dissolved, c)
 		}
@@ -225,6 +231,7 @@ func (w *Worker) lend(ward, heir *client, term uint64) {
 	ward.heir, ward.marks = heir, newMarks(ward.ClientID, term)
 	b.estates.covered++
 	b.stats.handOvers.Add(1)
+	w.announceSoon(heir)
 	w.touchRecord(ward)
 	w.relist(ward)
 	w.retry(ward)
@@ -250,6 +257,7 @@ func (w *Worker) recall(ward *client, term uint64) {
 	}
 	ward.heir, ward.marks = nil, nil
 	w.broker.estates.covered--
+	w.announceSoon(heir)
 	w.touchRecord(ward)
 	w.relist(ward)
 	w.retry(ward)

@@ -180,7 +180,7 @@ func (w *Worker) list(s *subscription, st stance) {
 	x, c := &w.broker.index, s.client
 	switch keys := st.keysOf(s); {
 	case s.request != nil:
-	case c.dissolving || c.party != nil && !c.party.Collects():
+	case c.dissolving || c.left() || c.party != nil && !c.party.Collects():
 		x.remove(s)
 	case s.shared():
 		w.listShared(s)
@@ -198,7 +198,7 @@ func (w *Worker) list(s *subscription, st stance) {
 func (w *Worker) listShared(s *subscription) {
 	x, c, g := &w.broker.index, s.client, w.broker.groupFor(s)
 	list := &g.offline
-	if c.conn != nil && c.heir == nil {
+	if c.online() && !c.covered() {
 		list = &g.online
 	}
 	// In a tagged group, each member may be the first for some publishers.

@@ -100,7 +100,10 @@ func (w *Worker) inheritNext(heir, ward *client) step {
 		return result
 	}
 
-	if entry == nil {
+	switch {
+	case entry == nil && ward.Queue.Gated():
+		return pending
+	case entry == nil:
 		return idle
 	}
 	result, taken := w.bequeath(heir, ward, *entry, true)

@@ -1,7 +1,9 @@
 package broker
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -63,8 +65,10 @@ type journal struct {
 
 	ended  atomic.Bool // no further batch will be committed
 	failed chan struct{}
-	err    error // set before failed is closed
-	damage atomic.Pointer[error]
+	// stopped is closed if the journal ends without a failure.
+	stopped chan struct{}
+	err     error // set before failed is closed
+	damage  atomic.Pointer[error]
 }
 
 // A row is a change to an operator's table; a nil value deletes.
@@ -75,7 +79,7 @@ type row struct {
 }
 
 func (j *journal) init(s Store) {
-	j.store, j.open = s, 1
+	j.store, j.open, j.stopped = s, 1, make(chan struct{})
 	j.done, j.wake, j.failed = make(chan struct{}), make(chan struct{}, 1), make(chan struct{})
 }
 
@@ -123,6 +127,13 @@ func (j *journal) await(ctx context.Context, committed <-chan struct{}) error {
 		return nil
 	case <-j.failed:
 		return j.err
+	case <-j.stopped:
+		select {
+		case <-committed:
+			return nil
+		default:
+			return ErrClosed
+		}
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -154,7 +165,7 @@ func (b *Broker) Ready() error {
 	case damage != nil:
 		return *damage
 	}
-	return nil
+	return b.cluster.ready(b.now())
 }
 
 func (b *Broker) runJournal() {
@@ -163,13 +174,23 @@ func (b *Broker) runJournal() {
 	b.Work(func(w *Worker) { err = b.keepJournal(w) })
 	j.ended.Store(true)
 	if err != nil {
-		j.err = fmt.Errorf("the store failed: %w", err)
+		if j.err = err; !errors.Is(err, ErrExpelled) {
+			j.err = fmt.Errorf("the store failed: %w", err)
+		}
 		close(j.failed)
+	} else {
+		close(j.stopped)
 	}
 	// A connection that waits to close behind held output need wait no longer.
 	b.exclusively(func(w *Worker) {
 		for _, c := range j.holders {
 			c.Writable(w)
+		}
+		if p := b.cluster; p != nil {
+			p.cancel(j.err)
+			for c := range p.fenced {
+				c.Writable(w)
+			}
 		}
 	})
 }
@@ -178,6 +199,10 @@ func (b *Broker) keepJournal(w *Worker) error {
 	j, reader := &b.journal, reader{broker: b}
 	var progress session.Progress
 	var lazy <-chan time.Time
+	var parted <-chan struct{}
+	if b.cluster != nil {
+		parted = b.cluster.ctx.Done()
+	}
 	second := time.NewTicker(time.Second)
 	defer second.Stop()
 	for {
@@ -185,6 +210,8 @@ func (b *Broker) keepJournal(w *Worker) error {
 		select {
 		case <-b.stop:
 			return b.commit(w, &progress)
+		case <-parted:
+			return cmp.Or(b.commit(w, &progress), b.cluster.expulsion())
 		case <-j.wake:
 		case <-lazy:
 			commit = true
@@ -231,16 +258,21 @@ func (b *Broker) commit(w *Worker, progress *session.Progress) error {
 	j.open, j.done, j.holders, j.paused = number+1, make(chan struct{}), make([]*Conn, 0, len(holders)), nil
 	rows := j.rows
 	j.rows = nil
+	part := b.cluster.cut()
 	w.release()
 
 	saveRows(batch, rows)
-	if err := j.store.Commit(batch); err != nil {
+	part.save(batch)
+	if err := j.store.Commit(batch); err != nil || !b.cluster.confirm(part) {
 		b.exclusively(func(*Worker) { j.holders = append(j.holders, holders...) })
 		return err
 	}
 	b.stats.commits.Add(1)
 	j.committed.Store(number)
 	close(done)
+	for _, x := range part.wires {
+		signal(x.written)
+	}
 	for _, c := range holders {
 		c.Writable(w)
 	}

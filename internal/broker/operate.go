@@ -14,15 +14,19 @@ import (
 	"github.com/heirmq/heirmq/internal/message"
 )
 
-// change makes an operator's change, and returns once it is stored.
+// change makes an operator's change, and returns once it is stored, and every
+// node that is up has applied it.
 func (b *Broker) change(ctx context.Context, do func(*Worker) error) (err error) {
 	var stored <-chan struct{}
 	b.exclusively(func(w *Worker) {
 		if err = ErrClosed; !b.closed {
+			err = b.cluster.ready(w.now)
+		}
+		if err == nil {
 			err = do(w)
 		}
 		if err == nil {
-			stored = w.nextCommit()
+			stored = w.everywhere()
 		}
 	})
 	if err != nil {

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -46,7 +47,7 @@ func (b *Broker) describe(c *client) api.Client {
 		Subscriptions: make([]api.Subscription, len(c.subscriptions)), Tags: c.tags.set(), Drops: make(map[string]uint64),
 	}
 	if c.conn != nil {
-		d.Address, d.Protocol = c.conn.address(), c.conn.version.String()
+		d.Address, d.Protocol = showAddress(c.address()), c.conn.version.String()
 	}
 	st := b.stanceOf(c)
 	for i, s := range c.subscriptions {
@@ -65,11 +66,11 @@ func (b *Broker) describe(c *client) api.Client {
 	return d
 }
 
-func (c *Conn) address() string {
-	if !c.peer.Address.IsValid() {
+func showAddress(address netip.AddrPort) string {
+	if !address.IsValid() {
 		return "local"
 	}
-	return c.peer.Address.String()
+	return address.String()
 }
 
 // Kick closes a client's connection, which counts as its failure.

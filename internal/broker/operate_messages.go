@@ -123,11 +123,13 @@ func (b *Broker) DeleteRetained(ctx context.Context, filter string) (deleted int
 	}
 	index := b.retainedFor(filter)
 	for from, more := "", true; more && err == nil; more = from != "" {
-		err = b.change(ctx, func(*Worker) error {
+		err = b.change(ctx, func(w *Worker) error {
 			var items []retained.Item
 			items, from = index.Scan(filter, from, math.MaxInt64)
 			for _, item := range items {
-				index.Delete(item.Topic)
+				w.prepare().borrowed = message.Message{Topic: item.Topic, Retain: true}
+				w.retain()
+				w.shipParcels()
 			}
 			deleted += len(items)
 			return nil

@@ -55,7 +55,9 @@ type outbox struct {
 	head, tail *chunk
 	size       int
 	chunks     int32
-	after      uint64 // for the chunks to come
+	// While any fences are incomplete, only the first unfenced bytes may be sent.
+	fences, unfenced int32
+	after            uint64 // for the chunks to come
 
 	listed  bool // with a worker that will flush it
 	writing bool
@@ -113,15 +115,21 @@ func (o *outbox) addShared(data []byte) {
 // sendable appends up to most slices of what may be sent, given the last committed batch.
 func (o *outbox) sendable(vector [][]byte, committed uint64, most int) (_ [][]byte, size int) {
 	for c := o.head; c != nil && c.after <= committed && len(vector) < most; c = c.next {
-		vector = append(vector, c.data[c.sent:])
-		size += len(c.data) - c.sent
+		data := c.data[c.sent:]
+		if o.fences > 0 {
+			if data = data[:min(len(data), int(o.unfenced)-size)]; len(data) == 0 {
+				break
+			}
+		}
+		vector = append(vector, data)
+		size += len(data)
 	}
 	return vector, size
 }
 
 // advance forgets bytes that have been sent.
 func (o *outbox) advance(sent int) {
-	o.size -= sent
+	o.size, o.unfenced = o.size-sent, o.unfenced-int32(sent)
 	for c := o.head; c != nil; c = o.head {
 		if rest := len(c.data) - c.sent; sent < rest {
 			c.sent += sent

@@ -108,7 +108,7 @@ func (c *Conn) flush(w *Worker) (fed bool) {
 	}
 	w.vector = emptied(vector)
 
-	held := o.tail != nil && o.tail.after > committed && !j.ended.Load()
+	held := o.tail != nil && (o.tail.after > committed || o.fences > 0) && !j.ended.Load()
 	var rest [][]byte
 	switch {
 	case more:

@@ -50,7 +50,7 @@ func (c *Conn) onPublish(w *Worker, frame packet.Frame) error {
 	}
 	w.counts.received++
 	w.dispatch()
-	c.storing = out.stored
+	c.storing, c.crowding = out.stored, out.crowded
 
 	reason := packet.Success
 	if !w.route.matched() {
@@ -165,13 +165,11 @@ func (c *Conn) pace(w *Worker) error {
 		c.storing, w.commitNow = false, true
 		return c.pause()
 	}
-	if c.ticket == nil {
-		return nil
+	if err := c.awaitCluster(w, w.incoming.QoS > 0); err != nil || c.ticket == nil {
+		return err
 	}
 	if wait := c.ticket.Publish(time.Now()); wait > 0 {
-		resumeAt := w.now.Add(wait)
-		c.resumeAt.Store(int64(resumeAt))
-		w.broker.timers.advance(&c.timer, resumeAt)
+		c.resumeIn(w, wait)
 		return c.pause()
 	}
 	return nil
@@ -179,11 +177,11 @@ func (c *Conn) pace(w *Worker) error {
 
 // announce routes a message whose publisher cannot be refused, such as a will.
 // Over a limit, its retained copy is given up rather than the message.
-func (w *Worker) announce(m *message.Message) {
+func (w *Worker) announce(m *message.Message, from origin) {
 	b := w.broker
 	w.lookUp(m.Publisher, m.Topic)
 	out := w.prepare()
-	out.borrowed = *m
+	out.borrowed, out.origin = *m, from
 	if m.Retain && len(m.Payload) > 0 && !b.retainedFor(m.Topic).HasRoom(m.Topic, b.settings.Limits.MaxRetained) {
 		w.refuse(m.Publisher, m.Topic, refusedRetainedFull)
 		out.borrowed.Retain = false
@@ -193,10 +191,18 @@ func (w *Worker) announce(m *message.Message) {
 
 // Publish routes a message from the program that embeds the broker. At QoS 1 or
 // 2 it returns once the message is as safe as an acknowledged one.
-func (b *Broker) Publish(ctx context.Context, m *message.Message) (err error) {
+func (b *Broker) Publish(ctx context.Context, m *message.Message) error {
+	return b.publish(ctx, m, fromClient)
+}
+
+func (b *Broker) publish(ctx context.Context, m *message.Message, from origin) (err error) {
 	var stored <-chan struct{}
+	crowded := false
 	b.sharing(func(w *Worker) {
-		if err = b.checkEmbedded(m); err != nil {
+		if err = b.checkEmbedded(m); err == nil && m.QoS > 0 {
+			err = b.cluster.ready(w.now)
+		}
+		if err != nil {
 			return
 		}
 		w.lookUp(m.Publisher, m.Topic)
@@ -205,12 +211,17 @@ func (b *Broker) Publish(ctx context.Context, m *message.Message) (err error) {
 			err = why
 			return
 		}
-		w.prepare().borrowed = *m
+		out := w.prepare()
+		out.borrowed, out.origin = *m, from
 		w.counts.received++
-		if w.dispatch(); w.outgoing.stored && (m.QoS > 0 || b.journal.congested()) {
+		if w.dispatch(); out.stored && (m.QoS > 0 && from == fromClient || b.journal.congested()) {
 			stored = w.nextCommit()
 		}
+		crowded = out.crowded
 	})
+	if crowded {
+		err = b.awaitRelief(ctx)
+	}
 	if err != nil {
 		return err
 	}

@@ -33,8 +33,14 @@ func (w *Worker) wake(c *client) {
 func (w *Worker) serve(c *client) {
 	defer c.guard().Unlock()
 	c.woken = false
-	if c.gone {
+	switch {
+	case c.gone:
 		return
+	case c.link != nil:
+		w.pumpLink(c.link)
+		return
+	case c.left():
+		w.passOn(c)
 	}
 	if c.heir != nil {
 		c.heir.inheritance.markReady(c)
@@ -115,7 +121,7 @@ func (w *Worker) mayRead(queue *client, rights *auth.Rights, name string) auth.V
 
 func (w *Worker) sendNext(c *client) step {
 	entry, stored := c.Queue.Peek()
-	if len(c.Replays) > 0 && !stored && (entry == nil || entry.Seq >= c.Replays[0].At) {
+	if len(c.Replays) > 0 && !stored && (entry == nil && !c.Queue.Gated() || entry != nil && entry.Seq >= c.Replays[0].At) {
 		return w.replayNext(c)
 	}
 	if w.fetch(c, false); entry == nil {

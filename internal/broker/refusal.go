@@ -21,6 +21,7 @@ const (
 	refusedQueueFull
 	refusedRetainedFull
 	refusedDiskFull
+	refusedLinkFull
 	refusalKinds
 )
 
@@ -33,6 +34,7 @@ var refusals = [refusalKinds]struct {
 	refusedQueueFull:    {"queue_full", packet.Error{Reason: packet.QuotaExceeded, Cause: "a subscriber's queue is at its size limit"}},
 	refusedRetainedFull: {"retained_full", packet.Error{Reason: packet.QuotaExceeded, Cause: "the limit on retained messages is reached"}},
 	refusedDiskFull:     {"disk_full", packet.Error{Reason: packet.QuotaExceeded, Cause: "the broker's disk is full"}},
+	refusedLinkFull:     {"node_backlog_full", packet.Error{Reason: packet.QuotaExceeded, Cause: "a subscriber's node is down, and what waits for it is at the queue size limit"}},
 }
 
 func (r Refusal) Error() string { return refusals[r].Cause }
@@ -54,7 +56,7 @@ func (w *Worker) checkRoom(m *message.Message) Refusal {
 		return accepted
 	}
 	b := w.broker
-	diskFull := b.journal.store != nil && b.journal.store.Full()
+	diskFull := b.diskFull()
 	if m.Retain && len(m.Payload) > 0 {
 		if diskFull {
 			return refusedDiskFull
@@ -63,21 +65,28 @@ func (w *Worker) checkRoom(m *message.Message) Refusal {
 			return refusedRetainedFull
 		}
 	}
-	rejects := b.settings.Limits.Overflow == config.OverflowReject
-	if m.QoS == 0 || !diskFull && !rejects {
+	rejects := b.rejects()
+	if m.QoS == 0 || !diskFull && !rejects && (b.cluster == nil || !b.cluster.troubled) {
 		return accepted
 	}
 	for t := range w.route.receivers(m) {
 		switch {
 		case t.qos == 0 || t.verdict == auth.Deny:
-		case diskFull && t.client.durable:
+		case diskFull && (t.client.durable || t.client.ghost != nil),
+			t.client.ghost != nil && t.client.durable && t.client.ghost.link.diskFull:
 			return refusedDiskFull
+		case t.client.ghost != nil && t.client.ghost.link.overLimit:
+			return refusedLinkFull
 		case rejects && !t.client.hasRoomFor(w, m):
 			return refusedQueueFull
 		}
 	}
 	return accepted
 }
+
+func (b *Broker) diskFull() bool { return b.journal.store != nil && b.journal.store.Full() }
+
+func (b *Broker) rejects() bool { return b.settings.Limits.Overflow == config.OverflowReject }
 
 // refuse counts a refusal, and logs at most one of each kind a second.
 func (w *Worker) refuse(publisher, name string, why Refusal) {

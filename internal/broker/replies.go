@@ -1,13 +1,13 @@
 package broker
 
 import (
-	"encoding/json"
 	"hash/maphash"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/heirmq/heirmq/internal/message"
+	"github.com/heirmq/heirmq/internal/peer"
 	"github.com/heirmq/heirmq/internal/session"
 	"github.com/heirmq/heirmq/internal/succession"
 )
@@ -29,13 +29,7 @@ func (w *Worker) respond(s *subscription, body []byte) {
 }
 
 // mustJSON encodes one of the broker's own types, which cannot fail.
-func mustJSON[T any](value T) []byte {
-	encoded, err := json.Marshal(value)
-	if err != nil {
-		panic(err)
-	}
-	return encoded
-}
+func mustJSON[T any](value T) []byte { return peer.Encode(value) }
 
 // answer gives a $heir/ filter its first reply of a connection: on resuming, or
 // when it has just been subscribed to.
@@ -92,8 +86,8 @@ func (w *Worker) tellInherited(heir, ward *client, term uint64) {
 }
 
 // expectCovers keeps who stood in for a party, until its client asks for events.
-func (w *Worker) expectCovers(c *client, party *succession.Party) {
-	if covers := w.broker.estates.registry.TakeCovers(party); len(covers) > 0 {
+func (w *Worker) expectCovers(c *client, covers []succession.Cover) {
+	if len(covers) > 0 {
 		w.broker.estates.covers[c] = covers
 	}
 }

@@ -1,9 +1,12 @@
 package broker
 
 import (
+	"cmp"
 	"fmt"
 	"math"
+	"math/rand/v2"
 
+	"github.com/heirmq/heirmq/internal/peer"
 	"github.com/heirmq/heirmq/internal/session"
 	"github.com/heirmq/heirmq/internal/store"
 	"github.com/heirmq/heirmq/internal/succession"
@@ -15,19 +18,34 @@ func (w *Worker) restore() error {
 	b := w.broker
 	var restored []restoredClient
 	var counters store.Counters
+	rows := clusterRows{rosters: make(map[uint32]peer.Roster)}
+	if b.cluster != nil {
+		b.shard = 1 + rand.Uint32N(math.MaxUint32) // unless the store has one
+	}
 	if s := b.journal.store; s != nil {
 		var err error
 		b.shard = s.Shard()
 		counters, err = s.Load(store.Visitor{
 			Retained: b.retained.Restore,
-			Row:      w.restoreRow,
+			Row: func(table store.Table, key string, value []byte) error {
+				if table >= store.TableMembers {
+					return rows.add(b.cluster, table, key, value)
+				}
+				return w.restoreRow(table, key, value)
+			},
 			Session: func(saved *store.Saved) error {
+				if saved.Session.Link != nil {
+					if b.cluster != nil {
+						b.attachLink(b.enlist(&saved.Session)).recorded = true
+					}
+					return nil
+				}
 				c, err := b.restoreSession(saved)
 				restored = append(restored, restoredClient{c, saved.Standing})
 				return err
 			},
 		})
-		if err != nil {
+		if err = cmp.Or(err, rows.check(b.cluster)); err != nil {
 			return err
 		}
 	}
@@ -40,7 +58,11 @@ func (w *Worker) restore() error {
 	// Every session is routed to before any will is published.
 	for _, r := range restored {
 		r.client.tags = b.tags.row(r.client.ClientID)
+		w.seat(r.client)
 		w.restoreParty(r.client, r.standing)
+		if !r.client.left() && (r.standing == nil || r.standing.ReplacedAt == 0) {
+			b.clients.Set(r.client.ClientID, r.client)
+		}
 		w.relist(r.client)
 	}
 	for _, r := range restored {
@@ -50,7 +72,14 @@ func (w *Worker) restore() error {
 	w.returnLoans()
 	for _, r := range restored {
 		r.client.lent.Store(0)
-		w.settleRestored(r.client)
+	}
+	if err := w.restoreCluster(&rows); err != nil {
+		return err
+	}
+	if b.cluster == nil {
+		w.settleAll(restored)
+	} else {
+		b.cluster.restored = restored // a will must reach the other nodes' clients too
 	}
 	retainedExpiry{}.due(w)
 	admissionSweep{}.due(w)
@@ -76,8 +105,9 @@ type restoredClient struct {
 }
 
 func (b *Broker) restoreSession(saved *store.Saved) (*client, error) {
-	c := b.addClient(&saved.Session)
-	c.recorded, c.durable = true, c.ExpirySeconds > 0 || saved.Standing != nil || len(saved.Subscriptions) > 0 || c.Queue.NextSeq() > 0
+	c := b.enlist(&saved.Session)
+	c.releaseReplays(math.MaxUint64)
+	c.recorded, c.durable = true, c.ExpirySeconds > 0 || saved.Standing != nil || len(saved.Subscriptions) > 0 || c.Queue.NextSeq() > 0 || c.Move != nil
 	c.rights = b.rightsOf(c)
 	for _, stored := range saved.Subscriptions {
 		s, err := newSubscription(c, stored, math.MaxInt) // a lower limit is for new subscriptions
@@ -99,7 +129,6 @@ func (w *Worker) restoreParty(c *client, standing *succession.Standing) {
 	c.party.Declaration, c.party.Offer = terms.Declaration, terms.Offer
 	if standing.ReplacedAt != 0 {
 		b.estates.overlapping++
-		b.unname(c)
 	}
 }
 
@@ -111,6 +140,14 @@ func (w *Worker) interrupt(c *client) {
 	w.recallLoans(c)
 	if c.party != nil {
 		w.broker.estates.registry.Interrupted(c.party, w.broker.settings.Succession.RestartGrace, w.now)
+	}
+}
+
+func (w *Worker) settleAll(restored []restoredClient) {
+	for _, r := range restored {
+		if !r.client.gone && !r.client.left() {
+			w.settleRestored(r.client)
+		}
 	}
 }
 

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/heirmq/heirmq/internal/auth"
 	"github.com/heirmq/heirmq/internal/message"
@@ -13,6 +14,14 @@ import (
 // retain keeps the message being dispatched for later subscribers, or with an
 // empty payload clears its topic [MQTT-3.3.1-5] [MQTT-3.3.1-6].
 func (w *Worker) retain() {
+	if b := w.broker; b.cluster != nil && b.retainedFor(w.outgoing.borrowed.Topic) == b.retained {
+		w.retainEverywhere()
+	} else {
+		w.retainHere()
+	}
+}
+
+func (w *Worker) retainHere() {
 	b, m := w.broker, &w.outgoing.borrowed
 	index := b.retainedFor(m.Topic)
 	if len(m.Payload) == 0 {
@@ -53,14 +62,57 @@ type replayPage struct {
 // an old value.
 func (w *Worker) startReplay(s *subscription) {
 	b, c := w.broker, s.client
+	if b.cluster != nil { // see releaseReplays
+		c.Replays = append(c.Replays, session.Replay{Filter: s.Filter, At: c.Queue.NextSeq()})
+		return
+	}
 	if items, next := b.retainedFor(s.pattern).Scan(s.pattern, "", 1); len(items) == 0 && next == "" {
 		return
 	}
 	c.Replays = append(c.Replays, session.Replay{Filter: s.Filter, Before: b.lastSeq.Load() + 1, At: c.Queue.NextSeq()})
 }
 
+// releaseReplays starts a session's replays once every node routes to its
+// subscriptions. What they had retained before that has then arrived here.
+func (w *Worker) releaseReplays(c *client) {
+	if c.releaseReplays(w.broker.lastSeq.Load() + 1) {
+		w.touch(c)
+		w.wake(c)
+	}
+}
+
+func (c *client) releaseReplays(before uint64) (released bool) {
+	for i := range c.Replays {
+		if replay := &c.Replays[i]; replay.Before == 0 {
+			replay.Before, released = before, true
+		}
+	}
+	return released
+}
+
+// noteLive keeps a retained message that is delivered while a replay waits from
+// coming again in that replay.
+func (c *client) noteLive(m *message.Message) {
+	if r := c.resident; len(c.Replays) > 0 && c.Replays[len(c.Replays)-1].Before == 0 && c.conn != nil {
+		if r.live == nil {
+			r.live = make(map[string]struct{})
+		}
+		r.live[strings.Clone(m.Topic)] = struct{}{}
+	}
+}
+
+func (c *client) cameLive(m *message.Message) (came bool) {
+	if c.resident != nil {
+		_, came = c.resident.live[m.Topic]
+	}
+	return came
+}
+
 func (w *Worker) replayNext(c *client) step {
 	replay := &c.Replays[0]
+	if replay.Before == 0 {
+		return idle
+	}
 	s := c.subscription(replay.Filter)
 	if c.replay == nil {
 		w.turnPage(c, s.pattern, replay.From)
@@ -73,13 +125,16 @@ func (w *Worker) replayNext(c *client) step {
 		if c.replay, replay.From = nil, page.next; page.next == "" {
 			c.Replays = slices.Delete(c.Replays, 0, 1)
 		}
+		if len(c.Replays) == 0 && c.resident != nil {
+			c.resident.live = nil
+		}
 		w.touch(c)
 		return moved
 	}
 
 	m := page.messages[0]
 	entry := session.Entry{Message: m, Via: s.via, Seq: replay.At, QoS: min(m.QoS, s.QoS), Retain: true} // [MQTT-3.3.1-8]
-	if m.ID.Seq < replay.Before && !m.Expires.Passed(w.now) && w.broker.wants(s, m) {
+	if m.ID.Seq < replay.Before && !c.cameLive(m) && !m.Expires.Passed(w.now) && w.broker.wants(s, m) {
 		if !c.canSend(w, entry.QoS) {
 			return blocked
 		}

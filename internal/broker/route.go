@@ -20,10 +20,11 @@ type target struct {
 }
 
 func (s *subscription) target(name string) target {
-	return target{
-		client: s.client, via: s.via, qos: s.QoS, keepRetain: s.RetainAsPublished,
-		verdict: s.client.rights.Check(auth.Read, name),
+	t := target{client: s.client, via: s.via, qos: s.QoS, keepRetain: s.RetainAsPublished, verdict: auth.Allow}
+	if s.client.ghost == nil { // or else its own node asks the ACL, and counts the drop
+		t.verdict = s.client.rights.Check(auth.Read, name)
 	}
+	return t
 }
 
 // merge folds another matching subscription of the same session in.
@@ -39,7 +40,7 @@ func (t *target) merge(s *subscription) {
 func (t *target) supersededIn(others []target) bool {
 	c := t.client
 	return c.party != nil && c.party.ReplacedAt != 0 && slices.ContainsFunc(others, func(other target) bool {
-		return other.client.ClientID == c.ClientID && other.client.Key > c.Key
+		return other.client.ClientID == c.ClientID && c.olderThan(other.client)
 	})
 }
 
@@ -145,7 +146,7 @@ func (r *route) add(s *subscription) {
 		r.targets = append(r.targets, s.target(r.topic))
 	case r.targets[i].client == s.client:
 		r.targets[i].merge(s)
-	case r.targets[i].client.Key < s.client.Key:
+	case r.targets[i].client.olderThan(s.client):
 		r.targets[i] = s.target(r.topic)
 	}
 }

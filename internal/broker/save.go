@@ -13,7 +13,7 @@ import (
 func (w *Worker) touch(c *client) {
 	j := &w.broker.journal
 	saved := c.durable || c.recordChanged || c.gone && c.recorded
-	if c.touched || !saved || j.store == nil {
+	if c.touched || !saved || j.store == nil || c.ghost != nil {
 		return
 	}
 	c.touched, w.commitSoon = true, true
@@ -26,6 +26,10 @@ func (w *Worker) touch(c *client) {
 // session durable if the promise now covers it. Of any other session only the
 // record is stored, if a crash would leave a will to publish or tags to remove.
 func (w *Worker) touchRecord(c *client) {
+	if c.ghost != nil {
+		return
+	}
+	w.announceSoon(c)
 	if !c.durable && (c.ExpirySeconds > 0 || c.party != nil) {
 		c.durable = true
 		for _, s := range c.subscriptions {
@@ -39,19 +43,23 @@ func (w *Worker) touchRecord(c *client) {
 }
 
 func (w *Worker) touchFilter(c *client, filter string) {
-	if c.durable && w.broker.journal.store != nil {
+	if r := c.resident; r != nil {
+		r.filters = append(r.filters, filter)
+		w.announceSoon(c)
+	}
+	if c.durable && c.ghost == nil && w.broker.journal.store != nil {
 		c.changed = append(c.changed, filter)
 		w.touch(c)
 	}
 }
 
-// putRow changes an operator's table; a nil value deletes.
+// putRow changes a table on this node alone; a nil value deletes.
 func (w *Worker) putRow(table store.Table, key string, value []byte) {
 	w.putRows([]row{{table: table, key: key, value: value}})
 }
 
 func (w *Worker) putRows(rows []row) {
-	if j := &w.broker.journal; j.store != nil {
+	if j := &w.broker.journal; j.store != nil && len(rows) > 0 {
 		j.rows = append(j.rows, rows)
 		w.commitSoon = true
 	}

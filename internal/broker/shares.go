@@ -30,7 +30,11 @@ type sharing struct {
 }
 
 // noteBacklog tells those who give to a guarded member how much it has queued.
-func (c *client) noteBacklog() { c.sharing.queuedBytes.Store(c.Queue.Bytes()) }
+func (c *client) noteBacklog() {
+	if c.ghost == nil {
+		c.sharing.queuedBytes.Store(c.Queue.Bytes())
+	}
+}
 
 // hasRoomForShare reports whether a member can be given another's message now.
 // It takes no guard.
@@ -173,9 +177,15 @@ func (w *Worker) reshare(s share) {
 		w.drop(c, session.DropSessionEnded, 1)
 		return
 	}
-	w.enqueue(c, session.Entry{
+	entry := session.Entry{
 		Message: m, Via: s.to.via, QoS: min(m.QoS, s.to.qos),
 		Retain: m.Retain && s.to.keepRetain, Redelivered: s.entry.Redelivered,
-	})
+	}
+	if c.ghost != nil {
+		c.ghost.expect(c, &entry, m)
+		w.forward(c.ghost.link, c.Seat, &entry, false)
+		return
+	}
+	w.enqueue(c, entry)
 	c.noteBacklog()
 }

@@ -17,6 +17,7 @@ type counts struct {
 	bytesReceived, bytesSent     uint64
 	connects, refusedConnects    uint64
 	inherited, setAside          uint64
+	forwarded, arrived           uint64
 	dropped                      [session.DropReasons]uint64
 	anyDropped                   bool
 }
@@ -29,6 +30,7 @@ type stats struct {
 	connects, refusedConnects    atomic.Uint64
 	inherited, setAside          atomic.Uint64
 	handOvers                    atomic.Uint64
+	forwarded, arrived, moves    atomic.Uint64
 	retainedExpired              atomic.Uint64
 	commits                      atomic.Uint64
 	dropped                      [session.DropReasons]atomic.Uint64
@@ -53,6 +55,8 @@ func (s *stats) absorb(c *counts) {
 	move(&s.refusedConnects, &c.refusedConnects)
 	move(&s.inherited, &c.inherited)
 	move(&s.setAside, &c.setAside)
+	move(&s.forwarded, &c.forwarded)
+	move(&s.arrived, &c.arrived)
 	if c.anyDropped {
 		c.anyDropped = false
 		for reason := range c.dropped {
@@ -94,7 +98,7 @@ func (b *Broker) totals() api.Status {
 	s := &b.stats
 	status := api.Status{
 		Node: b.settings.Node, Uptime: api.Duration(time.Since(b.started).Round(time.Second)),
-		Online: b.online, Sessions: len(b.sessions), Subscriptions: b.index.count,
+		Online: b.online, Sessions: b.ownSessions(), Subscriptions: b.index.count,
 		Retained: b.retained.Len(), TaggedClients: b.tags.rows.Len(),
 		Covered: b.estates.covered, Waiting: b.estates.registry.Waiting(),
 		MessagesReceived: s.received.Load(), MessagesSent: s.sent.Load(),

@@ -126,10 +126,18 @@ func (p *pool) cost(s *subscription, key uint64) uint64 {
 		return (high ^ low) * 0xD6E8FEB86659FD93
 	case LeastInFlight:
 		const turnBits = 40
-		defer s.client.guard().Unlock()
-		return uint64(min(s.client.Window.Len()+s.client.Queue.Len(), 1<<(64-turnBits)-1))<<turnBits | s.servedAt.Load()%(1<<turnBits)
+		return uint64(min(s.client.load(), 1<<(64-turnBits)-1))<<turnBits | s.servedAt.Load()%(1<<turnBits)
 	}
 	// Members of a tagged group are in different pools for different publishers,
 	// so one shared turn could always fall on the same member of a pool.
 	return s.servedAt.Load()
+}
+
+// load counts what a member has yet to acknowledge.
+func (c *client) load() int {
+	if c.ghost != nil {
+		return int(c.ghost.owed.Load())
+	}
+	defer c.guard().Unlock()
+	return c.Window.Len() + c.Queue.Len()
 }

@@ -238,6 +238,15 @@ func (w *Worker) confirm(c *Conn, answer packet.FilterAck, termsChanged bool, re
 	if client.durable {
 		c.hold(w)
 	}
+	if r := client.resident; r != nil {
+		r.fences++
+		r.live = nil
+		c.fenceOutput(w, func(w *Worker) {
+			if r.fences--; r.fences == 0 {
+				w.releaseReplays(client)
+			}
+		})
+	}
 	c.reply(w, answer.Append(nil, c.version))
 	for _, s := range requests {
 		w.answer(s, true)

@@ -66,7 +66,7 @@ func (s *sys) due(w *Worker) {
 	} {
 		if name, value := sysPrefix+"broker/"+statistic[0], statistic[1]; s.last[name] != value {
 			s.last[name] = value
-			w.announce(&message.Message{Topic: name, Payload: []byte(value), Retain: true})
+			w.announce(&message.Message{Topic: name, Payload: []byte(value), Retain: true}, fromNode)
 		}
 	}
 }
@@ -90,6 +90,6 @@ func (w *Worker) announcePresence(c *Conn, event, reason string) {
 	if w.lookUp("", name); !w.route.matched() || len(name) > math.MaxUint16 {
 		return
 	}
-	payload := mustJSON(presence{Client: c.client.ClientID, User: c.client.User, Address: c.address(), Time: timeOf(w.now), Reason: reason})
-	w.announce(&message.Message{Topic: name, Payload: payload, QoS: 1})
+	payload := mustJSON(presence{Client: c.client.ClientID, User: c.client.User, Address: showAddress(c.peer.Address), Time: timeOf(w.now), Reason: reason})
+	w.announce(&message.Message{Topic: name, Payload: payload, QoS: 1}, fromClient)
 }

@@ -107,17 +107,24 @@ func (e *tagEdit) applyTo(rows *btree.Map[string, *tagRow]) bool {
 }
 
 func (w *Worker) editRow(edit tagEdit) {
+	if w.applyTags(edit) {
+		w.shareRow(store.TableTags, edit.id, edit.encoded)
+	}
+}
+
+// applyTags reports whether the edit has changed anything.
+func (w *Worker) applyTags(edit tagEdit) bool {
 	t := &w.broker.tags
 	if !edit.applyTo(&t.rows) {
-		return
+		return false
 	}
 	if t.meanwhile != nil {
 		t.meanwhile[edit.id] = struct{}{}
 	}
-	w.putRow(store.TableTags, edit.id, edit.encoded)
 	for c := range w.broker.sessionsOf(edit.id) {
 		w.retag(c)
 	}
+	return true
 }
 
 // retag points a session to its present row.

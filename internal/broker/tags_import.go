@@ -35,7 +35,7 @@ func (b *Broker) importTags(ctx context.Context, edits []tagEdit) error {
 		for id := range t.meanwhile {
 			i, inBatch := slices.BinarySearchFunc(edits, id, func(e tagEdit, id string) int { return strings.Compare(e.id, id) })
 			if inBatch {
-				w.putRow(store.TableTags, id, edits[i].encoded)
+				w.shareRow(store.TableTags, id, edits[i].encoded)
 			} else if live := t.row(id); live != nil {
 				draft.Set(id, live)
 			} else {
@@ -43,7 +43,7 @@ func (b *Broker) importTags(ctx context.Context, edits []tagEdit) error {
 			}
 		}
 		t.rows = *draft
-		w.putRows(changes)
+		w.shareRows(changes)
 		w.retagAll(edits)
 		return nil
 	})

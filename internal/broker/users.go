@@ -9,7 +9,7 @@ import (
 // users holds the connections of each named user, by client id. It changes only
 // under the exclusive state lock.
 type users struct {
-	byName btree.Map[string, *btree.Map[string, *Conn]]
+	byName btree.Map[string, *btree.Map[string, *client]]
 }
 
 func (u *users) add(c *client) {
@@ -18,10 +18,10 @@ func (u *users) add(c *client) {
 	}
 	connections, known := u.byName.Get(c.User)
 	if !known {
-		connections = new(btree.Map[string, *Conn])
+		connections = new(btree.Map[string, *client])
 		u.byName.Set(c.User, connections)
 	}
-	connections.Set(c.ClientID, c.conn)
+	connections.Set(c.ClientID, c)
 }
 
 func (u *users) remove(c *client) {
@@ -34,7 +34,7 @@ func (u *users) remove(c *client) {
 
 // Users lists, by name, the users that have a connection.
 func (b *Broker) Users(paging api.Paging) api.Page[api.User] {
-	return pageOf(b, &b.users.byName, paging, func(_ *Worker, name string, connections *btree.Map[string, *Conn]) (api.User, bool) {
+	return pageOf(b, &b.users.byName, paging, func(_ *Worker, name string, connections *btree.Map[string, *client]) (api.User, bool) {
 		return b.describeUser(name, connections), true
 	})
 }
@@ -51,11 +51,18 @@ func (b *Broker) User(name string) (user api.User, err error) {
 	return user, err
 }
 
-func (b *Broker) describeUser(name string, connections *btree.Map[string, *Conn]) api.User {
+func (b *Broker) describeUser(name string, connections *btree.Map[string, *client]) api.User {
 	user := api.User{Name: name, Count: connections.Len()}
-	connections.Scan(func(id string, c *Conn) bool {
-		user.Connections = append(user.Connections, api.Connection{Client: id, Node: b.settings.Node, Address: c.address()})
+	connections.Scan(func(id string, c *client) bool {
+		user.Connections = append(user.Connections, api.Connection{Client: id, Node: b.nodeOf(c), Address: showAddress(c.address())})
 		return len(user.Connections) < api.MaxUserConnections
 	})
 	return user
+}
+
+func (b *Broker) nodeOf(c *client) string {
+	if c.ghost != nil {
+		return c.ghost.link.member.Name
+	}
+	return b.settings.Node
 }

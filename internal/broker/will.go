@@ -43,5 +43,5 @@ func (w *Worker) execute(will *session.Will, c *client, attempts int) {
 	if will.HasExpiry {
 		m.Expires = w.now.AddSeconds(will.ExpirySeconds)
 	}
-	w.announce(&m)
+	w.announce(&m, fromClient)
 }

@@ -24,11 +24,18 @@ type Worker struct {
 	outgoing         outgoing
 	members          []target // chosen by the route's groups
 	pages            []session.Page
+	parcels          []parcel
+	envelope, head   []byte
 
 	// Put off until settle, which runs before the state lock is released.
 	woken   []*client
 	shares  []share
 	returns []session.Flight // inherited, and on their way back
+	rested  []*client        // have left, and their link has room again
+	// These need the lock to be exclusive.
+	unannounced  []*client
+	unshared     []byte // rows
+	afterTelling []func(*Worker)
 
 	// Put off until the state lock has been released.
 	records    []slog.Record
@@ -37,6 +44,7 @@ type Worker struct {
 
 	// Put off until Flush.
 	unflushed, flushing []*Conn
+	wires               []*wire
 	vector              [][]byte
 	pressing            bool
 	deliveries          int
@@ -129,6 +137,9 @@ func (w *Worker) settle() {
 		case woken < len(w.woken):
 			w.serve(w.woken[woken])
 			woken++
+		case len(w.rested) > 0:
+			w.rouse()
+		case w.tellPeers():
 		default:
 			w.woken, w.shares = emptied(w.woken), emptied(w.shares)
 			return
@@ -157,6 +168,10 @@ func (w *Worker) Flush() (again bool) {
 	}
 	w.release()
 	w.flushing = emptied(w.flushing)
+	for _, x := range w.wires {
+		signal(x.written)
+	}
+	w.wires = emptied(w.wires)
 	w.broker.stats.absorb(&w.counts)
 	return len(w.unflushed) > 0
 }

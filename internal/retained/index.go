@@ -68,6 +68,26 @@ func (x *Index) Len() int {
 	return x.byTopic.Len()
 }
 
+// Get returns a topic's item.
+func (x *Index) Get(name string) (_ Item, found bool) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if item, found := x.byTopic.Get(&Item{Topic: name}); found {
+		return *item, true
+	}
+	return Item{}, false
+}
+
+// Each visits every item, with the index locked.
+func (x *Index) Each(visit func(*Item)) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.byTopic.Scan(func(item *Item) bool {
+		visit(item)
+		return true
+	})
+}
+
 // HasRoom reports whether a message on the topic would stay within limit topics.
 func (x *Index) HasRoom(name string, limit int) bool {
 	x.mu.Lock()

@@ -22,6 +22,8 @@ type Via struct {
 	SubscriptionIDs []uint32
 	// Share is the whole filter of a shared subscription.
 	Share string
+	// Envelope is set, alone, in a link's queue. It tells the other node what to do.
+	Envelope string
 }
 
 // IDs returns the subscription ids to send with the message.

@@ -24,6 +24,7 @@ type Queue struct {
 	transient      fifo[Entry]
 	transientBytes int64
 
+	gate              *gate // while the session arrives from another node
 	nextSeq, nextLane uint64
 	Summary
 }
@@ -64,8 +65,11 @@ func (q *Queue) addLane() *lane {
 func (q *Queue) Push(entry Entry) {
 	entry.Seq = q.TakeSeq()
 	if entry.QoS == 0 {
-		q.transient.push(entry)
-		q.transientBytes += entry.Message.Size()
+		if q.transientBytes += entry.Message.Size(); q.gate != nil {
+			q.gate.parked = append(q.gate.parked, entry)
+		} else {
+			q.transient.push(entry)
+		}
 		return
 	}
 	if q.main == nil {
@@ -87,8 +91,8 @@ func (q *Queue) Return(entries []Entry) {
 	}
 }
 
-// Empty reports whether nothing at all is queued, not even aside.
-func (q *Queue) Empty() bool { return q.transient.len() == 0 && q.Len() == 0 }
+// Empty reports whether nothing at all is queued, not even aside or on another node.
+func (q *Queue) Empty() bool { return q.transient.len() == 0 && q.Len() == 0 && q.gate == nil }
 
 // Len counts the QoS 1 and 2 entries, those set aside too.
 func (q *Queue) Len() (count int) {
@@ -146,6 +150,9 @@ func (q *Queue) Peek() (entry *Entry, stored bool) {
 	if transient := q.transient.items(); len(transient) > 0 && (entry == nil || transient[0].Seq < entry.Seq) {
 		q.next, entry = nil, &transient[0]
 	}
+	if q.gate != nil && entry != nil && entry.Seq >= q.gate.seq {
+		return nil, false
+	}
 	return entry, false
 }
 
@@ -184,8 +191,17 @@ func (q *Queue) DropOldest() bool {
 }
 
 // DropTransient removes the QoS 0 entries, and counts them.
-func (q *Queue) DropTransient() int {
-	count := q.transient.len()
+func (q *Queue) DropTransient() int { return q.DropTransientFunc(func(*Entry) int { return 1 }) }
+
+// DropTransientFunc removes the QoS 0 entries, and sums their weights.
+func (q *Queue) DropTransientFunc(weight func(*Entry) int) (count int) {
+	entries := q.transient.items()
+	if q.gate != nil {
+		entries, q.gate.parked = append(entries, q.gate.parked...), nil
+	}
+	for i := range entries {
+		count += weight(&entries[i])
+	}
 	q.transient, q.transientBytes = fifo[Entry]{}, 0
 	return count
 }

@@ -40,6 +40,11 @@ type Record struct {
 	// Ended is set when MQTT says that the session is over, but its messages
 	// have yet to reach a successor or a shared group.
 	Ended bool `json:"ended,omitempty"`
+
+	// These are for a cluster.
+	Seat Seat  `json:"seat,omitzero"`
+	Move *Move `json:"move,omitempty"`
+	Link *Link `json:"link,omitempty"`
 }
 
 // Expires is when an offline session ends; zero if it does not.
@@ -86,7 +91,8 @@ type Replay struct {
 	// From is the least topic not yet sent.
 	From string
 	// Before is a message sequence number. What was retained later has reached
-	// the subscription as a live message.
+	// the subscription as a live message. It is 0 while the replay waits for
+	// the other nodes to learn of the subscription.
 	Before uint64
 	// At is the Seq of the first queued entry that waits for the replay to end.
 	At uint64
@@ -183,7 +189,9 @@ func (s *Session) Save(w Writer, scratch *Progress, keepBytes int64) {
 // Restore brings back what Save wrote: the last progress, and the runs of
 // flights that were not deleted, in order.
 func (s *Session) Restore(progress *Progress, runs [][]Flight) error {
-	s.Queue.restore(progress)
+	if s.Queue.restore(progress); s.Move != nil && s.Move.Gate != 0 {
+		s.Queue.gate = &gate{seq: s.Move.Gate}
+	}
 	s.Replays, s.Drops = progress.Replays, progress.Drops
 	for _, id := range progress.Received {
 		s.Receive(id)

@@ -21,6 +21,12 @@ const (
 	TableAssignments Table = iota + 1
 	TableBans
 	TableTags
+	// These are for a cluster: the other shards, their sessions, when each shared
+	// row last changed, and single values.
+	TableMembers
+	TableGhosts
+	TableStamps
+	TableCluster
 )
 
 const (

@@ -17,7 +17,7 @@ import (
 //	flights:  count | (Position | lent (1) | Origin, if lent | entry)...
 //	retained: message, with an empty Topic
 //
-//	entry:    flags (1) | Seq | via, if flagged | message
+//	entry:    flags (1) | Seq | via or Envelope, if flagged | message
 //	via:      Share | count | subscription id...
 //	message:  flags (1) | shard (4) | Seq | Expires | Topic | Publisher |
 //	          Properties, or only their length if they are in the blob |
@@ -29,6 +29,7 @@ const (
 
 	flagRedelivered = 8 // of an entry
 	flagVia         = 16
+	flagEnvelope    = 32
 
 	flagBlob           = 8 // of a message
 	flagBlobProperties = 16
@@ -52,10 +53,13 @@ func appendMessage(data []byte, m *message.Message) []byte {
 }
 
 func appendEntry(data []byte, entry *session.Entry) []byte {
-	data = append(data, entry.QoS&maskQoS|bitIf(entry.Retain, flagRetain)|
-		bitIf(entry.Redelivered, flagRedelivered)|bitIf(entry.Via != nil, flagVia))
+	enveloped := entry.Via != nil && entry.Via.Envelope != ""
+	data = append(data, entry.QoS&maskQoS|bitIf(entry.Retain, flagRetain)|bitIf(entry.Redelivered, flagRedelivered)|
+		bitIf(entry.Via != nil && !enveloped, flagVia)|bitIf(enveloped, flagEnvelope))
 	data = binary.AppendUvarint(data, entry.Seq)
-	if via := entry.Via; via != nil {
+	if via := entry.Via; enveloped {
+		data = appendSized(data, via.Envelope)
+	} else if via != nil {
 		data = appendCount(appendSized(data, via.Share), len(via.SubscriptionIDs))
 		for _, id := range via.SubscriptionIDs {
 			data = binary.AppendUvarint(data, uint64(id))
@@ -110,6 +114,7 @@ type entryDecoder struct {
 	decoder
 	via        *session.Via
 	encodedVia []byte
+	enveloped  *session.Via
 }
 
 // entry leaves the entry's Message nil, for the caller to make if it wants it.
@@ -120,6 +125,11 @@ func (d *entryDecoder) entry() (session.Entry, storedMessage) {
 	}
 	if flags&flagVia != 0 {
 		entry.Via = d.nextVia()
+	} else if flags&flagEnvelope != 0 {
+		if envelope := d.sized(); d.enveloped == nil || d.enveloped.Envelope != string(envelope) {
+			d.enveloped = &session.Via{Envelope: string(envelope)}
+		}
+		entry.Via = d.enveloped
 	}
 	return entry, d.message()
 }

@@ -77,8 +77,8 @@ func (r *Registry) linked(successor Successor) *Party {
 
 func (r *Registry) leastLoaded(vendor string, p *Party) (best *Party) {
 	for _, heir := range r.byVendor[vendor] {
-		if (best == nil || len(heir.wards) < len(best.wards)) && r.accepts(heir, p) {
-			if best = heir; len(best.wards) == 0 {
+		if (best == nil || heir.Load() < best.Load()) && r.accepts(heir, p) {
+			if best = heir; best.Load() == 0 {
 				break
 			}
 		}
@@ -87,7 +87,8 @@ func (r *Registry) leastLoaded(vendor string, p *Party) (best *Party) {
 }
 
 func (r *Registry) accepts(heir, p *Party) bool {
-	return heir.listed && heir.offers() && heir.hasRoomFor(p.ID) && r.openTo(heir, p.ID, p.User)
+	return heir.listed && heir.Offers() && (heir.hasRoomFor(p.ID) || r.coversAbroad(heir, p.ID)) &&
+		r.openTo(heir, p.ID, p.User) && (heir.abroad == nil || !p.pinned())
 }
 
 func (r *Registry) openTo(heir *Party, id, user string) bool {
@@ -123,12 +124,12 @@ func (r *Registry) Candidates(id, user, vendor string) []Candidate {
 
 // relist puts a party among the open offers, or takes it out, as its state says.
 func (r *Registry) relist(p *Party) {
-	if open := p.offers(); open && !p.listed {
+	if open := p.Offers(); open && !p.listed {
 		r.refile(p, nil, p.Offer)
 	} else if !open && p.listed {
 		r.refile(p, p.Offer, nil)
 	}
-	p.listed = p.offers()
+	p.listed = p.Offers()
 	if p.Offer != nil && p.Offer.MAC != "" && len(r.byMAC[p.Offer.MAC]) == 0 && r.lastOwner[p.Offer.MAC] == nil {
 		r.lastOwner[p.Offer.MAC] = p // it has just left, or was stored
 		r.relinked = r.relinked || p.Declaration != nil

@@ -50,7 +50,9 @@ const maxCovers = 16
 // changes it, but for Took.
 type Party struct {
 	// Key is the caller's name for the session.
-	Key      uint64
+	Key uint64
+	// Born orders a client's sessions where Key does not: in a cluster.
+	Born     message.Time
 	ID, User string
 	Standing
 
@@ -63,7 +65,8 @@ type Party struct {
 	graceEnds message.Time
 	closed    bool // the overlap has ended
 	waiting   bool
-	listed    bool // among the open offers
+	listed    bool    // among the open offers
+	abroad    *abroad // nil unless the session is on another node
 }
 
 // Heir returns who stands in for the party, or nil.
@@ -76,7 +79,9 @@ func (p *Party) Wards() []*Party { return p.wards }
 func (p *Party) WardsOf(id string) []*Party { return p.wardsByID[id] }
 
 // olderThan compares two sessions of one client.
-func (p *Party) olderThan(other *Party) bool { return p.Key < other.Key }
+func (p *Party) olderThan(other *Party) bool {
+	return p.Born < other.Born || p.Born == other.Born && p.Key < other.Key
+}
 
 // addWard returns the wards that are newer sessions of the same client.
 func (p *Party) addWard(ward *Party) (newer []*Party) {
@@ -118,6 +123,9 @@ func (p *Party) Outlives() bool { return p.NeedsHeir() || p.Phase == InGrace }
 // Collects reports whether the party's filters still feed its queue.
 func (p *Party) Collects() bool { return !p.closed }
 
+// Overlaps reports whether they do so beside a newer session of its client.
+func (p *Party) Overlaps() bool { return p.ReplacedAt != 0 && !p.closed }
+
 // Deadline is when Registry.Tick should next be called; zero for never.
 func (p *Party) Deadline() message.Time {
 	return message.Earliest(p.graceEnds, message.Earliest(p.overlapEnds(), p.expires()))
@@ -146,13 +154,13 @@ func (p *Party) giveUp(now message.Time) {
 	p.Phase, p.graceEnds = Failed, 0
 }
 
-// offers reports whether the party can inherit now. One whose own queue is lent
+// Offers reports whether the party can inherit now. One whose own queue is lent
 // cannot, which keeps every hand-over one step long.
-func (p *Party) offers() bool { return p.Offer != nil && p.Phase == Present && !p.Held }
+func (p *Party) Offers() bool { return p.Offer != nil && p.Phase == Present && !p.Held }
 
 // hasRoomFor counts clients, however many sessions each has left behind.
 func (p *Party) hasRoomFor(id string) bool {
-	return p.Offer.Capacity == 0 || len(p.wardsByID) < p.Offer.Capacity || len(p.wardsByID[id]) > 0
+	return p.Offer.Capacity == 0 || p.Load() < p.Offer.Capacity || len(p.wardsByID[id]) > 0
 }
 
 func without(parties []*Party, party *Party) []*Party {

@@ -25,6 +25,9 @@ const (
 	Dissolve
 	// OffersChanged says that lists of candidates may be out of date.
 	OffersChanged
+	// Move the party to the node of the heir that Choose gives, unless that has
+	// changed. It waits meanwhile.
+	Move
 )
 
 // An Action is one step for the caller, to be taken in order.
@@ -49,6 +52,8 @@ type Registry struct {
 	byMAC     map[string][]*Party // likewise; the first owns the address
 	lastOwner map[string]*Party   // of a MAC that no open offer gives
 	waiting   []*Party            // those with no heir, longest waiting first
+	// covered has the parties on other nodes that have an heir there, by client id.
+	covered map[string][]*Party
 	// relinked is set when a MAC has come to lead elsewhere, until the next review.
 	relinked bool
 
@@ -63,6 +68,7 @@ func NewRegistry(lastTerm uint64) *Registry {
 		byVendor:  make(map[string][]*Party),
 		byMAC:     make(map[string][]*Party),
 		lastOwner: make(map[string]*Party),
+		covered:   make(map[string][]*Party),
 	}
 }
 
@@ -106,8 +112,8 @@ func (r *Registry) reviewAllWards() {
 }
 
 // Add makes a session a party, as yet with neither declaration nor offer.
-func (r *Registry) Add(key uint64, id, user string, standing Standing) *Party {
-	p := &Party{Key: key, ID: id, User: user, Standing: standing}
+func (r *Registry) Add(key uint64, born message.Time, id, user string, standing Standing) *Party {
+	p := &Party{Key: key, Born: born, ID: id, User: user, Standing: standing}
 	if older := r.byID[id]; older == nil || older.olderThan(p) {
 		r.byID[id] = p
 	}
@@ -119,6 +125,7 @@ func (r *Registry) Remove(p *Party) {
 	if r.byID[p.ID] == p {
 		delete(r.byID, p.ID)
 	}
+	r.noteCover(p, "")
 	r.SetOffer(p, nil)
 	p.Declaration = nil
 	r.review(p)
@@ -242,9 +249,13 @@ func (r *Registry) HandOver(p *Party) error {
 	if p.heir == nil && r.Choose(p) == nil {
 		return ErrNoSuccessor
 	}
-	p.Held = true
+	held := p.Held
+	if p.Held = true; p.heir == nil && r.Choose(p) == nil {
+		p.Held = held
+		return ErrOtherNode
+	}
 	if p.heir == nil {
-		r.lend(p, r.Choose(p)) // before its own wards look for room there
+		r.place(p) // before its own wards look for room there
 	}
 	r.review(p)
 	return nil
@@ -287,7 +298,7 @@ func (r *Registry) review(p *Party) {
 	if freed != nil && p.heir != freed {
 		r.settle(freed)
 	}
-	if p.offers() {
+	if p.Offers() {
 		r.settle(p)
 	}
 }
@@ -298,7 +309,7 @@ func (r *Registry) reviewWards(heir *Party, stays func(ward *Party) bool) {
 	var moved []*Party
 	kept := make(map[string]bool) // client ids, if the capacity is exceeded
 	for _, ward := range slices.Clone(heir.wards) {
-		open := heir.offers() && r.openTo(heir, ward.ID, ward.User) && (stays == nil || stays(ward))
+		open := heir.Offers() && r.openTo(heir, ward.ID, ward.User) && (stays == nil || stays(ward))
 		if open && (heir.Offer.Capacity == 0 || len(heir.wardsByID) <= heir.Offer.Capacity) {
 			continue
 		}
@@ -316,7 +327,7 @@ func (r *Registry) reviewWards(heir *Party, stays func(ward *Party) bool) {
 
 // place finds an heir for a party that needs one, or lets it wait.
 func (r *Registry) place(p *Party) {
-	if heir := r.Choose(p); heir != nil {
+	if heir := r.chooseHere(p); heir != nil {
 		r.lend(p, heir)
 	} else {
 		r.setWaiting(p, true)
@@ -333,7 +344,7 @@ func (r *Registry) settle(opened *Party) {
 		if opened != nil && !r.accepts(opened, p) {
 			return false
 		}
-		heir := r.Choose(p)
+		heir := r.chooseHere(p)
 		if heir != nil {
 			p.waiting = false
 			r.lend(p, heir)

@@ -132,7 +132,7 @@ func (w *world) connect(id, user string) *Party {
 		}
 	}
 	w.lastKey++
-	p := w.registry.Add(w.lastKey, id, user, Standing{Phase: Present})
+	p := w.registry.Add(w.lastKey, 0, id, user, Standing{Phase: Present})
 	w.parties, w.current[id] = append(w.parties, p), p
 	return p
 }
@@ -191,7 +191,7 @@ func (w *world) restart() {
 	w.registry = NewRegistry(before.LastTerm())
 	w.registry.OpenAcrossUsers(before.acrossUsers)
 	for i, old := range w.parties {
-		p := w.registry.Add(old.Key, old.ID, old.User, old.Standing)
+		p := w.registry.Add(old.Key, 0, old.ID, old.User, old.Standing)
 		p.Declaration, p.Offer = old.Declaration, old.Offer
 		if w.parties[i] = p; w.current[p.ID] == old {
 			w.current[p.ID] = p

@@ -1,0 +1,173 @@
+package broker
+
+import (
+	"encoding/binary"
+	"iter"
+	"log/slog"
+	"maps"
+	"slices"
+
+	"github.com/heirmq/heirmq/internal/cluster"
+	"github.com/heirmq/heirmq/internal/peer"
+	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/store"
+)
+
+// A link is all that a broker has to do with one other shard, up or down.
+//
+// What is for that shard goes through the queue of a session that is no
+// client's, so it is stored in the same batch as whatever caused it, paged like
+// any backlog, and kept until the other has stored it.
+type link struct {
+	// queue's guard may be taken while a client's is held.
+	queue *client
+
+	// Changed only under the exclusive state lock.
+	member cluster.Member
+	wire   *wire // nil while the shard is down
+	// wired is the last incarnation that has had a wire.
+	wired  uint64
+	ghosts map[*client]struct{}
+	// acquainted is set once the ghosts are known to be up to date.
+	acquainted, inquiring bool
+	// These make messages for its sessions be refused.
+	diskFull, overLimit bool
+
+	// Under the queue's guard.
+	lastVia   *session.Via
+	congested bool
+	// waiting are sessions that have left, and have more to pass on.
+	waiting []*client
+}
+
+// wires lists the connections to the other nodes.
+func (p *peers) wires() iter.Seq[*wire] {
+	return func(yield func(*wire) bool) {
+		for _, l := range p.links {
+			if l.wire != nil && !yield(l.wire) {
+				return
+			}
+		}
+	}
+}
+
+func (p *peers) linkTo(shard uint32) *link {
+	l := p.links[shard]
+	if l == nil {
+		l = &link{member: cluster.Member{Shard: shard, State: cluster.Down}, ghosts: make(map[*client]struct{})}
+		p.links[shard] = l
+	}
+	return l
+}
+
+func shardKey(shard uint32) string { return string(binary.BigEndian.AppendUint32(nil, shard)) }
+
+// meet brings a link in line with what Redis says of its shard.
+func (w *Worker) meet(member cluster.Member) {
+	b, p := w.broker, w.broker.cluster
+	if p.links[member.Shard] == nil && member.State == cluster.Removed {
+		return
+	}
+	l := p.linkTo(member.Shard)
+	if l.queue == nil {
+		b.lastSession++
+		b.attachLink(b.enlist(&session.Session{Key: b.lastSession, Record: session.Record{Link: &session.Link{Shard: member.Shard}}}))
+		w.touchRecord(l.queue)
+	}
+	if l.member != member {
+		l.member = member
+		w.putRow(store.TableMembers, shardKey(member.Shard), mustJSON(member))
+	}
+	switch {
+	case l.wire != nil: // it is read to its end first
+	case member.State == cluster.Removed:
+		w.dropLink(l)
+	case member.Live() && member.Incarnation != l.wired:
+		w.openWire(l)
+	case !member.Live() && !l.acquainted && !l.inquiring:
+		l.inquiring = true
+		b.running.Go(func() { b.inquire(l, member) })
+	}
+}
+
+func (b *Broker) attachLink(queue *client) *client {
+	l := b.cluster.linkTo(queue.Link.Shard)
+	l.queue, queue.link, queue.durable = queue, l, true
+	b.cluster.guests++
+	return queue
+}
+
+// inquire asks Redis about the sessions of a shard that is down, since they may
+// have changed while this node was. If Redis has lost them, the disk's word stands.
+func (b *Broker) inquire(l *link, member cluster.Member) {
+	p := b.cluster
+	updates, err := p.readRoster(member.Shard)
+	if err != nil {
+		p.expel(member, err)
+		return
+	}
+	b.exclusively(func(w *Worker) {
+		if l.inquiring = false; l.wire != nil || l.acquainted || p.links[member.Shard] != l {
+			return
+		}
+		for i := range updates {
+			w.learn(l, &updates[i])
+		}
+		l.acquainted = true
+		w.advance()
+	})
+}
+
+func (p *peers) readRoster(shard uint32) ([]peer.Update, error) {
+	rows, _, err := p.node.Roster(p.ctx, shard)
+	if err != nil {
+		return nil, err
+	}
+	return peer.Roster(rows).Updates()
+}
+
+// cutWire acts on the end of another node's incarnation.
+func (w *Worker) cutWire(x *wire) {
+	l, p := x.link, w.broker.cluster
+	l.wire = nil
+	p.merge.remove(x)
+	l.queue.Window.Rewind()
+	w.lose(session.DropOffline, l.queue.Queue.DropTransientFunc(countAddresses))
+	w.wake(l.queue)
+	for _, c := range slices.Collect(maps.Keys(l.ghosts)) {
+		w.outlive(c)
+	}
+	for number := range x.pings {
+		w.answered(x, number)
+	}
+	// Its last rows may have reached some nodes and not others.
+	for other := range p.wires() {
+		w.greet(other)
+	}
+	w.note(slog.LevelWarn, "a node is down", slog.String("node", l.member.Name), slog.Int("sessions", len(l.ghosts)))
+	w.meet(l.member)
+	w.advance()
+}
+
+// dropLink gives up a shard that has been removed, and all that was waiting for it.
+func (w *Worker) dropLink(l *link) {
+	b, p, shard := w.broker, w.broker.cluster, l.member.Shard
+	sessions, messages := len(l.ghosts), l.queue.owed()
+	for _, c := range slices.Collect(maps.Keys(l.ghosts)) {
+		w.dropGhost(c)
+	}
+	for _, c := range slices.Collect(maps.Values(b.sessions)) {
+		switch {
+		case c.left() && c.Move.To == shard:
+			w.forget(c)
+		case c.Queue.Gated() && c.Move.From == shard:
+			w.openGate(c)
+		}
+	}
+	delete(p.links, shard)
+	p.guests--
+	w.forget(l.queue)
+	w.putRow(store.TableMembers, shardKey(shard), nil)
+	w.note(slog.LevelWarn, "a node has been removed", slog.String("node", l.member.Name),
+		slog.Int("sessions", sessions), slog.Int("unsent", messages))
+}

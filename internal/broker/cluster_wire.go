@@ -1,0 +1,153 @@
+package broker
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"log/slog"
+	"net"
+	"slices"
+
+	"github.com/heirmq/heirmq/internal/cluster"
+	"github.com/heirmq/heirmq/internal/message"
+	"github.com/heirmq/heirmq/internal/peer"
+)
+
+// wireFullBytes is where frames stop going into a wire's outbox, and wait in its link's queue.
+const wireFullBytes = 1 << 20
+
+// A wire is a link's connection to one incarnation of its shard. It has three
+// goroutines: one reads, one writes, and one brings the other node up to date.
+type wire struct {
+	link   *link
+	member cluster.Member
+	pipe   io.ReadWriteCloser
+	ctx    context.Context
+	cancel context.CancelFunc
+
+	out outbox
+	// envelope is that of the last frame, under the outbox's lock.
+	envelope     []byte
+	written, fed chan struct{}
+	hellos       chan peer.Hello
+
+	// Changed only under the exclusive state lock.
+	open     bool // the roster is out, so the queue may follow
+	caughtUp bool // all that the other had for this node has come
+	counted  bool // the other has all that this node had for it, and fences wait for it
+	pings    map[uint64]ping
+	// news counts what has been sent that others may act on, also under the
+	// queue's guard, and known how much of that is known to have arrived.
+	news, known uint64
+}
+
+func (w *Worker) openWire(l *link) {
+	b, p := w.broker, w.broker.cluster
+	if p.ctx.Err() != nil {
+		return
+	}
+	x := &wire{
+		link: l, member: l.member, pipe: p.node.Pipe(l.member), pings: make(map[uint64]ping), news: 1,
+		written: make(chan struct{}, 1), fed: make(chan struct{}, 1), hellos: make(chan peer.Hello, 1),
+	}
+	x.ctx, x.cancel = context.WithCancel(p.ctx)
+	context.AfterFunc(x.ctx, func() { _ = x.pipe.Close() })
+	l.wire, l.wired = x, l.member.Incarnation
+	p.merge.add(x)
+	b.timers.advance(&p.timer, w.now)
+	w.greet(x)
+	b.running.Go(func() { b.readWire(x) })
+	b.running.Go(func() { b.writeWire(x) })
+	b.running.Go(func() { b.catchUp(x) })
+	w.note(slog.LevelInfo, "a node is joining", slog.String("node", l.member.Name))
+}
+
+// hasRoom reports whether more may go into the outbox, and if not has the queue
+// woken when it may.
+func (x *wire) hasRoom() bool {
+	x.out.mu.Lock()
+	defer x.out.mu.Unlock()
+	x.out.hungry = x.out.hungry || x.out.size >= wireFullBytes
+	return x.out.size < wireFullBytes
+}
+
+// hold keeps back all further frames until everything done so far is stored.
+func (x *wire) hold(w *Worker) {
+	if j := &w.broker.journal; j.store != nil {
+		x.out.mu.Lock()
+		x.out.after = j.open
+		x.out.mu.Unlock()
+		w.commitNow = true
+	}
+}
+
+// write adds a frame to the outbox.
+func (x *wire) write(w *Worker, position uint64, envelope []byte, m *message.Message) {
+	o := &x.out
+	o.mu.Lock()
+	if bytes.Equal(envelope, x.envelope) {
+		envelope = nil
+	} else {
+		x.envelope = append(x.envelope[:0], envelope...)
+	}
+	w.head = peer.AppendHead(w.head[:0], position, envelope, m)
+	if o.add(w.head); len(m.Payload) >= sharedPayloadBytes && m != &w.outgoing.borrowed {
+		o.addShared(m.Payload)
+	} else if len(m.Payload) > 0 {
+		o.add(m.Payload)
+	}
+	w.pressing = w.pressing || o.size >= wireFullBytes/2
+	o.mu.Unlock()
+	if cap(w.head) > largeChunkBytes {
+		w.head = nil
+	}
+	if !slices.Contains(w.wires, x) {
+		w.wires = append(w.wires, x)
+	}
+}
+
+// say sends a frame ahead of the link's queue.
+func (x *wire) say(w *Worker, kind peer.Kind, payload []byte) {
+	x.write(w, 0, []byte{byte(kind)}, &message.Message{Payload: payload})
+}
+
+func (b *Broker) writeWire(x *wire) {
+	o := &x.out
+	var vector [][]byte
+	var joined []byte
+	for {
+		var size int
+		o.mu.Lock()
+		vector, size = o.sendable(emptied(vector), b.journal.committed.Load(), MaxVector)
+		o.mu.Unlock()
+		if size == 0 {
+			select {
+			case <-x.written:
+				continue
+			case <-x.ctx.Done():
+				return
+			}
+		}
+		parts := net.Buffers(vector)
+		if len(vector) > 1 && size <= 2*wireFullBytes { // one write becomes one Redis command
+			joined = joined[:0]
+			for _, part := range vector {
+				joined = append(joined, part...)
+			}
+			parts = net.Buffers{joined}
+		}
+		if _, err := parts.WriteTo(x.pipe); err != nil {
+			return // the reader will come to the end too
+		}
+
+		o.mu.Lock()
+		o.advance(size)
+		fed := o.hungry && o.size < wireFullBytes
+		o.hungry = o.hungry && !fed
+		o.mu.Unlock()
+		if fed {
+			signal(x.fed)
+			b.sharing(func(w *Worker) { w.serve(x.link.queue) })
+		}
+	}
+}
