@@ -75,6 +75,7 @@ func (l *loaded) forBroker(version string) broker.Settings {
 		strategies[group] = broker.Strategy(strategy)
 	}
 	return broker.Settings{
+		Group: l.config.Group, Address: advertised(l.config.Listen),
 		Node: l.node, Version: version, SysInterval: cfg.SysInterval,
 		Limits: cfg.Limits, Admission: cfg.Admission, Succession: cfg.Succession,
 		Policy: l.policy, RefuseUnreadable: cfg.RefuseUnreadableFilters, SessionsAcrossUsers: cfg.SessionsAcrossUsers,

@@ -44,6 +44,8 @@ func tourNode(broker *mqtttest.Broker, u *apiUser) {
 	u.sees("GET openapi.json", "", `{"info":{"title":"HeirMQ"}}`)
 	broker.Connect(mqtttest.V5, "a").Subscribe(1, "x").Retain("y", "kept", 1)
 	u.awaits("GET status", `{"node":"nœud","problem":null,"online":1,"sessions":1,"subscriptions":1,"retained":1,"connects":1,"messages_received":1}`)
+	u.sees("GET cluster", "", `{"name":"","coordinator":"nœud","groups":[{"name":"default","representative":"nœud"}],
+		"nodes":[{"name":"nœud","group":"default","state":"up","mode":"local","backups":[],"sessions":1,"connections":1}]}`)
 	mqtttest.Eventually(u.t, "the store's size", func() bool { return readAPI[api.Status](u, "GET status", "").DiskBytes > 0 })
 
 	archive, last := tar.NewReader(bytes.NewReader(u.expect(http.StatusOK, "GET backup", ""))), ""

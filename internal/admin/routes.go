@@ -38,6 +38,7 @@ func (s *Server) allRoutes() []route {
 		v1(get, "/openapi.json", describeAPI),
 		v1(get, "/status", answers(s.status)),
 		v1(get, "/backup", s.backup),
+		v1(get, "/cluster", answers(getCluster)),
 
 		list("/clients", answers(listClients), "search", "user", "online"),
 		v1(get, client, answers(getClient)),

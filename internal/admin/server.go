@@ -17,6 +17,7 @@ import (
 // A Broker is what the API shows and steers.
 type Broker interface {
 	Ready() error
+	nodes
 	clients
 	bans
 	messages

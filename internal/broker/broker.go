@@ -40,10 +40,13 @@ import (
 // Settings are what a reload can change.
 type Settings struct {
 	Node, Version string
-	Limits        config.Limits
-	Succession    config.Succession
-	Admission     admission.Limits
-	Policy        *auth.Policy
+	// Group and Address describe the node to operators.
+	Group, Address string
+
+	Limits     config.Limits
+	Succession config.Succession
+	Admission  admission.Limits
+	Policy     *auth.Policy
 	// RefuseUnreadable refuses at SUBSCRIBE a filter of which the ACL allows nothing.
 	RefuseUnreadable bool
 	// SessionsAcrossUsers lets a client take over another user's session.

@@ -60,6 +60,9 @@ type View struct {
 	Members []Member
 	// Coordinator names the longest-standing member that is up.
 	Coordinator string
+	// Representatives names, by group, its longest-standing live member. One that
+	// is up comes before any that is joining.
+	Representatives map[string]string
 	// LeaseEnds is counted from before the renewal was sent, so the lease ends
 	// here before anybody can declare the node down.
 	LeaseEnds time.Time

@@ -102,6 +102,15 @@ func (n *Node) publish() {
 	if len(up) > 0 {
 		view.Coordinator = up[0].Name
 	}
+	view.Representatives = make(map[string]string)
+	for _, member := range append([]Member{view.Self}, view.Members...) {
+		if elected, found := view.Representatives[member.Group]; member.Live() && (!found || member.Name < elected) {
+			view.Representatives[member.Group] = member.Name
+		}
+	}
+	for _, record := range slices.Backward(up) {
+		view.Representatives[record.Group] = record.Name
+	}
 	n.view.Store(view)
 	seniors := slices.IndexFunc(up, func(record backplane.Record) bool { return record.Shard == n.self.Shard })
 	if seniors < 0 {
