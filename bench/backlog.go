@@ -24,7 +24,7 @@ func backlog(t *trial) ([]figure, error) {
 		return nil, err
 	}
 	end := time.Now()
-	peakKiB, err := t.process.PeakResidentKiB()
+	peakKiB, err := t.processes.PeakResidentKiB()
 	return []figure{
 		{"messages stored per second", float64(t.backlog) / drainStart.Sub(fillStart).Seconds(), unitRate},
 		{"messages drained per second", float64(t.backlog) / end.Sub(drainStart).Seconds(), unitRate},

@@ -33,6 +33,7 @@ type brokerKind int
 const (
 	kindPeer brokerKind = iota
 	kindHeirMQ
+	kindCluster
 	kindMosquitto
 )
 
@@ -63,7 +64,7 @@ type brokerFlags struct {
 
 func (b *brokerFlags) define(flags *flag.FlagSet) {
 	b.configs = map[string]string{}
-	flags.StringVar(&b.builtIn, "brokers", "heirmq,mosquitto", "comma-separated `names` of built-in brokers; may be empty")
+	flags.StringVar(&b.builtIn, "brokers", "heirmq,mosquitto", "comma-separated `names` of built-in brokers: heirmq, cluster and mosquitto; may be empty")
 	namedVar(flags, "heirmq-with", "`name=flags`: heirmq once more, with extra flags", func(name, text string) error {
 		words, err := splitWords(text)
 		b.added = append(b.added, heirmqBroker(name, words))
@@ -109,10 +110,12 @@ func (b *brokerFlags) resolve() ([]broker, error) {
 		switch name {
 		case "heirmq":
 			brokers = append(brokers, heirmqBroker(name, nil))
+		case "cluster":
+			brokers = append(brokers, clusterBroker(name))
 		case "mosquitto":
 			brokers = append(brokers, mosquittoBroker())
 		default:
-			return nil, fmt.Errorf("-brokers takes heirmq and mosquitto; add %q with -peer alone", name)
+			return nil, fmt.Errorf("-brokers takes heirmq, cluster and mosquitto; add %q with -peer alone", name)
 		}
 	}
 	brokers = append(brokers, b.added...)
@@ -161,8 +164,13 @@ func indexOfBroker(brokers []broker, name string) int {
 func (p *plan) findPrograms(ctx context.Context) (err error) {
 	for _, broker := range p.brokers {
 		program := &broker.command[0]
+		if broker.kind == kindCluster {
+			if _, err := findRedis(); err != nil {
+				return err
+			}
+		}
 		switch broker.kind {
-		case kindHeirMQ:
+		case kindHeirMQ, kindCluster:
 			if p.heirmqPath == "" {
 				if p.heirmqPath, err = buildHeirMQ(ctx, p.dir); err != nil {
 					return err

@@ -2,6 +2,7 @@
 //
 //	go run ./bench
 //	go run ./bench -scenarios stream,acked -protocol 5 -payload 1024
+//	go run ./bench -brokers cluster,mosquitto -scenarios stream,durable,connect
 //	go run ./bench -peer 'flashmq=flashmq -c {config}' -peer-config flashmq=flashmq.conf
 //	go run ./bench -brokers heirmq -baseline heirmq -username bench -password secret \
 //		-heirmq-with 'guarded=--password-file passwords --acl-file acl'
@@ -18,6 +19,13 @@
 // a copy of its -peer-config file with the same replacements made. It must stay
 // in the foreground as one process, and be able to hold 8,000 QoS 1 messages
 // for one subscriber. Every topic is under bench/.
+//
+// The broker "cluster" is two HeirMQ nodes and a redis-server that keeps nothing
+// on disk. All three share -broker-cpus, and their CPU time and memory are added
+// up. A publisher and its subscribers are always on different nodes, so every
+// message crosses, and half of the pairs send each way. Other clients take the
+// nodes in turn. Redis's commands and bytes are the totals of its INFO, in which
+// a script counts once, and so does each command that it calls.
 //
 // # Method
 //
@@ -47,7 +55,9 @@
 //
 // Latency runs from just before a publisher's write until the subscriber has
 // checked the message, with one message under way. Memory is resident memory:
-// it leaves out the kernel's socket buffers.
+// it leaves out the kernel's socket buffers. In connect, at most 64 answers are
+// awaited at a time, which keeps within Mosquitto's listen backlog; afterwards
+// every client must get a message.
 //
 // # HeirMQ's own scenarios
 //

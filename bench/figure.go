@@ -50,6 +50,8 @@ func threeDigits(value float64) string {
 		decimals = 0
 	} else if size >= 10 {
 		decimals = 1
+	} else if size > 0 && size < 1 {
+		decimals = 2 - int(math.Floor(math.Log10(size)))
 	}
 	return strconv.FormatFloat(value, 'f', decimals, 64)
 }

@@ -113,7 +113,7 @@ func (p *plan) defineMethod(flags *flag.FlagSet) {
 }
 
 func (p *plan) defineSizes(flags *flag.FlagSet) {
-	countVar(flags, &p.idleClients, "idle-clients", 15_000, 1, maxConnections, "clients in idle")
+	countVar(flags, &p.idleClients, "idle-clients", 15_000, 1, maxConnections, "clients in idle and connect")
 	countVar(flags, &p.backlog, "backlog", 10_000_000, 1, 1_000_000_000, "messages in backlog")
 	countVar(flags, &p.sessions, "sessions", 100_000, 1, 10_000_000, "persistent sessions in restart")
 	countVar(flags, &p.retained, "retained", 1_000_000, 1, 100_000_000, "retained messages in restart")

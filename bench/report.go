@@ -74,18 +74,20 @@ func (r results) markdown(plan *plan) string {
 	return text
 }
 
-// labels names a scenario's rows. If every broker failed, there is one blank row.
+// labels names a scenario's rows. A cluster has more of them than other brokers,
+// after the same first ones. If every broker failed, there is one blank row.
 func (r results) labels(plan *plan, scenario string) []string {
+	var labels []string
 	for _, broker := range plan.brokers {
-		var labels []string
-		for _, figure := range r[pairing{scenario, broker.name}].medians() {
+		figures := r[pairing{scenario, broker.name}].medians()
+		for _, figure := range figures[min(len(labels), len(figures)):] {
 			labels = append(labels, figure.label)
 		}
-		if labels != nil {
-			return labels
-		}
 	}
-	return []string{""}
+	if labels == nil {
+		return []string{""}
+	}
+	return labels
 }
 
 func (r results) cell(key pairing, baseline string, row int) string {
@@ -96,8 +98,11 @@ func (r results) cell(key pairing, baseline string, row int) string {
 	if medians == nil {
 		return "not run"
 	}
+	if row >= len(medians) {
+		return ""
+	}
 	own, reference := medians[row], r[pairing{key.scenario, baseline}].medians()
-	if key.broker == baseline || own.unit == unitShare || reference == nil || reference[row].value <= 0 {
+	if key.broker == baseline || own.unit == unitShare || row >= len(reference) || reference[row].value <= 0 {
 		return own.String()
 	}
 	return fmt.Sprintf("%v (%.2f×)", own, own.value/reference[row].value)

@@ -44,6 +44,10 @@ func allScenarios() []scenario {
 			measure: idle,
 		},
 		{
+			name: "connect", about: "the time for -idle-clients to connect and subscribe",
+			measure: connect,
+		},
+		{
 			name: "durable", about: "acked, with persistent sessions",
 			measure: throughput(load.Shape{Groups: 50, Publishers: 1, Subscribers: 1, Pace: pace(1, 16), Session: load.Persistent}),
 		},

@@ -34,15 +34,20 @@ func tinySettings(t *testing.T, version wire.Version) settings {
 	}
 }
 
-func installedMosquitto(t *testing.T) broker {
+func needInstalled(t *testing.T, err error) {
 	t.Helper()
-	path, err := findMosquitto()
 	if err != nil {
 		if os.Getenv("HEIRMQ_TEST_STRICT") != "" {
 			t.Fatal(err)
 		}
 		t.Skip(err)
 	}
+}
+
+func installedMosquitto(t *testing.T) broker {
+	t.Helper()
+	path, err := findMosquitto()
+	needInstalled(t, err)
 	mosquitto := mosquittoBroker()
 	mosquitto.command[0] = path
 	return mosquitto
@@ -100,6 +105,20 @@ func TestOwnScenariosOnHeirMQ(t *testing.T) {
 			expectFigures(t, settings, scenario, heirmq)
 		})
 	}
+	t.Run("cluster", func(t *testing.T) {
+		t.Parallel()
+		_, err := findRedis()
+		needInstalled(t, err)
+		cluster := clusterBroker("cluster")
+		cluster.command[0] = heirmq.command[0]
+		scenarios, err := selectScenarios([]string{"stream", "durable", "connect"})
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, scenario := range scenarios {
+			t.Run(scenario.name, func(t *testing.T) { expectFigures(t, tinySettings(t, wire.V311), scenario, cluster) })
+		}
+	})
 }
 
 func TestRestartFailsWhenTheBrokerForgets(t *testing.T) {

@@ -103,7 +103,7 @@ func tagImport(t *trial) ([]figure, error) {
 	if err := t.checkTaggedClients(rows); err != nil {
 		return nil, err
 	}
-	peakKiB, err := t.process.PeakResidentKiB()
+	peakKiB, err := t.processes.PeakResidentKiB()
 	return []figure{
 		{"import", took.Seconds(), unitSeconds},
 		{"longest pause in deliveries", pause.Seconds(), unitSeconds},
@@ -131,7 +131,7 @@ func (t *trial) longestPause(work func() error) (longest time.Duration, err erro
 		return !end.IsZero() && lastAt.After(end)
 	})
 	if loopErr != nil {
-		t.process.Kill() // so that work that waits for the broker ends
+		t.processes.Kill() // so that work that waits for the broker ends
 	}
 	return longest, cmp.Or(loopErr, <-finished)
 }

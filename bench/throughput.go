@@ -23,12 +23,20 @@ func throughput(shape load.Shape) func(*trial) ([]figure, error) {
 		if err := t.meter(&used, traffic, t.duration); err != nil {
 			return nil, err
 		}
-		return []figure{
+		figures := []figure{
 			{"deliveries per CPU second", 1 / used.secondsPerDelivery(), unitRate},
 			{"deliveries per second", float64(used.deliveries) / used.wall.Seconds(), unitRate},
 			{"broker busy", used.brokerCPU.Seconds() / used.wall.Seconds(), unitShare},
 			{"load busy", used.loadCPU.Seconds() / used.wall.Seconds(), unitShare},
-		}, nil
+		}
+		if t.redisPort != 0 {
+			// Each subscriber of a group gets every message of that group.
+			messages := float64(used.deliveries) / float64(shape.Subscribers)
+			figures = append(figures,
+				figure{"Redis commands a message", float64(used.redis.commands) / messages, unitPlain},
+				figure{"bytes into Redis a message", float64(used.redis.bytesIn) / messages, unitPlain})
+		}
+		return figures, nil
 	}
 }
 
@@ -36,6 +44,7 @@ func throughput(shape load.Shape) func(*trial) ([]figure, error) {
 type usage struct {
 	deliveries               uint64
 	wall, brokerCPU, loadCPU time.Duration
+	redis                    redisCounts
 }
 
 func (u usage) secondsPerDelivery() float64 { return u.brokerCPU.Seconds() / float64(u.deliveries) }
@@ -60,6 +69,8 @@ func (t *trial) meter(used *usage, traffic *load.Traffic, duration time.Duration
 	used.wall += after.at.Sub(before.at)
 	used.brokerCPU += after.brokerCPU - before.brokerCPU
 	used.loadCPU += after.loadCPU - before.loadCPU
+	used.redis.commands += after.redis.commands - before.redis.commands
+	used.redis.bytesIn += after.redis.bytesIn - before.redis.bytesIn
 	return nil
 }
 
@@ -67,10 +78,12 @@ type meters struct {
 	at                 time.Time
 	deliveries         uint64
 	brokerCPU, loadCPU time.Duration
+	redis              redisCounts
 }
 
 func (t *trial) readMeters() (meters, error) {
-	brokerCPU, brokerErr := t.process.CPUTime()
+	redis, redisErr := t.readRedis()
+	brokerCPU, brokerErr := t.processes.CPUTime()
 	loadCPU, loadErr := process.OwnCPUTime()
-	return meters{time.Now(), t.loop.Deliveries(), brokerCPU, loadCPU}, errors.Join(brokerErr, loadErr)
+	return meters{time.Now(), t.loop.Deliveries(), brokerCPU, loadCPU, redis}, errors.Join(redisErr, brokerErr, loadErr)
 }

@@ -27,15 +27,16 @@ const (
 	logTailBytes  = 400
 )
 
-// trial is one run of one scenario: a broker process, and a loop of clients for it.
+// trial is one run of one scenario: a broker's processes, and a loop of clients for it.
 type trial struct {
 	settings
-	ctx      context.Context
-	broker   broker
-	folder   string
-	httpPort int
-	process  *process.Process
-	loop     *load.Loop
+	ctx    context.Context
+	broker broker
+	folder string
+	// httpPort is the last node's, and redisPort 0 for all but a cluster.
+	httpPort, redisPort int
+	processes           process.Group
+	loop                *load.Loop
 }
 
 func runTrial(ctx context.Context, settings settings, scenario scenario, broker broker) (figures []figure, err error) {
@@ -60,49 +61,68 @@ func runTrial(ctx context.Context, settings settings, scenario scenario, broker 
 
 // start runs the broker on the trial's folder, and returns once it has accepted a CONNECT.
 func (t *trial) start() (err error) {
-	if t.clients.Port, t.httpPort, err = freePorts(); err != nil {
-		return err
+	if t.broker.kind == kindCluster {
+		err = t.startCluster()
+	} else {
+		err = t.startNode(t.broker.name, filepath.Join(t.folder, "data"))
 	}
-	command, err := t.prepareCommand()
+	if err == nil {
+		t.loop, err = load.NewLoop(t.ctx, t.clients)
+	}
+	return err
+}
+
+// startNode runs the broker's command, and points the clients at it alone.
+func (t *trial) startNode(name, data string) error {
+	port, httpPort, err := freePorts()
 	if err != nil {
 		return err
 	}
-	log, err := os.Create(t.logPath())
+	t.clients.Ports, t.httpPort = []int{port}, httpPort
+	command, err := t.prepareCommand(name, data)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = log.Close() }()
-	command.Stdout, command.Stderr = log, log
-	if t.process, err = process.Start(command, t.brokerCPUs); err != nil {
+	if err := t.launch(command); err != nil {
 		return err
 	}
 	if err := t.awaitBroker(t.probe); err != nil {
 		return fmt.Errorf("the broker did not start: %w", err)
 	}
-	if err := t.process.CheckAlone(); err != nil {
+	return t.processes[len(t.processes)-1].CheckAlone()
+}
+
+func (t *trial) launch(command *exec.Cmd) error {
+	log, err := os.OpenFile(t.logPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
 		return err
 	}
-	t.loop, err = load.NewLoop(t.ctx, t.clients)
+	defer func() { _ = log.Close() }()
+	command.Stdout, command.Stderr = log, log
+	started, err := process.Start(command, t.brokerCPUs)
+	if err == nil {
+		t.processes = append(t.processes, started)
+	}
 	return err
 }
 
 // stop kills the broker with no warning, and drops every client.
 func (t *trial) stop() {
-	if t.process != nil {
-		t.process.Kill()
-	}
+	t.processes.Kill()
+	t.processes = nil
 	if t.loop != nil {
 		t.loop.Close()
 		t.loop = nil
 	}
 }
 
-func (t *trial) prepareCommand() (*exec.Cmd, error) {
-	data, config := filepath.Join(t.folder, "data"), filepath.Join(t.folder, "broker.conf")
+func (t *trial) prepareCommand(node, data string) (*exec.Cmd, error) {
+	config := filepath.Join(t.folder, "broker.conf")
 	if err := os.MkdirAll(data, 0o700); err != nil {
 		return nil, err
 	}
-	fill := strings.NewReplacer("{port}", strconv.Itoa(t.clients.Port), "{http-port}", strconv.Itoa(t.httpPort), "{dir}", data, "{config}", config)
+	fill := strings.NewReplacer("{port}", strconv.Itoa(t.clients.Ports[0]), "{http-port}", strconv.Itoa(t.httpPort),
+		"{redis-port}", strconv.Itoa(t.redisPort), "{node}", node, "{dir}", data, "{config}", config)
 	if err := os.WriteFile(config, []byte(fill.Replace(t.broker.config)), 0o600); err != nil {
 		return nil, err
 	}
@@ -121,7 +141,7 @@ func plainEnvironment() []string {
 
 func (t *trial) awaitBroker(probe func() error) error {
 	for deadline := time.Now().Add(t.clients.Patience); ; time.Sleep(probeInterval) {
-		if err := t.process.Exited(); err != nil {
+		if err := t.processes.Exited(); err != nil {
 			return err
 		}
 		if err := probe(); !stillStarting(err) || time.Now().After(deadline) {
@@ -154,7 +174,7 @@ func stillStarting(err error) bool {
 	if refusal, ok := errors.AsType[wire.RefusedError](err); ok {
 		return refusal.Unavailable()
 	}
-	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, load.ErrClosed)
+	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, load.ErrClosed) || errors.Is(err, errNotReady)
 }
 
 func (t *trial) logPath() string { return filepath.Join(t.folder, "broker.log") }

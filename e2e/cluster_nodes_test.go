@@ -13,7 +13,7 @@ import (
 )
 
 func TestClusterRoutesAsSoonAsARestartedNodeIsReady(t *testing.T) {
-	cluster, _ := serveNodes(t, 3)
+	cluster, _ := serveNodes(t, 3, withShortLease()...)
 	staying, restarted := callers(cluster.Nodes[1:]...), cluster.Nodes[0]
 	for round := range 20 {
 		if round%2 == 0 {
@@ -38,8 +38,8 @@ func TestClusterOutlivesOneNodeAndRecoversFromTwo(t *testing.T) {
 func TestClusterKeepsAKilledNodesClientsWaitingAndCollectsForThem(t *testing.T) {
 	cluster, _ := serveNodes(t, 2, withShortLease()...)
 	survivor, home := cluster.Nodes[0], cluster.Nodes[1]
-	home.Connect(v5, "durable", mqtttest.Persistent).Subscribe(2, "t")
 	home.Connect(v5, "clean", mqtttest.Will("wills", "gone", 1))
+	home.Connect(v5, "durable", mqtttest.Persistent).Subscribe(2, "t") // this waits for the disk, and so stores the will
 	mourner, publisher := survivor.Connect(v5, "mourner").Subscribe(1, "wills"), survivor.Connect(v5, "publisher")
 	cluster.Kill(home)
 
@@ -135,7 +135,7 @@ func expectWords(t *testing.T, text string, words ...string) {
 func TestClusterRefusesANodeNameInUse(t *testing.T) {
 	cluster, redis := serveNodes(t, 2)
 	before := callers(cluster.Nodes...)
-	expectWords(t, mqtttest.Refuse(t, cluster.Flags("b")...), `"b"`, "in use")
+	expectWords(t, mqtttest.Refuse(t, cluster.Flags("b")...), "node name b is in use")
 	expectRouting(before)
 
 	// Another cluster on the same Redis has names and messages of its own.

@@ -50,17 +50,19 @@ func TestClusterClientsHopWhileNodesAreKilled(t *testing.T) {
 }
 
 func TestClusterNodesJoinAndLeaveUnderTraffic(t *testing.T) {
-	cluster, _ := serveNodes(t, 2)
-	load := roam(t, cluster, 1)
-	first, second, third := cluster.Nodes[0], cluster.Nodes[1], cluster.Join()
-	load.flow(6)
-	staying := callers(second, third)
-	cluster.Stop(first)
-	expectRouting(staying)
-	cluster.Restart(first) // the sessions that it had wait for it
-	expectRouting(append(staying, callers(first)...))
-	load.flow(3)
-	load.finish()
+	forEachSeed(t, func(t *testing.T, seed uint64) {
+		cluster, _ := serveNodes(t, 2)
+		load := roam(t, cluster, seed)
+		first, second, third := cluster.Nodes[0], cluster.Nodes[1], cluster.Join()
+		load.flow(6)
+		staying := callers(second, third)
+		cluster.Stop(first)
+		expectRouting(staying)
+		cluster.Restart(first) // the sessions that it had wait for it
+		expectRouting(append(staying, callers(first)...))
+		load.flow(3)
+		load.finish()
+	})
 }
 
 func TestClusterPublisherKeepsItsOrderWhileTheSubscribersNodeIsDown(t *testing.T) {

@@ -148,3 +148,49 @@ func TestClusterTopicsAreRedisChannelsBothWays(t *testing.T) {
 		c.ExpectNothing()
 	}
 }
+
+func TestClusterLeastInFlightLearnsToAvoidAStuckMemberElsewhere(t *testing.T) {
+	cluster, _ := serveNodes(t, 3, "--share-strategy", "least-in-flight")
+	publisher := cluster.Nodes[0].Connect(v5, "publisher")
+	stuck, quick := cluster.Nodes[1].Connect(v5, "stuck").Subscribe(1, "$share/g/t"), cluster.Nodes[2].Connect(v5, "quick").Subscribe(1, "$share/g/t")
+	sent, taken, run := 0, 0, 0
+	mqtttest.Eventually(t, "20 messages in a row to go to the member that acknowledges", func() bool {
+		publisher.Publish("t", "x", 1)
+		sent++
+		got := readyMessages(t, quick)
+		for _, m := range got {
+			quick.Ack(m)
+		}
+		taken, run = taken+len(got), (run+1)*len(got)
+		return run >= 20
+	})
+	expectSame(t, "messages with the stuck member", len(readyMessages(t, stuck)), sent-taken)
+}
+
+func TestClusterRefusesPublishersForAFullQueueElsewhere(t *testing.T) {
+	cluster, _ := serveNodes(t, 2, "--overflow", "reject", "--max-queue-size", "100KiB", "--max-in-flight", "1")
+	publisher := cluster.Nodes[0].Connect(v5, "publisher")
+	for _, away := range []bool{false, true} {
+		topic := fmt.Sprint("away/", away)
+		full := cluster.Nodes[1].Connect(v5, topic, mqtttest.Persistent).Subscribe(1, topic)
+		if away {
+			full.Disconnect()
+		}
+		accepted := 0
+		accepts := func() bool {
+			reason := publisher.TryPublish(&packets.Publish{Topic: topic, Payload: []byte(numbered(accepted, overflowBytes)), QoS: 1})
+			if reason == packets.PubackQuotaExceeded {
+				return false
+			}
+			expectSame(t, "the answer", reason, 0)
+			accepted++
+			return true
+		}
+		mqtttest.Eventually(t, "a refusal", func() bool { return !accepts() })
+		if away {
+			full = cluster.Nodes[1].Connect(v5, topic, mqtttest.Persistent)
+		}
+		takeNumbered(full, topic, 0, accepted, overflowBytes)
+		mqtttest.Eventually(t, "room again", accepts)
+	}
+}

@@ -180,6 +180,7 @@ func TestAFullQueueDropsItsOldestMessages(t *testing.T) {
 }
 
 func TestAFullQueueCanRefusePublishersInstead(t *testing.T) {
+	mqtttest.OneProcess(t, "other nodes learn of a full queue a moment later")
 	inEachVersion(t, func(t *testing.T, broker *mqtttest.Broker, version mqtttest.Version) {
 		for _, queue := range []struct {
 			topic   string

@@ -120,7 +120,9 @@ func TestAPausedClientThatReadsAgainGetsEveryAnswer(t *testing.T) {
 
 func TestClientsThatComeAndGoLeaveNothingBehind(t *testing.T) {
 	broker := mqtttest.Start(t, mqtttest.InMemory)
-	const rounds, nameBytes = 40, 30_000
+	const nameBytes = 30_000
+	nodes := len(broker.Nodes())
+	rounds := 40 * nodes * nodes // enough to dwarf the buffers between them
 	before := liveHeapBytes()
 	for i := range rounds {
 		name := numbered(i, nameBytes)
@@ -129,5 +131,5 @@ func TestClientsThatComeAndGoLeaveNothingBehind(t *testing.T) {
 		c.Disconnect()
 	}
 	awaitStored(t, &broker.Endpoints, "/api/v1/status", `"sessions":0`, `"subscriptions":0`)
-	expectHeapWithin(t, before, rounds*nameBytes/2)
+	expectHeapWithin(t, before, int64(rounds)*nameBytes/2)
 }

@@ -23,6 +23,7 @@ func TestFiltersMatchLiveAndRetainedMessagesAlike(t *testing.T) {
 		for name := range strings.FieldsSeq(topics) {
 			publisher.Retain(name, "x", 1)
 		}
+		broker.Settle()
 		for filter, c := range subscribers {
 			c.Subscribe(1, filter)
 			for _, replayed := range []bool{false, true} {

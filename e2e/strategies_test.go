@@ -27,10 +27,15 @@ func (s *stage) groupOf(filter string, ids ...string) (members []*mqtttest.Clien
 	return members
 }
 
+// readingsInTurn is readings through one node, since each node keeps its own turn.
+func (s *stage) readingsInTurn(sensors ...string) { sendReadings(s.Nodes()[0], s.version, sensors...) }
+
+const reportedLoads = "other nodes learn of a member's load a moment later"
+
 func TestRoundRobinIsTheDefault(t *testing.T) {
 	onEachStage(t, func(t *testing.T, s *stage) {
 		members := s.groupOf(sharedSensors, "w1", "w2", "w3")
-		s.readings("a", "a", "a", "b", "b", "b")
+		s.readingsInTurn("a", "a", "a", "b", "b", "b")
 		for _, member := range members {
 			takeReadings(t, member, "a", "b")
 		}
@@ -42,12 +47,15 @@ func TestRoundRobinIsTheDefault(t *testing.T) {
 func TestTurnsInATaggedGroupAreFairForEachPool(t *testing.T) {
 	for _, strategy := range []config.Strategy{config.StrategyRoundRobin, config.StrategyLeastInFlight} {
 		t.Run(string(strategy), func(t *testing.T) {
+			if strategy == config.StrategyLeastInFlight {
+				mqtttest.OneProcess(t, reportedLoads)
+			}
 			onEachStage(t, func(t *testing.T, s *stage) {
 				s.editTags(`{"n":{"region":"north"},"n1":{"region":"north"},"n2":{"region":"north"},
 					"s":{"region":"south"},"s1":{"region":"south"},"s2":{"region":"south"},"s3":{"region":"south"}}`)
 				north, south := s.groupOf(sharedRegion, "n1", "n2"), s.groupOf(sharedRegion, "s1", "s2", "s3")
 				for range 6 {
-					s.readings("n", "s")
+					s.readingsInTurn("n", "s")
 				}
 				for _, member := range north {
 					takeReadings(t, member, "n", "n", "n")
@@ -67,7 +75,7 @@ func TestAMemberOfTwoPoolsGetsNoMoreThanTheOthers(t *testing.T) {
 	s.editTags(`{"both":{"region":"*"}}`)
 	members := s.groupOf(sharedRegion, "w1", "w2", "both")
 	for range 15 {
-		s.readings("n1", "s1")
+		s.readingsInTurn("n1", "s1")
 	}
 	for _, member := range members {
 		if got := len(readyMessages(t, member)); got < 9 || got > 11 {
@@ -77,6 +85,7 @@ func TestAMemberOfTwoPoolsGetsNoMoreThanTheOthers(t *testing.T) {
 }
 
 func TestLeastInFlightAvoidsAMemberThatDoesNotAcknowledge(t *testing.T) {
+	mqtttest.OneProcess(t, reportedLoads)
 	for name, filter := range map[string]string{"untagged": sharedSensors, "tagged": sharedRegion} {
 		t.Run(name, func(t *testing.T) {
 			onEachStage(t, func(t *testing.T, s *stage) {
@@ -101,6 +110,7 @@ func TestLeastInFlightAvoidsAMemberThatDoesNotAcknowledge(t *testing.T) {
 }
 
 func TestLeastInFlightCountsWhatWaitsBehindASmallWindow(t *testing.T) {
+	mqtttest.OneProcess(t, reportedLoads)
 	t.Parallel()
 	s := newStage(t, mqtttest.V5, mqtttest.InMemory, shareStrategy("", config.StrategyLeastInFlight))
 	narrow := s.client("narrow", mqtttest.ReceiveMaximum(1)).Subscribe(1, sharedSensors)
@@ -205,7 +215,7 @@ func TestAReloadChangesTheStrategyOfALiveGroup(t *testing.T) {
 	s := newStage(t, mqtttest.V5, mqtttest.InMemory, shareStrategy("g", config.StrategyStickyTopic))
 	members := s.groupOf(sharedSensors, "w1", "w2")
 	s.Reload(shareStrategy("g", config.StrategyRoundRobin))
-	s.readings("a", "a")
+	s.readingsInTurn("a", "a")
 	for _, member := range members {
 		if got := readyMessages(t, member); len(got) != 1 {
 			t.Errorf("%s got %v", member.ID, got)

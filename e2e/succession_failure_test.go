@@ -87,7 +87,9 @@ func TestSuccessorThatIsTakenOverKeepsWhatItInherited(t *testing.T) {
 		s.postJobs(1, 1, 1)
 		term := s.checkMarks(old, s.holdJobs(old, 1, 1)[0], inheritedFirst)
 		spare := s.back("spare")
-		if again := spare.Take(jobTopic, "1"); !again.Duplicate || s.checkMarks(spare, again, inheritedFirst) != term {
+		if again := spare.Take(jobTopic, "1"); len(s.Nodes()) > 1 { // it has changed node, which is a new hand-over
+			s.checkTermGrew(term, s.checkMarks(spare, again, inheritedAgain))
+		} else if !again.Duplicate || s.checkMarks(spare, again, inheritedFirst) != term {
 			t.Errorf("got %v with %v; want DUP, and term %d", again, again.Properties.User, term)
 		}
 		s.postJobs(2, 2, 1)

@@ -75,6 +75,7 @@ func TestSuccessorCapacityCountsClientsNotSessions(t *testing.T) {
 }
 
 func TestSessionsLeftToSuccessorsCountAgainstTheLimit(t *testing.T) {
+	mqtttest.OneProcess(t, "each node has a limit of its own")
 	t.Parallel()
 	const quotaExceeded = 0x97
 	s := newStage(t, v5, func(cfg *heirmq.Config) { cfg.Limits.MaxSessions = 2 })

@@ -16,9 +16,9 @@ type jobLedger struct {
 	jobs []*ledgerJob // by number
 	// lastSeen is the highest job that each consumer has had of a queue.
 	lastSeen map[ledgerTurn]int
-	terms    map[uint64]ledgerTerm
+	terms    map[ledgerFence]ledgerTerm
 	// released holds the terms that ended while their successor stayed connected.
-	released map[uint64]bool
+	released map[ledgerFence]bool
 	// undeclared holds the connections that have gone without a declaration.
 	undeclared map[int]bool
 }
@@ -34,6 +34,12 @@ type ledgerTurn struct {
 	queue, consumer ledgerSession
 	connection      int
 	term            uint64
+}
+
+// A ledgerFence is a term of one client. Two nodes may give different clients the same number.
+type ledgerFence struct {
+	client string
+	term   uint64
 }
 
 type ledgerTerm struct{ queue, heir ledgerSession }
@@ -89,11 +95,11 @@ func (l *jobLedger) checkTerm(m *mqtttest.Message, turn ledgerTurn) {
 	if turn.term == 0 || m.User("heir-for") != turn.queue.client {
 		l.t.Fatalf("%v has %v in %+v", m, m.Properties.User, turn)
 	}
-	term := ledgerTerm{turn.queue, turn.consumer}
-	if known, used := l.terms[turn.term]; used && known != term {
+	fence, term := ledgerFence{turn.queue.client, turn.term}, ledgerTerm{turn.queue, turn.consumer}
+	if known, used := l.terms[fence]; used && known != term {
 		l.t.Fatalf("term %d is both %+v and %+v", turn.term, known, term)
 	}
-	l.terms[turn.term] = term
+	l.terms[fence] = term
 }
 
 func (l *jobLedger) checkRepeat(m *mqtttest.Message, job *ledgerJob, turn ledgerTurn) {
@@ -113,7 +119,7 @@ func (l *jobLedger) checkRepeat(m *mqtttest.Message, job *ledgerJob, turn ledger
 		l.t.Fatalf("job %d goes from %+v back to %+v", job.number, before, turn)
 	}
 	job.forgotten = false
-	job.late = job.late || l.released[before.term] && !resent
+	job.late = job.late || l.released[ledgerFence{job.queue.client, before.term}] && !resent
 }
 
 // crashed allows for what the broker does not wait to store at QoS 1: an

@@ -85,8 +85,8 @@ type crewDelivery struct {
 func newCrew(t *testing.T, seed uint64) *crew {
 	c := &crew{t: t, dice: rand.New(rand.NewPCG(seed, 0))}
 	c.ledger = jobLedger{
-		t: t, lastSeen: make(map[ledgerTurn]int), terms: make(map[uint64]ledgerTerm),
-		released: make(map[uint64]bool), undeclared: make(map[int]bool),
+		t: t, lastSeen: make(map[ledgerTurn]int), terms: make(map[ledgerFence]ledgerTerm),
+		released: make(map[ledgerFence]bool), undeclared: make(map[int]bool),
 	}
 	if seed%4 == 3 {
 		server := mqtttest.Serve(t)
@@ -352,12 +352,13 @@ func (c *crew) receive(m *crewMember, p packets.Packet) {
 
 func (c *crew) noteEvent(m *mqtttest.Message) {
 	var event struct {
-		Event string `json:"event"`
-		Term  uint64 `json:"term"`
+		Event  string `json:"event"`
+		Client string `json:"client"`
+		Term   uint64 `json:"term"`
 	}
 	mqtttest.Check(c.t, json.Unmarshal(m.Payload, &event))
 	if event.Event == "released" {
-		c.ledger.released[event.Term] = true
+		c.ledger.released[ledgerFence{event.Client, event.Term}] = true
 	}
 }
 

@@ -63,7 +63,7 @@ func TestClientThatStaysAwayAfterARestartHasFailed(t *testing.T) {
 				s.postJobs(1, 1, 1)
 				s.stop()
 				start := time.Now()
-				s.restart()
+				s.Restart()
 				s.postJobs(2, 2, 1)
 				spare := s.spare("spare")
 				s.takeJobs(spare, 1, 1, inheritedAgain)

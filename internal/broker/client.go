@@ -69,7 +69,7 @@ func (c *client) guard() *sync.Mutex {
 
 // consumed reports whether anybody is taking from the queue.
 func (c *client) consumed() bool {
-	return c.conn != nil || c.heir != nil || c.Move != nil || c.link != nil && c.link.wire != nil ||
+	return c.conn != nil || c.heir != nil || c.Move != nil || c.resident != nil && c.resident.following || c.link != nil && c.link.wire != nil ||
 		c.ghost != nil && (c.ghost.presence.Online || c.ghost.presence.Heir != "")
 }
 

@@ -28,6 +28,9 @@ type ghost struct {
 	ticket   *admission.Ticket
 	// toldBy is the wire that last told of it whole.
 	toldBy *wire
+	// remnant takes the messages of a session that has left this node, until its
+	// new node announces it. So this node changes its route when the others do.
+	remnant *client
 
 	// owed is the last report, and what has been sent since.
 	owed atomic.Int64
@@ -66,6 +69,7 @@ func (w *Worker) learn(l *link, u *peer.Update) {
 		c.Seat, c.ghost.link = u.Seat, l
 	}
 	g := c.ghost
+	g.remnant = nil
 	if l.ghosts[c] = struct{}{}; u.Whole {
 		g.toldBy = l.wire
 		c.narrow(u)
@@ -192,7 +196,10 @@ func (w *Worker) reflect(c *client) {
 	if c.party.Overlaps() {
 		e.overlapping++
 	}
-	w.applyActions()
+	if w.applyActions(); g.identity.ReplacedAt != 0 {
+		w.reviewElders(c.ClientID)
+		w.limitOverlap(c.ClientID)
+	}
 }
 
 // outlive leaves of a ghost what lasts while its node is down.
@@ -225,7 +232,10 @@ func (w *Worker) dropGhost(c *client) {
 	if p.seats[c.Seat.Lineage()] == c {
 		delete(p.seats, c.Seat.Lineage())
 	}
-	w.leaveRegistry(c)
+	if w.leaveRegistry(c); g.identity.ReplacedAt != 0 {
+		w.reviewElders(c.ClientID)
+		w.limitOverlap(c.ClientID)
+	}
 	delete(b.sessions, c.Key)
 	p.guests--
 }

@@ -52,6 +52,7 @@ func (w *Worker) sendAway(c *client, to *link, heir *client) {
 	p.leaving[c.Seat] = c
 	// The ghost first, so that those whom the session stands in for follow it.
 	w.learn(to, &there)
+	p.detour(c)
 	w.leaveRegistry(c)
 	c.inheritance = nil
 	w.touchRecord(c)
@@ -61,17 +62,28 @@ func (w *Worker) sendAway(c *client, to *link, heir *client) {
 	w.note(slog.LevelDebug, "a session moves", slog.String("client", c.ClientID), slog.String("to", to.member.Name))
 }
 
+// detour has this node's messages for a session that has left go by its remnant.
+func (p *peers) detour(remnant *client) {
+	if c := p.seats[remnant.Seat.Lineage()]; c != nil && c.ghost != nil && c.Seat == remnant.Seat.Next() && !remnant.Move.Rerouted {
+		c.ghost.remnant = remnant
+	}
+}
+
 // followHeir moves a session to its successor's node, once whatever has made it
-// need one is over.
+// need one is over. Meanwhile it keeps QoS 0 messages, as if it had the successor.
 func (w *Worker) followHeir(c *client) {
+	c.resident.following = true
 	w.later(func(w *Worker) {
-		if c.party == nil || !c.party.NeedsHeir() || c.heir != nil || c.conn != nil {
-			return
+		c.resident.following = false
+		if c.party != nil && c.party.NeedsHeir() && c.heir == nil && c.conn == nil {
+			if chosen := w.broker.estates.registry.Choose(c.party); chosen != nil && chosen.Abroad() {
+				heir := w.broker.clientOf(chosen)
+				chosen.Expect()
+				w.sendAway(c, heir.ghost.link, heir)
+			}
 		}
-		if chosen := w.broker.estates.registry.Choose(c.party); chosen != nil && chosen.Abroad() {
-			heir := w.broker.clientOf(chosen)
-			chosen.Expect()
-			w.sendAway(c, heir.ghost.link, heir)
+		if !c.gone {
+			w.unattended(c)
 		}
 	})
 }
@@ -91,7 +103,7 @@ func (w *Worker) passOn(c *client) {
 			return
 		}
 		taken := w.take(c)
-		w.forward(l, c.Seat.Next(), &taken, !c.Move.PassedOn)
+		w.forward(l, c.Seat.Next(), &taken, !c.Move.PassedOn || taken.Redelivered)
 	}
 	if r.drains && !c.Move.PassedOn && !c.Queue.Gated() {
 		c.Move.PassedOn, c.recordChanged = true, true

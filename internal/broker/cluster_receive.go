@@ -251,9 +251,9 @@ func (w *Worker) deliverAddressed(c *client, a *peer.Address, m *message.Message
 	switch {
 	case m.Expires != 0 && m.Expires.Add(crossingTime).Passed(w.now):
 		w.drop(c, session.DropExpired, 1)
-	case a.Earlier && c.Seat == a.Seat && c.Queue.Gated():
+	case a.Earlier && (c.Seat == a.Seat && c.Queue.Gated() || entry.Redelivered && entry.QoS > 0):
 		entry.Message = w.keep()
-		c.Queue.PushEarlier(entry)
+		c.Queue.PushEarlier(&c.resident.inlet, entry)
 		if w.wake(c); entry.QoS > 0 {
 			w.touch(c)
 			w.willStore(entry.Message)

@@ -89,6 +89,9 @@ func (w *Worker) restoreCluster(rows *clusterRows) error {
 		}
 		b.journal.rows = b.journal.rows[:stored] // they have just been read from there
 	}
+	for _, remnant := range p.leaving {
+		p.detour(remnant)
+	}
 	if rows.name != p.options.Cluster {
 		w.stampOldRows()
 		w.putRow(store.TableCluster, keyCluster, []byte(p.options.Cluster))

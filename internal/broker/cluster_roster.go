@@ -20,15 +20,20 @@ type resident struct {
 	insist    bool // even if nothing has changed
 	// unsettled is set from a session's arrival until the claim that fetched it ends.
 	unsettled bool
-	fences    int // that its subscriptions wait for
-	owed      int
-	owedBytes int64
+	// following is set from when it is to go to its successor's node until it has left.
+	following bool
+	// behindElder is set while an older session of its client is on its way to its successor.
+	behindElder bool
+	fences      int // that its subscriptions wait for
+	owed        int
+	owedBytes   int64
 	// drains is set once nothing more is on its way to a session that has left.
 	drains bool
 
 	// Under the guard.
 	gauged, fed bool
 	resting     bool // in its link's waiting list
+	inlet       session.Inlet
 	// live has the retained topics that came as live messages before a replay could start.
 	live map[string]struct{}
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"unsafe"
 
+	"github.com/heirmq/heirmq/internal/auth"
 	"github.com/heirmq/heirmq/internal/message"
 	"github.com/heirmq/heirmq/internal/peer"
 	"github.com/heirmq/heirmq/internal/session"
@@ -48,6 +49,11 @@ func (p *parcel) reset(l *link) {
 
 // address has the message being dispatched go to a session on another node.
 func (w *Worker) address(c *client, entry *session.Entry) {
+	if remnant := c.ghost.remnant; remnant != nil {
+		defer remnant.guard().Unlock()
+		w.deliverEntry(remnant, entry, auth.Allow) // its new node asks the ACL
+		return
+	}
 	p := w.parcelFor(c.ghost.link)
 	p.envelope = peer.AppendAddress(p.envelope, c.Seat, entry, false)
 	p.addresses++

@@ -165,6 +165,10 @@ func (w *Worker) replace(old *client) []succession.Cover {
 	w.unattended(old)
 	w.schedule(old)
 
+	if old.resident != nil {
+		w.limitOverlap(old.ClientID)
+		return covers
+	}
 	var oldest *client
 	newer := 0
 	e.parties.Descend(old.partyKey(), func(_ string, c *client) bool {
@@ -173,7 +177,7 @@ func (w *Worker) replace(old *client) []succession.Cover {
 		}
 		return newer <= maxOverlapping
 	})
-	if oldest != nil && oldest.ghost == nil {
+	if oldest != nil {
 		e.registry.EndOverlap(oldest.party)
 		w.applyActions()
 		w.schedule(oldest)
@@ -234,7 +238,9 @@ func (w *Worker) lend(ward, heir *client, term uint64) {
 	w.announceSoon(heir)
 	w.touchRecord(ward)
 	w.relist(ward)
-	w.retry(ward)
+	if w.retry(ward); ward.resident != nil {
+		w.reviewElders(ward.ClientID)
+	}
 	if heir.conn != nil {
 		heir.conn.hold(w) // or a crash could issue again a term that has been shown
 		heir.conn.watch(w)

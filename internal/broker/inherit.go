@@ -66,8 +66,12 @@ func (w *Worker) sendInherited(heir *client) step {
 // inheritOldest takes from the oldest of a client's sessions that has anything,
 // so that a crash loop does not mix up a publisher's messages.
 func (w *Worker) inheritOldest(heir *client, id string) step {
-	for _, ward := range heir.party.WardsOf(id) {
-		if result := w.inheritNext(heir, w.broker.clientOf(ward)); result != idle {
+	for _, party := range heir.party.WardsOf(id) {
+		ward := w.broker.clientOf(party)
+		if ward.resident != nil && ward.resident.behindElder {
+			return pending
+		}
+		if result := w.inheritNext(heir, ward); result != idle {
 			return result
 		}
 	}
@@ -80,6 +84,9 @@ func (w *Worker) inheritOldest(heir *client, id string) step {
 func (w *Worker) inheritNext(heir, ward *client) step {
 	entry, stored := ward.Queue.Peek()
 	if w.fetch(ward, false); stored {
+		return pending
+	}
+	if entry == nil && ward.Queue.Gated() { // what is still on another node may be older than any flight
 		return pending
 	}
 	if index, flight := ward.Window.Cursor(); flight != nil && ward.conn == nil && (entry == nil || flight.Seq < entry.Seq || flight.Released()) {
@@ -100,10 +107,7 @@ func (w *Worker) inheritNext(heir, ward *client) step {
 		return result
 	}
 
-	switch {
-	case entry == nil && ward.Queue.Gated():
-		return pending
-	case entry == nil:
+	if entry == nil {
 		return idle
 	}
 	result, taken := w.bequeath(heir, ward, *entry, true)

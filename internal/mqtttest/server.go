@@ -74,7 +74,7 @@ type Server struct {
 func Serve(t testing.TB, flags ...string) *Server {
 	t.Helper()
 	if redis := spreadRedis(); redis != "" {
-		s := &Server{spread: ServeCluster(t, redis, spreadNodes, append([]string{"--lease", spreadLease.String()}, flags...)...)}
+		s := &Server{spread: ServeCluster(t, redis, spreadNodes, flags...)}
 		s.followNodes()
 		return s
 	}

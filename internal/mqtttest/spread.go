@@ -17,8 +17,8 @@ const (
 
 const (
 	spreadNodes = 3
-	// spreadLease outlasts any stall of a busy machine. No node of these tests
-	// dies alone, so nothing waits for it.
+	// spreadLease outlasts any stall of a busy machine. Processes keep the
+	// default, since one that is killed and started again waits for its lease.
 	spreadLease = 30 * time.Second
 )
 

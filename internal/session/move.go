@@ -151,9 +151,6 @@ func (s *Session) Unpack(l *Luggage, from uint32, nextID func() message.ID) {
 // A gate keeps back a queue's entries from seq on, while earlier ones are still to come.
 type gate struct {
 	seq uint64
-	// earlier is the lane that those go to, and last the Seq at its end.
-	earlier *lane
-	last    uint64
 	// parked are the QoS 0 entries that wait.
 	parked []Entry
 }
@@ -161,26 +158,30 @@ type gate struct {
 // Gated reports whether earlier entries are still to come.
 func (q *Queue) Gated() bool { return q.gate != nil }
 
-// PushEarlier adds to a gated queue an entry that has its Seq from another node.
-func (q *Queue) PushEarlier(entry Entry) {
-	g := q.gate
-	switch {
-	case entry.QoS == 0:
+// An Inlet is where one queue takes entries that have their Seq from another
+// node. It lets a run of them share a lane.
+type Inlet struct {
+	lane *lane
+	last uint64
+}
+
+// PushEarlier adds an entry from the session's last place: one that was queued
+// there, or that a successor there has given back. QoS 0 needs a gated queue.
+func (q *Queue) PushEarlier(in *Inlet, entry Entry) {
+	if entry.QoS == 0 {
 		q.transient.push(entry)
 		q.transientBytes += entry.Message.Size()
-	case g.earlier != nil && g.earlier.len() > 0 && entry.Seq >= g.last:
-		g.earlier.push(entry)
-		g.last = entry.Seq
-		q.note(&entry)
-	default:
-		if entry.Seq < g.last {
-			q.Retry() // it may be older than those set aside
-		}
-		g.earlier = q.addLane()
-		g.earlier.push(entry)
-		g.last = entry.Seq
-		q.note(&entry)
+		return
 	}
+	if entry.Seq < in.last || entry.Redelivered {
+		q.Retry() // it may be older than those set aside
+	}
+	if entry.Seq < in.last || in.lane == nil || in.lane.len() == 0 || !slices.Contains(q.lanes, in.lane) {
+		in.lane = q.addLane()
+	}
+	in.lane.push(entry)
+	in.last = entry.Seq
+	q.note(&entry)
 }
 
 // Arrived ends the wait for earlier entries.

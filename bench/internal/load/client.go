@@ -51,13 +51,19 @@ type Client struct {
 }
 
 // Connect opens a connection and queues its CONNECT. It first serves the other
-// clients if many of them are still waiting for answers.
+// clients if many of them are still waiting for answers. Clients take the
+// broker's nodes in turn.
 func (l *Loop) Connect(id string, session Session) *Client {
+	l.connects++
+	return l.connectTo(l.connects, id, session)
+}
+
+func (l *Loop) connectTo(node int, id string, session Session) *Client {
 	client := &Client{loop: l, id: id, session: session, descriptor: closed}
 	if l.Until(func() bool { return l.awaited < maxAwaited }) != nil {
 		return client
 	}
-	client.fail(client.dial())
+	client.fail(client.dial(l.options.Ports[node%len(l.options.Ports)]))
 	client.unsent = wire.AppendConnect(nil, l.options.Version, wire.Connect{
 		ClientID:   id,
 		Username:   l.options.Username,

@@ -32,7 +32,7 @@ var ErrSilent = errors.New("the broker fell silent")
 
 // Options are what all clients of a Loop have in common.
 type Options struct {
-	Port               int // on 127.0.0.1
+	Ports              []int // on 127.0.0.1, one for each of the broker's nodes
 	Version            wire.Version
 	Username, Password string
 	PayloadBytes       int
@@ -50,6 +50,7 @@ type Loop struct {
 
 	awaited    int // CONNACKs, SUBACKs, PINGRESPs and closes that are still due
 	deliveries uint64
+	connects   int
 
 	// Every client reads into the same memory.
 	events  [eventsPerTurn]unix.EpollEvent

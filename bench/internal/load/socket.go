@@ -16,7 +16,7 @@ const closed = -1
 var ErrClosed = errors.New("the broker closed the connection")
 
 // dial starts a connection. If it fails later, the first read or write says so.
-func (c *Client) dial() error {
+func (c *Client) dial(port int) error {
 	descriptor, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return fmt.Errorf("open a socket: %w", err)
@@ -26,7 +26,7 @@ func (c *Client) dial() error {
 	if err := unix.SetsockoptInt(descriptor, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1); err != nil {
 		return fmt.Errorf("set TCP_NODELAY: %w", err)
 	}
-	address := unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: c.loop.options.Port}
+	address := unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: port}
 	if err := unix.Connect(descriptor, &address); err != nil && !errors.Is(err, unix.EINPROGRESS) {
 		return fmt.Errorf("connect: %w", err)
 	}

@@ -42,7 +42,8 @@ type Traffic struct {
 	clients    []*Client
 }
 
-// NewTraffic connects and subscribes a shape's clients.
+// NewTraffic connects and subscribes a shape's clients. If the broker has
+// several nodes, a group's publishers are on one and its subscribers on the next.
 func (l *Loop) NewTraffic(shape Shape) (*Traffic, error) {
 	traffic := &Traffic{loop: l}
 	for group := range shape.Groups {
@@ -50,7 +51,7 @@ func (l *Loop) NewTraffic(shape Shape) (*Traffic, error) {
 		first := len(traffic.publishers)
 		for member := range shape.Publishers {
 			filter = fmt.Sprintf("bench/%s%d/%d", shape.Name, group, member)
-			client := l.Connect(shape.PublisherID(group, member), shape.Session)
+			client := l.connectTo(group, shape.PublisherID(group, member), shape.Session)
 			traffic.clients = append(traffic.clients, client)
 			traffic.publishers = append(traffic.publishers, client.NewPublisher(first+member, filter, shape.Pace))
 		}
@@ -58,7 +59,7 @@ func (l *Loop) NewTraffic(shape Shape) (*Traffic, error) {
 			filter = fmt.Sprintf("bench/%s%d/+", shape.Name, group)
 		}
 		for member := range shape.Subscribers {
-			client := l.Connect(shape.SubscriberID(group, member), shape.Session)
+			client := l.connectTo(group+1, shape.SubscriberID(group, member), shape.Session)
 			traffic.clients = append(traffic.clients, client)
 			client.Follow(traffic.publishers[first:]...)
 			client.Subscribe(shape.Pace.QoS, cmp.Or(shape.Filter, filter))

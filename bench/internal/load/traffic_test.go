@@ -85,7 +85,7 @@ func (r *relay) run(t *testing.T, pace Pace, expectSilence bool) (uint64, error)
 		})
 	}
 	loop, err := NewLoop(t.Context(), Options{
-		Port: listener.Addr().(*net.TCPAddr).Port, Version: wire.V5, PayloadBytes: 64, Patience: time.Minute,
+		Ports: []int{listener.Addr().(*net.TCPAddr).Port}, Version: wire.V5, PayloadBytes: 64, Patience: time.Minute,
 	})
 	if err != nil {
 		t.Fatal(err)
