@@ -22,7 +22,7 @@ func (b *Broker) serveHTTP(cfg Config) error {
 	b.httpAddress = listener.Addr().String()
 	b.admin = admin.Serve(listener, admin.Options{
 		Broker:  func() admin.Broker { return b.core() },
-		Status:  b.status,
+		Status:  func() api.Status { return b.core().NodeStatus() },
 		Backup:  b.backup,
 		Token:   func() string { return b.loaded.Load().adminToken },
 		Version: b.version,
@@ -34,15 +34,6 @@ func (b *Broker) serveHTTP(cfg Config) error {
 
 // HTTPAddress returns the host:port of the operators' HTTP server; empty if it is off.
 func (b *Broker) HTTPAddress() string { return b.httpAddress }
-
-func (b *Broker) status() api.Status {
-	e := b.engine.Load()
-	status := e.broker.Status()
-	if e.store != nil {
-		status.DiskBytes = e.store.DiskBytes()
-	}
-	return status
-}
 
 func (b *Broker) backup(to io.Writer) error {
 	e := b.engine.Load()

@@ -47,6 +47,7 @@ func TestAPITokenGuardsEveryRouteButTheHealthChecks(t *testing.T) {
 }
 
 func TestAPIWithoutATokenRefusesWebPages(t *testing.T) {
+	mqtttest.OneProcess(t, "each node is an origin of its own")
 	t.Parallel()
 	broker := mqtttest.Start(t, mqtttest.InMemory)
 	local := newAPIUser(t, &broker.Endpoints)

@@ -89,6 +89,14 @@ func TestExplainTellsOfFullQueuesAndSlowReaders(t *testing.T) {
 	writer.Publish("a", "", 1)
 	operator.explains(`{"topic":"a"}`, "away queue_full")
 	broker.Reload(func(cfg *heirmq.Config) { cfg.Limits.Overflow = heirmq.OverflowReject })
+	if len(broker.Nodes()) > 1 { // other nodes hear that a queue is full with its next message
+		writer.TryPublish(&packets.Publish{Topic: "a", QoS: 1})
+		for _, node := range broker.Nodes() {
+			mqtttest.Eventually(t, "word of the full queue", func() bool {
+				return readAPI[api.Explanation](newAPIUser(t, node), "POST explain", `{"topic":"a"}`).Refused != ""
+			})
+		}
+	}
 	operator.explains(`{"topic":"a"}`, "away refused")
 
 	broker.Connect(mqtttest.V5, "stuck").Subscribe(0, "b")

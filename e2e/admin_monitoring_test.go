@@ -46,6 +46,7 @@ func TestTraceFollowsOneClientAcrossConnections(t *testing.T) {
 }
 
 func TestSysTopicsFollowTheBroker(t *testing.T) {
+	mqtttest.OneProcess(t, "$SYS/broker is about one node")
 	t.Parallel()
 	broker := mqtttest.Start(t, func(cfg *heirmq.Config) { cfg.SysInterval = 0 })
 	everything := broker.Connect(mqtttest.V5, "everything").Subscribe(0, "#")
@@ -134,11 +135,11 @@ func TestMetricsCountAndAreBoundedAndDocumented(t *testing.T) {
 	writer.Publish("open/a", "", 0)
 	writer.Publish("open/b", "", 1)
 	writer.Publish("closed", "", 0)
-	for name, want := range map[string]string{
-		"ready": "1", "clients_online": "1", "sessions": "4", "subscriptions": "3", "queued_messages": "3", "connects_total": "4",
-		`messages_dropped_total{reason="offline"}`: "3", `messages_refused_total{reason="denied"}`: "1",
+	for name, want := range map[string]int{
+		"ready": len(broker.Nodes()), "clients_online": 1, "sessions": 4, "subscriptions": 3, "queued_messages": 3, "connects_total": 4,
+		`messages_dropped_total{reason="offline"}`: 3, `messages_refused_total{reason="denied"}`: 1,
 	} {
-		mqtttest.Eventually(t, name+" to be "+want, func() bool { return scrape()["heirmq_"+name] == want })
+		mqtttest.Eventually(t, fmt.Sprint(name, " to be ", want), func() bool { return metricOf(t, &broker.Endpoints, "heirmq_"+name) == want })
 	}
 	if busy := len(scrape()); busy != idle {
 		t.Errorf("%d series grew to %d", idle, busy)

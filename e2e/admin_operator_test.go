@@ -33,7 +33,7 @@ var apiDescription = sync.OnceValues(func() (*openapi3.T, error) {
 	return document, nil
 })
 
-var idInPath = regexp.MustCompile(`^(/api/v1/(?:clients|users|bans)/)[^/]+`)
+var idInPath = regexp.MustCompile(`^(/api/v1/(?:clients|users|bans|cluster/nodes)/)[^/]+`)
 
 // An apiUser calls the API, and holds every answer against its description.
 type apiUser struct {
@@ -43,6 +43,8 @@ type apiUser struct {
 	header http.Header
 	// used holds the id of each operation that has succeeded.
 	used map[string]bool
+	// requests counts them, so that each goes to a cluster's next node.
+	requests int
 }
 
 func newAPIUser(t *testing.T, endpoints *mqtttest.Endpoints) *apiUser {
@@ -75,7 +77,9 @@ func (u *apiUser) open(call, body string) apiAnswer {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), mqtttest.Patience)
 	u.t.Cleanup(cancel)
-	request, err := http.NewRequestWithContext(ctx, method, u.endpoints.HTTP+path, strings.NewReader(body))
+	nodes := u.endpoints.Nodes()
+	u.requests++
+	request, err := http.NewRequestWithContext(ctx, method, nodes[u.requests%len(nodes)].HTTP+path, strings.NewReader(body))
 	mqtttest.Check(u.t, err)
 	request.Header, request.Host, request.Close = u.header, cmp.Or(u.header.Get("Host"), request.Host), true
 	response, err := new(http.Transport).RoundTrip(request)

@@ -16,8 +16,9 @@ import (
 )
 
 func TestAPIServesEveryDescribedOperation(t *testing.T) {
+	mqtttest.OneProcess(t, "it names its node, and hands over a connected client")
 	t.Parallel()
-	used := map[string]bool{}
+	used := map[string]bool{"removeNode": true} // it needs a cluster, whose tests call it
 	for _, tour := range []func(*mqtttest.Broker, *apiUser){
 		tourNode, tourClients, tourQueue, tourRetained, tourBans, tourTerms, tourHandOver, tourTags,
 	} {
@@ -46,6 +47,8 @@ func tourNode(broker *mqtttest.Broker, u *apiUser) {
 	u.awaits("GET status", `{"node":"nœud","problem":null,"online":1,"sessions":1,"subscriptions":1,"retained":1,"connects":1,"messages_received":1}`)
 	u.sees("GET cluster", "", `{"name":"","coordinator":"nœud","groups":[{"name":"default","representative":"nœud"}],
 		"nodes":[{"name":"nœud","group":"default","state":"up","mode":"local","backups":[],"sessions":1,"connections":1}]}`)
+	u.refused(http.StatusConflict, "DELETE cluster/nodes/nœud", "", "is running")
+	u.refused(http.StatusNotFound, "DELETE cluster/nodes/other", "", "no node")
 	mqtttest.Eventually(u.t, "the store's size", func() bool { return readAPI[api.Status](u, "GET status", "").DiskBytes > 0 })
 
 	archive, last := tar.NewReader(bytes.NewReader(u.expect(http.StatusOK, "GET backup", ""))), ""
@@ -220,6 +223,15 @@ func expectPaged(u *apiUser, call, field string, want ...string) {
 	}
 	if !slices.Equal(got, want) {
 		u.t.Errorf("%s: got %q; want %q", call, got, want)
+	}
+}
+
+// These tours hold wherever their clients are, so they can be spread over a cluster.
+func TestAPIOperatesOnMessagesBansTermsAndTags(t *testing.T) {
+	t.Parallel()
+	for _, tour := range []func(*mqtttest.Broker, *apiUser){tourQueue, tourRetained, tourBans, tourTerms, tourTags} {
+		broker := mqtttest.Start(t)
+		tour(broker, newAPIUser(t, &broker.Endpoints))
 	}
 }
 

@@ -3,27 +3,18 @@ package admin
 import (
 	"context"
 	"net/http"
-	"sort"
 
 	"github.com/heirmq/heirmq/internal/admission"
 	"github.com/heirmq/heirmq/internal/api"
 )
 
 type bans interface {
-	// Bans are sorted by id.
-	Bans() []admission.Ban
+	Bans(context.Context, api.Paging) (api.Page[admission.Ban], error)
 	Ban(context.Context, admission.Ban) (admission.Ban, error)
 	Unban(ctx context.Context, id string) error
 }
 
-func listBans(c *call) (page api.Page[admission.Ban], err error) {
-	all := c.broker.Bans()
-	page.Items = all[sort.Search(len(all), func(i int) bool { return all[i].ID > c.paging.After }):]
-	if limit := c.paging.Limit; len(page.Items) > limit {
-		page.Items, page.Next = page.Items[:limit], page.Items[limit-1].ID
-	}
-	return page, nil
-}
+func listBans(c *call) (api.Page[admission.Ban], error) { return c.broker.Bans(c.Context(), c.paging) }
 
 func addBan(c *call) error {
 	ban, err := readBody[admission.Ban](c)

@@ -10,8 +10,8 @@ import (
 )
 
 type clients interface {
-	Clients(api.ClientQuery) api.Page[api.Client]
-	Client(id string) (api.Client, error)
+	Clients(context.Context, api.ClientQuery) (api.Page[*api.Client], error)
+	Client(ctx context.Context, id string) (api.Client, error)
 	Kick(ctx context.Context, id string) error
 	EndSession(ctx context.Context, id string) error
 	Trace(ctx context.Context, id string, each func(api.TraceEvent) error) error
@@ -19,7 +19,7 @@ type clients interface {
 	User(name string) (api.User, error)
 }
 
-func listClients(c *call) (page api.Page[api.Client], err error) {
+func listClients(c *call) (page api.Page[*api.Client], err error) {
 	query := api.ClientQuery{Paging: c.paging, Search: c.query.Get("search")}
 	if c.query.Has("user") {
 		query.User = new(c.query.Get("user"))
@@ -31,10 +31,10 @@ func listClients(c *call) (page api.Page[api.Client], err error) {
 		}
 		query.Online = &online
 	}
-	return c.broker.Clients(query), nil
+	return c.broker.Clients(c.Context(), query)
 }
 
-func getClient(c *call) (api.Client, error) { return c.broker.Client(c.id) }
+func getClient(c *call) (api.Client, error) { return c.broker.Client(c.Context(), c.id) }
 
 func endSession(c *call) error { return c.broker.EndSession(c.Context(), c.id) }
 

@@ -8,6 +8,22 @@ import (
 
 type nodes interface {
 	Cluster(context.Context) api.Cluster
+	RemoveNode(ctx context.Context, name string) error
+	Status(context.Context) api.Status
+	// CatchUp waits for all that any node has acknowledged.
+	CatchUp(context.Context) error
 }
 
 func getCluster(c *call) (api.Cluster, error) { return c.broker.Cluster(c.Context()), nil }
+
+func removeNode(c *call) error { return c.broker.RemoveNode(c.Context(), c.id) }
+
+// current makes a handler see all that any node has acknowledged before the request.
+func current(handle handler) handler {
+	return func(c *call) error {
+		if err := c.broker.CatchUp(c.Context()); err != nil {
+			return err
+		}
+		return handle(c)
+	}
+}

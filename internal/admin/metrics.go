@@ -80,4 +80,24 @@ func collect(out chan<- prometheus.Metric, status api.Status, version string) {
 	counter("messages_inherited_total", "Messages sent to a successor.", status.Inherited)
 	counter("messages_set_aside_total", "Messages that a successor could not take.", status.SetAside)
 	counter("tag_misses_total", "Messages that matched a tagged filter by topic and reached no tagged subscriber.", status.TagMisses)
+
+	p := status.Peering
+	if p == nil {
+		return
+	}
+	for state, count := range p.Nodes {
+		report(prometheus.GaugeValue, "cluster_nodes", "Nodes of the cluster, as this one sees them.", float64(count), prometheus.Labels{"state": state})
+	}
+	gauge("cluster_backlog_messages", "Messages held for other nodes, until they have stored them.", float64(p.Backlog))
+	gauge("cluster_backlog_bytes", "Bytes held for other nodes, until they have stored them.", float64(p.BacklogBytes))
+	counter("cluster_messages_forwarded_total", "Messages sent to other nodes, once for each node.", p.Forwarded)
+	counter("cluster_messages_arrived_total", "Messages received from other nodes.", p.Arrived)
+	counter("cluster_session_moves_total", "Sessions that have left for another node.", p.Moves)
+	counter("redis_commands_total", "Commands sent to Redis.", p.RedisCommands)
+	counter("redis_sent_bytes_total", "Bytes sent to other nodes through Redis.", p.BytesSent)
+	counter("redis_received_bytes_total", "Bytes received from other nodes through Redis.", p.BytesReceived)
+	counter("redis_resends_total", "Times that unacknowledged bytes were sent to a node again.", p.Resends)
+	counter("redis_channel_sent_total", "Messages published on Redis channels.", p.Mirrored)
+	counter("redis_channel_received_total", "Messages taken from Redis channels.", p.Relayed)
+	counter("redis_channel_dropped_total", "Messages lost on their way to or from Redis channels.", p.ChannelDrops)
 }

@@ -17,8 +17,8 @@ type status struct {
 	Version string `json:"version"`
 }
 
-func (s *Server) status(*call) (status, error) {
-	return status{s.options.Status(), s.options.Version}, nil
+func (s *Server) status(c *call) (status, error) {
+	return status{c.broker.Status(c.Context()), s.options.Version}, nil
 }
 
 func (s *Server) backup(c *call) error {

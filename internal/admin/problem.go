@@ -27,7 +27,7 @@ func problemOf(err error) *problem {
 	if known, is := errors.AsType[*problem](err); is {
 		return known
 	}
-	status := http.StatusServiceUnavailable // the broker is stopping, or its disk has failed
+	status := http.StatusServiceUnavailable // the broker is stopping, its disk has failed, or a node is out of reach
 	switch {
 	case errors.Is(err, api.ErrNotFound):
 		status = http.StatusNotFound

@@ -29,7 +29,7 @@ func (s *Server) allRoutes() []route {
 		return route{method: method, path: "/api/v1" + path, handle: handle, query: query}
 	}
 	list := func(path string, handle handler, query ...string) route {
-		return v1(get, path, handle, append(query, "limit", "after")...)
+		return v1(get, path, current(handle), append(query, "limit", "after")...)
 	}
 	return []route{
 		{method: get, path: "/healthz", handle: sayOK, public: true},
@@ -39,45 +39,46 @@ func (s *Server) allRoutes() []route {
 		v1(get, "/status", answers(s.status)),
 		v1(get, "/backup", s.backup),
 		v1(get, "/cluster", answers(getCluster)),
+		v1(remove, "/cluster/nodes/{name}", acts(removeNode)),
 
 		list("/clients", answers(listClients), "search", "user", "online"),
-		v1(get, client, answers(getClient)),
-		v1(remove, client, acts(endSession)),
-		v1(remove, client+"/connection", acts(kick)),
-		v1(get, client+"/trace", trace),
+		v1(get, client, current(answers(getClient))),
+		v1(remove, client, current(acts(endSession))),
+		v1(remove, client+"/connection", current(acts(kick))),
+		v1(get, client+"/trace", current(trace)),
 		list("/users", answers(listUsers)),
-		v1(get, "/users/{name}", answers(getUser)),
+		v1(get, "/users/{name}", current(answers(getUser))),
 
 		list("/bans", answers(listBans)),
 		v1(post, "/bans", addBan),
 		v1(remove, "/bans/{id}", acts(removeBan)),
 
 		list(client+"/queue", answers(listQueue)),
-		v1(remove, client+"/queue", answers(purgeQueue)),
+		v1(remove, client+"/queue", current(answers(purgeQueue))),
 		list("/retained", answers(listRetained), "filter"),
-		v1(remove, "/retained", answers(deleteRetained), "filter"),
-		v1(post, "/explain", takes(explain)),
+		v1(remove, "/retained", current(answers(deleteRetained)), "filter"),
+		v1(post, "/explain", current(takes(explain))),
 
-		v1(get, client+"/successors", answers(getSuccessors)),
+		v1(get, client+"/successors", current(answers(getSuccessors))),
 		v1(put, client+"/successors", takes(putSuccessors)),
 		v1(remove, client+"/successors", acts(clearSuccessors)),
-		v1(get, client+"/offer", answers(getOffer)),
+		v1(get, client+"/offer", current(answers(getOffer))),
 		v1(put, client+"/offer", takes(putOffer)),
 		v1(remove, client+"/offer", acts(clearOffer)),
-		v1(post, client+"/hand-over", answers(handOver)),
-		v1(remove, client+"/hand-over", acts(release)),
+		v1(post, client+"/hand-over", current(answers(handOver))),
+		v1(remove, client+"/hand-over", current(acts(release))),
 		list("/successions", answers(listSuccessions)),
 
-		v1(get, client+"/tags", answers(getTags)),
+		v1(get, client+"/tags", current(answers(getTags))),
 		v1(put, client+"/tags", takes(putTags)),
 		v1(remove, client+"/tags", acts(clearTags)),
-		v1(get, client+"/tag-keys", answers(getTagKeys)),
+		v1(get, client+"/tag-keys", current(answers(getTagKeys))),
 		v1(put, client+"/tag-keys", takes(putTagKeys)),
 		v1(remove, client+"/tag-keys", acts(clearTagKeys)),
 		list("/tags", answers(listTags), "key", "value"),
 		v1(post, "/tags", acts(editTags)),
 		v1(post, "/tags/move", acts(moveTags)),
-		v1(post, "/tags/balance", takes(balanceTags)),
+		v1(post, "/tags/balance", current(takes(balanceTags))),
 		list("/tags/coverage", answers(listGaps)),
 	}
 }

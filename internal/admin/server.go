@@ -29,6 +29,7 @@ type Broker interface {
 // request, because a reload or a disk failure changes what they return.
 type Options struct {
 	Broker func() Broker
+	// Status is that of this node alone.
 	Status func() api.Status
 	// Backup writes a copy of the node's store.
 	Backup func(io.Writer) error

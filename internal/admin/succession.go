@@ -11,7 +11,7 @@ type successions interface {
 	SetSuccessors(ctx context.Context, id string, declaration *api.Successors) error
 	Offer(id string) (api.Offer, error)
 	SetOffer(ctx context.Context, id string, offer *api.Offer) error
-	Successions(api.Paging) api.Page[api.Succession]
+	Successions(context.Context, api.Paging) (api.Page[*api.Succession], error)
 	HandOver(ctx context.Context, id string) (api.Succession, error)
 	Release(ctx context.Context, id string) error
 }
@@ -38,8 +38,8 @@ func putOffer(c *call, offer api.Offer) (api.Offer, error) {
 
 func clearOffer(c *call) error { return c.broker.SetOffer(c.Context(), c.id, nil) }
 
-func listSuccessions(c *call) (api.Page[api.Succession], error) {
-	return c.broker.Successions(c.paging), nil
+func listSuccessions(c *call) (api.Page[*api.Succession], error) {
+	return c.broker.Successions(c.Context(), c.paging)
 }
 
 func handOver(c *call) (api.Succession, error) { return c.broker.HandOver(c.Context(), c.id) }

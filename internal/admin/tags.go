@@ -24,7 +24,7 @@ type tags interface {
 	SetTagKeys(ctx context.Context, id string, keys []string) error
 	MoveTags(context.Context, api.TagMove) error
 	BalanceTags(context.Context, api.TagBalance) (tag.Plan, error)
-	Gaps(api.Paging) api.Page[api.Gap]
+	Gaps(context.Context, api.Paging) (api.Page[api.Gap], error)
 }
 
 // The limits on one batch of edits, which may be a whole inventory.
@@ -112,4 +112,4 @@ func balanceTags(c *call, request api.TagBalance) (tag.Plan, error) {
 	return c.broker.BalanceTags(c.Context(), request)
 }
 
-func listGaps(c *call) (api.Page[api.Gap], error) { return c.broker.Gaps(c.paging), nil }
+func listGaps(c *call) (api.Page[api.Gap], error) { return c.broker.Gaps(c.Context(), c.paging) }

@@ -157,6 +157,9 @@ func (t *Table) banForFlapping(who Who, limits *Limits, now time.Time) *packet.E
 	return ban.refusal()
 }
 
+// ForgetFlaps gives a client a clean record, as an automatic ban does on the node that makes it.
+func (t *Table) ForgetFlaps(who Who) { t.flaps.forget(who) }
+
 func (b Ban) refusal() *packet.Error {
 	if b.Automatic {
 		return packet.Errorf(packet.Banned, "automatic ban %s for %s", b.ID, b.Reason)

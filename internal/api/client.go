@@ -12,6 +12,11 @@ type Client struct {
 	Online bool   `json:"online"`
 	Node   string `json:"node"`
 	User   string `json:"user"`
+	// NodeDown is set if its node cannot be asked, so that its queue and drops are
+	// not known. Moving is set while a part of its queue is on another node, and
+	// not counted.
+	NodeDown bool `json:"node_down,omitempty"`
+	Moving   bool `json:"moving,omitempty"`
 	// Address and Protocol are those of its connection.
 	Address  string `json:"address,omitempty"`
 	Protocol string `json:"protocol,omitempty"`
@@ -90,7 +95,8 @@ const MaxPayloadBytes = 4096
 type TraceEvent struct {
 	Time time.Time `json:"time"`
 	// Kind is received or sent, as the broker sees it; dropped; refused; closed;
-	// or missed, when the reader of the trace was too slow for Count events.
+	// or missed, when the reader of the trace was too slow for Count events, or a
+	// node did not answer.
 	Kind     string `json:"kind"`
 	Packet   string `json:"packet,omitempty"`
 	PacketID uint16 `json:"packet_id,omitempty"`
@@ -99,4 +105,6 @@ type TraceEvent struct {
 	Size     int    `json:"size,omitempty"`
 	Count    int    `json:"count,omitempty"`
 	Detail   string `json:"detail,omitempty"`
+	// Node is where it happened, in a cluster.
+	Node string `json:"node,omitempty"`
 }

@@ -1,11 +1,16 @@
 package api
 
-// Status is a node's totals since it started, and its present sizes.
+// Status is a node's totals since it started and its present sizes, or the sums
+// for a cluster. Node, Uptime and Problem are always those of one node.
 type Status struct {
 	Node   string   `json:"node"`
 	Uptime Duration `json:"uptime"`
 	// Problem says why the node is not ready; empty if it is.
 	Problem string `json:"problem,omitempty"`
+	// Missing names the nodes that the sums leave out, as they are down or silent.
+	Missing []string `json:"missing,omitempty"`
+	// Peering is for the node's metrics; nil if it runs alone.
+	Peering *Peering `json:"-"`
 
 	Online        int `json:"online"`
 	Sessions      int `json:"sessions"`
@@ -36,4 +41,51 @@ type Status struct {
 	// and messages not accepted from their publisher.
 	Dropped map[string]uint64 `json:"dropped"`
 	Refused map[string]uint64 `json:"refused"`
+}
+
+// Add counts another node in. Retained messages and tags are the same on every
+// node, so they are not added.
+func (s *Status) Add(other Status) {
+	s.Online += other.Online
+	s.Sessions += other.Sessions
+	s.Subscriptions += other.Subscriptions
+	s.Queued += other.Queued
+	s.DiskBytes += other.DiskBytes
+	s.Covered += other.Covered
+	s.Waiting += other.Waiting
+	s.MessagesReceived += other.MessagesReceived
+	s.MessagesSent += other.MessagesSent
+	s.BytesReceived += other.BytesReceived
+	s.BytesSent += other.BytesSent
+	s.Connects += other.Connects
+	s.RefusedConnects += other.RefusedConnects
+	s.Commits += other.Commits
+	s.RetainedExpired = max(s.RetainedExpired, other.RetainedExpired)
+	s.HandOvers += other.HandOvers
+	s.Inherited += other.Inherited
+	s.SetAside += other.SetAside
+	s.TagMisses += other.TagMisses
+	for reason, count := range other.Dropped {
+		s.Dropped[reason] += count
+	}
+	for reason, count := range other.Refused {
+		s.Refused[reason] += count
+	}
+}
+
+// Peering is one node's dealings with the rest of its cluster.
+type Peering struct {
+	// Nodes counts the members by state, this one too.
+	Nodes map[string]int
+	// Forwarded and Arrived count messages to and from other nodes, once for each node.
+	Forwarded, Arrived uint64
+	// Moves counts the sessions that have left for another node.
+	Moves uint64
+	// Backlog is what it holds for other nodes, until they have stored it.
+	Backlog      int
+	BacklogBytes int64
+
+	RedisCommands, BytesSent, BytesReceived, Resends uint64
+	// Mirrored and Relayed count messages to and from Redis channels.
+	Mirrored, Relayed, ChannelDrops uint64
 }

@@ -30,6 +30,9 @@ type Offer struct {
 // A Succession is where a session with a declaration or an offer stands.
 type Succession struct {
 	Client string `json:"client"`
+	Node   string `json:"node"`
+	// NodeDown is set if its node cannot be asked. It then counts as away.
+	NodeDown bool `json:"node_down,omitempty"`
 	// State is online; away, with no hand-over called for; grace; covered, by
 	// Successor; or waiting, for a successor to qualify.
 	State string `json:"state"`

@@ -32,6 +32,16 @@ func clientRoute(id, part string) string { return "clients" + segment(id) + part
 // Status returns the broker's totals and sizes.
 func (c *Client) Status(ctx context.Context) (Status, error) { return get[Status](ctx, c, "status") }
 
+// Cluster describes the nodes.
+func (c *Client) Cluster(ctx context.Context) (api.Cluster, error) {
+	return get[api.Cluster](ctx, c, "cluster")
+}
+
+// RemoveNode gives up a node that is down.
+func (c *Client) RemoveNode(ctx context.Context, name string) error {
+	return c.remove(ctx, "cluster/nodes"+segment(name))
+}
+
 // Clients lists the sessions that match filter, whose Paging is not used.
 func (c *Client) Clients(ctx context.Context, filter api.ClientQuery) iter.Seq2[api.Client, error] {
 	query := url.Values{}

@@ -11,7 +11,7 @@ import (
 )
 
 // BalanceTags spreads a key's values over workers, by the messages that their
-// publishers have sent to tagged filters since the broker started.
+// publishers have sent to tagged filters, on each live node since it started.
 func (b *Broker) BalanceTags(ctx context.Context, request api.TagBalance) (plan tag.Plan, err error) {
 	workers := make([]tag.Worker, len(request.Workers))
 	for i, id := range request.Workers {
@@ -20,7 +20,11 @@ func (b *Broker) BalanceTags(ctx context.Context, request api.TagBalance) (plan 
 		}
 		workers[i] = tag.Worker{ID: id, Tags: b.Tags(id)}
 	}
-	plan, sets, err := tag.Balance(request.Key, b.loadsOf(request.Key, request.Workers), workers)
+	elsewhere, err := b.trafficElsewhere(ctx, request.Key)
+	if err != nil {
+		return plan, err
+	}
+	plan, sets, err := tag.Balance(request.Key, b.loadsOf(request.Key, request.Workers, elsewhere), workers)
 	if err != nil {
 		return plan, invalid("%v", err)
 	}
@@ -42,13 +46,47 @@ func (b *Broker) BalanceTags(ctx context.Context, request api.TagBalance) (plan 
 	})
 }
 
-func (b *Broker) loadsOf(key string, workers []string) []tag.Load {
+// traffic is what one client has published to tagged filters.
+type traffic struct {
+	ClientID string `json:"client"`
+	Messages uint64 `json:"messages"`
+}
+
+func (b *Broker) trafficHere(_ context.Context, query api.TagQuery) (api.Page[traffic], error) {
+	return pageOf(b, &b.tags.rows, query.Paging, func(_ *Worker, id string, row *tagRow) (traffic, bool) {
+		messages := row.messages.Load()
+		return traffic{ClientID: id, Messages: messages}, messages > 0 && len(row.tags.Values(query.Key)) > 0
+	}), nil
+}
+
+// trafficElsewhere adds up what the clients that have a key have published on other nodes.
+func (b *Broker) trafficElsewhere(ctx context.Context, key string) (map[string]uint64, error) {
+	const clientsInACall = 8192
+	byID := make(map[string]uint64)
+	for _, x := range b.liveNodes()[1:] {
+		query := api.TagQuery{Key: key, Paging: api.Paging{Limit: clientsInACall}}
+		for more := true; more; more = query.After != "" {
+			page, err := b.calls.traffic.call(ctx, x, query)
+			if err != nil {
+				return nil, err
+			}
+			for _, measured := range page.Items {
+				byID[measured.ClientID] += measured.Messages
+			}
+			query.After = page.Next
+		}
+	}
+	return byID, nil
+}
+
+func (b *Broker) loadsOf(key string, workers []string, elsewhere map[string]uint64) []tag.Load {
 	byValue := make(map[string]tag.Load)
 	walk(b, &b.tags.rows, "", func(_ *Worker, id string, row *tagRow) bool {
-		if values := row.tags.Values(key); !slices.Contains(workers, id) && !b.subscribesByTags(id) {
+		messages := row.messages.Load() + elsewhere[id]
+		if values := row.tags.Values(key); !slices.Contains(workers, id) && (messages > 0 || !b.subscribesByTags(id)) {
 			for _, value := range values {
 				load := byValue[value]
-				byValue[value] = tag.Load{Value: value, Messages: load.Messages + row.messages.Load(), Publishers: load.Publishers + 1}
+				byValue[value] = tag.Load{Value: value, Messages: load.Messages + messages, Publishers: load.Publishers + 1}
 			}
 		}
 		return true
@@ -56,12 +94,10 @@ func (b *Broker) loadsOf(key string, workers []string) []tag.Load {
 	return slices.SortedFunc(maps.Values(byValue), func(a, b tag.Load) int { return strings.Compare(a.Value, b.Value) })
 }
 
-// subscribesByTags reports whether a client's tags say what it takes, rather
-// than what it sends.
+// subscribesByTags reports whether a client's tags say what it takes.
 func (b *Broker) subscribesByTags(id string) bool {
 	c, _ := b.clients.Get(id)
-	return c != nil && c.tags.messages.Load() == 0 &&
-		slices.ContainsFunc(c.subscriptions, func(s *subscription) bool { return s.posted != nil })
+	return c != nil && slices.ContainsFunc(c.subscriptions, func(s *subscription) bool { return s.posted != nil })
 }
 
 // othersOf lists the clients that have the key, share a tagged filter with one of

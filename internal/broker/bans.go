@@ -1,14 +1,17 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/admission"
+	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/packet"
 	"github.com/heirmq/heirmq/internal/store"
 )
@@ -36,10 +39,28 @@ func (c *client) ticket() **admission.Ticket {
 	return nil
 }
 
-// Bans lists the bans in force.
-func (b *Broker) Bans() (bans []admission.Ban) {
-	b.exclusively(func(*Worker) { bans = b.admission.Bans(time.Now()) })
-	return bans
+// Bans lists the bans in force, by id. The operator's are on every node, but each
+// node makes its own automatic ones.
+func (b *Broker) Bans(ctx context.Context, paging api.Paging) (api.Page[admission.Ban], error) {
+	pages, err := b.calls.automaticBans.callAll(ctx, paging)
+	merged := mergePages(append(pages, b.bansHere(paging, false)), func(ban admission.Ban) string { return ban.ID })
+	if limit := max(paging.Limit, 1); len(merged.Items) > limit {
+		merged.Items, merged.Next = merged.Items[:limit], merged.Items[limit-1].ID
+	}
+	return merged, err
+}
+
+func (b *Broker) automaticBansHere(_ context.Context, paging api.Paging) (api.Page[admission.Ban], error) {
+	return b.bansHere(paging, true), nil
+}
+
+func (b *Broker) bansHere(paging api.Paging, automatic bool) (page api.Page[admission.Ban]) {
+	b.exclusively(func(*Worker) { page.Items = b.admission.Bans(time.Now()) })
+	page.Items = slices.DeleteFunc(page.Items, func(ban admission.Ban) bool { return ban.Automatic != automatic || ban.ID <= paging.After })
+	if limit := max(paging.Limit, 1); len(page.Items) > limit {
+		page.Items, page.Next = page.Items[:limit], page.Items[limit-1].ID
+	}
+	return page
 }
 
 // Ban puts a ban in force, and closes the connections that it covers.
@@ -70,8 +91,19 @@ func (w *Worker) applyBan(ban admission.Ban) (admission.Ban, error) {
 	return ban, nil
 }
 
-// Unban lifts a ban.
+// Unban lifts a ban. With an automatic one go those that other nodes have made
+// for the same client.
 func (b *Broker) Unban(ctx context.Context, id string) error {
+	if ban, _ := b.findBanHere(ctx, id); ban == nil || ban.Automatic {
+		found, err := b.calls.findBan.callAll(ctx, id)
+		if err != nil {
+			return err
+		}
+		if ban = cmp.Or(found...); ban != nil && ban.Automatic {
+			_, err = b.calls.pardon.callAll(ctx, *ban)
+			return err
+		}
+	}
 	return b.change(ctx, func(w *Worker) error {
 		if !b.admission.RemoveBan(id) {
 			return notFound("there is no ban %q", id)
@@ -79,6 +111,28 @@ func (b *Broker) Unban(ctx context.Context, id string) error {
 		w.shareRow(store.TableBans, id, nil)
 		return nil
 	})
+}
+
+func (b *Broker) findBanHere(_ context.Context, id string) (found *admission.Ban, _ error) {
+	b.exclusively(func(*Worker) {
+		if ban, known := b.admission.Ban(id); known {
+			found = &ban
+		}
+	})
+	return found, nil
+}
+
+// pardonHere lifts an automatic ban, and any like it.
+func (b *Broker) pardonHere(_ context.Context, like admission.Ban) (struct{}, error) {
+	b.exclusively(func(*Worker) {
+		for _, ban := range b.admission.Bans(time.Now()) {
+			if ban.Automatic && ban.ClientID == like.ClientID && ban.User == like.User {
+				b.admission.RemoveBan(ban.ID)
+			}
+		}
+		b.admission.ForgetFlaps(admission.Who{ClientID: like.ClientID, User: like.User})
+	})
+	return struct{}{}, nil
 }
 
 func (w *Worker) restoreBan(id string, encoded []byte) error {

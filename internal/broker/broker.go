@@ -88,6 +88,7 @@ type Broker struct {
 	closed             bool
 
 	cluster *peers // nil for a broker that runs alone
+	calls   calls
 
 	retained                      *retained.Index
 	retainedTimer, admissionTimer timer
@@ -123,6 +124,7 @@ func New(settings Settings, store Store, log *slog.Logger) (*Broker, error) {
 	b.timers.init()
 	b.journal.init(store)
 	b.estates.init()
+	b.calls.init(b)
 
 	if settings.Cluster != nil {
 		b.cluster = newPeers(*settings.Cluster)

@@ -191,6 +191,9 @@ func (r *reception) handle() (err error) {
 		err = on(r, exclusive, w.onRerouted)
 	case peer.KindPassedOn:
 		err = on(r, exclusive, w.onPassedOn)
+	case peer.KindCall, peer.KindReply:
+		r.release()
+		err = w.broker.onCall(x, r.kind, f.Message.Payload)
 	default:
 		err = peer.ErrMalformed
 	}

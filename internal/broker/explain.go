@@ -16,13 +16,100 @@ import (
 )
 
 // Explain routes a message without publishing it, and tells what would come of
-// it for each subscription that matches its topic.
-func (b *Broker) Explain(ctx context.Context, question api.Question) (answer api.Explanation, err error) {
+// it for each subscription that matches its topic. As with a real one, the
+// publisher's node chooses the sessions, and each one's node has the last word.
+func (b *Broker) Explain(ctx context.Context, question api.Question) (api.Explanation, error) {
+	if question.QoS != nil && *question.QoS > 2 {
+		return api.Explanation{}, invalid("QoS %d is not 0, 1 or 2", *question.QoS)
+	}
+	var publishersNode *wire
+	b.sharing(func(*Worker) {
+		if c, found := b.clients.Get(question.From); found && c.online() {
+			publishersNode, _ = c.home() // If that is down, any will do.
+		}
+	})
+	routed, err := b.calls.route.call(ctx, publishersNode, question)
+	if err != nil {
+		return api.Explanation{}, err
+	}
+	answer := api.Explanation{Refused: routed.Refused, Omitted: routed.Omitted, Subscribers: make([]api.Decision, len(routed.Rulings))}
+	var abroad poll[api.Decision]
+	for i, r := range routed.Rulings {
+		if answer.Subscribers[i] = r.Decision; r.Referred != (session.Seat{}) {
+			abroad = append(abroad, polled[api.Decision]{subject{r.Referred, r.Filter}, func(d api.Decision) {
+				if d.Code != "" {
+					d.Client, d.Filter = r.Client, r.Filter
+					answer.Subscribers[i] = d
+				}
+			}})
+		}
+	}
+	err = conduct(ctx, b.calls.judge, question, abroad)
+	for i := range answer.Subscribers {
+		if d := &answer.Subscribers[i]; answer.Refused != "" && d.Delivered {
+			d.Delivered, d.Code, d.Reason, d.Successor = false, "refused", "the message is refused: "+answer.Refused, ""
+		}
+	}
+	slices.SortFunc(answer.Subscribers, compareDecisions)
+	return answer, err
+}
+
+// A routing is an explanation as far as the publisher's node can give it.
+type routing struct {
+	Refused string   `json:"refused,omitempty"`
+	Rulings []ruling `json:"rulings"`
+	Omitted int      `json:"omitted,omitempty"`
+}
+
+// A ruling is a decision, which is only a guess if it is Referred to the home of that lineage.
+type ruling struct {
+	api.Decision
+	Referred session.Seat `json:"referred,omitzero"`
+}
+
+func (b *Broker) routeHere(ctx context.Context, question api.Question) (routed routing, err error) {
+	err = b.enquire(ctx, question, func(q *inquiry) (err error) {
+		routed, err = q.run(question.User)
+		return err
+	})
+	return routed, err
+}
+
+// judgeHere decides for subscriptions that another node has routed a message to.
+// The decision is zero for one that has gone meanwhile.
+func (b *Broker) judgeHere(ctx context.Context, asked survey[api.Question]) (decisions []*api.Decision, err error) {
+	err = b.enquire(ctx, asked.Question, func(q *inquiry) error {
+		q.lookUp(q.message.Publisher, q.message.Topic)
+		decisions = make([]*api.Decision, len(asked.Subjects))
+		for i, subject := range asked.Subjects {
+			if c := b.subjectHere(subject); c != nil {
+				decisions[i] = new(q.judgeReferred(c.subscription(subject.Filter)))
+			}
+		}
+		q.route.byID = nil
+		return nil
+	})
+	return decisions, err
+}
+
+func (q *inquiry) judgeReferred(s *subscription) api.Decision {
+	if s == nil {
+		return api.Decision{}
+	}
+	t := s.target(q.message.Topic)
+	if !s.shared() { // it is folded together with the session's other filters
+		if i := q.route.find(s.client.ClientID); i >= 0 && q.route.targets[i].client == s.client {
+			t = q.route.targets[i]
+		}
+	}
+	return q.judgeTarget(t)
+}
+
+// enquire makes passes until none has to wait for the ACL hook.
+func (b *Broker) enquire(ctx context.Context, question api.Question, pass func(*inquiry) error) (err error) {
 	m := &message.Message{Topic: question.Topic, Publisher: question.From, QoS: 1}
 	if question.QoS != nil {
-		if m.QoS = *question.QoS; m.QoS > 2 {
-			return answer, invalid("QoS %d is not 0, 1 or 2", m.QoS)
-		}
+		m.QoS = *question.QoS
 	}
 	// An ACL hook may have to be asked about the publisher, then the
 	// subscribers, and then their successors.
@@ -31,16 +118,16 @@ func (b *Broker) Explain(ctx context.Context, question api.Question) (answer api
 		inquiry := inquiry{message: m}
 		b.sharing(func(w *Worker) {
 			inquiry.Worker = w
-			answer, err = inquiry.run(question.User)
+			err = pass(&inquiry)
 		})
 		if err != nil || len(inquiry.asked) == 0 || round == rounds {
-			return answer, err
+			return err
 		}
 		for _, answered := range inquiry.asked {
 			select {
 			case <-answered:
 			case <-ctx.Done():
-				return answer, ctx.Err()
+				return ctx.Err()
 			}
 		}
 	}
@@ -52,6 +139,8 @@ type inquiry struct {
 	message *message.Message
 	// asked holds a channel for each question put to the ACL hook.
 	asked []chan struct{}
+	// referred is the ghost that has just been judged, if its home should be asked.
+	referred session.Seat
 }
 
 func (q *inquiry) check(rights *auth.Rights, action auth.Action, verdict auth.Verdict) auth.Verdict {
@@ -67,9 +156,8 @@ func (q *inquiry) mayRead(c *client) bool {
 	return q.check(c.rights, auth.Read, c.rights.Check(auth.Read, q.message.Topic)) != auth.Deny
 }
 
-func (q *inquiry) run(user *string) (api.Explanation, error) {
+func (q *inquiry) run(user *string) (answer routing, _ error) {
 	b, m := q.broker, q.message
-	answer := api.Explanation{Subscribers: []api.Decision{}}
 	if err := topic.CheckName(m.Topic, b.settings.Limits.MaxTopicLevels); err != nil {
 		return answer, invalid("%v", err)
 	}
@@ -88,15 +176,10 @@ func (q *inquiry) run(user *string) (api.Explanation, error) {
 	if refused != accepted {
 		answer.Refused = refused.Error()
 	}
-	decisions := q.decideAll()
-	for i := range decisions {
-		if d := &decisions[i]; refused != accepted && d.Delivered {
-			d.Delivered, d.Code, d.Reason, d.Successor = false, "refused", "the message is refused: "+answer.Refused, ""
-		}
-	}
-	slices.SortFunc(decisions, compareDecisions)
-	answer.Omitted = max(len(decisions)-api.MaxDecisions, 0)
-	answer.Subscribers = append(answer.Subscribers, decisions[:len(decisions)-answer.Omitted]...)
+	rulings := q.decideAll()
+	slices.SortFunc(rulings, func(a, b ruling) int { return compareDecisions(a.Decision, b.Decision) })
+	answer.Omitted = max(len(rulings)-api.MaxDecisions, 0)
+	answer.Rulings = rulings[:len(rulings)-answer.Omitted]
 	return answer, nil
 }
 
@@ -111,13 +194,14 @@ func compareDecisions(a, b api.Decision) int {
 }
 
 // decideAll goes through every subscription of the filters that the route has matched.
-func (q *inquiry) decideAll() (decisions []api.Decision) {
+func (q *inquiry) decideAll() (rulings []ruling) {
 	r := &q.route
 	decide := func(list members, judge func(*subscription) api.Decision) {
 		for _, s := range list {
+			q.referred = session.Seat{}
 			d := judge(s)
 			d.Client, d.Filter = s.client.ClientID, s.Filter
-			decisions = append(decisions, d)
+			rulings = append(rulings, ruling{Decision: d, Referred: q.referred})
 		}
 	}
 	for _, f := range r.filters {
@@ -140,7 +224,7 @@ func (q *inquiry) decideAll() (decisions []api.Decision) {
 		}
 	}
 	r.byID = nil
-	return decisions
+	return rulings
 }
 
 func withheld(code, reason string) api.Decision { return api.Decision{Code: code, Reason: reason} }
@@ -181,7 +265,7 @@ func (q *inquiry) judgeMember(s, chosen *subscription) api.Decision {
 		return q.judgeTarget(s.target(q.message.Topic))
 	case !q.mayRead(s.client):
 		return deniedByACL
-	case s.client.conn == nil:
+	case !s.client.online():
 		return withheld("offline", "the client is offline, so another member of its group gets the message")
 	}
 	return withheld("other_member", "another member of its group gets the next message")
@@ -191,8 +275,15 @@ func (q *inquiry) judgeMember(s, chosen *subscription) api.Decision {
 func (q *inquiry) judgeTarget(t target) api.Decision {
 	c, m := t.client, q.message
 	entry := session.Entry{Message: m, Via: t.via, QoS: min(m.QoS, t.qos)}
+	if c.ghost != nil && !c.stranded() {
+		q.referred = c.Seat.Lineage()
+		return delivered("sent", fmt.Sprintf("it goes to the client's node %q", c.ghost.link.member.Name))
+	}
 	if !q.mayRead(c) {
 		return deniedByACL
+	}
+	if c.ghost != nil {
+		return judgeStranded(c.ghost.link, entry.QoS)
 	}
 	full := entry.QoS > 0 && !c.hasRoomFor(q.Worker, m)
 	defer c.guard().Unlock()
@@ -218,6 +309,13 @@ func (q *inquiry) judgeTarget(t target) api.Decision {
 		return delivered("queued", "the client has failed and no successor qualifies, so the message waits in its queue")
 	}
 	return delivered("queued", "the client is offline, so the message waits in its queue")
+}
+
+func judgeStranded(l *link, qos byte) api.Decision {
+	if qos == 0 {
+		return withheld("offline", fmt.Sprintf("the client's node %q is %s, and QoS 0 is not queued", l.member.Name, l.absence()))
+	}
+	return delivered("queued", fmt.Sprintf("the client's node %q is %s, so the message waits for it", l.member.Name, l.absence()))
 }
 
 func (q *inquiry) judgeInheritance(ward *client, entry *session.Entry) (d api.Decision) {

@@ -79,7 +79,7 @@ func (f *filter) more() *rareFilter {
 type index struct {
 	tree   topic.Tree[*filter]
 	groups map[string]*group // by whole $share/ filter
-	count  int
+	count  int               // of this node's own sessions
 }
 
 func (x *index) filterFor(pattern string) *filter {
@@ -120,13 +120,17 @@ func (x *index) move(s *subscription, list *members) {
 	if s.list == list {
 		return
 	}
+	own := 1
+	if s.client.ghost != nil {
+		own = 0
+	}
 	if s.list != nil {
 		s.list.remove(s)
-		x.count--
+		x.count -= own
 	}
 	if list != nil {
 		list.add(s)
-		x.count++
+		x.count += own
 	}
 }
 

@@ -25,6 +25,7 @@ type Store interface {
 	ReadRetained(topic string) (*message.Message, error)
 	Tidy() (more bool, err error)
 	Full() bool
+	DiskBytes() uint64
 }
 
 const (

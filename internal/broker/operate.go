@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -16,7 +17,15 @@ import (
 
 // change makes an operator's change, and returns once it is stored, and every
 // node that is up has applied it.
-func (b *Broker) change(ctx context.Context, do func(*Worker) error) (err error) {
+func (b *Broker) change(ctx context.Context, do func(*Worker) error) error {
+	if err := b.changeHere(ctx, do); err != nil {
+		return err
+	}
+	return b.confirm(ctx)
+}
+
+// changeHere is change without the wait for other nodes.
+func (b *Broker) changeHere(ctx context.Context, do func(*Worker) error) (err error) {
 	var stored <-chan struct{}
 	b.exclusively(func(w *Worker) {
 		if err = ErrClosed; !b.closed {
@@ -26,7 +35,7 @@ func (b *Broker) change(ctx context.Context, do func(*Worker) error) (err error)
 			err = do(w)
 		}
 		if err == nil {
-			stored = w.everywhere()
+			stored = w.nextCommit()
 		}
 	})
 	if err != nil {
@@ -76,6 +85,20 @@ func pageOf[V, T any](b *Broker, table *btree.Map[string, V], paging api.Paging,
 		return page.Next == ""
 	})
 	return page
+}
+
+// mergePages joins pages that begin after the same key, each from one node, in
+// order and as far as all of them reach.
+func mergePages[T any](pages []api.Page[T], keyOf func(T) string) (merged api.Page[T]) {
+	merged.Items = []T{}
+	for _, page := range pages {
+		if merged.Items = append(merged.Items, page.Items...); page.Next != "" && (merged.Next == "" || page.Next < merged.Next) {
+			merged.Next = page.Next
+		}
+	}
+	merged.Items = slices.DeleteFunc(merged.Items, func(item T) bool { return merged.Next != "" && keyOf(item) > merged.Next })
+	slices.SortStableFunc(merged.Items, func(a, b T) int { return strings.Compare(keyOf(a), keyOf(b)) })
+	return merged
 }
 
 func timeOf(t message.Time) time.Time {

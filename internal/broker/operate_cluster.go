@@ -3,14 +3,23 @@ package broker
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"slices"
+	"time"
 
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/cluster"
 )
 
 // Cluster describes the nodes. It answers even while Redis or other nodes do not.
-func (b *Broker) Cluster(context.Context) api.Cluster {
+func (b *Broker) Cluster(ctx context.Context) api.Cluster {
+	backlogs := b.backlogs()
+	for _, theirs := range b.calls.backlogs.glance(ctx, struct{}{}) {
+		for shard, held := range theirs {
+			backlogs[shard] = backlog{Messages: backlogs[shard].Messages + held.Messages, Bytes: backlogs[shard].Bytes + held.Bytes}
+		}
+	}
 	view, name := b.view()
 	type census struct{ sessions, connections int }
 	counted := make(map[uint32]census)
@@ -23,16 +32,9 @@ func (b *Broker) Cluster(context.Context) api.Cluster {
 		counted[shard] = count
 		return true
 	})
-	backlogs := b.backlogs()
 
 	shown := api.Cluster{Name: name, Coordinator: view.Coordinator}
-	for _, m := range append([]cluster.Member{view.Self}, view.Members...) {
-		if m.State == cluster.Removed && m != view.Self {
-			continue
-		}
-		if m.State == cluster.Removed {
-			m.State = cluster.Down
-		}
+	for _, m := range membersOf(view) {
 		shown.Nodes = append(shown.Nodes, api.Node{
 			Name: m.Name, Group: m.Group, Address: m.Address, State: string(m.State), Mode: "local", Backups: []string{}, BacksUp: []string{},
 			Sessions: counted[m.Shard].sessions, Connections: counted[m.Shard].connections,
@@ -44,6 +46,64 @@ func (b *Broker) Cluster(context.Context) api.Cluster {
 	slices.SortFunc(shown.Groups, func(a, b api.Group) int { return cmp.Compare(a.Name, b.Name) })
 	shown.Groups = slices.Compact(shown.Groups)
 	return shown
+}
+
+// membersOf lists this node, and the others that have not been removed.
+func membersOf(view cluster.View) []cluster.Member {
+	if view.Self.State == cluster.Removed {
+		view.Self.State = cluster.Down
+	}
+	return slices.DeleteFunc(append([]cluster.Member{view.Self}, view.Members...), func(m cluster.Member) bool { return m.State == cluster.Removed })
+}
+
+// RemoveNode gives up a node that is down, with its sessions and all that waits for them.
+func (b *Broker) RemoveNode(ctx context.Context, name string) (err error) {
+	switch view, _ := b.view(); {
+	case name == view.Self.Name:
+		err = cluster.ErrNodeLive
+	case b.cluster == nil:
+		err = cluster.ErrUnknownNode
+	default:
+		err = b.cluster.node.Remove(ctx, name)
+	}
+	switch {
+	case errors.Is(err, cluster.ErrUnknownNode):
+		return notFound("the cluster has no node %q", name)
+	case errors.Is(err, cluster.ErrNodeLive):
+		return conflict("node %q is running; stop it, and remove it once it is down", name)
+	case err != nil:
+		return err
+	}
+	if _, err := b.calls.awaitRemoval.callAll(ctx, name); err != nil {
+		return fmt.Errorf("node %q is removed, but some nodes may not know yet: %w", name, err)
+	}
+	return nil
+}
+
+// awaitRemovalHere returns once this node has heard of a removal from Redis, and stored its effects.
+func (b *Broker) awaitRemovalHere(ctx context.Context, name string) (struct{}, error) {
+	ctx, cancel := context.WithTimeout(ctx, callPatience)
+	defer cancel()
+	for {
+		linked := false
+		var stored <-chan struct{}
+		b.sharing(func(w *Worker) {
+			for _, l := range b.cluster.links {
+				linked = linked || l.member.Name == name && !l.reachable()
+			}
+			if !linked {
+				stored = w.nextCommit()
+			}
+		})
+		if !linked {
+			return struct{}{}, b.journal.await(ctx, stored)
+		}
+		select {
+		case <-time.After(orderInterval):
+		case <-ctx.Done():
+			return struct{}{}, ctx.Err()
+		}
+	}
 }
 
 // view returns the cluster as this node sees it, and its name.
@@ -71,6 +131,10 @@ func (b *Broker) shardOf(c *client) uint32 {
 type backlog struct {
 	Messages int   `json:"messages"`
 	Bytes    int64 `json:"bytes"`
+}
+
+func (b *Broker) backlogsHere(context.Context, struct{}) (map[uint32]backlog, error) {
+	return b.backlogs(), nil
 }
 
 // backlogs measures this node's links, by shard.

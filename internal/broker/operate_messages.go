@@ -29,12 +29,16 @@ func (b *Broker) Queue(ctx context.Context, id string, paging api.Paging) (api.P
 		return page, invalid("%q is not a place in a queue", paging.After)
 	}
 	for limit := max(paging.Limit, 1); len(page.Items) < limit; {
-		stretch, total, err := b.queueStretch(ctx, id, offset, limit-len(page.Items))
+		request := queueRequest{ClientID: id, Offset: offset, Limit: limit - len(page.Items)}
+		if b.cluster != nil {
+			request.Limit = min(request.Limit, messagesInACall)
+		}
+		stretch, err := b.calls.queue.callHome(ctx, id, request)
 		if err != nil {
 			return page, err
 		}
-		page.Items, offset = append(page.Items, stretch...), offset+len(stretch)
-		if page.Next = strconv.Itoa(offset); offset >= total || len(stretch) == 0 {
+		page.Items, offset = append(page.Items, stretch.Messages...), offset+len(stretch.Messages)
+		if page.Next = strconv.Itoa(offset); offset >= stretch.Total || len(stretch.Messages) == 0 {
 			page.Next = ""
 			break
 		}
@@ -42,15 +46,34 @@ func (b *Broker) Queue(ctx context.Context, id string, paging api.Paging) (api.P
 	return page, nil
 }
 
-// queueStretch returns some of the messages from offset on, and how many there are in all.
-func (b *Broker) queueStretch(ctx context.Context, id string, offset, limit int) (shown []api.Message, total int, err error) {
+// messagesInACall keeps a reply within its limit, even with the longest topics.
+const messagesInACall = 200
+
+type queueRequest struct {
+	ClientID string `json:"client"`
+	Offset   int    `json:"offset"`
+	Limit    int    `json:"limit"`
+}
+
+// A queueStretch is some of the messages from an offset on, and how many there are in all.
+type queueStretch struct {
+	Messages []api.Message `json:"messages"`
+	Total    int           `json:"total"`
+}
+
+func (b *Broker) queueHere(ctx context.Context, request queueRequest) (_ queueStretch, err error) {
+	offset, limit, total := request.Offset, request.Limit, 0
+	var shown []api.Message
 	var c *client
 	var stretch session.Stretch
 	b.sharing(func(*Worker) {
-		if c, err = b.find(id); err != nil {
+		if c, err = b.findHere(request.ClientID); err != nil {
 			return
 		}
 		defer c.guard().Unlock()
+		if err = b.checkWhole(c); err != nil {
+			return
+		}
 		total = c.owed()
 		for flight := range c.ownFlights() {
 			if offset--; offset < 0 && len(shown) < limit {
@@ -81,7 +104,7 @@ func (b *Broker) queueStretch(ctx context.Context, id string, offset, limit int)
 	for _, entry := range stretch.Entries {
 		shown = append(shown, showMessage(entry.Message, entry.QoS, state))
 	}
-	return shown, total, err
+	return queueStretch{Messages: shown, Total: total}, err
 }
 
 // Retained lists, by topic, the retained messages that match a filter.

@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/url"
 	"slices"
 	"strings"
@@ -127,19 +128,41 @@ func (b *Broker) SetOffer(ctx context.Context, id string, asked *api.Offer) (err
 }
 
 // Successions lists, by client id, the sessions that have a declaration or an offer.
-func (b *Broker) Successions(paging api.Paging) api.Page[api.Succession] {
-	return pageOf(b, &b.estates.parties, paging, func(_ *Worker, _ string, c *client) (api.Succession, bool) {
-		return b.showSuccession(c), true
+func (b *Broker) Successions(ctx context.Context, paging api.Paging) (api.Page[*api.Succession], error) {
+	var abroad poll[api.Succession]
+	page := pageOf(b, &b.estates.parties, paging, func(_ *Worker, _ string, c *client) (*api.Succession, bool) {
+		shown := new(api.Succession)
+		if c.ghost == nil || c.stranded() {
+			*shown = successionOf(b, c)
+		}
+		abroad.add(c, func(told api.Succession) { *shown = told })
+		return shown, true
 	})
+	err := conduct(ctx, b.calls.successions, struct{}{}, abroad)
+	page.Items = slices.DeleteFunc(page.Items, func(shown *api.Succession) bool { return shown.Client == "" })
+	if b.cluster != nil && page.Next != "" {
+		// A party's key ends with a number that differs from node to node, and the
+		// next page may be asked of any. The rest is enough to tell sessions apart.
+		const localDigits = 16
+		page.Next = page.Next[:len(page.Next)-localDigits] + strings.Repeat("f", localDigits)
+	}
+	return page, err
 }
 
-func (b *Broker) showSuccession(c *client) api.Succession {
+// successionOf is zero for a session that has neither a declaration nor an offer.
+func successionOf(b *Broker, c *client) api.Succession {
 	p := c.party
+	if p == nil {
+		return api.Succession{}
+	}
 	shown := api.Succession{
-		Client: c.ClientID, Held: p.Held, Replaced: p.ReplacedAt != 0,
+		Client: c.ClientID, Node: b.nodeOf(c), Held: p.Held, Replaced: p.ReplacedAt != 0,
 		Declaration: b.showDeclaration(c.ClientID, p.Declaration), Offer: b.showOffer(c.ClientID, p.Offer),
 	}
 	switch {
+	case c.ghost != nil: // nobody can stand in while its node is down
+		shown.State, shown.NodeDown, shown.Uncovered = string(succession.Away), true, p.Declaration != nil
+		return shown
 	case p.Heir() != nil:
 		shown.State = "covered"
 	case p.NeedsHeir():
@@ -166,21 +189,45 @@ func (b *Broker) showSuccession(c *client) api.Succession {
 
 // HandOver gives a client's messages to its successor until Release, whether or
 // not it is connected.
-func (b *Broker) HandOver(ctx context.Context, id string) (shown api.Succession, err error) {
-	err = b.change(ctx, func(w *Worker) error {
-		c, err := b.find(id)
+func (b *Broker) HandOver(ctx context.Context, id string) (api.Succession, error) {
+	shown, err := b.calls.handOver.callHome(ctx, id, id)
+	if err == nil {
+		err = b.confirm(ctx)
+	}
+	if err != nil || shown.State == "covered" {
+		return shown, err
+	}
+	// The session is on its way to its successor's node.
+	var moved poll[api.Succession]
+	b.sharing(func(*Worker) {
+		if c, _ := b.clients.Get(id); c != nil && b.cluster != nil {
+			moved = append(moved, polled[api.Succession]{subject{Lineage: c.Seat.Lineage()}, func(told api.Succession) { shown = told }})
+		}
+	})
+	err = conduct(ctx, b.calls.successions, struct{}{}, moved)
+	return shown, err
+}
+
+func (b *Broker) handOverHere(ctx context.Context, id string) (shown api.Succession, err error) {
+	err = b.changeHere(ctx, func(w *Worker) error {
+		c, err := b.findHere(id)
 		switch {
 		case err != nil:
 			return err
 		case c.party == nil || c.party.Declaration == nil:
 			return conflict("client %q has no successors", id)
 		}
-		if err := b.estates.registry.HandOver(c.party); err != nil {
+		registry := b.estates.registry
+		if err := registry.HandOver(c.party); errors.Is(err, succession.ErrOtherNode) {
+			heir := b.clientOf(registry.Choose(c.party))
+			return conflict("client %q is connected to node %q, and its successor %q to node %q; "+
+				"stop the client and hand it over then, or connect both to one node", id, b.settings.Node, heir.ClientID, b.nodeOf(heir))
+		} else if err != nil {
 			return conflict("%v", err)
 		}
 		w.touchRecord(c)
 		w.applyActions()
-		shown = b.showSuccession(c)
+		shown = successionOf(b, c)
 		return nil
 	})
 	return shown, err
@@ -189,22 +236,21 @@ func (b *Broker) HandOver(ctx context.Context, id string) (shown api.Succession,
 // Release ends the standing in for a client. Its session keeps its messages for
 // its return; a session that has ended goes, with what is left in it.
 func (b *Broker) Release(ctx context.Context, id string) error {
-	return b.change(ctx, func(w *Worker) error {
-		sessions := slices.DeleteFunc(slices.Collect(b.sessionsOf(id)), func(c *client) bool {
-			return c.party == nil || !c.party.Outlives()
-		})
-		if len(sessions) == 0 {
-			return notFound("client %q is not handed over", id)
+	// Ending a maintenance must not discard what the client's earlier sessions left.
+	for _, s := range []selection{{ClientID: id, Live: true}, {ClientID: id, Ended: true}} {
+		if released, err := b.changeSessions(ctx, b.calls.release, s); err != nil || released.Count > 0 {
+			return err
 		}
-		// Ending a maintenance must not discard what the client's earlier sessions left.
-		if i := slices.IndexFunc(sessions, func(c *client) bool { return !c.Ended }); i >= 0 {
-			sessions = sessions[i : i+1]
-		}
-		for _, c := range sessions {
-			b.estates.registry.Release(c.party)
-			w.touchRecord(c)
-			w.applyActions()
-		}
-		return nil
-	})
+	}
+	return notFound("client %q is not handed over", id)
+}
+
+func (w *Worker) standDown(c *client) (released int) {
+	if c.party == nil || !c.party.Outlives() {
+		return 0
+	}
+	w.broker.estates.registry.Release(c.party)
+	w.touchRecord(c)
+	w.applyActions()
+	return 1
 }

@@ -1,10 +1,12 @@
 package broker
 
 import (
+	"context"
 	"sync/atomic"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/cluster"
 	"github.com/heirmq/heirmq/internal/message"
 	"github.com/heirmq/heirmq/internal/session"
 )
@@ -70,9 +72,33 @@ func (s *stats) mayLogRefusal(why Refusal, now message.Time) bool {
 	return message.Time(last).Add(time.Second) <= now && s.refusalLogged[why].CompareAndSwap(last, int64(now))
 }
 
-// Status returns the broker's totals and sizes.
-func (b *Broker) Status() (status api.Status) {
+// Status returns the cluster's totals and sizes, as far as its nodes answer.
+func (b *Broker) Status(ctx context.Context) api.Status {
+	status, others := b.NodeStatus(), b.calls.status.glance(ctx, struct{}{})
+	view, _ := b.view()
+	for _, m := range view.Members {
+		if other, answered := others[m.Shard]; answered {
+			status.Add(other)
+		} else if m.State != cluster.Removed {
+			status.Missing = append(status.Missing, m.Name)
+		}
+	}
+	return status
+}
+
+func (b *Broker) statusHere(context.Context, struct{}) (api.Status, error) {
+	return b.NodeStatus(), nil
+}
+
+// NodeStatus returns this node's own totals and sizes.
+func (b *Broker) NodeStatus() (status api.Status) {
 	b.sharing(func(*Worker) { status = b.totals() })
+	if store := b.journal.store; store != nil {
+		status.DiskBytes = store.DiskBytes()
+	}
+	if b.cluster != nil {
+		status.Peering = b.peering()
+	}
 	if err := b.Ready(); err != nil {
 		status.Problem = err.Error()
 	}
@@ -93,6 +119,23 @@ func (b *Broker) Status() (status api.Status) {
 	return status
 }
 
+func (b *Broker) peering() *api.Peering {
+	s, view, redis := &b.stats, b.cluster.node.View(), b.cluster.node.Stats()
+	peering := &api.Peering{
+		Nodes:     map[string]int{string(cluster.Joining): 0, string(cluster.Up): 0, string(cluster.Down): 0},
+		Forwarded: s.forwarded.Load(), Arrived: s.arrived.Load(), Moves: s.moves.Load(),
+		RedisCommands: redis.RedisCommands, BytesSent: redis.BytesSent, BytesReceived: redis.BytesReceived, Resends: redis.Resends,
+		Mirrored: redis.Mirrored, Relayed: redis.Relayed, ChannelDrops: redis.ChannelDrops,
+	}
+	for _, m := range membersOf(view) {
+		peering.Nodes[string(m.State)]++
+	}
+	for _, held := range b.backlogs() {
+		peering.Backlog, peering.BacklogBytes = peering.Backlog+held.Messages, peering.BacklogBytes+held.Bytes
+	}
+	return peering
+}
+
 // totals is the part of Status that costs the same however many clients there are.
 func (b *Broker) totals() api.Status {
 	s := &b.stats
@@ -107,6 +150,9 @@ func (b *Broker) totals() api.Status {
 		HandOvers: s.handOvers.Load(), Inherited: s.inherited.Load(), SetAside: s.setAside.Load(),
 		RetainedExpired: s.retainedExpired.Load(), Commits: s.commits.Load(), TagMisses: s.tagMisses.Load(),
 		Dropped: make(map[string]uint64), Refused: make(map[string]uint64),
+	}
+	if b.cluster != nil {
+		status.Sessions -= len(b.cluster.leaving)
 	}
 	for reason := range session.DropReasons {
 		status.Dropped[reason.String()] = s.dropped[reason].Load()

@@ -24,6 +24,23 @@ type tracer struct {
 	id     string
 	events chan api.TraceEvent
 	missed atomic.Int64
+	// In a cluster, token names the trace on every node, and lapse ends a tracer
+	// whose trace has not said that it is over.
+	token string
+	lapse timer
+}
+
+func (t *tracer) due(w *Worker) { w.broker.removeTracer(t) }
+
+// next returns an event that is waiting, or else tells of those that were missed.
+func (t *tracer) next() (_ api.TraceEvent, found bool) {
+	select {
+	case event := <-t.events:
+		return event, true
+	default:
+		missed := t.missed.Swap(0)
+		return api.TraceEvent{Time: time.Now().UTC(), Kind: "missed", Count: int(missed)}, missed > 0
+	}
 }
 
 // A trace is those who follow one client. It is replaced, never changed.
@@ -65,24 +82,36 @@ func (b *Broker) retrace(id string) {
 	}
 }
 
+func (b *Broker) addTracer(id, token string) (*tracer, error) {
+	if len(b.tracers) == maxTracers {
+		return nil, conflict("%d traces at once are the limit", maxTracers)
+	}
+	follower := &tracer{id: id, token: token, events: make(chan api.TraceEvent, traceBacklog)}
+	follower.lapse.owner = follower
+	b.tracers = append(b.tracers, follower)
+	b.retrace(id)
+	return follower, nil
+}
+
+func (b *Broker) removeTracer(follower *tracer) {
+	b.timers.set(&follower.lapse, 0)
+	b.tracers = slices.DeleteFunc(b.tracers, func(other *tracer) bool { return other == follower })
+	b.retrace(follower.id)
+}
+
 // Trace reports a client's packets and drops, across its connections, until the
 // context ends or each fails. It shows no payload and no password.
 func (b *Broker) Trace(ctx context.Context, id string, each func(api.TraceEvent) error) (err error) {
-	follower := &tracer{id: id, events: make(chan api.TraceEvent, traceBacklog)}
-	b.exclusively(func(*Worker) {
-		if len(b.tracers) == maxTracers {
-			err = conflict("%d traces at once are the limit", maxTracers)
-			return
-		}
-		(&trace{follower}).emit(api.TraceEvent{Kind: "started"})
-		b.tracers = append(b.tracers, follower)
-		b.retrace(id)
-	})
-	defer b.exclusively(func(*Worker) {
-		b.tracers = slices.DeleteFunc(b.tracers, func(other *tracer) bool { return other == follower })
-		b.retrace(id)
-	})
-	for err == nil {
+	if b.cluster != nil {
+		return b.traceEverywhere(ctx, id, each)
+	}
+	var follower *tracer
+	b.exclusively(func(*Worker) { follower, err = b.addTracer(id, "") })
+	if err != nil {
+		return err
+	}
+	defer b.exclusively(func(*Worker) { b.removeTracer(follower) })
+	for err = each(api.TraceEvent{Time: time.Now().UTC(), Kind: "started"}); err == nil; {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()

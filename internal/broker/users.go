@@ -26,6 +26,10 @@ func (u *users) add(c *client) {
 
 func (u *users) remove(c *client) {
 	if connections, known := u.byName.Get(c.User); known {
+		// Word of a client's new connection may come before word that the old has gone.
+		if listed, _ := connections.Get(c.ClientID); listed != c {
+			return
+		}
 		if connections.Delete(c.ClientID); connections.Len() == 0 {
 			u.byName.Delete(c.User)
 		}

@@ -62,7 +62,7 @@ func rootCommand(environ []string) *cobra.Command {
 	}
 	r := &remote{environ: environ}
 	operating := []*cobra.Command{
-		statusCommand(r), clientsCommand(r), queueCommand(r), usersCommand(r), banCommand(r), retainedCommand(r),
+		statusCommand(r), clusterCommand(r), clientsCommand(r), queueCommand(r), usersCommand(r), banCommand(r), retainedCommand(r),
 		explainCommand(r), traceCommand(r), successorsCommand(r), tagsCommand(r), backupCommand(r),
 	}
 	for _, command := range operating {

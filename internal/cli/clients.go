@@ -39,7 +39,11 @@ func listClientsCommand(r *remote) *cobra.Command {
 		clients := listing[api.Client]{
 			header: []string{"CLIENT", "STATE", "USER", "ADDRESS", "FILTERS", "QUEUED", "DROPPED"},
 			row: func(c api.Client) []string {
-				return []string{shown(c.ID), clientState(c), shown(c.User), shown(c.Address), number(len(c.Subscriptions)), number(c.Queued), number(c.Dropped)}
+				queued, dropped := number(c.Queued), number(c.Dropped)
+				if c.NodeDown {
+					queued, dropped = "", ""
+				}
+				return []string{shown(c.ID), clientState(c), shown(c.User), shown(c.Address), number(len(c.Subscriptions)), queued, dropped}
 			},
 			empty: "No clients.",
 		}
@@ -57,6 +61,8 @@ func listClientsCommand(r *remote) *cobra.Command {
 
 func clientState(client api.Client) string {
 	switch {
+	case client.NodeDown:
+		return "node down"
 	case client.Online:
 		return "online"
 	case client.Ended:
@@ -96,10 +102,14 @@ func printClient(out *output, client api.Client) {
 	t.addIf("Protocol", client.Protocol)
 	t.add("Session", session)
 	t.add("Tags", shownTags(client.Tags))
-	t.add("Queued", fmt.Sprintf("%s, %s (%s in flight, %s set aside)",
-		counted(client.Queued, "message"), size(client.QueuedBytes), number(client.InFlight), number(client.SetAside)))
-	t.add("Dropped", byReason(client.Drops))
-	t.end()
+	if !client.NodeDown {
+		t.add("Queued", fmt.Sprintf("%s, %s (%s in flight, %s set aside)",
+			counted(client.Queued, "message"), size(client.QueuedBytes), number(client.InFlight), number(client.SetAside)))
+		t.add("Dropped", byReason(client.Drops))
+	}
+	if t.end(); client.Moving {
+		out.note("A part of its queue is still on another node, and is not counted.")
+	}
 }
 
 func printSubscriptions(out *output, subscriptions []api.Subscription) {

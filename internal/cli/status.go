@@ -24,7 +24,7 @@ func statusCommand(r *remote) *cobra.Command {
 			return err
 		}
 		return errors.New("the broker is not ready: " + status.Problem)
-	}), "Totals count from the broker's start. The command fails if the broker is not ready.")
+	}), "Totals count from the broker's start. In a cluster they are sums over the nodes that\nanswer. The command fails if the node that is asked is not ready.")
 }
 
 func printStatus(out *output, s apiclient.Status) {
@@ -36,6 +36,9 @@ func printStatus(out *output, s apiclient.Status) {
 	t.add("Node", shown(s.Node))
 	t.add("Version", shown(s.Version))
 	t.add("State", fmt.Sprintf("%s, up %s", state, time.Duration(s.Uptime).Round(time.Second)))
+	if len(s.Missing) > 0 {
+		t.add("Not counted", shownList(s.Missing))
+	}
 	t.add("Clients", fmt.Sprintf("%s online, %s, %s", number(s.Online), counted(s.Sessions, "session"), counted(s.Subscriptions, "subscription")))
 	t.add("Connects", fmt.Sprintf("%s accepted, %s refused", number(s.Connects), number(s.RefusedConnects)))
 	t.add("Received", counted(s.MessagesReceived, "message")+", "+size(s.BytesReceived))

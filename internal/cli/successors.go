@@ -56,6 +56,9 @@ func successionRow(s api.Succession) []string {
 	if s.Held {
 		state += " (by hand)"
 	}
+	if s.NodeDown {
+		state += " (node down)"
+	}
 	if s.Replaced {
 		state += " (old session)"
 	}

@@ -45,5 +45,6 @@ func describeEvent(event api.TraceEvent) string {
 	addIf(event.Size > 0, fmt.Sprint("bytes=", event.Size))
 	addIf(event.Count > 0, fmt.Sprint("count=", event.Count))
 	addIf(event.Detail != "", event.Detail)
+	addIf(event.Node != "", "node="+shownItem(event.Node))
 	return strings.Join(parts, " ")
 }

@@ -68,9 +68,22 @@ type Call struct {
 	Method string          `json:"method,omitempty"`
 	Body   json.RawMessage `json:"body,omitempty"`
 	// Fault and Cause are those of a reply that is an error.
-	Fault string `json:"fault,omitempty"`
+	Fault Fault  `json:"fault,omitempty"`
 	Cause string `json:"cause,omitempty"`
 }
+
+// A Fault is the kind of error in a reply.
+type Fault string
+
+// The faults. One that a node does not know counts as FaultUnavailable.
+const (
+	FaultNotFound Fault = "not_found"
+	FaultInvalid  Fault = "invalid"
+	FaultConflict Fault = "conflict"
+	// FaultMoving says that the session should be looked for again.
+	FaultMoving      Fault = "moving"
+	FaultUnavailable Fault = "unavailable"
+)
 
 // A Handover is all of a session but its queue, which follows.
 type Handover struct {

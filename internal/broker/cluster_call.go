@@ -1,0 +1,266 @@
+package broker
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/message"
+	"github.com/heirmq/heirmq/internal/peer"
+)
+
+const (
+	// maxCalls bounds the calls that a node has made, and apart from those the
+	// ones that it is answering.
+	maxCalls = 256
+	// maxCallBytes bounds a request, and a reply.
+	maxCallBytes = 32 << 20
+	// callPatience is how long another node has to answer. It outlasts the default
+	// lease, so a node that has died is known to be down by then.
+	callPatience = 6 * time.Second
+	// glancePatience is for reports that would rather leave a node out than wait.
+	glancePatience = time.Second
+)
+
+// calls carries operators' requests between nodes. A call and its reply go behind
+// all that is queued for the other node, and are lost with the wire. Each is
+// answered on a goroutine of its own, and no procedure makes a call itself, so a
+// silent node is always the one to blame.
+type calls struct {
+	procedures
+	handlers map[string]handler
+	// asking and answering hold a token for each call under way.
+	asking, answering chan struct{}
+
+	// mu is a leaf.
+	mu      sync.Mutex
+	last    uint64
+	replies map[uint64]chan peer.Call
+}
+
+type handler func(context.Context, json.RawMessage) (json.RawMessage, error)
+
+func (c *calls) init(b *Broker) {
+	c.handlers, c.replies = make(map[string]handler), make(map[uint64]chan peer.Call)
+	c.asking, c.answering = make(chan struct{}, maxCalls), make(chan struct{}, maxCalls)
+	c.procedures = b.defineProcedures()
+}
+
+// A procedure is something that any node can be asked to do.
+type procedure[Request, Reply any] struct {
+	broker *Broker
+	name   string
+	do     func(context.Context, Request) (Reply, error)
+}
+
+func define[Request, Reply any](b *Broker, name string, do func(context.Context, Request) (Reply, error)) procedure[Request, Reply] {
+	b.calls.handlers[name] = func(ctx context.Context, body json.RawMessage) (json.RawMessage, error) {
+		var request Request
+		if err := json.Unmarshal(body, &request); err != nil {
+			return nil, fmt.Errorf("cannot read the request %q: %w", name, err)
+		}
+		reply, err := do(ctx, request)
+		if err != nil {
+			return nil, err
+		}
+		return json.Marshal(reply)
+	}
+	return procedure[Request, Reply]{broker: b, name: name, do: do}
+}
+
+// call runs the procedure at the other end of a wire, or with none on this node.
+func (p procedure[Request, Reply]) call(ctx context.Context, x *wire, request Request) (reply Reply, err error) {
+	if x == nil {
+		return p.do(ctx, request)
+	}
+	body, err := p.broker.exchange(ctx, x, peer.Call{Method: p.name, Body: mustJSON(request)})
+	if err != nil {
+		return reply, err
+	}
+	if err := json.Unmarshal(body, &reply); err != nil {
+		return reply, fmt.Errorf("cannot read the answer of node %q: %w", x.member.Name, err)
+	}
+	return reply, nil
+}
+
+// An outcome is what came of a call to one of several nodes.
+type outcome[Reply any] struct {
+	wire  *wire
+	reply Reply
+	err   error
+}
+
+// callEach calls several nodes at once.
+func (p procedure[Request, Reply]) callEach(ctx context.Context, wires []*wire, request Request) []outcome[Reply] {
+	outcomes := make([]outcome[Reply], len(wires))
+	var calling sync.WaitGroup
+	for i, x := range wires {
+		calling.Go(func() {
+			reply, err := p.call(ctx, x, request)
+			outcomes[i] = outcome[Reply]{wire: x, reply: reply, err: err}
+		})
+	}
+	calling.Wait()
+	return outcomes
+}
+
+// callAll calls every live node, this one first in the replies, and fails if any does.
+func (p procedure[Request, Reply]) callAll(ctx context.Context, request Request) (replies []Reply, err error) {
+	for _, o := range p.callEach(ctx, p.broker.liveNodes(), request) {
+		if o.err != nil {
+			return nil, o.err
+		}
+		replies = append(replies, o.reply)
+	}
+	return replies, nil
+}
+
+// glance returns the replies of the other nodes that answer soon, by shard.
+func (p procedure[Request, Reply]) glance(ctx context.Context, request Request) map[uint32]Reply {
+	ctx, cancel := context.WithTimeout(ctx, glancePatience)
+	defer cancel()
+	replies := make(map[uint32]Reply)
+	for _, o := range p.callEach(ctx, p.broker.liveNodes()[1:], request) {
+		if o.err == nil {
+			replies[o.wire.member.Shard] = o.reply
+		}
+	}
+	return replies
+}
+
+// liveNodes lists nil, for this node, and then the wires to the others that can be called.
+func (b *Broker) liveNodes() []*wire {
+	wires := []*wire{nil}
+	if b.cluster != nil {
+		b.sharing(func(*Worker) {
+			for x := range b.cluster.wires() {
+				if x.link.reachable() {
+					wires = append(wires, x)
+				}
+			}
+		})
+	}
+	return wires
+}
+
+// reachable reports whether the link's node is live, and has caught up with this one.
+func (l *link) reachable() bool { return l.wire != nil && l.wire.counted }
+
+func (b *Broker) exchange(ctx context.Context, x *wire, request peer.Call) (json.RawMessage, error) {
+	c, node := &b.calls, x.member.Name
+	if len(request.Body) > maxCallBytes {
+		return nil, invalid("the request is over the %d bytes that can go to node %q", maxCallBytes, node)
+	}
+	select {
+	case c.asking <- struct{}{}:
+		defer func() { <-c.asking }()
+	default:
+		return nil, fmt.Errorf("cannot ask node %q: %d requests to other nodes are under way already", node, maxCalls)
+	}
+	replied := make(chan peer.Call, 1)
+	c.mu.Lock()
+	c.last++
+	request.Number, c.replies[c.last] = c.last, replied
+	c.mu.Unlock()
+	defer func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.replies, request.Number)
+	}()
+
+	b.sendCall(x, peer.KindCall, request)
+	select {
+	case reply := <-replied:
+		return reply.Body, errorOf(node, reply)
+	case <-x.ctx.Done():
+		if cause := context.Cause(b.cluster.ctx); cause != nil {
+			return nil, cause
+		}
+		return nil, fmt.Errorf("node %q went down before it answered", node)
+	case <-time.After(callPatience):
+		return nil, fmt.Errorf("node %q has not answered within %s", node, callPatience)
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (b *Broker) sendCall(x *wire, kind peer.Kind, call peer.Call) {
+	m := &message.Message{Payload: mustJSON(call)}
+	b.sharing(func(w *Worker) { w.postOn(x, []byte{byte(kind)}, m) })
+}
+
+// onCall takes a call or a reply from a wire's reader, which holds no lock.
+func (b *Broker) onCall(x *wire, kind peer.Kind, payload []byte) error {
+	c := &b.calls
+	var call peer.Call
+	if err := json.Unmarshal(payload, &call); err != nil {
+		return err
+	}
+	if kind == peer.KindReply {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if replied := c.replies[call.Number]; replied != nil { // or else its caller has given up
+			delete(c.replies, call.Number)
+			replied <- call
+		}
+		return nil
+	}
+	select {
+	case c.answering <- struct{}{}:
+		b.running.Go(func() {
+			defer func() { <-c.answering }()
+			body, err := c.answer(x.ctx, call)
+			b.sendCall(x, peer.KindReply, replyTo(call, body, err))
+		})
+	default:
+		b.sendCall(x, peer.KindReply, replyTo(call, nil, fmt.Errorf("it is answering %d requests already", maxCalls)))
+	}
+	return nil
+}
+
+func (c *calls) answer(ctx context.Context, call peer.Call) (json.RawMessage, error) {
+	handle := c.handlers[call.Method]
+	if handle == nil {
+		return nil, fmt.Errorf("its version does not know the request %q", call.Method)
+	}
+	ctx, cancel := context.WithTimeout(ctx, callPatience)
+	defer cancel()
+	body, err := handle(ctx, call.Body)
+	if len(body) > maxCallBytes {
+		return nil, fmt.Errorf("its answer is over %d bytes; ask for less", maxCallBytes)
+	}
+	return body, err
+}
+
+// faults are the kinds of failure that keep their meaning from node to node.
+var faults = map[peer.Fault]error{
+	peer.FaultNotFound: api.ErrNotFound, peer.FaultInvalid: api.ErrInvalid,
+	peer.FaultConflict: api.ErrConflict, peer.FaultMoving: errMoving,
+}
+
+func replyTo(call peer.Call, body json.RawMessage, err error) peer.Call {
+	if err == nil {
+		return peer.Call{Number: call.Number, Body: body}
+	}
+	reply := peer.Call{Number: call.Number, Fault: peer.FaultUnavailable, Cause: err.Error()}
+	for fault, kind := range faults {
+		if errors.Is(err, kind) {
+			reply.Fault = fault
+		}
+	}
+	return reply
+}
+
+func errorOf(node string, reply peer.Call) error {
+	if reply.Fault == "" {
+		return nil
+	}
+	if kind := faults[reply.Fault]; kind != nil {
+		return &api.Error{Kind: kind, Cause: reply.Cause}
+	}
+	return fmt.Errorf("node %q: %s", node, reply.Cause)
+}

@@ -1,0 +1,199 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/heirmq/heirmq/internal/session"
+)
+
+// A session's home is the node that holds it. A request goes where the ghost
+// points, and if the session has moved on, catches up and goes again.
+
+// errMoving is the answer of a node that a session has left, or has not all reached.
+var errMoving = errors.New("the session is moving between nodes; try again")
+
+// movePause is how long a moving session is given before it is looked for again.
+const movePause = 10 * time.Millisecond
+
+// follow repeats a request for as long as it finds its session moving, within a limit.
+func (b *Broker) follow(ctx context.Context, try func() error) error {
+	for until := time.Now().Add(callPatience); ; {
+		err := try()
+		if !errors.Is(err, errMoving) || time.Now().After(until) {
+			return err
+		}
+		select {
+		case <-time.After(movePause):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		if err := b.CatchUp(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// home returns the wire to a session's node; nil if that is this one.
+func (c *client) home() (*wire, error) {
+	switch {
+	case c.ghost == nil:
+		return nil, nil
+	case c.stranded():
+		return nil, fmt.Errorf("the session of client %q is on node %q, which is %s", c.ClientID, c.ghost.link.member.Name, c.ghost.link.absence())
+	}
+	return c.ghost.link.wire, nil
+}
+
+// stranded reports whether a session is on a node that cannot be asked about it.
+func (c *client) stranded() bool { return c.ghost != nil && !c.ghost.link.reachable() }
+
+// absence says why a link is not reachable.
+func (l *link) absence() string {
+	if l.wire != nil {
+		return "still joining"
+	}
+	return "down"
+}
+
+func noSession(id string) error { return notFound("client %q has no session", id) }
+
+// callHome runs a procedure on the node that has a client's session.
+func (p procedure[Request, Reply]) callHome(ctx context.Context, id string, request Request) (reply Reply, err error) {
+	b := p.broker
+	err = b.follow(ctx, func() (err error) {
+		var x *wire
+		b.sharing(func(*Worker) {
+			if c, found := b.clients.Get(id); found {
+				x, err = c.home()
+			} else {
+				err = noSession(id)
+			}
+		})
+		if err == nil {
+			reply, err = p.call(ctx, x, request)
+		}
+		return err
+	})
+	return reply, err
+}
+
+// findHere returns a client's session, if it has settled on this node.
+func (b *Broker) findHere(id string) (*client, error) {
+	switch c, found := b.clients.Get(id); {
+	case !found:
+		return nil, noSession(id)
+	case c.ghost != nil || c.arriving():
+		return nil, errMoving
+	default:
+		return c, nil
+	}
+}
+
+// arriving reports whether a session has come for a connection that has yet to get it.
+func (c *client) arriving() bool { return c.resident != nil && c.resident.unsettled }
+
+// checkWhole fails while a part of a session's queue is still on its old node.
+func (b *Broker) checkWhole(c *client) error {
+	if b.cluster == nil || !c.Queue.Gated() {
+		return nil
+	}
+	if l := b.cluster.links[c.Move.From]; l != nil && !l.reachable() {
+		return fmt.Errorf("a part of the queue of client %q is on node %q, which is %s", c.ClientID, l.member.Name, l.absence())
+	}
+	return errMoving
+}
+
+// A selection is some of one client's sessions: its present one, and those that
+// it has left to successors. They may be on different nodes.
+type selection struct {
+	ClientID string `json:"client"`
+	// Live and Ended choose those that MQTT has not ended, and has.
+	Live  bool `json:"live,omitempty"`
+	Ended bool `json:"ended,omitempty"`
+	// Whole waits for their queues to have arrived.
+	Whole bool `json:"whole,omitempty"`
+}
+
+func (b *Broker) selected(s selection) []*client {
+	return slices.DeleteFunc(slices.Collect(b.sessionsOf(s.ClientID)), func(c *client) bool {
+		return c.Ended && !s.Ended || !c.Ended && !s.Live
+	})
+}
+
+// A tally is the sessions that a change has been tried on, and the sum of what it counted.
+type tally struct {
+	Lineages []session.Seat `json:"lineages"`
+	Count    int            `json:"count"`
+}
+
+// changing makes the procedure that changes the selected sessions on one node.
+func changing(b *Broker, do func(*Worker, *client) int) func(context.Context, selection) (tally, error) {
+	return func(ctx context.Context, s selection) (done tally, err error) {
+		err = b.changeHere(ctx, func(w *Worker) error {
+			sessions := slices.DeleteFunc(b.selected(s), func(c *client) bool { return c.ghost != nil })
+			if len(sessions) == 0 || slices.ContainsFunc(sessions, (*client).arriving) {
+				return errMoving
+			}
+			for _, c := range sessions {
+				if err := b.checkWhole(c); s.Whole && err != nil {
+					return err
+				}
+			}
+			for _, c := range sessions {
+				done.Lineages, done.Count = append(done.Lineages, c.Seat.Lineage()), done.Count+do(w, c)
+			}
+			return nil
+		})
+		return done, err
+	}
+}
+
+// changeSessions changes the selected sessions, each at its home. It does not
+// begin if one of those is down.
+func (b *Broker) changeSessions(ctx context.Context, p procedure[selection, tally], s selection) (total tally, err error) {
+	var wanted []session.Seat
+	b.sharing(func(*Worker) {
+		for _, c := range b.selected(s) {
+			wanted = append(wanted, c.Seat.Lineage())
+		}
+	})
+	err = b.follow(ctx, func() error {
+		for {
+			homes, err := b.homesOf(s, wanted)
+			if err != nil || len(homes) == 0 {
+				return err
+			}
+			done, err := p.call(ctx, homes[0], s)
+			if err != nil {
+				return err
+			}
+			total.Lineages, total.Count = append(total.Lineages, done.Lineages...), total.Count+done.Count
+			before := len(wanted)
+			if wanted = slices.DeleteFunc(wanted, func(l session.Seat) bool { return slices.Contains(done.Lineages, l) }); len(wanted) == before {
+				return errMoving
+			}
+		}
+	})
+	if err != nil || len(total.Lineages) == 0 {
+		return total, err
+	}
+	return total, b.confirm(ctx)
+}
+
+// homesOf finds those of the selected sessions that are wanted.
+func (b *Broker) homesOf(s selection, wanted []session.Seat) (homes []*wire, err error) {
+	b.sharing(func(*Worker) {
+		for _, c := range b.selected(s) {
+			if err == nil && slices.Contains(wanted, c.Seat.Lineage()) {
+				var x *wire
+				x, err = c.home()
+				homes = append(homes, x)
+			}
+		}
+	})
+	return homes, err
+}

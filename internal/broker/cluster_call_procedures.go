@@ -1,0 +1,61 @@
+package broker
+
+import (
+	"github.com/heirmq/heirmq/internal/admission"
+	"github.com/heirmq/heirmq/internal/api"
+)
+
+// procedures is all that one node can ask of another. Each speaks only of the node
+// that runs it. Nodes of different versions share the names and the JSON.
+type procedures struct {
+	status       procedure[struct{}, api.Status]
+	backlogs     procedure[struct{}, map[uint32]backlog]
+	awaitRemoval procedure[string, struct{}]
+
+	vitals      procedure[survey[struct{}], []*vitals]
+	successions procedure[survey[struct{}], []*api.Succession]
+	queue       procedure[queueRequest, queueStretch]
+	trace       procedure[traceRequest, []api.TraceEvent]
+
+	kick, end, purge, release procedure[selection, tally]
+	handOver                  procedure[string, api.Succession]
+
+	route procedure[api.Question, routing]
+	judge procedure[survey[api.Question], []*api.Decision]
+
+	gaps    procedure[string, api.Page[publisherGap]]
+	traffic procedure[api.TagQuery, api.Page[traffic]]
+
+	automaticBans procedure[api.Paging, api.Page[admission.Ban]]
+	findBan       procedure[string, *admission.Ban]
+	pardon        procedure[admission.Ban, struct{}]
+}
+
+func (b *Broker) defineProcedures() procedures {
+	return procedures{
+		status:       define(b, "status", b.statusHere),
+		backlogs:     define(b, "backlogs", b.backlogsHere),
+		awaitRemoval: define(b, "await-removal", b.awaitRemovalHere),
+
+		vitals:      define(b, "vitals", surveying(b, vitalsOf)),
+		successions: define(b, "successions", surveying(b, successionOf)),
+		queue:       define(b, "queue", b.queueHere),
+		trace:       define(b, "trace", b.traceHere),
+
+		kick:     define(b, "kick", changing(b, (*Worker).kick)),
+		end:      define(b, "end", changing(b, (*Worker).discardSession)),
+		purge:    define(b, "purge", changing(b, (*Worker).purge)),
+		release:  define(b, "release", changing(b, (*Worker).standDown)),
+		handOver: define(b, "hand-over", b.handOverHere),
+
+		route: define(b, "route", b.routeHere),
+		judge: define(b, "judge", b.judgeHere),
+
+		gaps:    define(b, "gaps", b.gapsHere),
+		traffic: define(b, "traffic", b.trafficHere),
+
+		automaticBans: define(b, "automatic-bans", b.automaticBansHere),
+		findBan:       define(b, "find-ban", b.findBanHere),
+		pardon:        define(b, "pardon", b.pardonHere),
+	}
+}
