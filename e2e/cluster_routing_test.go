@@ -157,6 +157,7 @@ func TestClusterLeastInFlightLearnsToAvoidAStuckMemberElsewhere(t *testing.T) {
 	mqtttest.Eventually(t, "20 messages in a row to go to the member that acknowledges", func() bool {
 		publisher.Publish("t", "x", 1)
 		sent++
+		cluster.Running().Settle()
 		got := readyMessages(t, quick)
 		for _, m := range got {
 			quick.Ack(m)

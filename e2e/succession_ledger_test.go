@@ -80,7 +80,9 @@ func (l *jobLedger) delivered(m *mqtttest.Message, consumer ledgerSession, conne
 	if last, begun := l.lastSeen[turn]; begun && number <= last && !job.late {
 		l.t.Fatalf("job %d follows job %d in %+v", number, last, turn)
 	}
-	l.lastSeen[turn] = max(l.lastSeen[turn], number)
+	if turn.term != 0 || m.QoS < 2 || !m.Duplicate { // MQTT has these resent first, even before what a successor gave back
+		l.lastSeen[turn] = max(l.lastSeen[turn], number)
+	}
 	job.turns, job.packetID = append(job.turns, turn), m.PacketID
 	return job
 }

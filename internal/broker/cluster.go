@@ -45,14 +45,15 @@ type peers struct {
 	// stayed behind of those that have left this node, by their seat here.
 	seats, leaving map[session.Seat]*client
 	// guests counts the ghosts and the links among the broker's sessions.
-	guests   int
-	restored []restoredClient // to be settled once the node has joined
-	claims   map[string]*line
-	lastPing uint64
-	fenced   map[*Conn]struct{}
-	roster   peer.Roster // changes for the next commit
-	recorded bool        // Redis has been given the whole
-	timer    timer
+	guests     int
+	restored   []restoredClient // to be settled once the node has joined
+	superseded []*client        // to be ended then
+	claims     map[string]*line
+	lastPing   uint64
+	fenced     map[*Conn]struct{}
+	roster     peer.Roster // changes for the next commit
+	recorded   bool        // Redis has been given the whole
+	timer      timer
 	// troubled is set while any link refuses messages.
 	troubled bool
 
@@ -224,8 +225,13 @@ func (w *Worker) serveClients() {
 	}
 	p.stage = serving
 	p.merge.end()
+	for _, c := range p.superseded {
+		if !c.gone {
+			w.supersede(c)
+		}
+	}
 	w.settleAll(p.restored)
-	p.restored = nil
+	p.restored, p.superseded = nil, nil
 	for _, c := range slices.Collect(maps.Values(b.sessions)) {
 		w.resumeMove(c)
 	}

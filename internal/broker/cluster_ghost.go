@@ -168,8 +168,12 @@ func (w *Worker) name(c *client, replaced bool) {
 	case replaced:
 		b.unname(c)
 	case named == nil || named.olderThan(c):
-		if named != nil && named.ghost == nil {
+		switch p := b.cluster; {
+		case named == nil || named.ghost != nil:
+		case p.stage == serving:
 			w.supersede(named)
+		default: // its will must wait until every subscriber is known
+			p.superseded = append(p.superseded, named)
 		}
 		b.clients.Set(c.ClientID, c)
 	}
