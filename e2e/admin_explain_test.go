@@ -89,10 +89,7 @@ func TestExplainTellsOfFullQueuesAndSlowReaders(t *testing.T) {
 	writer.Publish("a", "", 1)
 	operator.explains(`{"topic":"a"}`, "away queue_full")
 	broker.Reload(func(cfg *heirmq.Config) { cfg.Limits.Overflow = heirmq.OverflowReject })
-	if len(broker.Nodes()) > 1 { // other nodes hear only of a queue that fills under this setting
-		operator.do("DELETE clients/away", "")
-		broker.Connect(mqtttest.V5, "away", mqtttest.Persistent).Subscribe(1, "a").Disconnect()
-		writer.Publish("a", "", 1)
+	if len(broker.Nodes()) > 1 {
 		for _, node := range broker.Nodes() {
 			mqtttest.Eventually(t, "word of the full queue", func() bool {
 				return readAPI[api.Explanation](newAPIUser(t, node), "POST explain", `{"topic":"a"}`).Refused != ""

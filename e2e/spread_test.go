@@ -12,7 +12,7 @@ import (
 	"github.com/heirmq/heirmq/internal/redistest"
 )
 
-// TestSpread runs the protocol, successor, tag and strategy tests again, with
+// TestSpread runs the protocol, successor, tag, strategy and operator tests again, with
 // their clients spread over three nodes. To choose among them:
 //
 //	go test ./e2e -run TestSpread/TestWillDelay
@@ -21,7 +21,7 @@ func TestSpread(t *testing.T) {
 	t.Parallel()
 	_, pattern, chosen := strings.Cut(flag.Lookup("test.run").Value.String(), "/")
 	if !chosen {
-		pattern = "^(" + strings.Join(testsIn(t, "protocol_*", "succession_*", "tags_*", "strategies_*"), "|") + ")$"
+		pattern = "^(" + strings.Join(testsIn(t, "protocol_*", "succession_*", "tags_*", "strategies_*", "admin_*"), "|") + ")$"
 	}
 	mqtttest.Spread(t, redistest.Start(t).URL(), pattern)
 }

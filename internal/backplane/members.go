@@ -99,6 +99,8 @@ const (
 	Foreign Outcome = "foreign"
 	// Held: Holder has the name or the shard under a lease.
 	Held Outcome = "held"
+	// NameReserved: Holder, which is down, has the name and another folder.
+	NameReserved Outcome = "reserved"
 	// Crowded: the table has MaxMembers.
 	Crowded Outcome = "crowded"
 	// Removed: the shard that is to join or be removed has been removed.

@@ -138,16 +138,21 @@ local function join()
       return 'held'
     end
   end
-  local others = 0
+  local others, namesake = 0, nil
   for shard, member in pairs(members) do
     if shard ~= own.shard and member.name == own.name then
       if live(member) then
         reply.holder = member
         return 'held'
       end
+      if member.state == 'down' and not member.volatile then namesake = member end
     elseif shard ~= own.shard and member.state ~= 'removed' then
       others = others + 1
     end
+  end
+  if namesake then
+    reply.holder = namesake
+    return 'reserved'
   end
   if others >= request.maxMembers then return 'crowded' end
   local last = math.max(tonumber(own.incarnation), held and tonumber(held.incarnation) or 0)

@@ -167,6 +167,9 @@ func (b *Broker) Reload(settings Settings) {
 			if ticket := c.ticket(); ticket != nil && *ticket == nil && !c.embedded {
 				*ticket = b.admission.Enrol(c.who())
 			}
+			if c.resident != nil && b.rejects() && c.Queue.Len() > 0 {
+				w.gauge(c)
+			}
 			if c.heir != nil {
 				w.retry(c)
 			} else if !c.Queue.Empty() {

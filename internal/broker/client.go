@@ -93,7 +93,7 @@ func (c *client) olderThan(other *client) bool {
 // ownSessions counts the sessions on this node.
 func (b *Broker) ownSessions() int {
 	if b.cluster != nil {
-		return len(b.sessions) - b.cluster.guests
+		return len(b.sessions) - b.cluster.guests - len(b.cluster.leaving)
 	}
 	return len(b.sessions)
 }
@@ -205,6 +205,10 @@ func (w *Worker) drop(c *client, reason session.DropReason, count int) {
 // due acts on the deadlines of a session that is offline or a party.
 func (c *client) due(w *Worker) {
 	if c.gone {
+		return
+	}
+	if (c.link != nil || c.left()) && w.broker.cluster.stranded(c) {
+		w.salvage(c)
 		return
 	}
 	if c.left() {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/cluster"
 	"github.com/heirmq/heirmq/internal/message"
+	"github.com/heirmq/heirmq/internal/packet"
 	"github.com/heirmq/heirmq/internal/peer"
 	"github.com/heirmq/heirmq/internal/session"
 )
@@ -40,7 +41,9 @@ type peers struct {
 	view   cluster.View
 	stage  stage
 	lapses uint64
-	links  map[uint32]*link
+	// released is the end of the lease after which the clients were last closed.
+	released time.Time
+	links    map[uint32]*link
 	// seats has each session of the cluster, by lineage, and leaving what has
 	// stayed behind of those that have left this node, by their seat here.
 	seats, leaving map[session.Seat]*client
@@ -225,9 +228,12 @@ func (w *Worker) serveClients() {
 	}
 	p.stage = serving
 	p.merge.end()
+	for _, c := range b.sessions { // first, since settling may end them
+		w.reroute(c)
+	}
 	for _, c := range p.superseded {
 		if !c.gone {
-			w.supersede(c)
+			w.giveWay(c)
 		}
 	}
 	w.settleAll(p.restored)
@@ -238,6 +244,11 @@ func (w *Worker) serveClients() {
 	p.node.Up()
 	w.note(slog.LevelInfo, "joined the cluster", slog.String("cluster", p.options.Cluster), slog.String("node", p.options.Name),
 		slog.Int("others", len(slices.Collect(p.wires()))))
+	for _, l := range p.links {
+		if l.wire == nil {
+			w.note(slog.LevelWarn, "a node is down; if it is running, it is on another Redis or database", slog.String("node", l.member.Name))
+		}
+	}
 }
 
 const (
@@ -255,10 +266,32 @@ func (p *peers) due(w *Worker) {
 			tell(w, x.link, peer.KindOrder, peer.Order{Order: w.broker.lastSeq.Load()})
 		}
 	}
+	w.releaseClients()
 	w.checkLinks()
 	w.reportGauges()
 	w.tidyTables()
 	w.broker.timers.set(&p.timer, w.now.Add(interval))
+}
+
+// patientLeases is for how many leases a node that has lost Redis keeps its
+// clients. Most failovers are over by then.
+const patientLeases = 10
+
+// releaseClients closes the connections of a node that has long been cut off,
+// since the others may be going on without it.
+func (w *Worker) releaseClients() {
+	b, p := w.broker, w.broker.cluster
+	ends := p.view.LeaseEnds
+	if ends.IsZero() || ends.Equal(p.released) || time.Since(ends) < (patientLeases-1)*p.options.Lease {
+		return
+	}
+	p.released = ends
+	w.note(slog.LevelWarn, "closing every connection, since Redis has been away for too long", slog.Int("connections", b.online))
+	for _, c := range slices.Collect(maps.Values(b.sessions)) {
+		if c.conn != nil && !c.embedded {
+			w.disconnect(c.conn, byBroker, packet.Errorf(packet.ServerUnavailable, "%v", errLeaseOver))
+		}
+	}
 }
 
 // stamp returns one that is later than any that this node has made or seen.
@@ -270,7 +303,7 @@ func (w *Worker) stamp() peer.Stamp {
 
 func raise[T cmp.Ordered](counter interface {
 	Load() T
-	CompareAndSwap(old, new T) bool
+	CompareAndSwap(old, next T) bool
 }, least T) {
 	for old := counter.Load(); old < least && !counter.CompareAndSwap(old, least); old = counter.Load() {
 		continue

@@ -1,7 +1,10 @@
 package broker
 
 import (
+	"log/slog"
 	"maps"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/message"
@@ -15,7 +18,8 @@ import (
 func (w *Worker) greet(x *wire) { x.say(w, peer.KindHello, mustJSON(w.hello())) }
 
 func (w *Worker) hello() peer.Hello {
-	return peer.Hello{Clocks: w.clocks(), Heard: maps.Clone(w.broker.cluster.tables.heard)}
+	p := w.broker.cluster
+	return peer.Hello{Clocks: w.clocks(), Heard: maps.Clone(p.tables.heard), Channels: slices.Sorted(slices.Values(p.options.Channels))}
 }
 
 func (w *Worker) onHello(x *wire, hello peer.Hello) {
@@ -35,6 +39,10 @@ func (w *Worker) onCaughtUp(x *wire, hello peer.Hello) {
 	}
 	t.hear(x.member.Shard, hello.Time)
 	if !x.caughtUp {
+		if own := w.hello().Channels; !slices.Equal(own, hello.Channels) {
+			w.note(slog.LevelWarn, "a node has other redis-channels, so some messages will not cross", slog.String("node", x.member.Name),
+				slog.String("there", strings.Join(hello.Channels, " ")), slog.String("here", strings.Join(own, " ")))
+		}
 		x.caughtUp = true
 		tell(w, x.link, peer.KindCountMe, struct{}{})
 		w.advance()

@@ -48,6 +48,10 @@ func (g *ghost) expect(c *client, entry *session.Entry, m *message.Message) {
 func (w *Worker) learn(l *link, u *peer.Update) {
 	b, p := w.broker, w.broker.cluster
 	c := p.seats[u.Seat.Lineage()]
+	if c != nil && c.ghost == nil && u.Whole && c.Seat.Moves < u.Seat.Moves {
+		w.discardStale(c)
+		c = nil
+	}
 	switch {
 	case c != nil && (c.ghost == nil || c.Seat.Moves > u.Seat.Moves): // it has moved on since
 		return
@@ -78,6 +82,18 @@ func (w *Worker) learn(l *link, u *peer.Update) {
 		w.putRow(store.TableGhosts, shardKey(l.member.Shard)+key, value)
 	}
 	w.embody(c, u)
+}
+
+// discardStale ends this node's copy of a session that has since moved on. Only
+// a disk that has gone back, by a restore or a power cut, can hold one.
+func (w *Worker) discardStale(c *client) {
+	w.note(slog.LevelWarn, "discarding an old copy of a session that is now on another node", slog.String("client", c.ClientID))
+	if c.conn != nil {
+		w.disconnect(c.conn, byResumption, errTakenOver)
+	}
+	delete(w.broker.cluster.seats, c.Seat.Lineage())
+	c.Will, c.Ended = nil, true
+	w.dissolve(c)
 }
 
 // narrow makes a whole update of a ghost into one that lists what differs.
@@ -171,12 +187,21 @@ func (w *Worker) name(c *client, replaced bool) {
 		switch p := b.cluster; {
 		case named == nil || named.ghost != nil:
 		case p.stage == serving:
-			w.supersede(named)
+			w.giveWay(named)
 		default: // its will must wait until every subscriber is known
 			p.superseded = append(p.superseded, named)
 		}
 		b.clients.Set(c.ClientID, c)
 	}
+}
+
+// giveWay ends a session whose client has a newer one on another node.
+func (w *Worker) giveWay(c *client) {
+	if c.durable {
+		w.note(slog.LevelWarn, "ending a session, since another node has a newer one with its client id",
+			slog.String("client", c.ClientID), slog.Int("queued", c.owed()))
+	}
+	w.supersede(c)
 }
 
 // reflect brings a ghost's party in line with its terms and its presence.
@@ -244,15 +269,18 @@ func (w *Worker) dropGhost(c *client) {
 	p.guests--
 }
 
-// onRosterEnd drops the ghosts that a shard has not spoken of, but for those
-// that this node has sent it and it may not have taken in yet.
-func (w *Worker) onRosterEnd(x *wire) {
-	p := w.broker.cluster
-	for _, c := range slices.Collect(maps.Keys(x.link.ghosts)) {
-		if sent := p.leaving[c.Seat.Previous()]; c.ghost.toldBy != x && (sent == nil || sent.Move.Rerouted) {
+// keepGhosts drops the ghosts that a shard has not listed, but for those that
+// this node has sent it and it may not have taken in yet.
+func (w *Worker) keepGhosts(l *link, listed func(*client) bool) {
+	for _, c := range slices.Collect(maps.Keys(l.ghosts)) {
+		if sent := w.broker.cluster.leaving[c.Seat.Previous()]; !listed(c) && (sent == nil || sent.Move.Rerouted) {
 			w.dropGhost(c)
 		}
 	}
+}
+
+func (w *Worker) onRosterEnd(x *wire) {
+	w.keepGhosts(x.link, func(c *client) bool { return c.ghost.toldBy == x })
 	x.link.acquainted = true
 	w.advance()
 }

@@ -93,6 +93,8 @@ func (w *Worker) meet(member cluster.Member) {
 func (b *Broker) attachLink(queue *client) *client {
 	l := b.cluster.linkTo(queue.Link.Shard)
 	l.queue, queue.link, queue.durable = queue, l, true
+	// Positions must never go back, though a power cut or a restore may take the disk back.
+	queue.Queue.SkipTo(uint64(b.now()))
 	b.cluster.guests++
 	return queue
 }
@@ -101,7 +103,7 @@ func (b *Broker) attachLink(queue *client) *client {
 // have changed while this node was. If Redis has lost them, the disk's word stands.
 func (b *Broker) inquire(l *link, member cluster.Member) {
 	p := b.cluster
-	updates, err := p.readRoster(member.Shard)
+	updates, found, err := p.readRoster(member.Shard)
 	if err != nil {
 		p.expel(member, err)
 		return
@@ -110,20 +112,25 @@ func (b *Broker) inquire(l *link, member cluster.Member) {
 		if l.inquiring = false; l.wire != nil || l.acquainted || p.links[member.Shard] != l {
 			return
 		}
+		listed := make(map[session.Seat]bool, len(updates))
 		for i := range updates {
 			w.learn(l, &updates[i])
+			listed[updates[i].Seat] = true
+		}
+		if found {
+			w.keepGhosts(l, func(c *client) bool { return listed[c.Seat] })
 		}
 		l.acquainted = true
 		w.advance()
 	})
 }
 
-func (p *peers) readRoster(shard uint32) ([]peer.Update, error) {
-	rows, _, err := p.node.Roster(p.ctx, shard)
-	if err != nil {
-		return nil, err
+func (p *peers) readRoster(shard uint32) (updates []peer.Update, found bool, err error) {
+	rows, found, err := p.node.Roster(p.ctx, shard)
+	if err == nil {
+		updates, err = peer.Roster(rows).Updates()
 	}
-	return peer.Roster(rows).Updates()
+	return updates, found, err
 }
 
 // cutWire acts on the end of another node's incarnation.
@@ -147,27 +154,4 @@ func (w *Worker) cutWire(x *wire) {
 	w.note(slog.LevelWarn, "a node is down", slog.String("node", l.member.Name), slog.Int("sessions", len(l.ghosts)))
 	w.meet(l.member)
 	w.advance()
-}
-
-// dropLink gives up a shard that has been removed, and all that was waiting for it.
-func (w *Worker) dropLink(l *link) {
-	b, p, shard := w.broker, w.broker.cluster, l.member.Shard
-	sessions, messages := len(l.ghosts), l.queue.owed()
-	for _, c := range slices.Collect(maps.Keys(l.ghosts)) {
-		w.dropGhost(c)
-	}
-	for _, c := range slices.Collect(maps.Values(b.sessions)) {
-		switch {
-		case c.left() && c.Move.To == shard:
-			w.forget(c)
-		case c.Queue.Gated() && c.Move.From == shard:
-			w.openGate(c)
-		}
-	}
-	delete(p.links, shard)
-	p.guests--
-	w.forget(l.queue)
-	w.putRow(store.TableMembers, shardKey(shard), nil)
-	w.note(slog.LevelWarn, "a node has been removed", slog.String("node", l.member.Name),
-		slog.Int("sessions", sessions), slog.Int("unsent", messages))
 }

@@ -69,23 +69,38 @@ func (p *peers) detour(remnant *client) {
 	}
 }
 
-// followHeir moves a session to its successor's node, once whatever has made it
-// need one is over. Meanwhile it keeps QoS 0 messages, as if it had the successor.
+// followHeir moves a session to its successor's node, once that has answered a
+// ping: one that has just died would keep it from the next successor. Meanwhile
+// the session keeps QoS 0 messages, as if it had the successor.
 func (w *Worker) followHeir(c *client) {
-	c.resident.following = true
-	w.later(func(w *Worker) {
-		c.resident.following = false
-		if c.party != nil && c.party.NeedsHeir() && c.heir == nil && c.conn == nil {
-			if chosen := w.broker.estates.registry.Choose(c.party); chosen != nil && chosen.Abroad() {
-				heir := w.broker.clientOf(chosen)
-				chosen.Expect()
-				w.sendAway(c, heir.ghost.link, heir)
-			}
+	if !c.resident.following {
+		c.resident.following = true
+		w.later(func(w *Worker) { w.follow(c, nil) })
+	}
+}
+
+func (w *Worker) follow(c *client, answered *wire) {
+	var chosen *succession.Party
+	if c.party != nil && c.party.NeedsHeir() && c.heir == nil && c.conn == nil {
+		chosen = w.broker.estates.registry.Choose(c.party)
+	}
+	if chosen != nil && chosen.Abroad() {
+		heir := w.broker.clientOf(chosen)
+		if to := heir.ghost.link.wire; to != answered {
+			w.fenceAmong(func(x *wire) bool { return x == to }, peer.Ping{}, func(w *Worker) { w.follow(c, to) })
+			return
 		}
-		if !c.gone {
-			w.unattended(c)
-		}
-	})
+		chosen.Expect()
+		w.sendAway(c, heir.ghost.link, heir)
+	}
+	if c.resident.following = false; chosen != nil && !chosen.Abroad() {
+		w.broker.estates.registry.Arrived(c.party, chosen)
+		w.applyActions()
+	}
+	if !c.gone {
+		w.unattended(c)
+		w.schedule(c)
+	}
 }
 
 // passOn sends what the guarded remnant of a session holds after it, as far as the link has room.
@@ -226,7 +241,6 @@ func (w *Worker) resumeMove(c *client) {
 	if w.settleIn(c, nil); c.Move == nil || c.gone {
 		return
 	}
-	w.reroute(c)
 	if c.left() {
 		w.drain(c)
 		w.tendRemnant(c)
@@ -251,6 +265,10 @@ func (w *Worker) onRerouted(seat session.Seat) {
 	p := w.broker.cluster
 	if c := p.leaving[seat]; c != nil && !c.Move.Rerouted {
 		c.Move.Rerouted = true
+		// Its new node has not spoken of it, so it ended there while this one was down.
+		if g := p.seats[seat.Lineage()]; g != nil && g.ghost != nil && g.ghost.remnant == c {
+			w.dropGhost(g)
+		}
 		if w.touchRecord(c); p.stage == serving {
 			w.drain(c)
 		}

@@ -219,7 +219,7 @@ func on[Body any](r *reception, mode lockMode, handle func(Body)) error {
 
 // deliverFrame gives a message to the sessions that its publisher's node has chosen.
 func (r *reception) deliverFrame() {
-	w, p := r.Worker, r.broker.cluster
+	w := r.Worker
 	out := w.prepare()
 	out.borrowed = r.frame.Message
 	m := &out.borrowed
@@ -228,12 +228,20 @@ func (r *reception) deliverFrame() {
 		w.retainStamped(r.stamp)
 	}
 	w.counts.arrived++
-	w.deliveries += len(r.addresses)
-	for i := range r.addresses {
-		a := &r.addresses[i]
-		switch c := p.seated(a.Seat); {
+	w.deliverAddresses(r.addresses)
+}
+
+func (w *Worker) deliverAddresses(addresses []peer.Address) {
+	out := &w.outgoing
+	m := &out.borrowed
+	w.deliveries += len(addresses)
+	for i := range addresses {
+		a := &addresses[i]
+		switch c := w.broker.cluster.seated(a.Seat); {
 		case c == nil || c.ghost != nil && c.Seat.Moves <= a.Seat.Moves:
-			w.lose(session.DropSessionEnded, 1)
+			if !w.chooseAgain(&a.Entry) {
+				w.lose(session.DropSessionEnded, 1)
+			}
 		case c.ghost != nil: // it left while the sender was down
 			w.address(c, &a.Entry)
 		default:
@@ -242,6 +250,28 @@ func (r *reception) deliverFrame() {
 	}
 	w.shipParcels()
 	out.kept = nil
+}
+
+// chooseAgain gives the message being dispatched to another member of its group,
+// if it has one, since the session that it was for has ended on its way.
+func (w *Worker) chooseAgain(entry *session.Entry) (given bool) {
+	if !entry.Shared() {
+		return false
+	}
+	b, m := w.broker, &w.outgoing.borrowed
+	g := b.index.groups[entry.Via.Share]
+	if g == nil {
+		return false
+	}
+	p, _ := g.poolFor(b.tags.row(m.Publisher).set(), nil)
+	to := p.next(m)
+	if to == nil {
+		return false
+	}
+	to.client.sharing.comingBytes.Add(m.Size())
+	w.willStore(w.keep())
+	w.shares = append(w.shares, share{entry: session.Entry{Message: w.keep(), Redelivered: entry.Redelivered}, to: to.target(m.Topic)})
+	return true
 }
 
 func (w *Worker) deliverAddressed(c *client, a *peer.Address, m *message.Message) {

@@ -63,8 +63,12 @@ func (r *clusterRows) check(p *peers) error {
 	if len(r.members) == 0 || p != nil && p.options.Cluster == r.name {
 		return nil
 	}
-	return fmt.Errorf("the data folder is that of a node in cluster %q, with %q and %d more; give it that cluster, or remove the others first",
-		r.name, r.members[0].Name, len(r.members)-1)
+	var others []string
+	for _, member := range r.members {
+		others = append(others, member.Name)
+	}
+	return fmt.Errorf("the data folder is that of a node in cluster %q, beside %q; it needs --cluster and that cluster's name "+
+		"until it has seen the others removed", r.name, others)
 }
 
 // restoreCluster brings back the other shards and their ghosts.

@@ -106,13 +106,13 @@ func (w *Worker) lose(reason session.DropReason, count int) {
 }
 
 // countAddresses says for how many sessions an entry of a link's queue is.
-func countAddresses(entry *session.Entry) int {
-	envelope := envelopeOf(entry)
-	var addresses []peer.Address
-	if _, rest, isMessage, _ := peer.OpenEnvelope(envelope); isMessage {
+func countAddresses(entry *session.Entry) int { return len(addressesOf(entry)) }
+
+func addressesOf(entry *session.Entry) (addresses []peer.Address) {
+	if _, rest, isMessage, _ := peer.OpenEnvelope(envelopeOf(entry)); isMessage {
 		addresses, _ = peer.DecodeAddresses(nil, rest) // This node wrote it.
 	}
-	return len(addresses)
+	return addresses
 }
 
 // envelopeOf lends the envelope of an entry of a link's queue.

@@ -36,6 +36,9 @@ func (w *Worker) serve(c *client) {
 	switch {
 	case c.gone:
 		return
+	case (c.link != nil || c.left()) && w.broker.cluster.stranded(c):
+		w.broker.timers.advance(&c.timer, w.now)
+		return
 	case c.link != nil:
 		w.pumpLink(c.link)
 		return

@@ -151,9 +151,6 @@ func (b *Broker) totals() api.Status {
 		RetainedExpired: s.retainedExpired.Load(), Commits: s.commits.Load(), TagMisses: s.tagMisses.Load(),
 		Dropped: make(map[string]uint64), Refused: make(map[string]uint64),
 	}
-	if b.cluster != nil {
-		status.Sessions -= len(b.cluster.leaving)
-	}
 	for reason := range session.DropReasons {
 		status.Dropped[reason.String()] = s.dropped[reason].Load()
 	}

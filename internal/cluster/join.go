@@ -54,6 +54,9 @@ func (a *applicant) join() error {
 			return nil
 		case backplane.Removed:
 			return refusal(errFolderRemoved)
+		case backplane.NameReserved:
+			return refusal(fmt.Errorf("node name %[1]s belongs to another data folder, which may hold messages; start on that folder, "+
+				"take another name, or give it up with \"heirmq cluster remove %[1]s\" on a running node", reply.Holder.Name))
 		case backplane.Crowded:
 			return refusal(fmt.Errorf("it has %d members, which is the limit; remove those that are down for good", backplane.MaxMembers))
 		}

@@ -117,10 +117,14 @@ func TestJoinWaitsForTheLeaseOfAKilledNode(t *testing.T) {
 		t.Fatalf("%+v followed %+v", second.View(), first.View())
 	}
 
-	// A new folder under the old name ends the old folder's membership.
+	// A new folder gets the name only once the old one has been removed.
 	second.kill()
 	options := first.options
 	options.Shard++
+	_ = refused(t, options, "node name a belongs to another data folder")
+	if err := start(t, named(redis.URL(), "z", usualLease)).Remove(t.Context(), "a"); err != nil {
+		t.Fatal(err)
+	}
 	start(t, options).sees(second, Removed)
 	eventually(t, "the dead inboxes to go", func() bool { return redis.Do("KEYS", "*:inbox:97:*") == "" })
 }

@@ -20,6 +20,8 @@ type Hello struct {
 	Clocks
 	// Heard gives, by shard, the time up to which it has all that were stamped there.
 	Heard map[uint32]message.Time `json:"heard"`
+	// Channels are its filters for Redis channels, which should be every node's.
+	Channels []string `json:"channels,omitempty"`
 }
 
 // A Ping asks for a Pong, which then follows all that the other node has sent.

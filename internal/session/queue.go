@@ -47,6 +47,9 @@ func (s *Summary) note(entry *Entry) {
 // NextSeq is the Seq that the next entry will get.
 func (q *Queue) NextSeq() uint64 { return q.nextSeq }
 
+// SkipTo makes further entries' Seq no less than seq.
+func (q *Queue) SkipTo(seq uint64) { q.nextSeq = max(q.nextSeq, seq) }
+
 // TakeSeq numbers an entry that goes straight to the window.
 func (q *Queue) TakeSeq() uint64 {
 	q.nextSeq++
