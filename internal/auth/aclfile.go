@@ -25,6 +25,9 @@ type aclFile struct {
 func readACLFile(path string) (*aclFile, error) {
 	file, user := &aclFile{users: map[string]*ruleNode{}}, ""
 	err := readLines(path, func(line string, _ int) error {
+		if err := checkGap(line, "user", "topic", "pattern"); err != nil {
+			return err
+		}
 		switch keyword, rest := cutWord(line); {
 		case keyword != "user" && keyword != "topic" && keyword != "pattern":
 			// Not quoted: this may be the password file, given in the wrong place.
@@ -33,7 +36,7 @@ func readACLFile(path string) (*aclFile, error) {
 			return fmt.Errorf("nothing follows %q", keyword)
 		case keyword == "user":
 			user = rest
-			return nil
+			return checkName("user", user)
 		case keyword == "pattern":
 			if file.patterns == nil {
 				file.patterns = new(ruleNode)
@@ -62,6 +65,9 @@ func cutWord(text string) (word, rest string) {
 
 // addRule reads "[ACCESS] FILTER". As in Mosquitto a lone word is the filter, even "deny".
 func (f *aclFile) addRule(rules *ruleNode, text string, pattern bool) error {
+	if err := checkGap(text, "read", "write", "readwrite", "deny"); err != nil {
+		return err
+	}
 	word, filter := cutWord(text)
 	if filter == "" {
 		word, filter = "readwrite", word
@@ -77,7 +83,14 @@ func (f *aclFile) addRule(rules *ruleNode, text string, pattern bool) error {
 	case "deny":
 		granted = denied
 	default:
+		// The line may have no access word, unless it is like "topic raed #".
+		if err := checkName("filter", text); err != nil && filter != "#" {
+			return err
+		}
 		return fmt.Errorf("%.64q is not read, write, readwrite or deny; a filter with a space in it needs one of these first", word)
+	}
+	if err := checkName("filter", filter); err != nil {
+		return err
 	}
 	if err := topic.CheckFilter(filter, maxRuleLevels); err != nil {
 		return fmt.Errorf("%.200q: %w", filter, err)

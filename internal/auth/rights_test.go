@@ -68,15 +68,65 @@ func TestAWrongACLLineIsNamed(t *testing.T) {
 		"topic subscribe a":    `"subscribe" is not read`,
 		"topic hall one/a":     "a space in it",
 		"topic read a/#/b":     "last level",
-		"topic deny a # why":   "whole level",
 		"pattern read %c+":     "whole level",
 		"topic read caf\xe9/#": "UTF-8",
+		"topic raed #":         `"raed" is not read`,
+		"topic read #/a":       "last level",
+
+		"topic deny\u00a0plant/+/secret": `a no-break space (U+00A0) is next to "deny"`,
+		"topic deny \u00a0a":             `(U+00A0) is next to "deny"`,
+		"topic\u00a0deny a":              `(U+00A0) is next to "topic"`,
+		"pattern readwrite\u3000a b":     `an unusual space (U+3000) is next to "readwrite"`,
+		"topic deny\u200ba":              `an invisible character (U+200B) is next to "deny"`,
+		"topic \u2060deny a":             `(U+2060) is next to "topic"`,
+		"\ufeffuser ann":                 `(U+FEFF) is next to "user"`,
+		"user\u202fann":                  `(U+202F) is next to "user"`,
+		"user ann\u200e":                 "the user ends with an invisible character (U+200E)",
+		"topic deny a\u200b":             "the filter ends with an invisible",
+
+		`topic deny "plant/a/secret"`: "the filter is in quotes",
+		`topic deny "a`:               "the filter is in quotes",
+		"topic deny “a/#”":            "the filter is in quotes",
+		"pattern deny 'a/%c'":         "the filter is in quotes",
+		"topic deny `a`":              "the filter is in quotes",
+		`topic "hall one/a"`:          "the filter is in quotes",
+		"user ‘ann’":                  "the user is in quotes",
+		"user „ann“":                  "the user is in quotes",
+		"user « ann »":                "the user is in quotes",
+
+		"user ann # operator":     "a comment must",
+		"user ann\t#operator":     "a comment must",
+		"user ann\u00a0#":         "a comment must",
+		"user # nobody":           "a comment must",
+		"topic deny a # why":      "a comment must",
+		"topic a # why":           "a comment must",
+		"topic read # # all":      "a comment must",
+		"topic read # all":        "a comment must",
+		"pattern read %c/# #mine": "a comment must",
 
 		"topic " + strings.Repeat("a/", maxRuleLevels): "limit",
 	} {
 		path := writeFile(t, "# rules\r\ntopic a\r\n"+line+"\r\n")
 		if message := expectLoadError(t, Settings{ACLFile: path}, path+":3: ", want); strings.Contains(message, "hunter2") {
 			t.Errorf("%q quotes a secret", message)
+		}
+	}
+}
+
+func TestUnusualNamesKeepTheirMeaning(t *testing.T) {
+	for _, c := range []struct{ user, rule, topic string }{
+		{"ann#1", "read #", "a"},
+		{"#1", "#", "a"},
+		{"'t Hart", "read 's-Hertogenbosch/#", "'s-Hertogenbosch/a"},
+		{`ann "the boss"`, `read pipes/5"`, `pipes/5"`},
+		{"zoë\u00a0berg", "hall\u00a0one/a", "hall\u00a0one/a"},
+		{"user", "reader\u00a0one", "reader\u00a0one"},
+		{"ann", "read deny\u00a0list", "deny\u00a0list"},
+		{"ann", `read "a"/b c/#`, `"a"/b c`},
+	} {
+		policy := load(t, Settings{ACLFile: writeFile(t, "user "+c.user+"\ntopic "+c.rule+"\n")})
+		if policy.Rights("c", c.user).Check(Read, c.topic) != Allow {
+			t.Errorf("%q: the topic cannot be read", c)
 		}
 	}
 }
