@@ -113,6 +113,8 @@ func parseField(given gjson.Result) ([]string, error) {
 			return nil, fmt.Errorf("there are more values than the limit of %d", tag.MaxValues)
 		case value.Str != "":
 			values = append(values, value.Str)
+		case value.Type == gjson.Number:
+			values = append(values, tag.NumberText(value.Raw))
 		case value.Type != gjson.String && value.Type != gjson.Null:
 			values = append(values, value.Raw)
 		}

@@ -99,6 +99,8 @@ func TestReadKeepsWhatWasMeant(t *testing.T) {
 		{"a.csv", "id;size\na;1,5", "a", tags{"size": {"1,5"}}},
 		{"a.csv", "id,k\n'8.64E+14,[x]", "8.64E+14", tags{"k": {"[x]"}}},
 		{"a.csv", "client\na", "a", nil},
+		{"a.csv", "id,version\na,1.0", "a", tags{"version": {"1.0"}}},
+		{"a.json", `[{"id":7.0,"line":3.0,"version":"1.0"}]`, "7", tags{"line": {"3"}, "version": {"1.0"}}},
 		{"a.json", `[{"id":864000000000000123,"on":true,"k":"a|b"}]`, "864000000000000123", tags{"on": {"true"}, "k": {"a|b"}}},
 	} {
 		expectTable(t, c.name, c.text, map[string]tag.Set{c.id: mustSet(t, c.want)})

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,6 +23,8 @@ func mustSet(t testing.TB, given tags) Set {
 	return set
 }
 
+var zeroFraction = regexp.MustCompile(`\.0+$`)
+
 // naiveAccepts and naiveMatches are the rule as the manual states it, and share
 // no code with the package.
 func naiveAccepts(wanted, offered string) bool {
@@ -29,7 +32,7 @@ func naiveAccepts(wanted, offered string) bool {
 		low, lowErr := strconv.ParseInt(first, 10, 64)
 		high, highErr := strconv.ParseInt(last, 10, 64)
 		if lowErr == nil && highErr == nil {
-			number, err := strconv.ParseInt(offered, 10, 64)
+			number, err := strconv.ParseInt(zeroFraction.ReplaceAllString(offered, ""), 10, 64)
 			return err == nil && low <= number && number <= high
 		}
 	}
@@ -69,7 +72,8 @@ func randomNumber(random *rand.Rand) int64 {
 func randomValue(random *rand.Rand) string {
 	switch random.IntN(6) {
 	case 0, 1:
-		return pick(random, "north", "süd", "*", "a..b", "007", "+7", "-0", "-", "7.0", "9223372036854775808")
+		return pick(random, "north", "süd", "*", "a..b", "007", "+7", "-0", "-", "7.0", "9223372036854775808",
+			"10.00", "-3.0", "0.0", "7.", ".0", "7.50", "7.0.0")
 	case 2:
 		a, b := randomNumber(random), randomNumber(random)
 		return fmt.Sprintf("%d..%d", min(a, b), max(a, b))
@@ -160,6 +164,24 @@ func TestIndexAndMatchesAgreeWithNaiveMatcher(t *testing.T) {
 	}
 	if matchedOnSeveralKeys < 1000 {
 		t.Errorf("only %d matches on several keys: the generator tests too little", matchedOnSeveralKeys)
+	}
+}
+
+func TestARangeAcceptsAZeroFraction(t *testing.T) {
+	for _, c := range []struct {
+		wanted, offered string
+		matches         bool
+	}{
+		{"1..5", "3.0", true}, {"10..10", "10.00", true}, {"-5..-1", "-3.0", true}, {"1.0", "1.0", true},
+		{"1..5", "3.5", false}, {"1..5", "3.", false}, {"0..5", ".0", false}, {"1..5", "1.0.0", false}, {"1..5", "30", false},
+		{"1.0", "1", false}, {"1", "1.0", false},
+	} {
+		subscriber, publisher := mustSet(t, tags{"k": {c.wanted}}), mustSet(t, tags{"k": {c.offered}})
+		var index Index[int]
+		index.Add(1, Keys{"k"}, subscriber)
+		if Matches(Keys{"k"}, subscriber, publisher) != c.matches || (len(index.Match(nil, publisher)) == 1) != c.matches {
+			t.Errorf("%+v does not hold", c)
+		}
 	}
 }
 

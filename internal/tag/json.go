@@ -31,7 +31,7 @@ func (s Set) JSON() []byte {
 }
 
 // UnmarshalJSON reads what MarshalJSON writes. null is the empty Set, a lone
-// value is a list of one, and a number stands for its own text.
+// value is a list of one, and a number stands for its NumberText.
 func (s *Set) UnmarshalJSON(data []byte) error {
 	if !utf8.Valid(data) || !json.Valid(data) {
 		return errors.New("the tags are not JSON in UTF-8")
@@ -84,7 +84,7 @@ func valuesFromJSON(given gjson.Result) ([]string, error) {
 		case value.Type == gjson.String:
 			values = append(values, value.Str)
 		case value.Type == gjson.Number:
-			values = append(values, value.Raw)
+			values = append(values, NumberText(value.Raw))
 		default:
 			return nil, errNotValues
 		}
@@ -94,5 +94,9 @@ func valuesFromJSON(given gjson.Result) ([]string, error) {
 	}
 	return values, nil
 }
+
+// NumberText is the value that a JSON number stands for: its own text, except
+// that 3.0 is 3.
+func NumberText(number string) string { return trimZeroFraction(number) }
 
 var errNotValues = errors.New("give a string, a number or a list of them")

@@ -60,7 +60,7 @@ func TestNewSetRefuses(t *testing.T) {
 	for _, key := range []string{"", "a/b", "a+", "#", "a,b", "a=b", "*", "a\n", "\u0085", "\xff", " a", strings.Repeat("k", MaxKeyBytes+1)} {
 		refused(tags{key: {"v"}}, "tag key")
 	}
-	for _, value := range []string{"199..100", "1.5..2.5", "1..", "..5", "1...5", "1 .. 5", "1..2..3", "0..9223372036854775808"} {
+	for _, value := range []string{"199..100", "1.5..2.5", "1.0..2.0", "1..", "..5", "1...5", "1 .. 5", "1..2..3", "0..9223372036854775808"} {
 		refused(tags{"k": {value}}, "not a valid number range")
 	}
 	refused(tags{"k": {}}, "no values")
@@ -85,6 +85,7 @@ func TestSetJSON(t *testing.T) {
 	for text, want := range map[string]string{
 		`{"r":["north","east"],"a":"x"}`:          `{"a":["x"],"r":["east","north"]}`,
 		`{"n":1.50,"m":[864000000000000123,"7"]}`: `{"m":["7","864000000000000123"],"n":["1.50"]}`,
+		`{"n":[3.0,-20.00,100,1.0e10],"v":"1.0"}`: `{"n":["-20","1.0e10","100","3"],"v":["1.0"]}`,
 		`null`: `{}`,
 		`{}`:   `{}`,
 	} {

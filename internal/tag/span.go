@@ -21,9 +21,22 @@ func (s span) String() string {
 	return strconv.FormatInt(s.low, 10) + rangeMark + strconv.FormatInt(s.high, 10)
 }
 
-// parseNumber takes what strconv.ParseInt takes in base 10. That allocates for
+// parseNumber reads a value as a range sees it. Tools that keep a column as
+// floats save 3 as 3.0.
+func parseNumber(value string) (int64, bool) { return parseInteger(trimZeroFraction(value)) }
+
+// trimZeroFraction removes a final .0, .00 and so on.
+func trimZeroFraction(text string) string {
+	rest := strings.TrimRight(text, "0")
+	if len(rest) < len(text) && strings.HasSuffix(rest, ".") {
+		return rest[:len(rest)-1]
+	}
+	return text
+}
+
+// parseInteger takes what strconv.ParseInt takes in base 10. That allocates for
 // each text it refuses, and here most are refused, on the hot path.
-func parseNumber(text string) (int64, bool) {
+func parseInteger(text string) (int64, bool) {
 	negative := strings.HasPrefix(text, "-")
 	if negative || strings.HasPrefix(text, "+") {
 		text = text[1:]
@@ -52,8 +65,8 @@ func looksLikeRange(value string) bool {
 
 func parseRange(value string) (span, bool) {
 	first, last, _ := strings.Cut(value, rangeMark)
-	low, lowValid := parseNumber(first)
-	high, highValid := parseNumber(last)
+	low, lowValid := parseInteger(first)
+	high, highValid := parseInteger(last)
 	return span{low, high}, lowValid && highValid && low <= high
 }
 
