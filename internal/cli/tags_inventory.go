@@ -36,7 +36,7 @@ func importCommand(r *remote) *cobra.Command {
 	var result imported
 	command := r.command("import FILE", "Set many clients' tags from a CSV or JSON file", func(ctx context.Context, c *call) error {
 		lastNote := time.Now()
-		clients, err := inventory.Read(c.args[0], func(rows int) {
+		clients, notes, err := inventory.Read(c.args[0], func(rows int) {
 			if time.Since(lastNote) >= progressInterval {
 				c.note("Read %s...", counted(rows, "row"))
 				lastNote = time.Now()
@@ -44,6 +44,9 @@ func importCommand(r *remote) *cobra.Command {
 		})
 		if err != nil {
 			return fmt.Errorf("%w (nothing was imported)", err)
+		}
+		for _, note := range notes {
+			c.note("%s", note)
 		}
 		for _, row := range clients {
 			if row.Tags.Empty() {

@@ -80,6 +80,17 @@ func TestImportIsAllOrNothing(t *testing.T) {
 	o.run("tags").shows("kept|a=1", "w1|region=Zürich,north").lacks("emptied")
 }
 
+func TestImportSaysWhichColumnItGuessed(t *testing.T) {
+	o, _ := operate(t, mqtttest.InMemory)
+	const guess = `column "Region" is taken as the client id, and "Device" as a key`
+	path := mqtttest.WriteFile(t, "fleet.csv", "Region,Device\nnorth,s1\n")
+	o.run("tags", "import", path, "--dry-run").shows("fleet.csv:1: ", guess)
+	o.run("tags", "import", path).shows(guess)
+	if result := runJSON[imported](o, "tags", "import", path); result.Tagged != 1 {
+		t.Errorf("got %+v", result)
+	}
+}
+
 func TestAnExportImportsAsTheSameTable(t *testing.T) {
 	o, _ := operate(t)
 	o.run("tags", "set", "=1+1", "line=007,a|b", "region=@x")

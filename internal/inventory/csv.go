@@ -45,7 +45,9 @@ func parseCSV(text string, into *table) *fault {
 		}
 		line, _ := reader.FieldPos(0)
 		if columns == nil {
-			columns, err = parseHeader(cells)
+			if columns, err = parseHeader(cells); err == nil && idRank(columns.names[columns.id]) == 0 {
+				into.notes = append(into.notes, note{line, columns.describeGuess()})
+			}
 		} else {
 			err = columns.addRow(into, line, cells)
 		}
@@ -156,6 +158,29 @@ func parseHeader(cells []string) (*header, error) {
 		columnOf[names[i]] = i
 	}
 	return &header{names: names, id: id, tags: map[string][]string{}}, nil
+}
+
+// describeGuess is for a header that does not name the id. It may be a row of
+// data, or have the id in another column.
+func (h *header) describeGuess() string {
+	const mostShown = 10
+	var keys []string
+	for i, name := range h.names {
+		if i != h.id && name != "" {
+			keys = append(keys, fmt.Sprintf("%.80q", name))
+		}
+	}
+	list := strings.Join(keys[:min(len(keys), mostShown)], ", ")
+	switch {
+	case len(keys) == 1:
+		list += " as a key"
+	case len(keys) <= mostShown:
+		list += " as keys"
+	default:
+		list += fmt.Sprintf(" and %d more as keys", len(keys)-mostShown)
+	}
+	return fmt.Sprintf("no column is named %s, so column %.80q is taken as the client id, and %s. "+
+		"If that is wrong, name the id's column client, or add a header row.", idColumnsForUsers, h.names[h.id], list)
 }
 
 func (h *header) addRow(into *table, line int, cells []string) error {

@@ -38,6 +38,8 @@ func parseJSON(text string, into *table) *fault {
 			id, tags, err = parseRow(value)
 		} else if tags, err = tag.FromJSON(value); err != nil {
 			err = fmt.Errorf("client %.80q: %w", id, err)
+		} else if len(into.notes) == 0 {
+			notePadding(into, line, id, value)
 		}
 		if err == nil {
 			err = into.add(line, id, tags)
@@ -47,6 +49,24 @@ func parseJSON(text string, into *table) *fault {
 		}
 	}
 	return nil
+}
+
+// notePadding is for the form that an export writes, which must read back exactly
+// and so cannot be trimmed.
+func notePadding(into *table, line int, id string, tags gjson.Result) {
+	check := func(text string) {
+		if len(into.notes) == 0 && strings.TrimSpace(text) != text {
+			into.notes = append(into.notes, note{line, fmt.Sprintf(
+				"%.80q keeps the space around it, as does all text in this form of JSON. Remove it if it is not meant.", text)})
+		}
+	}
+	check(id)
+	for key, values := range tags.ForEach {
+		check(key.Str)
+		for _, value := range values.ForEach {
+			check(value.Str)
+		}
+	}
 }
 
 func checkSyntax(text string) *fault {
@@ -62,7 +82,8 @@ func checkSyntax(text string) *fault {
 	return &fault{line, fmt.Errorf("this is not JSON: %w", err)}
 }
 
-// parseRow reads {"client":"id","key":"value"}.
+// parseRow reads {"client":"id","key":"value"}. Such rows come from the same
+// tables as CSV does, so their padding is dropped too.
 func parseRow(row gjson.Result) (string, tag.Set, error) {
 	if !row.IsObject() {
 		return "", tag.Set{}, errors.New(`a row is an object such as {"client":"id","key":"value"}`)
@@ -70,6 +91,7 @@ func parseRow(row gjson.Result) (string, tag.Set, error) {
 	var names []string
 	fields := map[string][]string{}
 	for name, given := range row.ForEach {
+		name.Str = strings.TrimSpace(name.Str)
 		if _, repeated := fields[name.Str]; repeated {
 			return "", tag.Set{}, fmt.Errorf("the field %.80q is repeated; put its values in one list", name.Str)
 		}
@@ -106,13 +128,13 @@ func parseField(given gjson.Result) ([]string, error) {
 	var values []string
 	// ForEach gives a lone value as if it were a list of one.
 	for _, value := range given.ForEach {
-		switch {
+		switch text := strings.TrimSpace(value.Str); {
 		case given.IsObject() || value.Type == gjson.JSON:
 			return nil, errors.New("a row is flat, so give a value or a list of values")
 		case len(values) == tag.MaxValues:
 			return nil, fmt.Errorf("there are more values than the limit of %d", tag.MaxValues)
-		case value.Str != "":
-			values = append(values, value.Str)
+		case text != "":
+			values = append(values, text)
 		case value.Type == gjson.Number:
 			values = append(values, tag.NumberText(value.Raw))
 		case value.Type != gjson.String && value.Type != gjson.Null:

@@ -37,8 +37,9 @@ const (
 // Read returns every client in a file, once and in order, or an error that names the file and the
 // line. A client with no tags has the empty Set. The extension decides the
 // format. progress, if not nil, is told now and then, and at the end, how many
-// rows have been read.
-func Read(path string, progress func(rows int)) ([]tag.Row, error) {
+// rows have been read. The notes are for the user: they say how the file was read
+// where it may have been meant otherwise.
+func Read(path string, progress func(rows int)) (clients []tag.Row, notes []string, err error) {
 	var parse func(text string, into *table) *fault
 	switch strings.ToLower(filepath.Ext(path)) {
 	case ".csv", ".tsv", ".txt":
@@ -46,24 +47,27 @@ func Read(path string, progress func(rows int)) ([]tag.Row, error) {
 	case ".json":
 		parse = parseJSON
 	default:
-		return nil, fmt.Errorf("%s: an inventory's name ends in .csv, .tsv, .txt or .json; save a workbook as CSV UTF-8", path)
+		return nil, nil, fmt.Errorf("%s: an inventory's name ends in .csv, .tsv, .txt or .json; save a workbook as CSV UTF-8", path)
 	}
 	text, err := textfile.Read(path, MaxFileBytes)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if strings.TrimSpace(text) == "" {
-		return nil, fmt.Errorf("%s:1: the file is empty", path)
+		return nil, nil, fmt.Errorf("%s:1: the file is empty", path)
 	}
 	if progress == nil {
 		progress = func(int) {}
 	}
 	read := table{places: make(map[string]int32, min(strings.Count(text, "\n"), MaxClients)), progress: progress}
 	if bad := parse(text, &read); bad != nil {
-		return nil, fmt.Errorf("%s:%d: %w", path, bad.line, bad.err)
+		return nil, nil, fmt.Errorf("%s:%d: %w", path, bad.line, bad.err)
 	}
 	progress(read.rows)
-	return read.clients, nil
+	for _, n := range read.notes {
+		notes = append(notes, fmt.Sprintf("%s:%d: %s", path, n.line, n.text))
+	}
+	return read.clients, notes, nil
 }
 
 // fault is why a file is refused, and where.
@@ -72,11 +76,18 @@ type fault struct {
 	err  error
 }
 
+// A note is a doubt that does not refuse the file.
+type note struct {
+	line int
+	text string
+}
+
 // table collects the rows of either format.
 type table struct {
 	clients  []tag.Row
 	lines    []int32          // where each client is first
 	places   map[string]int32 // in both
+	notes    []note
 	rows     int
 	progress func(rows int)
 }

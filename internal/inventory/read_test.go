@@ -36,7 +36,7 @@ func save(t testing.TB, name, text string) string {
 
 func expectTable(t *testing.T, name, text string, want map[string]tag.Set) {
 	t.Helper()
-	rows, err := Read(save(t, name, text), nil)
+	rows, _, err := Read(save(t, name, text), nil)
 	got := map[string]tag.Set{}
 	for _, row := range rows {
 		got[row.Client] = row.Tags
@@ -81,6 +81,8 @@ func TestReadGivesTheSameTableHoweverItIsSaved(t *testing.T) {
 		"quoted.csv":           `"client"; "region";"line"` + "\n" + `"w1"; "süd|east";"1..5"` + "\n007;\"\";2\ngone\n",
 		"quoted-delimiter.csv": with(",", ";", "client", `"a,b,c,d"`),
 		"object.json":          `{"w1":{"region":["süd","east"],"line":"1..5"},"007":{"line":2},"gone":null}`,
+		"padded-rows.json": `[{" id ":" w1","region ":[" süd ","east\u00a0"," "],"line":" 1..5 "},
+			{"id":"007 ","line":2.0,"region":" "},{"id":"gone"}]`,
 		"rows.json": "\ufeff" + `[{"region":["süd","east"],"line":"1..5","id":"w1"},
 			{"Client ID":"007","line":2,"region":""},{"client":"gone","line":null,"region":[]}]`,
 	} {
@@ -145,10 +147,31 @@ func TestReadNamesTheLineAndTheCause(t *testing.T) {
 		{"a.json", `["a"]`, ":1", "a row is an object"},
 	} {
 		path := save(t, c.name, c.text)
-		got, err := Read(path, nil)
+		got, _, err := Read(path, nil)
 		if got != nil || err == nil || !strings.HasPrefix(err.Error(), path+c.place+": ") ||
 			!strings.Contains(strings.TrimPrefix(err.Error(), path), c.cause) {
 			t.Errorf("%.60q gave %v, %v; want %s and %q", c.text, got, err, c.place, c.cause)
+		}
+	}
+}
+
+func TestReadSaysWhatMayNotBeMeant(t *testing.T) {
+	for _, c := range []struct{ name, text, place, want string }{
+		{"a.csv", "s1,north\ns2,south", ":1", `column "s1" is taken as the client id, and "north" as a key.`},
+		{"a.csv", "\n,Region,Device,,Line\n,north,s1,,1", ":2", `column "Region" is taken as the client id, and "Device", "Line" as keys.`},
+		{"a.csv", "x,a,b,c,d,e,f,g,h,i,j,k,l", ":1", `"j" and 2 more as keys.`},
+		{"a.json", "{\"a\":null,\n\"b\":{\"k\":[\"x\",\" north \"]},\n\"c \":null}", ":2", `" north " keeps the space`},
+		{"a.json", `{"a":{"k":"x "}}`, ":1", `"x " keeps the space`},
+		{"a.json", `{" a":null}`, ":1", `" a" keeps the space`},
+		{"a.csv", "Region,Client ID\nnorth,s1", "", ""},
+		{"a.json", `{"a":{"k":"north east"}}`, "", ""},
+		{"a.json", `[{"id":"a","k":" north "}]`, "", ""},
+	} {
+		path := save(t, c.name, c.text)
+		_, notes, err := Read(path, nil)
+		if err != nil || len(notes) != min(len(c.want), 1) ||
+			c.want != "" && (!strings.HasPrefix(notes[0], path+c.place+": ") || !strings.Contains(notes[0], c.want)) {
+			t.Errorf("%q gave %q, %v; want %s and %q", c.text, notes, err, c.place, c.want)
 		}
 	}
 }
@@ -158,7 +181,7 @@ func TestReadRefusesAHugeFile(t *testing.T) {
 	if err := os.Truncate(path, MaxFileBytes+1); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := Read(path, nil); err == nil || !strings.Contains(err.Error(), "limit") {
+	if _, _, err := Read(path, nil); err == nil || !strings.Contains(err.Error(), "limit") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -181,7 +204,7 @@ func saveFleet(t testing.TB, format Format, count int) string {
 func TestReadReportsProgress(t *testing.T) {
 	for _, format := range []Format{FormatCSV, FormatJSON} {
 		var reports []int
-		_, err := Read(saveFleet(t, format, 20_001), func(rows int) { reports = append(reports, rows) })
+		_, _, err := Read(saveFleet(t, format, 20_001), func(rows int) { reports = append(reports, rows) })
 		if err != nil || !slices.Equal(reports, []int{10_000, 20_000, 20_001}) {
 			t.Errorf("%s: reports %v, %v", format, reports, err)
 		}
@@ -193,7 +216,7 @@ func BenchmarkReadMillionRows(b *testing.B) {
 		b.Run(string(format), func(b *testing.B) {
 			path := saveFleet(b, format, 1_000_000)
 			for b.Loop() {
-				if clients, err := Read(path, nil); len(clients) != 1_000_000 {
+				if clients, _, err := Read(path, nil); len(clients) != 1_000_000 {
 					b.Fatal(len(clients), err)
 				}
 			}
