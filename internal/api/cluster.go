@@ -5,6 +5,9 @@ package api
 type Cluster struct {
 	// Name is empty for a broker that runs alone.
 	Name string `json:"name"`
+	// Problem says why the node that answers is out of touch with the cluster, so
+	// that the rest may be out of date; empty if it is in touch.
+	Problem string `json:"problem,omitempty"`
 	// Coordinator is the longest-standing node that is up.
 	Coordinator string  `json:"coordinator"`
 	Groups      []Group `json:"groups"`

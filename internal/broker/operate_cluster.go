@@ -34,6 +34,9 @@ func (b *Broker) Cluster(ctx context.Context) api.Cluster {
 	})
 
 	shown := api.Cluster{Name: name, Coordinator: view.Coordinator}
+	if err := b.cluster.ready(b.now()); err != nil {
+		shown.Problem = err.Error()
+	}
 	for _, m := range membersOf(view) {
 		shown.Nodes = append(shown.Nodes, api.Node{
 			Name: m.Name, Group: m.Group, Address: m.Address, State: string(m.State), Mode: "local", Backups: []string{}, BacksUp: []string{},

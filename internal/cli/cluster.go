@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -12,7 +13,7 @@ import (
 func clusterCommand(r *remote) *cobra.Command {
 	return newGroup("cluster", "Show the cluster's nodes, and remove one that is gone",
 		explained(r.command("status", "List the nodes, and what each holds", showCluster),
-			"BACKLOG counts the messages that other nodes hold for a node."),
+			"BACKLOG counts the messages that other nodes hold for a node. The command fails\nif the node that is asked is out of touch with the cluster, as its list may be old."),
 		explained(r.command("remove NODE", "Give up a node that is down for good", removeNode),
 			"Its sessions, and the messages that wait for them, are lost. Its clients can then\nconnect to other nodes, and start anew."),
 	)
@@ -23,7 +24,7 @@ func showCluster(ctx context.Context, c *call) error {
 	if err != nil {
 		return err
 	}
-	return report(c.output, cluster, func() {
+	err = report(c.output, cluster, func() {
 		t := newTable(c.output)
 		t.add("NODE", "STATE", "GROUP", "ADDRESS", "SESSIONS", "CONNECTIONS", "BACKLOG", "ROLE")
 		for _, n := range cluster.Nodes {
@@ -33,6 +34,10 @@ func showCluster(ctx context.Context, c *call) error {
 			c.note("This broker runs alone.")
 		}
 	})
+	if err != nil || cluster.Problem == "" {
+		return err
+	}
+	return errors.New("the list may be out of date, because the node that was asked is not ready: " + cluster.Problem)
 }
 
 func rolesOf(cluster api.Cluster, node api.Node) string {
