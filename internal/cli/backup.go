@@ -61,7 +61,9 @@ func restoreCommand(environ []string) *cobra.Command {
 			return err
 		}
 		return printing(command, false, func(out *output) error {
-			return out.done("Restored. To use it: heirmq serve --data %s", shownItem(folder))
+			out.line("Restored. To use it, run heirmq serve with the broker's usual settings and --data %s", shownItem(folder))
+			out.line("A cluster node's backup needs that node's --cluster, --cluster-name and --node among them.")
+			return nil
 		})
 	}
 	return explained(command, "It needs no running broker. - is standard input.", "heirmq restore heirmq.tar --data /var/lib/heirmq")

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"compress/gzip"
+	"errors"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -21,7 +23,7 @@ func TestBackupAndRestore(t *testing.T) {
 	archive, fromFile, fromPipe := filepath.Join(t.TempDir(), "backup.tar"), t.TempDir(), filepath.Join(t.TempDir(), "new")
 	o.run("backup", archive).shows("Saved ")
 	o.fails("--data DIR", "restore", archive)
-	o.run("restore", archive, "--data", fromFile)
+	o.run("restore", archive, "--data", fromFile).shows("usual settings and --data ", "--cluster,")
 	o.fails("not empty", "restore", archive, "--data", fromFile)
 	o.fails("not a regular file", "backup", fromFile)
 	o.piping(o.run("backup", "-").text).run("restore", "-", "--data", fromPipe)
@@ -53,6 +55,21 @@ func TestABackupThatIsCutLeavesNothing(t *testing.T) {
 		}
 	}
 	o.piping(whole[:len(whole)/2]).fails("cut short", "restore", "-", "--data", t.TempDir())
+}
+
+func TestRestoreSaysThatAnArchiveIsCompressed(t *testing.T) {
+	o, _ := operate(t)
+	var packed strings.Builder
+	packer := gzip.NewWriter(&packed)
+	if _, err := packer.Write([]byte(o.run("backup", "-").text)); errors.Join(err, packer.Close()) != nil {
+		t.Fatal("the backup could not be compressed")
+	}
+	folder := filepath.Join(t.TempDir(), "new")
+	o.fails("compressed with gzip; unpack it first", "restore", mqtttest.WriteFile(t, "backup.tar.gz", packed.String()), "--data", folder)
+	o.piping("\x28\xb5\x2f\xfd\x04\x58").fails("compressed with zstd", "restore", "-", "--data", folder)
+	if _, err := os.Stat(folder); err == nil {
+		t.Error("the folder was left behind")
+	}
 }
 
 func TestABrokerInMemoryHasNoBackup(t *testing.T) {

@@ -2,6 +2,7 @@ package store
 
 import (
 	"archive/tar"
+	"bufio"
 	"bytes"
 	"cmp"
 	"errors"
@@ -56,6 +57,10 @@ func restore(r io.Reader, dir string) error {
 	if names, _ := contents(vfs.Default, dir); len(names) > 0 {
 		return errNotEmpty
 	}
+	archive := bufio.NewReader(r)
+	if err := checkUncompressed(archive); err != nil {
+		return err
+	}
 	f, err := lockFolder(nil, dir)
 	if err != nil {
 		return err
@@ -64,13 +69,36 @@ func restore(r io.Reader, dir string) error {
 	if names, err := contents(f.fs, f.dir); err != nil || len(names) > 1 {
 		return errors.Join(cmp.Or(err, errNotEmpty), f.lock.Close())
 	}
-	if err = unpack(tar.NewReader(r), f); err == nil {
+	if err = unpack(tar.NewReader(archive), f); err == nil {
 		return f.lock.Close()
 	}
 	for _, name := range []string{formatName, witnessName, databaseName} {
 		err = errors.Join(err, os.RemoveAll(f.path(name)))
 	}
 	return errors.Join(err, f.lock.Close(), os.Remove(f.path(lockName)))
+}
+
+// compressions are told by their first bytes. A backup's are the name FORMAT.
+var compressions = []struct{ name, magic, command string }{
+	{"gzip", "\x1f\x8b", "gunzip"},
+	{"bzip2", "BZh", "bunzip2"},
+	{"xz", "\xfd7zXZ\x00", "unxz"},
+	{"zstd", "\x28\xb5\x2f\xfd", "unzstd"},
+	{"lz4", "\x04\x22\x4d\x18", "unlz4"},
+	{"zip", "PK\x03\x04", "unzip"},
+}
+
+func checkUncompressed(archive *bufio.Reader) error {
+	start, err := archive.Peek(len(formatName))
+	if err != nil {
+		return badBackup(err)
+	}
+	for _, c := range compressions {
+		if bytes.HasPrefix(start, []byte(c.magic)) {
+			return fmt.Errorf("the archive is compressed with %s; unpack it first, with %s, and restore the tar file", c.name, c.command)
+		}
+	}
+	return nil
 }
 
 // unpack writes FORMAT last, so that a restore that is killed leaves a folder
