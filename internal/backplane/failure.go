@@ -53,5 +53,25 @@ func (l *location) explain(err error, answered bool) error {
 	case errors.Is(err, context.DeadlineExceeded), errors.As(err, &network) && network.Timeout():
 		return fmt.Errorf("%w: it is slow, frozen or cut off", ErrSlow)
 	}
-	return fmt.Errorf("%w: %s", kind, l.scrub(text))
+	return fmt.Errorf("%w: %s%s", kind, l.scrub(text), l.loginHint(text))
+}
+
+func (l *location) loginHint(answer string) string {
+	const hint = "; put :PASSWORD@ or USER:PASSWORD@ before the host in the URL"
+	switch {
+	case !strings.Contains(answer, "NOAUTH"):
+		return ""
+	case l.mode == sentinel:
+		return hint + ", and the sentinels' own password in its option sentinel_password"
+	}
+	return hint
+}
+
+// explainConnecting is explain for a server that has yet to show that it speaks
+// TLS. One that does not takes the handshake for half a command, and waits.
+func (l *location) explainConnecting(err error, answered bool) error {
+	if err = l.explain(err, answered); l.secure && errors.Is(err, ErrSlow) {
+		return fmt.Errorf("%w, or it may not speak TLS, in which case the URL starts with redis, not rediss", err)
+	}
+	return err
 }

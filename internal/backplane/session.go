@@ -45,7 +45,7 @@ func (c *Client) connect(ctx context.Context) (*session, error) {
 	}
 	if err != nil {
 		var answer *valkey.ValkeyError
-		err = c.location.explain(err, errors.As(err, &answer))
+		err = c.location.explainConnecting(err, errors.As(err, &answer))
 		s.close(err)
 		return nil, err
 	}
