@@ -266,6 +266,7 @@ func (l *loop) close(s *socket) {
 	if !s.closed {
 		s.closed = true
 		delete(l.sockets, s.fd)
+		l.poller.remove(int(s.fd))
 		_ = unix.Close(int(s.fd))
 	}
 }

@@ -53,6 +53,10 @@ func (p *poller) add(fd int, events uint32) error {
 	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(p.fd, unix.EPOLL_CTL_ADD, fd, &event))
 }
 
+// remove must come before close. A child process that is just starting holds a
+// copy of each descriptor, whose events would go to the next owner of its number.
+func (p *poller) remove(fd int) { _ = unix.EpollCtl(p.fd, unix.EPOLL_CTL_DEL, fd, nil) }
+
 // poll returns the events that there are now.
 func (p *poller) poll() []unix.EpollEvent {
 	count, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(p.fd),

@@ -121,6 +121,8 @@ func (c *Client) transfer(call uintptr, data []byte) (int, error) {
 func (c *Client) Kill() {
 	if c.descriptor != closed {
 		c.loop.clients[c.descriptor] = nil
+		// Closing is not enough while a child process that is starting holds a copy.
+		_ = unix.EpollCtl(c.loop.epoll, unix.EPOLL_CTL_DEL, c.descriptor, nil)
 		_ = unix.Close(c.descriptor)
 		c.descriptor = closed
 	}
