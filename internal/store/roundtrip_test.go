@@ -29,6 +29,13 @@ func fullEntry() session.Entry {
 	}
 }
 
+// envelopedEntry has the one field that excludes others.
+func envelopedEntry() session.Entry {
+	entry := fullEntry()
+	entry.Via = &session.Via{Envelope: "\x00\xff"}
+	return entry
+}
+
 func fullProgress() *session.Progress {
 	progress := &session.Progress{
 		NextSeq: 1 << 60, NextLane: 4, NextPosition: 1 << 40,
@@ -73,7 +80,9 @@ func wantEveryFieldSet(t *testing.T, path string, value reflect.Value) {
 
 // A field that is added to one of these types fails here until it is stored.
 func TestSamplesSetEveryField(t *testing.T) {
-	wantEveryFieldSet(t, "Entry", reflect.ValueOf(fullEntry()))
+	entry := fullEntry()
+	entry.Via.Envelope = envelopedEntry().Via.Envelope
+	wantEveryFieldSet(t, "Entry", reflect.ValueOf(entry))
 	wantEveryFieldSet(t, "Progress", reflect.ValueOf(fullProgress()))
 	wantEveryFieldSet(t, "Subscription", reflect.ValueOf(fullSubscription))
 }
@@ -108,6 +117,7 @@ func TestEverythingSurvivesAPowerCut(t *testing.T) {
 		b.PutProgress(1, &session.Progress{Flights: []session.Slot{{Position: 70000}}, Received: []uint16{9}})
 		b.PutFlights(1, []session.Flight{flight})
 		b.AppendLane(lane, 12, []session.Entry{entry, entry})
+		b.AppendLane(lane, 14, []session.Entry{envelopedEntry(), entry})
 		b.PutRetained(entry.Message, 0)
 		b.PutRow(TableBans, longText, []byte("banned"))
 		b.PutRow(TableTags, "", nil)
@@ -140,9 +150,9 @@ func TestEverythingSurvivesAPowerCut(t *testing.T) {
 	wantEqual(t, sessions[0].Session.Received(9), true)
 	wantEqual(t, sessions[1], &Saved{Session: session.Session{Key: 256, Record: session.Record{ClientID: "bare"}}})
 
-	entries, err := again.ReadPage(lane, 10, 12)
+	entries, err := again.ReadPage(lane, 10, 14)
 	check(t, err)
-	wantEqual(t, entries, []session.Entry{entry, entry})
+	wantEqual(t, entries, []session.Entry{entry, entry, envelopedEntry(), entry})
 	m, err := again.ReadRetained(longText)
 	check(t, err)
 	wantEqual(t, m, entry.Message)
