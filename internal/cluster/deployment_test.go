@@ -26,6 +26,11 @@ func rideOut(t *testing.T, url string, primary func() *redistest.Server, disturb
 	flows := startDuplex(t, a, b)
 	for _, disturb := range disturbances {
 		disturb()
+		// Nothing is relayed between the end of one lease and the next renewal.
+		for _, n := range []*testNode{a, b} {
+			old := n.View().LeaseEnds
+			n.await("to renew its lease", func(v View) bool { return v.LeaseEnds.After(old) })
+		}
 		checkChannels(t, heard, primary(), a, b)
 		flows.advance()
 		rows["count"] = append(rows["count"], 'i')
