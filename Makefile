@@ -8,14 +8,18 @@ export PATH := $(PATH):/usr/sbin
 
 # Each step already uses every core, and the tests need what comes before them.
 .NOTPARALLEL:
-.PHONY: build test programs vet cross lint bench fuzz
+.PHONY: build test programs vet typecheck cross lint bench fuzz
 
 build:
 	CGO_ENABLED=0 go build -trimpath $(if $(VERSION),-ldflags '-X github.com/heirmq/heirmq/internal/cli.version=$(VERSION)') -o bin/ ./cmd/heirmq
 
 # HEIRMQ_TEST_STRICT makes a test fail, not skip, when a program is missing.
-test: programs vet cross lint
-	HEIRMQ_TEST_STRICT=1 CGO_ENABLED=1 go test -race ./...
+# TestSpread repeats most tests with three brokers each, which takes too long under
+# the race detector; the cluster's own tests run under it.
+test: export HEIRMQ_TEST_STRICT := 1
+test: programs vet typecheck lint
+	CGO_ENABLED=1 go test -race -skip '^TestSpread$$' ./...
+	go test -run '^TestSpread$$' ./e2e
 
 programs:
 	@scripts/install-test-programs
@@ -23,12 +27,14 @@ programs:
 vet:
 	go vet ./...
 
-# These binaries are thrown away, so no time goes into optimizing them.
+typecheck:
+	go run ./scripts/typecheck ./cmd/heirmq $(CROSS_TARGETS)
+
 cross:
 	@for target in $(CROSS_TARGETS); do \
 		echo "build for $$target"; \
 		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} \
-			go build -gcflags 'all=-N -l -dwarf=false' -ldflags '-s -w' -o /dev/null ./cmd/heirmq || exit; \
+			go build -trimpath -o bin/$${target%/*}-$${target#*/}/ ./cmd/heirmq || exit; \
 	done
 
 lint: $(GOLANGCI_LINT)
