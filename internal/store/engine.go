@@ -71,6 +71,7 @@ func (s *Store) engineOptions() *pebble.Options {
 	// Pebble's own stall would never end once the store had failed; see awaitCompactions.
 	options.L0StopWritesThreshold = math.MaxInt32
 	options.FlushDelayDeleteRange = 5 * time.Second
+	options.Experimental.CompactionScheduler = s.compactions
 	options.Experimental.SpanPolicyFunc = func(start []byte) (pebble.SpanPolicy, []byte, error) {
 		return pebble.SpanPolicy{}, s.keys.regionEnd(start), nil
 	}

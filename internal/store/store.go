@@ -59,6 +59,8 @@ type Store struct {
 	keys   keys
 	sizes  sizes
 
+	compactions pebble.CompactionScheduler
+
 	// These are the writer's.
 	ledger ledger
 	// lastSeq may be ahead of the ledger's.
@@ -91,6 +93,9 @@ type Store struct {
 func Open(options Options) (*Store, error) {
 	s := &Store{log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), async: options.Async}
 	s.running, s.stop = context.WithCancel(context.Background())
+	// Despite its name, this is Pebble's usual scheduler, less the timer that only a
+	// varying number of compactions needs. It is the only one that can be reached.
+	s.compactions = pebble.NewConcurrencyLimitSchedulerWithNoPeriodicGrantingForTest()
 	s.gauges.stale = make(chan struct{}, 1)
 	if err := s.open(options); err != nil {
 		_ = s.release() // It can only repeat err.
@@ -158,6 +163,8 @@ func (s *Store) Close() error {
 }
 
 func (s *Store) release() error {
+	// Pebble panics if it starts a manual compaction that was cancelled once picked.
+	s.compactions.Unregister()
 	s.joining.Lock()
 	s.stop()
 	s.joining.Unlock()
