@@ -150,9 +150,7 @@ func TestMessagesOfAClientWithNoIDKeepItsTags(t *testing.T) {
 		sensor := s.client("", north)
 		sensor.Retain("sensors/x", "x", 1)
 		sensor.Disconnect()
-		if got := readyMessages(t, s.client("w1").Subscribe(1, byRegion)); len(got) != 1 {
-			t.Errorf("got %v; want the retained message", got)
-		}
+		takeReadings(t, s.client("w1").Subscribe(1, byRegion), "x")
 	})
 	t.Run("shared", func(t *testing.T) {
 		s := start(t)
