@@ -16,7 +16,9 @@ build:
 # HEIRMQ_TEST_STRICT makes a test fail, not skip, when a program is missing.
 # TestSpread repeats most tests with three brokers each, which takes too long under
 # the race detector; the cluster's own tests run under it.
+# With cgo on, Pebble would compile a zstd in C, which is slow and not what we ship.
 test: export HEIRMQ_TEST_STRICT := 1
+test: export GOFLAGS := $(shell go env GOFLAGS) -tags=pebblegozstd
 test: programs vet typecheck lint
 	CGO_ENABLED=1 go test -race -skip '^TestSpread$$' ./...
 	go test -run '^TestSpread$$' ./e2e
