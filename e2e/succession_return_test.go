@@ -118,3 +118,37 @@ func TestRebootsUnderLoadNeitherLoseNorDouble(t *testing.T) {
 		}
 	})
 }
+
+func TestSuccessorGetsAWindowInOrderOfArrival(t *testing.T) {
+	onEachStage(t, func(_ *testing.T, s *stage) {
+		spare := s.spare("spare")
+		s.lose(s.worker("spare", mqtttest.Persistent))
+		s.postJobs(1, 2, 1)
+		s.holdJobs(spare, 1, 2)
+		worker := s.back("worker")
+		s.postJobs(3, 3, 2)
+		s.holdJobs(worker, 3, 3)
+		s.lose(spare)
+		s.holdJobs(worker, 1, 2)
+
+		s.lose(worker)
+		s.postJobs(4, 4, 1)
+		spare = s.spare("spare")
+		s.holdJobs(spare, 1, 4)
+	})
+}
+
+func TestSuccessorsGetARetainedMessageBeforeTheLiveOnesThatFollowedIt(t *testing.T) {
+	onEachStage(t, func(_ *testing.T, s *stage) {
+		s.sender().Retain(jobTopic, "1", 1)
+		worker := s.worker("spare")
+		s.holdJobs(worker, 1, 1)
+		s.postJobs(2, 3, 1)
+		s.lose(worker)
+
+		spare := s.spare("spare")
+		s.holdJobs(spare, 1, 1)
+		s.lose(spare)
+		s.takeJobs(s.spare("spare"), 1, 1, inheritedAgain)
+	}, windowOf(1))
+}

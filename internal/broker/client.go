@@ -153,15 +153,7 @@ func (c *client) setAside() int {
 	if c.heir == nil {
 		return 0
 	}
-	count := c.Queue.AsideLen()
-	if passed, _ := c.Window.Cursor(); c.conn == nil {
-		for _, flight := range c.Window.Flights()[:passed] {
-			if !flight.Released() {
-				count++
-			}
-		}
-	}
-	return count
+	return c.Queue.AsideLen() + c.Window.AsideLen()
 }
 
 func (b *Broker) rightsOf(c *client) *auth.Rights {

@@ -89,22 +89,10 @@ func (w *Worker) inheritNext(heir, ward *client) step {
 	if entry == nil && ward.Queue.Gated() { // what is still on another node may be older than any flight
 		return pending
 	}
-	if index, flight := ward.Window.Cursor(); flight != nil && ward.conn == nil && (entry == nil || flight.Seq < entry.Seq || flight.Released()) {
-		if flight.Released() { // after PUBREC, a message is the first client's
-			ward.Window.Advance()
-			return moved
+	if ward.conn == nil {
+		if index, flight := ward.Window.Oldest(); flight != nil && (entry == nil || flight.Seq <= entry.Seq) {
+			return w.inheritFlight(heir, ward, index)
 		}
-		entry := flight.Entry
-		entry.Redelivered = true
-		result, taken := w.bequeath(heir, ward, entry, entry.QoS == 1)
-		if taken {
-			ward.Window.Withdraw(index)
-			w.touch(ward)
-		} else if result == moved {
-			ward.Window.Advance()
-			w.counts.setAside++
-		}
-		return result
 	}
 
 	if entry == nil {
@@ -121,6 +109,20 @@ func (w *Worker) inheritNext(heir, ward *client) step {
 	default:
 		ward.Queue.SetAside()
 		w.touch(ward)
+		w.counts.setAside++
+	}
+	return result
+}
+
+func (w *Worker) inheritFlight(heir, ward *client, index int) step {
+	entry := ward.Window.Flights()[index].Entry
+	entry.Redelivered = true
+	result, taken := w.bequeath(heir, ward, entry, entry.QoS == 1)
+	if taken {
+		ward.Window.Withdraw(index)
+		w.touch(ward)
+	} else if result == moved {
+		ward.Window.SetAside()
 		w.counts.setAside++
 	}
 	return result

@@ -63,13 +63,13 @@ type replayPage struct {
 func (w *Worker) startReplay(s *subscription) {
 	b, c := w.broker, s.client
 	if b.cluster != nil { // see releaseReplays
-		c.Replays = append(c.Replays, session.Replay{Filter: s.Filter, At: c.Queue.NextSeq()})
+		c.Replays = append(c.Replays, session.Replay{Filter: s.Filter, At: c.Queue.TakeSeq()})
 		return
 	}
 	if items, next := b.retainedFor(s.pattern).Scan(s.pattern, "", 1); len(items) == 0 && next == "" {
 		return
 	}
-	c.Replays = append(c.Replays, session.Replay{Filter: s.Filter, Before: b.lastSeq.Load() + 1, At: c.Queue.NextSeq()})
+	c.Replays = append(c.Replays, session.Replay{Filter: s.Filter, Before: b.lastSeq.Load() + 1, At: c.Queue.TakeSeq()})
 }
 
 // releaseReplays starts a session's replays once every node routes to its

@@ -50,7 +50,7 @@ func (q *Queue) NextSeq() uint64 { return q.nextSeq }
 // SkipTo makes further entries' Seq no less than seq.
 func (q *Queue) SkipTo(seq uint64) { q.nextSeq = max(q.nextSeq, seq) }
 
-// TakeSeq numbers an entry that goes straight to the window.
+// TakeSeq numbers what goes straight to the window: an entry, or a replay.
 func (q *Queue) TakeSeq() uint64 {
 	q.nextSeq++
 	return q.nextSeq - 1

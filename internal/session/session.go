@@ -94,7 +94,7 @@ type Replay struct {
 	// the subscription as a live message. It is 0 while the replay waits for
 	// the other nodes to learn of the subscription.
 	Before uint64
-	// At is the Seq of the first queued entry that waits for the replay to end.
+	// At is the Seq of the replay's messages. Entries from there on wait for it to end.
 	At uint64
 }
 

@@ -54,12 +54,13 @@ type Slot struct {
 // order, so the flight that is looked for is nearly always the first.
 //
 // A cursor divides it: the flights before the cursor have been dealt with for
-// the present consumer, and the rest are still to be sent again.
+// the present connection, and the rest are still to be sent again.
 type Window struct {
 	flights      fifo[Flight]
 	cursor       int
 	bytes        int64
 	nextPosition uint64
+	bequest      *bequest // while a successor takes from it
 
 	savedPosition uint64   // flights from here on have not been stored
 	runs          []uint64 // the last position of each stored run
@@ -149,8 +150,8 @@ func (w *Window) WithdrawFunc(take func(*Flight) bool) {
 	}
 }
 
-// Rewind moves the cursor to the front, for a new consumer.
-func (w *Window) Rewind() { w.cursor = 0 }
+// Rewind starts over, for a new consumer.
+func (w *Window) Rewind() { w.cursor, w.bequest = 0, nil }
 
 // Cursor returns the cursor's index and its flight, which is nil at the end.
 func (w *Window) Cursor() (int, *Flight) {

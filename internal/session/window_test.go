@@ -56,3 +56,29 @@ func TestCursorStaysOnItsFlight(t *testing.T) {
 		t.Errorf("the cursor is at %d, on %+v", index, flight)
 	}
 }
+
+func TestOldestGoesByArrivalAndPassesWhatIsSetAside(t *testing.T) {
+	var w Window
+	for _, seq := range []uint64{5, 1, 4, 2, 3} {
+		entry := entryAt(2)
+		entry.Seq = seq
+		w.Add(entry, nil)
+	}
+	w.Release(2)
+	w.Rewind()
+	var offered []uint64
+	for index, flight := w.Oldest(); flight != nil; index, flight = w.Oldest() {
+		if offered = append(offered, flight.Seq); flight.Seq == 2 {
+			w.SetAside()
+		} else {
+			w.Withdraw(index)
+		}
+	}
+	if !slices.Equal(offered, []uint64{1, 2, 3, 5}) || w.AsideLen() != 1 {
+		t.Errorf("%v were offered, and %d set aside", offered, w.AsideLen())
+	}
+	w.Rewind()
+	if _, flight := w.Oldest(); flight == nil || flight.Seq != 2 || w.AsideLen() != 0 {
+		t.Errorf("the next successor is offered %+v", flight)
+	}
+}
