@@ -27,6 +27,7 @@ type Endpoints struct {
 type rotation struct {
 	nodes                 []*Endpoints
 	connections, requests atomic.Uint32
+	lastPublisher         atomic.Pointer[Client]
 }
 
 func (r *rotation) next(turns *atomic.Uint32) *Endpoints {

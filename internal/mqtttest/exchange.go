@@ -71,6 +71,7 @@ func (c *Client) PublishPacket(p *packets.Publish) {
 // and returns the code of the PUBACK or PUBREC. At QoS 0 it pings instead.
 func (c *Client) TryPublish(p *packets.Publish) (reason byte) {
 	c.t.Helper()
+	c.followLastPublisher()
 	if p.QoS == 0 {
 		c.Send(p)
 		c.Ping()

@@ -49,6 +49,18 @@ func OneProcess(t testing.TB, reason string) {
 	}
 }
 
+// followLastPublisher gives a test written for one node the order between
+// publishers that one node has and a cluster does not promise.
+func (c *Client) followLastPublisher() {
+	c.t.Helper()
+	if spreadRedis() == "" || c.broker == nil || c.broker.cluster == nil {
+		return
+	}
+	if last := c.broker.cluster.lastPublisher.Swap(c); last != nil && last != c {
+		c.broker.Settle()
+	}
+}
+
 func newClusterName() string { return "test-" + rand.Text() }
 
 func nodeName(index int) string { return string(rune('a' + index)) }
