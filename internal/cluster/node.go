@@ -64,6 +64,13 @@ type Node struct {
 	// lost is set from finding the node's record missing until it is put back.
 	lost     bool
 	expelled error
+	outdated chan struct{}
+
+	// These go with the next renewal. News counts the notice's urgent changes.
+	notice         Notice
+	news, newsTold uint64
+	entrusted      Custody
+	retiring       bool
 }
 
 type counters struct {
@@ -118,9 +125,10 @@ func newNode(options Options) (*Node, error) {
 	n := &Node{
 		options: options, log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), redis: redis,
 		changed: newSignal(), renewNow: newSignal(), wanted: Joining, others: map[uint32]backplane.Record{},
+		notice: options.Notice,
 		self: backplane.Record{
 			Run: backplane.Run{Shard: options.Shard}, Name: options.Name, Group: options.Group, Address: options.Address,
-			State: string(Joining), Volatile: options.Volatile, Token: rand.Text(),
+			State: string(Joining), Volatile: options.Volatile, Custody: options.Claim, Token: rand.Text(),
 			Lease: (options.Lease + time.Millisecond - 1).Milliseconds(),
 		},
 	}
@@ -212,6 +220,9 @@ func (n *Node) leave() {
 	n.wanted, n.leaseEnds = Down, time.Time{}
 	n.publish()
 	request := n.request(backplane.Renew, true)
+	if n.retiring {
+		request.Self.State, request.Self.Retired = string(Removed), true
+	}
 	n.mutex.Unlock()
 	var reply backplane.Reply
 	if retry(ctx, func() (err error) { reply, err = n.redis.Members(ctx, request); return err }) != nil {
@@ -242,7 +253,7 @@ func (n *Node) halt() {
 func (n *Node) end(cause error) {
 	n.stop(cause)
 	n.leaseEnds = time.Time{}
-	if memberOf(n.self).Live() {
+	if live(n.self) {
 		n.self.State = string(Down)
 	}
 	n.publish()

@@ -67,7 +67,7 @@ func (s *switchboard) follow(members map[uint32]backplane.Record, asked time.Tim
 	defer s.mutex.Unlock()
 	s.dead = make(map[uint32]uint64, len(members))
 	for shard, record := range members {
-		if !memberOf(record).Live() {
+		if !live(record) {
 			s.dead[shard] = record.Incarnation
 			continue
 		}
