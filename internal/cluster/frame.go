@@ -8,10 +8,12 @@ import (
 
 // A frame is one entry of an inbox. Its header is, big-endian:
 //
-//	flags 1 | shard 4 | incarnation 8 | offset 8 | round 8 | received 8 | consumed 8 | gap 8
+//	flags 1 | lane 1 | shard 4 | incarnation 8 | offset 8 | round 8 | received 8 | consumed 8 | gap 8
 type frame struct {
 	flags flags
-	from  backplane.Run
+	// lane is what the sender calls the pipe.
+	lane lane
+	from backplane.Run
 	// offset is the place of the frame's data in the sender's stream. Without data
 	// it says how much has been sent.
 	offset uint64
@@ -33,10 +35,10 @@ const (
 	flagNudge
 )
 
-const headerBytes = 1 + 4 + 6*8
+const headerBytes = 2 + 4 + 6*8
 
 func (f frame) header() []byte {
-	header := append(make([]byte, 0, headerBytes), byte(f.flags))
+	header := append(make([]byte, 0, headerBytes), byte(f.flags), byte(f.lane))
 	header = binary.BigEndian.AppendUint32(header, f.from.Shard)
 	for _, number := range [...]uint64{f.from.Incarnation, f.offset, f.round, f.received, f.consumed, f.gap} {
 		header = binary.BigEndian.AppendUint64(header, number)
@@ -50,9 +52,9 @@ func parseFrame(text string) (f frame, ok bool) {
 	}
 	var header [headerBytes]byte
 	copy(header[:], text)
-	f.flags, f.from.Shard = flags(header[0]), binary.BigEndian.Uint32(header[1:])
+	f.flags, f.lane, f.from.Shard = flags(header[0]), lane(header[1]), binary.BigEndian.Uint32(header[2:])
 	for i, number := range [...]*uint64{&f.from.Incarnation, &f.offset, &f.round, &f.received, &f.consumed, &f.gap} {
-		*number = binary.BigEndian.Uint64(header[5+8*i:])
+		*number = binary.BigEndian.Uint64(header[6+8*i:])
 	}
-	return f, true
+	return f, f.lane < lanes
 }

@@ -63,7 +63,7 @@ func (s *switchboard) dispatch(entry backplane.Entry, now time.Time) bool {
 		s.finishDrains(f.offset)
 		return true
 	}
-	if p := s.pipeFrom(f.from); p != nil {
+	if p := s.pipeFrom(line{f.from, f.lane.opposite()}); p != nil {
 		p.accept(f, entry.Data, now)
 	}
 	if f.flags&flagNudge != 0 {
@@ -74,11 +74,11 @@ func (s *switchboard) dispatch(entry backplane.Entry, now time.Time) bool {
 
 // pipeFrom gives a stranger a pipe too, which holds its frames until the table
 // of members says who it is.
-func (s *switchboard) pipeFrom(peer backplane.Run) *pipe {
+func (s *switchboard) pipeFrom(peer line) *pipe {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	p := s.pipes[peer]
-	if p == nil && peer.Incarnation > s.dead[peer.Shard] && len(s.pipes) < 2*backplane.MaxMembers {
+	if p == nil && peer.Incarnation > s.dead[peer.Shard] && len(s.pipes) < 2*int(lanes)*backplane.MaxMembers {
 		p = newPipe(s.counters)
 		s.pipes[peer] = p
 		s.renewNow.raise()

@@ -137,7 +137,7 @@ func newNode(options Options) (*Node, error) {
 	n.janitor = newJanitor(redis, options.Lease)
 	n.pipes = &switchboard{
 		ctx: n.ctx, workers: &n.workers, redis: redis, lease: options.Lease, log: n.log,
-		health: n.health, counters: &n.counters, renewNow: n.renewNow, pipes: map[backplane.Run]*pipe{},
+		health: n.health, counters: &n.counters, renewNow: n.renewNow, pipes: map[line]*pipe{},
 	}
 	n.roster = newRoster(redis, n.health, options.Lease/2)
 	n.mirror = newMirror(redis, n.log, &n.counters)

@@ -29,7 +29,7 @@ type switchboard struct {
 	lastRead atomic.Int64
 
 	mutex sync.Mutex
-	pipes map[backplane.Run]*pipe
+	pipes map[line]*pipe
 	// dead is each shard's latest incarnation that is known to be over.
 	dead map[uint32]uint64
 	// drains counts the peers that have gone down, and drained those of them whose
@@ -43,11 +43,21 @@ type switchboard struct {
 // Once that is down, Write fails with ErrPeerDown, and Read returns what had
 // arrived and then io.EOF. If this node is closed or expelled instead, both end
 // with that error.
-func (n *Node) Pipe(to Member) io.ReadWriteCloser {
-	s := n.pipes
+func (n *Node) Pipe(to Member) io.ReadWriteCloser { return n.pipes.find(line{to.run(), wireLane}) }
+
+// Feed returns a stream like Pipe's, with a window of its own, whose other end
+// is the member's FeedFrom. It never passes through a representative.
+func (n *Node) Feed(to Member) io.ReadWriteCloser { return n.pipes.find(line{to.run(), feedLane}) }
+
+// FeedFrom returns the other end of the member's Feed.
+func (n *Node) FeedFrom(from Member) io.ReadWriteCloser {
+	return n.pipes.find(line{from.run(), fedLane})
+}
+
+func (s *switchboard) find(to line) *pipe {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	if p := s.pipes[to.run()]; p != nil && p.stopSender != nil {
+	if p := s.pipes[to]; p != nil && p.stopSender != nil {
 		return p
 	}
 	p := newPipe(s.counters)
@@ -60,7 +70,7 @@ func (n *Node) Pipe(to Member) io.ReadWriteCloser {
 
 func (s *switchboard) open(self backplane.Run) { s.self, s.opened = self, time.Now() }
 
-// follow gives each live member a pipe and ends the others' pipes. The table was
+// follow gives each live member its pipes and ends the others' pipes. The table was
 // asked for at the given time.
 func (s *switchboard) follow(members map[uint32]backplane.Record, asked time.Time) {
 	s.mutex.Lock()
@@ -72,13 +82,8 @@ func (s *switchboard) follow(members map[uint32]backplane.Record, asked time.Tim
 			continue
 		}
 		s.dead[shard] = record.Incarnation - 1
-		if s.pipes[record.Run] == nil {
-			s.pipes[record.Run] = newPipe(s.counters)
-		}
-		if p := s.pipes[record.Run]; p.stopSender == nil {
-			ctx, cancel := context.WithCancel(s.ctx)
-			p.stopSender = cancel
-			s.workers.Go(func() { s.send(ctx, p, record.Run) })
+		for lane := range lanes {
+			s.connect(line{record.Run, lane})
 		}
 	}
 	for peer, p := range s.pipes {
@@ -100,10 +105,22 @@ func (s *switchboard) follow(members map[uint32]backplane.Record, asked time.Tim
 	}
 }
 
+// connect needs the mutex.
+func (s *switchboard) connect(to line) {
+	if s.pipes[to] == nil {
+		s.pipes[to] = newPipe(s.counters)
+	}
+	if p := s.pipes[to]; p.stopSender == nil {
+		ctx, cancel := context.WithCancel(s.ctx)
+		p.stopSender = cancel
+		s.workers.Go(func() { s.send(ctx, p, to) })
+	}
+}
+
 // send appends a pipe's frames to the peer's inbox, one at a time. What is
 // written while one is on its way goes in the next.
-func (s *switchboard) send(ctx context.Context, p *pipe, peer backplane.Run) {
-	inbox := s.redis.Inbox(peer)
+func (s *switchboard) send(ctx context.Context, p *pipe, to line) {
+	inbox := s.redis.Inbox(to.Run)
 	var buffer []byte
 	for ctx.Err() == nil {
 		f, data, ok := p.take(buffer)
@@ -114,7 +131,7 @@ func (s *switchboard) send(ctx context.Context, p *pipe, peer backplane.Run) {
 			}
 			continue
 		}
-		f.from = s.self
+		f.from, f.lane = s.self, to.lane
 		header := f.header()
 		_ = retry(ctx, func() error {
 			err := inbox.Append(ctx, header, data)
@@ -128,15 +145,17 @@ func (s *switchboard) send(ctx context.Context, p *pipe, peer backplane.Run) {
 		})
 	}
 	s.health.report(p, nil)
-	if s.ctx.Err() == nil {
+	if s.ctx.Err() == nil && to.lane == wireLane {
 		s.markInbox()
 	}
 }
 
 // nudge has every live member renew at once.
 func (s *switchboard) nudge() {
-	for _, p := range s.sending() {
-		p.nudge()
+	for to, p := range s.sending() {
+		if to.lane == wireLane {
+			p.nudge()
+		}
 	}
 }
 
@@ -152,12 +171,13 @@ func (s *switchboard) flush(ctx context.Context) {
 	})
 }
 
-func (s *switchboard) sending() (pipes []*pipe) {
+func (s *switchboard) sending() map[line]*pipe {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	for _, p := range s.pipes {
+	pipes := make(map[line]*pipe, len(s.pipes))
+	for to, p := range s.pipes {
 		if p.stopSender != nil && p.drain == 0 {
-			pipes = append(pipes, p)
+			pipes[to] = p
 		}
 	}
 	return pipes
