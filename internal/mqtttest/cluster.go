@@ -2,6 +2,7 @@ package mqtttest
 
 import (
 	"net"
+	"os"
 	"slices"
 	"sync"
 	"testing"
@@ -36,16 +37,17 @@ func (c *Cluster) Flags(name string) []string {
 	return slices.Concat(c.flags, []string{"--node", name})
 }
 
-func (c *Cluster) add() *Server {
-	node := &Server{Endpoints: Endpoints{t: c.t}, Data: c.t.TempDir(), flags: c.Flags(nodeName(len(c.Nodes)))}
+func (c *Cluster) add(flags ...string) *Server {
+	name := nodeName(len(c.Nodes))
+	node := &Server{Endpoints: Endpoints{t: c.t}, Name: name, Data: c.t.TempDir(), flags: append(c.Flags(name), flags...)}
 	c.Nodes = append(c.Nodes, node)
 	return node
 }
 
-// Join returns a new node, once it is ready.
-func (c *Cluster) Join() *Server {
+// Join returns a new node, once it is ready. Its own flags override the cluster's.
+func (c *Cluster) Join(flags ...string) *Server {
 	c.t.Helper()
-	node := c.add()
+	node := c.add(flags...)
 	c.Restart(node)
 	return node
 }
@@ -76,6 +78,17 @@ func (c *Cluster) Kill(nodes ...*Server) {
 			c.withdraw(node)
 			node.Kill()
 		}
+	}
+}
+
+// Destroy kills nodes and wipes their folders. Restart then starts them empty,
+// under their names.
+func (c *Cluster) Destroy(nodes ...*Server) {
+	c.t.Helper()
+	c.Kill(nodes...)
+	for _, node := range nodes {
+		Check(c.t, os.RemoveAll(node.Data))
+		Check(c.t, os.Mkdir(node.Data, 0o700))
 	}
 }
 
