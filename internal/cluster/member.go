@@ -170,4 +170,9 @@ type Stats struct {
 	// CrossedOut and CrossedIn count the copies of messages that this node, as its
 	// group's representative, has carried to and from other groups.
 	CrossedOut, CrossedIn uint64
+	// CrossedBytesOut and CrossedBytesIn count all that it has so carried, control frames too.
+	CrossedBytesOut, CrossedBytesIn uint64
+	// TransitDrops counts the frames of other nodes that it could not pass on, and
+	// that they send again.
+	TransitDrops uint64
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,31 +12,43 @@ import (
 	"github.com/heirmq/heirmq/internal/backplane"
 )
 
-// A switchboard owns a node's pipes, their senders, and the reader of its inbox.
+// A switchboard owns a node's pipes, their senders, and the readers of its inboxes.
 type switchboard struct {
 	ctx      context.Context
 	workers  *sync.WaitGroup
-	redis    *backplane.Client
 	lease    time.Duration
 	log      *slog.Logger
 	health   *health
 	counters *counters
 	renewNow signal
+	// exchanges are the cluster's, and then the group's if it has one.
+	exchanges []*exchange
+	routes    atomic.Pointer[routes]
+	border    border
 
 	// These are set by the join, before any goroutine of the switchboard's starts.
 	self   backplane.Run
 	opened time.Time
-	// lastRead is when the inbox was last read, as the time since opened.
+	// lastRead is when the inbox in the cluster's Redis was last read, as the time since opened.
 	lastRead atomic.Int64
 
 	mutex sync.Mutex
 	pipes map[line]*pipe
 	// dead is each shard's latest incarnation that is known to be over.
 	dead map[uint32]uint64
-	// drains counts the peers that have gone down, and drained those of them whose
-	// last frames have been read.
+	// drains counts the pipes whose peers have gone down, and drained those of them
+	// whose last frames have been read.
 	drains, drained uint64
 	aborted         error
+}
+
+// A Wire is a pipe that can be told where the messages lie in it, so that those
+// for several nodes of another group cross to it once.
+type Wire interface {
+	io.ReadWriteCloser
+	// Mark takes bodies in order, before any of their bytes are written. The end of
+	// a Write that falls within a body may wait for the next Write.
+	Mark(bodies []Body)
 }
 
 // Pipe returns the reliable, ordered byte stream to a member's incarnation.
@@ -43,7 +56,7 @@ type switchboard struct {
 // Once that is down, Write fails with ErrPeerDown, and Read returns what had
 // arrived and then io.EOF. If this node is closed or expelled instead, both end
 // with that error.
-func (n *Node) Pipe(to Member) io.ReadWriteCloser { return n.pipes.find(line{to.run(), wireLane}) }
+func (n *Node) Pipe(to Member) Wire { return n.pipes.find(line{to.run(), wireLane}) }
 
 // Feed returns a stream like Pipe's, with a window of its own, whose other end
 // is the member's FeedFrom. It never passes through a representative.
@@ -117,14 +130,14 @@ func (s *switchboard) connect(to line) {
 	}
 }
 
-// send appends a pipe's frames to the peer's inbox, one at a time. What is
+// send appends a pipe's frames to the next inbox on their way, one at a time. What is
 // written while one is on its way goes in the next.
 func (s *switchboard) send(ctx context.Context, p *pipe, to line) {
-	inbox := s.redis.Inbox(to.Run)
+	inboxes := map[bool]*backplane.Inbox{}
 	var buffer []byte
 	for ctx.Err() == nil {
-		f, data, ok := p.take(buffer)
-		if buffer = data; !ok {
+		f, l, ok := p.take(buffer)
+		if buffer = l.data; !ok {
 			select {
 			case <-p.wake:
 			case <-ctx.Done():
@@ -132,28 +145,35 @@ func (s *switchboard) send(ctx context.Context, p *pipe, to line) {
 			continue
 		}
 		f.from, f.lane = s.self, to.lane
-		header := f.header()
-		_ = retry(ctx, func() error {
-			err := inbox.Append(ctx, header, data)
+		_ = retry(ctx, func() (err error) {
+			if way := s.route(to); way.straight() {
+				if inboxes[way.local] == nil {
+					inboxes[way.local] = s.exchange(way).redis.Inbox(to.Run)
+				}
+				err = inboxes[way.local].Append(ctx, f.header(), l.data)
+			} else {
+				err = s.export(ctx, way, to.Run, f, l)
+			}
 			if ctx.Err() == nil {
 				s.health.report(p, err)
 			}
 			if err != nil {
-				buffer = nil
+				buffer, l.freshFrom = nil, math.MaxUint64
 			}
 			return err
 		})
 	}
 	s.health.report(p, nil)
 	if s.ctx.Err() == nil && to.lane == wireLane {
-		s.markInbox()
+		s.markInboxes()
 	}
 }
 
-// nudge has every live member renew at once.
+// nudge has every live member renew at once. It takes the lane that has the least
+// to carry, and does not depend on a representative, whose end may be the news.
 func (s *switchboard) nudge() {
 	for to, p := range s.sending() {
-		if to.lane == wireLane {
+		if to.lane == fedLane {
 			p.nudge()
 		}
 	}
@@ -169,6 +189,16 @@ func (s *switchboard) flush(ctx context.Context) {
 		}
 		return true
 	})
+}
+
+// awaitArrival waits for what goes through representatives. A peer that hears
+// that this node is down reads its own inbox to the end, but not theirs.
+func (s *switchboard) awaitArrival(ctx context.Context) {
+	for to, p := range s.sending() {
+		if !s.route(to).straight() {
+			poll(ctx, func() bool { return p.arrived() || s.route(to).straight() })
+		}
+	}
 }
 
 func (s *switchboard) sending() map[line]*pipe {

@@ -114,6 +114,7 @@ func (n *Node) publish() {
 	for _, record := range slices.Backward(up) {
 		view.Representatives[record.Group] = record.Name
 	}
+	n.pipes.steer(view)
 	outdated := n.outdated
 	n.outdated = make(chan struct{})
 	view.Outdated = n.outdated
