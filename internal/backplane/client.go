@@ -11,11 +11,6 @@
 //	heirmq:NAME:v1:{roster:SHARD}:INCARNATION   hash: the draft of its next one
 //	heirmq:NAME:v1:mirror:SHARD:INCARNATION     the last batch that it published
 //	heirmq:NAME:v1:#echo                        channel: what is being published
-//
-// In a group's own Redis:
-//
-//	heirmq:NAME:v1:identity                     what tells it from any other
-//	heirmq:NAME:v1:local:SHARD:INCARNATION      stream: frames for that node
 package backplane
 
 import (
@@ -45,11 +40,9 @@ type Run struct {
 type Client struct {
 	location location
 	// name is the cluster's, without the characters that mean something in a key.
-	name    string
-	prefix  string
-	timeout time.Duration
-	// group is set for a group's own Redis.
-	group    bool
+	name     string
+	prefix   string
+	timeout  time.Duration
 	commands atomic.Uint64
 
 	ctx     context.Context
@@ -140,7 +133,7 @@ type command func(ctx context.Context, client valkey.Client) valkey.ValkeyResult
 func (c *Client) do(ctx context.Context, block time.Duration, send command) (valkey.ValkeyMessage, error) {
 	s, err := c.session(ctx)
 	if err != nil {
-		return valkey.ValkeyMessage{}, c.blame(err)
+		return valkey.ValkeyMessage{}, err
 	}
 	c.commands.Add(1)
 	// A caller's deadline says nothing about Redis, so it must not end the session.
@@ -151,7 +144,7 @@ func (c *Client) do(ctx context.Context, block time.Duration, send command) (val
 		return reply, nil
 	}
 	if s.ctx.Err() != nil {
-		return reply, c.blame(context.Cause(s.ctx))
+		return reply, context.Cause(s.ctx)
 	}
 	_, answered := valkey.IsValkeyErr(err)
 	demoted := answered && strings.Contains(err.Error(), "READONLY")
@@ -161,7 +154,7 @@ func (c *Client) do(ctx context.Context, block time.Duration, send command) (val
 	if (!answered || demoted) && c.location.mode != clustered {
 		s.end(err)
 	}
-	return reply, c.blame(err)
+	return reply, err
 }
 
 // run sends a script, and its source if Redis does not have that.

@@ -12,11 +12,8 @@ func memberOf(record backplane.Record) Member {
 	return Member{
 		Shard: record.Shard, Incarnation: record.Incarnation, Name: record.Name, Group: record.Group,
 		Address: record.Address, State: State(record.State), Volatile: record.Volatile,
-		Custody: record.Custody, Notice: decodeNotice(record.Notice),
 	}
 }
-
-func live(record backplane.Record) bool { return Member{State: State(record.State)}.Live() }
 
 func (m Member) run() backplane.Run { return backplane.Run{Shard: m.Shard, Incarnation: m.Incarnation} }
 
@@ -45,8 +42,8 @@ func (n *Node) merge(reply backplane.Reply) (behind bool) {
 		if known && before.Run != record.Run {
 			n.janitor.discard(litter{Run: before.Run})
 		}
-		if !live(record) && (record.Run != before.Run || record.State != before.State) {
-			n.janitor.discard(litter{Run: record.Run, roster: State(record.State) == Removed})
+		if member := memberOf(record); !member.Live() && member != memberOf(before) {
+			n.janitor.discard(litter{Run: record.Run, roster: member.State == Removed})
 		}
 	}
 	for shard, record := range n.others {
@@ -87,12 +84,12 @@ func (n *Node) publish() {
 		Self: memberOf(n.self), LeaseEnds: n.leaseEnds, Lapses: n.lapses, Problem: n.health.problem(), Expelled: n.expelled,
 	}
 	var up []backplane.Record
-	if view.Self.State == Up && !view.Self.Inherited() {
+	if view.Self.State == Up {
 		up = append(up, n.self)
 	}
 	for _, record := range n.others {
 		view.Members = append(view.Members, memberOf(record))
-		if State(record.State) == Up && record.Epoch == 0 {
+		if State(record.State) == Up {
 			up = append(up, record)
 		}
 	}
@@ -103,24 +100,18 @@ func (n *Node) publish() {
 		return cmp.Or(cmp.Compare(a.Since, b.Since), cmp.Compare(a.Shard, b.Shard))
 	})
 	if len(up) > 0 {
-		view.Coordinator, view.Plan = up[0].Name, decodeNotice(up[0].Notice).Plan
+		view.Coordinator = up[0].Name
 	}
 	view.Representatives = make(map[string]string)
 	for _, member := range append([]Member{view.Self}, view.Members...) {
-		if elected, found := view.Representatives[member.Group]; member.Live() && !member.Inherited() && (!found || member.Name < elected) {
+		if elected, found := view.Representatives[member.Group]; member.Live() && (!found || member.Name < elected) {
 			view.Representatives[member.Group] = member.Name
 		}
 	}
 	for _, record := range slices.Backward(up) {
 		view.Representatives[record.Group] = record.Name
 	}
-	n.pipes.steer(view)
-	outdated := n.outdated
-	n.outdated = make(chan struct{})
-	view.Outdated = n.outdated
-	if n.view.Store(view); outdated != nil {
-		close(outdated)
-	}
+	n.view.Store(view)
 	seniors := slices.IndexFunc(up, func(record backplane.Record) bool { return record.Shard == n.self.Shard })
 	if seniors < 0 {
 		seniors = len(up)

@@ -5,25 +5,20 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/heirmq/heirmq/internal/packet"
 )
 
 // A publisher numbers its messages from 1. It sends one again only until it is
-// acknowledged, so one that the broker loses after that is gone for good. A clean
-// publisher abandons what is unacknowledged when its connection ends.
+// acknowledged, so one that the broker loses after that is gone for good.
 type publisher struct {
 	client
-	index   int
-	qos     byte
-	sent    uint32
-	flights []flight
-	// acknowledged counts such messages, and retained is the last of them that is retained.
-	acknowledged, retained atomic.Uint32
+	index        int
+	qos          byte
+	sent         uint32
+	acknowledged atomic.Uint32
+	flights      []flight
 }
-
-func topicOf(publisher int) string { return fmt.Sprint("load/", publisher) }
 
 type flight struct {
 	number   uint32
@@ -41,18 +36,12 @@ func (p *publisher) visit(ctx context.Context, address string, finishing bool) e
 		return err
 	}
 	defer conn.close()
-	if p.clean {
-		p.flights = nil
-	}
 	for _, f := range p.flights {
 		p.transmit(conn, f, true)
 	}
-	// A last message tells the subscribers that no more is to come.
-	lastDue := finishing
 	for stay := p.random.IntN(300); stay > 0 || finishing; stay-- {
-		for (!finishing || lastDue) && len(p.flights) < window && (len(p.flights) == 0 || p.sent-p.flights[0].number < window) {
-			time.Sleep(p.workload.options.Pause)
-			p.sent, lastDue = p.sent+1, false
+		for !finishing && len(p.flights) < window && (len(p.flights) == 0 || p.sent-p.flights[0].number < window) {
+			p.sent++
 			p.flights = append(p.flights, flight{number: p.sent})
 			p.transmit(conn, flight{number: p.sent}, false)
 		}
@@ -73,9 +62,8 @@ func (p *publisher) transmit(conn *connection, f flight, again bool) {
 		conn.acknowledge(packet.TypePubrel, f.packetID())
 		return
 	}
-	conn.record(Sent, Message{topicOf(p.index), f.number}, p.qos)
 	publish := packet.Publish{
-		Topic: topicOf(p.index), Payload: payloadOf(p.index, f.number),
+		Topic: fmt.Sprint("load/", p.index), Payload: payloadOf(p.index, f.number),
 		PacketID: f.packetID(), QoS: p.qos, Dup: again, Retain: f.number%retainEvery == 0,
 	}
 	conn.send(publish.Append(nil, p.version))
@@ -88,11 +76,8 @@ func (p *publisher) onAck(conn *connection, frame packet.Frame) {
 		p.workload.fail("%s did not expect %s %+v", p.id, frame.Type, ack)
 		return
 	}
-	if number := p.flights[i].number; ack.Type != packet.TypePubcomp {
-		conn.record(Acknowledged, Message{topicOf(p.index), number}, p.qos)
-		if p.acknowledged.Add(1); number%retainEvery == 0 {
-			p.retained.Store(number)
-		}
+	if ack.Type != packet.TypePubcomp {
+		p.acknowledged.Store(p.flights[i].number)
 	}
 	if ack.Type == packet.TypePubrec {
 		p.flights[i].released = true
