@@ -16,8 +16,18 @@ func (l *loaded) forCluster() *cluster.Options {
 	}
 	return &cluster.Options{
 		URL: cfg.Cluster, Cluster: cfg.ClusterName, Name: l.node, Group: cfg.Group, Address: advertised(cfg.Listen),
-		Lease: cfg.Lease, Channels: cfg.RedisChannels,
+		Lease: cfg.Lease, Channels: cfg.RedisChannels, GroupURL: cfg.GroupRedis, Notice: firstNotice(cfg),
 	}
+}
+
+func firstNotice(cfg *Config) cluster.Notice {
+	switch {
+	case cfg.Durability == DurabilityMemory:
+		return cluster.Notice{}
+	case cfg.BackupMode == BackupModeLocal:
+		return cluster.Notice{Capacity: int64(cfg.BackupCapacity)}
+	}
+	return cluster.Notice{Global: true, Wanted: cfg.Backups, Capacity: int64(cfg.BackupCapacity)}
 }
 
 // advertised tells operators where a node's clients connect. Nodes never dial it.

@@ -27,6 +27,8 @@ type (
 	Size = config.Size
 	// Durability says what an acknowledged message survives.
 	Durability = config.Durability
+	// BackupMode says where a cluster keeps a node's sessions.
+	BackupMode = config.BackupMode
 	// Overflow says what happens when a session's queue is full.
 	Overflow = config.Overflow
 	// Strategy says which member of a shared group gets a message.
@@ -38,6 +40,9 @@ const (
 	DurabilitySync   = config.DurabilitySync
 	DurabilityAsync  = config.DurabilityAsync
 	DurabilityMemory = config.DurabilityMemory
+
+	BackupModeGlobal = config.BackupModeGlobal
+	BackupModeLocal  = config.BackupModeLocal
 
 	HTTPOff = config.HTTPOff
 

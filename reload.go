@@ -97,9 +97,11 @@ func (b *Broker) Reload(cfg Config) error {
 	fixed := slices.Equal(cfg.Listen, was.Listen) && cfg.HTTP == was.HTTP &&
 		cfg.Data == was.Data && cfg.Durability == was.Durability && cfg.Node == was.Node &&
 		cfg.Cluster == was.Cluster && cfg.ClusterName == was.ClusterName && cfg.Group == was.Group &&
-		cfg.Lease == was.Lease && slices.Equal(cfg.RedisChannels, was.RedisChannels)
+		cfg.Lease == was.Lease && slices.Equal(cfg.RedisChannels, was.RedisChannels) && cfg.GroupRedis == was.GroupRedis &&
+		cfg.BackupMode == was.BackupMode && cfg.Backups == was.Backups && cfg.BackupCapacity == was.BackupCapacity
 	cfg.Listen, cfg.HTTP, cfg.Data, cfg.Durability, cfg.Node = was.Listen, was.HTTP, was.Data, was.Durability, was.Node
 	cfg.Cluster, cfg.ClusterName, cfg.Group, cfg.Lease, cfg.RedisChannels = was.Cluster, was.ClusterName, was.Group, was.Lease, was.RedisChannels
+	cfg.GroupRedis, cfg.BackupMode, cfg.Backups, cfg.BackupCapacity = was.GroupRedis, was.BackupMode, was.Backups, was.BackupCapacity
 
 	settings, err := load(cfg, b.log)
 	if err != nil {

@@ -88,6 +88,12 @@ func collect(out chan<- prometheus.Metric, status api.Status, version string) {
 	for state, count := range p.Nodes {
 		report(prometheus.GaugeValue, "cluster_nodes", "Nodes of the cluster, as this one sees them.", float64(count), prometheus.Labels{"state": state})
 	}
+	gauge("cluster_backups_wanted", "Backups that this node should have.", float64(p.BackupsWanted))
+	gauge("cluster_backups", "Backups of this node that have caught up.", float64(p.Backups))
+	gauge("cluster_copies_held", "Copies of other nodes that this one holds.", float64(p.Copies))
+	gauge("cluster_takeovers", "Takeovers under way in the cluster, as this node sees them.", float64(p.Takeovers))
+	counter("cluster_crossed_out_total", "Copies of messages carried to other groups, as a representative.", p.CrossedOut)
+	counter("cluster_crossed_in_total", "Copies of messages carried from other groups, as a representative.", p.CrossedIn)
 	gauge("cluster_backlog_messages", "Messages held for other nodes, until they have stored them.", float64(p.Backlog))
 	gauge("cluster_backlog_bytes", "Bytes held for other nodes, until they have stored them.", float64(p.BacklogBytes))
 	counter("cluster_messages_forwarded_total", "Messages sent to other nodes, once for each node.", p.Forwarded)

@@ -5,6 +5,8 @@ package api
 type Cluster struct {
 	// Name is empty for a broker that runs alone.
 	Name string `json:"name"`
+	// Node is the one that answers.
+	Node string `json:"node"`
 	// Problem says why the node that answers is out of touch with the cluster, so
 	// that the rest may be out of date; empty if it is in touch.
 	Problem string `json:"problem,omitempty"`
@@ -12,7 +14,25 @@ type Cluster struct {
 	Coordinator string  `json:"coordinator"`
 	Groups      []Group `json:"groups"`
 	Nodes       []Node  `json:"nodes"`
+	// Takeovers are those under way, also of nodes that have since come back.
+	Takeovers []Takeover `json:"takeovers"`
+	// Neighbours are those of the node that answers.
+	Neighbours Neighbours `json:"neighbours"`
 }
+
+// The states of a Node.
+const (
+	NodeJoining  = "joining"
+	NodeUp       = "up"
+	NodeDraining = "draining"
+	NodeDown     = "down"
+)
+
+// The modes of a Node.
+const (
+	ModeGlobal = "global"
+	ModeLocal  = "local"
+)
 
 // A Group is the nodes on one network.
 type Group struct {
@@ -33,13 +53,45 @@ type Node struct {
 	Mode string `json:"mode"`
 	// Capacity is the bytes that it offers for other nodes' copies.
 	Capacity int64 `json:"capacity"`
-	// Backups hold copies of its sessions, and BacksUp are those whose copies it holds.
+	// Bytes is about the size of a copy of it.
+	Bytes         int64 `json:"bytes"`
+	BackupsWanted int   `json:"backups_wanted"`
+	// Backups have caught up with its sessions, best first, and BacksUp are those whose backup it is.
 	Backups []string `json:"backups"`
 	BacksUp []string `json:"backs_up"`
+	// Heir has taken it over, or is still TakingOver.
+	Heir       string `json:"heir,omitempty"`
+	TakingOver bool   `json:"taking_over,omitempty"`
 
 	Sessions    int `json:"sessions"`
 	Connections int `json:"connections"`
 	// Backlog counts the messages that other nodes hold for it, until it has stored them.
 	Backlog      int   `json:"backlog"`
 	BacklogBytes int64 `json:"backlog_bytes"`
+}
+
+// ShortOfBackups reports whether the node runs with fewer backups than it wants.
+func (n Node) ShortOfBackups() bool { return n.State != NodeDown && len(n.Backups) < n.BackupsWanted }
+
+// A Takeover is an heir's work on the sessions of a node that went down.
+type Takeover struct {
+	Node string `json:"node"`
+	Heir string `json:"heir"`
+	// Sessions have yet to move to a live node.
+	Sessions int `json:"sessions"`
+	// WaitingFor names the other nodes that must be up, or removed, for it to end.
+	WaitingFor []string `json:"waiting_for"`
+}
+
+// Neighbours are a node's backups, best first, and the nodes that it backs up.
+type Neighbours struct {
+	Backups []Neighbour `json:"backups"`
+	BacksUp []Neighbour `json:"backs_up"`
+}
+
+// A Neighbour is a node at the other end of a backup.
+type Neighbour struct {
+	Name    string `json:"name"`
+	Group   string `json:"group"`
+	Address string `json:"address"`
 }

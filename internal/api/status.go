@@ -9,6 +9,10 @@ type Status struct {
 	Problem string `json:"problem,omitempty"`
 	// Missing names the nodes that the sums leave out, as they are down or silent.
 	Missing []string `json:"missing,omitempty"`
+	// ShortOfBackups names the running nodes with fewer backups than they want.
+	ShortOfBackups []string `json:"short_of_backups,omitempty"`
+	// TakingOver names the nodes whose sessions an heir is taking over.
+	TakingOver []string `json:"taking_over,omitempty"`
 	// Peering is for the node's metrics; nil if it runs alone.
 	Peering *Peering `json:"-"`
 
@@ -75,8 +79,14 @@ func (s *Status) Add(other Status) {
 
 // Peering is one node's dealings with the rest of its cluster.
 type Peering struct {
-	// Nodes counts the members by state, this one too.
+	// Nodes counts the nodes by state, this one too.
 	Nodes map[string]int
+	// Backups counts its own that have caught up, and Copies those that it holds of others.
+	Backups, BackupsWanted, Copies int
+	// Takeovers counts those under way in the cluster.
+	Takeovers int
+	// CrossedOut and CrossedIn count the copies of messages that it has carried to and from other groups.
+	CrossedOut, CrossedIn uint64
 	// Forwarded and Arrived count messages to and from other nodes, once for each node.
 	Forwarded, Arrived uint64
 	// Moves counts the sessions that have left for another node.

@@ -11,6 +11,11 @@
 //	heirmq:NAME:v1:{roster:SHARD}:INCARNATION   hash: the draft of its next one
 //	heirmq:NAME:v1:mirror:SHARD:INCARNATION     the last batch that it published
 //	heirmq:NAME:v1:#echo                        channel: what is being published
+//
+// In a group's own Redis:
+//
+//	heirmq:NAME:v1:identity                     what tells it from any other
+//	heirmq:NAME:v1:local:SHARD:INCARNATION      stream: frames for that node
 package backplane
 
 import (
@@ -40,9 +45,11 @@ type Run struct {
 type Client struct {
 	location location
 	// name is the cluster's, without the characters that mean something in a key.
-	name     string
-	prefix   string
-	timeout  time.Duration
+	name    string
+	prefix  string
+	timeout time.Duration
+	// group is set for a group's own Redis.
+	group    bool
 	commands atomic.Uint64
 
 	ctx     context.Context
@@ -133,7 +140,7 @@ type command func(ctx context.Context, client valkey.Client) valkey.ValkeyResult
 func (c *Client) do(ctx context.Context, block time.Duration, send command) (valkey.ValkeyMessage, error) {
 	s, err := c.session(ctx)
 	if err != nil {
-		return valkey.ValkeyMessage{}, err
+		return valkey.ValkeyMessage{}, c.blame(err)
 	}
 	c.commands.Add(1)
 	// A caller's deadline says nothing about Redis, so it must not end the session.
@@ -144,7 +151,7 @@ func (c *Client) do(ctx context.Context, block time.Duration, send command) (val
 		return reply, nil
 	}
 	if s.ctx.Err() != nil {
-		return reply, context.Cause(s.ctx)
+		return reply, c.blame(context.Cause(s.ctx))
 	}
 	_, answered := valkey.IsValkeyErr(err)
 	demoted := answered && strings.Contains(err.Error(), "READONLY")
@@ -154,7 +161,7 @@ func (c *Client) do(ctx context.Context, block time.Duration, send command) (val
 	if (!answered || demoted) && c.location.mode != clustered {
 		s.end(err)
 	}
-	return reply, err
+	return reply, c.blame(err)
 }
 
 // run sends a script, and its source if Redis does not have that.

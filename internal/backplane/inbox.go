@@ -33,7 +33,39 @@ type Inbox struct {
 }
 
 // Inbox returns an incarnation's inbox.
-func (c *Client) Inbox(owner Run) *Inbox { return &Inbox{client: c, key: c.key("inbox", owner)} }
+func (c *Client) Inbox(owner Run) *Inbox { return &Inbox{client: c, key: c.inboxKey(owner)} }
+
+func (c *Client) inboxKey(owner Run) string {
+	if c.group {
+		return c.key("local", owner)
+	}
+	return c.key("inbox", owner)
+}
+
+// A Delivery is an entry for an incarnation's inbox.
+type Delivery struct {
+	To Run
+	Entry
+}
+
+// Deliver appends one or more entries in one round trip, in order within each
+// inbox. After a failure, any of them may have been added.
+func (c *Client) Deliver(ctx context.Context, deliveries []Delivery) error {
+	_, err := c.do(ctx, 0, func(ctx context.Context, client valkey.Client) (result valkey.ValkeyResult) {
+		commands := make([]valkey.Completed, len(deliveries))
+		for i, d := range deliveries {
+			commands[i] = client.B().Xadd().Key(c.inboxKey(d.To)).Id("*").FieldValue().FieldValue(d.Header, d.Data).Build()
+		}
+		c.commands.Add(uint64(len(commands) - 1))
+		for _, result = range client.DoMulti(ctx, commands...) {
+			if result.Error() != nil {
+				break
+			}
+		}
+		return result
+	})
+	return err
+}
 
 // Append adds an entry. After a failure the library may still be reading the
 // slices, so they must never be changed again.
@@ -73,7 +105,7 @@ func (i *Inbox) Read(ctx context.Context, count int, block time.Duration) ([]Ent
 	}
 	streams, err := reply.AsXReadSlices()
 	if err != nil {
-		return nil, errReply
+		return nil, i.client.blame(errReply)
 	}
 	entries := make([]Entry, len(streams[i.key]))
 	for n, entry := range streams[i.key] {
@@ -90,7 +122,7 @@ func (i *Inbox) trim(ctx context.Context) error {
 	i.cursor = ""
 	number, err := strconv.ParseUint(sequence, 10, 64)
 	if err != nil {
-		return errReply
+		return i.client.blame(errReply)
 	}
 	firstKept := milliseconds + "-" + strconv.FormatUint(number+1, 10)
 	_, err = i.client.do(ctx, 0, func(ctx context.Context, client valkey.Client) valkey.ValkeyResult {

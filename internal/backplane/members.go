@@ -1,6 +1,7 @@
 package backplane
 
 import (
+	"cmp"
 	"context"
 	_ "embed" // for the script
 	"encoding/json"
@@ -35,6 +36,9 @@ type Record struct {
 	Address  string `json:"address"`
 	State    string `json:"state"`
 	Volatile bool   `json:"volatile"`
+	Custody
+	// Notice is the member's own text. It has the names of the copies that it holds.
+	Notice string `json:"notice,omitempty"`
 	// Token tells a repeated join from another node's.
 	Token string `json:"token"`
 	Lease int64  `json:"lease"`
@@ -52,14 +56,21 @@ type Record struct {
 // level, and whether that is ahead of r. Removal holds for every incarnation.
 func (r Record) Merge(other Record) (merged Record, ahead bool) {
 	merged = r
-	if other.Incarnation > r.Incarnation ||
-		other.Incarnation == r.Incarnation && slices.Index(states, other.State) > slices.Index(states, r.State) {
+	later := cmp.Or(cmp.Compare(other.Epoch, r.Epoch), cmp.Compare(other.Incarnation, r.Incarnation))
+	if later > 0 || later == 0 && slices.Index(states, other.State) > slices.Index(states, r.State) {
 		merged = other
+	}
+	if later == 0 {
+		list := r
+		if other.Version > r.Version {
+			list = other
+		}
+		merged.Backups, merged.Version, merged.Unsure = list.Backups, list.Version, list.Unsure
 	}
 	if r.State == removed || other.State == removed {
 		merged.State = removed
 	}
-	return merged, merged.Run != r.Run || merged.State != r.State
+	return merged, merged.Run != r.Run || merged.State != r.State || merged.Version != r.Version
 }
 
 // An Action is what a Request asks for. All but Look also declare down those
@@ -68,7 +79,8 @@ type Action string
 
 // The actions.
 const (
-	// Join gives Self an incarnation above the one it has.
+	// Join gives Self an incarnation above the one it has. With an Epoch it is a
+	// takeover, from the copy that is first in its Backups.
 	Join Action = "join"
 	// Renew moves Self to its state, and extends its lease if that state is live.
 	Renew Action = "renew"
@@ -101,6 +113,12 @@ const (
 	Held Outcome = "held"
 	// NameReserved: Holder, which is down, has the name and another folder.
 	NameReserved Outcome = "reserved"
+	// Awaited: a backup is taking over Holder, or is about to.
+	Awaited Outcome = "awaited"
+	// Inherited: a backup has taken over the shard, which Holder describes.
+	Inherited Outcome = "inherited"
+	// Outbid: the takeover that was asked for is no longer due.
+	Outbid Outcome = "outbid"
 	// Crowded: the table has MaxMembers.
 	Crowded Outcome = "crowded"
 	// Removed: the shard that is to join or be removed has been removed.

@@ -13,7 +13,13 @@ local reply = { outcome = 'done', now = now }
 
 local function digits(number) return string.format('%.0f', number) end
 local function live(member) return ranks[member.state] <= ranks.up end
-local function newer(a, b) return tonumber(a.incarnation) > tonumber(b.incarnation) end
+local function epoch(member) return member.epoch or 0 end
+local function version(member) return member.version or 0 end
+
+local function newer(a, b)
+  if epoch(a) ~= epoch(b) then return epoch(a) > epoch(b) end
+  return tonumber(a.incarnation) > tonumber(b.incarnation)
+end
 
 local function load()
   local fields = redis.call('HGETALL', KEYS[1])
@@ -36,15 +42,27 @@ local function extend(member)
   member.ends, dirty[member.shard] = math.max(member.ends, now + member.lease), true
 end
 
+local function takeList(member, from)
+  member.backups, member.version, member.unsure = from.backups, from.version, from.unsure
+end
+
 -- Moves a record forward, never back. Record.Merge is the same rule.
 local function merge(other)
   local held = members[other.shard]
   if not held or newer(other, held) then
     if held and held.state == 'removed' then other.state = 'removed' end
   elseif other.state == 'removed' and held.state ~= 'removed' then
+    held.retired = other.retired
     return declare(held, 'removed')
-  elseif newer(held, other) or ranks[other.state] <= ranks[held.state] then
+  elseif newer(held, other) then
     return
+  else
+    if version(other) > version(held) then
+      takeList(held, other)
+      put(held)
+    end
+    if ranks[other.state] <= ranks[held.state] then return end
+    takeList(other, held)
   end
   put(other)
   if live(other) then extend(other) end
@@ -55,6 +73,7 @@ local function recall(other)
   local held = members[other.shard]
   if held and live(held) and not newer(other, held) then return end
   if other.volatile then other.ends = now end
+  other.unsure = other.backups ~= nil
   merge(other)
 end
 
@@ -82,10 +101,13 @@ end
 local function tidy()
   local taken, removed = {}, {}
   for _, member in pairs(members) do
-    if live(member) then taken[member.name] = true end
+    if live(member) and epoch(member) == 0 then taken[member.name] = true end
   end
   for shard, member in pairs(members) do
-    if member.state == 'down' and (member.volatile or taken[member.name]) then declare(member, 'removed') end
+    if member.state == 'down' and (member.volatile or taken[member.name] and epoch(member) == 0) then
+      declare(member, 'removed')
+    end
+    if member.retired and taken[member.name] then member.retired, dirty[shard] = nil, true end
     if member.state == 'removed' and member.volatile and now - member.ends > request.forget then
       members[shard], dirty[shard] = nil, true
     elseif member.state == 'removed' then
@@ -112,7 +134,7 @@ local function save()
 end
 
 local function renew(member)
-  member.renewed = now
+  member.renewed, member.notice = now, own.notice
   extend(member)
   -- Every format must keep this note as it is.
   local note = { format = request.format, name = member.name, renewed = now, lease = member.lease }
@@ -126,21 +148,69 @@ local function nextSeniority()
   return since
 end
 
+local function heard(member) return live(member) and now <= member.renewed + member.lease end
+
+local function holds(member, backup) return heard(member) and string.find(member.notice or '', backup.copy, 1, true) end
+
+-- Whether a running node has one of the member's copies.
+local function backedUp(member)
+  for _, backup in ipairs(member.backups or {}) do
+    for _, holder in pairs(members) do
+      if holds(holder, backup) then return true end
+    end
+  end
+end
+
+-- Whether one has been running since it was last fed. Its copy may then be ahead
+-- of the member's own folder, which can have been restored or have lost power.
+local function outlived(member)
+  for _, backup in ipairs(member.backups or {}) do
+    local holder = members[backup.shard]
+    if holder and holder.incarnation == backup.incarnation and holds(holder, backup) then return not member.unsure end
+  end
+end
+
+local function admit(held)
+  local last = math.max(tonumber(own.incarnation), held and tonumber(held.incarnation) or 0)
+  reply.replaced = held
+  own.incarnation = digits(math.max(last + 1, micros))
+  put(own)
+  renew(own)
+end
+
+-- A list that is unsure may name copies that have fallen behind, but never an heir's own.
+local function takeOver(held)
+  if not held or held.state ~= 'down' or epoch(held) ~= own.epoch - 1 then return 'outbid' end
+  local listed = false
+  for place, backup in ipairs(held.backups or {}) do
+    if backup.copy == own.backups[1].copy then
+      listed = not held.unsure or place == 1 and epoch(held) > 0
+    else
+      own.backups[#own.backups + 1] = backup
+    end
+  end
+  if not listed then return 'outbid' end
+  own.version, own.unsure, own.basis = version(held) + 1, held.unsure, held.basis or version(held)
+  admit(held)
+end
+
 local function join()
   local held = members[own.shard]
-  if held and held.state == 'removed' then return 'removed' end
-  if held and live(held) then
-    -- The reply to an earlier try was lost.
-    if held.token == own.token then return renew(held) end
+  -- The reply to an earlier try was lost.
+  if held and live(held) and held.token == own.token then return renew(held) end
+  if epoch(own) > 0 then return takeOver(held) end
+  if held then
+    reply.holder = held
+    if epoch(held) > 0 then return 'inherited' end
+    if held.state == 'removed' then return 'removed' end
     -- A restart need not sit out a grace: its folder's last run is over.
-    if now <= held.renewed + held.lease then
-      reply.holder = held
-      return 'held'
-    end
+    if heard(held) then return 'held' end
+    if outlived(held) then return 'awaited' end
+    takeList(own, held)
   end
   local others, namesake = 0, nil
   for shard, member in pairs(members) do
-    if shard ~= own.shard and member.name == own.name then
+    if shard ~= own.shard and member.name == own.name and epoch(member) == 0 then
       if live(member) then
         reply.holder = member
         return 'held'
@@ -152,26 +222,38 @@ local function join()
   end
   if namesake then
     reply.holder = namesake
-    return 'reserved'
+    return backedUp(namesake) and not namesake.unsure and 'awaited' or 'reserved'
   end
   if others >= request.maxMembers then return 'crowded' end
-  local last = math.max(tonumber(own.incarnation), held and tonumber(held.incarnation) or 0)
-  reply.replaced = held
-  own.incarnation = digits(math.max(last + 1, micros))
-  put(own)
-  renew(own)
+  admit(held)
 end
 
-local function remove()
-  local outcome, named = 'unknown', {}
-  for _, member in pairs(members) do
-    if member.name == request.name then
-      if live(member) then return 'live' end
-      if member.state == 'down' then named[#named + 1] = member else outcome = 'removed' end
+-- Nothing is given up of which a running node has a copy, however old.
+local function removeOne(member)
+  if live(member) then return epoch(member) > 0 and 'awaited' or 'live' end
+  if member.state == 'down' and backedUp(member) then
+    if member.unsure then
+      member.unsure = nil
+      put(member)
     end
+    return 'awaited'
   end
-  for _, member in ipairs(named) do declare(member, 'removed') end
-  if #named == 0 then return outcome end
+  if member.state == 'removed' and not member.retired then return 'removed' end
+  member.retired = nil
+  declare(member, 'removed')
+  return 'done'
+end
+
+-- Several shards may have had the name. The outcome is the one that tells most.
+local function remove()
+  local found = {}
+  for _, member in pairs(members) do
+    if member.name == request.name then found[removeOne(member)] = true end
+  end
+  for _, outcome in ipairs({ 'done', 'live', 'awaited', 'removed' }) do
+    if found[outcome] then return outcome end
+  end
+  return 'unknown'
 end
 
 local function change()

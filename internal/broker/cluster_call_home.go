@@ -53,6 +53,9 @@ func (c *client) stranded() bool { return c.ghost != nil && !c.ghost.link.reacha
 
 // absence says why a link is not reachable.
 func (l *link) absence() string {
+	if l.member.Inherited() {
+		return "being taken over"
+	}
 	if l.wire != nil {
 		return "still joining"
 	}

@@ -36,7 +36,7 @@ func (b *Broker) traceHere(_ context.Context, request traceRequest) (events []ap
 		} else if !request.Stop {
 			follower, err = b.addTracer(request.ClientID, request.Token)
 		}
-		if node = b.settings.Node; follower != nil && request.Stop {
+		if node = b.hostName(); follower != nil && request.Stop {
 			b.removeTracer(follower)
 		} else if follower != nil {
 			b.timers.set(&follower.lapse, w.now.Add(traceLapse))

@@ -74,10 +74,10 @@ func (w *Worker) meet(member cluster.Member) {
 		b.attachLink(b.enlist(&session.Session{Key: b.lastSession, Record: session.Record{Link: &session.Link{Shard: member.Shard}}}))
 		w.touchRecord(l.queue)
 	}
-	if l.member != member {
-		l.member = member
+	if !l.member.StoredAs(member) {
 		w.putRow(store.TableMembers, shardKey(member.Shard), mustJSON(member))
 	}
+	l.member = member
 	switch {
 	case l.wire != nil: // it is read to its end first
 	case member.State == cluster.Removed:

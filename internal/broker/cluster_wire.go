@@ -3,7 +3,6 @@ package broker
 import (
 	"bytes"
 	"context"
-	"io"
 	"log/slog"
 	"net"
 	"slices"
@@ -21,13 +20,19 @@ const wireFullBytes = 1 << 20
 type wire struct {
 	link   *link
 	member cluster.Member
-	pipe   io.ReadWriteCloser
+	pipe   cluster.Wire
 	ctx    context.Context
 	cancel context.CancelFunc
+	// abroad is set if the other node runs in another group.
+	abroad bool
 
 	out outbox
 	// envelope is that of the last frame, under the outbox's lock.
-	envelope     []byte
+	envelope []byte
+	// If abroad, length counts all that has gone into the outbox, and bodies are the
+	// messages of which the pipe has yet to be told. They are under that lock too.
+	length       uint64
+	bodies       []cluster.Body
 	written, fed chan struct{}
 	hellos       chan peer.Hello
 
@@ -48,6 +53,7 @@ func (w *Worker) openWire(l *link) {
 	}
 	x := &wire{
 		link: l, member: l.member, pipe: p.node.Pipe(l.member), pings: make(map[uint64]ping), news: 1,
+		abroad:  l.member.Site() != p.node.View().Self.Site(),
 		written: make(chan struct{}, 1), fed: make(chan struct{}, 1), hellos: make(chan peer.Hello, 1),
 	}
 	x.ctx, x.cancel = context.WithCancel(p.ctx)
@@ -96,6 +102,13 @@ func (x *wire) write(w *Worker, position uint64, envelope []byte, m *message.Mes
 	} else if len(m.Payload) > 0 {
 		o.add(m.Payload)
 	}
+	if x.abroad {
+		x.length += uint64(len(w.head) + len(m.Payload))
+		if _, _, isMessage, _ := peer.OpenEnvelope(x.envelope); isMessage {
+			size := peer.BodyBytes(m)
+			x.bodies = append(x.bodies, cluster.Body{Start: x.length - uint64(size), Size: size})
+		}
+	}
 	w.pressing = w.pressing || o.size >= wireFullBytes/2
 	o.mu.Unlock()
 	if cap(w.head) > largeChunkBytes {
@@ -115,11 +128,16 @@ func (b *Broker) writeWire(x *wire) {
 	o := &x.out
 	var vector [][]byte
 	var joined []byte
+	var bodies []cluster.Body
 	for {
 		var size int
 		o.mu.Lock()
 		vector, size = o.sendable(emptied(vector), b.journal.committed.Load(), MaxVector)
+		bodies, x.bodies = x.bodies, bodies[:0]
 		o.mu.Unlock()
+		if len(bodies) > 0 {
+			x.pipe.Mark(bodies)
+		}
 		if size == 0 {
 			select {
 			case <-x.written:

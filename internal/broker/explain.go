@@ -277,7 +277,7 @@ func (q *inquiry) judgeTarget(t target) api.Decision {
 	entry := session.Entry{Message: m, Via: t.via, QoS: min(m.QoS, t.qos)}
 	if c.ghost != nil && !c.stranded() {
 		q.referred = c.Seat.Lineage()
-		return delivered("sent", fmt.Sprintf("it goes to the client's node %q", c.ghost.link.member.Name))
+		return delivered("sent", fmt.Sprintf("it goes to the client's node %q", hostOf(c.ghost.link.member)))
 	}
 	if !q.mayRead(c) {
 		return deniedByACL

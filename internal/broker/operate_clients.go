@@ -76,7 +76,7 @@ type vitals struct {
 }
 
 func vitalsOf(b *Broker, c *client) vitals {
-	v := vitals{Node: b.settings.Node, OfflineSince: c.OfflineSince, Drops: make(map[string]uint64)}
+	v := vitals{Node: b.hostName(), OfflineSince: c.OfflineSince, Drops: make(map[string]uint64)}
 	if c.conn != nil {
 		v.Address, v.Protocol = showAddress(c.address()), c.conn.version.String()
 	}

@@ -3,10 +3,7 @@ package broker
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
-	"time"
 
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/cluster"
@@ -33,80 +30,26 @@ func (b *Broker) Cluster(ctx context.Context) api.Cluster {
 		return true
 	})
 
-	shown := api.Cluster{Name: name, Coordinator: view.Coordinator}
+	t := topologyOf(view)
+	shown := api.Cluster{Name: name, Node: view.Self.Name, Coordinator: view.Coordinator, Takeovers: []api.Takeover{}, Neighbours: t.neighbours()}
 	if err := b.cluster.ready(b.now()); err != nil {
 		shown.Problem = err.Error()
 	}
-	for _, m := range membersOf(view) {
-		shown.Nodes = append(shown.Nodes, api.Node{
-			Name: m.Name, Group: m.Group, Address: m.Address, State: string(m.State), Mode: "local", Backups: []string{}, BacksUp: []string{},
-			Sessions: counted[m.Shard].sessions, Connections: counted[m.Shard].connections,
-			Backlog: backlogs[m.Shard].Messages, BacklogBytes: backlogs[m.Shard].Bytes,
-		})
+	nodes := t.nodes()
+	wards := t.wards(nodes)
+	for _, m := range nodes {
+		node := t.describe(m, wards[m.Shard])
+		node.Sessions, node.Connections = counted[m.Shard].sessions, counted[m.Shard].connections
+		node.Backlog, node.BacklogBytes = backlogs[m.Shard].Messages, backlogs[m.Shard].Bytes
+		shown.Nodes = append(shown.Nodes, node)
 		shown.Groups = append(shown.Groups, api.Group{Name: m.Group, Representative: view.Representatives[m.Group]})
 	}
-	slices.SortStableFunc(shown.Nodes, func(a, b api.Node) int { return cmp.Compare(a.Name, b.Name) })
+	for _, m := range t.takeovers() {
+		shown.Takeovers = append(shown.Takeovers, api.Takeover{Node: m.Name, Heir: m.Heir.Name, Sessions: counted[m.Shard].sessions, WaitingFor: t.awaitedBy(m)})
+	}
 	slices.SortFunc(shown.Groups, func(a, b api.Group) int { return cmp.Compare(a.Name, b.Name) })
 	shown.Groups = slices.Compact(shown.Groups)
 	return shown
-}
-
-// membersOf lists this node, and the others that have not been removed.
-func membersOf(view cluster.View) []cluster.Member {
-	if view.Self.State == cluster.Removed {
-		view.Self.State = cluster.Down
-	}
-	return slices.DeleteFunc(append([]cluster.Member{view.Self}, view.Members...), func(m cluster.Member) bool { return m.State == cluster.Removed })
-}
-
-// RemoveNode gives up a node that is down, with its sessions and all that waits for them.
-func (b *Broker) RemoveNode(ctx context.Context, name string) (err error) {
-	switch view, _ := b.view(); {
-	case name == view.Self.Name:
-		err = cluster.ErrNodeLive
-	case b.cluster == nil:
-		err = cluster.ErrUnknownNode
-	default:
-		err = b.cluster.node.Remove(ctx, name)
-	}
-	switch {
-	case errors.Is(err, cluster.ErrUnknownNode):
-		return notFound("the cluster has no node %q", name)
-	case errors.Is(err, cluster.ErrNodeLive):
-		return conflict("node %q is running; stop it, and remove it once it is down", name)
-	case err != nil:
-		return err
-	}
-	if _, err := b.calls.awaitRemoval.callAll(ctx, name); err != nil {
-		return fmt.Errorf("node %q is removed, but some nodes may not know yet: %w", name, err)
-	}
-	return nil
-}
-
-// awaitRemovalHere returns once this node has heard of a removal from Redis, and stored its effects.
-func (b *Broker) awaitRemovalHere(ctx context.Context, name string) (struct{}, error) {
-	ctx, cancel := context.WithTimeout(ctx, callPatience)
-	defer cancel()
-	for {
-		linked := false
-		var stored <-chan struct{}
-		b.sharing(func(w *Worker) {
-			for _, l := range b.cluster.links {
-				linked = linked || l.member.Name == name && !l.reachable()
-			}
-			if !linked {
-				stored = w.nextCommit()
-			}
-		})
-		if !linked {
-			return struct{}{}, b.journal.await(ctx, stored)
-		}
-		select {
-		case <-time.After(orderInterval):
-		case <-ctx.Done():
-			return struct{}{}, ctx.Err()
-		}
-	}
 }
 
 // view returns the cluster as this node sees it, and its name.
@@ -120,6 +63,14 @@ func (b *Broker) view() (view cluster.View, name string) {
 		view.Coordinator, view.Representatives = s.Node, map[string]string{s.Group: s.Node}
 	})
 	return view, ""
+}
+
+// hostName names the node whose process this is. It needs the state lock.
+func (b *Broker) hostName() string {
+	if b.cluster != nil && b.cluster.view.Self.Inherited() {
+		return b.cluster.view.Self.Heir.Name
+	}
+	return b.settings.Node
 }
 
 // shardOf says which shard holds a session.

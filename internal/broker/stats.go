@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -83,6 +84,8 @@ func (b *Broker) Status(ctx context.Context) api.Status {
 			status.Missing = append(status.Missing, m.Name)
 		}
 	}
+	t := topologyOf(view)
+	status.Missing, status.ShortOfBackups, status.TakingOver = slices.Compact(status.Missing), t.shortOfBackups(), namesOf(t.takeovers())
 	return status
 }
 
@@ -120,15 +123,17 @@ func (b *Broker) NodeStatus() (status api.Status) {
 }
 
 func (b *Broker) peering() *api.Peering {
-	s, view, redis := &b.stats, b.cluster.node.View(), b.cluster.node.Stats()
+	s, t, redis := &b.stats, topologyOf(b.cluster.node.View()), b.cluster.node.Stats()
 	peering := &api.Peering{
-		Nodes:     map[string]int{string(cluster.Joining): 0, string(cluster.Up): 0, string(cluster.Down): 0},
+		Nodes:   map[string]int{api.NodeJoining: 0, api.NodeUp: 0, api.NodeDraining: 0, api.NodeDown: 0},
+		Backups: len(t.backupsOf(t.self)), BackupsWanted: t.self.Notice.Wanted, Copies: len(t.self.Notice.Holds), Takeovers: len(t.takeovers()),
+		CrossedOut: redis.CrossedOut, CrossedIn: redis.CrossedIn,
 		Forwarded: s.forwarded.Load(), Arrived: s.arrived.Load(), Moves: s.moves.Load(),
 		RedisCommands: redis.RedisCommands, BytesSent: redis.BytesSent, BytesReceived: redis.BytesReceived, Resends: redis.Resends,
 		Mirrored: redis.Mirrored, Relayed: redis.Relayed, ChannelDrops: redis.ChannelDrops,
 	}
-	for _, m := range membersOf(view) {
-		peering.Nodes[string(m.State)]++
+	for _, m := range t.nodes() {
+		peering.Nodes[stateOf(m)]++
 	}
 	for _, held := range b.backlogs() {
 		peering.Backlog, peering.BacklogBytes = peering.Backlog+held.Messages, peering.BacklogBytes+held.Bytes

@@ -66,7 +66,7 @@ func (b *Broker) describeUser(name string, connections *btree.Map[string, *clien
 
 func (b *Broker) nodeOf(c *client) string {
 	if c.ghost != nil {
-		return c.ghost.link.member.Name
+		return hostOf(c.ghost.link.member)
 	}
-	return b.settings.Node
+	return b.hostName()
 }

@@ -39,6 +39,12 @@ func printStatus(out *output, s apiclient.Status) {
 	if len(s.Missing) > 0 {
 		t.add("Not counted", shownList(s.Missing))
 	}
+	if len(s.ShortOfBackups) > 0 {
+		t.add("Too few backups", shownList(s.ShortOfBackups))
+	}
+	if len(s.TakingOver) > 0 {
+		t.add("Being taken over", shownList(s.TakingOver))
+	}
 	t.add("Clients", fmt.Sprintf("%s online, %s, %s", number(s.Online), counted(s.Sessions, "session"), counted(s.Subscriptions, "subscription")))
 	t.add("Connects", fmt.Sprintf("%s accepted, %s refused", number(s.Connects), number(s.RefusedConnects)))
 	t.add("Received", counted(s.MessagesReceived, "message")+", "+size(s.BytesReceived))

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 	"sync"
@@ -14,16 +15,19 @@ type reporter interface {
 	activity() string
 }
 
-func (*Node) activity() string        { return "keeping the lease" }
-func (*switchboard) activity() string { return "reading the inbox" }
-func (*pipe) activity() string        { return "sending to another node" }
-func (*roster) activity() string      { return "writing the roster" }
+func (*Node) activity() string     { return "keeping the lease" }
+func (*exchange) activity() string { return "reading the inbox" }
+func (*pipe) activity() string     { return "sending to another node" }
+func (*roster) activity() string   { return "writing the roster" }
+func (*site) activity() string     { return "checking the group's Redis" }
 
 // health knows whether Redis works, which it does when it works for every part.
 type health struct {
 	ctx     context.Context
 	log     *slog.Logger
 	changed func()
+	// turned is the site's, and is raised when Redis starts or stops working.
+	turned signal
 	// ailing spares a success the mutex.
 	ailing atomic.Bool
 
@@ -38,7 +42,7 @@ type failure struct {
 }
 
 func newHealth(ctx context.Context, log *slog.Logger, changed func()) *health {
-	return &health{ctx: ctx, log: log, changed: changed}
+	return &health{ctx: ctx, log: log, changed: changed, turned: newSignal()}
 }
 
 // report takes the result of a part's latest use of Redis. The caller holds no lock.
@@ -65,9 +69,19 @@ func (h *health) report(part reporter, err error) {
 	} else if turned {
 		h.log.Info("Redis is working again")
 	}
+	if turned {
+		h.turned.raise()
+	}
 	if turned || i == 0 {
 		h.changed()
 	}
+}
+
+// suffers reports whether any part's latest failure matches the cause.
+func (h *health) suffers(cause error) bool {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	return slices.ContainsFunc(h.failures, func(f failure) bool { return errors.Is(f.err, cause) })
 }
 
 func (h *health) problem() error {

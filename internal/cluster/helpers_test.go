@@ -134,7 +134,7 @@ func (n *testNode) sees(other *testNode, state State) {
 	n.t.Helper()
 	want := other.View().Self
 	want.State = state
-	n.await(fmt.Sprintf("to see %+v", want), func(v View) bool { return memberIn(v, want.Shard) == want })
+	n.await(fmt.Sprintf("to see %+v", want), func(v View) bool { return memberIn(v, want.Shard).StoredAs(want) })
 }
 
 func (n *testNode) healthy() View {

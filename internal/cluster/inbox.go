@@ -9,9 +9,30 @@ import (
 
 const maxReadEntries = 64
 
+// An exchange is a Redis in which the node has an inbox.
+type exchange struct {
+	redis *backplane.Client
+	// local is set for the group's.
+	local   bool
+	courier *courier
+	// drained is the switchboard's, for this inbox alone. It needs that mutex.
+	drained uint64
+}
+
+func (s *switchboard) addExchange(redis *backplane.Client) {
+	s.exchanges = append(s.exchanges, &exchange{redis: redis, local: len(s.exchanges) > 0, courier: newCourier(redis, s.counters)})
+}
+
+func (s *switchboard) exchange(way route) *exchange {
+	if way.local {
+		return s.exchanges[len(s.exchanges)-1]
+	}
+	return s.exchanges[0]
+}
+
 // readInbox hands each frame to its pipe until the node stops.
-func (s *switchboard) readInbox() {
-	inbox := s.redis.Inbox(s.self)
+func (s *switchboard) readInbox(x *exchange) {
+	inbox := x.redis.Inbox(s.self)
 	count, block := 1, time.Duration(0)
 	var pauses backoff
 	warned := false
@@ -19,27 +40,29 @@ func (s *switchboard) readInbox() {
 		drains, started := s.drainCount(), time.Now()
 		entries, err := inbox.Read(s.ctx, count, block)
 		if err != nil {
-			s.health.report(s, err)
+			s.health.report(x, err)
+			if x.local {
+				// The node keeps its lease without this inbox, so nothing may wait for it.
+				s.finishDrains(x, s.drainCount())
+			}
 			// The next read does not wait, so that recovery shows at once.
 			count, block = 1, 0
 			_ = pauses.wait(s.ctx)
 			continue
 		}
 		now := time.Now()
-		wasDeaf := s.deaf()
-		s.lastRead.Store(int64(now.Sub(s.opened)))
-		if wasDeaf {
-			s.renewNow.raise()
+		if !x.local {
+			s.hear(now)
 		}
-		s.health.report(s, nil)
+		s.health.report(x, nil)
 		for _, entry := range entries {
-			if !s.dispatch(entry, now) && !warned {
+			if !s.dispatch(x, entry, now) && !warned {
 				warned = true
 				s.log.Warn("something other than HeirMQ writes to this node's inbox in Redis; its entries are ignored")
 			}
 		}
 		if len(entries) < count {
-			s.finishDrains(drains)
+			s.finishDrains(x, drains)
 		} else if now.Sub(started) < commandTimeout(s.lease)/8 {
 			// On a slow network, a read of many large entries would never be in time.
 			count = min(2*count, maxReadEntries)
@@ -48,37 +71,53 @@ func (s *switchboard) readInbox() {
 	}
 }
 
-// deaf reports whether the inbox has gone unread for a whole lease.
+func (s *switchboard) hear(now time.Time) {
+	wasDeaf := s.deaf()
+	s.lastRead.Store(int64(now.Sub(s.opened)))
+	if wasDeaf {
+		s.renewNow.raise()
+	}
+}
+
+// deaf reports whether the inbox in the cluster's Redis has gone unread for a whole lease.
 func (s *switchboard) deaf() bool {
 	return time.Since(s.opened)-time.Duration(s.lastRead.Load()) > s.lease
 }
 
 // dispatch reports whether the entry is a frame.
-func (s *switchboard) dispatch(entry backplane.Entry, now time.Time) bool {
-	f, ok := parseFrame(entry.Header)
-	if !ok {
-		return false
+func (s *switchboard) dispatch(x *exchange, entry backplane.Entry, now time.Time) bool {
+	f, ok := parseFrame(entry.Header[:min(len(entry.Header), headerBytes)])
+	switch {
+	case !ok:
+	case len(entry.Header) > headerBytes:
+		var bill waybill
+		if bill, ok = parseWaybill(entry.Header[headerBytes:]); ok {
+			s.transit(f, bill, entry, now)
+		}
+	case f.from == s.self:
+		s.finishDrains(x, f.offset)
+	default:
+		s.receive(f, entry.Data, now)
 	}
-	if f.from == s.self {
-		s.finishDrains(f.offset)
-		return true
-	}
-	if p := s.pipeFrom(f.from); p != nil {
-		p.accept(f, entry.Data, now)
+	return ok
+}
+
+func (s *switchboard) receive(f frame, data string, now time.Time) {
+	if p := s.pipeFrom(line{f.from, f.lane.opposite()}); p != nil {
+		p.accept(f, data, now)
 	}
 	if f.flags&flagNudge != 0 {
 		s.renewNow.raise()
 	}
-	return true
 }
 
 // pipeFrom gives a stranger a pipe too, which holds its frames until the table
 // of members says who it is.
-func (s *switchboard) pipeFrom(peer backplane.Run) *pipe {
+func (s *switchboard) pipeFrom(peer line) *pipe {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	p := s.pipes[peer]
-	if p == nil && peer.Incarnation > s.dead[peer.Shard] && len(s.pipes) < 2*backplane.MaxMembers {
+	if p == nil && peer.Incarnation > s.dead[peer.Shard] && len(s.pipes) < 2*int(lanes)*backplane.MaxMembers {
 		p = newPipe(s.counters)
 		s.pipes[peer] = p
 		s.renewNow.raise()
@@ -92,18 +131,25 @@ func (s *switchboard) drainCount() uint64 {
 	return s.drains
 }
 
-// markInbox puts a frame behind all that the peers who are down have sent. If it
+// markInboxes puts a frame behind all that the peers who are down have sent. If it
 // gets lost, the reader learns the same when it next finds the inbox's end.
-func (s *switchboard) markInbox() {
-	_ = s.redis.Inbox(s.self).Append(s.ctx, frame{from: s.self, offset: s.drainCount()}.header(), nil)
+func (s *switchboard) markInboxes() {
+	for _, x := range s.exchanges {
+		_ = x.redis.Inbox(s.self).Append(s.ctx, frame{from: s.self, offset: s.drainCount()}.header(), nil)
+	}
 }
 
-// finishDrains ends the pipes of the first so many peers that went down.
-func (s *switchboard) finishDrains(count uint64) {
+// finishDrains notes that an inbox has no more for the first so many pipes whose
+// peers went down, and ends those for which none has.
+func (s *switchboard) finishDrains(x *exchange, count uint64) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	if count <= s.drained || count > s.drains {
+	if count <= x.drained || count > s.drains {
 		return
+	}
+	x.drained = count
+	for _, other := range s.exchanges {
+		count = min(count, other.drained)
 	}
 	for _, p := range s.pipes {
 		if s.drained < p.drain && p.drain <= count {

@@ -21,6 +21,8 @@ type janitor struct {
 	redis *backplane.Client
 	delay time.Duration
 	wake  signal
+	// local, if any, does the same in the group's Redis, which has no rosters.
+	local *janitor
 
 	mutex sync.Mutex
 	// due is the zero time until the first deletion.
@@ -36,6 +38,9 @@ func (j *janitor) discard(l litter) {
 	j.due[l] = time.Time{}
 	j.mutex.Unlock()
 	j.wake.raise()
+	if j.local != nil {
+		j.local.discard(litter{Run: l.Run})
+	}
 }
 
 func (j *janitor) run(ctx context.Context) {

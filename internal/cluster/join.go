@@ -8,7 +8,10 @@ import (
 	"github.com/heirmq/heirmq/internal/backplane"
 )
 
-var errFolderRemoved = errors.New("this data folder was removed from the cluster; start with an empty one")
+var (
+	errFolderRemoved = errors.New("this data folder was removed from the cluster; start with an empty one")
+	errOutbid        = errors.New("the shard is no longer this copy's to take over")
+)
 
 // An applicant takes a node through its join.
 type applicant struct {
@@ -16,24 +19,30 @@ type applicant struct {
 	request backplane.Request
 	// waitingSince is when the name or the shard was first found held, on Redis's clock.
 	waitingSince int64
+	// version is that of the list of backups on the node's disk.
+	version  uint32
+	awaiting bool
 }
 
 func newApplicant(n *Node) *applicant {
 	request := backplane.Request{Action: backplane.Join, Self: n.self}
+	request.Self.Notice = encodeNotice(n.notice)
+	var version uint32
 	for _, member := range n.options.Known {
 		if member.Shard == n.self.Shard {
-			request.Self.Incarnation = member.Incarnation
-			continue
+			if request.Self.Incarnation, version = member.Incarnation, member.Version; version == 0 {
+				continue
+			}
 		}
 		if member.State != Removed {
 			member.State = Down
 		}
 		request.Known = append(request.Known, backplane.Record{
 			Run: member.run(), Name: member.Name, Group: member.Group, Address: member.Address,
-			State: string(member.State), Volatile: member.Volatile,
+			State: string(member.State), Volatile: member.Volatile, Custody: member.Custody,
 		})
 	}
-	return &applicant{node: n, request: request}
+	return &applicant{node: n, request: request, version: version}
 }
 
 // join returns once the node has joined or is refused, or Redis fails.
@@ -54,6 +63,14 @@ func (a *applicant) join() error {
 			return nil
 		case backplane.Removed:
 			return refusal(errFolderRemoved)
+		case backplane.Outbid:
+			return refusal(errOutbid)
+		case backplane.Inherited:
+			if reply.Holder.Basis < a.version {
+				return refusal(fmt.Errorf("node %s has taken over from a copy that may lack messages which this data folder has, "+
+					"since Redis had gone back; move the folder away, and start with an empty one", reply.Holder.Heir.Name))
+			}
+			return refusal(ErrInherited)
 		case backplane.NameReserved:
 			return refusal(fmt.Errorf("node name %[1]s belongs to another data folder, which may hold messages; start on that folder, "+
 				"take another name, or give it up with \"heirmq cluster remove %[1]s\" on a running node", reply.Holder.Name))
@@ -69,6 +86,13 @@ func (a *applicant) join() error {
 // await waits a little for the holder's lease to end, or refuses if it is renewed.
 func (a *applicant) await(reply backplane.Reply) error {
 	n, holder := a.node, reply.Holder
+	if reply.Outcome == backplane.Awaited {
+		if !a.awaiting {
+			n.log.Info("waiting for a backup to take over this node's earlier sessions")
+		}
+		a.awaiting, a.waitingSince = true, 0
+		return sleep(n.ctx, min(n.options.Lease/renewalsPerLease, maxPause/4))
+	}
 	if a.waitingSince == 0 {
 		a.waitingSince = reply.Now
 		n.log.Info("waiting for an earlier lease to end before joining the cluster", "holder", holder.Name)

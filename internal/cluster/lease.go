@@ -54,7 +54,7 @@ func (n *Node) renew() error {
 	}
 	for try := range restoreTries {
 		n.mutex.Lock()
-		request := n.request(action, try > 0)
+		request, news := n.request(action, try > 0), n.news
 		n.mutex.Unlock()
 		if request.Self.State == string(Down) {
 			return nil
@@ -75,6 +75,10 @@ func (n *Node) renew() error {
 		case action == backplane.Look:
 			return errDeaf
 		case renewed:
+			if news != n.newsTold { // which only this goroutine uses
+				n.newsTold = news
+				n.pipes.nudge()
+			}
 			return reply.Full
 		}
 	}
@@ -87,7 +91,10 @@ func (n *Node) request(action backplane.Action, restore bool) backplane.Request 
 	if restore {
 		request.Restore = slices.AppendSeq([]backplane.Record{n.self}, maps.Values(n.others))
 	}
-	request.Self.State = string(n.wanted)
+	own := &request.Self
+	if own.State, own.Notice = string(n.wanted), encodeNotice(n.notice); n.entrusted.Version > own.Version {
+		own.Backups, own.Version, own.Unsure = n.entrusted.Backups, n.entrusted.Version, false
+	}
 	return request
 }
 
@@ -107,7 +114,7 @@ func (n *Node) settle(reply backplane.Reply, asked time.Time, action backplane.A
 		case State(merged.State) == Removed:
 			n.self.State = string(Removed)
 			return false, fmt.Errorf("%w, and removed it", errDeclaredDown)
-		case merged.Run != n.self.Run || !memberOf(merged).Live():
+		case merged.Run != n.self.Run || !live(merged):
 			return false, errDeclaredDown
 		}
 		n.self = merged
@@ -139,7 +146,7 @@ func (n *Node) expel(reason error) {
 }
 
 // Remove takes a member that is down out of the cluster for good. It fails with
-// ErrUnknownNode, ErrNodeLive, or what is wrong with Redis.
+// ErrUnknownNode, ErrNodeLive, ErrTakingOver, or what is wrong with Redis.
 func (n *Node) Remove(ctx context.Context, name string) error {
 	if n.ctx.Err() != nil {
 		return context.Cause(n.ctx)
@@ -181,6 +188,8 @@ func (n *Node) Remove(ctx context.Context, name string) error {
 		return nil
 	case reply.Outcome == backplane.Live:
 		return ErrNodeLive
+	case reply.Outcome == backplane.Awaited:
+		return ErrTakingOver
 	}
 	return ErrUnknownNode
 }

@@ -7,6 +7,8 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"reflect"
+	"slices"
 	"time"
 )
 
@@ -27,6 +29,10 @@ var (
 	ErrUnknownNode = errors.New("the cluster has no node of that name")
 	// ErrNodeLive means that the member is joining or up.
 	ErrNodeLive = errors.New("the node is running; stop it before removing it")
+	// ErrTakingOver means that a backup is taking over the member, or is about to.
+	ErrTakingOver = errors.New("a backup is taking over the node's sessions")
+	// ErrInherited refuses a folder whose shard has gone on elsewhere with all that it had acknowledged.
+	ErrInherited = errors.New("a backup has taken over this data folder's sessions")
 	// ErrPeerDown means that the other end of a pipe has been declared down.
 	ErrPeerDown = errors.New("the other node is down")
 	// ErrClosed means that the Node has been closed.
@@ -47,6 +53,26 @@ type Member struct {
 	State       State  `json:"state"`
 	// A Volatile member has no disk to return with, so once down it is removed.
 	Volatile bool `json:"volatile,omitempty"`
+	Custody
+	Notice Notice `json:"-"`
+}
+
+// Inherited reports whether the shard has been taken over. If it is live, it runs
+// in its heir's process, with no clients, until it has given its sessions away.
+func (m Member) Inherited() bool { return m.Epoch > 0 }
+
+// StoredAs reports whether two members differ only in their notices.
+func (m Member) StoredAs(other Member) bool {
+	m.Notice, other.Notice = Notice{}, Notice{}
+	return reflect.DeepEqual(m, other)
+}
+
+// Site is the group on whose network the shard runs.
+func (m Member) Site() string {
+	if m.Inherited() {
+		return m.Heir.Group
+	}
+	return m.Group
 }
 
 // Live reports whether the member is joining or up.
@@ -58,8 +84,10 @@ type View struct {
 	Self Member
 	// Members are the others, removed ones too, by name. Do not change them.
 	Members []Member
-	// Coordinator names the longest-standing member that is up.
+	// Coordinator names the longest-standing member that is up, and Plan is from
+	// its Notice. No shard that is inherited is chosen for anything.
 	Coordinator string
+	Plan        map[uint32][]uint32
 	// Representatives names, by group, its longest-standing live member. One that
 	// is up comes before any that is joining.
 	Representatives map[string]string
@@ -74,17 +102,51 @@ type View struct {
 	// Expelled is set for good once this incarnation has been declared down or
 	// removed, or a join that Start left running has been refused (ErrRefused).
 	Expelled error
+	// Outdated is closed when there is a newer View.
+	Outdated <-chan struct{}
+}
+
+// Member finds a shard, which may be this node's.
+func (v *View) Member(shard uint32) (found Member, ok bool) {
+	if shard == v.Self.Shard {
+		return v.Self, true
+	}
+	at := slices.IndexFunc(v.Members, func(m Member) bool { return m.Shard == shard })
+	if at < 0 {
+		return found, false
+	}
+	return v.Members[at], true
+}
+
+// Holder finds the live member that has a copy, which may be this node.
+func (v *View) Holder(backup Backup) (holder Member, found bool) {
+	if _, found := v.Self.Hold(backup.Copy); found {
+		return v.Self, true
+	}
+	for _, m := range v.Members {
+		if _, found := m.Hold(backup.Copy); found {
+			return m, true
+		}
+	}
+	return holder, false
 }
 
 // Options configure a Node.
 type Options struct {
 	URL string
+	// GroupURL is the Redis of the node's group; empty if that is URL.
+	GroupURL string
 	// Cluster is the cluster's name, which is in every key.
 	Cluster              string
 	Name, Group, Address string
 	Shard                uint32
 	Volatile             bool
 	Lease                time.Duration
+	// Notice is the first.
+	Notice Notice
+	// Claim, if it has an Epoch, makes the join a takeover by its Heir, from the
+	// one copy in its Backups.
+	Claim Custody
 	// Known are the members on the node's disk. Those that Redis does not have
 	// are put back, as down or removed.
 	Known []Member
@@ -105,4 +167,12 @@ type Stats struct {
 	Resends           uint64
 	Mirrored, Relayed uint64
 	ChannelDrops      uint64
+	// CrossedOut and CrossedIn count the copies of messages that this node, as its
+	// group's representative, has carried to and from other groups.
+	CrossedOut, CrossedIn uint64
+	// CrossedBytesOut and CrossedBytesIn count all that it has so carried, control frames too.
+	CrossedBytesOut, CrossedBytesIn uint64
+	// TransitDrops counts the frames of other nodes that it could not pass on, and
+	// that they send again.
+	TransitDrops uint64
 }

@@ -182,7 +182,7 @@ func TestMembersArePutBackAndNeverGoBack(t *testing.T) {
 		lost := time.Now()
 		a.renewNow.raise()
 		a.await("to renew", func(v View) bool {
-			if !slices.Equal(v.Members, want) {
+			if !slices.EqualFunc(v.Members, want, Member.StoredAs) {
 				t.Fatalf("after %s: %+v, want %+v", lose[0], v.Members, want)
 			}
 			return v.LeaseEnds.After(lost.Add(longLease))
@@ -190,7 +190,7 @@ func TestMembersArePutBackAndNeverGoBack(t *testing.T) {
 		reply, err := a.redis.Members(t.Context(), backplane.Request{Action: backplane.Look})
 		check(t, err)
 		for _, member := range want {
-			if !slices.ContainsFunc(reply.Members, func(r backplane.Record) bool { return memberOf(r) == member }) {
+			if !slices.ContainsFunc(reply.Members, func(r backplane.Record) bool { return memberOf(r).StoredAs(member) }) {
 				t.Errorf("after %s, Redis lacks %+v", lose[0], member)
 			}
 		}
@@ -215,7 +215,7 @@ func TestKnownMembersArePutBack(t *testing.T) {
 	}
 	want := slices.Clone(options.Known[1:])
 	want[1].State, want[3].State = Down, Removed
-	if view := start(t, options).View(); !slices.Equal(view.Members, want) || view.Self.Incarnation != future+1 {
+	if view := start(t, options).View(); !slices.EqualFunc(view.Members, want, Member.StoredAs) || view.Self.Incarnation != future+1 {
 		t.Errorf("%+v, want %+v", view, want)
 	}
 }
@@ -286,7 +286,7 @@ func TestJoinWhoseReplyIsLost(t *testing.T) {
 	lost, err := n.redis.Members(t.Context(), applicant.request)
 	check(t, err)
 	check(t, applicant.join())
-	if self := n.View().Self; self != memberOf(lost.Members[0]) {
+	if self := n.View().Self; !self.StoredAs(memberOf(lost.Members[0])) {
 		t.Errorf("joined as %+v after %+v", self, lost.Members)
 	}
 }

@@ -37,12 +37,14 @@ type Node struct {
 	workers sync.WaitGroup
 	closing sync.Once
 
-	health   *health
-	pipes    *switchboard
-	janitor  *janitor
-	roster   *roster
-	mirror   *mirror
-	relay    *relay
+	health  *health
+	pipes   *switchboard
+	janitor *janitor
+	roster  *roster
+	mirror  *mirror
+	relay   *relay
+	// site is nil unless the group has a Redis of its own.
+	site     *site
 	counters counters
 
 	view    atomic.Pointer[View]
@@ -64,10 +66,18 @@ type Node struct {
 	// lost is set from finding the node's record missing until it is put back.
 	lost     bool
 	expelled error
+	outdated chan struct{}
+
+	// These go with the next renewal. News counts the notice's urgent changes.
+	notice         Notice
+	news, newsTold uint64
+	entrusted      Custody
+	retiring       bool
 }
 
 type counters struct {
-	sent, received, resends, mirrored, relayed, channelDrops atomic.Uint64
+	sent, received, resends, mirrored, relayed, channelDrops             atomic.Uint64
+	crossedOut, crossedIn, crossedBytesOut, crossedBytesIn, transitDrops atomic.Uint64
 }
 
 // Start joins a cluster. It waits while the name or the shard is held under a
@@ -78,11 +88,16 @@ func Start(options Options) (*Node, error) {
 	if err != nil {
 		return nil, refusal(err)
 	}
+	if n.site != nil {
+		err = n.site.meet()
+	}
 	applicant := newApplicant(n)
-	err = applicant.join()
+	if err == nil {
+		err = applicant.join()
+	}
 	if errors.Is(err, ErrRefused) {
 		n.stop(err)
-		n.redis.Close()
+		n.disconnect()
 		return nil, err
 	}
 	if err == nil {
@@ -118,9 +133,10 @@ func newNode(options Options) (*Node, error) {
 	n := &Node{
 		options: options, log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), redis: redis,
 		changed: newSignal(), renewNow: newSignal(), wanted: Joining, others: map[uint32]backplane.Record{},
+		notice: options.Notice,
 		self: backplane.Record{
 			Run: backplane.Run{Shard: options.Shard}, Name: options.Name, Group: options.Group, Address: options.Address,
-			State: string(Joining), Volatile: options.Volatile, Token: rand.Text(),
+			State: string(Joining), Volatile: options.Volatile, Custody: options.Claim, Token: rand.Text(),
 			Lease: (options.Lease + time.Millisecond - 1).Milliseconds(),
 		},
 	}
@@ -128,8 +144,21 @@ func newNode(options Options) (*Node, error) {
 	n.health = newHealth(n.ctx, n.log, n.refresh)
 	n.janitor = newJanitor(redis, options.Lease)
 	n.pipes = &switchboard{
-		ctx: n.ctx, workers: &n.workers, redis: redis, lease: options.Lease, log: n.log,
-		health: n.health, counters: &n.counters, renewNow: n.renewNow, pipes: map[backplane.Run]*pipe{},
+		ctx: n.ctx, workers: &n.workers, lease: options.Lease, log: n.log,
+		health: n.health, counters: &n.counters, renewNow: n.renewNow, pipes: map[line]*pipe{},
+		border: border{packers: map[backplane.Run]*packer{}},
+	}
+	n.pipes.routes.Store(&routes{})
+	n.pipes.addExchange(redis)
+	if options.GroupURL != "" && options.GroupURL != options.URL {
+		local, err := backplane.OpenGroup(options.GroupURL, options.Cluster, commandTimeout(options.Lease))
+		if err != nil {
+			n.stop(err)
+			redis.Close()
+			return nil, err
+		}
+		n.site, n.janitor.local = &site{node: n, redis: local}, newJanitor(local, options.Lease)
+		n.pipes.addExchange(local)
 	}
 	n.roster = newRoster(redis, n.health, options.Lease/2)
 	n.mirror = newMirror(redis, n.log, &n.counters)
@@ -148,7 +177,14 @@ func commandTimeout(lease time.Duration) time.Duration {
 func (n *Node) begin() {
 	self := n.View().Self.run()
 	n.workers.Go(n.keepLease)
-	n.workers.Go(n.pipes.readInbox)
+	for _, x := range n.pipes.exchanges {
+		n.workers.Go(func() { n.pipes.readInbox(x) })
+		n.workers.Go(func() { x.courier.run(n.ctx) })
+	}
+	if n.site != nil {
+		n.workers.Go(func() { n.site.watch(self) })
+		n.workers.Go(func() { n.janitor.local.run(n.ctx) })
+	}
 	n.workers.Go(func() { n.janitor.run(n.ctx) })
 	n.workers.Go(func() { n.roster.run(n.ctx, self) })
 	n.workers.Go(func() { n.mirror.run(n.ctx, self) })
@@ -176,9 +212,15 @@ func (n *Node) Up() {
 // Stats returns the node's counters.
 func (n *Node) Stats() Stats {
 	c := &n.counters
+	var commands uint64
+	for _, x := range n.pipes.exchanges {
+		commands += x.redis.Commands()
+	}
 	return Stats{
-		RedisCommands: n.redis.Commands(), BytesSent: c.sent.Load(), BytesReceived: c.received.Load(),
+		RedisCommands: commands, BytesSent: c.sent.Load(), BytesReceived: c.received.Load(),
 		Resends: c.resends.Load(), Mirrored: c.mirrored.Load(), Relayed: c.relayed.Load(), ChannelDrops: c.channelDrops.Load(),
+		CrossedOut: c.crossedOut.Load(), CrossedIn: c.crossedIn.Load(), TransitDrops: c.transitDrops.Load(),
+		CrossedBytesOut: c.crossedBytesOut.Load(), CrossedBytesIn: c.crossedBytesIn.Load(),
 	}
 }
 
@@ -190,7 +232,7 @@ func (n *Node) Close() {
 			n.leave()
 		}
 		n.halt()
-		n.redis.Close()
+		n.disconnect()
 		n.workers.Wait()
 		n.mirror.abandon()
 		n.relay.abandon()
@@ -202,16 +244,20 @@ func (n *Node) leave() {
 	defer cancel()
 	n.pipes.flush(flushing)
 	n.mirror.flush(flushing)
+	n.pipes.awaitArrival(flushing)
 
 	ctx, cancel := context.WithTimeout(n.ctx, farewellTime)
 	defer cancel()
 	// Nothing else cuts short a command that is on its way.
-	defer context.AfterFunc(ctx, func() { n.halt(); n.redis.Close() })()
+	defer context.AfterFunc(ctx, func() { n.halt(); n.disconnect() })()
 
 	n.mutex.Lock()
 	n.wanted, n.leaseEnds = Down, time.Time{}
 	n.publish()
 	request := n.request(backplane.Renew, true)
+	if n.retiring {
+		request.Self.State, request.Self.Retired = string(Removed), true
+	}
 	n.mutex.Unlock()
 	var reply backplane.Reply
 	if retry(ctx, func() (err error) { reply, err = n.redis.Members(ctx, request); return err }) != nil {
@@ -228,6 +274,15 @@ func (n *Node) leave() {
 	if n.options.Volatile {
 		_ = n.redis.DeleteRoster(ctx, n.options.Shard)
 	}
+	if n.site != nil {
+		_ = n.site.redis.Inbox(request.Self.Run).Delete(ctx)
+	}
+}
+
+func (n *Node) disconnect() {
+	for _, x := range n.pipes.exchanges {
+		x.redis.Close()
+	}
 }
 
 // halt stops the node without a word to Redis.
@@ -242,7 +297,7 @@ func (n *Node) halt() {
 func (n *Node) end(cause error) {
 	n.stop(cause)
 	n.leaseEnds = time.Time{}
-	if memberOf(n.self).Live() {
+	if live(n.self) {
 		n.self.State = string(Down)
 	}
 	n.publish()

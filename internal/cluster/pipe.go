@@ -79,6 +79,15 @@ func (p *pipe) Write(data []byte) (count int, err error) {
 	return count, p.writeErr
 }
 
+// Mark implements Wire.
+func (p *pipe) Mark(bodies []Body) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	for _, body := range bodies {
+		p.stream.pieces = p.stream.pieces.add(body, p.stream.written())
+	}
+}
+
 // Close makes Read and Write fail. What has been written is still sent. The peer
 // is not told.
 func (p *pipe) Close() error {
@@ -147,7 +156,7 @@ func (p *pipe) setAlarm(now time.Time) {
 
 // take returns the next frame, with its data copied into buffer. Calling it
 // again says that Redis has the frame.
-func (p *pipe) take(buffer []byte) (f frame, data []byte, ok bool) {
+func (p *pipe) take(buffer []byte) (f frame, l load, ok bool) {
 	now := time.Now()
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
@@ -159,7 +168,15 @@ func (p *pipe) take(buffer []byte) (f frame, data []byte, ok bool) {
 		}
 	}
 	p.counters.sent.Add(uint64(fresh))
-	return f, append(buffer[:0], data...), ok
+	end, pieces := f.offset+uint64(len(data)), p.stream.pieces.from(f.offset)
+	return f, load{offset: f.offset, data: append(buffer[:0], data...), pieces: pieces[:pieces.before(end)], freshFrom: end - uint64(fresh)}, ok
+}
+
+func (p *pipe) reroute(now time.Time) {
+	p.mutex.Lock()
+	p.stream.reroute(now)
+	p.mutex.Unlock()
+	p.wake.raise()
 }
 
 func (p *pipe) nudge() {
@@ -167,6 +184,13 @@ func (p *pipe) nudge() {
 	p.stream.nudging = true
 	p.mutex.Unlock()
 	p.wake.raise()
+}
+
+// arrived reports whether the peer has all that was written.
+func (p *pipe) arrived() bool {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	return p.stream.unacked.Len() == 0
 }
 
 // flushed reports whether all that was written has been given to Redis.

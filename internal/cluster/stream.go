@@ -37,6 +37,8 @@ type stream struct {
 	probeDelay time.Duration
 	lastSent   time.Time
 	nudging    bool
+	// pieces are the marked bytes from peerReceived on.
+	pieces pieces
 
 	// arrived holds the bytes from consumed to received.
 	arrived            []string
@@ -107,6 +109,7 @@ func (s *stream) acceptAck(f frame, now time.Time) (wentBack bool) {
 	if f.received > s.peerReceived {
 		s.unacked.Next(int(f.received - s.peerReceived))
 		s.peerReceived, s.sent = f.received, max(s.sent, f.received)
+		s.pieces = s.pieces.from(f.received)
 	}
 	s.peerConsumed = max(s.peerConsumed, f.consumed)
 	if wentBack = f.gap == s.round && s.peerReceived < s.sent; wentBack {
@@ -124,9 +127,21 @@ func (s *stream) expectAck(now time.Time) {
 	}
 }
 
+// frameEnd is where the next frame's data would end.
+func (s *stream) frameEnd() uint64 {
+	return max(s.sent, s.pieces.cut(min(s.written(), s.sent+frameBytes)))
+}
+
+// reroute asks what has been lost, and says again what the other end may have missed.
+func (s *stream) reroute(now time.Time) {
+	if s.highestSent > 0 || s.received > 0 || s.gap > 0 {
+		s.probeAt, s.probeDelay, s.gapPending = now, firstProbeDelay/2, s.gap > 0
+	}
+}
+
 // urgent reports whether there is something to send, whatever the time.
 func (s *stream) urgent() bool {
-	return s.sent < s.written() || s.nudging || s.gapPending || s.consumed-s.toldConsumed >= windowBytes/4
+	return s.sent < s.frameEnd() || s.nudging || s.gapPending || s.consumed-s.toldConsumed >= windowBytes/4
 }
 
 // deadline returns when next may have something to do, or the zero time.
@@ -164,8 +179,7 @@ func (s *stream) next(now time.Time) (f frame, data []byte, fresh int, ok bool) 
 	}
 	s.nudging, s.gapPending, s.ackAt, s.toldConsumed = false, false, time.Time{}, s.consumed
 
-	data = s.unacked.Bytes()[s.sent-s.peerReceived:]
-	if data = data[:min(len(data), frameBytes)]; len(data) > 0 {
+	if data = s.unacked.Bytes()[s.sent-s.peerReceived : s.frameEnd()-s.peerReceived]; len(data) > 0 {
 		s.sent, s.lastSent = s.sent+uint64(len(data)), now
 	}
 	if s.sent > s.highestSent {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,31 +12,43 @@ import (
 	"github.com/heirmq/heirmq/internal/backplane"
 )
 
-// A switchboard owns a node's pipes, their senders, and the reader of its inbox.
+// A switchboard owns a node's pipes, their senders, and the readers of its inboxes.
 type switchboard struct {
 	ctx      context.Context
 	workers  *sync.WaitGroup
-	redis    *backplane.Client
 	lease    time.Duration
 	log      *slog.Logger
 	health   *health
 	counters *counters
 	renewNow signal
+	// exchanges are the cluster's, and then the group's if it has one.
+	exchanges []*exchange
+	routes    atomic.Pointer[routes]
+	border    border
 
 	// These are set by the join, before any goroutine of the switchboard's starts.
 	self   backplane.Run
 	opened time.Time
-	// lastRead is when the inbox was last read, as the time since opened.
+	// lastRead is when the inbox in the cluster's Redis was last read, as the time since opened.
 	lastRead atomic.Int64
 
 	mutex sync.Mutex
-	pipes map[backplane.Run]*pipe
+	pipes map[line]*pipe
 	// dead is each shard's latest incarnation that is known to be over.
 	dead map[uint32]uint64
-	// drains counts the peers that have gone down, and drained those of them whose
-	// last frames have been read.
+	// drains counts the pipes whose peers have gone down, and drained those of them
+	// whose last frames have been read.
 	drains, drained uint64
 	aborted         error
+}
+
+// A Wire is a pipe that can be told where the messages lie in it, so that those
+// for several nodes of another group cross to it once.
+type Wire interface {
+	io.ReadWriteCloser
+	// Mark takes bodies in order, before any of their bytes are written. The end of
+	// a Write that falls within a body may wait for the next Write.
+	Mark(bodies []Body)
 }
 
 // Pipe returns the reliable, ordered byte stream to a member's incarnation.
@@ -43,11 +56,21 @@ type switchboard struct {
 // Once that is down, Write fails with ErrPeerDown, and Read returns what had
 // arrived and then io.EOF. If this node is closed or expelled instead, both end
 // with that error.
-func (n *Node) Pipe(to Member) io.ReadWriteCloser {
-	s := n.pipes
+func (n *Node) Pipe(to Member) Wire { return n.pipes.find(line{to.run(), wireLane}) }
+
+// Feed returns a stream like Pipe's, with a window of its own, whose other end
+// is the member's FeedFrom. It never passes through a representative.
+func (n *Node) Feed(to Member) io.ReadWriteCloser { return n.pipes.find(line{to.run(), feedLane}) }
+
+// FeedFrom returns the other end of the member's Feed.
+func (n *Node) FeedFrom(from Member) io.ReadWriteCloser {
+	return n.pipes.find(line{from.run(), fedLane})
+}
+
+func (s *switchboard) find(to line) *pipe {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	if p := s.pipes[to.run()]; p != nil && p.stopSender != nil {
+	if p := s.pipes[to]; p != nil && p.stopSender != nil {
 		return p
 	}
 	p := newPipe(s.counters)
@@ -60,25 +83,20 @@ func (n *Node) Pipe(to Member) io.ReadWriteCloser {
 
 func (s *switchboard) open(self backplane.Run) { s.self, s.opened = self, time.Now() }
 
-// follow gives each live member a pipe and ends the others' pipes. The table was
+// follow gives each live member its pipes and ends the others' pipes. The table was
 // asked for at the given time.
 func (s *switchboard) follow(members map[uint32]backplane.Record, asked time.Time) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	s.dead = make(map[uint32]uint64, len(members))
 	for shard, record := range members {
-		if !memberOf(record).Live() {
+		if !live(record) {
 			s.dead[shard] = record.Incarnation
 			continue
 		}
 		s.dead[shard] = record.Incarnation - 1
-		if s.pipes[record.Run] == nil {
-			s.pipes[record.Run] = newPipe(s.counters)
-		}
-		if p := s.pipes[record.Run]; p.stopSender == nil {
-			ctx, cancel := context.WithCancel(s.ctx)
-			p.stopSender = cancel
-			s.workers.Go(func() { s.send(ctx, p, record.Run) })
+		for lane := range lanes {
+			s.connect(line{record.Run, lane})
 		}
 	}
 	for peer, p := range s.pipes {
@@ -100,43 +118,64 @@ func (s *switchboard) follow(members map[uint32]backplane.Record, asked time.Tim
 	}
 }
 
-// send appends a pipe's frames to the peer's inbox, one at a time. What is
+// connect needs the mutex.
+func (s *switchboard) connect(to line) {
+	if s.pipes[to] == nil {
+		s.pipes[to] = newPipe(s.counters)
+	}
+	if p := s.pipes[to]; p.stopSender == nil {
+		ctx, cancel := context.WithCancel(s.ctx)
+		p.stopSender = cancel
+		s.workers.Go(func() { s.send(ctx, p, to) })
+	}
+}
+
+// send appends a pipe's frames to the next inbox on their way, one at a time. What is
 // written while one is on its way goes in the next.
-func (s *switchboard) send(ctx context.Context, p *pipe, peer backplane.Run) {
-	inbox := s.redis.Inbox(peer)
+func (s *switchboard) send(ctx context.Context, p *pipe, to line) {
+	inboxes := map[bool]*backplane.Inbox{}
 	var buffer []byte
 	for ctx.Err() == nil {
-		f, data, ok := p.take(buffer)
-		if buffer = data; !ok {
+		f, l, ok := p.take(buffer)
+		if buffer = l.data; !ok {
 			select {
 			case <-p.wake:
 			case <-ctx.Done():
 			}
 			continue
 		}
-		f.from = s.self
-		header := f.header()
-		_ = retry(ctx, func() error {
-			err := inbox.Append(ctx, header, data)
+		f.from, f.lane = s.self, to.lane
+		_ = retry(ctx, func() (err error) {
+			if way := s.route(to); way.straight() {
+				if inboxes[way.local] == nil {
+					inboxes[way.local] = s.exchange(way).redis.Inbox(to.Run)
+				}
+				err = inboxes[way.local].Append(ctx, f.header(), l.data)
+			} else {
+				err = s.export(ctx, way, to.Run, f, l)
+			}
 			if ctx.Err() == nil {
 				s.health.report(p, err)
 			}
 			if err != nil {
-				buffer = nil
+				buffer, l.freshFrom = nil, math.MaxUint64
 			}
 			return err
 		})
 	}
 	s.health.report(p, nil)
-	if s.ctx.Err() == nil {
-		s.markInbox()
+	if s.ctx.Err() == nil && to.lane == wireLane {
+		s.markInboxes()
 	}
 }
 
-// nudge has every live member renew at once.
+// nudge has every live member renew at once. It takes the lane that has the least
+// to carry, and does not depend on a representative, whose end may be the news.
 func (s *switchboard) nudge() {
-	for _, p := range s.sending() {
-		p.nudge()
+	for to, p := range s.sending() {
+		if to.lane == fedLane {
+			p.nudge()
+		}
 	}
 }
 
@@ -152,12 +191,23 @@ func (s *switchboard) flush(ctx context.Context) {
 	})
 }
 
-func (s *switchboard) sending() (pipes []*pipe) {
+// awaitArrival waits for what goes through representatives. A peer that hears
+// that this node is down reads its own inbox to the end, but not theirs.
+func (s *switchboard) awaitArrival(ctx context.Context) {
+	for to, p := range s.sending() {
+		if !s.route(to).straight() {
+			poll(ctx, func() bool { return p.arrived() || s.route(to).straight() })
+		}
+	}
+}
+
+func (s *switchboard) sending() map[line]*pipe {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	for _, p := range s.pipes {
+	pipes := make(map[line]*pipe, len(s.pipes))
+	for to, p := range s.pipes {
 		if p.stopSender != nil && p.drain == 0 {
-			pipes = append(pipes, p)
+			pipes[to] = p
 		}
 	}
 	return pipes

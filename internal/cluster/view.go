@@ -12,8 +12,11 @@ func memberOf(record backplane.Record) Member {
 	return Member{
 		Shard: record.Shard, Incarnation: record.Incarnation, Name: record.Name, Group: record.Group,
 		Address: record.Address, State: State(record.State), Volatile: record.Volatile,
+		Custody: record.Custody, Notice: decodeNotice(record.Notice),
 	}
 }
+
+func live(record backplane.Record) bool { return Member{State: State(record.State)}.Live() }
 
 func (m Member) run() backplane.Run { return backplane.Run{Shard: m.Shard, Incarnation: m.Incarnation} }
 
@@ -42,8 +45,8 @@ func (n *Node) merge(reply backplane.Reply) (behind bool) {
 		if known && before.Run != record.Run {
 			n.janitor.discard(litter{Run: before.Run})
 		}
-		if member := memberOf(record); !member.Live() && member != memberOf(before) {
-			n.janitor.discard(litter{Run: record.Run, roster: member.State == Removed})
+		if !live(record) && (record.Run != before.Run || record.State != before.State) {
+			n.janitor.discard(litter{Run: record.Run, roster: State(record.State) == Removed})
 		}
 	}
 	for shard, record := range n.others {
@@ -84,12 +87,12 @@ func (n *Node) publish() {
 		Self: memberOf(n.self), LeaseEnds: n.leaseEnds, Lapses: n.lapses, Problem: n.health.problem(), Expelled: n.expelled,
 	}
 	var up []backplane.Record
-	if view.Self.State == Up {
+	if view.Self.State == Up && !view.Self.Inherited() {
 		up = append(up, n.self)
 	}
 	for _, record := range n.others {
 		view.Members = append(view.Members, memberOf(record))
-		if State(record.State) == Up {
+		if State(record.State) == Up && record.Epoch == 0 {
 			up = append(up, record)
 		}
 	}
@@ -100,18 +103,24 @@ func (n *Node) publish() {
 		return cmp.Or(cmp.Compare(a.Since, b.Since), cmp.Compare(a.Shard, b.Shard))
 	})
 	if len(up) > 0 {
-		view.Coordinator = up[0].Name
+		view.Coordinator, view.Plan = up[0].Name, decodeNotice(up[0].Notice).Plan
 	}
 	view.Representatives = make(map[string]string)
 	for _, member := range append([]Member{view.Self}, view.Members...) {
-		if elected, found := view.Representatives[member.Group]; member.Live() && (!found || member.Name < elected) {
+		if elected, found := view.Representatives[member.Group]; member.Live() && !member.Inherited() && (!found || member.Name < elected) {
 			view.Representatives[member.Group] = member.Name
 		}
 	}
 	for _, record := range slices.Backward(up) {
 		view.Representatives[record.Group] = record.Name
 	}
-	n.view.Store(view)
+	n.pipes.steer(view)
+	outdated := n.outdated
+	n.outdated = make(chan struct{})
+	view.Outdated = n.outdated
+	if n.view.Store(view); outdated != nil {
+		close(outdated)
+	}
 	seniors := slices.IndexFunc(up, func(record backplane.Record) bool { return record.Shard == n.self.Shard })
 	if seniors < 0 {
 		seniors = len(up)

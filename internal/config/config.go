@@ -40,6 +40,15 @@ type Config struct {
 	ClusterName string
 	// Group names the nodes that are near each other, such as a zone's.
 	Group string
+	// GroupRedis is the URL of a Redis on the group's own network, or empty to
+	// use Cluster. It may hold a password: never print it.
+	GroupRedis string
+	// BackupMode says whether other nodes hold copies of this node's sessions.
+	BackupMode BackupMode
+	// Backups is how many such copies are wanted.
+	Backups int
+	// BackupCapacity is the room offered for copies of other nodes; zero for none.
+	BackupCapacity Size
 	// Lease is how long a node may be silent before it is declared down.
 	Lease time.Duration
 	// RedisChannels are the MQTT filters whose topics are Redis channels too.
@@ -183,6 +192,16 @@ const (
 	DurabilityAsync Durability = "async"
 	// DurabilityMemory keeps nothing on disk.
 	DurabilityMemory Durability = "memory"
+)
+
+// BackupMode says where a cluster keeps a node's sessions.
+type BackupMode string
+
+const (
+	// BackupModeGlobal keeps copies on other nodes, one of which takes over.
+	BackupModeGlobal BackupMode = "global"
+	// BackupModeLocal keeps them on the node's own disk only.
+	BackupModeLocal BackupMode = "local"
 )
 
 // Overflow says what happens when a session's queue is full.

@@ -37,6 +37,7 @@ func TestValidate(t *testing.T) {
 		"hook token alone":         {func(c *Config) { c.Hooks.TokenFile = "t" }, "needs login-hook-url"},
 		"refusal with no ACLs":     {func(c *Config) { c.RefuseUnreadableFilters = true }, "needs acl-file"},
 		"channels with no cluster": {func(c *Config) { c.RedisChannels = []string{"a/#"} }, "needs cluster"},
+		"a group's Redis alone":    {func(c *Config) { c.GroupRedis = "redis://a" }, "group-redis needs cluster"},
 		"tags from no JWT":         {func(c *Config) { c.TagsFrom = map[string]string{"a": "jwt:a"} }, "needs jwt-key-file"},
 		"tags from no certificate": {func(c *Config) { c.TagsFrom = map[string]string{"a": "cert:O"} }, "needs tls-client-ca"},
 	} {

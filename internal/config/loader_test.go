@@ -65,6 +65,7 @@ func TestDefaults(t *testing.T) {
 		Listen: []string{"mqtt://127.0.0.1:1883"}, HTTP: "127.0.0.1:8080", Data: "./heirmq-data",
 		Durability: DurabilitySync, LogLevel: slog.LevelInfo, LogFormat: LogFormatText, SysInterval: 10 * time.Second,
 		ClusterName: "heirmq", Group: "default", Lease: 3 * time.Second,
+		BackupMode: BackupModeGlobal, Backups: 2, BackupCapacity: 10 * GiB,
 		JWT: JWT{UserClaim: "sub"}, Hooks: Hooks{Timeout: 5 * time.Second, CacheTTL: time.Minute},
 		Admission: admission.Limits{FlapWindow: time.Minute, FlapBan: 5 * time.Minute},
 		TagsFrom:  map[string]string{}, ShareStrategies: map[string]Strategy{"": StrategyRoundRobin},
@@ -99,6 +100,7 @@ func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 		"publish-rate-per-user": "20", "publish-rate-per-address": "21", "flap-count": "22", "flap-window": `"23s"`, "flap-ban": `"24s"`,
 		"client-tag-keys": `"line"`, "tags-from": `"site = cert:OU"`, "share-strategy": `"a=b=Sticky-Topic"`,
 		"cluster": `"redis://:secret@a:1"`, "cluster-name": `"Plant_2.b-c"`, "group": `"eu-1"`, "lease": `"200ms"`, "redis-channels": `"a/+/#"`,
+		"group-redis": `"redis://:secret@b:2"`, "backup-mode": `"Local"`, "backups": "3", "backup-capacity": `"25MiB"`,
 	}
 	want := Config{
 		Listen: []string{"wss://:1/mqtt"}, HTTP: HTTPOff, Data: folder + "/d", Durability: DurabilityAsync, AllowAnonymous: true,
@@ -124,6 +126,7 @@ func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 		ShareStrategies: map[string]Strategy{"a=b": StrategyStickyTopic},
 
 		Cluster: "redis://:secret@a:1", ClusterName: "Plant_2.b-c", Group: "eu-1", Lease: 200 * time.Millisecond, RedisChannels: []string{"a/+/#"},
+		GroupRedis: "redis://:secret@b:2", BackupMode: BackupModeLocal, Backups: 3, BackupCapacity: 25 * MiB,
 	}
 
 	var lines, environ, arguments []string
@@ -280,6 +283,9 @@ func TestFileErrorsNameFileLineAndCause(t *testing.T) {
 		`cluster = "localhost:6379"`:      `cluster: a Redis URL starts with redis://`,
 		`cluster-name = "a:{b}"`:          `letters, digits`,
 		`group = ""`:                      `group: "" is not a name`,
+		`backup-mode = "off"`:             `not one of global, local`,
+		`backups = 0`:                     `the least is 1`,
+		`backups = 9`:                     `the most is 8`,
 		`lease = "199ms"`:                 `the least is 200ms`,
 		`redis-channels = ["a/#/b"]`:      `not a topic filter`,
 		`redis-channels = [""]`:           `not a topic filter`,
@@ -315,7 +321,10 @@ func TestFlagAndVariableErrorsNameTheirSource(t *testing.T) {
 
 func TestErrorsNeverShowTheClustersPassword(t *testing.T) {
 	for _, address := range []string{"http://:hunter2@a", ":hunter2@a:6379", "redis://hunter2@a", "redis://:hunter/2@a", "redis://:hunter2", "redis://:hunter2@a:0"} {
-		for _, arguments := range [][]string{{"--cluster", address}, {"--config", save(t, "cluster = '"+address+"'")}} {
+		for _, arguments := range [][]string{
+			{"--cluster", address}, {"--config", save(t, "cluster = '"+address+"'")},
+			{"--cluster", "redis://a", "--group-redis", address}, {"--config", save(t, "group-redis = '"+address+"'")},
+		} {
 			if _, err := loaderWith(t, arguments...).Load(nil); err == nil || strings.Contains(err.Error(), "hunter") {
 				t.Errorf("%s: got %v, want a refusal without the password", address, err)
 			}

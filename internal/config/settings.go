@@ -21,7 +21,9 @@ func (c *Config) settings() []setting {
 		anyCount = math.MaxInt32
 		maxRate  = 1_000_000_000 // one a nanosecond
 		anySize  = Size(math.MaxInt64)
-		year     = 365 * 24 * time.Hour
+		// Every acknowledgement waits for every backup.
+		maxBackups = 8
+		year       = 365 * 24 * time.Hour
 	)
 	limits, admission, succession := &c.Limits, &c.Admission, &c.Succession
 	return []setting{
@@ -37,6 +39,10 @@ func (c *Config) settings() []setting {
 		{"cluster", "", redisURL(&c.Cluster), "join a cluster through this Redis: redis, rediss, redis+sentinel or redis+cluster"},
 		{"cluster-name", "heirmq", identifier(&c.ClusterName), "name that keeps apart the clusters on one Redis"},
 		{"group", "default", identifier(&c.Group), "group of nodes that this one belongs to, such as its zone"},
+		{"group-redis", "", redisURL(&c.GroupRedis), "Redis on this group's own network (default the cluster's)"},
+		{"backup-mode", "global", choice(&c.BackupMode, BackupModeGlobal, BackupModeLocal), "whether other nodes hold copies of this node's sessions"},
+		{"backups", "2", count(&c.Backups, 1, maxBackups), "copies of this node's sessions that are wanted on other nodes"},
+		{"backup-capacity", "10GiB", size(&c.BackupCapacity, 0, anySize), "room offered for copies of other nodes; 0 for none"},
 		{"lease", "3s", duration(&c.Lease, 200*time.Millisecond, time.Hour), "time after which a silent node is declared down"},
 		{"redis-channels", "", topicFilters(&c.RedisChannels), "filter whose topics are Redis channels too; repeatable"},
 

@@ -42,6 +42,8 @@ func (c *Config) checkPairs() error {
 		return errors.New("refuse-unreadable-filters needs acl-file")
 	case len(c.RedisChannels) > 0 && c.Cluster == "":
 		return errors.New("redis-channels needs cluster")
+	case c.GroupRedis != "" && c.Cluster == "":
+		return errors.New("group-redis needs cluster")
 	}
 	return nil
 }

@@ -1,7 +1,7 @@
 package mqtttest
 
 import (
-	"net"
+	"os"
 	"slices"
 	"sync"
 	"testing"
@@ -25,7 +25,7 @@ func ServeCluster(t testing.TB, redisURL string, nodes int, flags ...string) *Cl
 	t.Helper()
 	c := &Cluster{t: t, flags: append([]string{"--cluster", redisURL, "--cluster-name", newClusterName()}, flags...)}
 	for range nodes {
-		c.add()
+		c.Add()
 	}
 	c.Restart(c.Nodes...)
 	return c
@@ -36,16 +36,18 @@ func (c *Cluster) Flags(name string) []string {
 	return slices.Concat(c.flags, []string{"--node", name})
 }
 
-func (c *Cluster) add() *Server {
-	node := &Server{Endpoints: Endpoints{t: c.t}, Data: c.t.TempDir(), flags: c.Flags(nodeName(len(c.Nodes)))}
+// Add returns a new node that has not been started.
+func (c *Cluster) Add(flags ...string) *Server {
+	name := nodeName(len(c.Nodes))
+	node := &Server{Endpoints: Endpoints{t: c.t}, Name: name, Data: c.t.TempDir(), flags: append(c.Flags(name), flags...)}
 	c.Nodes = append(c.Nodes, node)
 	return node
 }
 
-// Join returns a new node, once it is ready.
-func (c *Cluster) Join() *Server {
+// Join returns a new node, once it is ready. Its own flags override the cluster's.
+func (c *Cluster) Join(flags ...string) *Server {
 	c.t.Helper()
-	node := c.add()
+	node := c.Add(flags...)
 	c.Restart(node)
 	return node
 }
@@ -54,14 +56,26 @@ func (c *Cluster) Join() *Server {
 // their folders, with new ports, and waits until they are ready.
 func (c *Cluster) Restart(nodes ...*Server) {
 	c.t.Helper()
+	c.Launch(nodes...)
+	c.Admit(nodes...)
+}
+
+// Launch is the first half of Restart, which does not wait.
+func (c *Cluster) Launch(nodes ...*Server) {
+	c.t.Helper()
 	c.Kill(nodes...)
 	for _, node := range nodes {
 		node.launch()
 	}
+}
+
+// Admit is the second half of Restart. Until then the nodes have no addresses.
+func (c *Cluster) Admit(nodes ...*Server) {
+	c.t.Helper()
 	for _, node := range nodes {
 		node.awaitListeners()
 		node.AwaitReady()
-		address := net.JoinHostPort(node.HostPort())
+		address := node.Address()
 		c.mu.Lock()
 		c.addresses = append(c.addresses, address)
 		c.mu.Unlock()
@@ -79,6 +93,17 @@ func (c *Cluster) Kill(nodes ...*Server) {
 	}
 }
 
+// Destroy kills nodes and wipes their folders. Restart then starts them empty,
+// under their names.
+func (c *Cluster) Destroy(nodes ...*Server) {
+	c.t.Helper()
+	c.Kill(nodes...)
+	for _, node := range nodes {
+		Check(c.t, os.RemoveAll(node.Data))
+		Check(c.t, os.Mkdir(node.Data, 0o700))
+	}
+}
+
 // Stop shuts a node down cleanly.
 func (c *Cluster) Stop(node *Server) {
 	c.t.Helper()
@@ -88,7 +113,7 @@ func (c *Cluster) Stop(node *Server) {
 
 // withdraw comes before a node's end, since another test may get its port.
 func (c *Cluster) withdraw(node *Server) {
-	address := net.JoinHostPort(node.HostPort())
+	address := node.Address()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.addresses = slices.DeleteFunc(c.addresses, func(other string) bool { return other == address })

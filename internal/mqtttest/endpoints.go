@@ -97,6 +97,12 @@ func (e *Endpoints) HostPort() (host, port string) {
 	return address.Hostname(), address.Port()
 }
 
+// Address is [Endpoints.URL] without its scheme.
+func (e *Endpoints) Address() string {
+	e.t.Helper()
+	return net.JoinHostPort(e.HostPort())
+}
+
 // Dial opens a connection and sends nothing.
 func (e *Endpoints) Dial(version Version) *Client {
 	e.t.Helper()

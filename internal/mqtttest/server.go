@@ -61,6 +61,8 @@ func Command(t testing.TB, args ...string) *exec.Cmd {
 type Server struct {
 	Endpoints
 	*Process
+	// Name is set for a node of a [Cluster].
+	Name string
 	// Data is its data folder.
 	Data string
 

@@ -73,6 +73,12 @@ func AppendHead(data []byte, position uint64, envelope []byte, m *message.Messag
 	return data
 }
 
+// BodyBytes returns the size of a frame's tail, from its Topic on, which is the
+// same for every node that is sent the message.
+func BodyBytes(m *message.Message) int {
+	return 2 + len(m.Topic) + 2 + len(m.Publisher) + lengthBytes + len(m.Properties) + len(m.Payload)
+}
+
 // Decode reads the frame at the start of data, and points into it. If size is
 // more than len(data), the frame is not all there, and nothing has been read.
 func (f *Frame) Decode(data []byte) (size int, err error) {

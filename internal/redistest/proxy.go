@@ -10,8 +10,9 @@ import (
 type Proxy struct {
 	server   *Server
 	listener net.Listener
-	muted    atomic.Bool
-	workers  sync.WaitGroup
+	// muted loses the replies, and severed the commands too.
+	muted, severed atomic.Bool
+	workers        sync.WaitGroup
 
 	mutex   sync.Mutex
 	sockets map[net.Conn]bool
@@ -36,7 +37,7 @@ func (s *Server) Proxy() *Proxy {
 // URL returns what a broker needs to reach the server through the proxy.
 func (p *Proxy) URL() string { return p.server.access.url("", p.listener.Addr().String(), nil) }
 
-// Cut closes the connections of the moment, and ends Mute.
+// Cut closes the connections of the moment, and ends Mute and Sever.
 func (p *Proxy) Cut() {
 	p.mutex.Lock()
 	sockets := p.sockets
@@ -46,10 +47,14 @@ func (p *Proxy) Cut() {
 		_ = socket.Close()
 	}
 	p.muted.Store(false)
+	p.severed.Store(false)
 }
 
 // Mute loses every reply until the next Cut. Commands still reach the server.
 func (p *Proxy) Mute() { p.muted.Store(true) }
+
+// Sever loses everything until the next Cut, and closes nothing, as a broken cable does.
+func (p *Proxy) Sever() { p.severed.Store(true) }
 
 // Block cuts the connections, and closes new ones until Unblock.
 func (p *Proxy) Block() {
@@ -104,7 +109,7 @@ func (p *Proxy) forward(from, to net.Conn, replies bool) {
 		if err != nil {
 			return
 		}
-		if muted = muted || replies && p.muted.Load(); muted {
+		if muted = muted || p.severed.Load() || replies && p.muted.Load(); muted {
 			continue
 		}
 		if _, err := to.Write(buffer[:count]); err != nil {

@@ -34,10 +34,14 @@ func (s *Store) Commit(b *Batch) error {
 		return s.usable()
 	}
 	s.promised = s.ledger.position + 1
+	return s.commit(b, s.promisedReach())
+}
+
+func (s *Store) promisedReach() reach {
 	if s.async {
-		return s.commit(b, toKernel)
+		return toKernel
 	}
-	return s.commit(b, toDisk)
+	return toDisk
 }
 
 func (s *Store) commit(b *Batch, to reach) error {
@@ -59,7 +63,7 @@ func (s *Store) commit(b *Batch, to reach) error {
 		return s.guard.fail(b.err)
 	}
 	size := uint64(b.writes.Len())
-	if err := s.write(b.writes, to); err != nil {
+	if err := s.publish(b, to); err != nil {
 		return err
 	}
 	s.noteWritten(size)

@@ -30,6 +30,7 @@ const (
 	lockName       = "LOCK"
 	witnessName    = "COMMITTED"
 	databaseName   = "db"
+	shelfName      = "copies"
 	// checkpointsName, within the database, holds a backup while it is being sent.
 	checkpointsName = "checkpoints"
 )

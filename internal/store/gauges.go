@@ -12,6 +12,7 @@ type gauges struct {
 	diskBytes atomic.Uint64
 	// tableBytes counts live tables alone.
 	tableBytes atomic.Uint64
+	logBytes   atomic.Uint64
 	// overlap is how many flushed tables a read may have to look into.
 	overlap atomic.Int32
 }
@@ -21,6 +22,9 @@ const maxOverlap = 24
 
 // DiskBytes is about how much disk the store takes, as of its last upkeep.
 func (s *Store) DiskBytes() uint64 { return s.gauges.diskBytes.Load() }
+
+// LiveBytes leaves out of that the files that wait to be deleted or reused.
+func (s *Store) LiveBytes() uint64 { return s.gauges.tableBytes.Load() + s.gauges.logBytes.Load() }
 
 func (g *gauges) markStale() {
 	select {
@@ -44,6 +48,7 @@ func (s *Store) readGauges() {
 	metrics := s.db.Metrics()
 	s.gauges.diskBytes.Store(metrics.DiskSpaceUsage())
 	s.gauges.tableBytes.Store(metrics.Table.Local.LiveSize)
+	s.gauges.logBytes.Store(metrics.WAL.Size)
 	s.gauges.overlap.Store(metrics.Levels[0].Sublevels)
 }
 

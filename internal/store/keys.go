@@ -12,6 +12,7 @@ import (
 // and take 8 bytes, but for a shard; text is last, so it needs no escaping.
 //
 //	0                                          this folder's shard
+//	0 | 1                                      the Run of its last commit
 //	shard | row      | table (1) | key         opaque
 //	shard | session  | key | record (1)        JSON
 //	shard | session  | key | progress (1)      progress.go
@@ -63,6 +64,8 @@ const (
 )
 
 func shardKey() []byte { return make([]byte, shardBytes) }
+
+func runKey() []byte { return append(shardKey(), 1) }
 
 // The methods that make a key do so in the buffer that they are given.
 

@@ -2,7 +2,7 @@
 //
 // Every change is a [Batch], and the batches form one numbered stream. One
 // goroutine, the writer, calls Load, NewBatch, Commit, ReadPage, ReadRetained,
-// Tidy and Close, in turn. Shard, Full, DiskBytes and Backup are for any goroutine.
+// Tidy and Close, in turn. The rest is for any goroutine.
 //
 // After the first failed write, or the first sight of a damaged file, the store
 // changes nothing more on disk and every call returns that error. Close it, and
@@ -12,6 +12,7 @@ package store
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -43,6 +44,8 @@ type Options struct {
 	// Async lets a commit return once the operating system has it, which
 	// survives a kill but not a power cut.
 	Async bool
+	// Journaled keeps each commit in the [Journal] until it is trimmed.
+	Journaled bool
 	// FS is nil for the real disk.
 	FS vfs.FS
 	// Log may be nil.
@@ -63,6 +66,7 @@ type Store struct {
 
 	// These are the writer's.
 	ledger ledger
+	run    uint64
 	// lastSeq may be ahead of the ledger's.
 	lastSeq uint64
 	// promised is the position of the last commit that was the caller's, not the
@@ -75,6 +79,10 @@ type Store struct {
 	garbage          garbage
 	space            space
 	reclaim          reclaim
+
+	journal Journal
+	// publishing is held while the journal is ahead of the database.
+	publishing sync.Mutex
 
 	// logged is the last promised commit that is sure to be in a log file.
 	logged    atomic.Uint64
@@ -91,59 +99,96 @@ type Store struct {
 
 // Open opens a data folder, or makes one where there is none.
 func Open(options Options) (*Store, error) {
+	return openWith(options, func(s *Store, fresh bool) error {
+		if fresh {
+			s.keys = keys{shard: 1 + rand.Uint32N(math.MaxUint32)}
+		}
+		if err := s.openEngine(); err != nil {
+			return err
+		}
+		if err := s.begin(); err != nil {
+			return err
+		}
+		return s.folder.finish(fresh)
+	})
+}
+
+// openWith locks and inspects a folder, and leaves the rest to finish.
+func openWith(options Options, finish func(s *Store, fresh bool) error) (*Store, error) {
 	s := &Store{log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), async: options.Async}
+	s.journal.keeps = options.Journaled
 	s.running, s.stop = context.WithCancel(context.Background())
 	// Despite its name, this is Pebble's usual scheduler, less the timer that only a
 	// varying number of compactions needs. It is the only one that can be reached.
 	s.compactions = pebble.NewConcurrencyLimitSchedulerWithNoPeriodicGrantingForTest()
 	s.gauges.stale = make(chan struct{}, 1)
-	if err := s.open(options); err != nil {
+	fresh, err := s.openFolder(options)
+	if err == nil {
+		err = finish(s, fresh)
+	}
+	if err != nil {
 		_ = s.release() // It can only repeat err.
 		return nil, fmt.Errorf("data folder %s: %w", options.Dir, err)
 	}
+	s.checkSpace()
+	s.readGauges()
 	s.users.Go(s.watchGauges)
 	return s, nil
 }
 
-func (s *Store) open(options Options) (err error) {
+func (s *Store) openFolder(options Options) (fresh bool, err error) {
 	if s.folder, err = lockFolder(options.FS, options.Dir); err != nil {
-		return err
+		return false, err
 	}
-	fresh, err := s.folder.prepare()
-	if err != nil {
-		return err
+	if fresh, err = s.folder.prepare(); err != nil {
+		return false, err
 	}
 	s.guard = newGuard(s.folder, s.log)
-	s.sizes = sizesFor(s.folder)
-	if fresh {
-		s.keys = keys{shard: 1 + rand.Uint32N(math.MaxUint32)}
-	} else if s.keys, s.ledger, err = inspect(s.guard, s.folder, s.log); err != nil {
-		return err
+	if s.sizes = sizesFor(s.folder); !fresh {
+		s.keys, s.ledger, err = inspect(s.guard, s.folder, s.log)
+		s.lastSeq = s.ledger.LastSeq
 	}
+	return fresh, err
+}
+
+func (s *Store) openEngine() (err error) {
 	if s.db, err = pebble.Open(s.folder.path(databaseName), s.engineOptions()); err != nil {
 		return cmp.Or(s.guard.failure(), err)
 	}
 	if s.witness, err = openWitness(s.guard, s.folder); err != nil {
 		return err
 	}
+	s.journal.head.Position = max(s.journal.head.Position, s.ledger.position)
+	_, err = get(s.db, runKey(), func(value []byte) error {
+		d := decoder{data: value}
+		s.journal.head.Run = d.uint64()
+		return d.finish()
+	})
+	return cmp.Or(s.guard.failure(), err)
+}
+
+// begin starts a run of commits. Its first also shows that the disk takes writes,
+// before anybody relies on it.
+func (s *Store) begin() error {
 	if err := s.loadGarbage(); err != nil {
 		return err
 	}
-
-	// This commit also shows that the disk takes writes, before anybody relies on it.
-	s.lastSeq, s.promised = s.ledger.LastSeq, s.ledger.position
+	s.lastSeq, s.promised, s.run = s.ledger.LastSeq, s.ledger.position, rand.Uint64()
 	first := s.NewBatch()
 	first.set(shardKey(), s.keys.prefix(nil))
+	first.set(runKey(), binary.BigEndian.AppendUint64(nil, s.run))
 	if err := s.commit(first, toDisk); err != nil {
 		return err
 	}
 	s.witness.sync()
-	if err := s.guard.failure(); err != nil {
-		return err
-	}
-	s.checkSpace()
-	s.readGauges()
-	return s.folder.finish(fresh)
+	return s.guard.failure()
+}
+
+// Discard closes the store, and gives up its shard: the next Open begins another.
+// The copies on its shelf stay.
+func (s *Store) Discard() error {
+	f := s.folder
+	return cmp.Or(f.fs.Rename(f.path(formatName), f.path(unfinishedName)), syncDir(f.fs, f.dir), s.Close())
 }
 
 // Shard is the random, non-zero number that the folder was given when it was made.

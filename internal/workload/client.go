@@ -7,13 +7,14 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
+	"time"
 
 	"github.com/heirmq/heirmq/internal/packet"
 	"github.com/heirmq/heirmq/internal/session"
 )
 
-// A client is what publishers and subscribers share: a persistent session,
-// visited over one connection after another.
+// A client is what publishers and subscribers share: a session, visited over one
+// connection after another.
 type client struct {
 	workload *Workload
 	id       string
@@ -21,6 +22,8 @@ type client struct {
 	random   *rand.Rand
 	// home is the address that last confirmed the session; empty before any has.
 	home string
+	// A clean client starts anew with each connection. A patient one never gives up on a node.
+	clean, patient bool
 }
 
 func (w *Workload) newClient(id string, random *rand.Rand) client {
@@ -31,15 +34,20 @@ func (w *Workload) newClient(id string, random *rand.Rand) client {
 func (c *client) choose(addresses []string) string { return addresses[c.random.IntN(len(addresses))] }
 
 func (c *client) connect(ctx context.Context, address string) (*connection, error) {
-	conn, present, err := dial(ctx, address, packet.Connect{
-		Version: c.version, ClientID: c.id, SessionExpirySeconds: session.NeverExpires,
-		ReceiveMaximum: uint16(1 + c.random.IntN(64)),
-	})
-	if err != nil {
-		return nil, err
+	hello := packet.Connect{Version: c.version, ClientID: c.id, CleanStart: c.clean, ReceiveMaximum: uint16(1 + c.random.IntN(64))}
+	if !c.clean {
+		hello.SessionExpirySeconds = session.NeverExpires
+	}
+	var patience time.Duration
+	if most := c.workload.options.Patience; most > 0 && !c.patient {
+		patience = most/4 + time.Duration(c.random.Int64N(int64(most*3/4)))
+	}
+	conn, present, err := c.workload.dial(ctx, address, hello, patience)
+	if err != nil || c.clean {
+		return conn, err
 	}
 	if c.home != "" && !present {
-		c.workload.fail("%s has lost its session", c.id)
+		c.workload.fail("%s %s has lost its session", time.Now().Format(TimeFormat), conn.visit)
 	}
 	if c.home != "" && c.home != address {
 		c.workload.hops.Add(1)
@@ -54,16 +62,23 @@ type connection struct {
 	frames  *packet.Scanner
 	output  *bufio.Writer
 	stop    func() bool
+	// patience bounds each wait for the node, unless it is zero.
+	patience time.Duration
+
+	visit    Visit
+	recorder *recorder
 }
 
 var errRefused = errors.New("the broker refused the connection")
 
-func dial(ctx context.Context, address string, hello packet.Connect) (_ *connection, present bool, err error) {
+func (w *Workload) dial(ctx context.Context, address string, hello packet.Connect, patience time.Duration) (_ *connection, present bool, err error) {
 	raw, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, false, err
 	}
-	c := &connection{Conn: raw, version: hello.Version, output: bufio.NewWriter(raw)}
+	c := &connection{Conn: raw, version: hello.Version, output: bufio.NewWriter(raw), patience: patience, recorder: &w.recorder}
+	c.visit = Visit{Client: hello.ClientID, Serial: w.visits.Add(1), Node: address}
+	c.record(Dialed, Message{}, 0)
 	c.frames = packet.NewScanner(readerFunc(c.flushAndRead))
 	c.stop = context.AfterFunc(ctx, func() { _ = raw.Close() })
 	c.send(hello.Append(nil))
@@ -75,7 +90,12 @@ func dial(ctx context.Context, address string, hello packet.Connect) (_ *connect
 		c.close()
 		return nil, false, err
 	}
+	c.record(Accepted, Message{}, 0)
 	return c, answer.Body[0] == 1, nil
+}
+
+func (c *connection) record(kind Kind, message Message, qos byte) {
+	c.recorder.record(Event{Kind: kind, Visit: c.visit, Message: message, QoS: qos})
 }
 
 type readerFunc func([]byte) (int, error)
@@ -84,6 +104,9 @@ func (f readerFunc) Read(into []byte) (int, error) { return f(into) }
 
 // flushAndRead writes only when the client has to wait, so packets go in bursts.
 func (c *connection) flushAndRead(into []byte) (int, error) {
+	if c.patience > 0 {
+		_ = c.SetDeadline(time.Now().Add(c.patience)) // The next call fails too.
+	}
 	if err := c.output.Flush(); err != nil {
 		return 0, err
 	}

@@ -5,20 +5,25 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/heirmq/heirmq/internal/packet"
 )
 
 // A publisher numbers its messages from 1. It sends one again only until it is
-// acknowledged, so one that the broker loses after that is gone for good.
+// acknowledged, so one that the broker loses after that is gone for good. A clean
+// publisher abandons what is unacknowledged when its connection ends.
 type publisher struct {
 	client
-	index        int
-	qos          byte
-	sent         uint32
-	acknowledged atomic.Uint32
-	flights      []flight
+	index   int
+	qos     byte
+	sent    uint32
+	flights []flight
+	// acknowledged counts such messages, and retained is the last of them that is retained.
+	acknowledged, retained atomic.Uint32
 }
+
+func topicOf(publisher int) string { return fmt.Sprint("load/", publisher) }
 
 type flight struct {
 	number   uint32
@@ -36,12 +41,18 @@ func (p *publisher) visit(ctx context.Context, address string, finishing bool) e
 		return err
 	}
 	defer conn.close()
+	if p.clean {
+		p.flights = nil
+	}
 	for _, f := range p.flights {
 		p.transmit(conn, f, true)
 	}
+	// A last message tells the subscribers that no more is to come.
+	lastDue := finishing
 	for stay := p.random.IntN(300); stay > 0 || finishing; stay-- {
-		for !finishing && len(p.flights) < window && (len(p.flights) == 0 || p.sent-p.flights[0].number < window) {
-			p.sent++
+		for (!finishing || lastDue) && len(p.flights) < window && (len(p.flights) == 0 || p.sent-p.flights[0].number < window) {
+			time.Sleep(p.workload.options.Pause)
+			p.sent, lastDue = p.sent+1, false
 			p.flights = append(p.flights, flight{number: p.sent})
 			p.transmit(conn, flight{number: p.sent}, false)
 		}
@@ -62,8 +73,9 @@ func (p *publisher) transmit(conn *connection, f flight, again bool) {
 		conn.acknowledge(packet.TypePubrel, f.packetID())
 		return
 	}
+	conn.record(Sent, Message{topicOf(p.index), f.number}, p.qos)
 	publish := packet.Publish{
-		Topic: fmt.Sprint("load/", p.index), Payload: payloadOf(p.index, f.number),
+		Topic: topicOf(p.index), Payload: payloadOf(p.index, f.number),
 		PacketID: f.packetID(), QoS: p.qos, Dup: again, Retain: f.number%retainEvery == 0,
 	}
 	conn.send(publish.Append(nil, p.version))
@@ -76,8 +88,11 @@ func (p *publisher) onAck(conn *connection, frame packet.Frame) {
 		p.workload.fail("%s did not expect %s %+v", p.id, frame.Type, ack)
 		return
 	}
-	if ack.Type != packet.TypePubcomp {
-		p.acknowledged.Store(p.flights[i].number)
+	if number := p.flights[i].number; ack.Type != packet.TypePubcomp {
+		conn.record(Acknowledged, Message{topicOf(p.index), number}, p.qos)
+		if p.acknowledged.Add(1); number%retainEvery == 0 {
+			p.retained.Store(number)
+		}
 	}
 	if ack.Type == packet.TypePubrec {
 		p.flights[i].released = true

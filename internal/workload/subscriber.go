@@ -8,7 +8,7 @@ import (
 	"github.com/heirmq/heirmq/internal/packet"
 )
 
-// A subscriber checks each message against the last from the same publisher.
+// A subscriber takes every publisher's messages.
 type subscriber struct {
 	client
 	qos byte
@@ -25,8 +25,13 @@ func (s *subscriber) subscribe(ctx context.Context, address string) error {
 	}
 	defer conn.close()
 	conn.subscribe("load/#", s.qos)
-	_, err = conn.next()
-	return err
+	if _, err := conn.next(); err != nil {
+		return err
+	}
+	for _, p := range s.workload.publishers {
+		conn.record(Subscribed, Message{Topic: topicOf(p.index)}, s.qos)
+	}
+	return nil
 }
 
 func (s *subscriber) complete() bool {
@@ -76,20 +81,17 @@ func (s *subscriber) onPublish(conn *connection, frame packet.Frame) {
 	}
 
 	from, number := identify(p.Payload)
-	switch last := s.last[from]; {
-	case !bytes.Equal(p.Payload, payloadOf(from, number)):
-		s.workload.fail("%s got message %d of publisher %d damaged", s.id, number, from)
-	case number > last+1:
-		s.workload.fail("%s got message %d of publisher %d after %d: lost or out of order", s.id, number, from, last)
-	case number <= last && p.QoS == 2:
-		s.workload.fail("%s got QoS 2 message %d of publisher %d twice", s.id, number, from)
+	if from >= len(s.last) || p.Topic != topicOf(from) || !bytes.Equal(p.Payload, payloadOf(from, number)) {
+		s.workload.fail("%s got a damaged message on %s", s.id, p.Topic)
+		return
 	}
+	conn.record(Delivered, Message{p.Topic, number}, p.QoS)
 	s.last[from] = max(s.last[from], number)
 }
 
 // readRetained returns the number of each publisher's retained message.
-func readRetained(ctx context.Context, address string) (map[int]uint32, error) {
-	conn, _, err := dial(ctx, address, packet.Connect{Version: packet.V311, ClientID: "auditor", CleanStart: true})
+func (w *Workload) readRetained(ctx context.Context, address string) (map[int]uint32, error) {
+	conn, _, err := w.dial(ctx, address, packet.Connect{Version: packet.V311, ClientID: "auditor", CleanStart: true}, 0)
 	if err != nil {
 		return nil, err
 	}

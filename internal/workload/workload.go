@@ -1,6 +1,6 @@
 // Package workload tests the broker's promise from the outside. Its clients
 // keep their half of MQTT's state while brokers die and start again under them,
-// and compare what arrives with what was acknowledged.
+// and record a [History], in which what arrived is compared with what was acknowledged.
 package workload
 
 import (
@@ -19,20 +19,43 @@ type Workload struct {
 	publishers  []*publisher
 	subscribers []*subscriber
 
-	hops atomic.Int64
+	seed    uint64
+	options Options
+
+	recorder                recorder
+	hops, visits, rivalries atomic.Int64
 
 	mu     sync.Mutex
 	faults []error
 }
 
+// Options vary a workload.
+type Options struct {
+	// CleanPublisher adds a publisher whose session ends with each connection.
+	CleanPublisher bool
+	// Pause comes before each message, so that a long run leaves the brokers some CPU time.
+	Pause time.Duration
+	// Patience is the longest that a client waits for a silent node before it tries
+	// another. Zero is for ever.
+	Patience time.Duration
+}
+
 // New draws the clients, and all their later choices, from a seed.
-func New(seed uint64) *Workload {
-	w := new(Workload)
+func New(seed uint64) *Workload { return Options{}.New(seed) }
+
+// New is [New] with options.
+func (o Options) New(seed uint64) *Workload {
+	w := &Workload{seed: seed, options: o}
 	random := rand.New(rand.NewPCG(seed, 0))
 	for i := range 2 + random.IntN(3) {
 		w.publishers = append(w.publishers, &publisher{
 			client: w.newClient(fmt.Sprint("publisher-", i), random), index: i, qos: byte(1 + i%2),
 		})
+	}
+	if o.CleanPublisher {
+		p := &publisher{client: w.newClient("clean-publisher", random), index: len(w.publishers), qos: byte(1 + random.IntN(2))}
+		p.clean = true
+		w.publishers = append(w.publishers, p)
 	}
 	for i := range 3 + random.IntN(2) {
 		w.subscribers = append(w.subscribers, &subscriber{
@@ -54,7 +77,8 @@ func (w *Workload) fail(format string, args ...any) {
 	}
 }
 
-// Err lists the ways in which the promise has been broken so far.
+// Err lists the ways in which the promise has been found broken. The history is
+// judged only by Finish and CheckSoFar.
 func (w *Workload) Err() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -76,6 +100,7 @@ func (w *Workload) Hops() int { return int(w.hops.Load()) }
 // They take its nodes in turn.
 func (w *Workload) Subscribe(ctx context.Context, addresses ...string) {
 	for i, s := range w.subscribers {
+		s.patient = true
 		if err := s.subscribe(ctx, addresses[i%len(addresses)]); err != nil {
 			w.fail("%s cannot subscribe: %w", s.id, err)
 		}
@@ -84,12 +109,12 @@ func (w *Workload) Subscribe(ctx context.Context, addresses ...string) {
 
 // CheckRetained compares a broker's retained messages with those acknowledged.
 func (w *Workload) CheckRetained(ctx context.Context, address string) {
-	retained, err := readRetained(ctx, address)
+	retained, err := w.readRetained(ctx, address)
 	if err != nil {
 		w.fail("reading the retained messages: %w", err)
 	}
 	for _, p := range w.publishers {
-		if want := p.acknowledged.Load() / retainEvery * retainEvery; retained[p.index] < want {
+		if want := p.retained.Load(); retained[p.index] < want {
 			w.fail("%s: message %d is retained, though %d was acknowledged", p.id, retained[p.index], want)
 		}
 	}
@@ -106,32 +131,50 @@ func (w *Workload) Start(ctx context.Context, address string) (stop func()) {
 func (w *Workload) Roam(ctx context.Context, nodes func() []string) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
-	running.Go(func() { w.run(ctx, nodes, false) })
+	running.Go(func() { w.run(ctx, nodes, false, w.publishers, w.subscribers) })
 	return func() {
 		cancel()
 		running.Wait()
 	}
 }
 
-// Finish completes every exchange on a broker that stays up. Afterwards each
-// subscriber must have had every message.
+// Finish completes every exchange on a broker that stays up, and checks the
+// history. Each subscriber must have had every message that was acknowledged.
 func (w *Workload) Finish(ctx context.Context, addresses ...string) {
-	w.run(ctx, func() []string { return addresses }, true)
-	for _, s := range w.subscribers {
-		for _, p := range w.publishers {
-			if s.last[p.index] != p.sent {
-				w.fail("%s has %s's messages up to %d of %d", s.id, p.id, s.last[p.index], p.sent)
-			}
+	nodes := func() []string { return addresses }
+	w.run(ctx, nodes, true, w.publishers, nil)
+	w.run(ctx, nodes, true, nil, w.subscribers)
+	if w.Err() != nil { // The clients have stopped short.
+		w.CheckSoFar()
+		return
+	}
+	for _, p := range w.publishers {
+		if len(p.flights) > 0 {
+			w.fail("%s has had no answer to message %d", p.id, p.flights[0].number)
 		}
+	}
+	if ctx.Err() != nil {
+		w.fail("the clients did not finish in time")
+	}
+	w.failFor(w.History().Check())
+}
+
+// CheckSoFar makes Err tell of what the history shows already.
+func (w *Workload) CheckSoFar() { w.failFor(w.History().CheckSoFar()) }
+
+func (w *Workload) failFor(violations []Violation) {
+	for _, violation := range violations {
+		w.fail("%w", violation)
 	}
 }
 
 // retryWait is what a client waits before it tries again.
 const retryWait = 5 * time.Millisecond
 
-func (w *Workload) run(ctx context.Context, nodes func() []string, finishing bool) {
+func (w *Workload) run(ctx context.Context, nodes func() []string, finishing bool, publishers []*publisher, subscribers []*subscriber) {
 	var clients sync.WaitGroup
 	keepVisiting := func(c *client, visit func(context.Context, string, bool) error) {
+		c.patient = finishing
 		clients.Go(func() {
 			for ctx.Err() == nil && w.Err() == nil {
 				err := visit(ctx, c.choose(nodes()), finishing)
@@ -139,15 +182,15 @@ func (w *Workload) run(ctx context.Context, nodes func() []string, finishing boo
 					return
 				}
 				if err != nil {
-					time.Sleep(retryWait)
+					time.Sleep(retryWait + 10*w.options.Pause)
 				}
 			}
 		})
 	}
-	for _, p := range w.publishers {
+	for _, p := range publishers {
 		keepVisiting(&p.client, p.visit)
 	}
-	for _, s := range w.subscribers {
+	for _, s := range subscribers {
 		if finishing || !s.absent {
 			keepVisiting(&s.client, s.visit)
 		}
@@ -176,5 +219,8 @@ func payloadOf(publisher int, number uint32) []byte {
 }
 
 func identify(payload []byte) (publisher int, number uint32) {
+	if len(payload) < 8 {
+		return 0, 0
+	}
 	return int(binary.BigEndian.Uint32(payload)), binary.BigEndian.Uint32(payload[4:])
 }

@@ -1,0 +1,167 @@
+package broker
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/cluster"
+)
+
+// A topology is a view in operators' terms. They know nodes by name, whereas a
+// name may have had several shards, and one that is inherited runs on another node.
+type topology struct {
+	self cluster.Member
+	// members are this node and the others, by name, but for those that have been given up.
+	members []cluster.Member
+	// holders has the live member that holds each copy.
+	holders map[string]*cluster.Member
+}
+
+func topologyOf(view cluster.View) topology {
+	if view.Self.State == cluster.Removed {
+		view.Self.State = cluster.Down
+	}
+	t := topology{self: view.Self, holders: make(map[string]*cluster.Member)}
+	t.members = slices.DeleteFunc(append([]cluster.Member{view.Self}, view.Members...), func(m cluster.Member) bool {
+		return m.State == cluster.Removed && !m.Retired
+	})
+	slices.SortStableFunc(t.members, func(a, b cluster.Member) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(claimToName(b), claimToName(a)), cmp.Compare(b.Incarnation, a.Incarnation))
+	})
+	for i, m := range t.members {
+		for _, hold := range m.Notice.Holds {
+			if m.Live() {
+				t.holders[hold.Copy] = &t.members[i]
+			}
+		}
+	}
+	return t
+}
+
+func claimToName(m cluster.Member) int {
+	return slices.Index([]bool{m.Retired, takingOver(m), !m.Live(), true}, true)
+}
+
+// nodes has one member for each name.
+func (t topology) nodes() []cluster.Member {
+	return slices.CompactFunc(slices.Clone(t.members), func(a, b cluster.Member) bool { return a.Name == b.Name })
+}
+
+func takingOver(m cluster.Member) bool { return m.Inherited() && m.State != cluster.Removed }
+
+// runsItself reports whether the member is live in a process of its own.
+func runsItself(m cluster.Member) bool { return m.Live() && !m.Inherited() }
+
+// hostOf names the node in whose process a member runs.
+func hostOf(m cluster.Member) string {
+	if m.Inherited() {
+		return m.Heir.Name
+	}
+	return m.Name
+}
+
+func stateOf(m cluster.Member) string {
+	switch {
+	case !runsItself(m):
+		return api.NodeDown
+	case m.Notice.Draining:
+		return api.NodeDraining
+	case m.State == cluster.Joining:
+		return api.NodeJoining
+	}
+	return api.NodeUp
+}
+
+// backupsOf names those who have all of a member's data. The list of one that is
+// down is shown whole, since it tells whose return would bring the data back.
+func (t topology) backupsOf(m cluster.Member) []string {
+	names := []string{}
+	for _, backup := range m.Backups {
+		switch holder := t.holders[backup.Copy]; {
+		case m.Retired:
+		case holder != nil:
+			names = append(names, holder.Name)
+		case !m.Live():
+			names = append(names, backup.Name)
+		}
+	}
+	return names
+}
+
+// wards lists, for each shard, those of the owners that count on a copy that it holds.
+func (t topology) wards(owners []cluster.Member) map[uint32][]cluster.Member {
+	wards := make(map[uint32][]cluster.Member)
+	for _, owner := range owners {
+		for _, backup := range owner.Backups {
+			if holder := t.holders[backup.Copy]; holder != nil && !owner.Retired {
+				wards[holder.Shard] = append(wards[holder.Shard], owner)
+			}
+		}
+	}
+	return wards
+}
+
+// describe leaves out what a view does not tell: sessions and backlogs.
+func (t topology) describe(m cluster.Member, wards []cluster.Member) api.Node {
+	node := api.Node{
+		Name: m.Name, Group: m.Group, Address: m.Address, State: stateOf(m), Mode: api.ModeLocal,
+		Backups: t.backupsOf(m), BacksUp: namesOf(wards), Heir: m.Heir.Name, TakingOver: takingOver(m),
+	}
+	// A member's notice is lost with Redis's data, but its list is not.
+	if m.Notice.Global || len(m.Backups) > 0 || m.Inherited() {
+		node.Mode = api.ModeGlobal
+	}
+	if !m.Retired {
+		node.Bytes, node.BackupsWanted = m.Notice.Bytes, m.Notice.Wanted
+	}
+	if runsItself(m) && !m.Notice.Draining && !m.Notice.Full {
+		node.Capacity = m.Notice.Capacity
+	}
+	return node
+}
+
+func (t topology) neighbours() api.Neighbours {
+	tables := api.Neighbours{Backups: []api.Neighbour{}, BacksUp: []api.Neighbour{}}
+	for _, backup := range t.self.Backups {
+		if m := t.holders[backup.Copy]; m != nil {
+			tables.Backups = append(tables.Backups, api.Neighbour{Name: m.Name, Group: m.Group, Address: m.Address})
+		}
+	}
+	for _, m := range t.wards(t.nodes())[t.self.Shard] {
+		tables.BacksUp = append(tables.BacksUp, api.Neighbour{Name: m.Name, Group: m.Group, Address: m.Address})
+	}
+	return tables
+}
+
+// shortOfBackups names the running nodes that have fewer than they want.
+func (t topology) shortOfBackups() (names []string) {
+	for _, m := range t.nodes() {
+		if t.describe(m, nil).ShortOfBackups() {
+			names = append(names, m.Name)
+		}
+	}
+	return names
+}
+
+func (t topology) takeovers() []cluster.Member {
+	return membersWhere(t.members, takingOver)
+}
+
+// awaitedBy names the other members that are not up, and so keep a takeover from ending.
+func (t topology) awaitedBy(taken cluster.Member) []string {
+	return namesOf(membersWhere(t.members, func(m cluster.Member) bool { return m.Shard != taken.Shard && m.State != cluster.Up && !m.Retired }))
+}
+
+func membersWhere(members []cluster.Member, keep func(cluster.Member) bool) []cluster.Member {
+	return slices.DeleteFunc(slices.Clone(members), func(m cluster.Member) bool { return !keep(m) })
+}
+
+// namesOf needs members in the order of their names, and gives each name once.
+func namesOf(members []cluster.Member) []string {
+	names := make([]string, len(members))
+	for i, m := range members {
+		names[i] = m.Name
+	}
+	return slices.Compact(names)
+}

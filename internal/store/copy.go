@@ -1,0 +1,190 @@
+package store
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/cockroachdb/pebble/v2"
+)
+
+// A Copy is another node's shard in a data folder of its own, which takes that
+// shard's commits as they are. It is for one goroutine at a time.
+//
+// It begins empty and is filled in the order of its keys. Until then a commit
+// applies only to the keys that have come: a later stretch brings the others, and
+// Pebble's SingleDelete is wrong for a key that has been set twice.
+type Copy struct {
+	store *Store
+	whole bool
+	// next is the first key that is yet to come.
+	next []byte
+}
+
+var (
+	errUnfinished = errors.New("the copy was never finished")
+	errOutOfStep  = errors.New("what was sent does not follow what the copy has")
+)
+
+// NewCopy begins a copy, in a new folder, of a shard whose next commit follows head.
+func NewCopy(options Options, shard uint32, head Head) (*Copy, error) {
+	options.Journaled = true
+	s, err := openWith(options, func(s *Store, fresh bool) error {
+		if !fresh {
+			return errors.New("it is not new")
+		}
+		s.keys.shard, s.journal.head = shard, head
+		return s.openEngine()
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Copy{store: s}, nil
+}
+
+// OpenCopy opens one that is whole.
+func OpenCopy(options Options) (*Copy, error) {
+	options.Journaled = true
+	s, err := openWith(options, func(s *Store, fresh bool) error {
+		if fresh {
+			return errUnfinished
+		}
+		s.promised, s.synced = s.ledger.position, s.ledger.position
+		return s.openEngine()
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Copy{store: s, whole: true}, nil
+}
+
+// Journal has the commits that it has taken, until they are trimmed.
+func (c *Copy) Journal() *Journal { return &c.store.journal }
+
+// Whole reports whether the last stretch has come.
+func (c *Copy) Whole() bool { return c.whole }
+
+// Full is as for a Store.
+func (c *Copy) Full() bool { return c.store.Full() }
+
+// Tidy must be called about once a second.
+func (c *Copy) Tidy() error {
+	_, err := c.store.Tidy()
+	return err
+}
+
+// Close is as for a Store.
+func (c *Copy) Close() error { return c.store.Close() }
+
+// Apply stores commits. On a whole copy they are then as safe as a Commit's.
+func (c *Copy) Apply(changes []Change) error {
+	s := c.store
+	for i, change := range changes {
+		if change.From != s.journal.Head() {
+			return errOutOfStep
+		}
+		to, admit := toBuffer, c.admitArrived
+		if c.whole {
+			if admit = admitAll; i == len(changes)-1 {
+				to = s.promisedReach()
+			}
+		}
+		s.ledger.position, s.promised = change.To.Position, change.To.Position
+		s.ledger.freedBytes += change.FreedBytes
+		if err := c.write(change.Writes, admit, to); err != nil {
+			return err
+		}
+		s.journal.add(change)
+	}
+	return nil
+}
+
+// Fill stores the next stretch.
+func (c *Copy) Fill(stretch Stretch) error {
+	s := c.store
+	if c.whole || stretch.At != s.journal.Head() {
+		return errOutOfStep
+	}
+	if c.next = stretch.Next; len(c.next) > 0 {
+		return c.write(stretch.Writes, admitAll, toBuffer)
+	}
+	s.ledger.position, s.promised = stretch.At.Position, stretch.At.Position
+	if err := c.write(stretch.Writes, admitAll, toDisk); err != nil {
+		return err
+	}
+	if err := cmp.Or(s.sync(), s.folder.finish(true)); err != nil {
+		return err
+	}
+	c.whole = true
+	return nil
+}
+
+func (c *Copy) write(encoded []byte, admit func(into, sent *pebble.Batch) error, to reach) error {
+	s := c.store
+	s.awaitCompactions()
+	if err := s.usable(); err != nil {
+		return err
+	}
+	// Pebble writes to a batch that it commits, and the journal has this one.
+	var sent pebble.Batch
+	if err := sent.SetRepr(encoded); err != nil {
+		return err
+	}
+	b := s.NewBatch()
+	defer s.recycle(b)
+	// Pebble would not sync for an empty batch.
+	if err := cmp.Or(admit(b.writes, &sent), b.writes.LogData(nil, nil)); err != nil {
+		return err
+	}
+	err := s.write(b.writes, to)
+	s.noteWritten(uint64(len(encoded)))
+	return err
+}
+
+func admitAll(into, sent *pebble.Batch) error { return into.Apply(sent, nil) }
+
+func (c *Copy) admitArrived(into, sent *pebble.Batch) error {
+	for reader := sent.Reader(); ; {
+		operation, key, value, more, err := reader.Next()
+		if !more {
+			return err
+		}
+		if bytes.Compare(key, c.next) >= 0 {
+			continue
+		}
+		switch operation {
+		case pebble.InternalKeyKindSet:
+			err = into.Set(key, value, nil)
+		case pebble.InternalKeyKindMerge:
+			err = into.Merge(key, value, nil)
+		case pebble.InternalKeyKindDeleteSized, pebble.InternalKeyKindSingleDelete:
+			err = into.Delete(key, nil)
+		case pebble.InternalKeyKindRangeDelete:
+			err = into.DeleteRange(key, value, nil)
+		default:
+			err = fmt.Errorf("a commit has an operation that this version does not know: %s", operation)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// Promote makes a whole copy the shard's store, whose journal goes on from the
+// copy's. After an error the copy is closed.
+func (c *Copy) Promote() (*Store, error) {
+	s := c.store
+	found, err := get(s.db, s.keys.kind(nil, kindLedger), s.ledger.decode)
+	if position := s.journal.Head().Position; err == nil && (!found || s.ledger.commits != position || s.ledger.position != position) {
+		err = damaged("the copy has %d of the shard's %d commits", s.ledger.commits, position)
+	}
+	if err == nil {
+		err = s.begin()
+	}
+	if err != nil {
+		_ = s.release() // It can only repeat err.
+		return nil, fmt.Errorf("data folder %s: %w", s.folder.dir, err)
+	}
+	return s, nil
+}

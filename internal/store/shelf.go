@@ -1,0 +1,76 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// A Shelf is the part of a data folder that has the copies of other shards.
+type Shelf struct{ options Options }
+
+// A Label is the name of a copy's folder on a shelf.
+type Label struct {
+	Shard uint32
+	// Name tells the copy from every other.
+	Name string
+}
+
+const labelFormat = "%d-%s"
+
+// Shelf returns the store's.
+func (s *Store) Shelf() Shelf {
+	options := Options{Dir: s.folder.path(shelfName), Async: s.async, Log: s.log}
+	if s.folder.fs != vfs.Default {
+		options.FS = s.folder.fs
+	}
+	return Shelf{options}
+}
+
+func (s Shelf) disk() vfs.FS {
+	if s.options.FS == nil {
+		return vfs.Default
+	}
+	return s.options.FS
+}
+
+// Options are those with which to open a copy.
+func (s Shelf) Options(label Label) Options {
+	options := s.options
+	options.Dir = s.disk().PathJoin(options.Dir, fmt.Sprintf(labelFormat, label.Shard, label.Name))
+	return options
+}
+
+// List returns the copies that are whole, and removes those that are not.
+func (s Shelf) List() (labels []Label, _ error) {
+	names, err := s.disk().List(s.options.Dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	for _, name := range names {
+		var label Label
+		if _, foreign := fmt.Sscanf(name, labelFormat, &label.Shard, &label.Name); foreign != nil {
+			continue
+		}
+		if _, missing := s.disk().Stat(s.formatFile(label)); errors.Is(missing, fs.ErrNotExist) {
+			err = errors.Join(err, s.Remove(label))
+		} else {
+			labels = append(labels, label)
+		}
+	}
+	return labels, err
+}
+
+func (s Shelf) formatFile(label Label) string {
+	return s.disk().PathJoin(s.Options(label).Dir, formatName)
+}
+
+// Remove deletes a copy that is closed. What a crash leaves of it is not whole.
+func (s Shelf) Remove(label Label) error {
+	if err := s.disk().Remove(s.formatFile(label)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return s.disk().RemoveAll(s.Options(label).Dir)
+}
