@@ -36,7 +36,8 @@ func OpenGroup(text, cluster string, timeout time.Duration) (*Client, error) {
 
 // Identify returns a random word that is the same for all who reach this Redis,
 // until it loses its data. A URL would not do: one server can have two, and
-// "localhost" is another server on each machine.
+// "localhost" is another server on each machine. Nor is a lost word put back, for
+// the URL may now lead to another server.
 func (c *Client) Identify(ctx context.Context) (string, error) {
 	reply, err := c.run(ctx, identifyScript, []string{c.prefix + "identity"},
 		[]string{rand.Text(), strconv.FormatInt(abandonedAfter.Milliseconds(), 10)})

@@ -2,7 +2,9 @@ package cluster
 
 import (
 	"context"
+	"math"
 	"sync"
+	"time"
 
 	"github.com/heirmq/heirmq/internal/backplane"
 )
@@ -10,16 +12,19 @@ import (
 const (
 	// courierBytes bounds the frames of other nodes that wait for one Redis.
 	courierBytes = 64 << 20
-	// A trip to Redis takes frames until it has either of these.
-	tripBytes  = 1 << 20
-	tripFrames = 256
+	// A trip to Redis takes frames until it has tripFrames, or a size between these.
+	minTripBytes = 64 << 10
+	maxTripBytes = 4 << 20
+	tripFrames   = 256
 )
 
 // A courier takes the frames that go between groups to one Redis: in the order
 // given, since one may refer to another, and many at a time, since Redis may be
 // far away. It tries each once.
 type courier struct {
-	redis    *backplane.Client
+	deliver func(context.Context, []backplane.Delivery) error
+	// timeout is how long deliver may take.
+	timeout  time.Duration
 	counters *counters
 	wake     signal
 
@@ -39,8 +44,8 @@ type errand struct {
 
 func (e *errand) bytes() int { return frameOverhead + len(e.Data) }
 
-func newCourier(redis *backplane.Client, counters *counters) *courier {
-	return &courier{redis: redis, counters: counters, wake: newSignal()}
+func newCourier(deliver func(context.Context, []backplane.Delivery) error, timeout time.Duration, counters *counters) *courier {
+	return &courier{deliver: deliver, timeout: timeout, counters: counters, wake: newSignal()}
 }
 
 // add never blocks. The node's own frames always fit: a pipe has one at a time.
@@ -56,8 +61,8 @@ func (c *courier) add(e errand) {
 }
 
 func (c *courier) run(ctx context.Context) {
-	for ctx.Err() == nil {
-		trip := c.take(tripBytes, tripFrames)
+	for limit := minTripBytes; ctx.Err() == nil; {
+		trip, size := c.take(limit, tripFrames)
 		if len(trip) == 0 {
 			select {
 			case <-c.wake:
@@ -69,18 +74,27 @@ func (c *courier) run(ctx context.Context) {
 		for i := range trip {
 			deliveries[i] = trip[i].Delivery
 		}
-		err := c.redis.Deliver(ctx, deliveries)
+		started := time.Now()
+		err := c.deliver(ctx, deliveries)
+		// On a slow network, a large trip would never be in time.
+		switch took := time.Since(started); {
+		case err != nil || took > c.timeout/2:
+			limit = minTripBytes
+		case size >= limit && took < c.timeout/4:
+			limit = min(2*limit, maxTripBytes)
+		}
 		if c.settle(trip, err); err != nil {
 			// Or each trip would wait in turn for a Redis that is frozen.
-			c.settle(c.take(courierBytes, courierBytes), err)
+			rest, _ := c.take(math.MaxInt, math.MaxInt)
+			c.settle(rest, err)
 		}
 	}
 }
 
-func (c *courier) take(bytes, frames int) (trip []errand) {
+func (c *courier) take(bytes, frames int) (trip []errand, size int) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	count, size := 0, 0
+	count := 0
 	for ; count < min(len(c.waiting), frames) && size < bytes; count++ {
 		size += c.waiting[count].bytes()
 	}
@@ -88,7 +102,7 @@ func (c *courier) take(bytes, frames int) (trip []errand) {
 	if c.waiting = c.waiting[count:]; len(c.waiting) == 0 {
 		c.waiting = nil
 	}
-	return trip
+	return trip, size
 }
 
 func (c *courier) settle(trip []errand, err error) {

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"slices"
 	"sync"
@@ -19,15 +18,15 @@ func (*Node) activity() string     { return "keeping the lease" }
 func (*exchange) activity() string { return "reading the inbox" }
 func (*pipe) activity() string     { return "sending to another node" }
 func (*roster) activity() string   { return "writing the roster" }
-func (*site) activity() string     { return "checking the group's Redis" }
+func (*site) activity() string     { return "writing to it" }
 
-// health knows whether Redis works, which it does when it works for every part.
+// health knows whether a Redis works, which it does when it works for every part.
 type health struct {
 	ctx     context.Context
 	log     *slog.Logger
 	changed func()
-	// turned is the site's, and is raised when Redis starts or stops working.
-	turned signal
+	// failed and recovered are for the log.
+	failed, recovered string
 	// ailing spares a success the mutex.
 	ailing atomic.Bool
 
@@ -42,7 +41,7 @@ type failure struct {
 }
 
 func newHealth(ctx context.Context, log *slog.Logger, changed func()) *health {
-	return &health{ctx: ctx, log: log, changed: changed, turned: newSignal()}
+	return &health{ctx: ctx, log: log, changed: changed, failed: "Redis is not working", recovered: "Redis is working again"}
 }
 
 // report takes the result of a part's latest use of Redis. The caller holds no lock.
@@ -65,23 +64,13 @@ func (h *health) report(part reporter, err error) {
 	h.mutex.Unlock()
 
 	if turned && ailing {
-		h.log.Warn("Redis is not working", "while", part.activity(), "error", err)
+		h.log.Warn(h.failed, "while", part.activity(), "error", err)
 	} else if turned {
-		h.log.Info("Redis is working again")
-	}
-	if turned {
-		h.turned.raise()
+		h.log.Info(h.recovered)
 	}
 	if turned || i == 0 {
 		h.changed()
 	}
-}
-
-// suffers reports whether any part's latest failure matches the cause.
-func (h *health) suffers(cause error) bool {
-	h.mutex.Lock()
-	defer h.mutex.Unlock()
-	return slices.ContainsFunc(h.failures, func(f failure) bool { return errors.Is(f.err, cause) })
 }
 
 func (h *health) problem() error {

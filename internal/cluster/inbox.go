@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"io"
 	"time"
 
@@ -12,16 +13,39 @@ const maxReadEntries = 64
 // An exchange is a Redis in which the node has an inbox.
 type exchange struct {
 	redis *backplane.Client
-	// local is set for the group's.
-	local   bool
+	// site is nil for the cluster's.
+	site    *site
+	health  *health
 	courier *courier
 	// drained is the switchboard's, for this inbox alone. It needs that mutex.
 	drained uint64
 }
 
-func (s *switchboard) addExchange(redis *backplane.Client) {
-	s.exchanges = append(s.exchanges, &exchange{redis: redis, local: len(s.exchanges) > 0, courier: newCourier(redis, s.counters)})
+func (s *switchboard) addExchange(redis *backplane.Client, site *site) {
+	x := &exchange{redis: redis, site: site, health: s.health}
+	if site != nil {
+		x.health = site.health
+	}
+	x.courier = newCourier(x.deliver, commandTimeout(s.lease), s.counters)
+	s.exchanges = append(s.exchanges, x)
 }
+
+func (x *exchange) deliver(ctx context.Context, deliveries []backplane.Delivery) error {
+	err := x.redis.Deliver(ctx, deliveries)
+	x.abandonAfter(ctx, err)
+	return err
+}
+
+// abandonAfter takes the group's Redis out of use if a write to it has failed.
+func (x *exchange) abandonAfter(ctx context.Context, err error) {
+	if err != nil && x.site != nil && ctx.Err() == nil {
+		x.health.report(x.site, err)
+	}
+}
+
+// abandoned is for the group's Redis while it fails. The node keeps its lease
+// without that, so nothing may wait for it.
+func (x *exchange) abandoned() bool { return x.site != nil && x.health.ailing.Load() }
 
 func (s *switchboard) exchange(way route) *exchange {
 	if way.local {
@@ -40,9 +64,7 @@ func (s *switchboard) readInbox(x *exchange) {
 		drains, started := s.drainCount(), time.Now()
 		entries, err := inbox.Read(s.ctx, count, block)
 		if err != nil {
-			s.health.report(x, err)
-			if x.local {
-				// The node keeps its lease without this inbox, so nothing may wait for it.
+			if x.health.report(x, err); x.abandoned() {
 				s.finishDrains(x, s.drainCount())
 			}
 			// The next read does not wait, so that recovery shows at once.
@@ -51,10 +73,10 @@ func (s *switchboard) readInbox(x *exchange) {
 			continue
 		}
 		now := time.Now()
-		if !x.local {
+		if x.site == nil {
 			s.hear(now)
 		}
-		s.health.report(x, nil)
+		x.health.report(x, nil)
 		for _, entry := range entries {
 			if !s.dispatch(x, entry, now) && !warned {
 				warned = true
@@ -149,7 +171,9 @@ func (s *switchboard) finishDrains(x *exchange, count uint64) {
 	}
 	x.drained = count
 	for _, other := range s.exchanges {
-		count = min(count, other.drained)
+		if !other.abandoned() {
+			count = min(count, other.drained)
+		}
 	}
 	for _, p := range s.pipes {
 		if s.drained < p.drain && p.drain <= count {
@@ -157,5 +181,5 @@ func (s *switchboard) finishDrains(x *exchange, count uint64) {
 			p.fail(io.EOF, nil)
 		}
 	}
-	s.drained = count
+	s.drained = max(s.drained, count)
 }

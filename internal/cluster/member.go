@@ -55,6 +55,9 @@ type Member struct {
 	Volatile bool `json:"volatile,omitempty"`
 	Custody
 	Notice Notice `json:"-"`
+	// Legacy is set for a live member of a release that posts no Notice. It knows
+	// no lane but the wire, and nothing of backups, drains or representatives.
+	Legacy bool `json:"-"`
 }
 
 // Inherited reports whether the shard has been taken over. If it is live, it runs
@@ -63,7 +66,7 @@ func (m Member) Inherited() bool { return m.Epoch > 0 }
 
 // StoredAs reports whether two members differ only in their notices.
 func (m Member) StoredAs(other Member) bool {
-	m.Notice, other.Notice = Notice{}, Notice{}
+	m.Notice, m.Legacy = other.Notice, other.Legacy
 	return reflect.DeepEqual(m, other)
 }
 
@@ -85,11 +88,11 @@ type View struct {
 	// Members are the others, removed ones too, by name. Do not change them.
 	Members []Member
 	// Coordinator names the longest-standing member that is up, and Plan is from
-	// its Notice. No shard that is inherited is chosen for anything.
+	// its Notice. One that is draining comes after all others, and no shard that is
+	// inherited is chosen for anything.
 	Coordinator string
 	Plan        map[uint32][]uint32
-	// Representatives names, by group, its longest-standing live member. One that
-	// is up comes before any that is joining.
+	// Representatives names the same for each group, or else one that is joining.
 	Representatives map[string]string
 	// LeaseEnds is counted from before the renewal was sent, so the lease ends
 	// here before anybody can declare the node down.
@@ -99,6 +102,8 @@ type View struct {
 	Lapses uint64
 	// Problem is why Redis does not work for this node, or nil.
 	Problem error
+	// GroupProblem is the same for the group's Redis, without which the node goes on.
+	GroupProblem error
 	// Expelled is set for good once this incarnation has been declared down or
 	// removed, or a join that Start left running has been refused (ErrRefused).
 	Expelled error
@@ -117,6 +122,15 @@ func (v *View) Member(shard uint32) (found Member, ok bool) {
 	}
 	return v.Members[at], true
 }
+
+// Mixed reports whether any member is Legacy, as during a rolling upgrade.
+func (v *View) Mixed() bool {
+	return slices.ContainsFunc(v.Members, func(m Member) bool { return m.Legacy })
+}
+
+// Coordinates reports whether this node is the coordinator. An inherited shard
+// can have the name of the node that is.
+func (v *View) Coordinates() bool { return v.Coordinator == v.Self.Name && !v.Self.Inherited() }
 
 // Holder finds the live member that has a copy, which may be this node.
 func (v *View) Holder(backup Backup) (holder Member, found bool) {

@@ -25,7 +25,8 @@ const (
 
 // A Node is one incarnation's place in a cluster. Any goroutine may use it.
 //
-// Locks are taken in the order: the Node's, the switchboard's, a pipe's.
+// Locks are taken in the order: the Node's, the switchboard's or the border's, a
+// pipe's or a courier's.
 type Node struct {
 	options Options
 	log     *slog.Logger
@@ -88,7 +89,8 @@ func Start(options Options) (*Node, error) {
 	if err != nil {
 		return nil, refusal(err)
 	}
-	if n.site != nil {
+	// A takeover must not wait for the group's Redis, nor fail for it.
+	if n.site != nil && options.Claim.Epoch == 0 {
 		err = n.site.meet()
 	}
 	applicant := newApplicant(n)
@@ -149,16 +151,16 @@ func newNode(options Options) (*Node, error) {
 		border: border{packers: map[backplane.Run]*packer{}},
 	}
 	n.pipes.routes.Store(&routes{})
-	n.pipes.addExchange(redis)
+	n.pipes.addExchange(redis, nil)
+	n.notice.GroupRedis = ""
 	if options.GroupURL != "" && options.GroupURL != options.URL {
-		local, err := backplane.OpenGroup(options.GroupURL, options.Cluster, commandTimeout(options.Lease))
-		if err != nil {
+		if n.site, err = newSite(n); err != nil {
 			n.stop(err)
 			redis.Close()
 			return nil, err
 		}
-		n.site, n.janitor.local = &site{node: n, redis: local}, newJanitor(local, options.Lease)
-		n.pipes.addExchange(local)
+		n.notice.GroupRedis, n.janitor.local = outOfUse, n.site.janitor
+		n.pipes.addExchange(n.site.redis, n.site)
 	}
 	n.roster = newRoster(redis, n.health, options.Lease/2)
 	n.mirror = newMirror(redis, n.log, &n.counters)
@@ -183,7 +185,10 @@ func (n *Node) begin() {
 	}
 	if n.site != nil {
 		n.workers.Go(func() { n.site.watch(self) })
-		n.workers.Go(func() { n.janitor.local.run(n.ctx) })
+		n.workers.Go(func() { n.site.janitor.run(n.ctx) })
+	}
+	if n.options.Claim.Epoch == 0 {
+		n.workers.Go(n.watchGroup)
 	}
 	n.workers.Go(func() { n.janitor.run(n.ctx) })
 	n.workers.Go(func() { n.roster.run(n.ctx, self) })

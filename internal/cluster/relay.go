@@ -46,7 +46,7 @@ func newRelay(redis *backplane.Client, log *slog.Logger, counters *counters, opt
 	}
 }
 
-// rank tells the relay how many nodes that are up have stood longer than this one.
+// rank tells the relay how many nodes would be the coordinator before this one.
 func (r *relay) rank(seniors int) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
@@ -104,7 +104,7 @@ func (r *relay) subscribe(ctx context.Context) error {
 			if own.cancel(m, time.Now()) || !r.matches(m.Channel) {
 				return
 			}
-			if view := r.view(); view.Coordinator == view.Self.Name && !r.backlog.add(m) {
+			if view := r.view(); view.Coordinates() && !r.backlog.add(m) {
 				r.counters.channelDrops.Add(1)
 			}
 		},

@@ -20,66 +20,65 @@ type route struct {
 
 func (r route) straight() bool { return r.gate == backplane.Run{} }
 
-// routes never change. Every node reads an inbox in the cluster's Redis, so that
-// way is right for any that has none.
-type routes map[line]route
+// routes are those of the wires, and never change. Every node reads an inbox in
+// the cluster's Redis, so that way is right for any that has none, and for the
+// other lanes.
+type routes map[backplane.Run]route
 
 func (table routes) to(peer line) route {
-	if found, ok := table[peer]; ok {
+	if found, ok := table[peer.Run]; ok && peer.lane == wireLane {
 		return found
 	}
 	return route{next: peer.Run}
 }
 
-// direct returns the way to a node that passes through no other, as a feed's does.
-func (table routes) direct(peer backplane.Run) route { return table.to(line{peer, feedLane}) }
+// direct returns the way to a node that passes through no other.
+func (table routes) direct(peer backplane.Run) route {
+	return route{next: peer, local: table[peer].local && table[peer].straight()}
+}
 
-func planRoutes(view *View) routes {
-	self := view.Self
-	gates, sizes := map[string]Member{}, map[string]int{}
+// planRoutes takes what the node calls its group's Redis at this moment, which
+// the View may not show yet.
+func planRoutes(view *View, groupRedis string) routes {
+	if view.Mixed() {
+		// A legacy node can read no waybill, and may be anybody's representative.
+		return nil
+	}
+	home, table := view.Self.Site(), routes{}
+	// The node itself is in neither map.
+	gates, sizes := map[string]backplane.Run{}, map[string]int{}
 	for _, m := range view.Members {
 		if !m.Live() {
 			continue
 		}
 		if sizes[m.Site()]++; !m.Inherited() && view.Representatives[m.Group] == m.Name {
-			gates[m.Group] = m
+			gates[m.Group] = m.run()
+		}
+		if m.Site() == home && inUse(groupRedis) && m.Notice.GroupRedis == groupRedis {
+			table[m.run()] = route{next: m.run(), local: true}
 		}
 	}
-	direct := func(m Member) route {
-		redis := m.Notice.GroupRedis
-		return route{next: m.run(), local: m.Site() == self.Site() && redis != "" && redis == self.Notice.GroupRedis}
-	}
-	table := routes{}
 	for _, m := range view.Members {
-		if !m.Live() {
-			continue
-		}
-		if way := direct(m); way.local {
-			for lane := range lanes {
-				table[line{m.run(), lane}] = way
-			}
-		}
-		if m.Site() == self.Site() {
+		if !m.Live() || m.Site() == home {
 			continue
 		}
 		// A site where only inherited shards run has no representative.
 		way := route{next: m.run(), gate: m.run()}
 		if gate, found := gates[m.Site()]; found {
-			way = route{next: gate.run(), gate: gate.run(), shared: sizes[m.Site()] > 1}
+			way = route{next: gate, gate: gate, shared: sizes[m.Site()] > 1}
 		}
-		if own, found := gates[self.Site()]; found {
-			way.next, way.local = own.run(), direct(own).local
+		if own, found := gates[home]; found {
+			way.next, way.local = own, table[own].local
 		}
-		table[line{m.run(), wireLane}] = way
+		table[m.run()] = way
 	}
 	return table
 }
 
-// steer follows a new View. A pipe whose way has changed asks at once what was
-// lost on the old one. It needs the Node's mutex.
-func (s *switchboard) steer(view *View) {
-	table, now := planRoutes(view), time.Now()
-	old := *s.routes.Swap(&table)
+// steer has each pipe whose way has changed ask at once what was lost on the old one.
+func (s *switchboard) steer(table routes) {
+	old, now := *s.routes.Swap(&table), time.Now()
+	s.border.trim(now)
 	if len(table)+len(old) > 0 {
 		for to, p := range s.sending() {
 			if table.to(to) != old.to(to) {

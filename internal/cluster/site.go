@@ -2,83 +2,89 @@ package cluster
 
 import (
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/backplane"
 )
 
+// outOfUse stands in a Notice for a group's Redis that does not work for the node.
+const outOfUse = "-"
+
+func inUse(groupRedis string) bool { return groupRedis != "" && groupRedis != outOfUse }
+
 // A site tells the other nodes, in the Notice, which Redis this one has for its
 // group. Two nodes use it only while they name the same, and otherwise the
-// cluster's. It names none while that Redis fails, so the other groups neither
-// wait for this one nor take it for dead.
+// cluster's. So its failure is not the node's, and has a health of its own.
 type site struct {
-	node  *Node
-	redis *backplane.Client
-	// strangers has the nodes of the group that name another Redis, and since when.
-	// The time is zero once the log has it.
-	strangers map[backplane.Run]time.Time
+	node    *Node
+	redis   *backplane.Client
+	health  *health
+	janitor *janitor
+	// identity is nil until that Redis has first answered.
+	identity atomic.Pointer[string]
+}
+
+func newSite(n *Node) (*site, error) {
+	redis, err := backplane.OpenGroup(n.options.GroupURL, n.options.Cluster, commandTimeout(n.options.Lease))
+	if err != nil {
+		return nil, err
+	}
+	s := &site{node: n, redis: redis, janitor: newJanitor(redis, n.options.Lease)}
+	s.health = newHealth(n.ctx, n.log, s.announce)
+	s.health.failed = "the group's Redis is not working, so this node's traffic goes through the cluster's"
+	s.health.recovered = "the group's Redis is working again"
+	return s, nil
 }
 
 // meet is the first use of the group's Redis. Its error is a refusal.
 func (s *site) meet() error {
-	n := s.node
-	identity, err := s.redis.Identify(n.ctx)
+	err := s.identify()
 	if errors.Is(err, backplane.ErrUnfit) {
 		return refusal(err)
 	}
-	n.health.report(s, err)
-	s.name(identity)
+	s.health.report(s, err)
 	return nil
 }
 
-func (s *site) name(identity string) {
-	s.node.Post(func(notice *Notice) { notice.GroupRedis = identity })
+func (s *site) identify() error {
+	identity, err := s.redis.Identify(s.node.ctx)
+	if err != nil {
+		return err
+	}
+	if old := s.identity.Swap(&identity); old == nil || *old != identity {
+		s.announce()
+	}
+	return nil
 }
 
-// watch runs until the node stops.
+// announce changes the node's own routes at once, and has the others change theirs.
+func (s *site) announce() {
+	s.node.Post(func(notice *Notice) {
+		notice.GroupRedis = outOfUse
+		if identity := s.identity.Load(); identity != nil && s.health.problem() == nil {
+			notice.GroupRedis = *identity
+		}
+	})
+	s.node.refresh()
+}
+
+// watch runs until the node stops. Only it takes a Redis that has failed back
+// into use, so one that keeps failing changes the routes at its pace at most.
 func (s *site) watch(self backplane.Run) {
-	n, inbox := s.node, s.redis.Inbox(self)
-	interval := min(n.options.Lease/4, time.Second)
-	for n.ctx.Err() == nil {
-		if n.health.suffers(backplane.ErrGroup) {
-			s.name("")
+	ctx, inbox := s.node.ctx, s.redis.Inbox(self)
+	for ctx.Err() == nil {
+		err := s.identify()
+		if err == nil && s.health.problem() != nil {
+			// It may answer, and yet refuse frames. This one means nothing.
+			err = inbox.Append(ctx, frame{from: self}.header(), nil)
 		}
-		identity, err := s.redis.Identify(n.ctx)
 		if err == nil {
-			err = inbox.Keep(n.ctx)
+			err = inbox.Keep(ctx)
 		}
-		if n.health.report(s, err); n.health.suffers(backplane.ErrGroup) {
-			s.name("")
-			s.strangers = nil
-			_ = sleep(n.ctx, maxPause)
-			continue
-		}
-		s.name(identity)
-		s.warn(identity, 2*interval)
-		select {
-		case <-n.ctx.Done():
-		case <-n.health.turned:
-		case <-time.After(interval):
-		}
+		s.health.report(s, err)
+		_ = sleep(ctx, siteInterval(s.node.options.Lease))
 	}
 }
 
-// warn has patience, because the nodes find a Redis's new identity one by one.
-func (s *site) warn(identity string, patience time.Duration) {
-	view, strangers := s.node.View(), map[backplane.Run]time.Time{}
-	for _, m := range view.Members {
-		if !m.Live() || m.Site() != view.Self.Site() || m.Notice.GroupRedis == identity {
-			continue
-		}
-		since, known := s.strangers[m.run()]
-		if !known {
-			since = time.Now()
-		} else if !since.IsZero() && time.Since(since) >= patience {
-			since = time.Time{}
-			s.node.log.Warn("a node of this group does not use the same Redis for it, so their traffic goes through the cluster's; "+
-				"give both the same --group-redis", "node", m.Name, "group", m.Site())
-		}
-		strangers[m.run()] = since
-	}
-	s.strangers = strangers
-}
+func siteInterval(lease time.Duration) time.Duration { return min(lease/4, time.Second) }

@@ -59,7 +59,7 @@ type Wire interface {
 func (n *Node) Pipe(to Member) Wire { return n.pipes.find(line{to.run(), wireLane}) }
 
 // Feed returns a stream like Pipe's, with a window of its own, whose other end
-// is the member's FeedFrom. It never passes through a representative.
+// is the member's FeedFrom. It passes through no representative and no group's Redis.
 func (n *Node) Feed(to Member) io.ReadWriteCloser { return n.pipes.find(line{to.run(), feedLane}) }
 
 // FeedFrom returns the other end of the member's Feed.
@@ -96,7 +96,8 @@ func (s *switchboard) follow(members map[uint32]backplane.Record, asked time.Tim
 		}
 		s.dead[shard] = record.Incarnation - 1
 		for lane := range lanes {
-			s.connect(line{record.Run, lane})
+			// A legacy node would take another lane's frames for the wire's.
+			s.connect(line{record.Run, lane}, lane != wireLane && legacy(record))
 		}
 	}
 	for peer, p := range s.pipes {
@@ -119,11 +120,12 @@ func (s *switchboard) follow(members map[uint32]backplane.Record, asked time.Tim
 }
 
 // connect needs the mutex.
-func (s *switchboard) connect(to line) {
+func (s *switchboard) connect(to line, withheld bool) {
 	if s.pipes[to] == nil {
 		s.pipes[to] = newPipe(s.counters)
 	}
-	if p := s.pipes[to]; p.stopSender == nil {
+	p := s.pipes[to]
+	if p.withhold(withheld); p.stopSender == nil {
 		ctx, cancel := context.WithCancel(s.ctx)
 		p.stopSender = cancel
 		s.workers.Go(func() { s.send(ctx, p, to) })
@@ -133,7 +135,7 @@ func (s *switchboard) connect(to line) {
 // send appends a pipe's frames to the next inbox on their way, one at a time. What is
 // written while one is on its way goes in the next.
 func (s *switchboard) send(ctx context.Context, p *pipe, to line) {
-	inboxes := map[bool]*backplane.Inbox{}
+	inboxes := map[*exchange]*backplane.Inbox{}
 	var buffer []byte
 	for ctx.Err() == nil {
 		f, l, ok := p.take(buffer)
@@ -146,15 +148,18 @@ func (s *switchboard) send(ctx context.Context, p *pipe, to line) {
 		}
 		f.from, f.lane = s.self, to.lane
 		_ = retry(ctx, func() (err error) {
-			if way := s.route(to); way.straight() {
-				if inboxes[way.local] == nil {
-					inboxes[way.local] = s.exchange(way).redis.Inbox(to.Run)
+			way := s.route(to)
+			if x := s.exchange(way); way.straight() {
+				if inboxes[x] == nil {
+					inboxes[x] = x.redis.Inbox(to.Run)
 				}
-				err = inboxes[way.local].Append(ctx, f.header(), l.data)
+				err = inboxes[x].Append(ctx, f.header(), l.data)
+				x.abandonAfter(ctx, err)
 			} else {
 				err = s.export(ctx, way, to.Run, f, l)
 			}
-			if ctx.Err() == nil {
+			// After a failure of the group's Redis, the next try takes the cluster's.
+			if ctx.Err() == nil && (err == nil || !way.local) {
 				s.health.report(p, err)
 			}
 			if err != nil {
@@ -172,9 +177,10 @@ func (s *switchboard) send(ctx context.Context, p *pipe, to line) {
 // nudge has every live member renew at once. It takes the lane that has the least
 // to carry, and does not depend on a representative, whose end may be the news.
 func (s *switchboard) nudge() {
-	for to, p := range s.sending() {
-		if to.lane == fedLane {
-			p.nudge()
+	pipes := s.sending()
+	for to, p := range pipes {
+		if to.lane == fedLane && !p.nudge() {
+			pipes[line{to.Run, wireLane}].nudge()
 		}
 	}
 }

@@ -12,11 +12,13 @@ func memberOf(record backplane.Record) Member {
 	return Member{
 		Shard: record.Shard, Incarnation: record.Incarnation, Name: record.Name, Group: record.Group,
 		Address: record.Address, State: State(record.State), Volatile: record.Volatile,
-		Custody: record.Custody, Notice: decodeNotice(record.Notice),
+		Custody: record.Custody, Notice: decodeNotice(record.Notice), Legacy: legacy(record),
 	}
 }
 
 func live(record backplane.Record) bool { return Member{State: State(record.State)}.Live() }
+
+func legacy(record backplane.Record) bool { return live(record) && record.Notice == "" }
 
 func (m Member) run() backplane.Run { return backplane.Run{Shard: m.Shard, Incarnation: m.Incarnation} }
 
@@ -40,6 +42,10 @@ func (n *Node) merge(reply backplane.Reply) (behind bool) {
 			var ahead bool
 			record, ahead = record.Merge(before)
 			behind = behind || ahead
+			// A legacy node that puts back what Redis has lost leaves the notices out.
+			if legacy(record) && record.Run == before.Run {
+				record.Notice = before.Notice
+			}
 		}
 		n.others[record.Shard] = record
 		if known && before.Run != record.Run {
@@ -86,44 +92,24 @@ func (n *Node) publish() {
 	view := &View{
 		Self: memberOf(n.self), LeaseEnds: n.leaseEnds, Lapses: n.lapses, Problem: n.health.problem(), Expelled: n.expelled,
 	}
-	var up []backplane.Record
-	if view.Self.State == Up && !view.Self.Inherited() {
-		up = append(up, n.self)
-	}
-	for _, record := range n.others {
-		view.Members = append(view.Members, memberOf(record))
-		if State(record.State) == Up && record.Epoch == 0 {
-			up = append(up, record)
-		}
+	view.Self.Legacy = false
+	since := map[uint32]int64{n.self.Shard: n.self.Since}
+	for shard, record := range n.others {
+		view.Members, since[shard] = append(view.Members, memberOf(record)), record.Since
 	}
 	slices.SortFunc(view.Members, func(a, b Member) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Incarnation, b.Incarnation), cmp.Compare(a.Shard, b.Shard))
 	})
-	slices.SortFunc(up, func(a, b backplane.Record) int {
-		return cmp.Or(cmp.Compare(a.Since, b.Since), cmp.Compare(a.Shard, b.Shard))
-	})
-	if len(up) > 0 {
-		view.Coordinator, view.Plan = up[0].Name, decodeNotice(up[0].Notice).Plan
+	seniors := view.elect(since)
+	if n.site != nil {
+		view.GroupProblem = n.site.health.problem()
 	}
-	view.Representatives = make(map[string]string)
-	for _, member := range append([]Member{view.Self}, view.Members...) {
-		if elected, found := view.Representatives[member.Group]; member.Live() && !member.Inherited() && (!found || member.Name < elected) {
-			view.Representatives[member.Group] = member.Name
-		}
-	}
-	for _, record := range slices.Backward(up) {
-		view.Representatives[record.Group] = record.Name
-	}
-	n.pipes.steer(view)
+	n.pipes.steer(planRoutes(view, n.notice.GroupRedis))
 	outdated := n.outdated
 	n.outdated = make(chan struct{})
 	view.Outdated = n.outdated
 	if n.view.Store(view); outdated != nil {
 		close(outdated)
-	}
-	seniors := slices.IndexFunc(up, func(record backplane.Record) bool { return record.Shard == n.self.Shard })
-	if seniors < 0 {
-		seniors = len(up)
 	}
 	n.relay.rank(seniors)
 	n.changed.raise()
