@@ -127,6 +127,7 @@ func (s *Server) Restart(flags ...string) {
 func (s *Server) launch() {
 	t := s.Endpoints.t
 	t.Helper()
+	s.HTTP = "" // until the new port is known
 	s.Process = RunCommand(t, serveCommand(t, s.Data, s.flags))
 }
 

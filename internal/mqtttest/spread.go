@@ -63,4 +63,12 @@ func (c *Client) followLastPublisher() {
 
 func newClusterName() string { return "test-" + rand.Text() }
 
-func nodeName(index int) string { return string(rune('a' + index)) }
+// nodeName goes from a to z, and on with a1.
+func nodeName(index int) string {
+	const letters = 26
+	name := string(rune('a' + index%letters))
+	if index >= letters {
+		name += fmt.Sprint(index / letters)
+	}
+	return name
+}

@@ -8,7 +8,7 @@ import (
 
 // A Proxy stands between a server and its clients, and fails on demand.
 type Proxy struct {
-	server   *Server
+	server   atomic.Pointer[Server]
 	listener net.Listener
 	// muted loses the replies, and severed the commands too.
 	muted, severed atomic.Bool
@@ -24,7 +24,8 @@ func (s *Server) Proxy() *Proxy {
 	s.t.Helper()
 	listener, err := net.Listen("tcp", loopback(0))
 	check(s.t, err)
-	p := &Proxy{server: s, listener: listener, sockets: map[net.Conn]bool{}}
+	p := &Proxy{listener: listener, sockets: map[net.Conn]bool{}}
+	p.server.Store(s)
 	p.workers.Go(p.accept)
 	s.t.Cleanup(func() {
 		_ = listener.Close()
@@ -35,7 +36,10 @@ func (s *Server) Proxy() *Proxy {
 }
 
 // URL returns what a broker needs to reach the server through the proxy.
-func (p *Proxy) URL() string { return p.server.access.url("", p.listener.Addr().String(), nil) }
+func (p *Proxy) URL() string { return p.server.Load().access.url("", p.listener.Addr().String(), nil) }
+
+// Redirect sends new connections to another server, as a service's address does after a failover.
+func (p *Proxy) Redirect(to *Server) { p.server.Store(to) }
 
 // Cut closes the connections of the moment, and ends Mute and Sever.
 func (p *Proxy) Cut() {
@@ -77,7 +81,7 @@ func (p *Proxy) accept() {
 		if err != nil {
 			return
 		}
-		far, err := net.Dial("tcp", p.server.Address())
+		far, err := net.Dial("tcp", p.server.Load().Address())
 		if err != nil {
 			_ = near.Close()
 			continue

@@ -3,7 +3,6 @@ package redistest
 import (
 	"fmt"
 	"net/url"
-	"strconv"
 	"strings"
 	"testing"
 )
@@ -27,11 +26,8 @@ func StartSentinel(t testing.TB) *Sentinel {
 func (a Access) StartSentinel(t testing.TB) *Sentinel {
 	t.Helper()
 	s := &Sentinel{Primary: a.Start(t)}
-	s.Replica = a.Start(t, "--replicaof", "127.0.0.1", strconv.Itoa(s.Primary.port))
 	// A sentinel asks for replicas as it starts, and then only every ten seconds.
-	eventually(t, "the replica to catch up", func() bool {
-		return strings.Contains(s.Replica.Do("INFO", "replication"), "master_link_status:up")
-	})
+	s.Replica = s.Primary.StartReplica()
 	s.sentinel = a.start(t, func() string {
 		config := fmt.Sprintf("sentinel monitor %s 127.0.0.1 %d 1\nsentinel down-after-milliseconds %[1]s 1000\n"+
 			"sentinel failover-timeout %[1]s 5000\n", primaryName, s.Primary.port)

@@ -16,6 +16,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -133,9 +134,26 @@ func (s *Server) Restart() {
 	s.Kill()
 	// Replication leaves one behind.
 	_ = os.Remove(filepath.Join(s.folder, "dump.rdb"))
-	if !s.launch() {
+	s.Recover()
+}
+
+// Recover is Restart with the data of the last SAVE.
+func (s *Server) Recover() {
+	s.t.Helper()
+	if s.Kill(); !s.launch() {
 		s.t.Fatalf("Redis did not restart:\n%s", s.log())
 	}
+}
+
+// StartReplica returns another server, once it has caught up with this one.
+func (s *Server) StartReplica() *Server {
+	s.t.Helper()
+	replica := s.access.Start(s.t)
+	replica.Do("REPLICAOF", "127.0.0.1", strconv.Itoa(s.port))
+	eventually(s.t, "the replica to catch up", func() bool {
+		return strings.Contains(replica.Do("INFO", "replication"), "master_link_status:up")
+	})
+	return replica
 }
 
 // Pause freezes the server. Its connections stay open, and nothing is answered.

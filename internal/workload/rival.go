@@ -23,15 +23,19 @@ type rival struct {
 	old *connection
 }
 
-// Linger connects a persistent and a clean client to a node. They stay until the
-// node closes their connections, or ctx ends.
-func (w *Workload) Linger(ctx context.Context, address string) (*Rivalry, error) {
+// Linger connects a clean client to a node, and if asked a persistent one. They
+// stay until the node closes their connections, or ctx ends.
+func (w *Workload) Linger(ctx context.Context, address string, persistent bool) (*Rivalry, error) {
 	r := &Rivalry{ended: make(chan struct{})}
 	round := w.rivalries.Add(1)
 	random := rand.New(rand.NewPCG(w.seed, uint64(round)))
 	var listeners sync.WaitGroup
 	// What a clean client publishes to itself needs no disk, so only a lease holds it back.
-	for i, clean := range []bool{false, true} {
+	cleans := []bool{true}
+	if persistent {
+		cleans = append(cleans, false)
+	}
+	for i, clean := range cleans {
 		one := &rival{client: w.newClient(fmt.Sprint("rival-", round, "-", i), random), qos: byte(1 + random.IntN(2))}
 		one.clean, one.patient = clean, true
 		if err := persist(ctx, func() error { return one.linger(ctx, address) }); err != nil {

@@ -85,7 +85,7 @@ func (s *subscriber) onPublish(conn *connection, frame packet.Frame) {
 		s.workload.fail("%s got a damaged message on %s", s.id, p.Topic)
 		return
 	}
-	conn.record(Delivered, Message{p.Topic, number}, p.QoS)
+	conn.record(Delivered, Message{topicOf(from), number}, p.QoS) // p.Topic lies in the read buffer.
 	s.last[from] = max(s.last[from], number)
 }
 

@@ -96,6 +96,28 @@ func (w *Workload) Acknowledged() (count int) {
 // Hops counts the times that a client has resumed its session at another address.
 func (w *Workload) Hops() int { return int(w.hops.Load()) }
 
+// Stalled names the clients that have had no message acknowledged or delivered
+// since the history had so many events, though they have tried.
+func (w *Workload) Stalled(since int) (ids []string) {
+	served := make(map[string]bool)
+	for _, event := range w.History()[since:] {
+		if event.Kind == Acknowledged || event.Kind == Delivered {
+			served[event.Visit.Client] = true
+		}
+	}
+	for _, p := range w.publishers {
+		if !served[p.id] {
+			ids = append(ids, p.id)
+		}
+	}
+	for _, s := range w.subscribers {
+		if !served[s.id] && !s.absent {
+			ids = append(ids, s.id)
+		}
+	}
+	return ids
+}
+
 // Subscribe makes the subscribers' sessions, on a broker that stays up meanwhile.
 // They take its nodes in turn.
 func (w *Workload) Subscribe(ctx context.Context, addresses ...string) {
