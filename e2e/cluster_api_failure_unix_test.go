@@ -11,7 +11,7 @@ import (
 )
 
 func TestASessionOnANodeThatIsDownIsShownUntilTheNodeIsRemoved(t *testing.T) {
-	cluster, nodes, operators := serveOperated(t)
+	cluster, nodes, operators := serveOperated(t, "--backup-mode", "local")
 	nodes[2].Connect(v5, "pump", mqtttest.Persistent).Subscribe(1, "$heir/successor/spare", "a")
 	u := operators[0]
 	u.refused(http.StatusConflict, "DELETE cluster/nodes/c", "", `node "c" is running`)

@@ -30,7 +30,7 @@ func succeed(t *testing.T, node *mqtttest.Server, args ...string) string {
 }
 
 func TestAnyNodeDescribesTheCluster(t *testing.T) {
-	cluster, _ := serveNodes(t, 1)
+	cluster, _ := serveNodes(t, 1, "--backup-mode", "local", "--backup-capacity", "0")
 	a, b, c := cluster.Nodes[0], cluster.Join(), cluster.Join()
 	b.Connect(v5, "here")
 	b.Connect(v5, "away", mqtttest.Persistent).Subscribe(1, "a").Disconnect()

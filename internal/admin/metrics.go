@@ -48,13 +48,16 @@ func collect(out chan<- prometheus.Metric, status api.Status, version string) {
 			report(prometheus.CounterValue, name, help, float64(count), prometheus.Labels{"reason": reason})
 		}
 	}
-	ready := 0.0
-	if status.Problem == "" {
-		ready = 1
+	whether := func(name, help string, holds bool) {
+		value := 0.0
+		if holds {
+			value = 1
+		}
+		gauge(name, help, value)
 	}
 
 	report(prometheus.GaugeValue, "info", "The broker's name and version.", 1, prometheus.Labels{"node": status.Node, "version": version})
-	gauge("ready", "Whether the broker routes and stores.", ready)
+	whether("ready", "Whether the broker routes and stores.", status.Problem == "")
 	gauge("uptime_seconds", "Time since the broker started.", time.Duration(status.Uptime).Seconds())
 	gauge("clients_online", "Connected clients.", float64(status.Online))
 	gauge("sessions", "Sessions, online or not.", float64(status.Sessions))
@@ -90,10 +93,17 @@ func collect(out chan<- prometheus.Metric, status api.Status, version string) {
 	}
 	gauge("cluster_backups_wanted", "Backups that this node should have.", float64(p.BackupsWanted))
 	gauge("cluster_backups", "Backups of this node that have caught up.", float64(p.Backups))
+	gauge("cluster_nodes_short_of_backups", "Running nodes with too few backups, as this one sees them.", float64(p.ShortOfBackups))
 	gauge("cluster_copies_held", "Copies of other nodes that this one holds.", float64(p.Copies))
-	gauge("cluster_takeovers", "Takeovers under way in the cluster, as this node sees them.", float64(p.Takeovers))
+	gauge("cluster_takeovers", "Takeovers under way in the cluster, as this node sees them.", float64(p.TakingOver))
+	counter("cluster_takeovers_begun_total", "Times that this node has taken over from another.", p.Takeovers)
+	gauge("cluster_takeover_sessions", "Sessions that this node has taken over, and has yet to move.", float64(p.TakeoverSessions))
 	counter("cluster_crossed_out_total", "Copies of messages carried to other groups, as a representative.", p.CrossedOut)
 	counter("cluster_crossed_in_total", "Copies of messages carried from other groups, as a representative.", p.CrossedIn)
+	counter("cluster_crossed_out_bytes_total", "Bytes carried to other groups, as a representative.", p.CrossedBytesOut)
+	counter("cluster_crossed_in_bytes_total", "Bytes carried from other groups, as a representative.", p.CrossedBytesIn)
+	counter("cluster_transit_drops_total", "Frames that a representative could not pass on, and that are sent again.", p.TransitDrops)
+	whether("cluster_group_redis_failing", "Whether the group's own Redis is out of use for this node.", p.GroupRedisFailing)
 	gauge("cluster_backlog_messages", "Messages held for other nodes, until they have stored them.", float64(p.Backlog))
 	gauge("cluster_backlog_bytes", "Bytes held for other nodes, until they have stored them.", float64(p.BacklogBytes))
 	counter("cluster_messages_forwarded_total", "Messages sent to other nodes, once for each node.", p.Forwarded)

@@ -10,14 +10,14 @@ type Cluster struct {
 	// Problem says why the node that answers is out of touch with the cluster, so
 	// that the rest may be out of date; empty if it is in touch.
 	Problem string `json:"problem,omitempty"`
+	// GroupProblem says why it cannot use its group's own Redis, and uses the cluster's.
+	GroupProblem string `json:"group_problem,omitempty"`
 	// Coordinator is the longest-standing node that is up.
 	Coordinator string  `json:"coordinator"`
 	Groups      []Group `json:"groups"`
 	Nodes       []Node  `json:"nodes"`
 	// Takeovers are those under way, also of nodes that have since come back.
 	Takeovers []Takeover `json:"takeovers"`
-	// Neighbours are those of the node that answers.
-	Neighbours Neighbours `json:"neighbours"`
 }
 
 // The states of a Node.
@@ -59,10 +59,15 @@ type Node struct {
 	// Backups have caught up with its sessions, best first, and BacksUp are those whose backup it is.
 	Backups []string `json:"backups"`
 	BacksUp []string `json:"backs_up"`
+	// Neighbours are the same two lists, with groups and addresses.
+	Neighbours Neighbours `json:"neighbours"`
 	// Heir has taken it over, or is still TakingOver.
 	Heir       string `json:"heir,omitempty"`
 	TakingOver bool   `json:"taking_over,omitempty"`
+	// Retired is set once a drain, or its Heir, has moved all its sessions to other nodes.
+	Retired bool `json:"retired,omitempty"`
 
+	// Sessions include those that it is taking over.
 	Sessions    int `json:"sessions"`
 	Connections int `json:"connections"`
 	// Backlog counts the messages that other nodes hold for it, until it has stored them.

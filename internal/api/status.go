@@ -83,10 +83,19 @@ type Peering struct {
 	Nodes map[string]int
 	// Backups counts its own that have caught up, and Copies those that it holds of others.
 	Backups, BackupsWanted, Copies int
-	// Takeovers counts those under way in the cluster.
-	Takeovers int
+	// ShortOfBackups counts the cluster's nodes that have too few, and TakingOver its takeovers under way.
+	ShortOfBackups, TakingOver int
+	// Takeovers counts those that it has begun, and TakeoverSessions what they have yet to move.
+	Takeovers        uint64
+	TakeoverSessions int
 	// CrossedOut and CrossedIn count the copies of messages that it has carried to and from other groups.
 	CrossedOut, CrossedIn uint64
+	// CrossedBytesOut and CrossedBytesIn count all that it has so carried.
+	CrossedBytesOut, CrossedBytesIn uint64
+	// TransitDrops counts the frames that it could not pass on, and that are sent again.
+	TransitDrops uint64
+	// GroupRedisFailing is set while its group's own Redis is out of use.
+	GroupRedisFailing bool
 	// Forwarded and Arrived count messages to and from other nodes, once for each node.
 	Forwarded, Arrived uint64
 	// Moves counts the sessions that have left for another node.

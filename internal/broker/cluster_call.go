@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -25,6 +26,9 @@ const (
 	// glancePatience is for reports that would rather leave a node out than wait.
 	glancePatience = time.Second
 )
+
+// errDown is matched by the failure of a call whose node went down, and may have acted on it.
+var errDown = errors.New("the node is down")
 
 // calls carries operators' requests between nodes. A call and its reply go behind
 // all that is queued for the other node, and are lost with the wire. Each is
@@ -108,23 +112,25 @@ func (p procedure[Request, Reply]) callEach(ctx context.Context, wires []*wire, 
 	return outcomes
 }
 
-// callAll calls every live node, this one first in the replies, and fails if any does.
+// callAll calls every live node, this one first in the replies. It fails if any
+// does, but for one that has gone down meanwhile.
 func (p procedure[Request, Reply]) callAll(ctx context.Context, request Request) (replies []Reply, err error) {
 	for _, o := range p.callEach(ctx, p.broker.liveNodes(), request) {
-		if o.err != nil {
+		if o.err == nil {
+			replies = append(replies, o.reply)
+		} else if !errors.Is(o.err, errDown) {
 			return nil, o.err
 		}
-		replies = append(replies, o.reply)
 	}
 	return replies, nil
 }
 
-// glance returns the replies of the other nodes that answer soon, by shard.
+// glance returns the replies of the other shards that answer soon.
 func (p procedure[Request, Reply]) glance(ctx context.Context, request Request) map[uint32]Reply {
 	ctx, cancel := context.WithTimeout(ctx, glancePatience)
 	defer cancel()
 	replies := make(map[uint32]Reply)
-	for _, o := range p.callEach(ctx, p.broker.liveNodes()[1:], request) {
+	for _, o := range p.callEach(ctx, p.broker.liveShards()[1:], request) {
 		if o.err == nil {
 			replies[o.wire.member.Shard] = o.reply
 		}
@@ -132,8 +138,13 @@ func (p procedure[Request, Reply]) glance(ctx context.Context, request Request) 
 	return replies
 }
 
-// liveNodes lists nil, for this node, and then the wires to the others that can be called.
+// liveNodes is liveShards without the executors, which have no connections.
 func (b *Broker) liveNodes() []*wire {
+	return slices.DeleteFunc(b.liveShards(), func(x *wire) bool { return x != nil && x.member.Inherited() })
+}
+
+// liveShards lists nil, for this node, and then the wires to the others that can be called.
+func (b *Broker) liveShards() []*wire {
 	wires := []*wire{nil}
 	if b.cluster != nil {
 		b.sharing(func(*Worker) {
@@ -175,12 +186,15 @@ func (b *Broker) exchange(ctx context.Context, x *wire, request peer.Call) (json
 	b.sendCall(x, peer.KindCall, request)
 	select {
 	case reply := <-replied:
+		if reply.Fault == peer.FaultUnavailable && x.member.Inherited() { // it has yet to serve, or has just retired
+			return nil, &api.Error{Kind: errMoving, Cause: fmt.Sprintf("node %q is being taken over: %s", node, reply.Cause)}
+		}
 		return reply.Body, errorOf(node, reply)
 	case <-x.ctx.Done():
 		if cause := context.Cause(b.cluster.ctx); cause != nil {
 			return nil, cause
 		}
-		return nil, fmt.Errorf("node %q went down before it answered", node)
+		return nil, &api.Error{Kind: errDown, Cause: fmt.Sprintf("node %q went down before it answered", node)}
 	case <-time.After(callPatience):
 		return nil, fmt.Errorf("node %q has not answered within %s", node, callPatience)
 	case <-ctx.Done():

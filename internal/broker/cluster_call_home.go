@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/cluster"
 	"github.com/heirmq/heirmq/internal/session"
 )
 
@@ -37,13 +39,30 @@ func (b *Broker) follow(ctx context.Context, try func() error) error {
 	}
 }
 
+// maxReads bounds how often a read is begun, for nodes that go down under it.
+const maxReads = 3
+
+// reread repeats a read that a node's end has cut short. By then the node's
+// sessions are known to be stranded, or have another home.
+func reread[Answer any](ctx context.Context, b *Broker, read func() (Answer, error)) (Answer, error) {
+	for reads := 1; ; reads++ {
+		answer, err := read()
+		if !errors.Is(err, errDown) || reads == maxReads {
+			return answer, err
+		}
+		if err := b.CatchUp(ctx); err != nil {
+			return answer, err
+		}
+	}
+}
+
 // home returns the wire to a session's node; nil if that is this one.
-func (c *client) home() (*wire, error) {
+func (b *Broker) home(c *client) (*wire, error) {
 	switch {
 	case c.ghost == nil:
 		return nil, nil
 	case c.stranded():
-		return nil, fmt.Errorf("the session of client %q is on node %q, which is %s", c.ClientID, c.ghost.link.member.Name, c.ghost.link.absence())
+		return nil, b.outOfReach(c.ghost.link, fmt.Sprintf("the session of client %q", c.ClientID))
 	}
 	return c.ghost.link.wire, nil
 }
@@ -62,6 +81,27 @@ func (l *link) absence() string {
 	return "down"
 }
 
+// outOfReach is the failure of a request for what lies on a link that is not
+// reachable. It matches errMoving if that is about to change unaided.
+func (b *Broker) outOfReach(l *link, what string) error {
+	cause := fmt.Sprintf("%s is on node %q, which is %s", what, l.member.Name, l.absence())
+	if l.member.Live() || hasHeir(&b.cluster.view, l.member) {
+		return &api.Error{Kind: errMoving, Cause: cause}
+	}
+	return errors.New(cause)
+}
+
+// hasHeir reports whether a shard is being taken over, or is down and can be.
+func hasHeir(view *cluster.View, m cluster.Member) bool {
+	if m.Live() {
+		return m.Inherited()
+	}
+	return m.State == cluster.Down && slices.ContainsFunc(m.Backups, func(backup cluster.Backup) bool {
+		_, held := view.Holder(backup)
+		return held
+	})
+}
+
 func noSession(id string) error { return notFound("client %q has no session", id) }
 
 // callHome runs a procedure on the node that has a client's session.
@@ -71,17 +111,33 @@ func (p procedure[Request, Reply]) callHome(ctx context.Context, id string, requ
 		var x *wire
 		b.sharing(func(*Worker) {
 			if c, found := b.clients.Get(id); found {
-				x, err = c.home()
+				x, err = b.home(c)
 			} else {
 				err = noSession(id)
 			}
 		})
 		if err == nil {
-			reply, err = p.call(ctx, x, request)
+			reply, err = p.callAtHome(ctx, x, request)
 		}
 		return err
 	})
 	return reply, err
+}
+
+// callAtHome is call for a node that was last known to have a session. One that
+// has retired before it answered had given that session away.
+func (p procedure[Request, Reply]) callAtHome(ctx context.Context, x *wire, request Request) (Reply, error) {
+	reply, err := p.call(ctx, x, request)
+	if errors.Is(err, errDown) && p.broker.hasRetired(x.member.Shard) {
+		err = errMoving
+	}
+	return reply, err
+}
+
+func (b *Broker) hasRetired(shard uint32) bool {
+	view := b.cluster.node.View()
+	m, _ := view.Member(shard)
+	return m.Retired || m.Inherited() && m.State == cluster.Removed
 }
 
 // findHere returns a client's session, if it has settled on this node.
@@ -105,7 +161,7 @@ func (b *Broker) checkWhole(c *client) error {
 		return nil
 	}
 	if l := b.cluster.links[c.Move.From]; l != nil && !l.reachable() {
-		return fmt.Errorf("a part of the queue of client %q is on node %q, which is %s", c.ClientID, l.member.Name, l.absence())
+		return b.outOfReach(l, fmt.Sprintf("a part of the queue of client %q", c.ClientID))
 	}
 	return errMoving
 }
@@ -170,7 +226,7 @@ func (b *Broker) changeSessions(ctx context.Context, p procedure[selection, tall
 			if err != nil || len(homes) == 0 {
 				return err
 			}
-			done, err := p.call(ctx, homes[0], s)
+			done, err := p.callAtHome(ctx, homes[0], s)
 			if err != nil {
 				return err
 			}
@@ -193,7 +249,7 @@ func (b *Broker) homesOf(s selection, wanted []session.Seat) (homes []*wire, err
 		for _, c := range b.selected(s) {
 			if err == nil && slices.Contains(wanted, c.Seat.Lineage()) {
 				var x *wire
-				x, err = c.home()
+				x, err = b.home(c)
 				homes = append(homes, x)
 			}
 		}

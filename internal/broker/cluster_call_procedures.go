@@ -10,7 +10,7 @@ import (
 type procedures struct {
 	status       procedure[struct{}, api.Status]
 	backlogs     procedure[struct{}, map[uint32]backlog]
-	awaitRemoval procedure[[]uint32, struct{}]
+	awaitRemoval procedure[string, struct{}]
 
 	vitals      procedure[survey[struct{}], []*vitals]
 	successions procedure[survey[struct{}], []*api.Succession]
@@ -35,7 +35,7 @@ func (b *Broker) defineProcedures() procedures {
 	return procedures{
 		status:       define(b, "status", b.statusHere),
 		backlogs:     define(b, "backlogs", b.backlogsHere),
-		awaitRemoval: define(b, "await-removed-shards", b.awaitRemovalHere),
+		awaitRemoval: define(b, "await-removal", b.awaitRemovalHere),
 
 		vitals:      define(b, "vitals", surveying(b, vitalsOf)),
 		successions: define(b, "successions", surveying(b, successionOf)),

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/session"
 )
 
@@ -61,6 +62,7 @@ func (p *poll[Answer]) add(c *client, take func(Answer)) {
 }
 
 // conduct asks each subject's home. A session that has ended meanwhile gets no answer.
+// If a home has gone down, it fails with errDown, for reread.
 func conduct[Question, Answer any](ctx context.Context, p procedure[survey[Question], []*Answer], question Question, open poll[Answer]) error {
 	return p.broker.follow(ctx, func() error {
 		byHome, err := open.byHome(p.broker)
@@ -74,7 +76,7 @@ func conduct[Question, Answer any](ctx context.Context, p procedure[survey[Quest
 				for _, one := range part {
 					s.Subjects = append(s.Subjects, one.subject)
 				}
-				answers, err := p.call(ctx, x, s)
+				answers, err := p.callAtHome(ctx, x, s)
 				if err != nil {
 					return err
 				}
@@ -106,7 +108,9 @@ func (p poll[Answer]) byHome(b *Broker) (homes map[*wire]poll[Answer], err error
 		for _, one := range p {
 			if c := b.cluster.seats[one.Lineage]; c != nil && err == nil {
 				var x *wire
-				x, err = c.home()
+				if x, err = b.home(c); err != nil {
+					err = &api.Error{Kind: errDown, Cause: err.Error()}
+				}
 				homes[x] = append(homes[x], one)
 			}
 		}

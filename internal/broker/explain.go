@@ -22,10 +22,14 @@ func (b *Broker) Explain(ctx context.Context, question api.Question) (api.Explan
 	if question.QoS != nil && *question.QoS > 2 {
 		return api.Explanation{}, invalid("QoS %d is not 0, 1 or 2", *question.QoS)
 	}
+	return reread(ctx, b, func() (api.Explanation, error) { return b.explain(ctx, question) })
+}
+
+func (b *Broker) explain(ctx context.Context, question api.Question) (api.Explanation, error) {
 	var publishersNode *wire
 	b.sharing(func(*Worker) {
 		if c, found := b.clients.Get(question.From); found && c.online() {
-			publishersNode, _ = c.home() // If that is down, any will do.
+			publishersNode, _ = b.home(c) // If that is down, any will do.
 		}
 	})
 	routed, err := b.calls.route.call(ctx, publishersNode, question)

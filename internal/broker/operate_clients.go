@@ -13,6 +13,10 @@ import (
 
 // Client describes one session.
 func (b *Broker) Client(ctx context.Context, id string) (api.Client, error) {
+	return reread(ctx, b, func() (api.Client, error) { return b.readClient(ctx, id) })
+}
+
+func (b *Broker) readClient(ctx context.Context, id string) (api.Client, error) {
 	var described *api.Client
 	var abroad poll[vitals]
 	b.sharing(func(*Worker) {
@@ -29,6 +33,10 @@ func (b *Broker) Client(ctx context.Context, id string) (api.Client, error) {
 
 // Clients lists sessions by client id.
 func (b *Broker) Clients(ctx context.Context, query api.ClientQuery) (api.Page[*api.Client], error) {
+	return reread(ctx, b, func() (api.Page[*api.Client], error) { return b.readClients(ctx, query) })
+}
+
+func (b *Broker) readClients(ctx context.Context, query api.ClientQuery) (api.Page[*api.Client], error) {
 	var abroad poll[vitals]
 	page := pageOf(b, &b.clients, query.Paging, func(_ *Worker, id string, c *client) (*api.Client, bool) {
 		if !strings.Contains(id, query.Search) || query.User != nil && c.User != *query.User ||

@@ -11,14 +11,44 @@ import (
 
 // Cluster describes the nodes. It answers even while Redis or other nodes do not.
 func (b *Broker) Cluster(ctx context.Context) api.Cluster {
-	backlogs := b.backlogs()
-	for _, theirs := range b.calls.backlogs.glance(ctx, struct{}{}) {
-		for shard, held := range theirs {
-			backlogs[shard] = backlog{Messages: backlogs[shard].Messages + held.Messages, Bytes: backlogs[shard].Bytes + held.Bytes}
-		}
-	}
+	backlogs := b.calls.backlogs.glance(ctx, struct{}{})
+	backlogs[b.shard] = b.backlogs()
+	counted := b.takeCensus()
 	view, name := b.view()
-	type census struct{ sessions, connections int }
+	t := topologyOf(view)
+
+	shown := api.Cluster{Name: name, Node: view.Self.Name, Coordinator: view.Coordinator, Nodes: t.describeNodes(), Takeovers: []api.Takeover{}}
+	if err := b.cluster.ready(b.now()); err != nil {
+		shown.Problem = err.Error()
+	}
+	if view.GroupProblem != nil {
+		shown.GroupProblem = view.GroupProblem.Error()
+	}
+	for i := range shown.Nodes {
+		node := &shown.Nodes[i]
+		for _, m := range membersWhere(t.members, func(m cluster.Member) bool { return hostOf(m) == node.Name }) {
+			node.Sessions += counted[m.Shard].sessions
+			node.Connections += counted[m.Shard].connections
+			for _, held := range backlogs {
+				node.Backlog += held[m.Shard].Messages
+				node.BacklogBytes += held[m.Shard].Bytes
+			}
+		}
+		shown.Groups = append(shown.Groups, api.Group{Name: node.Group, Representative: view.Representatives[node.Group]})
+	}
+	for _, m := range t.takeovers() {
+		shown.Takeovers = append(shown.Takeovers, api.Takeover{Node: m.Name, Heir: m.Heir.Name, Sessions: counted[m.Shard].sessions, WaitingFor: t.awaitedBy(m)})
+	}
+	slices.SortFunc(shown.Groups, func(a, b api.Group) int { return cmp.Compare(a.Name, b.Name) })
+	shown.Groups = slices.Compact(shown.Groups)
+	return shown
+}
+
+// A census counts one shard's clients.
+type census struct{ sessions, connections int }
+
+// takeCensus meets each client once, so one that moves meanwhile is counted once.
+func (b *Broker) takeCensus() map[uint32]census {
 	counted := make(map[uint32]census)
 	walk(b, &b.clients, "", func(_ *Worker, _ string, c *client) bool {
 		shard := b.shardOf(c)
@@ -29,27 +59,7 @@ func (b *Broker) Cluster(ctx context.Context) api.Cluster {
 		counted[shard] = count
 		return true
 	})
-
-	t := topologyOf(view)
-	shown := api.Cluster{Name: name, Node: view.Self.Name, Coordinator: view.Coordinator, Takeovers: []api.Takeover{}, Neighbours: t.neighbours()}
-	if err := b.cluster.ready(b.now()); err != nil {
-		shown.Problem = err.Error()
-	}
-	nodes := t.nodes()
-	wards := t.wards(nodes)
-	for _, m := range nodes {
-		node := t.describe(m, wards[m.Shard])
-		node.Sessions, node.Connections = counted[m.Shard].sessions, counted[m.Shard].connections
-		node.Backlog, node.BacklogBytes = backlogs[m.Shard].Messages, backlogs[m.Shard].Bytes
-		shown.Nodes = append(shown.Nodes, node)
-		shown.Groups = append(shown.Groups, api.Group{Name: m.Group, Representative: view.Representatives[m.Group]})
-	}
-	for _, m := range t.takeovers() {
-		shown.Takeovers = append(shown.Takeovers, api.Takeover{Node: m.Name, Heir: m.Heir.Name, Sessions: counted[m.Shard].sessions, WaitingFor: t.awaitedBy(m)})
-	}
-	slices.SortFunc(shown.Groups, func(a, b api.Group) int { return cmp.Compare(a.Name, b.Name) })
-	shown.Groups = slices.Compact(shown.Groups)
-	return shown
+	return counted
 }
 
 // view returns the cluster as this node sees it, and its name.

@@ -33,7 +33,7 @@ func (b *Broker) Queue(ctx context.Context, id string, paging api.Paging) (api.P
 		if b.cluster != nil {
 			request.Limit = min(request.Limit, messagesInACall)
 		}
-		stretch, err := b.calls.queue.callHome(ctx, id, request)
+		stretch, err := reread(ctx, b, func() (queueStretch, error) { return b.calls.queue.callHome(ctx, id, request) })
 		if err != nil {
 			return page, err
 		}

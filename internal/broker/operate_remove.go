@@ -19,9 +19,11 @@ const (
 )
 
 // RemoveNode gives up a node that is down, with its sessions and all that waits
-// for them. Of one that has been taken over, only the name is left to give up.
+// for them. Of one that has been drained or taken over, only the name is left to give up.
 func (b *Broker) RemoveNode(ctx context.Context, name string) (err error) {
 	switch view, _ := b.view(); {
+	case view.Self.Retired:
+		return errDrainedNode(view.Self.Name)
 	case name == view.Self.Name:
 		err = cluster.ErrNodeLive
 	case b.cluster == nil:
@@ -46,6 +48,10 @@ func (b *Broker) RemoveNode(ctx context.Context, name string) (err error) {
 }
 
 func noNode(name string) error { return notFound("the cluster has no node %q", name) }
+
+func errDrainedNode(name string) error {
+	return conflict("node %q has been drained, and has left the cluster; ask another node", name)
+}
 
 func (b *Broker) removeAfterTakeover(ctx context.Context, name string) error {
 	for until := time.Now().Add(takeoverPatience); ; {
@@ -87,15 +93,9 @@ func (t topology) explainTakeover(name string) string {
 
 // confirmRemoval waits for the live nodes to act on what this one has just heard from Redis.
 func (b *Broker) confirmRemoval(ctx context.Context, name string) error {
-	var shards []uint32
-	for _, m := range b.cluster.node.View().Members {
-		if m.Name == name && m.State == cluster.Removed && !m.Retired {
-			shards = append(shards, m.Shard)
-		}
-	}
-	for _, o := range b.calls.awaitRemoval.callEach(ctx, b.liveNodes(), shards) {
+	for _, o := range b.calls.awaitRemoval.callEach(ctx, b.liveShards(), name) {
 		// One that has ended meanwhile, as an executor does, has no need to know.
-		if o.err != nil && (o.wire == nil || o.wire.ctx.Err() == nil) {
+		if o.err != nil && !errors.Is(o.err, errDown) && !errors.Is(o.err, errMoving) {
 			return o.err
 		}
 	}
@@ -103,28 +103,41 @@ func (b *Broker) confirmRemoval(ctx context.Context, name string) error {
 }
 
 // awaitRemovalHere returns once this node has heard of a removal from Redis, and stored its effects.
-func (b *Broker) awaitRemovalHere(ctx context.Context, shards []uint32) (struct{}, error) {
+func (b *Broker) awaitRemovalHere(ctx context.Context, name string) (struct{}, error) {
+	var stored <-chan struct{}
+	err := b.awaitCondition(ctx, func(w *Worker) bool {
+		view := &b.cluster.view
+		// Other shards of that name may be live, or have an heir. They stay.
+		for _, l := range b.cluster.links {
+			if m := l.member; m.Name == name && !m.Live() && !hasHeir(view, m) {
+				return false
+			}
+		}
+		if slices.ContainsFunc(view.Members, func(m cluster.Member) bool { return m.Name == name && m.Retired }) {
+			return false
+		}
+		stored = w.nextCommit()
+		return true
+	})
+	if err != nil {
+		return struct{}{}, err
+	}
+	return struct{}{}, b.journal.await(ctx, stored)
+}
+
+// awaitCondition is for news that comes from Redis. It asks under the shared state lock.
+func (b *Broker) awaitCondition(ctx context.Context, holds func(*Worker) bool) error {
 	ctx, cancel := context.WithTimeout(ctx, callPatience)
 	defer cancel()
 	for {
-		var stored <-chan struct{}
-		var known bool
-		b.sharing(func(w *Worker) {
-			known = slices.ContainsFunc(shards, func(shard uint32) bool {
-				m, _ := b.cluster.view.Member(shard)
-				return m.Retired || b.cluster.links[shard] != nil
-			})
-			if !known {
-				stored = w.nextCommit()
-			}
-		})
-		if !known {
-			return struct{}{}, b.journal.await(ctx, stored)
+		var held bool
+		if b.sharing(func(w *Worker) { held = holds(w) }); held {
+			return nil
 		}
 		select {
 		case <-time.After(orderInterval):
 		case <-ctx.Done():
-			return struct{}{}, ctx.Err()
+			return ctx.Err()
 		}
 	}
 }

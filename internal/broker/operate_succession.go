@@ -129,6 +129,10 @@ func (b *Broker) SetOffer(ctx context.Context, id string, asked *api.Offer) (err
 
 // Successions lists, by client id, the sessions that have a declaration or an offer.
 func (b *Broker) Successions(ctx context.Context, paging api.Paging) (api.Page[*api.Succession], error) {
+	return reread(ctx, b, func() (api.Page[*api.Succession], error) { return b.readSuccessions(ctx, paging) })
+}
+
+func (b *Broker) readSuccessions(ctx context.Context, paging api.Paging) (api.Page[*api.Succession], error) {
 	var abroad poll[api.Succession]
 	page := pageOf(b, &b.estates.parties, paging, func(_ *Worker, _ string, c *client) (*api.Succession, bool) {
 		shown := new(api.Succession)

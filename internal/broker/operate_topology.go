@@ -39,6 +39,7 @@ func topologyOf(view cluster.View) topology {
 	return t
 }
 
+// claimToName ranks the shards that have had one name.
 func claimToName(m cluster.Member) int {
 	return slices.Index([]bool{m.Retired, takingOver(m), !m.Live(), true}, true)
 }
@@ -53,9 +54,10 @@ func takingOver(m cluster.Member) bool { return m.Inherited() && m.State != clus
 // runsItself reports whether the member is live in a process of its own.
 func runsItself(m cluster.Member) bool { return m.Live() && !m.Inherited() }
 
-// hostOf names the node in whose process a member runs.
+// hostOf names the node under which a member's sessions are shown: the one in
+// whose process it runs.
 func hostOf(m cluster.Member) string {
-	if m.Inherited() {
+	if m.Inherited() && m.Live() {
 		return m.Heir.Name
 	}
 	return m.Name
@@ -73,20 +75,20 @@ func stateOf(m cluster.Member) string {
 	return api.NodeUp
 }
 
-// backupsOf names those who have all of a member's data. The list of one that is
+// backupsOf lists those who have all of a member's data. The list of one that is
 // down is shown whole, since it tells whose return would bring the data back.
-func (t topology) backupsOf(m cluster.Member) []string {
-	names := []string{}
+func (t topology) backupsOf(m cluster.Member) (holders []cluster.Member) {
 	for _, backup := range m.Backups {
 		switch holder := t.holders[backup.Copy]; {
 		case m.Retired:
 		case holder != nil:
-			names = append(names, holder.Name)
+			holders = append(holders, *holder)
 		case !m.Live():
-			names = append(names, backup.Name)
+			// One that has been removed will not return.
+			holders = append(holders, membersWhere(t.members, func(other cluster.Member) bool { return other.Shard == backup.Shard && !other.Retired })...)
 		}
 	}
-	return names
+	return holders
 }
 
 // wards lists, for each shard, those of the owners that count on a copy that it holds.
@@ -102,11 +104,22 @@ func (t topology) wards(owners []cluster.Member) map[uint32][]cluster.Member {
 	return wards
 }
 
-// describe leaves out what a view does not tell: sessions and backlogs.
+// describeNodes leaves out what a view does not tell: sessions and backlogs.
+func (t topology) describeNodes() (described []api.Node) {
+	nodes := t.nodes()
+	wards := t.wards(nodes)
+	for _, m := range nodes {
+		described = append(described, t.describe(m, wards[m.Shard]))
+	}
+	return described
+}
+
 func (t topology) describe(m cluster.Member, wards []cluster.Member) api.Node {
+	backups := t.backupsOf(m)
 	node := api.Node{
 		Name: m.Name, Group: m.Group, Address: m.Address, State: stateOf(m), Mode: api.ModeLocal,
-		Backups: t.backupsOf(m), BacksUp: namesOf(wards), Heir: m.Heir.Name, TakingOver: takingOver(m),
+		Backups: namesOf(backups), BacksUp: namesOf(wards), Heir: m.Heir.Name, TakingOver: takingOver(m), Retired: m.Retired,
+		Neighbours: api.Neighbours{Backups: neighboursOf(backups), BacksUp: neighboursOf(wards)},
 	}
 	// A member's notice is lost with Redis's data, but its list is not.
 	if m.Notice.Global || len(m.Backups) > 0 || m.Inherited() {
@@ -121,24 +134,19 @@ func (t topology) describe(m cluster.Member, wards []cluster.Member) api.Node {
 	return node
 }
 
-func (t topology) neighbours() api.Neighbours {
-	tables := api.Neighbours{Backups: []api.Neighbour{}, BacksUp: []api.Neighbour{}}
-	for _, backup := range t.self.Backups {
-		if m := t.holders[backup.Copy]; m != nil {
-			tables.Backups = append(tables.Backups, api.Neighbour{Name: m.Name, Group: m.Group, Address: m.Address})
-		}
+func neighboursOf(members []cluster.Member) []api.Neighbour {
+	table := make([]api.Neighbour, len(members))
+	for i, m := range members {
+		table[i] = api.Neighbour{Name: m.Name, Group: m.Group, Address: m.Address}
 	}
-	for _, m := range t.wards(t.nodes())[t.self.Shard] {
-		tables.BacksUp = append(tables.BacksUp, api.Neighbour{Name: m.Name, Group: m.Group, Address: m.Address})
-	}
-	return tables
+	return table
 }
 
 // shortOfBackups names the running nodes that have fewer than they want.
 func (t topology) shortOfBackups() (names []string) {
-	for _, m := range t.nodes() {
-		if t.describe(m, nil).ShortOfBackups() {
-			names = append(names, m.Name)
+	for _, node := range t.describeNodes() {
+		if node.ShortOfBackups() {
+			names = append(names, node.Name)
 		}
 	}
 	return names
@@ -157,7 +165,7 @@ func membersWhere(members []cluster.Member, keep func(cluster.Member) bool) []cl
 	return slices.DeleteFunc(slices.Clone(members), func(m cluster.Member) bool { return !keep(m) })
 }
 
-// namesOf needs members in the order of their names, and gives each name once.
+// namesOf gives one name for each run of members that share it.
 func namesOf(members []cluster.Member) []string {
 	names := make([]string, len(members))
 	for i, m := range members {

@@ -6,14 +6,17 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/cluster"
 )
 
-// In these views the copy of shard 1 on node b is named "1b".
+// In these views the copy of shard 1 on node b is named "1b", and b began as shard 2.
 func memberWith(shard uint32, name string, state cluster.State, backups, holds string) cluster.Member {
 	m := cluster.Member{Shard: shard, Incarnation: uint64(shard), Name: name, State: state, Notice: cluster.Notice{Global: true, Wanted: 2, Capacity: 9}}
 	for _, holder := range strings.Fields(backups) {
-		m.Backups = append(m.Backups, cluster.Backup{Copy: fmt.Sprint(shard, holder), Name: holder})
+		backup := cluster.Backup{Copy: fmt.Sprint(shard, holder), Name: holder}
+		backup.Shard = uint32(holder[0] - 'a' + 1)
+		m.Backups = append(m.Backups, backup)
 	}
 	for _, owner := range strings.Fields(holds) {
 		m.Notice.Holds = append(m.Notice.Holds, cluster.Hold{Copy: owner + name})
@@ -43,9 +46,9 @@ func TestOperatorsSeeEachNodeOnce(t *testing.T) {
 			c:      "joining, offers 9, backups [a], backs up []", short: "a b c",
 		},
 		"down": {
-			others: []cluster.Member{memberWith(3, "c", cluster.Down, "d b", "1")},
+			others: []cluster.Member{memberWith(3, "c", cluster.Down, "d b e", "1"), memberWith(4, "d", cluster.Down, "", "3"), memberWith(5, "e", cluster.Removed, "", "3")},
 			c:      "down, offers 0, backups [d b], backs up []", short: "a b",
-			removal: `node "b" has a copy of the sessions of node "c", so a takeover is due, and they have yet to be moved`,
+			removal: `node "b" has a copy of the sessions of node "c", so a takeover is due, and cannot end until node "d" is up or removed`,
 		},
 		"being taken over": {
 			others: []cluster.Member{inheritedBy("b", memberWith(3, "c", cluster.Up, "a", "")), memberWith(4, "d", cluster.Down, "", "")},
@@ -66,8 +69,7 @@ func TestOperatorsSeeEachNodeOnce(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			seen := topologyOf(cluster.View{Self: b, Members: append([]cluster.Member{a}, test.others...)})
 			got := ""
-			for _, m := range membersWhere(seen.nodes(), func(m cluster.Member) bool { return m.Name == "c" }) {
-				c := seen.describe(m, seen.wards(seen.nodes())[m.Shard])
+			for _, c := range slices.DeleteFunc(seen.describeNodes(), func(node api.Node) bool { return node.Name != "c" }) {
 				got += fmt.Sprintf("%s, offers %d, backups %s, backs up %s", c.State, c.Capacity, c.Backups, c.BacksUp)
 				if c.Heir != "" {
 					got += ", heir " + c.Heir

@@ -32,7 +32,7 @@ type stats struct {
 	bytesReceived, bytesSent     atomic.Uint64
 	connects, refusedConnects    atomic.Uint64
 	inherited, setAside          atomic.Uint64
-	handOvers                    atomic.Uint64
+	handOvers, takeovers         atomic.Uint64
 	forwarded, arrived, moves    atomic.Uint64
 	retainedExpired              atomic.Uint64
 	commits                      atomic.Uint64
@@ -80,13 +80,41 @@ func (b *Broker) Status(ctx context.Context) api.Status {
 	for _, m := range view.Members {
 		if other, answered := others[m.Shard]; answered {
 			status.Add(other)
-		} else if m.State != cluster.Removed {
+		} else if m.State != cluster.Removed && (!m.Inherited() || b.sessionsOn(m.Shard) > 0) {
 			status.Missing = append(status.Missing, m.Name)
 		}
+	}
+	if b.cluster != nil {
+		status.Sessions = b.countSessions(others)
 	}
 	t := topologyOf(view)
 	status.Missing, status.ShortOfBackups, status.TakingOver = slices.Compact(status.Missing), t.shortOfBackups(), namesOf(t.takeovers())
 	return status
+}
+
+// countSessions counts this node's, those of the shards that have answered, and
+// those that are being taken over. It goes by the ghosts, since the answers are
+// of different moments and a session on the move could be in two of them, or none.
+func (b *Broker) countSessions(answers map[uint32]api.Status) (sessions int) {
+	b.sharing(func(*Worker) {
+		sessions = b.ownSessions()
+		for shard, l := range b.cluster.links {
+			if _, answered := answers[shard]; answered || l.member.Retired || hasHeir(&b.cluster.view, l.member) {
+				sessions += len(l.ghosts)
+			}
+		}
+	})
+	return sessions
+}
+
+// sessionsOn counts another shard's.
+func (b *Broker) sessionsOn(shard uint32) (sessions int) {
+	b.sharing(func(*Worker) {
+		if l := b.cluster.links[shard]; l != nil {
+			sessions = len(l.ghosts)
+		}
+	})
+	return sessions
 }
 
 func (b *Broker) statusHere(context.Context, struct{}) (api.Status, error) {
@@ -123,17 +151,26 @@ func (b *Broker) NodeStatus() (status api.Status) {
 }
 
 func (b *Broker) peering() *api.Peering {
-	s, t, redis := &b.stats, topologyOf(b.cluster.node.View()), b.cluster.node.Stats()
+	view := b.cluster.node.View()
+	s, t, redis := &b.stats, topologyOf(view), b.cluster.node.Stats()
 	peering := &api.Peering{
-		Nodes:   map[string]int{api.NodeJoining: 0, api.NodeUp: 0, api.NodeDraining: 0, api.NodeDown: 0},
-		Backups: len(t.backupsOf(t.self)), BackupsWanted: t.self.Notice.Wanted, Copies: len(t.self.Notice.Holds), Takeovers: len(t.takeovers()),
+		Nodes:          map[string]int{api.NodeJoining: 0, api.NodeUp: 0, api.NodeDraining: 0, api.NodeDown: 0},
+		ShortOfBackups: len(t.shortOfBackups()), TakingOver: len(t.takeovers()), Takeovers: s.takeovers.Load(),
 		CrossedOut: redis.CrossedOut, CrossedIn: redis.CrossedIn,
-		Forwarded: s.forwarded.Load(), Arrived: s.arrived.Load(), Moves: s.moves.Load(),
+		CrossedBytesOut: redis.CrossedBytesOut, CrossedBytesIn: redis.CrossedBytesIn, TransitDrops: redis.TransitDrops,
+		GroupRedisFailing: view.GroupProblem != nil,
+		Forwarded:         s.forwarded.Load(), Arrived: s.arrived.Load(), Moves: s.moves.Load(),
 		RedisCommands: redis.RedisCommands, BytesSent: redis.BytesSent, BytesReceived: redis.BytesReceived, Resends: redis.Resends,
 		Mirrored: redis.Mirrored, Relayed: redis.Relayed, ChannelDrops: redis.ChannelDrops,
 	}
+	if !t.self.Retired {
+		peering.Backups, peering.BackupsWanted, peering.Copies = len(t.backupsOf(t.self)), t.self.Notice.Wanted, len(t.self.Notice.Holds)
+	}
 	for _, m := range t.nodes() {
 		peering.Nodes[stateOf(m)]++
+	}
+	for _, m := range membersWhere(t.takeovers(), func(m cluster.Member) bool { return m.Live() && m.Heir.Shard == b.shard }) {
+		peering.TakeoverSessions += b.sessionsOn(m.Shard)
 	}
 	for _, held := range b.backlogs() {
 		peering.Backlog, peering.BacklogBytes = peering.Backlog+held.Messages, peering.BacklogBytes+held.Bytes

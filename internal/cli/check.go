@@ -19,7 +19,7 @@ func configCommand(environ []string) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			warnOfMisspellings(newLogger(command.ErrOrStderr(), settings.LogFormat, slog.LevelWarn), environ)
+			warnOfMistakes(newLogger(command.ErrOrStderr(), settings.LogFormat, slog.LevelWarn), settings, environ)
 			if err := heirmq.Check(settings); err != nil {
 				return err
 			}

@@ -53,6 +53,9 @@ func printCluster(out *output, cluster api.Cluster) {
 		}
 		out.note("Node %s is taking over from %s, with %s left to move%s.", shown(takeover.Heir), shown(takeover.Node), counted(takeover.Sessions, "session"), waiting)
 	}
+	if cluster.GroupProblem != "" {
+		out.note("Node %s uses the cluster's Redis in place of its group's: %s", shown(cluster.Node), cluster.GroupProblem)
+	}
 	if len(short) > 0 {
 		out.note("Too few backups: %s. Unless copies are still being made, add nodes or --backup-capacity, or lower --backups.", shownList(short))
 	}
@@ -74,6 +77,8 @@ func rolesOf(cluster api.Cluster, node api.Node) string {
 		return "being taken over by " + shown(node.Heir)
 	case node.Heir != "":
 		return "taken over by " + shown(node.Heir)
+	case node.Retired:
+		return "drained"
 	}
 	var roles []string
 	if node.Name == cluster.Coordinator {

@@ -49,7 +49,7 @@ func serve(loader *config.Loader, environ []string, stderr io.Writer) error {
 	var level slog.LevelVar
 	level.Set(settings.LogLevel)
 	logger := newLogger(stderr, settings.LogFormat, &level)
-	warnOfMisspellings(logger, environ)
+	warnOfMistakes(logger, settings, environ)
 
 	broker, err := heirmq.Start(settings, heirmq.WithLogger(logger), heirmq.WithVersion(version))
 	if err != nil {
@@ -85,7 +85,10 @@ func serve(loader *config.Loader, environ []string, stderr io.Writer) error {
 	}
 }
 
-func warnOfMisspellings(logger *slog.Logger, environ []string) {
+func warnOfMistakes(logger *slog.Logger, settings config.Config, environ []string) {
+	if doubt := settings.Doubt(); doubt != "" {
+		logger.Warn(doubt)
+	}
 	for _, misspelling := range config.Misspellings(environ) {
 		logger.Warn("unknown environment variable", "name", misspelling.Given, "nearest", misspelling.Meant)
 	}

@@ -49,3 +49,21 @@ func TestConfigCheck(t *testing.T) {
 	o.environ = []string{"HEIRMQ_MAX_SESSION=1"}
 	o.run("config", "check").shows("HEIRMQ_MAX_SESSIONS")
 }
+
+func TestConfigCheckWarnsOfCopiesThatWillNotBeMade(t *testing.T) {
+	o := operator{t: t}
+	const clustered = "--cluster redis://127.0.0.1 "
+	for flags, warning := range map[string]string{
+		"--backups 3":                                         "backups does nothing without cluster",
+		clustered + "--durability memory":                     "this node has no backups",
+		clustered + "--backup-mode local --backups 1":         "backups does nothing with backup-mode local",
+		"--durability memory":                                 "",
+		clustered + "--backups 3 --backup-capacity 0":         "",
+		clustered + "--durability memory --backup-mode local": "",
+	} {
+		screen := o.run(strings.Fields("config check "+flags)...).shows("are valid", warning)
+		if warning == "" {
+			screen.lacks("WARN")
+		}
+	}
+}
