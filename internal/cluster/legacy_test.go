@@ -60,12 +60,6 @@ func (l *legacyNode) readUntil(what string, found func(f frame, data string) boo
 	})
 }
 
-func grouped(url, name, group string, lease time.Duration) Options {
-	options := named(url, name, lease)
-	options.Group = group
-	return options
-}
-
 func TestLegacyNodeIsSentOnlyWhatItCanRead(t *testing.T) {
 	t.Parallel()
 	redis := redistest.Start(t)
