@@ -99,6 +99,22 @@ func TestChannels(t *testing.T) {
 	}
 }
 
+func TestNodeThatDrainsLeavesTheChannelsToTheNext(t *testing.T) {
+	t.Parallel()
+	redis, heard := redistest.Start(t), &audience{}
+	nodes := startAll(t, heard.options(redis.URL(), "a", longLease, "news"), heard.options(redis.URL(), "b", longLease, "news"))
+	eventually(t, "the listeners", func() bool { return redis.Do("PUBLISH", "newsy", "") == "2" })
+	nodes[0].Post(func(notice *Notice) { notice.Draining = true })
+	for _, n := range nodes {
+		n.await("to see the new coordinator", func(v View) bool { return v.Coordinator == "b" })
+	}
+	redis.Do("PUBLISH", "news", "first")
+	redis.Do("PUBLISH", "news", "last")
+	if got := heard.until(t, "b news last", func() {}); !slices.Equal(got, []string{"b news first"}) || nodes[0].Stats().Relayed > 0 {
+		t.Errorf("relayed %q", got)
+	}
+}
+
 func TestMirrorPublishesOnceAndCountsItsDrops(t *testing.T) {
 	t.Parallel()
 	redis, heard := redistest.Start(t), &audience{}
