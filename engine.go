@@ -8,6 +8,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/cluster"
 	"github.com/heirmq/heirmq/internal/store"
 )
 
@@ -19,26 +20,56 @@ type disk = vfs.FS
 type engine struct {
 	broker *broker.Broker
 	store  *store.Store // nil if all state is in memory
-	close  func() error
+	// custodian is nil unless there is a store and a cluster.
+	custodian *custodian
+	close     func() error
 }
 
 func (b *Broker) startEngine() (err error) {
-	settings, e := b.loaded.Load(), new(engine)
+	loaded, e := b.loaded.Load(), new(engine)
+	settings := loaded.forBroker(b.version)
 	var durable broker.Store
-	closeStore := func() error { return nil }
-	if cfg := &settings.config; cfg.Durability != DurabilityMemory {
-		e.store, err = store.Open(store.Options{Dir: cfg.Data, Async: cfg.Durability == DurabilityAsync, FS: b.disk, Log: b.log})
+	if cfg := &loaded.config; cfg.Durability != DurabilityMemory {
+		e.store, err = store.Open(store.Options{
+			Dir: cfg.Data, Async: cfg.Durability == DurabilityAsync, FS: b.disk, Log: b.log,
+			Journaled: settings.Cluster != nil && settings.Cluster.Notice.Global,
+		})
 		if err != nil {
 			return err
 		}
-		durable, closeStore = e.store, e.store.Close
+		durable = e.store
 	}
-	if e.broker, err = broker.New(settings.forBroker(b.version), durable, b.log); err != nil {
-		return errors.Join(err, closeStore())
+	if e.store != nil && settings.Cluster != nil {
+		if e.custodian, err = b.openCustodian(e.store); err != nil {
+			return errors.Join(err, e.store.Close())
+		}
+		settings.Cluster.Notice.Holds = e.custodian.keeper.Holds()
 	}
-	e.close = sync.OnceValue(func() error { return errors.Join(e.broker.Close(), closeStore()) })
+	e.broker, err = broker.New(settings, durable, b.log)
+	if errors.Is(err, cluster.ErrInherited) {
+		b.log.Info("starting empty, since this node's sessions have gone to other nodes")
+		e.custodian.close()
+		if err = e.store.Discard(); err != nil {
+			return err
+		}
+		return b.startEngine()
+	} else if err != nil {
+		return errors.Join(err, e.closeStores())
+	}
+	if e.custodian != nil {
+		e.custodian.start(e.broker.Node())
+	}
+	e.close = sync.OnceValue(func() error { return errors.Join(e.broker.Close(), e.closeStores()) })
 	b.engine.Store(e)
 	return nil
+}
+
+func (e *engine) closeStores() error {
+	if e.store == nil {
+		return nil
+	}
+	e.custodian.close()
+	return e.store.Close()
 }
 
 const (
@@ -57,6 +88,10 @@ func (b *Broker) supervise() {
 		e, started := b.engine.Load(), time.Now()
 		select {
 		case <-b.stop:
+			return
+		case <-e.broker.Retired():
+			_ = e.close() // Close returns its failure.
+			b.log.Info("this node is drained, and can be stopped")
 			return
 		case <-e.broker.Failed():
 		}

@@ -110,6 +110,7 @@ func (b *Broker) Reload(cfg Config) error {
 	settings.node = old.node // the host may have been renamed
 	b.loaded.Store(settings)
 	b.core().Reload(settings.forBroker(b.version))
+	b.engine.Load().custodian.reload()
 	old.policy.Close()
 	if !fixed {
 		b.log.Warn("a change to listen, http, data, durability, node or a cluster setting needs a restart")

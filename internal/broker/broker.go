@@ -85,6 +85,7 @@ type Broker struct {
 	index              index
 	estates            estates
 	admission          *admission.Table
+	willsAwaited       int // by an ACL hook
 	closed             bool
 
 	cluster *peers // nil for a broker that runs alone
@@ -191,7 +192,7 @@ func (b *Broker) Close() error {
 	if first {
 		if b.cluster != nil {
 			b.leave()
-			defer b.cluster.node.Close()
+			defer b.cluster.quit()
 		}
 		close(b.stop)
 	}
@@ -214,6 +215,12 @@ func (w *Worker) shutDown() {
 			c.Will = nil
 		}
 	}
+	w.dismiss(goodbye)
+}
+
+// dismiss closes every connection, and leaves hand-overs suspended.
+func (w *Worker) dismiss(goodbye *packet.Error) {
+	b := w.broker
 	for _, c := range b.sessions {
 		if c.conn != nil && c.Will != nil && c.Will.DelaySeconds == 0 {
 			w.publishWill(c) // while its subscribers are still here

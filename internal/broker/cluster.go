@@ -16,6 +16,7 @@ import (
 	"github.com/heirmq/heirmq/internal/message"
 	"github.com/heirmq/heirmq/internal/packet"
 	"github.com/heirmq/heirmq/internal/peer"
+	"github.com/heirmq/heirmq/internal/replica"
 	"github.com/heirmq/heirmq/internal/session"
 )
 
@@ -24,6 +25,7 @@ import (
 type peers struct {
 	options cluster.Options
 	node    *cluster.Node
+	sender  *replica.Sender // nil without a store
 	// ctx ends when the broker stops talking to the others.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
@@ -36,11 +38,15 @@ type peers struct {
 	joined      chan struct{}
 	// announceJoin closes joined.
 	announceJoin func()
+	retired      chan struct{}
 
 	// Changed only under the exclusive state lock.
-	view   cluster.View
-	stage  stage
-	lapses uint64
+	view  cluster.View
+	annal annal
+	stage stage
+	// vouched is set once the backups have confirmed a commit.
+	vouched bool
+	lapses  uint64
 	// released is the end of the lease after which the clients were last closed.
 	released time.Time
 	links    map[uint32]*link
@@ -60,8 +66,10 @@ type peers struct {
 	// troubled is set while any link refuses messages.
 	troubled bool
 
-	tables tables
-	merge  merge
+	tables      tables
+	merge       merge
+	interregnum interregnum
+	evacuation  evacuation
 
 	// mu is a leaf.
 	mu        sync.Mutex
@@ -89,7 +97,7 @@ var (
 
 func newPeers(options cluster.Options) *peers {
 	p := &peers{
-		options: options, joined: make(chan struct{}), fenced: make(map[*Conn]struct{}),
+		options: options, joined: make(chan struct{}), retired: make(chan struct{}), fenced: make(map[*Conn]struct{}),
 		links: make(map[uint32]*link), claims: make(map[string]*line), roster: make(peer.Roster),
 		seats: make(map[session.Seat]*client), leaving: make(map[session.Seat]*client),
 	}
@@ -103,8 +111,12 @@ func newPeers(options cluster.Options) *peers {
 // join announces a restored broker.
 func (b *Broker) join() (err error) {
 	p := b.cluster
-	p.options.Shard, p.options.Volatile, p.options.Relay, p.options.Log = b.shard, b.journal.store == nil, b.relay, b.log
+	p.options.Shard, p.options.Volatile, p.options.Log = b.shard, b.journal.store == nil, b.log
+	if !p.executes() {
+		p.options.Relay = b.relay
+	}
 	b.exclusively(func(*Worker) {
+		p.vouched = p.options.Volatile
 		for _, l := range p.links {
 			p.options.Known = append(p.options.Known, l.member)
 		}
@@ -112,6 +124,10 @@ func (b *Broker) join() (err error) {
 	if p.node, err = cluster.Start(p.options); err != nil {
 		p.cancel(err)
 		return err
+	}
+	if !p.options.Volatile {
+		p.sender = replica.NewSender(p.node, b.journal.store, p.options.Lease, b.log)
+		b.running.Go(func() { p.sender.Run(p.ctx) })
 	}
 	b.running.Go(b.watchCluster)
 	return nil
@@ -155,6 +171,8 @@ func (w *Worker) observe(view cluster.View) {
 	for _, member := range view.Members {
 		w.meet(member)
 	}
+	w.keepAnnal()
+	w.reviewHeirs()
 	if lapsed {
 		// Those who have given this node up meanwhile will not answer.
 		w.fence(peer.Ping{}, func(w *Worker) {
@@ -203,7 +221,7 @@ func (p *peers) ready(now message.Time) error {
 // advance takes a node that is joining as far as it can go.
 func (w *Worker) advance() {
 	p := w.broker.cluster
-	if p.stage != catchingUp || p.view.Self.Incarnation == 0 {
+	if p.stage != catchingUp || p.view.Self.Incarnation == 0 || !p.vouched {
 		return
 	}
 	caughtUp := true
@@ -242,6 +260,12 @@ func (w *Worker) serveClients() {
 		w.resumeMove(c)
 	}
 	p.node.Up()
+	if p.executes() {
+		b.estates.registry.Resume()
+		w.applyActions()
+		w.note(slog.LevelInfo, "serving the sessions of a node that is down", slog.Int("sessions", b.ownSessions()))
+		return
+	}
 	w.note(slog.LevelInfo, "joined the cluster", slog.String("cluster", p.options.Cluster), slog.String("node", p.options.Name),
 		slog.Int("others", len(slices.Collect(p.wires()))))
 	for _, l := range p.links {
@@ -265,6 +289,10 @@ func (p *peers) due(w *Worker) {
 			interval = orderInterval
 			tell(w, x.link, peer.KindOrder, peer.Order{Order: w.broker.lastSeq.Load()})
 		}
+	}
+	if w.reviewHeirs(); p.evacuates() {
+		interval = orderInterval
+		w.evacuate()
 	}
 	w.releaseClients()
 	w.checkLinks()
@@ -335,6 +363,23 @@ func (b *Broker) leave() {
 		}
 	})
 	_ = b.journal.await(ctx, told) // What they lack, they get when the node returns.
+}
+
+// quit ends the broker's incarnation, or its shard if that has retired.
+func (p *peers) quit() {
+	select {
+	case <-p.retired:
+		p.node.Retire()
+	default:
+		p.node.Close()
+	}
+}
+
+// noteMember logs news of another node, unless the node that hosts this broker does.
+func (w *Worker) noteMember(level slog.Level, text string, l *link, attrs ...slog.Attr) {
+	if !w.broker.cluster.executes() {
+		w.note(level, text, append([]slog.Attr{slog.String("node", l.member.Name)}, attrs...)...)
+	}
 }
 
 // expel fails the broker for a fault in its dealings with another node.

@@ -51,6 +51,9 @@ func (w *Worker) awaitTurn(c *Conn, login *login) error {
 	if p == nil {
 		return nil
 	}
+	if p.drains() {
+		return packet.Errorf(packet.UseAnotherServer, "%v", errDraining)
+	}
 	if err := p.ready(w.now); err != nil {
 		return packet.Errorf(packet.ServerUnavailable, "%v", err)
 	}
@@ -71,7 +74,11 @@ func (w *Worker) awaitTurn(c *Conn, login *login) error {
 
 func (w *Worker) fenceClaim(own *claim, told *peer.Claim) {
 	own.waiting = true
+	ended := w.broker.cluster.interregnum.ended
 	w.fence(peer.Ping{Deep: true, Claim: told}, func(w *Worker) {
+		if w.repeatsClaim(own, told, ended) {
+			return
+		}
 		if own.waiting = false; own.evictions < 2 {
 			own.conn.link.Resume()
 		} else if own.conn.phase == arriving {

@@ -53,8 +53,8 @@ func (c *clusterCut) save(batch *store.Batch) {
 	}
 }
 
-// confirm waits until Redis has a stored batch's changes to the roster, and
-// reports whether what waits for the batch may go out.
+// confirm waits until Redis has a stored batch's changes to the roster, and the
+// backups have the batch. It reports whether what waits for the batch may go out.
 func (p *peers) confirm(c clusterCut) bool {
 	if p == nil {
 		return true
@@ -64,12 +64,12 @@ func (p *peers) confirm(c clusterCut) bool {
 			p.cancel(err)
 		}
 	}
-	return p.ctx.Err() == nil
+	return p.ctx.Err() == nil && p.sender.Confirm(p.ctx) == nil
 }
 
-// expulsion says why the broker has stopped talking to the others; nil if it is closing.
+// expulsion says why the broker has stopped talking to the others; nil if it is closing or has retired.
 func (p *peers) expulsion() error {
-	if cause := context.Cause(p.ctx); !errors.Is(cause, ErrClosed) {
+	if cause := context.Cause(p.ctx); !errors.Is(cause, ErrClosed) && !errors.Is(cause, errRetired) {
 		return fmt.Errorf("%w: %w", ErrExpelled, cause)
 	}
 	return nil

@@ -48,7 +48,13 @@ func (w *Worker) onPing(x *wire, request peer.Ping) {
 	w.setClocks(request.Clocks)
 	pong := func(w *Worker) {
 		if b := w.broker; x.link.wire == x {
-			tell(w, x.link, peer.KindPong, peer.Pong{Number: request.Number, Clocks: w.clocks(), DiskFull: b.diskFull()})
+			if request.Leaving {
+				x.link.parting = true
+				x.hold(w)
+			}
+			tell(w, x.link, peer.KindPong, peer.Pong{
+				Number: request.Number, Clocks: w.clocks(), DiskFull: b.diskFull(), Owes: request.Leaving && x.link.owes(),
+			})
 		}
 	}
 	answer := func(w *Worker) { w.later(pong) }
@@ -65,7 +71,9 @@ func (w *Worker) onPing(x *wire, request peer.Ping) {
 
 func (w *Worker) onPong(x *wire, pong peer.Pong) {
 	w.setClocks(pong.Clocks)
-	x.link.diskFull = pong.DiskFull
+	if x.link.diskFull = pong.DiskFull; pong.Owes {
+		w.broker.cluster.evacuation.farewell.spoilt = true
+	}
 	if x.caughtUp {
 		w.broker.cluster.tables.hear(x.member.Shard, pong.Time)
 	}

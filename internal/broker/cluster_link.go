@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/heirmq/heirmq/internal/cluster"
+	"github.com/heirmq/heirmq/internal/message"
 	"github.com/heirmq/heirmq/internal/peer"
 	"github.com/heirmq/heirmq/internal/session"
 	"github.com/heirmq/heirmq/internal/store"
@@ -26,8 +27,12 @@ type link struct {
 	member cluster.Member
 	wire   *wire // nil while the shard is down
 	// wired is the last incarnation that has had a wire.
-	wired  uint64
-	ghosts map[*client]struct{}
+	wired uint64
+	// changedAt is when the shard last started, came up or ended.
+	changedAt message.Time
+	// parting is set once the wire has said that the shard is about to retire.
+	parting bool
+	ghosts  map[*client]struct{}
 	// acquainted is set once the ghosts are known to be up to date.
 	acquainted, inquiring bool
 	// These make messages for its sessions be refused.
@@ -77,13 +82,20 @@ func (w *Worker) meet(member cluster.Member) {
 	if !l.member.StoredAs(member) {
 		w.putRow(store.TableMembers, shardKey(member.Shard), mustJSON(member))
 	}
+	if l.member.Incarnation != member.Incarnation || l.member.State != member.State {
+		l.changedAt = w.now
+	}
 	l.member = member
 	switch {
 	case l.wire != nil: // it is read to its end first
 	case member.State == cluster.Removed:
 		w.dropLink(l)
 	case member.Live() && member.Incarnation != l.wired:
-		w.openWire(l)
+		if w.openWire(l); member.Inherited() {
+			w.noteMember(slog.LevelInfo, "a node is being taken over", l, slog.String("heir", member.Heir.Name))
+		} else {
+			w.noteMember(slog.LevelInfo, "a node is joining", l)
+		}
 	case !member.Live() && !l.acquainted && !l.inquiring:
 		l.inquiring = true
 		b.running.Go(func() { b.inquire(l, member) })
@@ -136,7 +148,7 @@ func (p *peers) readRoster(shard uint32) (updates []peer.Update, found bool, err
 // cutWire acts on the end of another node's incarnation.
 func (w *Worker) cutWire(x *wire) {
 	l, p := x.link, w.broker.cluster
-	l.wire = nil
+	l.wire, l.changedAt, p.evacuation.farewell.spoilt = nil, w.now, true
 	p.merge.remove(x)
 	l.queue.Window.Rewind()
 	w.lose(session.DropOffline, l.queue.Queue.DropTransientFunc(countAddresses))
@@ -151,7 +163,11 @@ func (w *Worker) cutWire(x *wire) {
 	for other := range p.wires() {
 		w.greet(other)
 	}
-	w.note(slog.LevelWarn, "a node is down", slog.String("node", l.member.Name), slog.Int("sessions", len(l.ghosts)))
+	if !l.parting {
+		w.noteMember(slog.LevelWarn, "a node is down", l, slog.Int("sessions", len(l.ghosts)))
+	}
+	l.parting = false
 	w.meet(l.member)
+	w.reviewHeirs()
 	w.advance()
 }

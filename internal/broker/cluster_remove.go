@@ -13,8 +13,11 @@ import (
 // dropLink gives up a shard that has been removed, and its sessions.
 func (w *Worker) dropLink(l *link) {
 	b, p, shard := w.broker, w.broker.cluster, l.member.Shard
-	w.note(slog.LevelWarn, "a node has been removed", slog.String("node", l.member.Name),
-		slog.Int("sessions", len(l.ghosts)), slog.Int("unsent", l.queue.owed()))
+	if (l.member.Retired || l.member.Inherited()) && len(l.ghosts) == 0 {
+		w.noteMember(slog.LevelInfo, "a node's sessions have all moved to other nodes", l)
+	} else {
+		w.noteMember(slog.LevelWarn, "a node has been removed", l, slog.Int("sessions", len(l.ghosts)), slog.Int("unsent", l.queue.owed()))
+	}
 	for _, c := range slices.Collect(maps.Keys(l.ghosts)) {
 		w.dropGhost(c)
 	}

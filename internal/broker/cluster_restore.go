@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/cluster"
@@ -24,6 +25,7 @@ type clusterRows struct {
 	name    string
 	members []cluster.Member
 	rosters map[uint32]peer.Roster
+	annal   annal
 }
 
 func (r *clusterRows) add(p *peers, table store.Table, key string, value []byte) (err error) {
@@ -37,6 +39,8 @@ func (r *clusterRows) add(p *peers, table store.Table, key string, value []byte)
 	case p == nil:
 	case table == store.TableCluster && key == keyHeard:
 		err = json.Unmarshal(value, &p.tables.heard)
+	case table == store.TableCluster && strings.HasPrefix(key, keyMember):
+		err = r.annal.load(value)
 	case table == store.TableGhosts && len(key) > 4:
 		shard := binary.BigEndian.Uint32([]byte(key))
 		if r.rosters[shard] == nil {
@@ -80,6 +84,7 @@ func (w *Worker) restoreCluster(rows *clusterRows) error {
 		}
 		return nil
 	}
+	p.recallAnnal(rows)
 	for _, member := range rows.members {
 		l := p.linkTo(member.Shard)
 		l.member = member

@@ -3,7 +3,6 @@ package broker
 import (
 	"bytes"
 	"context"
-	"log/slog"
 	"net"
 	"slices"
 
@@ -65,7 +64,6 @@ func (w *Worker) openWire(l *link) {
 	b.running.Go(func() { b.readWire(x) })
 	b.running.Go(func() { b.writeWire(x) })
 	b.running.Go(func() { b.catchUp(x) })
-	w.note(slog.LevelInfo, "a node is joining", slog.String("node", l.member.Name))
 }
 
 // hasRoom reports whether more may go into the outbox, and if not has the queue

@@ -213,7 +213,7 @@ func (w *Worker) connect(c *Conn, request *packet.Connect, login *login) {
 
 	w.enterRegistry(client)
 	w.touchRecord(client)
-	if client.durable || replacesStored {
+	if client.durable || replacesStored || client.Will != nil && b.cluster != nil {
 		c.hold(w)
 	}
 	if answer.SessionPresent || client.party != nil || client.tags != nil { // others route by what has changed

@@ -31,6 +31,7 @@ func (c *Conn) onDisconnect(w *Worker, frame packet.Frame) error {
 	}
 	how := byFailure
 	if goodbye.Reason == packet.Success { // [MQTT-3.14.4-3]
+		w.commitNow = w.commitNow || c.client.Will != nil && w.broker.cluster != nil // or an heir might publish it
 		how, c.client.Will = byGoodbye, nil
 	}
 	if w.logs(slog.LevelDebug) {
@@ -70,7 +71,7 @@ func (w *Worker) disconnect(c *Conn, how departure, fault *packet.Error) {
 func (c *Conn) explain(w *Worker, fault *packet.Error) {
 	level, text := slog.LevelWarn, "closing connection"
 	switch {
-	case fault.Reason == packet.ServerShuttingDown:
+	case fault.Reason == packet.ServerShuttingDown || fault.Reason == packet.UseAnotherServer && c.phase == online:
 		level = slog.LevelDebug
 	case fault.Reason == packet.SessionTakenOver || fault.Reason == packet.KeepAliveTimeout:
 		level = slog.LevelInfo

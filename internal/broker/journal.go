@@ -10,13 +10,15 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/message"
+	"github.com/heirmq/heirmq/internal/replica"
 	"github.com/heirmq/heirmq/internal/session"
 	"github.com/heirmq/heirmq/internal/store"
 )
 
 // Store is what the broker needs of durable storage. Once the broker has
-// started, only the journal's goroutine calls it, but for Full.
+// started, only the journal's goroutine calls it, but for Full and what a Source has.
 type Store interface {
+	replica.Source
 	Shard() uint32
 	Load(store.Visitor) (store.Counters, error)
 	NewBatch() *store.Batch
@@ -157,6 +159,8 @@ func (b *Broker) Failed() <-chan struct{} { return b.journal.failed }
 func (b *Broker) Ready() error {
 	j := &b.journal
 	switch damage := j.damage.Load(); {
+	case b.cluster.drains():
+		return errDraining
 	case j.failure() != nil:
 		return j.err
 	case j.ended.Load():
@@ -280,6 +284,7 @@ func (b *Broker) commit(w *Worker, progress *session.Progress) error {
 	for _, c := range paused {
 		c.link.Resume()
 	}
+	w.vouch()
 	if w.Flush() {
 		w.Flush()
 	}

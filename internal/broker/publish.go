@@ -199,7 +199,10 @@ func (b *Broker) publish(ctx context.Context, m *message.Message, from origin) (
 	var stored <-chan struct{}
 	crowded := false
 	b.sharing(func(w *Worker) {
-		if err = b.checkEmbedded(m); err == nil && m.QoS > 0 {
+		switch err = b.checkEmbedded(m); {
+		case b.cluster.drains() && (from == fromClient || b.closed):
+			err = errDraining
+		case err == nil && m.QoS > 0:
 			err = b.cluster.ready(w.now)
 		}
 		if err != nil {

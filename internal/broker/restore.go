@@ -13,12 +13,13 @@ import (
 )
 
 // restore loads the store, and then treats each client that was connected as
-// having lost its connection through no fault of its own.
+// having lost its connection through no fault of its own. If the store is an
+// heir's copy, the client's node is lost, and that counts as a failure.
 func (w *Worker) restore() error {
 	b := w.broker
 	var restored []restoredClient
 	var counters store.Counters
-	rows := clusterRows{rosters: make(map[uint32]peer.Roster)}
+	rows := clusterRows{rosters: make(map[uint32]peer.Roster), annal: make(annal)}
 	if b.cluster != nil {
 		b.shard = 1 + rand.Uint32N(math.MaxUint32) // unless the store has one
 	}
@@ -53,6 +54,9 @@ func (w *Worker) restore() error {
 	b.lastSession = session.Key(counters.LastSession)
 	b.estates.registry = succession.NewRegistry(counters.LastTerm)
 	b.estates.registry.OpenAcrossUsers(b.settings.Succession.OffersAcrossUsers)
+	if b.cluster.executes() { // no session leaves before its will is settled
+		b.estates.registry.Suspend()
+	}
 	w.now = b.now()
 
 	// Every session is routed to before any will is published.
@@ -134,12 +138,17 @@ func (w *Worker) restoreParty(c *client, standing *succession.Standing) {
 
 func (w *Worker) interrupt(c *client) {
 	if c.OfflineSince == 0 {
-		c.OfflineSince = w.now
+		c.OfflineSince, c.Lost = w.now, c.Lost || w.broker.cluster.executes()
 		w.touchRecord(c)
 	}
 	w.recallLoans(c)
-	if c.party != nil {
-		w.broker.estates.registry.Interrupted(c.party, w.broker.settings.Succession.RestartGrace, w.now)
+	switch b := w.broker; {
+	case c.party == nil:
+	case b.cluster.executes() && c.party.Phase == succession.Present:
+		b.estates.registry.Disconnected(c.party, true, w.now)
+		w.touchRecord(c)
+	default:
+		b.estates.registry.Interrupted(c.party, b.settings.Succession.RestartGrace, w.now)
 	}
 }
 

@@ -23,9 +23,10 @@ func (w *Worker) execute(will *session.Will, c *client, attempts int) {
 	switch verdict := mayPublish(rights, will.Topic); {
 	case verdict == auth.Allow:
 	case verdict != auth.Deny && attempts > 0:
+		b.willsAwaited++
 		rights.Await(auth.Write, will.Topic, func() {
 			b.exclusively(func(w *Worker) {
-				if !b.closed {
+				if b.willsAwaited--; !b.closed {
 					w.execute(will, c, attempts-1)
 				}
 			})

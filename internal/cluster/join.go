@@ -62,6 +62,9 @@ func (a *applicant) join() error {
 			n.admit(reply, asked)
 			return nil
 		case backplane.Removed:
+			if reply.Holder.Retired {
+				return refusal(ErrInherited)
+			}
 			return refusal(errFolderRemoved)
 		case backplane.Outbid:
 			return refusal(errOutbid)

@@ -34,18 +34,19 @@ func (n *Node) keepLease() {
 		case <-n.renewNow:
 		}
 		started := time.Now()
-		err := n.renew()
+		next, err := n.renew(started.Add(interval))
 		if n.health.report(n, err); err == nil || errors.Is(err, backplane.ErrFull) {
 			pauses = backoff{}
-			timer.Reset(interval - time.Since(started))
+			timer.Reset(time.Until(next))
 		} else {
 			timer.Reset(min(pauses.next(), interval))
 		}
 	}
 }
 
-// renew extends the lease only by a table that has all that the node knows.
-func (n *Node) renew() error {
+// renew extends the lease only by a table that has all that the node knows. The
+// next renewal is due sooner than planned if another member's lease ends by then.
+func (n *Node) renew(planned time.Time) (next time.Time, err error) {
 	// The others wait for a node that is live, so one that cannot hear them must
 	// let its lease end. It only looks, to learn when that has happened.
 	action := backplane.Renew
@@ -57,32 +58,43 @@ func (n *Node) renew() error {
 		request, news := n.request(action, try > 0), n.news
 		n.mutex.Unlock()
 		if request.Self.State == string(Down) {
-			return nil
+			return planned, nil
 		}
 		asked := time.Now()
 		reply, err := n.redis.Members(n.ctx, request)
 		if err != nil {
-			return err
+			return planned, err
 		}
 		if reply.Outcome == backplane.Foreign {
-			return foreignError(reply.Holder)
+			return planned, foreignError(reply.Holder)
 		}
 		renewed, expulsion := n.settle(reply, asked, action)
 		switch {
 		case expulsion != nil:
 			n.expel(expulsion)
-			return nil
+			return planned, nil
 		case action == backplane.Look:
-			return errDeaf
+			return planned, errDeaf
 		case renewed:
 			if news != n.newsTold { // which only this goroutine uses
 				n.newsTold = news
 				n.pipes.nudge()
 			}
-			return reply.Full
+			return firstEnd(reply, planned), reply.Full
 		}
 	}
-	return errForgetful
+	return planned, errForgetful
+}
+
+// firstEnd is just after the first lease in a reply ends, but no later than limit.
+func firstEnd(reply backplane.Reply, limit time.Time) time.Time {
+	now := time.Now()
+	for _, record := range reply.Members {
+		if ends := now.Add(time.Duration(record.Ends+1-reply.Now) * time.Millisecond); live(record) && ends.After(now) && ends.Before(limit) {
+			limit = ends
+		}
+	}
+	return limit
 }
 
 // request needs the mutex.

@@ -105,9 +105,15 @@ func (n *Node) Entrust(ctx context.Context, backups []Backup) error {
 	}
 }
 
-// Retire makes Close end the shard for good.
+// Retire is Close for a shard that is empty, and ends it for good. If Redis does
+// not hear of it, a backup takes over the shard and retires it.
 func (n *Node) Retire() {
 	n.mutex.Lock()
-	defer n.mutex.Unlock()
 	n.retiring = true
+	n.mutex.Unlock()
+	n.Close()
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	n.self.State, n.self.Retired, n.self.Backups, n.self.Notice = string(Removed), true, nil, ""
+	n.publish()
 }

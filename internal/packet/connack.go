@@ -26,7 +26,7 @@ func (r Reason) returnCode() (code byte, ok bool) {
 		return 1, true
 	case ClientIDNotValid:
 		return 2, true
-	case ServerUnavailable, ServerBusy, QuotaExceeded, ConnectionRateExceeded:
+	case ServerUnavailable, ServerBusy, UseAnotherServer, QuotaExceeded, ConnectionRateExceeded:
 		return 3, true
 	case BadUserNameOrPassword:
 		return 4, true

@@ -37,6 +37,7 @@ const (
 	PacketTooLarge          Reason = 0x95
 	QuotaExceeded           Reason = 0x97
 	AdministrativeAction    Reason = 0x98
+	UseAnotherServer        Reason = 0x9C
 	ConnectionRateExceeded  Reason = 0x9F
 	MaximumConnectTime      Reason = 0xA0
 )

@@ -32,6 +32,8 @@ type Ping struct {
 	Deep bool `json:"deep,omitempty"`
 	// Claim, if set, also waits for that node's earlier claims to the client id.
 	Claim *Claim `json:"claim,omitempty"`
+	// Leaving says that the sender is about to retire. The Pong then waits for a commit.
+	Leaving bool `json:"leaving,omitempty"`
 }
 
 // A Claim is a connection's place in line for a client id.
@@ -45,6 +47,8 @@ type Pong struct {
 	Clocks
 	Number   uint64 `json:"number"`
 	DiskFull bool   `json:"disk_full,omitempty"`
+	// Owes tells one who is Leaving that there are still durable frames for it.
+	Owes bool `json:"owes,omitempty"`
 }
 
 // An Order lets a node that is joining merge the backlogs that it is sent.

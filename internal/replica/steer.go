@@ -52,7 +52,7 @@ func (s *Sender) Run(ctx context.Context) {
 }
 
 // awaitStanding waits for the join. If Redis had lost the shard's record, it also
-// waits for one of the last backups: only they may know of a takeover since.
+// waits for the last backups: any of them may be alone in knowing of a takeover since.
 func (s *Sender) awaitStanding(ctx context.Context) (view cluster.View, joined bool) {
 	warning := time.After(s.lease)
 	for {
@@ -67,7 +67,7 @@ func (s *Sender) awaitStanding(ctx context.Context) (view cluster.View, joined b
 		case <-view.Outdated:
 		case <-warning:
 			if warning = time.After(time.Minute); len(absent) > 0 {
-				s.log.Warn("waiting for one of this node's backups to start, since Redis no longer knows whether one took over; "+
+				s.log.Warn("waiting for this node's backups to start, since Redis no longer knows whether one took over; "+
 					"remove those that are gone for good", "backups", absent)
 			}
 		}
@@ -80,11 +80,7 @@ func absentBackups(view *cluster.View) (names []string) {
 	}
 	for _, m := range view.Members {
 		named := slices.ContainsFunc(view.Self.Backups, func(b cluster.Backup) bool { return b.Name == m.Name })
-		switch {
-		case !named || m.Inherited() || m.State == cluster.Removed || m.Shard == view.Self.Heir.Shard:
-		case m.Live():
-			return nil
-		default:
+		if named && m.State == cluster.Down && !m.Inherited() {
 			names = append(names, m.Name)
 		}
 	}

@@ -96,11 +96,17 @@ func (r *Registry) OpenAcrossUsers(open bool) {
 	r.settle(nil)
 }
 
-// Suspend recalls every queue and lends none again, so that a broker that is
+// Suspend recalls every queue and lends none until Resume, so that a broker that is
 // stopping does not pass a queue from one departing heir to the next.
 func (r *Registry) Suspend() {
 	r.suspended = true
 	r.reviewAllWards()
+}
+
+// Resume finds heirs for those who have had to wait since Suspend.
+func (r *Registry) Resume() {
+	r.suspended = false
+	r.settle(nil)
 }
 
 func (r *Registry) reviewAllWards() {
