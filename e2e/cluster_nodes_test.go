@@ -36,7 +36,7 @@ func TestClusterOutlivesOneNodeAndRecoversFromTwo(t *testing.T) {
 }
 
 func TestClusterKeepsAKilledNodesClientsWaitingAndCollectsForThem(t *testing.T) {
-	cluster, _ := serveNodes(t, 2, withShortLease()...)
+	cluster, _ := serveNodes(t, 2, append(withShortLease(), localMode)...)
 	survivor, home := cluster.Nodes[0], cluster.Nodes[1]
 	home.Connect(v5, "clean", mqtttest.Will("wills", "gone", 1))
 	home.Connect(v5, "durable", mqtttest.Persistent).Subscribe(2, "t") // this waits for the disk, and so stores the will

@@ -97,7 +97,7 @@ func TestClusterGivesAGroupWhatWasOnItsWayToADepartedMember(t *testing.T) {
 }
 
 func TestClusterGivesAGroupWhatWaitedForARemovedNode(t *testing.T) {
-	cluster, _ := serveNodes(t, 2)
+	cluster, _ := serveNodes(t, 2, localMode)
 	a, b := cluster.Nodes[0], cluster.Nodes[1]
 	b.Connect(v5, "lost", mqtttest.Persistent).Subscribe(1, "$share/g/t", "own").Disconnect()
 	cluster.Stop(b)
@@ -118,7 +118,7 @@ func TestClusterGivesAGroupWhatWaitedForARemovedNode(t *testing.T) {
 }
 
 func TestClusterDeliversWhatWaitedForASessionsRemovedOldNode(t *testing.T) {
-	cluster, _ := serveNodes(t, 3)
+	cluster, _ := serveNodes(t, 3, localMode)
 	a, b, c := cluster.Nodes[0], cluster.Nodes[1], cluster.Nodes[2]
 	a.Connect(v5, "subscriber", mqtttest.Persistent).Subscribe(1, "t").Disconnect()
 	publisher := c.Connect(v5, "publisher")
@@ -134,7 +134,7 @@ func TestClusterDeliversWhatWaitedForASessionsRemovedOldNode(t *testing.T) {
 }
 
 func TestClusterNodeWhoseDiskWentBackLosesNothingNew(t *testing.T) {
-	cluster, _ := serveNodes(t, 2)
+	cluster, _ := serveNodes(t, 2, localMode)
 	a, b := cluster.Nodes[0], cluster.Nodes[1]
 	a.Connect(v5, "mover", mqtttest.Persistent).Subscribe(1, "t").Disconnect()
 	stayer := b.Connect(v5, "stayer", mqtttest.Persistent).Subscribe(1, "t")
@@ -154,7 +154,7 @@ func TestClusterNodeWhoseDiskWentBackLosesNothingNew(t *testing.T) {
 }
 
 func TestClusterKeepsADownNodesNameForItsFolder(t *testing.T) {
-	cluster, _ := serveNodes(t, 2)
+	cluster, _ := serveNodes(t, 2, localMode)
 	a, b := cluster.Nodes[0], cluster.Nodes[1]
 	b.Connect(v5, "subscriber", mqtttest.Persistent).Subscribe(1, "t").Disconnect()
 	cluster.Stop(b)
@@ -165,7 +165,7 @@ func TestClusterKeepsADownNodesNameForItsFolder(t *testing.T) {
 }
 
 func TestClusterNodeThatStartsForgetsSessionsThatEndedOnADownNode(t *testing.T) {
-	cluster, _ := serveNodes(t, 2)
+	cluster, _ := serveNodes(t, 2, localMode)
 	a, b := cluster.Nodes[0], cluster.Nodes[1]
 	for _, id := range []string{"kept", "ended"} {
 		b.Connect(v5, id, mqtttest.Persistent).Subscribe(1, "t").Disconnect()

@@ -58,7 +58,7 @@ func TestClusterNodesJoinAndLeaveUnderTraffic(t *testing.T) {
 		staying := callers(second, third)
 		cluster.Stop(first)
 		expectRouting(staying)
-		cluster.Restart(first) // the sessions that it had wait for it
+		cluster.Restart(first)
 		expectRouting(append(staying, callers(first)...))
 		load.flow(3)
 		load.finish()
@@ -66,7 +66,7 @@ func TestClusterNodesJoinAndLeaveUnderTraffic(t *testing.T) {
 }
 
 func TestClusterPublisherKeepsItsOrderWhileTheSubscribersNodeIsDown(t *testing.T) {
-	cluster, _ := serveNodes(t, 3, withShortLease()...)
+	cluster, _ := serveNodes(t, 3, append(withShortLease(), localMode)...)
 	home := cluster.Nodes[2]
 	home.Connect(v5, "subscriber", mqtttest.Persistent).Subscribe(2, "#")
 	cluster.Kill(home)

@@ -22,6 +22,9 @@ const shortLease = time.Second
 
 func withShortLease() []string { return []string{"--lease", shortLease.String()} }
 
+// localMode is for tests in which a node's sessions wait for it.
+const localMode = "--backup-mode=local"
+
 // serveNodes starts a parallel test, with a cluster on a Redis of its own.
 func serveNodes(t *testing.T, count int, flags ...string) (*mqtttest.Cluster, *redistest.Server) {
 	t.Helper()
