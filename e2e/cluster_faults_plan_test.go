@@ -1,0 +1,152 @@
+//go:build unix
+
+package e2e
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+// A faultLayout is the cluster that a seed starts with.
+type faultLayout struct {
+	nodes, groups, backups int
+	// local counts the nodes in local mode, which are the first.
+	local int
+}
+
+// faultLayouts take turns by seed.
+var faultLayouts = []faultLayout{
+	{nodes: 3, groups: 1, backups: 2},
+	{nodes: 4, groups: 2, backups: 2},
+	{nodes: 3, groups: 1, backups: 1},
+	{nodes: 4, groups: 1, backups: 2, local: 1},
+	{nodes: 3, groups: 1, backups: 2, local: 3},
+}
+
+func (l faultLayout) String() string {
+	return fmt.Sprintf("%d nodes, %d of them local, in %d groups, with %d backups", l.nodes, l.local, l.groups, l.backups)
+}
+
+// A faultKind is one thing that befalls a cluster.
+type faultKind string
+
+const (
+	faultKill          faultKind = "kill"
+	faultWipe          faultKind = "wipe"
+	faultPause         faultKind = "pause"
+	faultCut           faultKind = "cut"
+	faultLostReplies   faultKind = "lost-replies"
+	faultRedisKilled   faultKind = "redis-killed"
+	faultRedisEmptied  faultKind = "redis-emptied"
+	faultRedisFull     faultKind = "redis-full"
+	faultRedisFailover faultKind = "redis-failover"
+	faultJoin          faultKind = "join"
+	faultDrain         faultKind = "drain"
+)
+
+var faultKinds = []faultKind{
+	faultKill, faultWipe, faultPause, faultCut, faultLostReplies,
+	faultRedisKilled, faultRedisEmptied, faultRedisFull, faultRedisFailover, faultJoin, faultDrain,
+}
+
+func (k faultKind) strikesRedis() bool { return strings.HasPrefix(string(k), "redis-") }
+
+func (k faultKind) losesRedisData() bool { return k.strikesRedis() && k != faultRedisFull }
+
+// planned reports whether it is an operator's doing.
+func (k faultKind) planned() bool { return k == faultJoin || k == faultDrain }
+
+func (k faultKind) strikesNode() bool { return !k.strikesRedis() && !k.planned() }
+
+// A faultBlow is a fault with the dice that choose its victim and its form.
+type faultBlow struct {
+	kind   faultKind
+	victim int
+	// variant picks the second of the two forms that most kinds have.
+	variant bool
+	// lasts is the time until the round's next blow, or until its repairs.
+	lasts time.Duration
+}
+
+// A faultRound is one or two faults that overlap, after which the cluster must heal.
+type faultRound struct {
+	blows []faultBlow
+	// hasty begins it while backups may still be catching up with the round before.
+	hasty bool
+}
+
+func (r faultRound) has(kind faultKind) bool {
+	return slices.ContainsFunc(r.blows, func(b faultBlow) bool { return b.kind == kind })
+}
+
+// mayOverlap keeps a pair of faults within the promise.
+func (l faultLayout) mayOverlap(first, second faultKind) bool {
+	switch {
+	case second == faultWipe: // Its backups must have caught up, which the first fault prevents.
+		return false
+	case first == faultWipe && second.losesRedisData():
+		return false
+	case first.strikesNode() && second.strikesNode(): // Order is not promised while two nodes' sessions wait.
+		return l.local == 0
+	}
+	return first != second && !(first.strikesRedis() && second.strikesRedis())
+}
+
+// planFaults draws so many rounds. Every kind has its turn before any has a second.
+func planFaults(seed uint64, layout faultLayout, kinds []faultKind, rounds int) (plan []faultRound) {
+	dice := rand.New(rand.NewPCG(seed, 1))
+	if layout.local == layout.nodes {
+		kinds = slices.DeleteFunc(slices.Clone(kinds), func(k faultKind) bool { return k == faultWipe })
+	}
+	draw := func(kind faultKind) faultBlow {
+		lasts := time.Duration(dice.Int64N(int64(shortLease * 3 / 2))).Round(time.Millisecond)
+		return faultBlow{kind: kind, victim: dice.IntN(1 << 16), variant: dice.IntN(2) == 0, lasts: lasts}
+	}
+	var deck []faultKind
+	for len(plan) < rounds && len(kinds) > 0 {
+		if len(deck) == 0 {
+			deck = slices.Clone(kinds)
+			dice.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+		}
+		round := faultRound{blows: []faultBlow{draw(deck[0])}}
+		first := deck[0]
+		deck = deck[1:]
+		// Joins and drains always have company if there is any.
+		alone := dice.IntN(2) == 0 && !first.planned()
+		partner := slices.IndexFunc(deck, func(k faultKind) bool { return layout.mayOverlap(first, k) && (k.planned() || !alone) })
+		if partner >= 0 && (!alone || dice.IntN(2) == 0) {
+			round.blows = append(round.blows, draw(deck[partner]))
+			deck = slices.Delete(deck, partner, partner+1)
+			if first.planned() { // It would be over before the second began.
+				round.blows[0].lasts /= 10
+			}
+		}
+		afterWipe := len(plan) > 0 && plan[len(plan)-1].has(faultWipe)
+		round.hasty = dice.IntN(4) == 0 && !afterWipe && first != faultWipe
+		plan = append(plan, round)
+	}
+	return plan
+}
+
+func TestFaultPlansRepeatAndStayWithinThePromise(t *testing.T) {
+	for seed := range uint64(200) {
+		layout := faultLayouts[seed%uint64(len(faultLayouts))]
+		plan := planFaults(seed, layout, faultKinds, len(faultKinds))
+		expectSame(t, "the plan drawn again", fmt.Sprint(planFaults(seed, layout, faultKinds, len(faultKinds))), fmt.Sprint(plan))
+		for _, kind := range faultKinds {
+			drawn := slices.ContainsFunc(plan, func(r faultRound) bool { return r.has(kind) })
+			expectSame(t, fmt.Sprintf("seed %d has %s", seed, kind), drawn, kind != faultWipe || layout.local < layout.nodes)
+		}
+		for i, round := range plan {
+			unsafe := round.hasty || round.blows[0].kind != faultWipe || i+1 < len(plan) && plan[i+1].hasty ||
+				round.has(faultRedisKilled) || round.has(faultRedisEmptied) || round.has(faultRedisFailover)
+			if round.has(faultWipe) && unsafe {
+				t.Errorf("seed %d, round %d asks for more than the promise: %v", seed, i+1, plan)
+			}
+		}
+	}
+}
