@@ -70,6 +70,11 @@ func (b *brokerFlags) define(flags *flag.FlagSet) {
 		b.added = append(b.added, heirmqBroker(name, words))
 		return err
 	})
+	namedVar(flags, "cluster-with", "`name=flags`: a cluster once more, with extra flags for each node", func(name, text string) error {
+		words, err := splitWords(text)
+		b.added = append(b.added, clusterBroker(name, words))
+		return err
+	})
 	namedVar(flags, "peer", "`name=command`: another broker; {port}, {dir} and {config} are filled in", func(name, text string) error {
 		words, err := splitWords(text)
 		b.added = append(b.added, broker{name: name, command: words})
@@ -111,7 +116,7 @@ func (b *brokerFlags) resolve() ([]broker, error) {
 		case "heirmq":
 			brokers = append(brokers, heirmqBroker(name, nil))
 		case "cluster":
-			brokers = append(brokers, clusterBroker(name))
+			brokers = append(brokers, clusterBroker(name, nil))
 		case "mosquitto":
 			brokers = append(brokers, mosquittoBroker())
 		default:

@@ -4,24 +4,29 @@ package main
 
 import (
 	"bufio"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"os/exec"
 	"path/filepath"
+	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/heirmq/heirmq/internal/api"
 )
 
-// clusterNodes is how many nodes the broker "cluster" has.
-const clusterNodes = 2
+// surveyInterval is long, since a node asks all the others for each answer.
+const surveyInterval = 50 * time.Millisecond
 
 var errNotReady = errors.New("the node is not ready")
 
-func clusterBroker(name string) broker {
-	b := heirmqBroker(name, append(withHTTP(), "--cluster", "redis://127.0.0.1:{redis-port}", "--node", "{node}"))
+func clusterBroker(name string, extraFlags []string) broker {
+	b := heirmqBroker(name, slices.Concat(withHTTP(), []string{"--cluster", "redis://127.0.0.1:{redis-port}", "--node", "{node}"}, extraFlags))
 	b.kind = kindCluster
 	return b
 }
@@ -35,7 +40,7 @@ func findRedis() (string, error) {
 }
 
 // startCluster runs a Redis that keeps nothing on disk, and the nodes, all on
-// the broker's CPUs.
+// the broker's CPUs. It returns once they have their backups.
 func (t *trial) startCluster() error {
 	program, err := findRedis()
 	if err != nil {
@@ -52,9 +57,9 @@ func (t *trial) startCluster() error {
 		return fmt.Errorf("redis-server did not start: %w", err)
 	}
 	var ports []int
-	for node := range clusterNodes {
-		name := fmt.Sprint("node-", node+1)
-		if err := t.startNode(name, filepath.Join(t.folder, name)); err != nil {
+	for node := range t.nodes {
+		name := nodeName(node)
+		if err := t.startNode(name, t.nodeFolder(node)); err != nil {
 			return err
 		}
 		if err := t.awaitBroker(t.probeReady); err != nil {
@@ -63,11 +68,59 @@ func (t *trial) startCluster() error {
 		ports = append(ports, t.clients.Ports...)
 	}
 	t.clients.Ports = ports
-	return nil
+	return t.awaitBackups()
+}
+
+func nodeName(index int) string { return fmt.Sprint("node-", index+1) }
+
+func (t *trial) nodeFolder(index int) string { return filepath.Join(t.folder, nodeName(index)) }
+
+func (t *trial) awaitBackups() error {
+	return t.awaitCluster("the backups have not caught up", func(cluster api.Cluster) bool {
+		return !slices.ContainsFunc(cluster.Nodes, func(node api.Node) bool {
+			return node.Mode == api.ModeGlobal && len(node.Backups) < min(node.BackupsWanted, t.nodes-1)
+		})
+	})
+}
+
+// awaitCluster asks the last node until done, for as long as its answers change.
+func (t *trial) awaitCluster(failure string, done func(api.Cluster) bool) error {
+	var last api.Cluster
+	for changed := time.Now(); ; time.Sleep(surveyInterval) {
+		if err := errors.Join(t.ctx.Err(), t.processes.Exited()); err != nil {
+			return err
+		}
+		cluster, err := t.survey()
+		switch {
+		case err != nil || done(cluster):
+			return err
+		case !reflect.DeepEqual(cluster, last):
+			last, changed = cluster, time.Now()
+		case time.Since(changed) > t.clients.Patience:
+			return fmt.Errorf("%s: %+v", failure, cluster)
+		}
+	}
+}
+
+func (t *trial) survey() (cluster api.Cluster, err error) {
+	response, err := t.get("/api/v1/cluster")
+	if err != nil {
+		return cluster, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode != http.StatusOK {
+		return cluster, fmt.Errorf("the API answered %s", response.Status)
+	}
+	err = json.NewDecoder(response.Body).Decode(&cluster)
+	return cluster, err
+}
+
+func (t *trial) get(path string) (*http.Response, error) {
+	return (&http.Client{Timeout: t.clients.Patience}).Get("http://" + t.httpAddress() + path)
 }
 
 func (t *trial) probeReady() error {
-	response, err := (&http.Client{Timeout: t.clients.Patience}).Get("http://" + t.httpAddress() + "/readyz")
+	response, err := t.get("/readyz")
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,8 @@
 //	go run ./bench
 //	go run ./bench -scenarios stream,acked -protocol 5 -payload 1024
 //	go run ./bench -brokers cluster,mosquitto -scenarios stream,durable,connect
+//	go run ./bench -brokers cluster -nodes 3 -cluster-with 'local=--backup-mode local' -scenarios durable
+//	go run ./bench -brokers cluster -nodes 3 -scenarios takeover
 //	go run ./bench -peer 'flashmq=flashmq -c {config}' -peer-config flashmq=flashmq.conf
 //	go run ./bench -brokers heirmq -baseline heirmq -username bench -password secret \
 //		-heirmq-with 'guarded=--password-file passwords --acl-file acl'
@@ -20,12 +22,13 @@
 // in the foreground as one process, and be able to hold 8,000 QoS 1 messages
 // for one subscriber. Every topic is under bench/.
 //
-// The broker "cluster" is two HeirMQ nodes and a redis-server that keeps nothing
-// on disk. All three share -broker-cpus, and their CPU time and memory are added
-// up. A publisher and its subscribers are always on different nodes, so every
-// message crosses, and half of the pairs send each way. Other clients take the
-// nodes in turn. Redis's commands and bytes are the totals of its INFO, in which
-// a script counts once, and so does each command that it calls.
+// The broker "cluster" is -nodes HeirMQ nodes and a redis-server that keeps
+// nothing on disk. A run begins once each node has its backups: one with two nodes,
+// and two with more. They all share -broker-cpus, and their CPU time and memory
+// are added up. A publisher and its subscribers are always on different nodes, so
+// every message crosses. Publishers and other clients take the nodes in turn.
+// Redis's commands and bytes are the totals of its INFO, in which a script counts
+// once, and so does each command that it calls.
 //
 // # Method
 //
@@ -75,6 +78,11 @@
 //     the end the worker must get the whole of it.
 //   - mass-failover: the time from closing the first worker's socket until every
 //     worker's message has reached the spare that it named.
+//   - takeover: the first node of a cluster holds offline sessions, with the
+//     messages spread evenly over them. It gets SIGKILL and its folder is deleted.
+//     Every time runs from the kill, and so includes the lease. One client tries to
+//     resume on another node at once, and takes its messages. The rest wait until
+//     the API shows the takeover as ended, and then come back 1,000 at a time.
 //
 // # Tags
 //

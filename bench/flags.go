@@ -46,6 +46,8 @@ type settings struct {
 	idleClients, backlog, sessions, retained int
 	handovers, handoverBacklog, workers      int
 	taggedClients, tagWorkers, importRows    int
+
+	nodes, takeoverSessions, takeoverMessages int
 }
 
 func parsePlan(arguments []string, help io.Writer) (*plan, error) {
@@ -123,6 +125,9 @@ func (p *plan) defineSizes(flags *flag.FlagSet) {
 	countVar(flags, &p.taggedClients, "tagged-clients", 100_000, 1, maxInventoryRows, "tagged publishers in the table in tags")
 	countVar(flags, &p.tagWorkers, "tag-workers", 1000, 1, maxConnections/4, "subscribers on the one filter in tags")
 	countVar(flags, &p.importRows, "import-rows", 1_000_000, 1, maxInventoryRows, "rows in tag-import")
+	countVar(flags, &p.nodes, "nodes", 2, 2, 16, "nodes in a cluster")
+	countVar(flags, &p.takeoverSessions, "takeover-sessions", 10_000, 1, 10_000_000, "persistent sessions in takeover")
+	countVar(flags, &p.takeoverMessages, "takeover-messages", 1_000_000, 1, 1_000_000_000, "messages that wait for them")
 }
 
 // maxConnections is what fits in Linux's default range of local ports.
@@ -144,7 +149,7 @@ func (p *plan) checkBrokers() error {
 	}
 	for _, scenario := range p.scenarios {
 		if !slices.ContainsFunc(p.brokers, scenario.suits) {
-			return fmt.Errorf("scenario %s needs heirmq among the brokers", scenario.name)
+			return fmt.Errorf("scenario %s needs %s among the brokers", scenario.name, scenario.needs())
 		}
 	}
 	return nil
@@ -182,7 +187,9 @@ func printHelp(flags *flag.FlagSet, help io.Writer) {
 	text := "Usage: go run ./bench [flags]\n\nScenarios:\n"
 	for _, scenario := range allScenarios() {
 		text += fmt.Sprintf("  %-14s %s", scenario.name, scenario.about)
-		if scenario.heirmqOnly {
+		if scenario.clusterOnly {
+			text += " (cluster only)"
+		} else if scenario.heirmqOnly {
 			text += " (HeirMQ only)"
 		}
 		text += "\n"

@@ -17,16 +17,8 @@ const (
 
 func restart(t *trial) ([]figure, error) {
 	inboxes, retained := t.newPost("bench/inbox/"), t.newPost("bench/retained/")
-	for wave := range slices.Chunk(every(t.sessions), sessionsAtOnce) {
-		var clients []*load.Client
-		for _, index := range wave {
-			client := t.loop.Connect(sessionID(index), load.Persistent)
-			client.Subscribe(1, inboxes.topic(index))
-			clients = append(clients, client)
-		}
-		if err := t.loop.Leave(clients...); err != nil {
-			return nil, err
-		}
+	if err := t.leaveSessions(inboxes, t.sessions); err != nil {
+		return nil, err
 	}
 	if err := retained.send(every(t.retained), true); err != nil {
 		return nil, err
@@ -56,6 +48,22 @@ func restart(t *trial) ([]figure, error) {
 		reader.Subscribe(1, retained.topic(index))
 	}
 	return figures, retained.await(len(topics))
+}
+
+// leaveSessions makes so many persistent sessions, each subscribed to its own topic, and offline.
+func (t *trial) leaveSessions(inboxes *post, count int) error {
+	for wave := range slices.Chunk(every(count), sessionsAtOnce) {
+		var clients []*load.Client
+		for _, index := range wave {
+			client := t.loop.Connect(sessionID(index), load.Persistent)
+			client.Subscribe(1, inboxes.topic(index))
+			clients = append(clients, client)
+		}
+		if err := t.loop.Leave(clients...); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func sessionID(index int) string { return fmt.Sprint("session-", index) }

@@ -19,6 +19,8 @@ type scenario struct {
 	// heirmqOnly scenarios run only when asked for, and may add heirmqFlags.
 	heirmqOnly  bool
 	heirmqFlags []string
+	// clusterOnly ones, among those, are for a cluster and not for one node.
+	clusterOnly bool
 }
 
 func allScenarios() []scenario {
@@ -79,6 +81,10 @@ func allScenarios() []scenario {
 			name: "tag-import", about: "a CSV file of -import-rows is imported while tagged traffic flows",
 			measure: tagImport, heirmqOnly: true, heirmqFlags: withHTTP(),
 		},
+		{
+			name: "takeover", about: "a node with -takeover-sessions and -takeover-messages is destroyed",
+			measure: takeover, heirmqOnly: true, clusterOnly: true,
+		},
 	}
 }
 
@@ -91,7 +97,20 @@ func pace(qos byte, batch uint64) load.Pace {
 	return load.Pace{QoS: qos, Batch: batch, Ahead: 4 * batch}
 }
 
-func (s scenario) suits(b broker) bool { return !s.heirmqOnly || b.kind == kindHeirMQ }
+func (s scenario) suits(b broker) bool {
+	if s.clusterOnly {
+		return b.kind == kindCluster
+	}
+	return !s.heirmqOnly || b.kind == kindHeirMQ
+}
+
+// needs names the built-in broker that suits it.
+func (s scenario) needs() string {
+	if s.clusterOnly {
+		return "cluster"
+	}
+	return "heirmq"
+}
 
 func generalScenarioNames() string {
 	var names []string

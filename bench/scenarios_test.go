@@ -31,6 +31,8 @@ func tinySettings(t *testing.T, version wire.Version) settings {
 		duration:    10 * time.Millisecond,
 		idleClients: 300,
 		backlog:     3000,
+
+		nodes: 2, takeoverSessions: 30, takeoverMessages: 1000,
 	}
 }
 
@@ -93,7 +95,7 @@ func TestOwnScenariosOnHeirMQ(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, scenario := range allScenarios() {
-		if !scenario.heirmqOnly {
+		if !scenario.heirmqOnly || !scenario.suits(heirmq) {
 			continue
 		}
 		t.Run(scenario.name, func(t *testing.T) {
@@ -109,9 +111,9 @@ func TestOwnScenariosOnHeirMQ(t *testing.T) {
 		t.Parallel()
 		_, err := findRedis()
 		needInstalled(t, err)
-		cluster := clusterBroker("cluster")
+		cluster := clusterBroker("cluster", []string{"--lease", "1s"})
 		cluster.command[0] = heirmq.command[0]
-		scenarios, err := selectScenarios([]string{"stream", "durable", "connect"})
+		scenarios, err := selectScenarios([]string{"stream", "durable", "connect", "takeover"})
 		if err != nil {
 			t.Fatal(err)
 		}

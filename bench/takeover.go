@@ -1,0 +1,146 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/heirmq/heirmq/bench/internal/check"
+	"github.com/heirmq/heirmq/bench/internal/load"
+	"github.com/heirmq/heirmq/internal/api"
+)
+
+// takeover destroys the first node, which is also the coordinator.
+func takeover(t *trial) ([]figure, error) {
+	queues := queues{post: t.newPost("bench/inbox/"), sessions: t.takeoverSessions, messages: t.takeoverMessages}
+	ports := t.clients.Ports
+	if err := t.aimAt(ports[:1]); err != nil {
+		return nil, err
+	}
+	if err := t.leaveSessions(queues.post, queues.sessions); err != nil {
+		return nil, err
+	}
+	if err := queues.fill(); err != nil {
+		return nil, err
+	}
+	if err := t.awaitBackups(); err != nil {
+		return nil, err
+	}
+
+	var figures []figure
+	start := time.Now()
+	mark := func(label string) {
+		figures = append(figures, figure{label, time.Since(start).Seconds(), unitSeconds})
+	}
+	if err := t.destroyFirstNode(); err != nil {
+		return nil, err
+	}
+	early := queues.sessions / 2
+	var first *load.Client
+	// A refusal ends a loop, so each try has its own.
+	err := t.awaitBroker(func() error {
+		if err := t.aimAt(ports[1:]); err != nil {
+			return err
+		}
+		first = queues.resume(early)
+		return t.loop.Answered()
+	})
+	if err != nil {
+		return nil, fmt.Errorf("no client could resume: %w", err)
+	}
+	mark("until a client resumes")
+	if err := queues.await(queues.length(early)); err != nil {
+		return nil, err
+	}
+	mark("until it has its messages")
+	if err := t.loop.Leave(first); err != nil {
+		return nil, err
+	}
+	if err := t.awaitCluster("the takeover has not ended", queues.inherited); err != nil {
+		return nil, err
+	}
+	mark("until live nodes hold every session")
+	if err := queues.collect(slices.Delete(every(queues.sessions), early, early+1)); err != nil {
+		return nil, err
+	}
+	mark("until every message has arrived")
+	peakKiB, err := t.processes.PeakResidentKiB()
+	return append(figures, figure{"peak memory of the rest, MiB", float64(peakKiB) / 1024, unitPlain}), err
+}
+
+// queues are the backlogs of numbered sessions, which take the messages in turn.
+type queues struct {
+	*post
+	sessions, messages int
+}
+
+func (q queues) length(session int) int { return (q.messages + q.sessions - 1 - session) / q.sessions }
+
+func (q queues) fill() error {
+	sender := q.trial.loop.Connect("filler", load.Clean)
+	for number := range q.messages {
+		session := number % q.sessions
+		payload := check.NewPayload(session, q.trial.clients.PayloadBytes)
+		check.SetSequence(payload, uint64(number/q.sessions))
+		if err := sender.Publish(q.topic(session), payload, false); err != nil {
+			return err
+		}
+	}
+	if err := q.trial.loop.Until(sender.Acknowledged); err != nil {
+		return err
+	}
+	return q.trial.loop.Leave(sender)
+}
+
+func (q queues) resume(session int) *load.Client {
+	client := q.trial.loop.Connect(sessionID(session), load.Resumed)
+	q.expect(client, session, 1)
+	return client
+}
+
+// collect has the sessions' clients take all that waits for them.
+func (q queues) collect(sessions []int) error {
+	due := q.arrived
+	for wave := range slices.Chunk(sessions, sessionsAtOnce) {
+		var clients []*load.Client
+		for _, session := range wave {
+			clients = append(clients, q.resume(session))
+			due += q.length(session)
+		}
+		if err := q.await(due); err != nil {
+			return err
+		}
+		if err := q.trial.loop.Leave(clients...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (q queues) inherited(cluster api.Cluster) bool {
+	held := 0
+	for _, node := range cluster.Nodes {
+		if node.State == api.NodeUp && node.Name != nodeName(0) {
+			held += node.Sessions
+		}
+	}
+	return held >= q.sessions && len(cluster.Takeovers) == 0
+}
+
+// aimAt drops every client, and sends later ones to these ports.
+func (t *trial) aimAt(ports []int) (err error) {
+	t.loop.Close()
+	t.clients.Ports = ports
+	t.loop, err = load.NewLoop(t.ctx, t.clients)
+	return err
+}
+
+func (t *trial) destroyFirstNode() error {
+	const place = 1 // after Redis
+	t.processes[place].Kill()
+	t.processes = slices.Delete(t.processes, place, place+1)
+	return os.RemoveAll(t.nodeFolder(0))
+}
