@@ -5,21 +5,17 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/api"
 )
 
-const (
-	defaultBackups = 2
-	// surveyInterval is long, since a node asks all the others for each answer.
-	surveyInterval = 25 * time.Millisecond
-)
+// surveyInterval is long, since a node asks all the others for each answer.
+const surveyInterval = 25 * time.Millisecond
 
 // AwaitBackups waits until the running nodes all say that each of them in global
-// mode has as many backups as it can have, and that no takeover is under way.
+// mode has as many backups as it can have, and that no takeover is under way
+// that could end. A node that has been drained must be stopped first.
 func (c *Cluster) AwaitBackups() {
 	c.t.Helper()
 	for deadline := time.Now().Add(Patience); ; time.Sleep(surveyInterval) {
@@ -36,10 +32,10 @@ func (c *Cluster) AwaitBackups() {
 // Unsettled says what [Cluster.AwaitBackups] would wait for, or is nil.
 func (c *Cluster) Unsettled() error {
 	c.t.Helper()
-	running := slices.DeleteFunc(slices.Clone(c.Nodes), (*Server).Exited)
-	wanted := make(map[string]int)
+	running := slices.DeleteFunc(slices.Clone(c.Nodes), func(node *Server) bool { return node.Process == nil || node.Exited() })
+	var names []string
 	for _, node := range running {
-		wanted[node.Name] = node.wantedBackups()
+		names = append(names, node.Name)
 	}
 	for _, node := range running {
 		status, answer := node.Request(http.MethodGet, "/api/v1/cluster", "")
@@ -47,59 +43,53 @@ func (c *Cluster) Unsettled() error {
 		if status != http.StatusOK || json.Unmarshal([]byte(answer), &shown) != nil {
 			return fmt.Errorf("%s answers %d %s", node.Name, status, answer)
 		}
-		if err := unsettled(shown, wanted); err != nil {
+		if err := unsettled(shown, names); err != nil {
 			return fmt.Errorf("%s says that %w: %s", node.Name, err, answer)
 		}
 	}
 	return nil
 }
 
-// unsettled is given how many backups each running node wants.
-func unsettled(shown api.Cluster, wanted map[string]int) error {
+func unsettled(shown api.Cluster, running []string) error {
 	if shown.Problem != "" {
 		return fmt.Errorf("it is out of touch (%s)", shown.Problem)
 	}
+	isRunning := func(name string) bool { return slices.Contains(running, name) }
+	for _, takeover := range shown.Takeovers {
+		if !slices.ContainsFunc(takeover.WaitingFor, func(name string) bool { return !isRunning(name) }) {
+			return fmt.Errorf("%s is taking over %s", takeover.Heir, takeover.Node)
+		}
+	}
 	live := make(map[string]api.Node)
 	for _, node := range shown.Nodes {
-		_, runs := wanted[node.Name]
+		runs := isRunning(node.Name)
 		_, twice := live[node.Name]
 		switch {
-		case runs && !twice && (node.State == "up" || node.State == "draining"):
+		case runs && !twice && (node.State == api.NodeUp || node.State == api.NodeDraining):
 			live[node.Name] = node
-		case runs || node.State != "down":
+		case runs || node.State != api.NodeDown:
 			return fmt.Errorf("%s is %s", node.Name, node.State)
-		case slices.ContainsFunc(node.Backups, func(name string) bool { _, runs := wanted[name]; return runs }):
+		case slices.ContainsFunc(node.Backups, isRunning):
 			return fmt.Errorf("%s is still to be taken over", node.Name)
 		}
 	}
-	for name, want := range wanted {
+	for _, name := range running {
 		node, listed := live[name]
 		if !listed {
 			return fmt.Errorf("%s has not joined", name)
 		}
 		offered, held := 0, 0
 		for _, other := range live {
-			if other.Name != name && other.Capacity > 0 && other.State == "up" {
+			if other.Name != name && other.Capacity > 0 && other.State == api.NodeUp {
 				offered++
 				if slices.Contains(node.Backups, other.Name) {
 					held++
 				}
 			}
 		}
-		if want = min(want, offered); node.Mode == "global" && held < want {
+		if want := min(node.BackupsWanted, offered); node.Mode == api.ModeGlobal && held < want {
 			return fmt.Errorf("%s has %d of %d backups", name, held, want)
 		}
 	}
 	return nil
-}
-
-func (s *Server) wantedBackups() int {
-	wanted := defaultBackups
-	for i, flag := range s.flags {
-		value, joined := strings.CutPrefix(flag, "--backups=")
-		if joined || i > 0 && s.flags[i-1] == "--backups" {
-			wanted, _ = strconv.Atoi(value) // The node would not have started.
-		}
-	}
-	return wanted
 }
