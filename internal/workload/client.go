@@ -24,6 +24,9 @@ type client struct {
 	home string
 	// A clean client starts anew with each connection. A patient one never gives up on a node.
 	clean, patient bool
+	// wasted is the time since the last CONNACK that went on nodes that stayed silent. It
+	// adds to the client's patience, or one that is only slow would never be waited for.
+	wasted time.Duration
 }
 
 func (w *Workload) newClient(id string, random *rand.Rand) client {
@@ -40,9 +43,15 @@ func (c *client) connect(ctx context.Context, address string) (*connection, erro
 	}
 	var patience time.Duration
 	if most := c.workload.options.Patience; most > 0 && !c.patient {
-		patience = most/4 + time.Duration(c.random.Int64N(int64(most*3/4)))
+		patience = c.wasted + most/4 + time.Duration(c.random.Int64N(int64(most*3/4)))
 	}
+	began := time.Now()
 	conn, present, err := c.workload.dial(ctx, address, hello, patience)
+	if err == nil {
+		c.wasted = 0
+	} else if time.Since(began) >= patience {
+		c.wasted = min(c.wasted+patience, 2*c.workload.options.Patience)
+	}
 	if err != nil || c.clean {
 		return conn, err
 	}

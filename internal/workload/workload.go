@@ -36,7 +36,7 @@ type Options struct {
 	// Pause comes before each message, so that a long run leaves the brokers some CPU time.
 	Pause time.Duration
 	// Patience is the longest that a client waits for a silent node before it tries
-	// another. Zero is for ever.
+	// another, until that has happened several times in a row. Zero is for ever.
 	Patience time.Duration
 }
 
