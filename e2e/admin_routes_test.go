@@ -18,7 +18,7 @@ import (
 func TestAPIServesEveryDescribedOperation(t *testing.T) {
 	mqtttest.OneProcess(t, "it names its node, and hands over a connected client")
 	t.Parallel()
-	used := map[string]bool{"removeNode": true} // it needs a cluster, whose tests call it
+	used := map[string]bool{"removeNode": true, "drainNode": true} // they need a cluster, whose tests call them
 	for _, tour := range []func(*mqtttest.Broker, *apiUser){
 		tourNode, tourClients, tourQueue, tourRetained, tourBans, tourTerms, tourHandOver, tourTags,
 	} {
@@ -49,6 +49,8 @@ func tourNode(broker *mqtttest.Broker, u *apiUser) {
 		"nodes":[{"name":"nœud","group":"default","state":"up","mode":"local","backups":[],"sessions":1,"connections":1}]}`)
 	u.refused(http.StatusConflict, "DELETE cluster/nodes/nœud", "", "is running")
 	u.refused(http.StatusNotFound, "DELETE cluster/nodes/other", "", "no node")
+	u.refused(http.StatusConflict, "POST cluster/nodes/nœud/drain", "", "runs alone")
+	u.refused(http.StatusNotFound, "POST cluster/nodes/other/drain", "", "no node")
 	mqtttest.Eventually(u.t, "the store's size", func() bool { return readAPI[api.Status](u, "GET status", "").DiskBytes > 0 })
 
 	archive, last := tar.NewReader(bytes.NewReader(u.expect(http.StatusOK, "GET backup", ""))), ""

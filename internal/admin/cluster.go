@@ -8,6 +8,7 @@ import (
 
 type nodes interface {
 	Cluster(context.Context) api.Cluster
+	DrainNode(ctx context.Context, name string) error
 	RemoveNode(ctx context.Context, name string) error
 	Status(context.Context) api.Status
 	// CatchUp waits for all that any node has acknowledged.
@@ -15,6 +16,8 @@ type nodes interface {
 }
 
 func getCluster(c *call) (api.Cluster, error) { return c.broker.Cluster(c.Context()), nil }
+
+func drainNode(c *call) error { return c.broker.DrainNode(c.Context(), c.id) }
 
 func removeNode(c *call) error { return c.broker.RemoveNode(c.Context(), c.id) }
 

@@ -40,6 +40,7 @@ func (s *Server) allRoutes() []route {
 		v1(get, "/backup", s.backup),
 		v1(get, "/cluster", answers(getCluster)),
 		v1(remove, "/cluster/nodes/{name}", acts(removeNode)),
+		v1(post, "/cluster/nodes/{name}/drain", acts(drainNode)),
 
 		list("/clients", answers(listClients), "search", "user", "online"),
 		v1(get, client, current(answers(getClient))),

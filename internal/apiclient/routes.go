@@ -37,6 +37,12 @@ func (c *Client) Cluster(ctx context.Context) (api.Cluster, error) {
 	return get[api.Cluster](ctx, c, "cluster")
 }
 
+// DrainNode returns once a node has begun to give its sessions away.
+func (c *Client) DrainNode(ctx context.Context, name string) error {
+	_, err := call[nothing](ctx, c, http.MethodPost, "cluster/nodes"+segment(name)+"/drain", nil)
+	return err
+}
+
 // RemoveNode gives up a node that is down.
 func (c *Client) RemoveNode(ctx context.Context, name string) error {
 	return c.remove(ctx, "cluster/nodes"+segment(name))

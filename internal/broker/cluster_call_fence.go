@@ -18,7 +18,7 @@ const confirmPatience = 2 * time.Minute
 // CatchUp returns once all that any node had acknowledged has reached every
 // live node, so that what is read next shows it.
 func (b *Broker) CatchUp(ctx context.Context) error {
-	if err := b.cluster.ready(b.now()); err != nil {
+	if err := b.inTouch(); err != nil {
 		return err
 	}
 	return b.awaitFence(ctx, callPatience)
@@ -53,7 +53,7 @@ func (b *Broker) awaitFence(ctx context.Context, patience time.Duration) error {
 		if cancel(); ctx.Err() != nil || !errors.Is(err, context.DeadlineExceeded) {
 			return err
 		}
-		if err := p.ready(b.now()); err != nil {
+		if err := b.inTouch(); err != nil {
 			return err
 		}
 		if waited < patience {

@@ -11,6 +11,8 @@ type procedures struct {
 	status       procedure[struct{}, api.Status]
 	backlogs     procedure[struct{}, map[uint32]backlog]
 	awaitRemoval procedure[string, struct{}]
+	drain        procedure[struct{}, struct{}]
+	awaitDrain   procedure[uint32, struct{}]
 
 	vitals      procedure[survey[struct{}], []*vitals]
 	successions procedure[survey[struct{}], []*api.Succession]
@@ -36,6 +38,8 @@ func (b *Broker) defineProcedures() procedures {
 		status:       define(b, "status", b.statusHere),
 		backlogs:     define(b, "backlogs", b.backlogsHere),
 		awaitRemoval: define(b, "await-removal", b.awaitRemovalHere),
+		drain:        define(b, "drain", b.drainHere),
+		awaitDrain:   define(b, "await-drain", b.awaitDrainHere),
 
 		vitals:      define(b, "vitals", surveying(b, vitalsOf)),
 		successions: define(b, "successions", surveying(b, successionOf)),

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -28,8 +29,8 @@ func (b *Broker) change(ctx context.Context, do func(*Worker) error) error {
 func (b *Broker) changeHere(ctx context.Context, do func(*Worker) error) (err error) {
 	var stored <-chan struct{}
 	b.exclusively(func(w *Worker) {
-		if err = ErrClosed; !b.closed {
-			err = b.cluster.ready(w.now)
+		if err = b.inTouch(); b.closed && !errors.Is(err, errDrained) {
+			err = ErrClosed
 		}
 		if err == nil {
 			err = do(w)

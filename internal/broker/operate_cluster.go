@@ -18,7 +18,7 @@ func (b *Broker) Cluster(ctx context.Context) api.Cluster {
 	t := topologyOf(view)
 
 	shown := api.Cluster{Name: name, Node: view.Self.Name, Coordinator: view.Coordinator, Nodes: t.describeNodes(), Takeovers: []api.Takeover{}}
-	if err := b.cluster.ready(b.now()); err != nil {
+	if err := b.inTouch(); err != nil {
 		shown.Problem = err.Error()
 	}
 	if view.GroupProblem != nil {

@@ -22,8 +22,8 @@ const (
 // for them. Of one that has been drained or taken over, only the name is left to give up.
 func (b *Broker) RemoveNode(ctx context.Context, name string) (err error) {
 	switch view, _ := b.view(); {
-	case view.Self.Retired:
-		return errDrainedNode(view.Self.Name)
+	case errors.Is(b.inTouch(), errDrained):
+		return errDrained
 	case name == view.Self.Name:
 		err = cluster.ErrNodeLive
 	case b.cluster == nil:
@@ -48,10 +48,6 @@ func (b *Broker) RemoveNode(ctx context.Context, name string) (err error) {
 }
 
 func noNode(name string) error { return notFound("the cluster has no node %q", name) }
-
-func errDrainedNode(name string) error {
-	return conflict("node %q has been drained, and has left the cluster; ask another node", name)
-}
 
 func (b *Broker) removeAfterTakeover(ctx context.Context, name string) error {
 	for until := time.Now().Add(takeoverPatience); ; {

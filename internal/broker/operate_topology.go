@@ -49,6 +49,15 @@ func (t topology) nodes() []cluster.Member {
 	return slices.CompactFunc(slices.Clone(t.members), func(a, b cluster.Member) bool { return a.Name == b.Name })
 }
 
+// node finds the member that has the best claim to a name.
+func (t topology) node(name string) (node cluster.Member, found bool) {
+	at := slices.IndexFunc(t.members, func(m cluster.Member) bool { return m.Name == name })
+	if at < 0 {
+		return node, false
+	}
+	return t.members[at], true
+}
+
 func takingOver(m cluster.Member) bool { return m.Inherited() && m.State != cluster.Removed }
 
 // runsItself reports whether the member is live in a process of its own.

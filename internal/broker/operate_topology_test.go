@@ -93,3 +93,20 @@ func TestOperatorsSeeEachNodeOnce(t *testing.T) {
 		})
 	}
 }
+
+func TestEachNodeHasItsNeighbourTables(t *testing.T) {
+	members := []cluster.Member{
+		memberWith(1, "a", cluster.Up, "c b", "3"), memberWith(2, "b", cluster.Up, "", "1"), memberWith(3, "c", cluster.Up, "a", "1"),
+	}
+	for i := range members {
+		members[i].Group, members[i].Address = fmt.Sprint("site", i), fmt.Sprint("host", i)
+	}
+	var got []string
+	for _, node := range topologyOf(cluster.View{Self: members[0], Members: members[1:]}).describeNodes() {
+		got = append(got, fmt.Sprint(node.Neighbours.Backups, node.Neighbours.BacksUp))
+	}
+	want := []string{"[{c site2 host2} {b site1 host1}] [{c site2 host2}]", "[] [{a site0 host0}]", "[{a site0 host0}] [{a site0 host0}]"}
+	if !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

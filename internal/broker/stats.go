@@ -73,6 +73,9 @@ func (s *stats) mayLogRefusal(why Refusal, now message.Time) bool {
 	return message.Time(last).Add(time.Second) <= now && s.refusalLogged[why].CompareAndSwap(last, int64(now))
 }
 
+// CountTakeover notes that this node has taken over from another.
+func (b *Broker) CountTakeover() { b.stats.takeovers.Add(1) }
+
 // Status returns the cluster's totals and sizes, as far as its nodes answer.
 func (b *Broker) Status(ctx context.Context) api.Status {
 	status, others := b.NodeStatus(), b.calls.status.glance(ctx, struct{}{})
@@ -154,16 +157,16 @@ func (b *Broker) peering() *api.Peering {
 	view := b.cluster.node.View()
 	s, t, redis := &b.stats, topologyOf(view), b.cluster.node.Stats()
 	peering := &api.Peering{
-		Nodes:          map[string]int{api.NodeJoining: 0, api.NodeUp: 0, api.NodeDraining: 0, api.NodeDown: 0},
-		ShortOfBackups: len(t.shortOfBackups()), TakingOver: len(t.takeovers()), Takeovers: s.takeovers.Load(),
+		Nodes:      map[string]int{api.NodeJoining: 0, api.NodeUp: 0, api.NodeDraining: 0, api.NodeDown: 0},
 		CrossedOut: redis.CrossedOut, CrossedIn: redis.CrossedIn,
 		CrossedBytesOut: redis.CrossedBytesOut, CrossedBytesIn: redis.CrossedBytesIn, TransitDrops: redis.TransitDrops,
-		GroupRedisFailing: view.GroupProblem != nil,
-		Forwarded:         s.forwarded.Load(), Arrived: s.arrived.Load(), Moves: s.moves.Load(),
+		Takeovers: s.takeovers.Load(), GroupRedisFailing: view.GroupProblem != nil,
+		Forwarded: s.forwarded.Load(), Arrived: s.arrived.Load(), Moves: s.moves.Load(),
 		RedisCommands: redis.RedisCommands, BytesSent: redis.BytesSent, BytesReceived: redis.BytesReceived, Resends: redis.Resends,
 		Mirrored: redis.Mirrored, Relayed: redis.Relayed, ChannelDrops: redis.ChannelDrops,
 	}
-	if !t.self.Retired {
+	if !t.self.Retired { // or else its view stands still, and would keep an alert going
+		peering.ShortOfBackups, peering.TakingOver = len(t.shortOfBackups()), len(t.takeovers())
 		peering.Backups, peering.BackupsWanted, peering.Copies = len(t.backupsOf(t.self)), t.self.Notice.Wanted, len(t.self.Notice.Holds)
 	}
 	for _, m := range t.nodes() {

@@ -12,11 +12,12 @@ import (
 )
 
 func clusterCommand(r *remote) *cobra.Command {
-	return newGroup("cluster", "Show the cluster's nodes, and remove one that is gone",
+	return newGroup("cluster", "Show the cluster's nodes, drain one, or remove one that is gone",
 		explained(r.command("status", "List the nodes, and what each holds", showCluster),
 			"BACKLOG counts the messages that other nodes hold for a node. BACKUPS are those\nthat have caught up, best first. The command fails if the node that is asked is out\nof touch with the cluster, as its list may be old."),
+		drainCommand(r),
 		explained(r.command("remove NODE", "Give up a node that is down for good", removeNode),
-			"A node that has been taken over just leaves the list; a takeover under way is given a\nfew seconds to end. If no running node has a copy, its sessions and the messages that\nwait for them are lost, and its clients can start anew on other nodes."),
+			"A node that has been drained or taken over just leaves the list; a takeover under way\nis given a few seconds to end. If no running node has a copy, its sessions and the\nmessages that wait for them are lost, and its clients can start anew on other nodes."),
 	)
 }
 
@@ -63,6 +64,8 @@ func printCluster(out *output, cluster api.Cluster) {
 
 func backupsOf(node api.Node) string {
 	switch {
+	case node.Retired:
+		return ""
 	case node.Mode == api.ModeLocal:
 		return "(local)"
 	case node.ShortOfBackups():
