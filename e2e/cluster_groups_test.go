@@ -13,7 +13,7 @@ import (
 )
 
 // sites are the groups east, of a, b and c, and west, of d and e, each with a Redis
-// of its own. Their representatives are a and d.
+// of its own. In each, the nodes have come up in the order of their names.
 type sites struct {
 	*mqtttest.Cluster
 	east, west    *redistest.Server
@@ -27,7 +27,8 @@ func serveSites(t *testing.T, flags ...string) *sites {
 	east, west := []string{"--group", "east", "--group-redis", s.east.URL()}, []string{"--group", "west", "--group-redis", s.west.URL()}
 	s.a, s.b, s.c, s.d, s.e = s.Add(east...), s.Add(east...), s.Add(east...), s.Add(west...), s.Add(west...)
 	s.Restart(s.a, s.d)
-	s.Restart(s.b, s.c, s.e)
+	s.Restart(s.b, s.e)
+	s.Restart(s.c)
 	return s
 }
 
@@ -57,7 +58,7 @@ func TestClusterGroupsPassOneCopyOfAMessage(t *testing.T) {
 	for _, node := range s.Nodes {
 		subscribers = append(subscribers, node.Connect(v5, "reader-"+node.Name, mqtttest.Persistent).Subscribe(2, "news"))
 	}
-	const count, size = 30, 10_000
+	const count, size = 12, 25_000
 	publish := func(node *mqtttest.Server) {
 		publisher := node.Connect(v5, "")
 		for i := range count {
@@ -85,22 +86,24 @@ func TestClusterGroupsPassOneCopyOfAMessage(t *testing.T) {
 
 func TestClusterGroupsReplaceRepresentativesUnderTraffic(t *testing.T) {
 	s := serveSites(t, withShortLease()...)
+	s.AwaitBackups()
 	load := roam(t, s.Cluster, 1)
-	s.Kill(s.d)
+	s.Destroy(s.d)
 	awaitRepresentatives(t, s.b, "a", "e")
-	s.Restart(s.d)
-	load.flow(3)
+	s.AwaitBackups()
+	load.flow(2)
 
+	s.Destroy(s.a)
+	awaitRepresentatives(t, s.e, "b", "e")
+	s.AwaitBackups()
+	load.flow(2)
+	expectSame(t, "b has carried messages", metricOf(t, &s.b.Endpoints, "heirmq_cluster_crossed_in_total") > 0, true)
+
+	expectCommand(t, s.e, "cluster drain b", 0, "Drained node b")
 	s.Stop(s.b)
-	s.Restart(s.b)
-	s.Kill(s.a)
-	awaitRepresentatives(t, s.d, "c", "e")
-	s.Restart(s.a)
-	load.flow(3)
+	awaitRepresentatives(t, s.e, "c", "e")
+	load.flow(2)
 	load.finish()
-	for _, node := range []*mqtttest.Server{s.c, s.e} {
-		expectSame(t, node.Name+" has carried messages", metricOf(t, &node.Endpoints, "heirmq_cluster_crossed_in_total") > 0, true)
-	}
 }
 
 func TestClusterGroupsOutliveTheirRedis(t *testing.T) {
@@ -112,6 +115,7 @@ func TestClusterGroupsOutliveTheirRedis(t *testing.T) {
 	load.flow(3)
 	status, _ := s.b.Request(http.MethodGet, "/readyz", "")
 	expectSame(t, "/readyz", status, http.StatusOK)
+	expectSame(t, "the gauge", metricOf(t, &s.b.Endpoints, "heirmq_cluster_group_redis_failing"), 1)
 
 	s.east.Restart()
 	s.b.Stderr.Await("the group's Redis is working again")
