@@ -37,6 +37,7 @@ func Choose(nodes []Node) map[uint32][]uint32 {
 	// the number of copies, the nodes that are covered at home, those covered
 	// abroad, and the load on the busiest holders.
 	for p.fill() || p.cover() || p.spread() {
+		continue
 	}
 	choice := make(map[uint32][]uint32, len(p))
 	for _, owner := range p {
