@@ -86,7 +86,7 @@ func streamThrough(publisher *mqtttest.Client, totalBytes int, subscribers ...*m
 }
 
 func TestClusterSendsOneCopyToEachNodeWithASubscriberAndNoneToOthers(t *testing.T) {
-	cluster, redis := serveNodes(t, 3)
+	cluster, redis := serveNodes(t, 3, localMode) // backups would get copies too
 	a, b, c := cluster.Nodes[0], cluster.Nodes[1], cluster.Nodes[2]
 	publisher := a.Connect(v5, "publisher")
 	expectCopies := func(want int, subscribers ...*mqtttest.Client) {

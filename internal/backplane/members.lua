@@ -107,10 +107,9 @@ local function tidy()
     if member.state == 'down' and (member.volatile or taken[member.name] and epoch(member) == 0) then
       declare(member, 'removed')
     end
-    if member.state == 'removed' and (member.notice or member.backups) then
-      member.notice, member.backups, member.unsure, dirty[shard] = nil, nil, nil, true
-    end
     if member.retired and taken[member.name] then member.retired, dirty[shard] = nil, true end
+    if member.state == 'removed' and member.backups then member.backups, member.unsure, dirty[shard] = nil, nil, true end
+    if member.state == 'removed' and member.notice and not member.retired then member.notice, dirty[shard] = nil, true end
     if member.state == 'removed' and member.volatile and now - member.ends > request.forget then
       members[shard], dirty[shard] = nil, true
     elseif member.state == 'removed' then

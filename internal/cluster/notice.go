@@ -8,11 +8,13 @@ import (
 	"github.com/heirmq/heirmq/internal/backplane"
 )
 
-// The types that say where a shard's copies are.
 type (
+	// Custody says where a shard's copies are.
 	Custody = backplane.Custody
-	Backup  = backplane.Backup
-	Heir    = backplane.Heir
+	// A Backup is one of them.
+	Backup = backplane.Backup
+	// An Heir runs a shard from its copy.
+	Heir = backplane.Heir
 )
 
 // A Notice is what a member says of itself with each renewal. No disk keeps it.
@@ -114,6 +116,6 @@ func (n *Node) Retire() {
 	n.Close()
 	n.mutex.Lock()
 	defer n.mutex.Unlock()
-	n.self.State, n.self.Retired, n.self.Backups, n.self.Notice = string(Removed), true, nil, ""
+	n.self.State, n.self.Retired, n.self.Backups = string(Removed), true, nil
 	n.publish()
 }

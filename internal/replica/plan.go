@@ -12,7 +12,7 @@ import (
 type planner struct{ last map[uint32][]uint32 }
 
 func (p *planner) plan(view *cluster.View) map[uint32][]uint32 {
-	if view.Coordinator != view.Self.Name {
+	if !view.Coordinates() {
 		p.last = nil
 		return nil
 	}
