@@ -18,6 +18,7 @@ type custodian struct {
 	keeper   *replica.Keeper
 	settings func() broker.Settings
 	log      *slog.Logger
+	host     *broker.Broker
 	cancel   context.CancelFunc
 	running  sync.WaitGroup
 
@@ -35,10 +36,10 @@ func (b *Broker) openCustodian(own *store.Store) (c *custodian, err error) {
 	return c, err
 }
 
-func (c *custodian) start(node *cluster.Node) {
+func (c *custodian) start(host *broker.Broker) {
 	ctx, cancel := context.WithCancel(context.Background())
-	c.cancel = cancel
-	c.running.Go(func() { c.keeper.Run(ctx, node) })
+	c.host, c.cancel = host, cancel
+	c.running.Go(func() { c.keeper.Run(ctx, host.Node()) })
 }
 
 func (c *custodian) close() {
@@ -63,6 +64,7 @@ func (c *custodian) execute(ctx context.Context, copied *store.Store, shard clus
 	} else if err != nil {
 		return err
 	}
+	c.host.CountTakeover()
 
 	c.mu.Lock()
 	c.executors[executor] = shard

@@ -43,6 +43,7 @@ func (b *Broker) startEngine() (err error) {
 		if e.custodian, err = b.openCustodian(e.store); err != nil {
 			return errors.Join(err, e.store.Close())
 		}
+		settings.Cluster.Known = e.custodian.keeper.Inherited()
 		settings.Cluster.Notice.Holds = e.custodian.keeper.Holds()
 	}
 	e.broker, err = broker.New(settings, durable, b.log)
@@ -57,7 +58,7 @@ func (b *Broker) startEngine() (err error) {
 		return errors.Join(err, e.closeStores())
 	}
 	if e.custodian != nil {
-		e.custodian.start(e.broker.Node())
+		e.custodian.start(e.broker)
 	}
 	e.close = sync.OnceValue(func() error { return errors.Join(e.broker.Close(), e.closeStores()) })
 	b.engine.Store(e)

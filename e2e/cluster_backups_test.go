@@ -102,15 +102,16 @@ func TestClusterKeepsOneBackupAtHomeAndOneAbroad(t *testing.T) {
 func TestClusterMakesANewBackupWithoutStoppingTraffic(t *testing.T) {
 	cluster, _ := serveNodes(t, 1, withShortLease()...)
 	first := cluster.Nodes[0]
+	cluster.Join("--backup-capacity", "0")
 	awaitLog(t, first, "level=WARN", "too few backups")
 	leaveQueue(first, "away", 5000)
 	load := roam(t, cluster, 1)
-	second := cluster.Join()
-	awaitBackupsOf(t, first, "b")
+	keeper := cluster.Join()
+	awaitBackupsOf(t, first, "c")
 	cluster.Destroy(first)
 	load.flow(2)
 	load.finish()
-	takeQueue(t, second, "away", 5000)
+	takeQueue(t, keeper, "away", 5000)
 }
 
 func TestClusterPutsNoCopyPastANodesCapacity(t *testing.T) {

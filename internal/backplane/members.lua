@@ -51,6 +51,10 @@ local function merge(other)
   local held = members[other.shard]
   if not held or newer(other, held) then
     if held and held.state == 'removed' then other.state = 'removed' end
+    -- A takeover that Redis had lost also ends any run that has begun since.
+    if held and tonumber(other.incarnation) <= tonumber(held.incarnation) then
+      other.incarnation = digits(tonumber(held.incarnation) + 1)
+    end
   elseif other.state == 'removed' and held.state ~= 'removed' then
     held.retired = other.retired
     return declare(held, 'removed')

@@ -6,11 +6,9 @@ import (
 	"slices"
 
 	"github.com/heirmq/heirmq/internal/cluster"
+	"github.com/heirmq/heirmq/internal/replica"
 	"github.com/heirmq/heirmq/internal/store"
 )
-
-// keyMember starts the keys of store.TableCluster that hold a member with no link.
-const keyMember = "member/"
 
 // An annal is what a disk keeps, to refill Redis with, of the members that have no
 // link: this shard, for its list of backups, and the removed, which must not return.
@@ -40,12 +38,12 @@ func (w *Worker) keepAnnal() {
 	}
 	for shard, m := range now {
 		if !m.StoredAs(p.annal[shard]) {
-			w.putRow(store.TableCluster, keyMember+shardKey(shard), mustJSON(m))
+			w.putRow(store.TableCluster, replica.MemberKey(shard), mustJSON(m))
 		}
 	}
 	for shard := range p.annal {
 		if _, kept := now[shard]; !kept {
-			w.putRow(store.TableCluster, keyMember+shardKey(shard), nil)
+			w.putRow(store.TableCluster, replica.MemberKey(shard), nil)
 		}
 	}
 	p.annal = now
@@ -54,7 +52,7 @@ func (w *Worker) keepAnnal() {
 // recallAnnal takes in the stored one, which counts only in the cluster that it is from.
 func (p *peers) recallAnnal(rows *clusterRows) {
 	if p.annal = rows.annal; rows.name == p.options.Cluster {
-		p.options.Known = slices.Collect(maps.Values(rows.annal))
+		p.options.Known = slices.AppendSeq(p.options.Known, maps.Values(rows.annal))
 	}
 }
 

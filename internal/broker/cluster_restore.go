@@ -9,6 +9,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/cluster"
 	"github.com/heirmq/heirmq/internal/peer"
+	"github.com/heirmq/heirmq/internal/replica"
 	"github.com/heirmq/heirmq/internal/retained"
 	"github.com/heirmq/heirmq/internal/store"
 )
@@ -39,7 +40,7 @@ func (r *clusterRows) add(p *peers, table store.Table, key string, value []byte)
 	case p == nil:
 	case table == store.TableCluster && key == keyHeard:
 		err = json.Unmarshal(value, &p.tables.heard)
-	case table == store.TableCluster && strings.HasPrefix(key, keyMember):
+	case table == store.TableCluster && strings.HasPrefix(key, replica.MemberPrefix):
 		err = r.annal.load(value)
 	case table == store.TableGhosts && len(key) > 4:
 		shard := binary.BigEndian.Uint32([]byte(key))

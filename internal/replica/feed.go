@@ -101,7 +101,9 @@ func (f *feed) fail(cause error) {
 	f.pause = min(max(2*f.pause, firstRetryPause), lastRetryPause)
 	f.retryAt = time.Now().Add(f.pause)
 	s := f.sender
-	s.workers.Go(func() { s.log.Warn("a backup has failed, and will be made again", "node", f.keeper.Name, "cause", cause) })
+	s.workers.Go(func() {
+		s.log.Warn("a backup has failed, and will be made again", "node", f.keeper.Name, "cause", cause)
+	})
 	s.steering.raise()
 }
 

@@ -91,6 +91,17 @@ func (k *Keeper) Holds() (holds []cluster.Hold) {
 	return holds
 }
 
+// Inherited lists the shards whose copies say that they have been taken over. An
+// heir may have ended before its own store knew.
+func (k *Keeper) Inherited() (shards []cluster.Member) {
+	k.each(func(w *ward) {
+		if shard := w.recall(); shard.Inherited() {
+			shards = append(shards, shard)
+		}
+	})
+	return shards
+}
+
 // Close is for a keeper that is not running, or no longer.
 func (k *Keeper) Close() { k.each((*ward).close) }
 

@@ -7,7 +7,17 @@
 // A node that has been declared down can do neither, which is what fences it.
 package replica
 
-import "github.com/heirmq/heirmq/internal/store"
+import (
+	"strconv"
+
+	"github.com/heirmq/heirmq/internal/store"
+)
+
+// MemberPrefix starts each MemberKey.
+const MemberPrefix = "member/"
+
+// MemberKey is where in store.TableCluster a shard keeps its own cluster.Member, as JSON.
+func MemberKey(shard uint32) string { return MemberPrefix + strconv.FormatUint(uint64(shard), 10) }
 
 // An order goes from a sender to a keeper, in gob. Each gets one receipt.
 type order struct {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/gob"
+	"encoding/json"
 	"errors"
 	"slices"
 	"sync"
@@ -144,6 +145,21 @@ func (w *ward) review(ctx context.Context, view *cluster.View) {
 	case listed && w.copy != nil && w.inherits(view, shard):
 		w.takeOver(ctx, view, shard)
 	}
+}
+
+// recall reads what the shard last stored of itself.
+func (w *ward) recall() (shard cluster.Member) {
+	if w.copy == nil || !w.copy.Whole() {
+		return shard
+	}
+	row, err := w.copy.Row(store.TableCluster, MemberKey(w.label.Shard))
+	if row != nil {
+		err = json.Unmarshal(row, &shard)
+	}
+	if err != nil {
+		w.setAside(err)
+	}
+	return shard
 }
 
 func (w *ward) reopen() {

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 )
@@ -67,6 +68,16 @@ func (c *Copy) Whole() bool { return c.whole }
 
 // Full is as for a Store.
 func (c *Copy) Full() bool { return c.store.Full() }
+
+// Row reads one from a copy that is whole; nil if there is none.
+func (c *Copy) Row(table Table, key string) (row []byte, err error) {
+	s := c.store
+	_, err = get(s.db, s.keys.row(nil, table, key), func(value []byte) error {
+		row = slices.Clone(value)
+		return nil
+	})
+	return row, s.explain(err)
+}
 
 // Tidy must be called about once a second.
 func (c *Copy) Tidy() error {
