@@ -6,10 +6,11 @@ import (
 
 	"github.com/eclipse/paho.golang/packets"
 
+	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/mqtttest"
 )
 
-func TestDrainSendsClientsAndSessionsElsewhere(t *testing.T) {
+func TestClusterDrainSendsClientsAndSessionsElsewhere(t *testing.T) {
 	for name, mode := range map[string]string{"global": "--backup-mode=global", "local": localMode, "memory": "--durability=memory"} {
 		t.Run(name, func(t *testing.T) {
 			cluster, _ := serveNodes(t, 2, mode)
@@ -24,7 +25,6 @@ func TestDrainSendsClientsAndSessionsElsewhere(t *testing.T) {
 			status, answer := drained.Request(http.MethodGet, "/readyz", "")
 			expectSame(t, "the status of /readyz", status, http.StatusServiceUnavailable)
 			expectWords(t, answer, "drained")
-			expectSame(t, "the CONNACK is a refusal", drained.Dial(v5).TryConnect("late") >= 0x80, true)
 			cluster.Stop(drained)
 
 			other.Connect(v5, "publisher").Publish("jobs", "kept for its return", 1)
@@ -37,7 +37,21 @@ func TestDrainSendsClientsAndSessionsElsewhere(t *testing.T) {
 	}
 }
 
-func TestRollingRestartLosesNothing(t *testing.T) {
+func TestClusterDrainEndsOnlyOnceEveryNodeIsUp(t *testing.T) {
+	cluster, _ := serveNodes(t, 3, localMode)
+	drained, other, absent := cluster.Nodes[0], cluster.Nodes[1], cluster.Nodes[2]
+	leaveQueue(drained, "away", 10)
+	cluster.Stop(absent)
+	succeed(t, other, "cluster", "drain", "a", "--no-wait")
+	expectConnack(t, drained.Dial(v5), packets.ConnackUseAnotherServer, "late")
+	expectConnack(t, drained.Dial(v311), 3, "late")
+	awaitNode(t, other, "a", "to be empty", func(row api.Node) bool { return row.State == "draining" && row.Sessions == 0 })
+	takeQueue(t, other, "away", 10)
+	cluster.Restart(absent)
+	awaitRetired(t, other, "a")
+}
+
+func TestClusterRollingRestartLosesNothing(t *testing.T) {
 	forEachSeed(t, func(t *testing.T, seed uint64) {
 		cluster, _ := serveNodes(t, 3)
 		cluster.AwaitBackups()

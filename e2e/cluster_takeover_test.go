@@ -11,7 +11,7 @@ import (
 	"github.com/heirmq/heirmq/internal/mqtttest"
 )
 
-func TestTakeoverPublishesEachWillOnce(t *testing.T) {
+func TestClusterTakeoverPublishesEachWillOnce(t *testing.T) {
 	cluster := serveBackedUp(t, 3)
 	lost, b, c := cluster.Nodes[0], cluster.Nodes[1], cluster.Nodes[2]
 	mourner := b.Connect(v5, "mourner").Subscribe(2, "wills/+")
@@ -33,7 +33,7 @@ func TestTakeoverPublishesEachWillOnce(t *testing.T) {
 	mourner.ExpectNothing()
 }
 
-func TestTakeoverPublishesAWillBeforeItsClientIsBack(t *testing.T) {
+func TestClusterTakeoverPublishesAWillBeforeItsClientIsBack(t *testing.T) {
 	cluster := serveBackedUp(t, 2)
 	lost, survivor := cluster.Nodes[0], cluster.Nodes[1]
 	watcher := survivor.Connect(v5, "watcher").Subscribe(1, "state")
@@ -44,7 +44,7 @@ func TestTakeoverPublishesAWillBeforeItsClientIsBack(t *testing.T) {
 	watcher.Take("state", "online")
 }
 
-func TestTakeoverKeepsCollectingAndResumesAnywhere(t *testing.T) {
+func TestClusterTakeoverKeepsCollectingAndResumesAnywhere(t *testing.T) {
 	cluster := serveBackedUp(t, 3, "--backups", "1")
 	lost, b, c := cluster.Nodes[0], cluster.Nodes[1], cluster.Nodes[2]
 	callAPI(t, &lost.Endpoints, http.MethodPost, "tags", twoRegions)
@@ -79,7 +79,7 @@ func TestTakeoverKeepsCollectingAndResumesAnywhere(t *testing.T) {
 	awaitStored(t, &c.Endpoints, "/api/v1/clients/w1/tags", "north")
 }
 
-func TestTakeoverHandsALostNodesClientsToTheirSuccessors(t *testing.T) {
+func TestClusterTakeoverHandsALostNodesClientsToTheirSuccessors(t *testing.T) {
 	cluster := serveBackedUp(t, 3)
 	lost, b, c := cluster.Nodes[0], cluster.Nodes[1], cluster.Nodes[2]
 	lost.Connect(v5, "neighbour").Subscribe(1, "$heir/standby", "jobs")
@@ -98,7 +98,7 @@ func TestTakeoverHandsALostNodesClientsToTheirSuccessors(t *testing.T) {
 	spare.Take("jobs", "after")
 }
 
-func TestTakeoverLetsTheOldNodeComeBack(t *testing.T) {
+func TestClusterTakeoverLetsTheOldNodeComeBack(t *testing.T) {
 	for name, lose := range map[string]func(*mqtttest.Cluster, *mqtttest.Server, string){
 		"with its folder":   func(c *mqtttest.Cluster, node *mqtttest.Server, _ string) { c.Kill(node) },
 		"with an older one": func(c *mqtttest.Cluster, node *mqtttest.Server, older string) { c.Kill(node); node.Data = older },
@@ -127,7 +127,7 @@ func TestTakeoverLetsTheOldNodeComeBack(t *testing.T) {
 	}
 }
 
-func TestTakeoverOutlivesTheHeir(t *testing.T) {
+func TestClusterTakeoverOutlivesTheHeir(t *testing.T) {
 	cluster := serveBackedUp(t, 3)
 	lost := cluster.Nodes[0] // the coordinator
 	const sessions, each = 8, 500
@@ -147,7 +147,7 @@ func TestTakeoverOutlivesTheHeir(t *testing.T) {
 	}
 }
 
-func TestTakeoverWaitsForABackupThatWasDownToo(t *testing.T) {
+func TestClusterTakeoverWaitsForABackupThatWasDownToo(t *testing.T) {
 	cluster := serveBackedUp(t, 2)
 	a, b := cluster.Nodes[0], cluster.Nodes[1]
 	leaveQueue(a, "away", 10)
