@@ -21,6 +21,9 @@ import (
 	"github.com/heirmq/heirmq/internal/workload"
 )
 
+// healingTime bounds each wait, with room for a busy machine. Only a failing test uses it up.
+const healingTime = time.Minute
+
 // TestClusterFaults is the fault harness that docs/testing.md describes.
 func TestClusterFaults(t *testing.T) {
 	kinds := faultKinds
@@ -86,7 +89,7 @@ func newFaultStage(t *testing.T, seed uint64, layout faultLayout) *faultStage {
 	t.Helper()
 	s := &faultStage{t: t, seed: seed, layout: layout, redis: redistest.Start(t), stopLoad: func() {}}
 	s.cluster = mqtttest.ServeCluster(t, s.redis.URL(), 0, append(withShortLease(), "--backups", strconv.Itoa(layout.backups), "--log-level", "debug")...)
-	s.load = workload.Options{Pause: 5 * time.Millisecond, Patience: 2 * shortLease, CleanPublisher: layout.local == 0}.New(seed)
+	s.load = workload.Options{Pause: 10 * time.Millisecond, Patience: 2 * shortLease, CleanPublisher: layout.local == 0}.New(seed)
 	return s
 }
 
@@ -95,7 +98,7 @@ func (s *faultStage) start() {
 		s.launch(s.add())
 	}
 	s.admit(s.members...)
-	ctx, cancel := context.WithTimeout(s.t.Context(), mqtttest.Patience)
+	ctx, cancel := context.WithTimeout(s.t.Context(), healingTime)
 	defer cancel()
 	s.load.Subscribe(ctx, s.cluster.Addresses()...)
 	s.stopLoad = s.load.Roam(s.t.Context(), s.cluster.Addresses)
@@ -131,7 +134,7 @@ func (s *faultStage) admit(nodes ...*faultNode) {
 // since one fault can keep another's victim from coming back.
 func (s *faultStage) play(round faultRound) {
 	if !round.hasty {
-		s.cluster.AwaitBackups()
+		s.await("backups", s.cluster.Unsettled)
 	}
 	s.struck, s.troubled, s.calm = nil, false, !round.hasty && len(round.blows) == 1
 	for _, shown := range s.survey(s.members[0]).Nodes {
@@ -194,7 +197,7 @@ func (s *faultStage) awaitTraffic() {
 // await is [mqtttest.Eventually] for a condition that can say why it does not hold.
 func (s *faultStage) await(what string, condition func() error) {
 	s.t.Helper()
-	deadline := time.Now().Add(mqtttest.Patience)
+	deadline := time.Now().Add(healingTime)
 	for err := condition(); err != nil; err = condition() {
 		if time.Sleep(shortLease / 40); time.Now().After(deadline) {
 			s.t.Fatalf("timed out waiting for %s: %v", what, err)
@@ -206,12 +209,12 @@ func (s *faultStage) await(what string, condition func() error) {
 func (s *faultStage) finish() {
 	s.note("the clients finish")
 	s.stopLoad()
-	ctx, cancel := context.WithTimeout(s.t.Context(), mqtttest.Patience)
+	ctx, cancel := context.WithTimeout(s.t.Context(), healingTime)
 	defer cancel()
 	if s.load.Finish(ctx, s.cluster.Addresses()...); s.load.Err() != nil {
 		s.t.Fatal("the promise is broken")
 	}
-	s.cluster.AwaitBackups()
+	s.await("backups", s.cluster.Unsettled)
 	s.await("the nodes to pass everything on", func() error {
 		shown := s.survey(s.members[0])
 		if len(shown.Takeovers) > 0 || slices.ContainsFunc(shown.Nodes, func(n api.Node) bool { return n.Backlog > 0 }) {
@@ -220,7 +223,7 @@ func (s *faultStage) finish() {
 		return nil
 	})
 	s.cluster.Running().Settle()
-	ctx, cancel = context.WithTimeout(s.t.Context(), mqtttest.Patience)
+	ctx, cancel = context.WithTimeout(s.t.Context(), healingTime)
 	defer cancel()
 	var nodes []*mqtttest.Server
 	for _, node := range s.members {

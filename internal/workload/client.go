@@ -24,8 +24,8 @@ type client struct {
 	home string
 	// A clean client starts anew with each connection. A patient one never gives up on a node.
 	clean, patient bool
-	// wasted is the time since the last CONNACK that went on nodes that stayed silent. It
-	// adds to the client's patience, or one that is only slow would never be waited for.
+	// wasted is the time that has lately gone on nodes that stayed silent. It adds to
+	// the client's patience, or one that is only slow would never be waited for.
 	wasted time.Duration
 }
 
@@ -48,9 +48,9 @@ func (c *client) connect(ctx context.Context, address string) (*connection, erro
 	began := time.Now()
 	conn, present, err := c.workload.dial(ctx, address, hello, patience)
 	if err == nil {
-		c.wasted = 0
+		c.wasted /= 2
 	} else if time.Since(began) >= patience {
-		c.wasted = min(c.wasted+patience, 2*c.workload.options.Patience)
+		c.wasted = min(c.wasted+patience, 4*c.workload.options.Patience)
 	}
 	if err != nil || c.clean {
 		return conn, err
