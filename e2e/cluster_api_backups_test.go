@@ -116,7 +116,7 @@ func TestTheAPIAnswersThroughoutATakeover(t *testing.T) {
 	heir := nodes[shown.Nodes[2].Heir[0]-'a']
 	operators[1].sees("GET cluster", "", `{"takeovers":[],"nodes":[{"name":"a"},{"name":"b"},{"state":"down","taking_over":null,"backups":[],"sessions":0}]}`)
 	operators[1].awaits("GET status", fmt.Sprintf(`{"missing":null,"queued":%d}`, sessions))
-	expectMetrics(t, heir, map[string]int{"takeovers": 0, `nodes{state="up"}`: 2, `nodes{state="down"}`: 1})
+	expectMetrics(t, heir, map[string]int{"takeovers_begun_total": 1, "takeovers": 0, `nodes{state="up"}`: 2, `nodes{state="down"}`: 1})
 	expectCommand(t, heir, "cluster status", 0, "taken over by "+heir.Name)
 
 	expectCommand(t, heir, "cluster remove c", 0)
