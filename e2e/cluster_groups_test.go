@@ -107,7 +107,7 @@ func TestClusterGroupsReplaceRepresentativesUnderTraffic(t *testing.T) {
 }
 
 func TestClusterGroupsOutliveTheirRedis(t *testing.T) {
-	s := serveSites(t)
+	s := serveSites(t, localMode) // Backups do not use a group's Redis.
 	load := roam(t, s.Cluster, 2)
 	s.east.Kill()
 	s.west.Do("FLUSHALL")
