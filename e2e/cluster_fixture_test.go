@@ -13,54 +13,89 @@ import (
 
 // Each folder in testdata/clusters holds the data of two nodes and of their Redis,
 // as a released version left them. They are never rewritten: a new format adds a folder.
-var writeClusterFixture = flag.String("write-cluster-fixture", "", "add a folder of this `name` to testdata/clusters")
+var (
+	writeClusterFixture = flag.String("write-cluster-fixture", "", "add a folder of this `name` to testdata/clusters")
+	writeHeirFixture    = flag.String("write-heir-fixture", "", "add a folder of this `name` to testdata/heirs")
+)
 
-const clusterFixtures = "testdata/clusters"
-
-// serveFixture starts a Redis in a folder, and returns the way to start a node there.
-func serveFixture(t *testing.T, folder string) (*redistest.Server, func(name string) *mqtttest.Server) {
-	t.Helper()
-	redis := redistest.Start(t, "--dir", folder)
-	return redis, func(name string) *mqtttest.Server {
-		node := mqtttest.Serve(t, "--cluster", redis.URL(), "--node", name, "--data", filepath.Join(folder, name))
-		node.AwaitReady()
-		return node
-	}
-}
-
-func TestClusterOpensReleasedFoldersAndRedisData(t *testing.T) {
+// forEachFixture tests a copy of each folder, after adding one if it is given a name.
+func forEachFixture(t *testing.T, parent, added string, create func(*testing.T) string, test func(*testing.T, string)) {
 	t.Parallel()
-	if *writeClusterFixture != "" {
-		mqtttest.Check(t, os.CopyFS(filepath.Join(clusterFixtures, *writeClusterFixture), os.DirFS(makeClusterFixture(t))))
+	if added != "" {
+		mqtttest.Check(t, os.CopyFS(filepath.Join(parent, added), os.DirFS(create(t))))
 	}
-	folders, err := os.ReadDir(clusterFixtures)
+	folders, err := os.ReadDir(parent)
 	if err != nil || len(folders) == 0 {
 		t.Fatalf("no folders to open: %v", err)
 	}
 	for _, folder := range folders {
 		t.Run(folder.Name(), func(t *testing.T) {
 			own := t.TempDir()
-			mqtttest.Check(t, os.CopyFS(own, os.DirFS(filepath.Join(clusterFixtures, folder.Name()))))
-			_, serve := serveFixture(t, own)
-
-			// Only Redis can tell a new node of the session.
-			c := serve("c")
-			c.Connect(v5, "other").Publish("jobs", "by the roster", 1)
-			b := serve("b")
-			away := expectSessionPresent(t, serve("a").Connect(v5, "away", mqtttest.Persistent), true)
-			away.Take("jobs", "by the roster")
-			takeNumbered(away, "jobs", 0, fixtureBacklog, 20)
-			b.Connect(v5, "late").Subscribe(1, "kept").Take("kept", "while b was down")
-			awaitStored(t, &b.Endpoints, "/api/v1/clients/w1/tags", "north")
+			mqtttest.Check(t, os.CopyFS(own, os.DirFS(filepath.Join(parent, folder.Name()))))
+			test(t, own)
 		})
 	}
+}
+
+// serveFixture starts a Redis in a folder, and returns the way to start a node there.
+func serveFixture(t *testing.T, folder string, flags ...string) (*redistest.Server, func(name string) *mqtttest.Server) {
+	t.Helper()
+	redis := redistest.Start(t, "--dir", folder)
+	return redis, func(name string) *mqtttest.Server {
+		node := mqtttest.Serve(t, append([]string{"--cluster", redis.URL(), "--node", name, "--data", filepath.Join(folder, name)}, flags...)...)
+		node.AwaitReady()
+		return node
+	}
+}
+
+func TestClusterOpensReleasedFoldersAndRedisData(t *testing.T) {
+	forEachFixture(t, "testdata/clusters", *writeClusterFixture, makeClusterFixture, func(t *testing.T, folder string) {
+		_, serve := serveFixture(t, folder)
+
+		// Only Redis can tell a new node of the session.
+		c := serve("c")
+		c.Connect(v5, "other").Publish("jobs", "by the roster", 1)
+		b := serve("b")
+		away := expectSessionPresent(t, serve("a").Connect(v5, "away", mqtttest.Persistent), true)
+		away.Take("jobs", "by the roster")
+		takeNumbered(away, "jobs", 0, fixtureBacklog, 20)
+		b.Connect(v5, "late").Subscribe(1, "kept").Take("kept", "while b was down")
+		awaitStored(t, &b.Endpoints, "/api/v1/clients/w1/tags", "north")
+	})
+}
+
+// The folders in testdata/heirs have the one node that was left, with a copy of the other.
+func TestClusterTakesOverFromAReleasedCopy(t *testing.T) {
+	forEachFixture(t, "testdata/heirs", *writeHeirFixture, makeHeirFixture, func(t *testing.T, folder string) {
+		_, serve := serveFixture(t, folder, withShortLease()...)
+		b := serve("b")
+		awaitRetired(t, b, "a")
+		takeQueue(t, b, "away", fixtureQueue)
+	})
+}
+
+const fixtureQueue = 5
+
+func makeHeirFixture(t *testing.T) (folder string) {
+	t.Helper()
+	folder = t.TempDir()
+	redis, serve := serveFixture(t, folder, withShortLease()...)
+	a, b := serve("a"), serve("b")
+	awaitBackupsOf(t, a, "b")
+	leaveQueue(a, "away", fixtureQueue)
+	redis.Do("SAVE")
+	redis.Kill()
+	a.Kill()
+	b.Terminate()
+	mqtttest.Check(t, os.RemoveAll(filepath.Join(folder, "a")))
+	return folder
 }
 
 // makeClusterFixture leaves a session that has moved to b, and on a what b has missed.
 func makeClusterFixture(t *testing.T) (folder string) {
 	t.Helper()
 	folder = t.TempDir()
-	redis, serve := serveFixture(t, folder)
+	redis, serve := serveFixture(t, folder, localMode)
 	a, b := serve("a"), serve("b")
 	a.Connect(v5, "away", mqtttest.Persistent).Subscribe(1, "jobs").Disconnect()
 	b.Connect(v5, "away", mqtttest.Persistent).Disconnect()
