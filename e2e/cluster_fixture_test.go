@@ -43,6 +43,7 @@ func serveFixture(t *testing.T, folder string, flags ...string) (*redistest.Serv
 	redis := redistest.Start(t, "--dir", folder)
 	return redis, func(name string) *mqtttest.Server {
 		node := mqtttest.Serve(t, append([]string{"--cluster", redis.URL(), "--node", name, "--data", filepath.Join(folder, name)}, flags...)...)
+		node.Name = name
 		node.AwaitReady()
 		return node
 	}

@@ -75,7 +75,7 @@ func TestNoTakeoverStartsFromAListThatCameFromADisk(t *testing.T) {
 func TestARecalledTakeoverEndsALaterRunOfItsShard(t *testing.T) {
 	t.Parallel()
 	url := redistest.Start(t).URL()
-	a, b := pair(t, url, url, longLease)
+	a, b := pair(t, url, url, usualLease)
 	pipe, taken := b.pipeTo(a), a.View().Self
 	taken.Epoch, taken.Incarnation = 1, taken.Incarnation-1
 	options := named(url, "c", longLease)
