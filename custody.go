@@ -64,7 +64,6 @@ func (c *custodian) execute(ctx context.Context, copied *store.Store, shard clus
 	} else if err != nil {
 		return err
 	}
-	c.host.CountTakeover()
 
 	c.mu.Lock()
 	c.executors[executor] = shard
@@ -90,6 +89,7 @@ func (c *custodian) execute(ctx context.Context, copied *store.Store, shard clus
 func (c *custodian) settingsFor(shard cluster.Member) broker.Settings {
 	settings := c.settings()
 	settings.Node, settings.Group, settings.Address, settings.SysInterval = shard.Name, shard.Group, shard.Address, 0
+	settings.Host = c.host
 	return settings
 }
 

@@ -98,6 +98,17 @@ func TestClusterTakeoverHandsALostNodesClientsToTheirSuccessors(t *testing.T) {
 	spare.Take("jobs", "after")
 }
 
+func TestClusterTakeoverCountsWhatItDrops(t *testing.T) {
+	cluster := serveBackedUp(t, 2)
+	lost, survivor := cluster.Nodes[0], cluster.Nodes[1]
+	lost.Connect(v5, "clean").Subscribe(1, "t")
+	publisher := survivor.Connect(v5, "publisher")
+	cluster.Destroy(lost)
+	fill(publisher, "t", 3, 1)
+	awaitRetired(t, survivor, "a")
+	awaitStored(t, &survivor.Endpoints, "/metrics", `heirmq_messages_dropped_total{reason="session_ended"} 3`)
+}
+
 func TestClusterTakeoverLetsTheOldNodeComeBack(t *testing.T) {
 	for name, lose := range map[string]func(*mqtttest.Cluster, *mqtttest.Server, string){
 		"with its folder":   func(c *mqtttest.Cluster, node *mqtttest.Server, _ string) { c.Kill(node) },

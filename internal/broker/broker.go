@@ -61,6 +61,8 @@ type Settings struct {
 	Strategies map[string]Strategy
 	// Cluster is nil for a broker that runs alone. A reload does not change it.
 	Cluster *cluster.Options
+	// Host is set for an executor: it is the broker of the node that has taken over.
+	Host *Broker
 }
 
 // A Broker serves the connections that a transport gives it.
@@ -121,6 +123,7 @@ func New(settings Settings, store Store, log *slog.Logger) (*Broker, error) {
 	b.workers.New = func() any { return b.NewWorker() }
 	b.retainedTimer.owner = retainedExpiry{}
 	b.admissionTimer.owner = admissionSweep{}
+	b.stats.init(settings.Host)
 	b.sys.init()
 	b.timers.init()
 	b.journal.init(store)
@@ -138,6 +141,9 @@ func New(settings Settings, store Store, log *slog.Logger) (*Broker, error) {
 	}
 	if err != nil {
 		return nil, err
+	}
+	if settings.Host != nil {
+		settings.Host.stats.takeovers.Add(1)
 	}
 	b.running.Go(b.runTimers)
 	b.running.Go(b.runJournal)

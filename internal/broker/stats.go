@@ -36,9 +36,21 @@ type stats struct {
 	forwarded, arrived, moves    atomic.Uint64
 	retainedExpired              atomic.Uint64
 	commits                      atomic.Uint64
-	dropped                      [session.DropReasons]atomic.Uint64
-	refused                      [refusalKinds]atomic.Uint64
 	refusalLogged                [refusalKinds]atomic.Int64
+	// An executor counts its losses as its host's, since they must outlast it.
+	*losses
+	own losses
+}
+
+type losses struct {
+	dropped [session.DropReasons]atomic.Uint64
+	refused [refusalKinds]atomic.Uint64
+}
+
+func (s *stats) init(host *Broker) {
+	if s.losses = &s.own; host != nil {
+		s.losses = host.stats.losses
+	}
 }
 
 func (s *stats) absorb(c *counts) {
@@ -72,9 +84,6 @@ func (s *stats) mayLogRefusal(why Refusal, now message.Time) bool {
 	last := s.refusalLogged[why].Load()
 	return message.Time(last).Add(time.Second) <= now && s.refusalLogged[why].CompareAndSwap(last, int64(now))
 }
-
-// CountTakeover notes that this node has taken over from another.
-func (b *Broker) CountTakeover() { b.stats.takeovers.Add(1) }
 
 // Status returns the cluster's totals and sizes, as far as its nodes answer.
 func (b *Broker) Status(ctx context.Context) api.Status {
@@ -197,10 +206,10 @@ func (b *Broker) totals() api.Status {
 		Dropped: make(map[string]uint64), Refused: make(map[string]uint64),
 	}
 	for reason := range session.DropReasons {
-		status.Dropped[reason.String()] = s.dropped[reason].Load()
+		status.Dropped[reason.String()] = s.own.dropped[reason].Load()
 	}
 	for why := accepted + 1; why < refusalKinds; why++ {
-		status.Refused[refusals[why].name] = s.refused[why].Load()
+		status.Refused[refusals[why].name] = s.own.refused[why].Load()
 	}
 	return status
 }
