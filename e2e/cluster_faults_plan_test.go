@@ -46,11 +46,24 @@ const (
 	faultRedisFailover faultKind = "redis-failover"
 	faultJoin          faultKind = "join"
 	faultDrain         faultKind = "drain"
+
+	faultStop      faultKind = "stop"
+	faultWipeTwo   faultKind = "wipe-two"
+	faultOldFolder faultKind = "old-folder"
+	faultBlackout  faultKind = "blackout"
 )
 
 var faultKinds = []faultKind{
 	faultKill, faultWipe, faultPause, faultCut, faultLostReplies,
 	faultRedisKilled, faultRedisEmptied, faultRedisFull, faultRedisFailover, faultJoin, faultDrain,
+}
+
+// laterFaultKinds are for long runs: they join in once the others have had a turn.
+var laterFaultKinds = []faultKind{faultStop, faultWipeTwo, faultOldFolder, faultBlackout}
+
+// disks counts the nodes that lose what they have stored.
+func (k faultKind) disks() int {
+	return map[faultKind]int{faultWipe: 1, faultOldFolder: 1, faultWipeTwo: 2}[k]
 }
 
 func (k faultKind) strikesRedis() bool { return strings.HasPrefix(string(k), "redis-") }
@@ -83,12 +96,21 @@ func (r faultRound) has(kind faultKind) bool {
 	return slices.ContainsFunc(r.blows, func(b faultBlow) bool { return b.kind == kind })
 }
 
+func (r faultRound) losesDisks() bool { return r.blows[0].kind.disks() > 0 }
+
+// withstands reports whether the promise covers a fault.
+func (l faultLayout) withstands(kind faultKind) bool {
+	return kind.disks() <= min(l.backups, l.nodes-l.local)
+}
+
 // mayOverlap keeps a pair of faults within the promise.
 func (l faultLayout) mayOverlap(first, second faultKind) bool {
 	switch {
-	case second == faultWipe: // Its backups must have caught up, which the first fault prevents.
+	case first == faultBlackout || second == faultBlackout || first == faultWipeTwo && second != faultJoin: // Too few would be left.
 		return false
-	case first == faultWipe && second.losesRedisData():
+	case second.disks() > 0: // Its backups must have caught up, which the first fault prevents.
+		return false
+	case first.disks() > 0 && second.losesRedisData():
 		return false
 	case first.strikesNode() && second.strikesNode(): // Order is not promised while two nodes' sessions wait.
 		return l.local == 0
@@ -96,20 +118,18 @@ func (l faultLayout) mayOverlap(first, second faultKind) bool {
 	return first != second && !(first.strikesRedis() && second.strikesRedis())
 }
 
-// planFaults draws so many rounds. Every kind has its turn before any has a second.
+// planFaults draws so many rounds from a deck of the kinds, which is shuffled anew when it runs out.
 func planFaults(seed uint64, layout faultLayout, kinds []faultKind, rounds int) (plan []faultRound) {
 	dice := rand.New(rand.NewPCG(seed, 1))
-	if layout.local == layout.nodes {
-		kinds = slices.DeleteFunc(slices.Clone(kinds), func(k faultKind) bool { return k == faultWipe })
-	}
+	kinds = slices.DeleteFunc(slices.Clone(kinds), func(k faultKind) bool { return !layout.withstands(k) })
 	draw := func(kind faultKind) faultBlow {
 		lasts := time.Duration(dice.Int64N(int64(shortLease * 3 / 2))).Round(time.Millisecond)
 		return faultBlow{kind: kind, victim: dice.IntN(1 << 16), variant: dice.IntN(2) == 0, lasts: lasts}
 	}
 	var deck []faultKind
 	for len(plan) < rounds && len(kinds) > 0 {
-		if len(deck) == 0 {
-			deck = slices.Clone(kinds)
+		for turn := len(plan); len(deck) == 0; turn++ {
+			deck = slices.DeleteFunc(slices.Clone(kinds), func(k faultKind) bool { return turn == 0 && slices.Contains(laterFaultKinds, k) })
 			dice.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
 		}
 		round := faultRound{blows: []faultBlow{draw(deck[0])}}
@@ -125,28 +145,36 @@ func planFaults(seed uint64, layout faultLayout, kinds []faultKind, rounds int) 
 				round.blows[0].lasts /= 10
 			}
 		}
-		afterWipe := len(plan) > 0 && plan[len(plan)-1].has(faultWipe)
-		round.hasty = dice.IntN(4) == 0 && !afterWipe && first != faultWipe
+		afterWipe := len(plan) > 0 && plan[len(plan)-1].losesDisks()
+		round.hasty = dice.IntN(4) == 0 && !afterWipe && !round.losesDisks()
 		plan = append(plan, round)
 	}
 	return plan
 }
 
 func TestFaultPlansRepeatAndStayWithinThePromise(t *testing.T) {
-	for seed := range uint64(200) {
+	kinds := slices.Concat(faultKinds, laterFaultKinds)
+	for seed := range uint64(50) {
 		layout := faultLayouts[seed%uint64(len(faultLayouts))]
-		plan := planFaults(seed, layout, faultKinds, len(faultKinds))
-		expectSame(t, "the plan drawn again", fmt.Sprint(planFaults(seed, layout, faultKinds, len(faultKinds))), fmt.Sprint(plan))
-		for _, kind := range faultKinds {
+		plan := planFaults(seed, layout, kinds, 2*len(kinds))
+		expectSame(t, "the plan drawn again", fmt.Sprint(planFaults(seed, layout, kinds, 2*len(kinds))), fmt.Sprint(plan))
+		for _, kind := range kinds {
 			drawn := slices.ContainsFunc(plan, func(r faultRound) bool { return r.has(kind) })
-			expectSame(t, fmt.Sprintf("seed %d has %s", seed, kind), drawn, kind != faultWipe || layout.local < layout.nodes)
+			expectSame(t, fmt.Sprintf("seed %d has %s", seed, kind), drawn, layout.withstands(kind))
 		}
 		for i, round := range plan {
-			unsafe := round.hasty || round.blows[0].kind != faultWipe || i+1 < len(plan) && plan[i+1].hasty ||
-				round.has(faultRedisKilled) || round.has(faultRedisEmptied) || round.has(faultRedisFailover)
-			if round.has(faultWipe) && unsafe {
+			wipes := round.has(faultWipe) || round.has(faultWipeTwo) || round.has(faultOldFolder)
+			if wipes && (round.hasty || !round.losesDisks() || i+1 < len(plan) && plan[i+1].hasty ||
+				round.has(faultRedisKilled) || round.has(faultRedisEmptied) || round.has(faultRedisFailover)) {
 				t.Errorf("seed %d, round %d asks for more than the promise: %v", seed, i+1, plan)
 			}
 		}
+	}
+}
+
+func TestTheShortFaultRunHasEveryCommonFault(t *testing.T) {
+	plan := planFaults(0, faultLayouts[0], faultKinds, shortFaultRun)
+	for _, kind := range faultKinds {
+		expectSame(t, "it has "+string(kind), slices.ContainsFunc(plan, func(r faultRound) bool { return r.has(kind) }), true)
 	}
 }

@@ -5,6 +5,7 @@ package e2e
 import (
 	"context"
 	"errors"
+	"os"
 	"slices"
 	"strconv"
 	"syscall"
@@ -21,6 +22,7 @@ func (s *faultStage) strike(blow faultBlow) faultRepair {
 		faultKill: s.kill, faultWipe: s.wipe, faultPause: s.pause, faultCut: s.cut, faultLostReplies: s.loseReplies,
 		faultRedisKilled: s.killRedis, faultRedisEmptied: s.emptyRedis, faultRedisFull: s.fillRedis, faultRedisFailover: s.failOverRedis,
 		faultJoin: s.join, faultDrain: s.drain,
+		faultStop: s.stop, faultWipeTwo: s.wipeTwo, faultOldFolder: s.setFolderBack, faultBlackout: s.blackOut,
 	}[blow.kind](blow)
 }
 
@@ -31,7 +33,7 @@ func (s *faultStage) spared() []*faultNode {
 
 // choose picks a victim. Half of the second ones are the heir of the first.
 func (s *faultStage) choose(blow faultBlow) *faultNode {
-	candidates := slices.DeleteFunc(s.spared(), func(n *faultNode) bool { return n.local && blow.kind == faultWipe })
+	candidates := slices.DeleteFunc(s.spared(), func(n *faultNode) bool { return n.local && blow.kind.disks() > 0 })
 	victim := candidates[blow.victim/2%len(candidates)]
 	for _, node := range candidates {
 		if len(s.struck) > 0 && blow.victim%2 == 0 && node.Name == s.struck[0].heir {
@@ -42,11 +44,14 @@ func (s *faultStage) choose(blow faultBlow) *faultNode {
 	return victim
 }
 
-func (s *faultStage) relaunch(node *faultNode) faultRepair {
-	return faultRepair{
-		undo:  func() { s.note("start %s", node.Name); s.launch(node) },
-		await: func() { s.admit(node) },
+func (s *faultStage) relaunch(nodes ...*faultNode) faultRepair {
+	undo := func() {
+		for _, node := range nodes {
+			s.note("start %s", node.Name)
+			s.launch(node)
+		}
 	}
+	return faultRepair{undo: undo, await: func() { s.admit(nodes...) }}
 }
 
 // dismiss lets a node that has ended stay away, if a join has left one to spare.
@@ -80,6 +85,48 @@ func (s *faultStage) wipe(blow faultBlow) faultRepair {
 		return faultRepair{}
 	}
 	return s.relaunch(node)
+}
+
+func (s *faultStage) stop(blow faultBlow) faultRepair {
+	node := s.choose(blow)
+	s.note("stop %s", node.Name)
+	s.cluster.Stop(node.Server)
+	return s.relaunch(node)
+}
+
+func (s *faultStage) wipeTwo(blow faultBlow) faultRepair {
+	one, other := s.choose(blow), s.choose(blow)
+	s.note("kill and wipe %s and %s", one.Name, other.Name)
+	s.cluster.Destroy(one.Server, other.Server)
+	return s.relaunch(one, other)
+}
+
+// setFolderBack restarts a node from a snapshot of its disk.
+func (s *faultStage) setFolderBack(blow faultBlow) faultRepair {
+	node, snapshot := s.choose(blow), s.t.TempDir()
+	s.note("copy the folder of %s", node.Name)
+	node.Signal(syscall.SIGSTOP)
+	time.Sleep(shortLease / 10) // for its threads to stop
+	mqtttest.Check(s.t, os.CopyFS(snapshot, os.DirFS(node.Data)))
+	node.Signal(syscall.SIGCONT)
+	s.lag(blow)
+	s.await("backups", s.cluster.Unsettled)
+	s.note("kill %s, and give it the copy", node.Name)
+	s.cluster.Destroy(node.Server)
+	node.Data = snapshot
+	return s.relaunch(node)
+}
+
+func (s *faultStage) blackOut(blow faultBlow) faultRepair {
+	s.note("kill every node")
+	for _, node := range s.members {
+		s.cluster.Kill(node.Server)
+	}
+	if blow.variant {
+		s.note("restart Redis empty")
+		s.redis.Restart()
+	}
+	return s.relaunch(s.members...)
 }
 
 func (s *faultStage) pause(blow faultBlow) faultRepair {

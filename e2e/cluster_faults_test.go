@@ -24,18 +24,22 @@ import (
 // healingTime bounds each wait, with room for a busy machine. Only a failing test uses it up.
 const healingTime = time.Minute
 
+// shortFaultRun is the rounds in which seed 0 has each of faultKinds.
+const shortFaultRun = 7
+
 // TestClusterFaults is the fault harness that docs/testing.md describes.
 func TestClusterFaults(t *testing.T) {
-	kinds := faultKinds
+	known := slices.Concat(faultKinds, laterFaultKinds)
+	kinds := known
 	if names := os.Getenv("HEIRMQ_TEST_FAULTS"); names != "" {
 		kinds = nil
 		for name := range strings.SplitSeq(names, ",") {
-			if kinds = append(kinds, faultKind(name)); !slices.Contains(faultKinds, faultKind(name)) {
-				t.Fatalf("HEIRMQ_TEST_FAULTS has %q, which is not one of %v", name, faultKinds)
+			if kinds = append(kinds, faultKind(name)); !slices.Contains(known, faultKind(name)) {
+				t.Fatalf("HEIRMQ_TEST_FAULTS has %q, which is not one of %v", name, known)
 			}
 		}
 	}
-	rounds, err := strconv.ParseUint(cmp.Or(os.Getenv("HEIRMQ_TEST_ROUNDS"), "7"), 10, 16)
+	rounds, err := strconv.ParseUint(cmp.Or(os.Getenv("HEIRMQ_TEST_ROUNDS"), strconv.Itoa(shortFaultRun)), 10, 16)
 	mqtttest.Check(t, err)
 	forEachSeed(t, func(t *testing.T, seed uint64) {
 		layout := faultLayouts[seed%uint64(len(faultLayouts))]

@@ -199,7 +199,10 @@ func (w *Workload) run(ctx context.Context, nodes func() []string, finishing boo
 		c.patient = finishing
 		clients.Go(func() {
 			for ctx.Err() == nil && w.Err() == nil {
-				err := visit(ctx, c.choose(nodes()), finishing)
+				err := errRefused
+				if addresses := nodes(); len(addresses) > 0 {
+					err = visit(ctx, c.choose(addresses), finishing)
+				}
 				if err == nil && finishing {
 					return
 				}
