@@ -26,7 +26,7 @@ func (s *faultStage) note(format string, args ...any) {
 	s.diary = append(s.diary, time.Now().Format(workload.TimeFormat)+" "+strings.TrimSpace(fmt.Sprintf(format, args...)))
 }
 
-// report ends the traffic. If the test has failed, it tells what was done and keeps the evidence.
+// report ends the traffic and tells what was done. If the test has failed, it keeps the evidence.
 func (s *faultStage) report() {
 	s.stopLoad()
 	if err := s.load.Err(); err != nil {
@@ -38,12 +38,11 @@ func (s *faultStage) report() {
 		}
 	}
 	s.t.Logf("seed %d: %v; %d messages were acknowledged, and clients changed node %d times", s.seed, s.layout, s.load.Acknowledged(), s.load.Hops())
-	if !s.t.Failed() {
+	s.note("the end")
+	diary := strings.Join(s.diary, "\n") + "\n"
+	if s.t.Logf("the faults:\n%s", diary); !s.t.Failed() {
 		return
 	}
-	s.note("the test has failed")
-	diary := strings.Join(s.diary, "\n") + "\n"
-	s.t.Logf("the faults:\n%s", diary)
 
 	files := map[string]string{"faults.txt": diary}
 	var history strings.Builder
