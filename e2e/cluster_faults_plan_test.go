@@ -115,7 +115,7 @@ func (l faultLayout) mayOverlap(first, second faultKind) bool {
 	case first.strikesNode() && second.strikesNode(): // Order is not promised while two nodes' sessions wait.
 		return l.local == 0
 	}
-	return first != second && !(first.strikesRedis() && second.strikesRedis())
+	return first != second && (!first.strikesRedis() || !second.strikesRedis())
 }
 
 // planFaults draws so many rounds from a deck of the kinds, which is shuffled anew when it runs out.

@@ -5,12 +5,14 @@ package e2e
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strconv"
 	"syscall"
 	"time"
 
+	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/mqtttest"
 )
 
@@ -84,7 +86,22 @@ func (s *faultStage) wipe(blow faultBlow) faultRepair {
 	if s.dismiss(node) {
 		return faultRepair{}
 	}
-	return s.relaunch(node)
+	repair := s.relaunch(node)
+	if s.calm {
+		return repair
+	}
+	// An empty folder is refused the name while no backup runs, as after a second fault.
+	return faultRepair{await: func() {
+		s.await(node.Name+" to have an heir", func() error {
+			shown := s.survey(s.spared()[0])
+			if !slices.ContainsFunc(shown.Nodes, func(n api.Node) bool { return n.Name == node.Name && n.Heir != "" }) {
+				return fmt.Errorf("the cluster is %+v", shown)
+			}
+			return nil
+		})
+		repair.undo()
+		repair.await()
+	}}
 }
 
 func (s *faultStage) stop(blow faultBlow) faultRepair {
