@@ -23,6 +23,8 @@ type (
 	JWT = config.JWT
 	// Hooks are HTTP services that decide on logins and rights.
 	Hooks = config.Hooks
+	// Web holds the settings of messaging over HTTP.
+	Web = config.Web
 	// Size is a number of bytes.
 	Size = config.Size
 	// Durability says what an acknowledged message survives.

@@ -32,6 +32,7 @@ func load(cfg Config, log *slog.Logger) (l *loaded, err error) {
 	// The caller may go on to change its Config, for a reload.
 	cfg.Listen, cfg.ClientTagKeys = slices.Clone(cfg.Listen), slices.Clone(cfg.ClientTagKeys)
 	cfg.RedisChannels = slices.Clone(cfg.RedisChannels)
+	cfg.Web.Origins, cfg.Web.AllowURLs = slices.Clone(cfg.Web.Origins), slices.Clone(cfg.Web.AllowURLs)
 	cfg.TagsFrom, cfg.ShareStrategies = maps.Clone(cfg.TagsFrom), maps.Clone(cfg.ShareStrategies)
 	l = &loaded{config: cfg}
 	if cfg.TLSCert != "" {

@@ -20,6 +20,8 @@ type Config struct {
 	Listen []string
 	// HTTP is the host:port of the operators' HTTP server, or [HTTPOff].
 	HTTP string
+	// Web holds the settings of messaging over HTTP.
+	Web Web
 	// Data is the folder for durable state.
 	Data string
 	// Durability says what an acknowledged message survives.

@@ -31,6 +31,17 @@ func TestValidate(t *testing.T) {
 		"open HTTP":            {func(c *Config) { c.HTTP, c.AllowAnonymous = ":8080", true }, "--admin-token-file"},
 		"open HTTP with token": {func(c *Config) { c.HTTP, c.AdminTokenFile = ":8080", "t" }, ""},
 
+		"open web":                  {func(c *Config) { c.Web.Address = ":8081" }, "has no login"},
+		"open web with passwords":   {func(c *Config) { c.Web.Address, c.PasswordFile = ":8081", "p" }, ""},
+		"open web to certificates":  {func(c *Config) { c.Web.Address, c.TLSCert, c.TLSKey, c.TLSClientCA = ":8081", "c", "k", "a" }, ""},
+		"open web beside TLS":       {func(c *Config) { c.Web.Address, c.TLSCert, c.TLSKey, c.TLSClientCA = "http://:8081", "c", "k", "a" }, "has no login"},
+		"HTTPS, no certificate":     {func(c *Config) { c.Web.Address = "https://localhost:8081/" }, "needs a certificate"},
+		"web with no port":          {func(c *Config) { c.Web.Address = "localhost" }, "host and port"},
+		"origins as typed":          {func(c *Config) { c.Web.Origins = []string{"https://App.example:443/", "capacitor://localhost"} }, ""},
+		"every origin":              {func(c *Config) { c.Web.Origins = []string{"*"} }, "not an origin"},
+		"a page for an origin":      {func(c *Config) { c.Web.Origins = []string{"https://app.example/a"} }, "not an origin"},
+		"a host for an allowed URL": {func(c *Config) { c.Web.AllowURLs = []string{"example.com"} }, "web-allow-urls: "},
+
 		"certificate login alone":  {func(c *Config) { c.CertificateLogin = true }, "needs tls-client-ca"},
 		"two sources of keys":      {func(c *Config) { c.JWT.KeyFile, c.JWT.JWKSURL = "k", "http://a" }, "not both"},
 		"issuer alone":             {func(c *Config) { c.JWT.Issuer = "i" }, "need jwt-key-file"},

@@ -66,6 +66,10 @@ func TestDefaults(t *testing.T) {
 		Durability: DurabilitySync, LogLevel: slog.LevelInfo, LogFormat: LogFormatText, SysInterval: 10 * time.Second,
 		ClusterName: "heirmq", Group: "default", Lease: 3 * time.Second,
 		BackupMode: BackupModeGlobal, Backups: 2, BackupCapacity: 10 * GiB,
+		Web: Web{
+			Address: HTTPOff, MaxRequests: 10_000, MaxBuffered: 256 * MiB, Timeout: 30 * time.Second, KeepAlive: 15 * time.Second,
+			CallTimeout: 10 * time.Second, MaxBackoff: 30 * time.Second, FailAfter: 30 * time.Second,
+		},
 		JWT: JWT{UserClaim: "sub"}, Hooks: Hooks{Timeout: 5 * time.Second, CacheTTL: time.Minute},
 		Admission: admission.Limits{FlapWindow: time.Minute, FlapBan: 5 * time.Minute},
 		TagsFrom:  map[string]string{}, ShareStrategies: map[string]Strategy{"": StrategyRoundRobin},
@@ -101,6 +105,9 @@ func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 		"client-tag-keys": `"line"`, "tags-from": `"site = cert:OU"`, "share-strategy": `"a=b=Sticky-Topic"`,
 		"cluster": `"redis://:secret@a:1"`, "cluster-name": `"Plant_2.b-c"`, "group": `"eu-1"`, "lease": `"200ms"`, "redis-channels": `"a/+/#"`,
 		"group-redis": `"redis://:secret@b:2"`, "backup-mode": `"Local"`, "backups": "3", "backup-capacity": `"25MiB"`,
+		"web": `"https://:2"`, "web-origins": `"https://o"`, "web-public-url": `"https://p"`, "web-max-requests": "26", "web-max-buffered": "27",
+		"web-timeout": `"28s"`, "web-keep-alive": `"29s"`, "web-allow-urls": `"http://a/h"`, "web-call-ca": `"` + folder + `/w"`,
+		"web-call-timeout": `"30s"`, "web-max-backoff": `"31s"`, "web-fail-after": "0",
 	}
 	want := Config{
 		Listen: []string{"wss://:1/mqtt"}, HTTP: HTTPOff, Data: folder + "/d", Durability: DurabilityAsync, AllowAnonymous: true,
@@ -127,6 +134,12 @@ func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 
 		Cluster: "redis://:secret@a:1", ClusterName: "Plant_2.b-c", Group: "eu-1", Lease: 200 * time.Millisecond, RedisChannels: []string{"a/+/#"},
 		GroupRedis: "redis://:secret@b:2", BackupMode: BackupModeLocal, Backups: 3, BackupCapacity: 25 * MiB,
+
+		Web: Web{
+			Address: "https://:2", Origins: []string{"https://o"}, PublicURL: "https://p", MaxRequests: 26, MaxBuffered: 27,
+			Timeout: 28 * time.Second, KeepAlive: 29 * time.Second, AllowURLs: []string{"http://a/h"}, CallCA: folder + "/w",
+			CallTimeout: 30 * time.Second, MaxBackoff: 31 * time.Second,
+		},
 	}
 
 	var lines, environ, arguments []string

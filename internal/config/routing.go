@@ -16,24 +16,7 @@ const (
 	certificatePrefix = "cert:"
 )
 
-func tagKeys(field *[]string) value {
-	return value{
-		kind:        kindList,
-		placeholder: "KEY",
-		set: func(texts []string, _ string) error {
-			*field = append([]string(nil), texts...)
-			return nil
-		},
-		check: func() error {
-			for _, key := range *field {
-				if err := tag.CheckKey(key); err != nil {
-					return err
-				}
-			}
-			return nil
-		},
-	}
-}
+func tagKeys(field *[]string) value { return textList(field, "KEY", tag.CheckKey) }
 
 // table makes the value of a map that a list sets, one text for each entry.
 func table[V ~string](field *map[string]V, placeholder string, split func(text string) (name, entry string), check func(name, entry string) error) value {

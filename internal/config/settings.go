@@ -46,7 +46,20 @@ func (c *Config) settings() []setting {
 		{"lease", "3s", duration(&c.Lease, 200*time.Millisecond, time.Hour), "time after which a silent node is declared down"},
 		{"redis-channels", "", topicFilters(&c.RedisChannels), "filter whose topics are Redis channels too; repeatable"},
 
-		{"tls-cert", "", optionalPath(&c.TLSCert), "PEM certificate chain for mqtts and wss"},
+		{"web", "off", webAddress(&c.Web.Address), "address of the applications' HTTP server: /publish, /subscribe and /soap"},
+		{"web-origins", "", origins(&c.Web.Origins), "site whose pages may use that server; repeatable"},
+		{"web-public-url", "", webURL(&c.Web.PublicURL), "where others reach that server"},
+		{"web-max-requests", "10000", count(&c.Web.MaxRequests, 1, anyCount), "most requests under way, event streams aside"},
+		{"web-max-buffered", "256MiB", size(&c.Web.MaxBuffered, 1, anySize), "bodies of the requests under way, taken together"},
+		{"web-timeout", "30s", duration(&c.Web.Timeout, time.Millisecond, year), "time to send a request, or to take a part of an answer"},
+		{"web-keep-alive", "15s", duration(&c.Web.KeepAlive, time.Millisecond, year), "silence after which an event stream gets a comment"},
+		{"web-allow-urls", "", allowedURLs(&c.Web.AllowURLs), "URL that webhooks and SOAP may call, with all below it; repeatable"},
+		{"web-call-ca", "", optionalPath(&c.Web.CallCA), "PEM authorities that sign those servers' certificates (default the system's)"},
+		{"web-call-timeout", "10s", duration(&c.Web.CallTimeout, time.Millisecond, time.Hour), "time that such a server has to answer"},
+		{"web-max-backoff", "30s", duration(&c.Web.MaxBackoff, time.Millisecond, year), "longest wait before a call is tried again"},
+		{"web-fail-after", "30s", duration(&c.Web.FailAfter, 0, year), "time after which an endpoint whose calls fail is a failed client"},
+
+		{"tls-cert", "", optionalPath(&c.TLSCert), "PEM certificate chain for mqtts, wss and web"},
 		{"tls-key", "", optionalPath(&c.TLSKey), "PEM private key of the certificate"},
 		{"tls-client-ca", "", optionalPath(&c.TLSClientCA), "PEM authorities that sign clients' certificates"},
 

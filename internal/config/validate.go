@@ -17,7 +17,7 @@ func (c Config) Validate() error {
 			return fmt.Errorf("%s: %w", s.name, err)
 		}
 	}
-	return cmp.Or(c.checkPairs(), c.checkTagSources(), c.checkExposure())
+	return cmp.Or(c.checkPairs(), c.checkTagSources(), c.checkExposure(), c.checkWeb())
 }
 
 func (c *Config) takesJWT() bool { return c.JWT.KeyFile != "" || c.JWT.JWKSURL != "" }
@@ -60,9 +60,16 @@ func (c *Config) checkTagSources() error {
 	return nil
 }
 
+const exposedAdvice = "can be reached from the network, and has no login; " +
+	"set --password-file or another login method, or let anyone in with --allow-anonymous"
+
+// guarded reports whether a listener beyond loopback has a login, or is open by choice.
+func (c *Config) guarded(secure bool) bool {
+	return c.AllowAnonymous || c.PasswordFile != "" || c.takesJWT() || c.Hooks.LoginURL != "" || secure && c.TLSClientCA != ""
+}
+
 // checkExposure keeps the broker from being opened to the network by accident.
 func (c *Config) checkExposure() error {
-	takesPasswords := c.PasswordFile != "" || c.takesJWT() || c.Hooks.LoginURL != ""
 	for _, address := range c.Listen {
 		listener, err := ParseListener(address)
 		switch {
@@ -70,10 +77,8 @@ func (c *Config) checkExposure() error {
 			return err
 		case listener.Secure() && c.TLSCert == "":
 			return fmt.Errorf("listen: %q needs a certificate; set tls-cert and tls-key", address)
-		case listener.Loopback() || c.AllowAnonymous || takesPasswords || listener.Secure() && c.TLSClientCA != "":
-		default:
-			return fmt.Errorf("listen: %q can be reached from the network, and has no login; "+
-				"set --password-file or another login method, or let anyone in with --allow-anonymous", address)
+		case !listener.Loopback() && !c.guarded(listener.Secure()):
+			return fmt.Errorf("listen: %q %s", address, exposedAdvice)
 		}
 	}
 	if c.HTTP != HTTPOff && !loopbackAddress(c.HTTP) && c.AdminTokenFile == "" {

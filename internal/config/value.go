@@ -56,6 +56,26 @@ func scalar[T any](field *T, k kind, placeholder string, parse func(string) (T, 
 	}
 }
 
+// textList makes the value of a list whose items are kept as typed.
+func textList(field *[]string, placeholder string, check func(string) error) value {
+	return value{
+		kind:        kindList,
+		placeholder: placeholder,
+		set: func(texts []string, _ string) error {
+			*field = append([]string(nil), texts...)
+			return nil
+		},
+		check: func() error {
+			for _, text := range *field {
+				if err := check(text); err != nil {
+					return err
+				}
+			}
+			return nil
+		},
+	}
+}
+
 func between[T cmp.Ordered](least, most T) func(T) error {
 	return func(v T) error {
 		if v < least {

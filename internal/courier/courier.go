@@ -1,0 +1,3 @@
+// Package courier takes messages to the sessions that are HTTP endpoints:
+// webhooks and SOAP subscribers.
+package courier
