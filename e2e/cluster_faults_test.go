@@ -93,7 +93,7 @@ func newFaultStage(t *testing.T, seed uint64, layout faultLayout) *faultStage {
 	t.Helper()
 	s := &faultStage{t: t, seed: seed, layout: layout, redis: redistest.Start(t), stopLoad: func() {}}
 	s.cluster = mqtttest.ServeCluster(t, s.redis.URL(), 0, append(withShortLease(), "--backups", strconv.Itoa(layout.backups), "--log-level", "debug")...)
-	s.load = workload.Options{Pause: 10 * time.Millisecond, Patience: 2 * shortLease, CleanPublisher: layout.local == 0}.New(seed)
+	s.load = workload.Options{Pause: 10 * time.Millisecond, Patience: 2 * shortLease, CleanPublisher: layout.local == 0, Successor: true}.New(seed)
 	return s
 }
 

@@ -136,8 +136,11 @@ func (c *connection) next() (packet.Frame, error) {
 	return packet.Frame{}, io.ErrUnexpectedEOF
 }
 
-func (c *connection) subscribe(filter string, qos byte) {
-	request := packet.Subscribe{PacketID: 1, Requests: []packet.Request{{Filter: filter, Options: packet.Options{QoS: qos}}}}
+func (c *connection) subscribe(qos byte, filters ...string) {
+	request := packet.Subscribe{PacketID: 1}
+	for _, filter := range filters {
+		request.Requests = append(request.Requests, packet.Request{Filter: filter, Options: packet.Options{QoS: qos}})
+	}
 	c.send(request.Append(nil, c.version))
 }
 

@@ -81,7 +81,7 @@ func (r *rival) linger(ctx context.Context, address string) (err error) {
 	if r.old, err = r.connect(ctx, address); err != nil {
 		return err
 	}
-	r.old.subscribe(r.topic(), r.qos)
+	r.old.subscribe(r.qos, r.topic())
 	if _, err = r.old.next(); err != nil {
 		r.old.close()
 	}

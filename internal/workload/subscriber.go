@@ -16,6 +16,8 @@ type subscriber struct {
 	absent   bool
 	last     []uint32        // by publisher
 	received map[uint16]bool // QoS 2 packet ids that await PUBREL
+	// ward is the client whose messages it inherits, if it gets none of its own.
+	ward *client
 }
 
 func (s *subscriber) subscribe(ctx context.Context, address string) error {
@@ -24,7 +26,20 @@ func (s *subscriber) subscribe(ctx context.Context, address string) error {
 		return err
 	}
 	defer conn.close()
-	conn.subscribe("load/#", s.qos)
+	filters := []string{"load/#"}
+	if s.ward != nil {
+		dying, err := s.ward.connect(ctx, address)
+		if err != nil {
+			return err
+		}
+		defer dying.close()
+		dying.subscribe(s.qos, "load/#", "$heir/successor/"+s.id)
+		if _, err := dying.next(); err != nil {
+			return err
+		}
+		filters = append(filters, "$heir/standby")
+	}
+	conn.subscribe(s.qos, filters...)
 	if _, err := conn.next(); err != nil {
 		return err
 	}
@@ -96,8 +111,8 @@ func (w *Workload) readRetained(ctx context.Context, address string) (map[int]ui
 		return nil, err
 	}
 	defer conn.close()
-	conn.subscribe("load/#", 0)
-	conn.subscribe("end", 0)
+	conn.subscribe(0, "load/#")
+	conn.subscribe(0, "end")
 	conn.send((&packet.Publish{Topic: "end"}).Append(nil, packet.V311)) // it waits behind the retained messages
 
 	retained := make(map[int]uint32)

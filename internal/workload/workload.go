@@ -33,6 +33,8 @@ type Workload struct {
 type Options struct {
 	// CleanPublisher adds a publisher whose session ends with each connection.
 	CleanPublisher bool
+	// Successor adds a subscriber that only inherits, from a clean client that dies at once.
+	Successor bool
 	// Pause comes before each message, so that a long run leaves the brokers some CPU time.
 	Pause time.Duration
 	// Patience is the longest that a client waits for a silent node before it tries
@@ -58,14 +60,20 @@ func (o Options) New(seed uint64) *Workload {
 		w.publishers = append(w.publishers, p)
 	}
 	for i := range 3 + random.IntN(2) {
-		w.subscribers = append(w.subscribers, &subscriber{
-			client: w.newClient(fmt.Sprint("subscriber-", i), random), qos: byte(1 + (i+1)%2),
-			last: make([]uint32, len(w.publishers)), received: make(map[uint16]bool),
-			// One lets a backlog build up on disk.
-			absent: i == 2,
-		})
+		// One lets a backlog build up on disk.
+		w.addSubscriber(fmt.Sprint("subscriber-", i), byte(1+(i+1)%2), random).absent = i == 2
+	}
+	if o.Successor { // At QoS 1, since a hand-over may repeat a message.
+		s, ward := w.addSubscriber("successor", 1, random), w.newClient("ward", random)
+		s.ward, ward.clean, ward.patient = &ward, true, true
 	}
 	return w
+}
+
+func (w *Workload) addSubscriber(id string, qos byte, random *rand.Rand) *subscriber {
+	s := &subscriber{client: w.newClient(id, random), qos: qos, last: make([]uint32, len(w.publishers)), received: make(map[uint16]bool)}
+	w.subscribers = append(w.subscribers, s)
+	return s
 }
 
 func (w *Workload) fail(format string, args ...any) {
