@@ -40,10 +40,8 @@ func (b *Broker) backup(to io.Writer) error {
 	if e.store == nil {
 		return &api.Error{Kind: api.ErrConflict, Cause: "with durability memory there is no store to back up"}
 	}
-	select {
-	case <-e.broker.Retired():
+	if e.retired() {
 		return errors.New("this node has been drained, and has nothing to back up")
-	default:
 	}
 	err := e.store.Backup(to)
 	if errors.Is(err, store.ErrBackupRunning) {

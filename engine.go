@@ -70,7 +70,22 @@ func (e *engine) closeStores() error {
 		return nil
 	}
 	e.custodian.close()
+	if e.retired() { // Redis may forget that, and would then admit the shard again.
+		return e.store.Discard()
+	}
 	return e.store.Close()
+}
+
+func (e *engine) retired() bool {
+	if e.broker == nil {
+		return false
+	}
+	select {
+	case <-e.broker.Retired():
+		return true
+	default:
+		return false
+	}
 }
 
 const (

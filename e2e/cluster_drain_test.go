@@ -67,3 +67,17 @@ func TestClusterRollingRestartLosesNothing(t *testing.T) {
 		load.finish()
 	})
 }
+
+func TestClusterDrainedFolderStartsAfreshOnAnEmptyRedis(t *testing.T) {
+	cluster, redis := serveNodes(t, 2, append(withShortLease(), localMode)...)
+	a, b := cluster.Nodes[0], cluster.Nodes[1]
+	succeed(t, b, "cluster", "drain", "a")
+	cluster.Stop(a)
+	cluster.Stop(b)
+	redis.Restart()
+	cluster.Restart(a)
+	leaveQueue(a, "away", 10)
+	cluster.Restart(b) // which knows that a was drained
+	cluster.Restart(a)
+	takeQueue(t, a, "away", 10)
+}

@@ -44,6 +44,18 @@ func TestClusterTakeoverPublishesAWillBeforeItsClientIsBack(t *testing.T) {
 	watcher.Take("state", "online")
 }
 
+func TestClusterTakeoverRepeatsNoWillOfAClientThatHasLeft(t *testing.T) {
+	cluster := serveBackedUp(t, 2)
+	lost, survivor := cluster.Nodes[0], cluster.Nodes[1]
+	watcher := survivor.Connect(v5, "watcher").Subscribe(1, "state")
+	lost.Connect(v5, "device", mqtttest.Will("state", "offline", 0))
+	survivor.Connect(v5, "device")
+	watcher.Take("state", "offline")
+	cluster.Destroy(lost)
+	awaitRetired(t, survivor, "a")
+	watcher.ExpectNothing()
+}
+
 func TestClusterTakeoverKeepsCollectingAndResumesAnywhere(t *testing.T) {
 	cluster := serveBackedUp(t, 3, "--backups", "1")
 	lost, b, c := cluster.Nodes[0], cluster.Nodes[1], cluster.Nodes[2]
@@ -139,62 +151,38 @@ func TestClusterTakeoverLetsTheOldNodeComeBack(t *testing.T) {
 }
 
 func TestClusterTakeoverOutlivesTheHeir(t *testing.T) {
-	cluster := serveBackedUp(t, 3)
-	lost := cluster.Nodes[0] // the coordinator
-	const sessions, each = 8, 500
-	for i := range sessions {
-		leaveQueue(lost, fmt.Sprint("away-", i), each)
-	}
-	cluster.Destroy(lost)
-	heir, last := cluster.Nodes[1], cluster.Nodes[2]
-	mqtttest.Eventually(t, "a takeover", func() bool {
-		heir, last = last, heir
-		return len(heir.Stderr.Lines("serving the sessions of a node that is down")) > 0
-	})
-	cluster.Destroy(heir)
-	for i := range sessions {
-		awaitRetired(t, last, "a")
-		takeQueue(t, last, fmt.Sprint("away-", i), each)
-	}
-}
-
-func TestClusterTakeoverWaitsForABackupThatWasDownToo(t *testing.T) {
-	cluster := serveBackedUp(t, 2)
-	a, b := cluster.Nodes[0], cluster.Nodes[1]
-	leaveQueue(a, "away", 10)
-	cluster.Kill(a, b)
-	cluster.Destroy(a)
-	cluster.Restart(b)
-	awaitRetired(t, b, "a")
-	takeQueue(t, b, "away", 10)
-}
-
-func TestClusterStartsAgainFromItsDisksAndAnEmptyRedis(t *testing.T) {
-	for name, end := range map[string]func(*mqtttest.Cluster, *mqtttest.Server){
-		"killed":          func(c *mqtttest.Cluster, node *mqtttest.Server) { c.Kill(node) },
-		"stopped in turn": (*mqtttest.Cluster).Stop,
-	} {
+	for name, restarted := range map[string]int{"that was running": 0, "that was down too": 2} {
 		t.Run(name, func(t *testing.T) {
-			cluster, redis := serveNodes(t, 3, withShortLease()...)
-			cluster.AwaitBackups()
-			for _, node := range cluster.Nodes {
-				leaveQueue(node, "of-"+node.Name, 20)
+			cluster := serveBackedUp(t, 3)
+			lost := cluster.Nodes[0] // the coordinator
+			const sessions, each = 8, 500
+			for i := range sessions {
+				leaveQueue(lost, fmt.Sprint("away-", i), each)
 			}
-			for _, node := range cluster.Nodes {
-				end(cluster, node)
-			}
-			redis.Kill()
-			redis.Restart()
-
-			first := cluster.Nodes[0]
-			cluster.Launch(first)
-			awaitLog(t, first, "level=WARN", "waiting for this node's backups to start")
-			cluster.Launch(cluster.Nodes[1:]...)
-			cluster.Admit(cluster.Nodes...)
-			cluster.AwaitBackups()
-			for _, node := range cluster.Nodes {
-				takeQueue(t, first, "of-"+node.Name, 20)
+			lost.Connect(v5, "last", mqtttest.Persistent) // so that the copies are level
+			cluster.Destroy(lost)
+			cluster.Restart(cluster.Nodes[1 : 1+restarted]...)
+			heir, last := cluster.Nodes[1], cluster.Nodes[2]
+			mqtttest.Eventually(t, "a takeover", func() bool {
+				heir, last = last, heir
+				return len(heir.Stderr.Lines("serving the sessions of a node that is down")) > 0
+			})
+			cluster.Destroy(heir)
+			awaitRetired(t, last, "a")
+			for i := range sessions {
+				takeQueue(t, last, fmt.Sprint("away-", i), each)
 			}
 		})
 	}
+}
+
+func TestClusterTakeoverEndsWithoutANodeThatNeverKnewTheLostOne(t *testing.T) {
+	cluster, _ := serveNodes(t, 1, withShortLease()...)
+	cluster.Stop(cluster.Join(localMode, "--backup-capacity", "0"))
+	survivor, lost := cluster.Nodes[0], cluster.Join()
+	cluster.AwaitBackups()
+	leaveQueue(lost, "away", 10)
+	cluster.Destroy(lost)
+	awaitRetired(t, survivor, lost.Name)
+	takeQueue(t, survivor, "away", 10)
 }

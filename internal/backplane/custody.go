@@ -6,8 +6,8 @@ type Custody struct {
 	// with each change to them.
 	Backups []Backup `json:"backups,omitempty"`
 	Version uint32   `json:"version,omitempty"`
-	// Unsure is set if Redis had lost the list, and it came from a disk that may
-	// have missed a change.
+	// Unsure is set if the list came from a disk, a node's or Redis's own, that may
+	// have missed a change. The word of a running node clears it.
 	Unsure bool `json:"unsure,omitempty"`
 
 	// Epoch counts the shard's takeovers, and Heir made the last.

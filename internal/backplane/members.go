@@ -62,7 +62,7 @@ func (r Record) Merge(other Record) (merged Record, ahead bool) {
 	}
 	if later == 0 {
 		list := r
-		if other.Version > r.Version {
+		if other.Version > r.Version || other.Version == r.Version && r.Unsure && !other.Unsure {
 			list = other
 		}
 		merged.Backups, merged.Version, merged.Unsure = list.Backups, list.Version, list.Unsure
@@ -70,7 +70,7 @@ func (r Record) Merge(other Record) (merged Record, ahead bool) {
 	if r.State == removed || other.State == removed {
 		merged.State = removed
 	}
-	return merged, merged.Run != r.Run || merged.State != r.State || merged.Version != r.Version
+	return merged, merged.Run != r.Run || merged.State != r.State || merged.Version != r.Version || merged.Unsure != r.Unsure
 }
 
 // An Action is what a Request asks for. All but Look also declare down those

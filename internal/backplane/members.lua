@@ -46,6 +46,10 @@ local function takeList(member, from)
   member.backups, member.version, member.unsure = from.backups, from.version, from.unsure
 end
 
+local function better(list, than)
+  return version(list) > version(than) or version(list) == version(than) and than.unsure and not list.unsure
+end
+
 -- Moves a record forward, never back. Record.Merge is the same rule.
 local function merge(other)
   local held = members[other.shard]
@@ -61,7 +65,7 @@ local function merge(other)
   elseif newer(held, other) then
     return
   else
-    if version(other) > version(held) then
+    if better(other, held) then
       takeList(held, other)
       put(held)
     end
@@ -75,23 +79,44 @@ end
 -- What a disk remembers may be old, so it does not overrule a running member.
 local function recall(other)
   local held = members[other.shard]
-  if held and live(held) and not newer(other, held) then return end
+  if held and live(held) and not newer(other, held) then
+    if held.unsure and not newer(held, other) and version(other) > version(held) then
+      held.backups, held.version = other.backups, other.version
+      put(held)
+    end
+    return
+  end
   if other.volatile then other.ends = now end
-  other.unsure = other.backups ~= nil
+  other.unsure = other.backups ~= nil or held and held.unsure
   merge(other)
+end
+
+-- Differs after a restart or a failover.
+local function history()
+  local info = redis.pcall('INFO', 'replication')
+  return type(info) == 'string' and string.match(info, 'master_replid:(%x+)') or ''
+end
+
+-- The table may be from an old snapshot. A running node would put it right, but one
+-- that is starting cannot tell. So it is trusted no more than a disk, until one does.
+local function doubt()
+  for _, member in pairs(members) do
+    if live(member) and not member.volatile or member.backups then
+      member.unsure = true
+      put(member)
+    end
+  end
 end
 
 -- Nobody is to blame for a silence that all shared, and a promoted replica may
 -- have missed renewals. So then every lease starts anew.
-local function forgive()
-  local info = redis.pcall('INFO', 'replication')
-  local history = type(info) == 'string' and string.match(info, 'master_replid:(%x+)') or ''
-  if not pulse or now - pulse.at > own.lease / 2 or pulse.history ~= history then
+local function forgive(current)
+  if not pulse or now - pulse.at > own.lease / 2 or pulse.history ~= current then
     for _, member in pairs(members) do
       if live(member) then extend(member) end
     end
   end
-  pulse = { at = now, history = history, created = pulse and pulse.created or digits(micros) }
+  pulse = { at = now, history = current, created = pulse and pulse.created or digits(micros) }
   reply.created = pulse.created
 end
 
@@ -156,7 +181,7 @@ end
 
 local function heard(member) return live(member) and now <= member.renewed + member.lease end
 
-local function holds(member, backup) return heard(member) and string.find(member.notice or '', backup.copy, 1, true) end
+local function holds(member, backup) return live(member) and string.find(member.notice or '', backup.copy, 1, true) end
 
 -- Whether a running node has one of the member's copies.
 local function backedUp(member)
@@ -273,9 +298,11 @@ local function change()
     -- with only the caller in it.
     if (not held or newer(own, held)) and not request.restore then return 'lost' end
   end
+  local current = history()
+  if request.action == 'join' and pulse and pulse.history ~= current then doubt() end
   for _, member in ipairs(request.restore or {}) do merge(member) end
   for _, member in ipairs(request.known or {}) do recall(member) end
-  forgive()
+  forgive(current)
   if request.action == 'renew' then
     if own.state == 'up' and own.since == 0 then own.since = nextSeniority() end
     merge(own)

@@ -46,7 +46,9 @@ type peers struct {
 	stage stage
 	// vouched is set once the backups have confirmed a commit.
 	vouched bool
-	lapses  uint64
+	// newcomer is set until the view that the shard's very first join gave.
+	newcomer bool
+	lapses   uint64
 	// released is the end of the lease after which the clients were last closed.
 	released time.Time
 	links    map[uint32]*link
@@ -171,6 +173,7 @@ func (w *Worker) observe(view cluster.View) {
 	for _, member := range view.Members {
 		w.meet(member)
 	}
+	p.newcomer = p.newcomer && view.Self.Incarnation == 0
 	w.keepAnnal()
 	w.reviewHeirs()
 	if lapsed {

@@ -134,6 +134,9 @@ func (w *Worker) onEvict(to *link, evict peer.Evict) {
 		return
 	}
 	if evict.CleanStart || !c.resumable(w.now) {
+		if c.recorded && to.wire != nil { // or its will could follow the new connection, after a crash
+			to.wire.hold(w)
+		}
 		if covers := w.supersede(c); len(covers) > 0 {
 			tell(w, to, peer.KindCovers, peer.Covers{ClientID: c.ClientID, Covers: covers})
 		}

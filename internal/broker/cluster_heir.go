@@ -7,9 +7,11 @@ import (
 	"github.com/heirmq/heirmq/internal/cluster"
 	"github.com/heirmq/heirmq/internal/message"
 	"github.com/heirmq/heirmq/internal/peer"
+	"github.com/heirmq/heirmq/internal/replica"
 )
 
-// heirPatience bounds how long new connections wait for each step of a takeover.
+// heirPatience bounds how long new connections wait for each step of a takeover,
+// besides the time that a node is given to return.
 const heirPatience = 5 * time.Second
 
 // An interregnum lasts from a node's end until its heir serves. No client id is
@@ -32,7 +34,7 @@ func (p *peers) executes() bool { return p != nil && p.options.Claim.Epoch > 0 }
 
 func (p *peers) awaitsHeir(l *link, now message.Time) bool {
 	switch m := &l.member; {
-	case l.changedAt.Add(heirPatience).Passed(now):
+	case l.changedAt.Add(heirPatience + replica.ReturnLeases*p.options.Lease).Passed(now):
 		return false
 	case m.Live(): // without a wire it is down, and the view has yet to say so
 		return l.wire == nil || m.Inherited() && m.State == cluster.Joining

@@ -75,8 +75,12 @@ func (w *Worker) meet(member cluster.Member) {
 	}
 	l := p.linkTo(member.Shard)
 	if l.queue == nil {
+		record := session.Link{Shard: member.Shard}
+		if p.newcomer && !member.Live() {
+			record.Forerunner = member.Incarnation
+		}
 		b.lastSession++
-		b.attachLink(b.enlist(&session.Session{Key: b.lastSession, Record: session.Record{Link: &session.Link{Shard: member.Shard}}}))
+		b.attachLink(b.enlist(&session.Session{Key: b.lastSession, Record: session.Record{Link: &record}}))
 		w.touchRecord(l.queue)
 	}
 	if !l.member.StoredAs(member) {

@@ -102,7 +102,7 @@ func (w *Worker) restoreCluster(rows *clusterRows) error {
 	for _, remnant := range p.leaving {
 		p.detour(remnant)
 	}
-	if rows.name != p.options.Cluster {
+	if p.newcomer = rows.name != p.options.Cluster; p.newcomer {
 		w.stampOldRows()
 		w.putRow(store.TableCluster, keyCluster, []byte(p.options.Cluster))
 	}

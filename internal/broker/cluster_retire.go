@@ -48,7 +48,7 @@ func (w *Worker) bidFarewell() {
 }
 
 // dispensable reports whether no node has any use for this shard. One that is down
-// may have, for it may have been sending a session here.
+// may have, for it may have been sending a session here, unless it never knew of it.
 func (w *Worker) dispensable() bool {
 	b, p := w.broker, w.broker.cluster
 	if !p.serves(w.now) || p.ctx.Err() != nil || p.view.Mixed() { // an earlier version cannot answer a farewell
@@ -58,7 +58,8 @@ func (w *Worker) dispensable() bool {
 		return false
 	}
 	for _, l := range p.links {
-		if l.wire == nil || !l.wire.counted || l.owes() || slices.ContainsFunc(l.member.Backups, p.holds) {
+		answers := l.wire != nil && l.wire.counted
+		if !answers && !l.stranger() || l.owes() || slices.ContainsFunc(l.member.Backups, p.holds) {
 			return false
 		}
 	}
@@ -83,6 +84,11 @@ func (p *peers) received() (sum uint64) {
 		sum += l.queue.Link.Received
 	}
 	return sum
+}
+
+// stranger reports whether the other node has been down for all of this shard's life.
+func (l *link) stranger() bool {
+	return !l.member.Live() && l.queue.Link.Forerunner == l.member.Incarnation
 }
 
 // owes reports whether the other node has yet to store anything. It needs the exclusive state lock.

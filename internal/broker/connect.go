@@ -180,7 +180,7 @@ func (w *Worker) connect(c *Conn, request *packet.Connect, login *login) {
 		answer.AssignedClientID = login.clientID
 	}
 	old, _ := b.clients.Get(login.clientID)
-	replacesStored := old != nil && old.durable
+	replacesStored := old != nil && (old.durable || old.recorded)
 	answer.SessionPresent = old != nil && w.resumes(old, request)
 	client := w.takeOver(old, login.clientID, answer.SessionPresent)
 	if login.claim != nil {

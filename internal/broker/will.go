@@ -11,6 +11,7 @@ func (w *Worker) publishWill(c *client) {
 	will := c.Will
 	c.Will, c.PassingTags = nil, c.PassingTags && !will.Retain
 	w.touchRecord(c)
+	w.commitNow = true // until that is stored, a crash would have it published again
 	w.execute(will, c, willAttempts)
 }
 

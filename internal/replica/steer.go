@@ -80,7 +80,8 @@ func absentBackups(view *cluster.View) (names []string) {
 	}
 	for _, m := range view.Members {
 		named := slices.ContainsFunc(view.Self.Backups, func(b cluster.Backup) bool { return b.Name == m.Name })
-		if named && m.State == cluster.Down && !m.Inherited() {
+		// One that is up only by an old snapshot's word is still unsure of its own list.
+		if named && !m.Inherited() && (m.State == cluster.Down || m.State == cluster.Up && m.Unsure) {
 			names = append(names, m.Name)
 		}
 	}
@@ -134,7 +135,7 @@ func (s *Sender) steer(ctx context.Context, view *cluster.View, troubled bool) (
 	// One that is no longer wanted stays until the one in its place has caught up.
 	extra := slices.DeleteFunc(slices.Sorted(maps.Keys(s.feeds)), func(shard uint32) bool { return slices.Contains(plan, shard) })
 	for _, shard := range extra {
-		if f := s.feeds[shard]; planned && f.phase != idle && !(replacing && f.caughtUp()) {
+		if f := s.feeds[shard]; planned && f.phase != idle && (!replacing || !f.caughtUp()) {
 			f.stop()
 		}
 	}

@@ -7,9 +7,9 @@ import (
 	"github.com/heirmq/heirmq/internal/cluster"
 )
 
-// returnLeases is how long a shard's own node has to come back, after an outage
+// ReturnLeases is how long a shard's own node has to come back, after an outage
 // that its backups shared.
-const returnLeases = 2
+const ReturnLeases = 2
 
 // inherits reports whether this copy is the one to take over a shard that is down.
 // Every keeper comes to the same answer, so no coordinator is needed; if two ever
@@ -38,7 +38,7 @@ func (w *ward) inherits(view *cluster.View, shard cluster.Member) bool {
 			best = hold
 		}
 	}
-	return best.Copy == w.label.Name && (outlived || time.Since(k.joinedAt) > returnLeases*k.Lease)
+	return best.Copy == w.label.Name && (outlived || time.Since(k.joinedAt) > ReturnLeases*k.Lease)
 }
 
 func (w *ward) takeOver(ctx context.Context, view *cluster.View, shard cluster.Member) {
@@ -49,6 +49,7 @@ func (w *ward) takeOver(ctx context.Context, view *cluster.View, shard cluster.M
 		Epoch: shard.Epoch + 1, Heir: cluster.Heir{Shard: host.Shard, Name: host.Name, Group: host.Group}, Backups: []cluster.Backup{own},
 	}
 	promoted := w.copy
+	w.bid, _ = w.hold()
 	w.copy, w.executing = nil, true
 	k.workers.Go(func() {
 		copied, err := promoted.Promote()
@@ -58,6 +59,7 @@ func (w *ward) takeOver(ctx context.Context, view *cluster.View, shard cluster.M
 		}
 		w.mu.Lock()
 		defer w.mu.Unlock()
+		w.bid = cluster.Hold{}
 		// By then the view shows whether the copy is still of use.
 		if w.executing, w.reopenAt = false, time.Now().Add(k.Lease/3); err != nil {
 			w.setAside(err)

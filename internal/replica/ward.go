@@ -40,6 +40,9 @@ type ward struct {
 	ended     uint64
 	endedAt   time.Time
 	executing bool
+	// bid is the hold from which it executes. Were that withdrawn, the next keeper
+	// would try too, and spoil its own copy as a backup.
+	bid cluster.Hold
 }
 
 // serve answers one incarnation's orders until its pipe ends.
@@ -99,10 +102,10 @@ func (w *ward) store(next *order) (err error) {
 }
 
 func (w *ward) hold() (hold cluster.Hold, whole bool) {
-	if !w.executing && (w.copy == nil || !w.copy.Whole()) {
-		return hold, false
+	if w.executing || w.copy == nil || !w.copy.Whole() {
+		return w.bid, w.executing
 	}
-	if hold.Copy = w.label.Name; !w.executing && w.ended >= w.feeder {
+	if hold.Copy = w.label.Name; w.ended >= w.feeder {
 		hold.After, hold.Position = w.ended, w.copy.Journal().Head().Position
 	}
 	return hold, true

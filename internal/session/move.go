@@ -48,6 +48,8 @@ type Link struct {
 	Shard uint32 `json:"shard"`
 	// Received is the position of the last durable frame from that shard.
 	Received uint64 `json:"received,omitempty"`
+	// Forerunner is an incarnation of it that had ended before this shard first joined.
+	Forerunner uint64 `json:"forerunner,omitempty"`
 }
 
 // Luggage is the packet state that moves with a session. Its JSON form is stored.
