@@ -68,6 +68,10 @@ func collect(out chan<- prometheus.Metric, status api.Status, version string) {
 	gauge("sessions_covered", "Sessions for which a successor stands in.", float64(status.Covered))
 	gauge("sessions_waiting", "Sessions that need a successor and have none.", float64(status.Waiting))
 	gauge("tagged_clients", "Clients in the tag table.", float64(status.TaggedClients))
+	gauge("sequences", "Open sequences of web publishers.", float64(status.Sequences))
+	gauge("sequence_held_messages", "Message numbers that wait behind a gap in their sequence.", float64(status.Held))
+	gauge("sequence_held_bytes", "Size of the messages that wait behind a gap.", float64(status.HeldBytes))
+	gauge("endpoints", "Webhooks and SOAP subscriptions.", float64(status.Endpoints))
 
 	counter("connects_total", "Connects accepted.", status.Connects)
 	counter("connects_refused_total", "Connects refused.", status.RefusedConnects)
@@ -83,6 +87,8 @@ func collect(out chan<- prometheus.Metric, status api.Status, version string) {
 	counter("messages_inherited_total", "Messages sent to a successor.", status.Inherited)
 	counter("messages_set_aside_total", "Messages that a successor could not take.", status.SetAside)
 	counter("tag_misses_total", "Messages that matched a tagged filter by topic and reached no tagged subscriber.", status.TagMisses)
+	counter("sequence_repeats_total", "Message numbers that came again, and were not published again.", status.SequenceRepeats)
+	counter("sequence_gaps_total", "Message numbers that had not come when their sequence ended with later ones held.", status.SequenceGaps)
 
 	p := status.Peering
 	if p == nil {

@@ -12,7 +12,7 @@ import (
 )
 
 // A Table is the state behind the limits and bans. Its owner calls its methods
-// one at a time; only Ticket.Publish is concurrent.
+// one at a time; only Ticket.Publish and CheckBans are concurrent.
 type Table struct {
 	limits    atomic.Pointer[Limits]
 	users     ledger[string]
@@ -103,12 +103,8 @@ func (t *Table) Screen(who Who, now time.Time) *packet.Error {
 // replaces is the ticket of the connection that this one takes over, or nil. It
 // does not count against the newcomer, and the caller still releases it.
 func (t *Table) Admit(who Who, replaces *Ticket, now time.Time) (*Ticket, *packet.Error) {
-	if ban := t.bans.find(now, who.host(),
-		target{user: who.User},
-		target{clientID: who.ClientID},
-		target{user: who.User, clientID: who.ClientID, automatic: true},
-	); ban != nil {
-		return nil, ban.refusal()
+	if refusal := t.CheckBans(who, now); refusal != nil {
+		return nil, refusal
 	}
 	limits := t.limits.Load()
 	if refusal := t.checkAccounts(who, replaces, limits, now); refusal != nil {
@@ -122,6 +118,19 @@ func (t *Table) Admit(who Who, replaces *Ticket, now time.Time) (*Ticket, *packe
 		ticket.user.connects.take(limits.ConnectRatePerUser, now)
 	}
 	return ticket, nil
+}
+
+// CheckBans refuses a client that any ban covers. It changes nothing, so several
+// calls of it may be under way at once, and beside one of Screen or Publish.
+func (t *Table) CheckBans(who Who, now time.Time) *packet.Error {
+	if ban := t.bans.find(now, who.host(),
+		target{user: who.User},
+		target{clientID: who.ClientID},
+		target{user: who.User, clientID: who.ClientID, automatic: true},
+	); ban != nil {
+		return ban.refusal()
+	}
+	return nil
 }
 
 func (t *Table) checkAccounts(who Who, replaces *Ticket, limits *Limits, now time.Time) *packet.Error {

@@ -17,6 +17,22 @@ func (t *Ticket) Publish(now time.Time) time.Duration {
 	if t == nil {
 		return 0
 	}
+	return t.publish(1, now)
+}
+
+// Publish is [Ticket.Publish] for a publisher that has no connection. Its messages
+// pass together if one would, and the rates are then owed the rest.
+func (t *Table) Publish(who Who, messages int, now time.Time) time.Duration {
+	passing := Ticket{table: t, user: t.users.open(who.User), address: t.addresses.open(who.host())}
+	return passing.publish(messages, now)
+}
+
+// LimitsPublishing reports whether any publish rate is set.
+func (l *Limits) LimitsPublishing() bool {
+	return max(l.PublishRatePerUser, l.PublishRatePerAddress) > 0
+}
+
+func (t *Ticket) publish(messages int, now time.Time) time.Duration {
 	limits := t.table.limits.Load()
 	var unmetered bucket
 	user, address := &unmetered, &unmetered
@@ -32,7 +48,7 @@ func (t *Ticket) Publish(now time.Time) time.Duration {
 		address, addressRate = &t.address.publishes, limits.PublishRatePerAddress
 	}
 	wait := max(user.wait(userRate, now), address.wait(addressRate, now))
-	if wait == 0 {
+	for ; wait == 0 && messages > 0; messages-- {
 		user.take(userRate, now)
 		address.take(addressRate, now)
 	}

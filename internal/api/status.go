@@ -27,6 +27,12 @@ type Status struct {
 	// Covered and Waiting count the sessions that need a successor, with and without one.
 	Covered int `json:"covered"`
 	Waiting int `json:"waiting"`
+	// Sequences counts web publishers' open sequences, and Held what waits in them behind a gap.
+	Sequences int   `json:"sequences"`
+	Held      int64 `json:"held"`
+	HeldBytes int64 `json:"held_bytes"`
+	// Endpoints counts webhooks and SOAP subscriptions.
+	Endpoints int `json:"endpoints"`
 
 	MessagesReceived uint64 `json:"messages_received"`
 	MessagesSent     uint64 `json:"messages_sent"`
@@ -41,6 +47,10 @@ type Status struct {
 	SetAside         uint64 `json:"set_aside"`
 	// TagMisses counts the messages of every Gap.
 	TagMisses uint64 `json:"tag_misses"`
+	// SequenceRepeats counts the numbers that came again, and SequenceGaps those
+	// that had not come when their sequence ended with later ones held.
+	SequenceRepeats uint64 `json:"sequence_repeats"`
+	SequenceGaps    uint64 `json:"sequence_gaps"`
 	// Dropped and Refused are by reason: messages that a subscriber did not get,
 	// and messages not accepted from their publisher.
 	Dropped map[string]uint64 `json:"dropped"`
@@ -57,6 +67,10 @@ func (s *Status) Add(other Status) {
 	s.DiskBytes += other.DiskBytes
 	s.Covered += other.Covered
 	s.Waiting += other.Waiting
+	s.Sequences += other.Sequences
+	s.Held += other.Held
+	s.HeldBytes += other.HeldBytes
+	s.Endpoints += other.Endpoints
 	s.MessagesReceived += other.MessagesReceived
 	s.MessagesSent += other.MessagesSent
 	s.BytesReceived += other.BytesReceived
@@ -69,6 +83,8 @@ func (s *Status) Add(other Status) {
 	s.Inherited += other.Inherited
 	s.SetAside += other.SetAside
 	s.TagMisses += other.TagMisses
+	s.SequenceRepeats += other.SequenceRepeats
+	s.SequenceGaps += other.SequenceGaps
 	for reason, count := range other.Dropped {
 		s.Dropped[reason] += count
 	}

@@ -93,8 +93,10 @@ func encodeQuestion[Q loginQuestion | aclQuestion](question Q) []byte {
 	return body
 }
 
-func (h *hook) key(fields ...string) hookKey {
-	text := append(make([]byte, 0, 512), h.salt...) // on the stack, for usual lengths
+func (h *hook) key(fields ...string) hookKey { return digest(h.salt, fields...) }
+
+func digest(salt []byte, fields ...string) hookKey {
+	text := append(make([]byte, 0, 512), salt...) // on the stack, for usual lengths
 	for _, field := range fields {
 		text = append(binary.AppendUvarint(text, uint64(len(field))), field...)
 	}

@@ -25,6 +25,7 @@ type Policy struct {
 	acl                *aclFile
 	loginHook, aclHook *hook
 
+	memory  *loginMemory
 	tasks   *tasks
 	hashing *pool
 	client  *http.Client
@@ -36,6 +37,7 @@ func Load(settings Settings, log *slog.Logger) (*Policy, error) {
 	p := &Policy{
 		allowAnonymous:   settings.AllowAnonymous,
 		certificateLogin: settings.CertificateLogin,
+		memory:           newLoginMemory(),
 		tasks:            newTasks(),
 		client:           newHTTPClient(),
 	}

@@ -9,6 +9,7 @@
 //     changes who is connected, subscribed or standing in for whom holds it
 //     alone, and so needs no other lock on a session. So does the journal when
 //     it cuts a batch, which makes each batch a consistent state of the whole.
+//     The mutex of a web publisher's sequence comes after it.
 //  2. A client's guard, over its session. Never two at once: a lent session is
 //     guarded by its heir's mutex, and work that reaches another session is
 //     deferred to Worker.settle.
@@ -86,9 +87,14 @@ type Broker struct {
 	sys                sys
 	index              index
 	estates            estates
+	sequences          sequences
+	endpoints          endpoints
 	admission          *admission.Table
 	willsAwaited       int // by an ACL hook
 	closed             bool
+
+	// admitting is a leaf. With the shared state lock, it allows a change to admission.
+	admitting sync.Mutex
 
 	cluster *peers // nil for a broker that runs alone
 	calls   calls
@@ -128,6 +134,8 @@ func New(settings Settings, store Store, log *slog.Logger) (*Broker, error) {
 	b.timers.init()
 	b.journal.init(store)
 	b.estates.init()
+	b.sequences.init()
+	b.endpoints.init()
 	b.calls.init(b)
 
 	if settings.Cluster != nil {
@@ -176,6 +184,9 @@ func (b *Broker) Reload(settings Settings) {
 			}
 			if c.resident != nil && b.rejects() && c.Queue.Len() > 0 {
 				w.gauge(c)
+			}
+			if c.Inbound != nil {
+				w.schedule(c)
 			}
 			if c.heir != nil {
 				w.retry(c)

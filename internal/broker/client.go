@@ -5,6 +5,7 @@ import (
 	"iter"
 	"log/slog"
 	"math"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -104,6 +105,7 @@ func (b *Broker) enlist(s *session.Session) *client {
 	c.timer.owner = c
 	c.tags, c.trace = b.tags.row(c.ClientID), b.traceOf(c.ClientID)
 	b.sessions[c.Key] = c
+	b.enlistWeb(c)
 	return c
 }
 
@@ -157,7 +159,7 @@ func (c *client) setAside() int {
 }
 
 func (b *Broker) rightsOf(c *client) *auth.Rights {
-	if c.embedded || c.link != nil {
+	if c.embedded || c.link != nil || strings.HasPrefix(c.ClientID, HookPrefix) {
 		return nil
 	}
 	return b.settings.Policy.Rights(c.ClientID, c.User)
@@ -213,6 +215,7 @@ func (c *client) due(w *Worker) {
 	if c.Expires().Passed(w.now) {
 		w.endSession(c)
 	}
+	w.expireWeb(c)
 	w.resumeSharing(c)
 	if c.party != nil {
 		phase := c.party.Phase
@@ -242,7 +245,7 @@ func (w *Worker) schedule(c *client) {
 	if c.gone || c.ghost != nil || c.left() {
 		return
 	}
-	next := message.Earliest(c.WillDue(), c.Expires())
+	next := message.Earliest(message.Earliest(c.WillDue(), c.Expires()), w.broker.webDeadline(c))
 	next = message.Earliest(next, message.Earliest(c.sharing.resumeAt, c.sharing.retryAt))
 	if c.party != nil {
 		next = message.Earliest(next, c.party.Deadline())

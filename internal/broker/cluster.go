@@ -262,6 +262,7 @@ func (w *Worker) serveClients() {
 	for _, c := range slices.Collect(maps.Values(b.sessions)) {
 		w.resumeMove(c)
 	}
+	b.endpoints.notify()
 	p.node.Up()
 	if p.executes() {
 		b.estates.registry.Resume()

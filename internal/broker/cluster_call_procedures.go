@@ -22,6 +22,9 @@ type procedures struct {
 	kick, end, purge, release procedure[selection, tally]
 	handOver                  procedure[string, api.Succession]
 
+	endpoints      procedure[survey[struct{}], []*EndpointInfo]
+	changeEndpoint procedure[endpointChange, struct{}]
+
 	route procedure[api.Question, routing]
 	judge procedure[survey[api.Question], []*api.Decision]
 
@@ -51,6 +54,9 @@ func (b *Broker) defineProcedures() procedures {
 		purge:    define(b, "purge", changing(b, (*Worker).purge)),
 		release:  define(b, "release", changing(b, (*Worker).standDown)),
 		handOver: define(b, "hand-over", b.handOverHere),
+
+		endpoints:      define(b, "endpoints", surveying(b, endpointOf)),
+		changeEndpoint: define(b, "change-endpoint", b.changeEndpointHere),
 
 		route: define(b, "route", b.routeHere),
 		judge: define(b, "judge", b.judgeHere),

@@ -22,7 +22,7 @@ func (b *Broker) relay(ctx context.Context, name string, payload []byte) {
 	if b.journal.await(ctx, b.cluster.joined) != nil {
 		return
 	}
-	if err := b.publish(ctx, &message.Message{Topic: name, Payload: payload, QoS: 1}, fromRedis); err != nil && b.stats.mayLogRefusal(accepted, b.now()) {
+	if err := b.publish(ctx, &message.Message{Topic: name, Payload: payload, QoS: 1}, fromRedis); err != nil && b.stats.refusalLogged[accepted].allows(b.now()) {
 		b.log.Warn("refusing a message from a Redis channel", slog.String("topic", name), slog.String("cause", err.Error()))
 	}
 }

@@ -28,6 +28,7 @@ func (w *Worker) sendAway(c *client, to *link, heir *client) {
 	b, p := w.broker, w.broker.cluster
 	w.recallLoans(c)
 	w.returnLoans()
+	b.delistWeb(c)
 	handover := peer.Handover{Clocks: w.clocks(), Record: c.Record, Subscriptions: c.peerSubscriptions(), Luggage: c.Pack()}
 	handover.Record.Seat, handover.Record.Move = c.Seat.Next(), nil
 	if heir != nil {
@@ -44,6 +45,7 @@ func (w *Worker) sendAway(c *client, to *link, heir *client) {
 	there := w.wholeUpdate(c)
 	there.Seat, there.Presence.Heir, there.Presence.Wards = handover.Record.Seat, "", 0
 	c.Move.To, c.Will, c.PassingTags, c.replay, c.resident.unsettled = to.member.Shard, nil, false, nil, false
+	c.Endpoint = nil
 	w.relist(c)
 	b.unname(c)
 	b.timers.set(&c.timer, 0)
@@ -214,7 +216,9 @@ func (w *Worker) settleIn(c *client, heir *client) {
 	if c.resident == nil || !c.resident.unsettled {
 		return
 	}
-	c.resident.unsettled = false
+	if c.resident.unsettled = false; c.Endpoint != nil {
+		w.broker.endpoints.notify()
+	}
 	if registry := w.broker.estates.registry; c.party != nil {
 		var intended *succession.Party
 		if heir != nil {

@@ -87,6 +87,7 @@ type Conn struct {
 	phase          phase
 	bulky          bool // counted among the broker's bulkyArrivals; set by Receive
 	bridge         bool
+	web            bool // its link is a portLink
 
 	// storing is Receive's: the client's last message went to the store.
 	storing bool

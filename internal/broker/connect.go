@@ -19,9 +19,6 @@ import (
 	"github.com/heirmq/heirmq/internal/topic"
 )
 
-// webPrefix starts the ids of web clients, which MQTT clients cannot take.
-const webPrefix = "$web/"
-
 // A login is a check of credentials, which may finish on another goroutine. The
 // CONNECT stays unread meanwhile, and is handled again when the link resumes.
 type login struct {
@@ -98,8 +95,8 @@ func (w *Worker) screen(c *Conn, request *packet.Connect) *packet.Error {
 	switch {
 	case id == "" && (request.Version == packet.V31 || request.Version == packet.V311 && !request.CleanStart):
 		return packet.Errorf(packet.ClientIDNotValid, "the client id is empty, which MQTT %s does not allow here", request.Version)
-	case strings.HasPrefix(id, webPrefix):
-		return packet.Errorf(packet.ClientIDNotValid, "client ids under %s are reserved", webPrefix)
+	case strings.HasPrefix(id, StreamPrefix):
+		return packet.Errorf(packet.ClientIDNotValid, "client ids under %s are reserved", StreamPrefix)
 	case request.AuthMethod != "": // [MQTT-4.12.0-1]
 		return packet.Errorf(packet.BadAuthenticationMethod, "no enhanced authentication method is supported")
 	case id == "":

@@ -54,7 +54,9 @@ func (w *Worker) disconnect(c *Conn, how departure, fault *packet.Error) {
 	}
 	c.trace.emit(api.TraceEvent{Kind: "closed", Detail: cause})
 	b, wasOnline := w.broker, c.phase == online
-	c.phase = closed
+	if c.phase = closed; c.web {
+		c.link.(portLink).end(fault)
+	}
 	c.closeOutput(w)
 	b.timers.set(&c.timer, 0)
 	b.admission.Release(c.ticket)
@@ -71,7 +73,7 @@ func (w *Worker) disconnect(c *Conn, how departure, fault *packet.Error) {
 func (c *Conn) explain(w *Worker, fault *packet.Error) {
 	level, text := slog.LevelWarn, "closing connection"
 	switch {
-	case fault.Reason == packet.ServerShuttingDown || fault.Reason == packet.UseAnotherServer && c.phase == online:
+	case fault.Reason == packet.ServerShuttingDown || fault == errEndpointEnded || fault.Reason == packet.UseAnotherServer && c.phase == online:
 		level = slog.LevelDebug
 	case fault.Reason == packet.SessionTakenOver || fault.Reason == packet.KeepAliveTimeout:
 		level = slog.LevelInfo
@@ -142,6 +144,7 @@ func (w *Worker) endSession(c *client) {
 	if c.Will != nil {
 		w.publishWill(c)
 	}
+	w.endWeb(c)
 	c.Ended, c.Replays = true, nil
 	w.touchRecord(c)
 	if c.party != nil && c.party.Outlives() {
@@ -173,6 +176,7 @@ func (w *Worker) dissolve(c *client) {
 
 func (w *Worker) forget(c *client) {
 	w.drop(c, session.DropSessionEnded, c.empty())
+	w.broker.delistWeb(c)
 	c.gone = true
 	w.unseat(c)
 	if c.PassingTags {

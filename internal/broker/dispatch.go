@@ -159,7 +159,7 @@ func (c *client) upToDate() bool {
 // publisher's read buffer. It fails if the outbox is full.
 func (w *Worker) sendBorrowed(c *client, entry *session.Entry) bool {
 	conn, out := c.conn, &w.outgoing
-	if len(out.borrowed.Payload) >= sharedPayloadBytes {
+	if len(out.borrowed.Payload) >= sharedPayloadBytes || conn.web {
 		return false
 	}
 	encoded := &out.plain[0]

@@ -160,6 +160,9 @@ func (w *Worker) bequeath(heir, ward *client, entry session.Entry, shareable boo
 		}
 	}
 	qos := min(entry.QoS, t.qos)
+	if heir.conn.web {
+		qos, entry.QoS = 1, max(entry.QoS, 1)
+	}
 	if !heir.canSend(w, qos) {
 		return blocked, false
 	}

@@ -87,6 +87,9 @@ func vitalsOf(b *Broker, c *client) vitals {
 	v := vitals{Node: b.hostName(), OfflineSince: c.OfflineSince, Drops: make(map[string]uint64)}
 	if c.conn != nil {
 		v.Address, v.Protocol = showAddress(c.address()), c.conn.version.String()
+		if c.conn.web {
+			v.Protocol = "web"
+		}
 	}
 	defer c.guard().Unlock()
 	v.Queued, v.QueuedBytes, v.SetAside = c.owed(), c.Queue.Bytes()+c.Window.Bytes(), c.setAside()

@@ -178,9 +178,13 @@ func (c *Conn) pace(w *Worker) error {
 // announce routes a message whose publisher cannot be refused, such as a will.
 // Over a limit, its retained copy is given up rather than the message.
 func (w *Worker) announce(m *message.Message, from origin) {
-	b := w.broker
 	w.lookUp(m.Publisher, m.Topic)
-	out := w.prepare()
+	w.announceRouted(m, from)
+}
+
+// announceRouted is announce for a message whose route is w.route.
+func (w *Worker) announceRouted(m *message.Message, from origin) {
+	b, out := w.broker, w.prepare()
 	out.borrowed, out.origin = *m, from
 	if m.Retain && len(m.Payload) > 0 && !b.retainedFor(m.Topic).HasRoom(m.Topic, b.settings.Limits.MaxRetained) {
 		w.refuse(m.Publisher, m.Topic, refusedRetainedFull)

@@ -92,9 +92,15 @@ func (w *Worker) pump(c *client) {
 
 // canSend reports whether the client has room for a message at this QoS.
 func (c *client) canSend(w *Worker, qos byte) bool {
-	if qos > 0 && (c.Window.Len() >= int(c.conn.maxInFlight) || c.Window.Bytes() >= maxWindowBytes) {
-		return false
-	}
+	return (qos == 0 && !c.conn.web || !c.windowFull()) && c.canWrite(w)
+}
+
+func (c *client) windowFull() bool {
+	return c.Window.Len() >= int(c.conn.maxInFlight) || c.Window.Bytes() >= maxWindowBytes
+}
+
+// canWrite reports whether the client's outbox has room.
+func (c *client) canWrite(w *Worker) bool {
 	full, begun := c.conn.starve()
 	if begun && c.Window.Len() == 0 {
 		c.owedFrom = w.now
@@ -165,6 +171,9 @@ func (w *Worker) take(c *client) session.Entry {
 
 // send sends one of the client's own entries, for which it has room.
 func (w *Worker) send(c *client, entry session.Entry) {
+	if c.conn.web {
+		w.raiseForPort(c, &entry)
+	}
 	p := w.publishOf(&entry)
 	if !c.conn.accepts(p) { // [MQTT-3.1.2-25]
 		w.drop(c, session.DropTooLarge, 1)
@@ -179,7 +188,10 @@ func (w *Worker) launch(c *client, p *packet.Publish, entry session.Entry, loan 
 		if c.Window.Len() == 0 {
 			c.owedFrom = w.now
 		}
-		p.PacketID = c.Window.Add(entry, loan).PacketID()
+		flight := c.Window.Add(entry, loan)
+		if p.PacketID = flight.PacketID(); c.conn.web {
+			w.markPosition(c, p, flight)
+		}
 		w.touch(c)
 		// After a crash, a QoS 2 message must come again under the same id, and
 		// one that may go to a successor must be known to have been sent.
@@ -203,7 +215,7 @@ func (w *Worker) resend(c *client) bool {
 			c.conn.hold(w)
 			c.conn.acknowledge(w, packet.TypePubrel, flight.PacketID(), packet.Success)
 			continue
-		case index >= int(c.conn.maxInFlight) || !c.canSend(w, 0): // [MQTT-3.3.4-9]
+		case index >= int(c.conn.maxInFlight) || !c.canWrite(w): // [MQTT-3.3.4-9]
 			return false
 		}
 		p := w.publishOf(&flight.Entry)
@@ -219,6 +231,9 @@ func (w *Worker) resend(c *client) bool {
 		case !c.conn.accepts(p):
 			w.abandon(c, index, session.DropTooLarge)
 		default:
+			if c.conn.web {
+				w.markPosition(c, p, flight)
+			}
 			c.Window.Advance()
 			c.conn.publish(w, p)
 		}

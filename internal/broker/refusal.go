@@ -22,6 +22,9 @@ const (
 	refusedRetainedFull
 	refusedDiskFull
 	refusedLinkFull
+	refusedRate
+	refusedHeldFull
+	refusedSequencesFull
 	refusalKinds
 )
 
@@ -29,12 +32,15 @@ var refusals = [refusalKinds]struct {
 	name string
 	packet.Error
 }{
-	refusedDenied:       {"denied", packet.Error{Reason: packet.NotAuthorized, Cause: "the ACL, or a reserved name, keeps the client from publishing to the topic"}},
-	refusedUnchecked:    {"acl_unavailable", packet.Error{Reason: packet.UnspecifiedError, Cause: "the ACL hook is not answering"}},
-	refusedQueueFull:    {"queue_full", packet.Error{Reason: packet.QuotaExceeded, Cause: "a subscriber's queue is at its size limit"}},
-	refusedRetainedFull: {"retained_full", packet.Error{Reason: packet.QuotaExceeded, Cause: "the limit on retained messages is reached"}},
-	refusedDiskFull:     {"disk_full", packet.Error{Reason: packet.QuotaExceeded, Cause: "the broker's disk is full"}},
-	refusedLinkFull:     {"node_backlog_full", packet.Error{Reason: packet.QuotaExceeded, Cause: "a subscriber's node is down, and what waits for it is at the queue size limit"}},
+	refusedDenied:        {"denied", packet.Error{Reason: packet.NotAuthorized, Cause: "the ACL, or a reserved name, keeps the client from publishing to the topic"}},
+	refusedUnchecked:     {"acl_unavailable", packet.Error{Reason: packet.UnspecifiedError, Cause: "the ACL hook is not answering"}},
+	refusedQueueFull:     {"queue_full", packet.Error{Reason: packet.QuotaExceeded, Cause: "a subscriber's queue is at its size limit"}},
+	refusedRetainedFull:  {"retained_full", packet.Error{Reason: packet.QuotaExceeded, Cause: "the limit on retained messages is reached"}},
+	refusedDiskFull:      {"disk_full", packet.Error{Reason: packet.QuotaExceeded, Cause: "the broker's disk is full"}},
+	refusedLinkFull:      {"node_backlog_full", packet.Error{Reason: packet.QuotaExceeded, Cause: "a subscriber's node is down, and what waits for it is at the queue size limit"}},
+	refusedRate:          {"rate_limit", packet.Error{Reason: packet.MessageRateTooHigh, Cause: "the user or the address is over its limit of messages a second"}},
+	refusedHeldFull:      {"held_full", packet.Error{Reason: packet.QuotaExceeded, Cause: "the message comes after a gap in its sequence, and no more can be held"}},
+	refusedSequencesFull: {"sequences_full", packet.Error{Reason: packet.QuotaExceeded, Cause: "no more sequences can be opened"}},
 }
 
 func (r Refusal) Error() string { return refusals[r].Cause }
@@ -91,7 +97,7 @@ func (b *Broker) rejects() bool { return b.settings.Limits.Overflow == config.Ov
 // refuse counts a refusal, and logs at most one of each kind a second.
 func (w *Worker) refuse(publisher, name string, why Refusal) {
 	w.broker.stats.refused[why].Add(1)
-	if w.broker.stats.mayLogRefusal(why, w.now) {
+	if w.broker.stats.refusalLogged[why].allows(w.now) {
 		w.note(slog.LevelWarn, "refusing message", slog.String("client", publisher),
 			slog.String("topic", strings.Clone(name)), slog.String("cause", why.Error()))
 	}

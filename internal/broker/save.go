@@ -100,6 +100,12 @@ func (w *Worker) save(batch *store.Batch, c *client, progress *session.Progress)
 		}
 		return
 	}
+	if c.Inbound != nil {
+		// It has no queue, so its progress changes only with its record.
+		if c.Inbound.Save(batch, c.Key); !c.recordChanged {
+			return
+		}
+	}
 	if c.recordChanged {
 		var standing *succession.Standing
 		if c.party != nil {

@@ -26,25 +26,28 @@ type counts struct {
 }
 
 type stats struct {
-	received, sent               atomic.Uint64
-	controlReceived, controlSent atomic.Uint64
-	tagMisses                    atomic.Uint64
-	bytesReceived, bytesSent     atomic.Uint64
-	connects, refusedConnects    atomic.Uint64
-	inherited, setAside          atomic.Uint64
-	handOvers, takeovers         atomic.Uint64
-	forwarded, arrived, moves    atomic.Uint64
-	retainedExpired              atomic.Uint64
-	commits                      atomic.Uint64
-	refusalLogged                [refusalKinds]atomic.Int64
+	received, sent                atomic.Uint64
+	controlReceived, controlSent  atomic.Uint64
+	tagMisses                     atomic.Uint64
+	bytesReceived, bytesSent      atomic.Uint64
+	connects, refusedConnects     atomic.Uint64
+	inherited, setAside           atomic.Uint64
+	handOvers, takeovers          atomic.Uint64
+	forwarded, arrived, moves     atomic.Uint64
+	sequenceRepeats               atomic.Uint64
+	retainedExpired               atomic.Uint64
+	commits                       atomic.Uint64
+	refusalLogged                 [refusalKinds]logPace
+	webLoginLogged, webTagsLogged logPace
 	// An executor counts its losses as its host's, since they must outlast it.
 	*losses
 	own losses
 }
 
 type losses struct {
-	dropped [session.DropReasons]atomic.Uint64
-	refused [refusalKinds]atomic.Uint64
+	dropped      [session.DropReasons]atomic.Uint64
+	refused      [refusalKinds]atomic.Uint64
+	sequenceGaps atomic.Uint64
 }
 
 func (s *stats) init(host *Broker) {
@@ -80,9 +83,12 @@ func (s *stats) absorb(c *counts) {
 	}
 }
 
-func (s *stats) mayLogRefusal(why Refusal, now message.Time) bool {
-	last := s.refusalLogged[why].Load()
-	return message.Time(last).Add(time.Second) <= now && s.refusalLogged[why].CompareAndSwap(last, int64(now))
+// A logPace lets one kind of line into the log once a second.
+type logPace struct{ last atomic.Int64 }
+
+func (p *logPace) allows(now message.Time) bool {
+	last := p.last.Load()
+	return message.Time(last).Add(time.Second) <= now && p.last.CompareAndSwap(last, int64(now))
 }
 
 // Status returns the cluster's totals and sizes, as far as its nodes answer.
@@ -203,6 +209,8 @@ func (b *Broker) totals() api.Status {
 		Connects: s.connects.Load(), RefusedConnects: s.refusedConnects.Load(),
 		HandOvers: s.handOvers.Load(), Inherited: s.inherited.Load(), SetAside: s.setAside.Load(),
 		RetainedExpired: s.retainedExpired.Load(), Commits: s.commits.Load(), TagMisses: s.tagMisses.Load(),
+		Sequences: len(b.sequences.byID), Held: b.sequences.held.Load(), HeldBytes: b.sequences.heldBytes.Load(),
+		SequenceRepeats: s.sequenceRepeats.Load(), SequenceGaps: s.own.sequenceGaps.Load(), Endpoints: len(b.endpoints.here),
 		Dropped: make(map[string]uint64), Refused: make(map[string]uint64),
 	}
 	for reason := range session.DropReasons {

@@ -139,6 +139,10 @@ func (c *Conn) onSubscribe(w *Worker, frame packet.Frame) error {
 // and at least minFilterKiB.
 const minFilterKiB = 1024
 
+func (b *Broker) maxFilterBytes() int {
+	return max(b.settings.Limits.MaxSubscriptions, minFilterKiB) << 10
+}
+
 func (s *subscription) size() int { return len(s.Filter) + len(s.TagKeys) }
 
 // checkAnswerSize refuses a request whose answer the client could not be sent [MQTT-3.1.2-24].
@@ -168,7 +172,7 @@ func (w *Worker) subscribe(c *client, asked session.Subscription, st stance) (*s
 	if old == nil && len(c.subscriptions) >= limits.MaxSubscriptions {
 		return nil, packet.Errorf(packet.QuotaExceeded, "the limit of %d subscriptions is reached", limits.MaxSubscriptions)
 	}
-	if limit := max(limits.MaxSubscriptions, minFilterKiB) << 10; old == nil && c.filterBytes+s.size() > limit {
+	if limit := w.broker.maxFilterBytes(); old == nil && c.filterBytes+s.size() > limit {
 		return nil, packet.Errorf(packet.QuotaExceeded, "the client's filters would be over their limit of %d bytes", limit)
 	}
 

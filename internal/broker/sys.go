@@ -83,10 +83,13 @@ type presence struct {
 
 var levelEscaper = strings.NewReplacer("%", "%25", "/", "%2F", "+", "%2B", "#", "%23")
 
+// escapeLevel makes text one level of a topic or a client id.
+func escapeLevel(text string) string { return levelEscaper.Replace(text) }
+
 // announcePresence publishes that a client has come or gone. Both happen under
 // the exclusive state lock, so a client's events are in order.
 func (w *Worker) announcePresence(c *Conn, event, reason string) {
-	name := sysPrefix + "clients/" + levelEscaper.Replace(c.client.ClientID) + "/" + event
+	name := sysPrefix + "clients/" + escapeLevel(c.client.ClientID) + "/" + event
 	if w.lookUp("", name); !w.route.matched() || len(name) > math.MaxUint16 {
 		return
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/auth"
 	"github.com/heirmq/heirmq/internal/packet"
 	"github.com/heirmq/heirmq/internal/store"
 	"github.com/heirmq/heirmq/internal/tag"
@@ -149,13 +150,23 @@ func (w *Worker) tagsAtConnect(c *Conn, request *packet.Connect, login *login) {
 			given[key] = append(given[key], value)
 		}
 	}
-	for key, attribute := range settings.TagsFrom {
-		if values := login.identity.Attributes[attribute]; len(values) > 0 {
+	set, faults := settings.tagsAfterLogin(c.client.tags.set(), given, login.identity)
+	if err := errors.Join(faults, w.editTags(editOf(login.clientID, set))); err != nil {
+		w.note(slog.LevelWarn, "ignoring the client's tags", c.describe(slog.String("cause", err.Error()))...)
+	}
+	if request.ClientID == "" && !set.Empty() {
+		c.client.PassingTags = true
+	}
+}
+
+// tagsAfterLogin adds a login's tags to those given, and sets them all.
+func (s *Settings) tagsAfterLogin(set tag.Set, given map[string][]string, identity auth.Identity) (_ tag.Set, faults error) {
+	for key, attribute := range s.TagsFrom {
+		if values := identity.Attributes[attribute]; len(values) > 0 {
 			given[key] = values // a login's word counts for more than the client's
 		}
 	}
 	// Key by key, so that a bad value of the client's cannot keep out its login's.
-	set, faults := c.client.tags.set(), error(nil)
 	for _, key := range slices.Sorted(maps.Keys(given)) {
 		if edited, err := set.With(key, given[key]); err == nil {
 			set = edited
@@ -163,12 +174,7 @@ func (w *Worker) tagsAtConnect(c *Conn, request *packet.Connect, login *login) {
 			faults = errors.Join(faults, err)
 		}
 	}
-	if err := errors.Join(faults, w.editTags(editOf(login.clientID, set))); err != nil {
-		w.note(slog.LevelWarn, "ignoring the client's tags", c.describe(slog.String("cause", err.Error()))...)
-	}
-	if request.ClientID == "" && !set.Empty() {
-		c.client.PassingTags = true
-	}
+	return set, faults
 }
 
 // keepTags makes a client's tags outlive its session even if it has no id of

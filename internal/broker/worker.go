@@ -26,6 +26,7 @@ type Worker struct {
 	pages            []session.Page
 	parcels          []parcel
 	envelope, head   []byte
+	reserved         []byte // user properties for a Port
 
 	// Put off until settle, which runs before the state lock is released.
 	woken   []*client

@@ -166,6 +166,17 @@ type Limits struct {
 	MaxSessions int
 	// MaxRetained is the most topics with a retained message.
 	MaxRetained int
+	// MaxSequences is the most open sequences of web publishers on one node, and
+	// MaxSequencesPerUser the most of one user.
+	MaxSequences, MaxSequencesPerUser int
+	// MaxHeldMessages and MaxHeldSize bound what one sequence holds behind a gap,
+	// and MaxHeldTotalSize what all on one node do.
+	MaxHeldMessages               int
+	MaxHeldSize, MaxHeldTotalSize Size
+	// SequenceExpiry is how long a sequence outlives its last request.
+	SequenceExpiry time.Duration
+	// MaxEndpoints is the most webhooks and SOAP subscriptions on one node.
+	MaxEndpoints int
 }
 
 // Succession tunes hand-overs from a failed client to its successor.

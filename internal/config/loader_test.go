@@ -78,6 +78,8 @@ func TestDefaults(t *testing.T) {
 			MaxQueueSize: GiB, MaxCleanQueueSize: 64 * MiB, Overflow: OverflowDropOldest, MaxUnsentQoS0: 16 * MiB,
 			ReceiveMaximum: 1024, MaxInFlight: 1024, MaxTopicAliases: 64,
 			MaxConnections: 1_000_000, MaxSessions: 2_000_000, MaxRetained: 10_000_000,
+			MaxSequences: 100_000, MaxSequencesPerUser: 10_000, MaxHeldMessages: 1024, MaxHeldSize: 16 * MiB, MaxHeldTotalSize: 256 * MiB,
+			SequenceExpiry: 168 * time.Hour, MaxEndpoints: 10_000,
 		},
 		Succession: Succession{SuccessorStall: time.Minute, RestartGrace: 30 * time.Second},
 	})
@@ -94,6 +96,8 @@ func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 		"receive-maximum": "65535", "max-in-flight": "1", "max-topic-aliases": "0",
 		"max-keep-alive": `"8s"`, "max-session-expiry": `"9h"`,
 		"max-connections": "10", "max-sessions": "11", "max-retained": "12",
+		"max-sequences": "41", "max-sequences-per-user": "42", "max-held-messages": "43", "max-held-size": "44", "max-held-total-size": "45",
+		"sequence-expiry": `"46s"`, "max-endpoints": "47",
 		"successor-stall": `"13m"`, "restart-grace": "0", "offers-across-users": "true",
 		"admin-token-file": `"` + folder + `/t"`, "node": `"nœud 1"`, "sys-interval": "0",
 		"password-file": `"` + folder + `/p"`, "acl-file": `"` + folder + `/r"`, "certificate-login": "true",
@@ -118,6 +122,8 @@ func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 			MaxQueueSize: 5e9, MaxCleanQueueSize: 6, Overflow: OverflowReject, MaxUnsentQoS0: 7 * KiB,
 			ReceiveMaximum: 65535, MaxInFlight: 1, MaxKeepAlive: 8 * time.Second, MaxSessionExpiry: 9 * time.Hour,
 			MaxConnections: 10, MaxSessions: 11, MaxRetained: 12,
+			MaxSequences: 41, MaxSequencesPerUser: 42, MaxHeldMessages: 43, MaxHeldSize: 44, MaxHeldTotalSize: 45,
+			SequenceExpiry: 46 * time.Second, MaxEndpoints: 47,
 		},
 		Succession: Succession{SuccessorStall: 13 * time.Minute, OffersAcrossUsers: true},
 

@@ -112,6 +112,13 @@ func (c *Config) settings() []setting {
 		{"max-connections", "1000000", count(&limits.MaxConnections, 1, anyCount), "most open connections"},
 		{"max-sessions", "2000000", count(&limits.MaxSessions, 1, anyCount), "most sessions, online or not"},
 		{"max-retained", "10000000", count(&limits.MaxRetained, 1, anyCount), "most topics with a retained message"},
+		{"max-sequences", "100000", count(&limits.MaxSequences, 1, anyCount), "most open sequences of web publishers"},
+		{"max-sequences-per-user", "10000", count(&limits.MaxSequencesPerUser, 1, anyCount), "most open sequences of one user"},
+		{"max-held-messages", "1024", count(&limits.MaxHeldMessages, 0, math.MaxUint16), "message numbers that one sequence holds behind a gap"},
+		{"max-held-size", "16MiB", size(&limits.MaxHeldSize, 1, 64*MiB), "messages that one sequence holds behind a gap"},
+		{"max-held-total-size", "256MiB", size(&limits.MaxHeldTotalSize, 1, anySize), "messages that all sequences hold behind gaps"},
+		{"sequence-expiry", "168h", duration(&limits.SequenceExpiry, time.Millisecond, 10*year), "how long a sequence outlives its last request"},
+		{"max-endpoints", "10000", count(&limits.MaxEndpoints, 1, anyCount), "most webhooks and SOAP subscriptions"},
 
 		{"successor-stall", "60s", duration(&succession.SuccessorStall, time.Millisecond, year), "time after which a successor that acknowledges nothing has failed"},
 		{"restart-grace", "30s", duration(&succession.RestartGrace, 0, year), "time that a client has to come back after the broker restarts"},

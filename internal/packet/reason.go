@@ -35,8 +35,10 @@ const (
 	ReceiveMaximumExceeded  Reason = 0x93
 	TopicAliasInvalid       Reason = 0x94
 	PacketTooLarge          Reason = 0x95
+	MessageRateTooHigh      Reason = 0x96
 	QuotaExceeded           Reason = 0x97
 	AdministrativeAction    Reason = 0x98
+	PayloadFormatInvalid    Reason = 0x99
 	UseAnotherServer        Reason = 0x9C
 	ConnectionRateExceeded  Reason = 0x9F
 	MaximumConnectTime      Reason = 0xA0

@@ -60,6 +60,7 @@ type Luggage struct {
 	Received     []uint16              `json:"received,omitempty"`
 	Replays      []packedReplay        `json:"replays,omitempty"`
 	Drops        map[DropReason]uint64 `json:"drops,omitempty"`
+	Inbound      *packedInbound        `json:"inbound,omitempty"`
 }
 
 type packedFlight struct {
@@ -83,6 +84,17 @@ type packedMessage struct {
 	Retain     bool         `json:"retain,omitempty"`
 }
 
+func pack(m *message.Message) *packedMessage {
+	return &packedMessage{m.Topic, m.Payload, m.Properties, m.Publisher, m.Expires, m.QoS, m.Retain}
+}
+
+func (m *packedMessage) unpack(id message.ID) *message.Message {
+	return &message.Message{
+		ID: id, Topic: m.Topic, Payload: m.Payload, Properties: m.Properties,
+		Publisher: m.Publisher, Expires: m.Expires, QoS: m.QoS, Retain: m.Retain,
+	}
+}
+
 type packedReplay struct {
 	Filter string `json:"filter"`
 	From   string `json:"from,omitempty"`
@@ -101,8 +113,8 @@ func (s *Session) Pack() Luggage {
 		if f.Shared() {
 			packed.Share = f.Via.Share
 		}
-		if m := f.Message; m != nil {
-			packed.Message = &packedMessage{m.Topic, m.Payload, m.Properties, m.Publisher, m.Expires, m.QoS, m.Retain}
+		if f.Message != nil {
+			packed.Message = pack(f.Message)
 		}
 		l.Flights = append(l.Flights, packed)
 		s.Window.Remove(0)
@@ -110,7 +122,10 @@ func (s *Session) Pack() Luggage {
 	for _, r := range s.Replays {
 		l.Replays = append(l.Replays, packedReplay{Filter: r.Filter, From: r.From, At: r.At})
 	}
-	s.received, s.Replays, s.Drops = nil, nil, Drops{}
+	if s.Inbound != nil {
+		l.Inbound = s.Inbound.pack()
+	}
+	s.received, s.Replays, s.Drops, s.Inbound = nil, nil, Drops{}, nil
 	return l
 }
 
@@ -128,14 +143,14 @@ func (s *Session) Unpack(l *Luggage, from uint32, nextID func() message.ID) {
 		if p.IDs != nil || p.Share != "" {
 			f.Via = &Via{SubscriptionIDs: p.IDs, Share: p.Share}
 		}
-		if m := p.Message; m != nil {
-			f.Message = &message.Message{
-				ID: nextID(), Topic: m.Topic, Payload: m.Payload, Properties: m.Properties,
-				Publisher: m.Publisher, Expires: m.Expires, QoS: m.QoS, Retain: m.Retain,
-			}
+		if p.Message != nil {
+			f.Message = p.Message.unpack(nextID())
 			s.Window.bytes += f.Message.Size()
 		}
 		s.Window.flights.push(f)
+	}
+	if l.Inbound != nil {
+		s.Inbound = l.Inbound.unpack()
 	}
 	for _, id := range l.Received {
 		s.Receive(id)

@@ -41,6 +41,9 @@ type Record struct {
 	// have yet to reach a successor or a shared group.
 	Ended bool `json:"ended,omitempty"`
 
+	// Endpoint is set if the broker calls the client, rather than the client the broker.
+	Endpoint *Endpoint `json:"endpoint,omitempty"`
+
 	// These are for a cluster.
 	Seat Seat  `json:"seat,omitzero"`
 	Move *Move `json:"move,omitempty"`
@@ -106,6 +109,8 @@ type Session struct {
 	Window  Window
 	Replays []Replay
 	Drops   Drops
+	// Inbound is set if the session is a web publisher's sequence.
+	Inbound *Inbound
 	// received holds the ids of the client's QoS 2 publishes that await PUBREL.
 	received map[uint16]struct{}
 }

@@ -75,6 +75,12 @@ func (w *Window) Bytes() int64 { return w.bytes }
 // Flights returns the flights, valid until the window next changes.
 func (w *Window) Flights() []Flight { return w.flights.items() }
 
+// NextPosition is above that of every flight so far.
+func (w *Window) NextPosition() uint64 { return w.nextPosition }
+
+// StartAt sets the position of a new window's first flight.
+func (w *Window) StartAt(position uint64) { w.nextPosition = position }
+
 // Add gives an entry a free packet id. The cursor must be at the end, and the
 // window must hold fewer than 65535 flights.
 func (w *Window) Add(entry Entry, loan *Loan) *Flight {

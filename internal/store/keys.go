@@ -18,6 +18,9 @@ import (
 //	shard | session  | key | progress (1)      progress.go
 //	shard | session  | key | filter (1) | text options (1) | uvarint id | uvarint length, tag keys
 //	shard | session  | key | flights (1) | last position    entries.go
+//	shard | session  | key | sequence (1)      inbound.go
+//	shard | session  | key | note (1)          opaque
+//	shard | session  | key | held (1) | number inbound.go
 //	shard | ledger                             ledger.go
 //	shard | garbage  | key | lane              tidy.go
 //	------
@@ -56,6 +59,9 @@ const (
 	partProgress
 	partSubscription
 	partFlights
+	partSequence
+	partNote
+	partHeld
 )
 
 const (
@@ -95,6 +101,10 @@ func (k keys) subscription(buffer []byte, key session.Key, filter string) []byte
 
 func (k keys) flights(buffer []byte, key session.Key, last uint64) []byte {
 	return binary.BigEndian.AppendUint64(k.part(buffer, key, partFlights), last)
+}
+
+func (k keys) held(buffer []byte, key session.Key, number uint64) []byte {
+	return binary.BigEndian.AppendUint64(k.part(buffer, key, partHeld), number)
 }
 
 func (k keys) garbage(buffer []byte, lane session.LaneID) []byte {

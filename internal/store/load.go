@@ -91,7 +91,7 @@ func (s *Store) loadSessions(visit func(*Saved) error) error {
 }
 
 func (l *sessionLoader) add(fields decoder, value []byte, keep keeper) (err error) {
-	switch part(fields.byte()) {
+	switch of := part(fields.byte()); of {
 	case partRecord:
 		record := storedRecord{Record: &l.saved.Session.Record}
 		if err := json.Unmarshal(value, &record); err != nil {
@@ -111,6 +111,8 @@ func (l *sessionLoader) add(fields decoder, value []byte, keep keeper) (err erro
 		var flights []session.Flight
 		flights, err = decodeFlights(value, keep)
 		l.flights = append(l.flights, flights)
+	case partSequence, partNote, partHeld:
+		err = loadInbound(&l.saved.Session, of, fields, value)
 	default:
 		err = errMalformed
 	}
