@@ -153,7 +153,8 @@ func (w *Worker) discardSession(c *client) (sessions int) {
 }
 
 // Purge empties a client's queue, and any that it has left to successors. What a
-// connected client has been sent is left for it to acknowledge.
+// connected client has been sent is left for it to acknowledge, unless it is an
+// endpoint, which may be stuck on that very message.
 func (b *Broker) Purge(ctx context.Context, id string) (int, error) {
 	purged, err := b.changeSessions(ctx, b.calls.purge, selection{ClientID: id, Live: true, Ended: true, Whole: true})
 	if err == nil && len(purged.Lineages) == 0 {
@@ -163,7 +164,7 @@ func (b *Broker) Purge(ctx context.Context, id string) (int, error) {
 }
 
 func (w *Worker) purge(c *client) (messages int) {
-	if messages = c.Queue.Clear(); c.conn == nil {
+	if messages = c.Queue.Clear(); c.conn == nil || c.Endpoint != nil {
 		messages += c.empty()
 	}
 	w.drop(c, session.DropPurged, messages)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/message"
@@ -30,18 +31,27 @@ type EndpointInfo struct {
 	Filters  []string `json:"filters"`
 	Endpoint Endpoint `json:"endpoint"`
 	// Online is set while it has a port, and Failed while it has none because the last failed.
-	Online bool `json:"online,omitempty"`
-	Failed bool `json:"failed,omitempty"`
-	Queued int  `json:"queued,omitempty"`
+	Online  bool    `json:"online,omitempty"`
+	Failed  bool    `json:"failed,omitempty"`
+	Queued  int     `json:"queued,omitempty"`
+	Trouble Trouble `json:"trouble,omitzero"`
+}
+
+// Trouble is the last failure of a call to an endpoint. It is kept in memory, on the node that called.
+type Trouble struct {
+	At    time.Time `json:"at"`
+	Cause string    `json:"cause"`
+	// Ongoing is set until a call succeeds.
+	Ongoing bool `json:"ongoing,omitempty"`
 }
 
 // endpoints lists those on this node. It changes only under the exclusive state lock.
 type endpoints struct {
-	here    map[*client]struct{}
+	here    map[*client]Trouble
 	changed chan struct{}
 }
 
-func (e *endpoints) init() { e.here, e.changed = make(map[*client]struct{}), make(chan struct{}) }
+func (e *endpoints) init() { e.here, e.changed = make(map[*client]Trouble), make(chan struct{}) }
 
 func (e *endpoints) notify() {
 	close(e.changed)
@@ -49,7 +59,7 @@ func (e *endpoints) notify() {
 }
 
 func (e *endpoints) add(c *client) {
-	e.here[c] = struct{}{}
+	e.here[c] = Trouble{}
 	e.notify()
 }
 
@@ -96,6 +106,15 @@ func (b *Broker) LocalEndpoints() (local []EndpointInfo, changed <-chan struct{}
 	return local, changed
 }
 
+// ReportEndpoint notes the trouble of an endpoint on this node, until it is defined anew.
+func (b *Broker) ReportEndpoint(id string, trouble Trouble) {
+	b.exclusively(func(*Worker) {
+		if c, found := b.clients.Get(id); found && c.Endpoint != nil {
+			b.endpoints.here[c] = trouble
+		}
+	})
+}
+
 // endpointOf leaves the ID empty for a session that has no endpoint.
 func endpointOf(b *Broker, c *client) EndpointInfo {
 	if c.Endpoint == nil {
@@ -104,7 +123,7 @@ func endpointOf(b *Broker, c *client) EndpointInfo {
 	defer c.guard().Unlock()
 	return EndpointInfo{
 		ID: c.ClientID, User: c.User, Node: b.hostName(), Filters: c.filters(), Endpoint: *c.Endpoint,
-		Online: c.conn != nil, Failed: c.Lost && c.conn == nil, Queued: c.owed(),
+		Online: c.conn != nil, Failed: c.Lost && c.conn == nil, Queued: c.owed(), Trouble: b.endpoints.here[c],
 	}
 }
 

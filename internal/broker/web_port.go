@@ -2,10 +2,12 @@ package broker
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -239,6 +241,17 @@ func (p *Port) acknowledgeBelow(w *Worker, c *client, end uint64) {
 	if c.inheritance != nil || !c.upToDate() {
 		w.wake(c)
 	}
+}
+
+// Holds reports whether a delivery is still owed: it is not once it has been
+// acknowledged, purged or handed over, nor once the port has closed.
+func (p *Port) Holds(position uint64) (held bool) {
+	p.guarded(func(_ *Worker, c *client) {
+		_, held = slices.BinarySearchFunc(c.Window.Flights(), position, func(f session.Flight, position uint64) int {
+			return cmp.Compare(f.Position, position)
+		})
+	})
+	return held
 }
 
 // Stored waits until all that has been done through the port is stored.
