@@ -41,8 +41,8 @@ func FuzzDecoders(f *testing.F) {
 		}
 		_, _ = decodeRetained("a", data)
 		_ = new(ledger).decode(data)
-		for of := range partFlights + 2 {
-			loader := sessionLoader{saved: &Saved{}}
+		for of := range partHeld + 2 {
+			loader := sessionLoader{saved: &Saved{Session: session.Session{Inbound: new(session.Inbound)}}}
 			_ = loader.add(decoder{data: []byte{byte(of)}}, data, keep)
 		}
 	})
