@@ -8,6 +8,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/admin"
 	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/courier"
 	"github.com/heirmq/heirmq/internal/store"
 )
 
@@ -21,12 +22,13 @@ func (b *Broker) serveHTTP(cfg Config) error {
 	}
 	b.httpAddress = listener.Addr().String()
 	b.admin = admin.Serve(listener, admin.Options{
-		Broker:  func() admin.Broker { return b.core() },
-		Status:  func() api.Status { return b.core().NodeStatus() },
-		Backup:  b.backup,
-		Token:   func() string { return b.loaded.Load().adminToken },
-		Version: b.version,
-		Log:     b.log,
+		Broker:   func() admin.Broker { return b.core() },
+		Status:   func() api.Status { return b.core().NodeStatus() },
+		Backup:   b.backup,
+		Token:    func() string { return b.loaded.Load().adminToken },
+		Webhooks: courier.Webhooks{Broker: b.core, Settings: b.courierSettings},
+		Version:  b.version,
+		Log:      b.log,
 	})
 	b.log.Info("serving HTTP", "url", "http://"+b.httpAddress)
 	return nil

@@ -60,7 +60,11 @@ func (b *Broker) startEngine() (err error) {
 	if e.custodian != nil {
 		e.custodian.start(e.broker)
 	}
-	e.close = sync.OnceValue(func() error { return errors.Join(e.broker.Close(), e.closeStores()) })
+	calls := b.startCourier(e.broker)
+	e.close = sync.OnceValue(func() error {
+		defer calls.Close()
+		return errors.Join(e.broker.Close(), e.closeStores())
+	})
 	b.engine.Store(e)
 	return nil
 }

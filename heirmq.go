@@ -21,6 +21,7 @@ import (
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/config"
 	"github.com/heirmq/heirmq/internal/transport"
+	"github.com/heirmq/heirmq/internal/web"
 )
 
 // ErrClosed is returned by a broker that has been closed, or that is
@@ -53,6 +54,8 @@ type Broker struct {
 
 	admin       *admin.Server
 	httpAddress string
+	web         *web.Server
+	webURL      string
 
 	stop    chan struct{}
 	running sync.WaitGroup
@@ -86,6 +89,9 @@ func (b *Broker) start(cfg Config) error {
 	if err := b.listen(cfg); err != nil {
 		return err
 	}
+	if err := b.serveWeb(cfg); err != nil {
+		return err
+	}
 	if err := b.serveHTTP(cfg); err != nil {
 		return err
 	}
@@ -96,10 +102,15 @@ func (b *Broker) start(cfg Config) error {
 
 func (b *Broker) core() *broker.Broker { return b.engine.Load().broker }
 
+// currentTLS follows reloads.
+func (b *Broker) currentTLS() *tls.Config {
+	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return b.loaded.Load().tls, nil }}
+}
+
 func (b *Broker) listen(cfg Config) (err error) {
 	b.servers, err = transport.NewServer(transport.Options{
 		Broker:           b.core,
-		TLS:              &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return b.loaded.Load().tls, nil }},
+		TLS:              b.currentTLS(),
 		HandshakeTimeout: func() time.Duration { return b.loaded.Load().config.Limits.ConnectTimeout },
 		Log:              b.log,
 	})
@@ -147,6 +158,10 @@ func (b *Broker) Close() error {
 	if b.servers != nil {
 		b.servers.StopListening()
 	}
+	if b.web != nil {
+		b.web.StopListening()
+		defer b.web.Close()
+	}
 	if b.admin != nil {
 		err = b.admin.Close()
 	}
@@ -158,6 +173,7 @@ func (b *Broker) Close() error {
 	}
 	if settings := b.loaded.Load(); settings != nil {
 		settings.policy.Close()
+		settings.courier.Client.Close()
 	}
 	return err
 }

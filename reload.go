@@ -10,8 +10,10 @@ import (
 
 	"github.com/heirmq/heirmq/internal/auth"
 	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/courier"
 	"github.com/heirmq/heirmq/internal/textfile"
 	"github.com/heirmq/heirmq/internal/transport"
+	"github.com/heirmq/heirmq/internal/web"
 )
 
 // loaded is a Config with the files that it names read in. Either all of it
@@ -23,6 +25,8 @@ type loaded struct {
 	// adminToken is empty if the operators' HTTP server takes none.
 	adminToken string
 	node       string
+	web        web.Settings
+	courier    courier.Settings
 }
 
 func load(cfg Config, log *slog.Logger) (l *loaded, err error) {
@@ -49,6 +53,10 @@ func load(cfg Config, log *slog.Logger) (l *loaded, err error) {
 		if l.node, err = os.Hostname(); err != nil {
 			return nil, fmt.Errorf("set node, since the host has no name: %w", err)
 		}
+	}
+	l.web = forWeb(&cfg)
+	if l.courier, err = forCourier(&cfg.Web); err != nil {
+		return nil, err
 	}
 	if l.policy, err = auth.Load(forAuth(&cfg), log); err != nil {
 		return nil, err
@@ -86,7 +94,7 @@ func (l *loaded) forBroker(version string) broker.Settings {
 
 // Reload applies new settings, and reads the passwords, ACLs, keys, tokens and
 // certificates again. If anything is wrong, it changes nothing. Listen, HTTP,
-// Data, Durability, Node and the cluster's settings keep the values that they started with.
+// Web.Address, Data, Durability, Node and the cluster's settings keep the values that they started with.
 func (b *Broker) Reload(cfg Config) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -95,7 +103,7 @@ func (b *Broker) Reload(cfg Config) error {
 	}
 	old := b.loaded.Load()
 	was := &old.config
-	fixed := slices.Equal(cfg.Listen, was.Listen) && cfg.HTTP == was.HTTP &&
+	fixed := slices.Equal(cfg.Listen, was.Listen) && cfg.HTTP == was.HTTP && cfg.Web.Address == was.Web.Address &&
 		cfg.Data == was.Data && cfg.Durability == was.Durability && cfg.Node == was.Node &&
 		cfg.Cluster == was.Cluster && cfg.ClusterName == was.ClusterName && cfg.Group == was.Group &&
 		cfg.Lease == was.Lease && slices.Equal(cfg.RedisChannels, was.RedisChannels) && cfg.GroupRedis == was.GroupRedis &&
@@ -103,6 +111,10 @@ func (b *Broker) Reload(cfg Config) error {
 	cfg.Listen, cfg.HTTP, cfg.Data, cfg.Durability, cfg.Node = was.Listen, was.HTTP, was.Data, was.Durability, was.Node
 	cfg.Cluster, cfg.ClusterName, cfg.Group, cfg.Lease, cfg.RedisChannels = was.Cluster, was.ClusterName, was.Group, was.Lease, was.RedisChannels
 	cfg.GroupRedis, cfg.BackupMode, cfg.Backups, cfg.BackupCapacity = was.GroupRedis, was.BackupMode, was.Backups, was.BackupCapacity
+	cfg.Web.Address = was.Web.Address
+	if err := checkWebTLS(was, &cfg); err != nil {
+		return err
+	}
 
 	settings, err := load(cfg, b.log)
 	if err != nil {
@@ -113,8 +125,9 @@ func (b *Broker) Reload(cfg Config) error {
 	b.core().Reload(settings.forBroker(b.version))
 	b.engine.Load().custodian.reload()
 	old.policy.Close()
+	old.courier.Client.Close()
 	if !fixed {
-		b.log.Warn("a change to listen, http, data, durability, node or a cluster setting needs a restart")
+		b.log.Warn("a change to listen, http, web, data, durability, node or a cluster setting needs a restart")
 	}
 	return nil
 }

@@ -33,7 +33,7 @@ var apiDescription = sync.OnceValues(func() (*openapi3.T, error) {
 	return document, nil
 })
 
-var idInPath = regexp.MustCompile(`^(/api/v1/(?:clients|users|bans|cluster/nodes)/)[^/]+`)
+var idInPath = regexp.MustCompile(`^(/api/v1/(?:clients|users|bans|webhooks|cluster/nodes)/)[^/]+`)
 
 // An apiUser calls the API, and holds every answer against its description.
 type apiUser struct {

@@ -20,7 +20,7 @@ func TestAPIServesEveryDescribedOperation(t *testing.T) {
 	t.Parallel()
 	used := map[string]bool{"removeNode": true, "drainNode": true} // they need a cluster, whose tests call them
 	for _, tour := range []func(*mqtttest.Broker, *apiUser){
-		tourNode, tourClients, tourQueue, tourRetained, tourBans, tourTerms, tourHandOver, tourTags,
+		tourNode, tourClients, tourQueue, tourRetained, tourBans, tourTerms, tourHandOver, tourTags, tourWebhooks,
 	} {
 		broker := mqtttest.Start(t, func(cfg *heirmq.Config) { cfg.Node = "nœud" })
 		operator := newAPIUser(t, &broker.Endpoints)
@@ -210,6 +210,36 @@ func tourTags(broker *mqtttest.Broker, u *apiUser) {
 	u.sees("GET clients/w1/tags", "", `{}`)
 }
 
+func tourWebhooks(broker *mqtttest.Broker, u *apiUser) {
+	in := newInbox(u.t)
+	u.refused(http.StatusBadRequest, "PUT webhooks/a", in.hook("jobs/#"), "allow-list")
+	broker.Reload(calling(in.URL))
+	for _, id := range []string{"c", "a", "b%2F1"} {
+		u.sees("PUT webhooks/"+id, in.hook("jobs/#"), `{"filter":"jobs/#","url":"`+in.URL+`","state":"ok","queued":0}`)
+	}
+	u.sees("PUT webhooks/a", `{"filter":"x","filters":["$heir/offer","y"],"url":"`+in.URL+`/new","authorization":"Bearer t"}`, `{"secret":null}`)
+	broker.Restart()
+	u.sees("GET webhooks/a", "", `{"id":"a","client":"$web/hook/a","filter":"x","filters":["$heir/offer","x","y"],
+		"url":"`+in.URL+`/new","has_authorization":true,"secret":null}`)
+	expectPaged(u, "GET webhooks", "id", "a", "b/1", "c")
+
+	for body, words := range map[string]string{
+		in.hook("a/#/b"):           "a/#/b",
+		in.hook("$heir/nonsense"):  "$heir/nonsense",
+		`{"url":"` + in.URL + `"}`: "give a filter",
+		`{"filter":"a"}`:           "not a URL",
+		`{"filter":"a","url":"` + in.URL + `","secret":"short"}`:            "16 to",
+		`{"filter":"a","url":"` + in.URL + `","authorization":"a\r\nB: c"}`: "one line",
+	} {
+		u.refused(http.StatusBadRequest, "PUT webhooks/c", body, words)
+	}
+	u.sees("GET webhooks/c", "", `{"filters":["jobs/#"]}`)
+	u.do("DELETE webhooks/c", "")
+	u.refused(http.StatusNotFound, "GET webhooks/c", "", "no webhook")
+	u.refused(http.StatusNotFound, "DELETE webhooks/c", "", "no webhook")
+	u.refused(http.StatusNotFound, "GET clients/$web%2Fhook%2Fc", "", "no session")
+}
+
 // expectPaged reads a list two items at a time, and compares one field of each.
 func expectPaged(u *apiUser, call, field string, want ...string) {
 	u.t.Helper()
@@ -231,7 +261,7 @@ func expectPaged(u *apiUser, call, field string, want ...string) {
 // These tours hold wherever their clients are, so they can be spread over a cluster.
 func TestAPIOperatesOnMessagesBansTermsAndTags(t *testing.T) {
 	t.Parallel()
-	for _, tour := range []func(*mqtttest.Broker, *apiUser){tourQueue, tourRetained, tourBans, tourTerms, tourTags} {
+	for _, tour := range []func(*mqtttest.Broker, *apiUser){tourQueue, tourRetained, tourBans, tourTerms, tourTags, tourWebhooks} {
 		broker := mqtttest.Start(t)
 		tour(broker, newAPIUser(t, &broker.Endpoints))
 	}

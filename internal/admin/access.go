@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/config"
 )
 
@@ -22,7 +23,7 @@ func admit(c *call, token string, public bool) error {
 		return nil
 	}
 	c.out.Header().Set("WWW-Authenticate", `Bearer realm="heirmq"`)
-	return problemf(http.StatusUnauthorized, "send the broker's admin token as Authorization: Bearer TOKEN")
+	return api.Problemf(http.StatusUnauthorized, "send the broker's admin token as Authorization: Bearer TOKEN")
 }
 
 // checkLocal keeps a web page from driving a broker on its visitor's machine.
@@ -31,11 +32,11 @@ func admit(c *call, token string, public bool) error {
 func checkLocal(r *http.Request) error {
 	const advice = "without admin-token-file the broker answers only programs on its own machine"
 	if host := (&url.URL{Host: r.Host}).Hostname(); !config.LoopbackHost(host) {
-		return problemf(http.StatusForbidden, "the host %.80q is not loopback; %s", host, advice)
+		return api.Problemf(http.StatusForbidden, "the host %.80q is not loopback; %s", host, advice)
 	}
 	origin, site := r.Header.Get("Origin"), r.Header.Get("Sec-Fetch-Site")
 	if origin != "" && !strings.EqualFold(origin, "http://"+r.Host) || site == "cross-site" || site == "same-site" {
-		return problemf(http.StatusForbidden, "the request comes from another site's page; %s", advice)
+		return api.Problemf(http.StatusForbidden, "the request comes from another site's page; %s", advice)
 	}
 	return nil
 }

@@ -10,6 +10,8 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/heirmq/heirmq/internal/api"
 )
 
 // maxBodyBytes has room for the largest tags that one client may have.
@@ -29,7 +31,7 @@ func readBody[Body any](c *call) (body Body, err error) {
 
 // decode has read take one value from the body, which must hold nothing more.
 func (c *call) decode(maxBytes int64, read func(*json.Decoder) error) error {
-	tooLarge := problemf(http.StatusRequestEntityTooLarge, "the body is over this route's limit of %d bytes", maxBytes)
+	tooLarge := api.Problemf(http.StatusRequestEntityTooLarge, "the body is over this route's limit of %d bytes", maxBytes)
 	if c.ContentLength > maxBytes {
 		return tooLarge
 	}
@@ -50,7 +52,7 @@ func (c *call) decode(maxBytes int64, read func(*json.Decoder) error) error {
 	if _, over := errors.AsType[*http.MaxBytesError](err); over {
 		return tooLarge
 	}
-	return problemf(http.StatusBadRequest, "the body: %.1000s", describeJSONError(err))
+	return api.Problemf(http.StatusBadRequest, "the body: %.1000s", describeJSONError(err))
 }
 
 func describeJSONError(err error) string {

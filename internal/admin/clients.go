@@ -27,7 +27,7 @@ func listClients(c *call) (page api.Page[*api.Client], err error) {
 	if text := c.query.Get("online"); text != "" {
 		online, err := strconv.ParseBool(text)
 		if err != nil {
-			return page, problemf(http.StatusBadRequest, "online is true or false, not %.80q", text)
+			return page, api.Problemf(http.StatusBadRequest, "online is true or false, not %.80q", text)
 		}
 		query.Online = &online
 	}

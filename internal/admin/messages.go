@@ -39,7 +39,7 @@ func deleteRetained(c *call) (map[string]int, error) {
 		return nil, err
 	}
 	if filter == "" {
-		return nil, problemf(http.StatusBadRequest, "say what to delete; ?filter=%%23 is everything")
+		return nil, api.Problemf(http.StatusBadRequest, "say what to delete; ?filter=%%23 is everything")
 	}
 	count, err := c.broker.DeleteRetained(c.Context(), filter)
 	return map[string]int{"deleted": count}, err

@@ -3,28 +3,13 @@ package admin
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net/http"
 
 	"github.com/heirmq/heirmq/internal/api"
 )
 
-// A problem is an error as RFC 9457 writes it.
-type problem struct {
-	Type   string `json:"type"`
-	Title  string `json:"title"`
-	Status int    `json:"status"`
-	Detail string `json:"detail"`
-}
-
-func (p *problem) Error() string { return p.Detail }
-
-func problemf(status int, format string, args ...any) *problem {
-	return &problem{Type: "about:blank", Title: http.StatusText(status), Status: status, Detail: fmt.Sprintf(format, args...)}
-}
-
-func problemOf(err error) *problem {
-	if known, is := errors.AsType[*problem](err); is {
+func problemOf(err error) *api.Problem {
+	if known, is := errors.AsType[*api.Problem](err); is {
 		return known
 	}
 	status := http.StatusServiceUnavailable // the broker is stopping, its disk has failed, or a node is out of reach
@@ -36,7 +21,7 @@ func problemOf(err error) *problem {
 	case errors.Is(err, api.ErrConflict):
 		status = http.StatusConflict
 	}
-	return problemf(status, "%v", err)
+	return api.Problemf(status, "%v", err)
 }
 
 func (c *call) fail(err error) {

@@ -24,20 +24,20 @@ func (c *call) readQuery(known []string) (err error) {
 		return nil
 	}
 	if c.query, err = url.ParseQuery(c.URL.RawQuery); err != nil {
-		return problemf(http.StatusBadRequest, "the query: %v", err)
+		return api.Problemf(http.StatusBadRequest, "the query: %v", err)
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.query)) {
 		if !slices.Contains(known, name) {
-			return problemf(http.StatusBadRequest, "unknown parameter %.80q; this route takes %q", name, known)
+			return api.Problemf(http.StatusBadRequest, "unknown parameter %.80q; this route takes %q", name, known)
 		}
 		if len(c.query[name]) > 1 {
-			return problemf(http.StatusBadRequest, "the parameter %q is given twice", name)
+			return api.Problemf(http.StatusBadRequest, "the parameter %q is given twice", name)
 		}
 	}
 	c.paging = api.Paging{After: c.query.Get("after"), Limit: defaultPageItems}
 	if text := c.query.Get("limit"); text != "" {
 		if c.paging.Limit, err = strconv.Atoi(text); err != nil || c.paging.Limit < 1 || c.paging.Limit > maxPageItems {
-			return problemf(http.StatusBadRequest, "limit is a number from 1 to %d, not %.80q", maxPageItems, text)
+			return api.Problemf(http.StatusBadRequest, "limit is a number from 1 to %d, not %.80q", maxPageItems, text)
 		}
 	}
 	return nil
@@ -48,7 +48,7 @@ func (c *call) readQuery(known []string) (err error) {
 func (c *call) filter() (string, error) {
 	filter := c.query.Get("filter")
 	if slices.Contains(strings.Split(filter, "/"), " ") && !strings.Contains(c.URL.RawQuery, "%20") {
-		return "", problemf(http.StatusBadRequest, "in a query, write the wildcard + as %%2B, # as %%23, and a space as %%20")
+		return "", api.Problemf(http.StatusBadRequest, "in a query, write the wildcard + as %%2B, # as %%23, and a space as %%20")
 	}
 	return filter, nil
 }

@@ -6,6 +6,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/heirmq/heirmq/internal/api"
 )
 
 // A route is one operation of openapi.json.
@@ -81,6 +83,11 @@ func (s *Server) allRoutes() []route {
 		v1(post, "/tags/move", acts(moveTags)),
 		v1(post, "/tags/balance", current(takes(balanceTags))),
 		list("/tags/coverage", answers(listGaps)),
+
+		list("/webhooks", answers(s.listWebhooks)),
+		v1(get, "/webhooks/{id}", current(answers(s.getWebhook))),
+		v1(put, "/webhooks/{id}", current(takes(s.putWebhook))),
+		v1(remove, "/webhooks/{id}", current(acts(s.removeWebhook))),
 	}
 }
 
@@ -102,12 +109,12 @@ func (s *Server) find(c *call) (route, error) {
 		allowed = append(allowed, r.method)
 	}
 	if len(allowed) == 0 {
-		return route{}, problemf(http.StatusNotFound, "there is no route %.200q; /api/v1/openapi.json lists them, and a / in an id is written %%2F", path)
+		return route{}, api.Problemf(http.StatusNotFound, "there is no route %.200q; /api/v1/openapi.json lists them, and a / in an id is written %%2F", path)
 	}
 	slices.Sort(allowed)
 	methods := strings.Join(allowed, ", ")
 	c.out.Header().Set("Allow", methods)
-	return route{}, problemf(http.StatusMethodNotAllowed, "this route takes %s", methods)
+	return route{}, api.Problemf(http.StatusMethodNotAllowed, "this route takes %s", methods)
 }
 
 func (r *route) match(path string) (id string, matches bool) {

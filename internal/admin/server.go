@@ -34,9 +34,10 @@ type Options struct {
 	// Backup writes a copy of the node's store.
 	Backup func(io.Writer) error
 	// Token returns the bearer token; empty if there is none.
-	Token   func() string
-	Version string
-	Log     *slog.Logger
+	Token    func() string
+	Webhooks Webhooks
+	Version  string
+	Log      *slog.Logger
 }
 
 const (

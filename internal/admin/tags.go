@@ -56,7 +56,7 @@ func clearTagKeys(c *call) error { return c.broker.SetTagKeys(c.Context(), c.id,
 func listTags(c *call) (page api.Page[api.TagRow], err error) {
 	query := api.TagQuery{Paging: c.paging, Key: c.query.Get("key"), Value: c.query.Get("value")}
 	if query.Key == "" && query.Value != "" {
-		return page, problemf(http.StatusBadRequest, "value needs key")
+		return page, api.Problemf(http.StatusBadRequest, "value needs key")
 	}
 	return c.broker.TagRows(query), nil
 }

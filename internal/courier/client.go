@@ -74,13 +74,17 @@ func (r *Reply) Refusal() error {
 
 // Post sends a request that does no harm if it arrives twice. It takes header for its own.
 func (c *Client) Post(ctx context.Context, target string, header http.Header, body []byte) (*Reply, error) {
+	return c.call(ctx, http.MethodPost, target, header, body)
+}
+
+func (c *Client) call(ctx context.Context, method, target string, header http.Header, body []byte) (*Reply, error) {
 	checked, _, err := c.allowed.Check(target)
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, c.timeout, fmt.Errorf("no answer came within %v", c.timeout))
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, checked.String(), bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, method, checked.String(), bytes.NewReader(body))
 	if err != nil {
 		return nil, withoutURL(err)
 	}

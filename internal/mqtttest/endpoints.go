@@ -17,6 +17,8 @@ type Endpoints struct {
 	Listeners []string
 	// HTTP is the base URL of the operators' server.
 	HTTP string
+	// Web is that of the applications' server, if it is on.
+	Web string
 
 	// cluster is nil for one node. With it, the fields above are the first node's.
 	cluster *rotation
@@ -25,9 +27,9 @@ type Endpoints struct {
 // A rotation hands out a cluster's nodes in turn. Requests have a turn of their
 // own, so that polling the API does not decide where a client lands.
 type rotation struct {
-	nodes                 []*Endpoints
-	connections, requests atomic.Uint32
-	lastPublisher         atomic.Pointer[Client]
+	nodes                              []*Endpoints
+	connections, requests, webRequests atomic.Uint32
+	lastPublisher                      atomic.Pointer[Client]
 }
 
 func (r *rotation) next(turns *atomic.Uint32) *Endpoints {

@@ -164,4 +164,5 @@ func (s *Server) awaitListeners() {
 		t.Fatalf("heirmq did not start: exit status %d", s.Wait())
 	}
 	s.Listeners, s.HTTP = urls("msg=listening"), urls(serving)[0]
+	s.Web = strings.Join(urls(`msg="serving applications"`), "")
 }

@@ -27,15 +27,24 @@ func LoadTLS(certFile, keyFile, clientCAFile string) (*tls.Config, error) {
 	if clientCAFile == "" {
 		return settings, nil
 	}
-	authorities, err := textfile.Read(clientCAFile, maxPEMBytes)
+	settings.ClientAuth = tls.RequireAndVerifyClientCert
+	if settings.ClientCAs, err = LoadAuthorities(clientCAFile); err != nil {
+		return nil, err
+	}
+	return settings, nil
+}
+
+// LoadAuthorities reads a file of PEM certificates.
+func LoadAuthorities(path string) (*x509.CertPool, error) {
+	text, err := textfile.Read(path, maxPEMBytes)
 	if err != nil {
 		return nil, err
 	}
-	settings.ClientAuth, settings.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool()
-	if !settings.ClientCAs.AppendCertsFromPEM([]byte(authorities)) {
-		return nil, fmt.Errorf("%s holds no PEM certificate", clientCAFile)
+	authorities := x509.NewCertPool()
+	if !authorities.AppendCertsFromPEM([]byte(text)) {
+		return nil, fmt.Errorf("%s holds no PEM certificate", path)
 	}
-	return settings, nil
+	return authorities, nil
 }
 
 const maxPEMBytes = 16 << 20

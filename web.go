@@ -1,0 +1,86 @@
+package heirmq
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+
+	"github.com/heirmq/heirmq/internal/allowlist"
+	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/config"
+	"github.com/heirmq/heirmq/internal/courier"
+	"github.com/heirmq/heirmq/internal/transport"
+	"github.com/heirmq/heirmq/internal/web"
+)
+
+func (b *Broker) serveWeb(cfg Config) error {
+	if cfg.Web.Address == HTTPOff {
+		return nil
+	}
+	address, secure := cfg.WebListener()
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return fmt.Errorf("cannot serve applications on %s (--web chooses another address): %w", address, err)
+	}
+	if b.webURL = "http://" + listener.Addr().String(); secure {
+		b.webURL, listener = "https://"+listener.Addr().String(), tls.NewListener(listener, b.currentTLS())
+	}
+	b.web = web.New(web.Options{Broker: b.core, Settings: func() *web.Settings { return &b.loaded.Load().web }, Log: b.log})
+	b.web.Serve(listener)
+	b.log.Info("serving applications", "url", b.webURL)
+	return nil
+}
+
+// WebURL returns the base URL of the applications' HTTP server; empty if it is off.
+func (b *Broker) WebURL() string { return b.webURL }
+
+// startCourier runs on every node, since an endpoint's session may move to any.
+func (b *Broker) startCourier(core *broker.Broker) *courier.Courier {
+	return courier.Start(courier.Options{
+		Broker: core, Settings: b.courierSettings, Log: b.log,
+		Senders: map[string]courier.Sender{
+			courier.KindWebhook: courier.SendWebhook,
+		},
+	})
+}
+
+func (b *Broker) courierSettings() *courier.Settings { return &b.loaded.Load().courier }
+
+// forWeb takes a valid config.
+func forWeb(cfg *Config) web.Settings {
+	settings := web.Settings{
+		Loopback: cfg.WebLoopback(), Timeout: cfg.Web.Timeout, KeepAlive: cfg.Web.KeepAlive,
+		MaxConnections: int64(cfg.Limits.MaxConnections) + int64(cfg.Web.MaxRequests), MaxRequests: int64(cfg.Web.MaxRequests),
+		MaxBodyBytes: int64(min(cfg.Limits.MaxPacketSize, cfg.Web.MaxBuffered)), MaxBufferedBytes: int64(cfg.Web.MaxBuffered),
+	}
+	for _, text := range cfg.Web.Origins {
+		origin, _ := config.Origin(text)
+		settings.Origins = append(settings.Origins, origin)
+	}
+	if public, err := url.Parse(cfg.Web.PublicURL); err == nil {
+		settings.PublicHost = public.Hostname()
+	}
+	return settings
+}
+
+func forCourier(cfg *Web) (courier.Settings, error) {
+	allowed, err := allowlist.Parse(cfg.AllowURLs)
+	var roots *x509.CertPool
+	if err == nil && cfg.CallCA != "" {
+		roots, err = transport.LoadAuthorities(cfg.CallCA)
+	}
+	return courier.Settings{Client: courier.NewClient(allowed, roots, cfg.CallTimeout), MaxBackoff: cfg.MaxBackoff, FailAfter: cfg.FailAfter}, err
+}
+
+// checkWebTLS refuses a reload after which the settings would not describe the
+// listener, and so could pass a plain one as guarded by certificates.
+func checkWebTLS(was, cfg *Config) error {
+	_, wasSecure := was.WebListener()
+	if _, secure := cfg.WebListener(); secure != wasSecure && was.Web.Address != HTTPOff {
+		return errors.New("setting or removing tls-cert changes web between HTTP and HTTPS, which needs a restart")
+	}
+	return nil
+}
