@@ -68,6 +68,9 @@ func (s *Store) engineOptions() *pebble.Options {
 		options.TargetFileSizes[level] = memtable
 		options.Levels[level].BlockSize = 16 << 10
 	}
+	// Writes for many sessions touch every table, so each compaction rewrites them all.
+	// Pebble starts one at half this overlap.
+	options.L0CompactionThreshold = 16
 	// Pebble's own stall would never end once the store had failed; see awaitCompactions.
 	options.L0StopWritesThreshold = math.MaxInt32
 	options.FlushDelayDeleteRange = 5 * time.Second
