@@ -3,6 +3,7 @@ package courier
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/broker"
@@ -14,6 +15,7 @@ var errGivenUp = errors.New("the endpoint has failed")
 type health struct {
 	failures int
 	since    time.Time
+	last     broker.Trouble
 	// onProbation is set once it has counted as a failed client. Its next
 	// failure then counts at once.
 	onProbation bool
@@ -21,6 +23,8 @@ type health struct {
 
 func (r *route) succeeded() {
 	if h := &r.health; h.failures > 0 {
+		h.last.Ongoing = false
+		r.options.Broker.ReportEndpoint(r.id, h.last)
 		r.options.Log.Debug("an endpoint answers again", "client", r.id, "failures", h.failures)
 	}
 	r.health = health{}
@@ -31,6 +35,9 @@ func (r *route) failed(ctx context.Context, cause error) error {
 		return ctx.Err()
 	}
 	h, now := &r.health, time.Now()
+	// A cause may quote what the endpoint has sent.
+	h.last = broker.Trouble{At: now, Cause: fmt.Sprintf("%.500s", cause), Ongoing: true}
+	r.options.Broker.ReportEndpoint(r.id, h.last)
 	if h.failures++; h.failures == 1 {
 		h.since = now
 	}
@@ -39,10 +46,10 @@ func (r *route) failed(ctx context.Context, cause error) error {
 		return errGivenUp
 	case now.Sub(h.since) >= r.options.Settings().FailAfter:
 		h.onProbation = true
-		r.options.Log.Warn("an endpoint keeps failing, and counts as a failed client", "client", r.id, "cause", cause)
+		r.options.Log.Warn("an endpoint keeps failing, and counts as a failed client", "client", r.id, "cause", h.last.Cause)
 		return errGivenUp
 	}
-	r.options.Log.Debug("a call has failed", "client", r.id, "cause", cause)
+	r.options.Log.Debug("a call has failed", "client", r.id, "cause", h.last.Cause)
 	return nil
 }
 

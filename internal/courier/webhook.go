@@ -62,6 +62,9 @@ func (h *webhook) resume(state sequence.SourceState) {
 
 // deliver returns nil once the message is acknowledged, or no longer the session's to send.
 func (h *webhook) deliver(ctx context.Context, d *broker.Delivery) error {
+	if !h.Port.Holds(d.Position) {
+		return nil
+	}
 	if h.source.Add(d.Position, d); h.source.NeedsSequence() {
 		h.source.Begin(rand.Text())
 		h.Port.Advance(h.source.State())
@@ -69,7 +72,7 @@ func (h *webhook) deliver(ctx context.Context, d *broker.Delivery) error {
 			return err
 		}
 	}
-	for {
+	for h.Port.Holds(d.Position) {
 		cause := h.post(ctx)
 		if cause == nil {
 			h.Port.Advance(h.source.State())
@@ -80,6 +83,8 @@ func (h *webhook) deliver(ctx context.Context, d *broker.Delivery) error {
 			return err
 		}
 	}
+	h.resume(h.source.State())
+	return nil
 }
 
 // post makes one attempt at the source's message.

@@ -146,6 +146,11 @@ func webhookOf(info *broker.EndpointInfo) api.Webhook {
 		hook.State = api.WebhookNodeDown
 	case info.Failed:
 		hook.State = api.WebhookFailed
+	case info.Trouble.Ongoing:
+		hook.State = api.WebhookRetrying
+	}
+	if trouble := info.Trouble; trouble.Cause != "" {
+		hook.LastFailure = &api.CallFailure{Time: trouble.At.UTC(), Cause: trouble.Cause}
 	}
 	return hook
 }
