@@ -195,10 +195,19 @@ func (p *plan) findPrograms(ctx context.Context) (err error) {
 }
 
 func buildHeirMQ(ctx context.Context, dir string) (string, error) {
-	path := filepath.Join(dir, "heirmq")
-	build := exec.CommandContext(ctx, "go", "build", "-o", path, "github.com/heirmq/heirmq/cmd/heirmq")
-	if output, err := build.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("build heirmq (or name a binary with -heirmq): %w\n%s", err, output)
+	path, err := build(ctx, dir, "cmd/heirmq")
+	if err != nil {
+		return "", fmt.Errorf("-heirmq names no binary, and %w", err)
+	}
+	return path, nil
+}
+
+// build puts one of this module's programs in a folder.
+func build(ctx context.Context, dir, program string) (string, error) {
+	path := filepath.Join(dir, filepath.Base(program))
+	command := exec.CommandContext(ctx, "go", "build", "-o", path, "github.com/heirmq/heirmq/"+program)
+	if output, err := command.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("%s cannot be built: %w\n%s", program, err, output)
 	}
 	return filepath.Abs(path)
 }

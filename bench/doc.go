@@ -64,7 +64,7 @@
 //
 // # HeirMQ's own scenarios
 //
-// These run only when -scenarios names them, as do those under Tags. They have a
+// These run only when -scenarios names them, as do those under Tags and Web. They have a
 // fixed size rather than a duration.
 //
 //   - backlog: one publisher, with 1,024 messages in flight, fills the queue of
@@ -102,4 +102,14 @@
 // figure for -duration before it shows the machine's own noise. At the end the
 // broker must count every row. The traffic takes all the CPU time that it can
 // get, so both the command and the import have about half a core.
+//
+// # Web
+//
+// In the web scenario 50 senders POST to /publish at QoS 1, each in a sequence of
+// its own, on one HTTP/1.1 connection with one request under way. Every answer
+// must acknowledge all of its sequence so far. The subscriber is persistent and
+// offline, so every message is stored; it resumes at the end and must get each
+// once, in order. The same requests go to a process on the same CPUs whose
+// net/http handler does nothing. The two each run for -duration, in ten turns,
+// and the rates are by the clock, so the wait for the disk counts.
 package main

@@ -82,6 +82,10 @@ func allScenarios() []scenario {
 			measure: tagImport, heirmqOnly: true, heirmqFlags: withHTTP(),
 		},
 		{
+			name: "web", about: "50 senders POST numbered messages for an offline session, against a handler that does nothing",
+			measure: webPublishing, heirmqOnly: true, heirmqFlags: []string{"--web", "127.0.0.1:{http-port}"},
+		},
+		{
 			name: "takeover", about: "a node with -takeover-sessions and -takeover-messages is destroyed",
 			measure: takeover, heirmqOnly: true, clusterOnly: true,
 		},

@@ -48,6 +48,8 @@ type Client struct {
 	receiveMaximum uint64 // zero until CONNACK
 	sent, acked    uint64 // QoS 1 messages
 	publisher      *Publisher
+	// sender is set if the connection is one of HTTP instead.
+	sender *sender
 }
 
 // Connect opens a connection and queues its CONNECT. It first serves the other
@@ -136,6 +138,9 @@ func packetID(sequence uint64) uint16 { return uint16(sequence%math.MaxUint16) +
 
 // handleAll handles the whole packets in data and returns the rest.
 func (c *Client) handleAll(data []byte) ([]byte, error) {
+	if c.sender != nil {
+		return c.sender.handle(data)
+	}
 	for {
 		body, size, err := wire.Split(data)
 		if size == 0 {

@@ -1,0 +1,16 @@
+// Nothing serves HTTP on the address that it is given, with a net/http handler
+// that does nothing. It is the yardstick of the web scenario.
+package main
+
+import (
+	"log"
+	"net/http"
+	"os"
+)
+
+func main() {
+	if len(os.Args) != 2 {
+		log.Fatal("usage: nothing HOST:PORT")
+	}
+	log.Fatal(http.ListenAndServe(os.Args[1], http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})))
+}
