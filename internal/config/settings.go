@@ -117,7 +117,7 @@ func (c *Config) settings() []setting {
 		{"max-held-messages", "1024", count(&limits.MaxHeldMessages, 0, math.MaxUint16), "message numbers that one sequence holds behind a gap"},
 		{"max-held-size", "16MiB", size(&limits.MaxHeldSize, 1, 64*MiB), "messages that one sequence holds behind a gap"},
 		{"max-held-total-size", "256MiB", size(&limits.MaxHeldTotalSize, 1, anySize), "messages that all sequences hold behind gaps"},
-		{"sequence-expiry", "168h", duration(&limits.SequenceExpiry, time.Millisecond, 10*year), "how long a sequence outlives its last request"},
+		{"sequence-expiry", "168h", duration(&limits.SequenceExpiry, time.Millisecond, 100*year), "how long a sequence outlives its last request"},
 		{"max-endpoints", "10000", count(&limits.MaxEndpoints, 1, anyCount), "most webhooks and SOAP subscriptions"},
 
 		{"successor-stall", "60s", duration(&succession.SuccessorStall, time.Millisecond, year), "time after which a successor that acknowledges nothing has failed"},
