@@ -2,6 +2,7 @@ GOLANGCI_LINT_VERSION := v2.12.2
 GOLANGCI_LINT ?= bin/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 CROSS_TARGETS := darwin/arm64 windows/amd64 linux/arm64
 FUZZTIME ?= 10s
+WITHOUT_RACE := ^TestSpread$$|^TestWebMessagesArriveOnce
 
 # Debian puts the Mosquitto broker in /usr/sbin, which only root has on its PATH.
 export PATH := $(PATH):/usr/sbin
@@ -14,14 +15,15 @@ build:
 	CGO_ENABLED=0 go build -trimpath $(if $(VERSION),-ldflags '-X github.com/heirmq/heirmq/internal/cli.version=$(VERSION)') -o bin/ ./cmd/heirmq
 
 # HEIRMQ_TEST_STRICT makes a test fail, not skip, when a program is missing.
-# TestSpread repeats most tests with three brokers each, which takes too long under
-# the race detector; the cluster's own tests run under it.
+# TestSpread repeats most tests with three brokers each, and one web test makes 40,000
+# HTTP exchanges. Both take too long under the race detector, which the cluster's and
+# the other web tests run under.
 # With cgo on, Pebble would compile a zstd in C, which is slow and not what we ship.
 test: export HEIRMQ_TEST_STRICT := 1
 test: export GOFLAGS := $(shell go env GOFLAGS) -tags=pebblegozstd
 test: programs vet typecheck lint
-	CGO_ENABLED=1 go test -race -skip '^TestSpread$$' ./...
-	go test -run '^TestSpread$$' ./e2e
+	CGO_ENABLED=1 go test -race -skip '$(WITHOUT_RACE)' ./...
+	go test -run '$(WITHOUT_RACE)' ./e2e
 
 programs:
 	@scripts/install-test-programs

@@ -38,8 +38,11 @@ type WebClient struct {
 	base func() string
 }
 
+// NewWebClient asks for the server's base URL anew for each request.
+func NewWebClient(t testing.TB, base func() string) *WebClient { return &WebClient{t: t, base: base} }
+
 // WebClient returns a client of the applications' server, which follows restarts.
-func (e *Endpoints) WebClient() *WebClient { return &WebClient{t: e.t, base: e.WebURL} }
+func (e *Endpoints) WebClient() *WebClient { return NewWebClient(e.t, e.WebURL) }
 
 // A WebAnswer is a whole response.
 type WebAnswer struct {

@@ -56,7 +56,7 @@ func (s *stream) carry(ctx context.Context, port *broker.Port, persistent bool) 
 	defer beat.Stop()
 	for unconfirmed := false; ; {
 		last, err := s.gather(polling, port, persistent)
-		if errors.Is(err, broker.ErrPortClosed) {
+		if err != nil && !errors.Is(err, context.Canceled) {
 			s.end(err)
 			return false
 		}
