@@ -20,6 +20,7 @@ import (
 	"github.com/heirmq/heirmq/internal/admin"
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/config"
+	"github.com/heirmq/heirmq/internal/soapweb"
 	"github.com/heirmq/heirmq/internal/transport"
 	"github.com/heirmq/heirmq/internal/web"
 )
@@ -56,6 +57,7 @@ type Broker struct {
 	httpAddress string
 	web         *web.Server
 	webURL      string
+	soap        *soapweb.Service
 
 	stop    chan struct{}
 	running sync.WaitGroup
@@ -71,6 +73,7 @@ func Start(cfg Config, options ...Option) (*Broker, error) {
 	}
 	b.log = cmp.Or(b.log, slog.Default())
 	b.version = cmp.Or(b.version, moduleVersion())
+	b.soap = soapweb.New(soapweb.Options{Broker: b.core, Settings: b.soapSettings, Log: b.log})
 	if err := b.start(cfg); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
@@ -153,6 +156,7 @@ func (b *Broker) Close() error {
 	}
 	b.closed = true
 	close(b.stop)
+	defer b.soap.Close()
 
 	var err error
 	if b.servers != nil {

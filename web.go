@@ -12,6 +12,8 @@ import (
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/config"
 	"github.com/heirmq/heirmq/internal/courier"
+	"github.com/heirmq/heirmq/internal/soap"
+	"github.com/heirmq/heirmq/internal/soapweb"
 	"github.com/heirmq/heirmq/internal/transport"
 	"github.com/heirmq/heirmq/internal/web"
 )
@@ -29,6 +31,7 @@ func (b *Broker) serveWeb(cfg Config) error {
 		b.webURL, listener = "https://"+listener.Addr().String(), tls.NewListener(listener, b.currentTLS())
 	}
 	b.web = web.New(web.Options{Broker: b.core, Settings: func() *web.Settings { return &b.loaded.Load().web }, Log: b.log})
+	b.web.Mount(soapweb.Path, b.soap.Handler(b.web.Login))
 	b.web.Serve(listener)
 	b.log.Info("serving applications", "url", b.webURL)
 	return nil
@@ -43,11 +46,20 @@ func (b *Broker) startCourier(core *broker.Broker) *courier.Courier {
 		Broker: core, Settings: b.courierSettings, Log: b.log,
 		Senders: map[string]courier.Sender{
 			courier.KindWebhook: courier.SendWebhook,
+			soapweb.Kind:        b.soap.Send,
 		},
 	})
 }
 
 func (b *Broker) courierSettings() *courier.Settings { return &b.loaded.Load().courier }
+
+func (b *Broker) soapSettings() *soapweb.Settings {
+	l := b.loaded.Load()
+	cfg := &l.config.Web
+	return &soapweb.Settings{
+		Limits: soap.Limits{Depth: cfg.SOAPMaxDepth, Messages: cfg.SOAPMaxMessages}, PublicURL: cfg.PublicURL, Client: l.courier.Client,
+	}
+}
 
 // forWeb takes a valid config.
 func forWeb(cfg *Config) web.Settings {

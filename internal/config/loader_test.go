@@ -68,7 +68,7 @@ func TestDefaults(t *testing.T) {
 		BackupMode: BackupModeGlobal, Backups: 2, BackupCapacity: 10 * GiB,
 		Web: Web{
 			Address: HTTPOff, MaxRequests: 10_000, MaxBuffered: 256 * MiB, Timeout: 30 * time.Second, KeepAlive: 15 * time.Second,
-			CallTimeout: 10 * time.Second, MaxBackoff: 30 * time.Second, FailAfter: 30 * time.Second,
+			CallTimeout: 10 * time.Second, MaxBackoff: 30 * time.Second, FailAfter: 30 * time.Second, SOAPMaxDepth: 64, SOAPMaxMessages: 1000,
 		},
 		JWT: JWT{UserClaim: "sub"}, Hooks: Hooks{Timeout: 5 * time.Second, CacheTTL: time.Minute},
 		Admission: admission.Limits{FlapWindow: time.Minute, FlapBan: 5 * time.Minute},
@@ -111,7 +111,7 @@ func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 		"group-redis": `"redis://:secret@b:2"`, "backup-mode": `"Local"`, "backups": "3", "backup-capacity": `"25MiB"`,
 		"web": `"https://:2"`, "web-origins": `"https://o"`, "web-public-url": `"https://p"`, "web-max-requests": "26", "web-max-buffered": "27",
 		"web-timeout": `"28s"`, "web-keep-alive": `"29s"`, "web-allow-urls": `"http://a/h"`, "web-call-ca": `"` + folder + `/w"`,
-		"web-call-timeout": `"30s"`, "web-max-backoff": `"31s"`, "web-fail-after": "0",
+		"web-call-timeout": `"30s"`, "web-max-backoff": `"31s"`, "web-fail-after": "0", "soap-max-depth": "32", "soap-max-messages": "33",
 	}
 	want := Config{
 		Listen: []string{"wss://:1/mqtt"}, HTTP: HTTPOff, Data: folder + "/d", Durability: DurabilityAsync, AllowAnonymous: true,
@@ -144,7 +144,7 @@ func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 		Web: Web{
 			Address: "https://:2", Origins: []string{"https://o"}, PublicURL: "https://p", MaxRequests: 26, MaxBuffered: 27,
 			Timeout: 28 * time.Second, KeepAlive: 29 * time.Second, AllowURLs: []string{"http://a/h"}, CallCA: folder + "/w",
-			CallTimeout: 30 * time.Second, MaxBackoff: 31 * time.Second,
+			CallTimeout: 30 * time.Second, MaxBackoff: 31 * time.Second, SOAPMaxDepth: 32, SOAPMaxMessages: 33,
 		},
 	}
 

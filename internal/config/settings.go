@@ -58,6 +58,8 @@ func (c *Config) settings() []setting {
 		{"web-call-timeout", "10s", duration(&c.Web.CallTimeout, time.Millisecond, time.Hour), "time that such a server has to answer"},
 		{"web-max-backoff", "30s", duration(&c.Web.MaxBackoff, time.Millisecond, year), "longest wait before a call is tried again"},
 		{"web-fail-after", "30s", duration(&c.Web.FailAfter, 0, year), "time after which an endpoint whose calls fail is a failed client"},
+		{"soap-max-depth", "64", count(&c.Web.SOAPMaxDepth, 8, 10_000), "most XML elements within each other in a SOAP envelope"},
+		{"soap-max-messages", "1000", count(&c.Web.SOAPMaxMessages, 1, 10_000), "most messages in one SOAP Notify"},
 
 		{"tls-cert", "", optionalPath(&c.TLSCert), "PEM certificate chain for mqtts, wss and web"},
 		{"tls-key", "", optionalPath(&c.TLSKey), "PEM private key of the certificate"},

@@ -41,6 +41,11 @@ type Web struct {
 	// FailAfter is how long an endpoint's calls may fail before it counts as a
 	// failed client.
 	FailAfter time.Duration
+
+	// SOAPMaxDepth is the most XML elements within each other, from the envelope.
+	SOAPMaxDepth int
+	// SOAPMaxMessages is the most messages in one Notify.
+	SOAPMaxMessages int
 }
 
 // WebListener returns the host:port of the applications' server, and whether it speaks TLS.

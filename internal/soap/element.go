@@ -3,7 +3,6 @@ package soap
 import (
 	"encoding/xml"
 	"iter"
-	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -119,9 +118,11 @@ func (e *element) qualifiedValue() xml.Name {
 func (e *element) standalone(attributes string) []byte {
 	var inherited []binding
 	needed := map[string]bool{}
+	for _, own := range e.bindings {
+		needed[own.prefix] = false
+	}
 	for b := range e.parent.scope() {
-		own := slices.ContainsFunc(e.bindings, func(own binding) bool { return own.prefix == b.prefix })
-		if _, hidden := needed[b.prefix]; !hidden && !own {
+		if _, hidden := needed[b.prefix]; !hidden {
 			inherited, needed[b.prefix] = append(inherited, b), b.prefix == ""
 		}
 	}

@@ -31,6 +31,9 @@ func escape(text string, fits func(r rune, first, last bool) bool) string {
 }
 
 func unescape(text string) string {
+	if !strings.Contains(text, "_x") {
+		return text
+	}
 	return escaped.ReplaceAllStringFunc(text, func(match string) string {
 		code, err := strconv.ParseInt(match[2:len(match)-1], 16, 32)
 		if err != nil || !utf8.ValidRune(rune(code)) {

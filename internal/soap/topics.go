@@ -1,6 +1,7 @@
 package soap
 
 import (
+	"math"
 	"strings"
 
 	"github.com/heirmq/heirmq/internal/topic"
@@ -85,11 +86,16 @@ func readPath(e *element, dialect Dialect, text string) (path Path, fault *Fault
 	invalid := func(why string) (Path, *Fault) {
 		return path, NotificationFault(InvalidTopicExpression, "%s: %s", quote(text), why)
 	}
+	if strings.Count(text, "/") > math.MaxUint16 {
+		return invalid("it is longer than any MQTT topic")
+	}
 	steps := strings.Split(text, "/")
 	for i, step := range steps {
 		prefix, local, found := strings.Cut(step, ":")
 		if !found {
-			prefix, local = "", step
+			if prefix, local = "", step; i > 0 {
+				continue
+			}
 		}
 		namespace, declared := e.lookUp(prefix)
 		if found && (!declared || prefix == "" || prefix == "xml") {
