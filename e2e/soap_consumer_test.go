@@ -40,6 +40,8 @@ type consumer struct {
 	swallow string
 	// last holds each open sequence's highest number.
 	last map[string]int
+	// acksTo is that of the newest sequence.
+	acksTo string
 	// calls counts requests by their body's element.
 	calls    map[string]int
 	accepted []soapMessage
@@ -88,7 +90,7 @@ func (c *consumer) answer(m soapMessage, version soapVersion) (status int, heade
 		return version.fault("")
 	case kind == "CreateSequence":
 		id := "urn:test:" + rand.Text()
-		c.last[id] = 0
+		c.last[id], c.acksTo = 0, m.Body.Content.AcksTo
 		return http.StatusOK, "", rmAbout("CreateSequenceResponse", id)
 	}
 

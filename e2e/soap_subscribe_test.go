@@ -31,10 +31,12 @@ func TestSOAPSubscriberGetsTextAndNeverMarkup(t *testing.T) {
 		to := newConsumer(t, acksInReplies)
 		broker, web := startWeb(t, calling(to.URL))
 		publisher := broker.Connect(v5, "publisher")
+		publisher.Retain("line/a", "a", 0)
+		publisher.Retain("line/b", "b", 0)
 		publisher.Retain("line/kept", "old", 1)
 		version.client(t, web).call("", soapSubscribe(to.URL, wsTopics+"Full", "p:line//. | other/*", ""))
 
-		kept := to.take("old")
+		kept := to.take("a", "b", "old")
 		expectSame(t, "the first message", []string{kept.XMLName.Space, kept.Header.To, kept.Header.Key, kept.Body.Content.Topic},
 			[]string{version.namespace, to.URL, "n:ConsumerReference", "tns:line/kept"})
 		expectSame(t, "whether it is marked", strings.Contains(kept.raw, `retained="true"`), true)
@@ -135,6 +137,34 @@ func TestSOAPDeliveryPolicy(t *testing.T) {
 	upgraded.take("only in a sequence")
 	publisher.Publish("t", "2", 1)
 	expectSame(t, "its number", upgraded.take("2").Header.Sequence.MessageNumber, 1)
+}
+
+func TestSOAPConsumerPostsItsAcknowledgements(t *testing.T) {
+	to := newConsumer(t, acksOnClose)
+	broker, web := startWeb(t, calling(to.URL), withAccounts(t, "ann"), func(cfg *heirmq.Config) { cfg.Web.PublicURL = "https://broker.example/" })
+	stranger := soap12.client(t, web)
+	c := stranger.as("ann")
+	subscription := c.subscribe(to, "t")
+	c.send("", soapNotify("t", "1"))
+	to.take("1")
+	awaitSettled(t, &broker.Endpoints, subscription)
+	c.send("", soapNotify("t", "2"))
+	id := to.take("2").Header.Sequence.Identifier
+
+	var acksTo string
+	to.change(func() { acksTo = to.acksTo })
+	for _, address := range []string{acksTo, subscription.Subscription} {
+		expectSame(t, "whether "+address+" is public", strings.HasPrefix(address, "https://broker.example/soap?"), true)
+	}
+	ack := func(upper int) string {
+		return fmt.Sprintf(`<rm:SequenceAcknowledgement><rm:Identifier>%s</rm:Identifier><rm:AcknowledgementRange Lower="1" Upper="%d"/></rm:SequenceAcknowledgement>`, id, upper)
+	}
+	c.refused(ack(1), "", "wsrm:UnknownSequence")
+	stranger.at(acksTo).refused(ack(2), "", "wsrm:InvalidAcknowledgement")
+	stranger.at(acksTo).send(ack(1), soapNotify("t", "the address is no login"))
+	awaitSettled(t, &broker.Endpoints, subscription)
+	c.send("", soapNotify("t", "3"))
+	expectSame(t, "the next message's sequence", to.take("3").Header.Sequence.Identifier, id)
 }
 
 func TestSOAPPurgedMessageLeavesNoGap(t *testing.T) {

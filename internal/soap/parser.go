@@ -78,7 +78,7 @@ func (p *parser) lookAhead(rest string) *Fault {
 			return nil
 		}
 		_, rest, _ = strings.Cut(rest[next+1:], rest[next:next+1])
-		if rest != "" && !strings.Contains(whiteSpace+"/>", rest[:1]) {
+		if rest != "" && !strings.ContainsAny(rest[:1], whiteSpace+"/>") {
 			return p.refuse("the XML is malformed: no space follows an attribute")
 		}
 	}

@@ -113,13 +113,13 @@ func readPath(e *element, dialect Dialect, text string) (path Path, fault *Fault
 	// An empty step is the middle of a //, and one more stands before a leading //.
 	var levels, below []string
 	if n := len(steps); dialect == Full && n >= 3 && steps[n-2] == "" && (steps[n-1] == "." || steps[n-1] == "*") {
-		below = []string{"#"}
-		if n == 3 && steps[0] == "" {
-			steps = nil
-		} else if steps[n-1] == "*" {
+		switch {
+		case n == 3 && steps[0] == "":
+			steps, below = nil, []string{"#"}
+		case steps[n-1] == "*":
 			steps, below = steps[:n-2], []string{"+", "#"}
-		} else {
-			steps = steps[:n-2]
+		default:
+			steps, below = steps[:n-2], []string{"#"}
 		}
 	}
 	for i, step := range steps {

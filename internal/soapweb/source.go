@@ -60,8 +60,8 @@ func (s *sender) stepReliably(ctx context.Context) error {
 	case state.Closed:
 		return s.finish(ctx)
 	case len(s.held) == 0:
-		if s.await(ctx, idleTime) {
-			s.source.Close()
+		if s.await(ctx, idleTime) && state.ID != "" {
+			return s.retire(ctx)
 		}
 		return nil
 	case state.ID == "":
@@ -219,6 +219,18 @@ func (s *sender) finish(ctx context.Context) error {
 	answer, _ = s.call(ctx, &soap.Envelope{Body: (*soap.TerminateSequence)(&ending)})
 	s.hearLast(ctx, answer)
 	return s.abandon(ctx, errUnacknowledged)
+}
+
+// retire terminates an idle sequence. The consumer owes nothing, so it has not
+// failed if it does not answer.
+func (s *sender) retire(ctx context.Context) error {
+	request := &soap.TerminateSequence{ID: s.source.State().ID, LastNumber: s.source.LastSent()}
+	s.source.Abandon()
+	if err := s.store(ctx); err != nil {
+		return err
+	}
+	_, _ = s.call(ctx, &soap.Envelope{Body: request})
+	return nil
 }
 
 // hear takes an answer's acknowledgements, and reports whether it has any for the sequence.
