@@ -60,14 +60,13 @@ func TestSOAPThroughLossAndAKill(t *testing.T) {
 			server.Restart()
 			webURL.Store(new(server.Web))
 		}
-		consumers[0].take(strconv.Itoa(number))
+		for _, to := range consumers {
+			to.take(strconv.Itoa(number))
+		}
 	}
 	sending.Wait()
 	expectSame(t, "the last acknowledgement", c.call("", rmAbout("TerminateSequence", id)).acknowledged(), "1-"+strconv.Itoa(count)+" final")
 	c.send("", soapNotify("t", "end"))
-	for number := 1; number <= count; number++ {
-		consumers[1].take(strconv.Itoa(number))
-	}
 	for _, to := range consumers {
 		to.take("end")
 	}

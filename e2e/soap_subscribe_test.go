@@ -190,7 +190,7 @@ func TestSOAPSubscribersHaveTagsAndSuccessors(t *testing.T) {
 	broker, web := startWeb(t, calling(worker.URL, spare.URL), func(cfg *heirmq.Config) { cfg.Web.FailAfter = 20 * time.Millisecond })
 	c := soap12.client(t, web)
 	standby := c.subscribe(spare, "$heir/standby", "jobs/#")
-	working := c.subscribe(worker, "$heir/successor/"+url.QueryEscape(standby.ClientID), "$tag/region/jobs/#")
+	working := c.subscribe(worker, "$heir/successor/"+url.QueryEscape(standby.ClientID)+"?on=any", "$tag/region/jobs/#")
 	callAPI(t, &broker.Endpoints, http.MethodPost, "tags", fmt.Sprintf(`{%q: {"region": ["north"]}, "n": {"region": ["north"]}, "s": {"region": ["south"]}}`, working.ClientID))
 	north, south := broker.Connect(v5, "n"), broker.Connect(v5, "s")
 

@@ -22,6 +22,9 @@ const Kind = "soap"
 // maxTermsBytes bounds what a subscription adds to its session's record.
 const maxTermsBytes = 64 << 10
 
+// adoptionTimeout is how long the courier has to attach a new subscription.
+const adoptionTimeout = time.Second
+
 // terms are a subscription's Endpoint.Terms. Their JSON form is stored.
 type terms struct {
 	Version soap.Version `json:"version"`
@@ -67,7 +70,13 @@ func (x *exchange) subscribe(ctx context.Context, request *soap.Subscribe, repea
 	if err != nil {
 		return nil, subscribeFault(err)
 	}
-	port.Close(false) // the courier takes it from here
+	// Left open for the courier to take over, the session is never offline, when it
+	// would miss QoS 0 messages and could call on its successors.
+	select {
+	case <-port.Done():
+	case <-time.After(adoptionTimeout):
+		port.Close(false)
+	}
 	return response, nil
 }
 
