@@ -130,7 +130,7 @@ func TestWebClientsOutliveTheirNode(t *testing.T) {
 	send(lost, 2, http.StatusOK)
 	send(lost, 4, http.StatusAccepted)
 	stream.Raw.Await(`"payload":"2"`)
-	awaitLastFailure(newAPIUser(t, &c.Endpoints), "h", "502")
+	awaitLastFailure(newAPIUser(t, &c.Endpoints), "502")
 
 	cluster.Destroy(lost)
 	in.refuse(0)

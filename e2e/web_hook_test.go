@@ -40,10 +40,11 @@ func (c hookCall) expectSigned(t *testing.T, secret string) {
 	expectSame(t, "whether Heir-Time is recent", time.Since(time.Unix(seconds, 0)).Abs() < time.Minute, true)
 }
 
-func awaitLastFailure(u *apiUser, id, words string) {
+// awaitLastFailure is about the webhook h.
+func awaitLastFailure(u *apiUser, words string) {
 	u.t.Helper()
 	mqtttest.Eventually(u.t, "a last failure with "+words, func() bool {
-		failure := readAPI[api.Webhook](u, "GET webhooks/"+id, "").LastFailure
+		failure := readAPI[api.Webhook](u, "GET webhooks/h", "").LastFailure
 		return failure != nil && strings.Contains(failure.Cause, words)
 	})
 }
@@ -109,7 +110,7 @@ func TestWebhookRetriesAcrossARestartUntilPurged(t *testing.T) {
 	publisher.Disconnect()
 
 	broker.Restart()
-	awaitLastFailure(u, "h", "500")
+	awaitLastFailure(u, "500")
 	in.refuse(0)
 	expectSame(t, "the sequence", in.take("2").Get("Heir-Sequence"), sequence)
 	in.take("3")
@@ -145,19 +146,19 @@ func TestWebhookTakesOnlyASuccessForAnAnswer(t *testing.T) {
 
 	answerWith(http.RedirectHandler(elsewhere.URL, http.StatusTemporaryRedirect).ServeHTTP)
 	broker.Connect(v5, "publisher").Publish("jobs", "1", 1)
-	awaitLastFailure(u, "h", "redirect")
+	awaitLastFailure(u, "redirect")
 	answerWith(func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Heir-Ack", "2-5") })
-	awaitLastFailure(u, "h", "leaves out number 1")
+	awaitLastFailure(u, "leaves out number 1")
 	answerWith(func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Heir-Ack", "all") })
-	awaitLastFailure(u, "h", "not a range")
+	awaitLastFailure(u, "not a range")
 	broker.Reload(func(cfg *heirmq.Config) { cfg.Web.CallTimeout = 50 * time.Millisecond })
 	answerWith(func(_ http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
 		<-r.Context().Done()
 	})
-	awaitLastFailure(u, "h", "no answer came within 50ms")
+	awaitLastFailure(u, "no answer came within 50ms")
 	broker.Reload(calling(), func(cfg *heirmq.Config) { cfg.Web.CallTimeout = time.Hour })
-	awaitLastFailure(u, "h", "allow-list")
+	awaitLastFailure(u, "allow-list")
 	u.sees("GET webhooks/h", "", `{"queued":1}`)
 
 	answerWith(func(w http.ResponseWriter, _ *http.Request) { // a success that never ends
@@ -184,7 +185,7 @@ func TestWebhookChecksItsServersCertificate(t *testing.T) {
 	broker := mqtttest.Start(t, mqtttest.InMemory, calling(server.URL))
 	callAPI(t, &broker.Endpoints, "PUT", "webhooks/h", hookTo(server.URL, "jobs"))
 	broker.Connect(v5, "publisher").Publish("jobs", "1", 1)
-	awaitLastFailure(newAPIUser(t, &broker.Endpoints), "h", "certificate")
+	awaitLastFailure(newAPIUser(t, &broker.Endpoints), "certificate")
 	broker.Reload(func(cfg *heirmq.Config) { cfg.Web.CallCA = authority.CertFile })
 	in.take("1")
 }
