@@ -26,7 +26,7 @@ func configCommand(environ []string) *cobra.Command {
 			return out.done("The settings, and the files that they name, are valid.")
 		})
 	}
-	return newGroup("config", "Check settings without starting a broker", explained(check,
+	return newGroup("config", "Check settings, or import Mosquitto's", explained(check,
 		"It takes serve's flags and environment, and loads the password, ACL, token and TLS\nfiles. It does not listen or touch the data folder, so it is safe beside a\nrunning broker.",
-		"heirmq config check --config heirmq.toml"))
+		"heirmq config check --config heirmq.toml"), configImportCommand())
 }

@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/heirmq/heirmq"
+	"github.com/heirmq/heirmq/internal/config"
+	"github.com/heirmq/heirmq/internal/mosquitto"
+)
+
+func configImportCommand() *cobra.Command {
+	command := newCommand("import FILE", "Write settings from a mosquitto.conf, and list what could not be carried over")
+	command.ValidArgsFunction = nil
+	target := command.Flags().StringP("output", "o", "heirmq.toml", "the `FILE` to write, or - for standard output")
+	force := command.Flags().Bool("force", false, "replace that file if it exists")
+	command.RunE = func(command *cobra.Command, args []string) error {
+		return printing(command, false, func(out *output) error { return importConfig(out, args[0], *target, *force) })
+	}
+	return explained(command,
+		"A listener whose protection cannot be carried over is left out. Relative paths start\nfrom the current folder, as they do for Mosquitto.",
+		"heirmq config import /etc/mosquitto/mosquitto.conf")
+}
+
+func importConfig(out *output, source, target string, force bool) error {
+	result, err := mosquitto.Import(source)
+	if err != nil {
+		return err
+	}
+	text := result.TOML()
+	settings, err := loadSettings(text)
+	if err != nil {
+		return fmt.Errorf("%s gives settings that are not valid: %w", source, err)
+	}
+	say := out.line
+	if target == standardStream {
+		say = out.note
+		_, _ = out.WriteString(text)
+	} else {
+		if err := saveSettings(target, text, source, force); err != nil {
+			return err
+		}
+		say("Wrote %s.", shown(target))
+	}
+	say("The operators' server is off. For the dashboard, set http and admin-token-file.")
+	for _, line := range result.Report() {
+		say("%s", line)
+	}
+	if err := heirmq.Check(settings); err != nil {
+		return fmt.Errorf("the settings are written, but a broker would not start: %w", err)
+	}
+	if len(result.Listen) == 0 {
+		return errors.New("the settings are written, but every listener is left out, so no client could connect")
+	}
+	return nil
+}
+
+// loadSettings reads text as serve would, which takes only a file.
+func loadSettings(text string) (config.Config, error) {
+	file, err := os.CreateTemp("", "heirmq-*.toml")
+	if err != nil {
+		return config.Config{}, err
+	}
+	defer func() { _ = os.Remove(file.Name()) }()
+	_, err = file.WriteString(text)
+	if err := cmp.Or(err, file.Close()); err != nil {
+		return config.Config{}, err
+	}
+	return config.NewLoader(new(pflag.FlagSet)).Load([]string{"HEIRMQ_CONFIG=" + file.Name()})
+}
+
+// saveSettings replaces a file in place, so that the service can still read it.
+func saveSettings(path, text, source string, force bool) error {
+	existing := os.O_EXCL
+	if old, err := os.Stat(path); err == nil {
+		if from, err := os.Stat(source); err == nil && os.SameFile(old, from) {
+			return fmt.Errorf("%s is the file that is being imported; name another with --output", path)
+		}
+		if force {
+			existing = os.O_TRUNC
+		}
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|existing, 0o644)
+	if errors.Is(err, fs.ErrExist) {
+		return fmt.Errorf("%s exists; name another file with --output, or replace it with --force", path)
+	} else if err != nil {
+		return err
+	}
+	_, err = file.WriteString(text)
+	return cmp.Or(err, file.Close())
+}

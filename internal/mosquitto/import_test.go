@@ -1,0 +1,154 @@
+package mosquitto
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/cockroachdb/datadriven"
+	"github.com/spf13/pflag"
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/heirmq/heirmq/internal/config"
+)
+
+func save(t testing.TB, path, text string) {
+	t.Helper()
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	_ = os.Remove(path) // some file systems sync a file that is overwritten
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// load saves the result in the working folder, and reads it as serve does.
+func load(t *testing.T, result *Result) config.Config {
+	t.Helper()
+	const path = "heirmq.toml"
+	save(t, path, result.TOML())
+	settings, err := config.NewLoader(new(pflag.FlagSet)).Load([]string{"HEIRMQ_CONFIG=" + path})
+	if err != nil {
+		t.Fatalf("%v, in:\n%s", err, result.TOML())
+	}
+	return settings
+}
+
+// outcome imports mosquitto.conf, and leaves out the notes that nearly every file gets.
+func outcome(t *testing.T, withDefaults bool) string {
+	t.Helper()
+	result, err := Import("mosquitto.conf")
+	if err != nil {
+		return "error: " + err.Error() + "\n"
+	}
+	load(t, result)
+	lines := []string{"listen " + strings.Join(result.Listen, " ")}
+	for _, s := range result.settings {
+		if withDefaults || s.name != "durability" {
+			lines = append(lines, s.name+" = "+s.value)
+		}
+	}
+	labels := map[Effect]string{Looser: "LOOSER", Closed: "CLOSED", Changed: "changed", Omitted: "omitted"}
+	for _, note := range result.Notes {
+		if withDefaults || note.Place != "" || note.Effect == Closed {
+			lines = append(lines, labels[note.Effect]+" "+note.String())
+		}
+	}
+	folder, _ := os.Getwd()
+	return strings.NewReplacer(folder, "$PWD", "mosquitto.conf:", "line ").Replace(strings.TrimSpace(lines[0]) + "\n" + strings.Join(append(lines[1:], ""), "\n"))
+}
+
+// In the scripts, "file" saves a file, and "import" imports a mosquitto.conf as
+// it is and as Windows editors save it.
+func TestScripts(t *testing.T) {
+	scripts, err := filepath.Abs("testdata")
+	if err != nil {
+		t.Fatal(err)
+	}
+	datadriven.Walk(t, scripts, func(t *testing.T, script string) {
+		t.Chdir(t.TempDir())
+		datadriven.RunTest(t, script, func(t *testing.T, step *datadriven.TestData) string {
+			if step.Cmd == "file" {
+				save(t, step.CmdArgs[0].Key, step.Input)
+				return ""
+			}
+			save(t, "mosquitto.conf", step.Input)
+			want := outcome(t, step.HasArg("defaults"))
+			windows := "\ufeff" + strings.ReplaceAll(step.Input, "\n", " \r\n")
+			wide, _ := unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM).NewEncoder().String(windows)
+			for _, saved := range []string{windows, wide} {
+				save(t, "mosquitto.conf", saved)
+				if got := outcome(t, step.HasArg("defaults")); got != want {
+					t.Errorf("%s: saved as %.20q, it gives\n%s", step.Pos, saved, got)
+				}
+			}
+			return want
+		})
+	})
+}
+
+func TestAFilesNameCannotAddASetting(t *testing.T) {
+	t.Chdir(t.TempDir())
+	save(t, "mosquitto.conf", "include_dir d")
+	save(t, "d/a\nallow-anonymous = true\n#.conf", "pid_file x\nlistener 1883\npassword_file /a \"b\"\\ é")
+	result, err := Import("mosquitto.conf")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if settings := load(t, result); settings.AllowAnonymous || settings.PasswordFile != `/a "b"\ é` {
+		t.Errorf("got:\n%s", result.TOML())
+	}
+}
+
+// Every pair of listeners gives settings that load, and under which neither
+// listener has lost a protection.
+func TestNoListenerLosesAProtection(t *testing.T) {
+	const tls, certified = "certfile /c\nkeyfile /k\n", "certfile /c\nkeyfile /k\nrequire_certificate true\n"
+	var kinds []string
+	for _, transport := range []string{"", tls, certified + "cafile /ca1\n", certified + "cafile /ca2\nuse_identity_as_username true\n", certified + "cafile /ca2\n"} {
+		for _, login := range []string{"", "allow_anonymous true\n", "password_file /p1\nacl_file /a1\n", "password_file /p2\nallow_anonymous true\n", "allow_anonymous true\nacl_file /a2\n"} {
+			kinds = append(kinds, transport+login)
+		}
+	}
+	const path = "mosquitto.conf"
+	t.Chdir(t.TempDir())
+	for _, first := range kinds {
+		for _, second := range kinds {
+			text := "per_listener_settings true\nlistener 1001\n" + first + "listener 1002\n" + second
+			save(t, path, text)
+			result, err := Import(path)
+			if err != nil {
+				t.Fatal(err)
+			}
+			got := load(t, result)
+			for _, url := range got.Listen {
+				own := map[string]string{"1001": first, "1002": second}[url[len(url)-4:]]
+				if lost := lostProtection(own, url, got); lost != "" {
+					t.Fatalf("%s has lost its %s, from\n%s\nto\n%s", url, lost, text, result.TOML())
+				}
+			}
+		}
+	}
+}
+
+func lostProtection(options, url string, got config.Config) string {
+	has := func(text string) bool { return strings.Contains(options, text) }
+	secure, byName := strings.HasPrefix(url, "mqtts:"), !has("use_identity")
+	switch {
+	case has("certfile") != secure:
+		return "TLS"
+	case has("cafile") && !has("cafile "+got.TLSClientCA+"\n"):
+		return "authority"
+	case has("acl_file") && !has("acl_file "+got.ACLFile+"\n"):
+		return "ACL"
+	case secure && got.CertificateLogin == byName:
+		return "kind of login"
+	case byName && has("password_file") && !has("password_file "+got.PasswordFile+"\n"):
+		return "passwords"
+	case byName && !has("allow_anonymous") && (got.AllowAnonymous || !has("password_file")):
+		return "refusal of strangers"
+	}
+	return ""
+}

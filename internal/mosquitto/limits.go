@@ -1,0 +1,147 @@
+package mosquitto
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+
+	"github.com/heirmq/heirmq/internal/config"
+)
+
+// within returns n, or the nearest value that HeirMQ takes, with a note.
+func (t *translation) within(o option, n, least, most int64) int64 {
+	switch {
+	case n < least:
+		t.note(Looser, o, fmt.Sprintf("raised to %d, the least that HeirMQ takes", least))
+	case n > most:
+		t.note(Changed, o, fmt.Sprintf("lowered to %d, the most that HeirMQ takes", most))
+	}
+	return min(max(n, least), most)
+}
+
+func (t *translation) carryListenerLimits(kept []listener) {
+	var limits, aliases []option
+	var total int64
+	for _, l := range kept {
+		if o := l.options["max_connections"]; o.number() > 0 {
+			limits, total = append(limits, o), total+min(o.number(), math.MaxInt32)
+		}
+		if o := l.options["max_topic_alias"]; o.given() {
+			aliases = append(aliases, o)
+		}
+	}
+	if len(limits) < len(kept) {
+		total = 0
+	}
+	if global := t.broker["global_max_connections"].number(); global > 0 {
+		total = min(cmp.Or(total, global), global)
+	}
+	if total > 0 {
+		t.setNumber("max-connections", min(total, math.MaxInt32))
+	}
+	if len(kept) > 1 {
+		for _, o := range limits {
+			t.note(Looser, o, "no listener has a limit of its own; max-connections counts them all together")
+		}
+	}
+	if o := t.broker["global_max_clients"]; o.number() > 0 {
+		t.setNumber("max-sessions", t.within(o, o.number(), 1, math.MaxInt32))
+	}
+
+	if len(aliases) > 0 {
+		least := slices.MinFunc(aliases, func(a, b option) int { return cmp.Compare(a.number(), b.number()) })
+		t.setNumber("max-topic-aliases", t.within(least, least.number(), 0, math.MaxUint16))
+		if len(kept) > 1 {
+			t.note(Changed, least, "the lowest one applies to every listener")
+		}
+	}
+}
+
+// carrySizes leaves HeirMQ's defaults where Mosquitto has no limit.
+func (t *translation) carrySizes() {
+	const headerRoom, largestPacket = 1024, int64(256 * config.MiB)
+	defaults := config.Default().Limits
+
+	packet, payload := t.broker["max_packet_size"], t.broker["message_size_limit"]
+	size := max(packet.number(), 0)
+	if payload.number() > 0 {
+		padded := min(payload.number(), largestPacket) + headerRoom
+		size = min(cmp.Or(size, padded), padded)
+		if size > payload.number() {
+			t.note(Looser, payload, "HeirMQ limits whole packets, and disconnects who sends a larger one; "+
+				"max-packet-size allows up to 1 KiB more, for the topic and properties")
+		}
+	}
+	if size > 0 {
+		t.setNumber("max-packet-size", t.within(cmp.Or(packet, payload), size, 64, largestPacket))
+	} else {
+		t.note(Changed, cmp.Or(packet, option{name: "max_packet_size"}), "Mosquitto has no limit; max-packet-size is "+defaults.MaxPacketSize.String())
+	}
+
+	if o := t.broker["max_queued_bytes"]; o.number() > 0 {
+		t.setNumber("max-queue-size", o.number())
+		t.setNumber("max-clean-queue-size", min(o.number(), int64(defaults.MaxCleanQueueSize)))
+		t.note(Changed, o, "a message counts with its topic, its properties and 64 bytes, and a full queue drops its oldest, not its newest")
+	} else if !t.broker["max_queued_messages"].given() {
+		t.note(Changed, option{name: "max_queued_messages"},
+			"Mosquitto queues 1,000 messages a client, then drops the newest; HeirMQ queues "+defaults.MaxQueueSize.String()+", then drops the oldest")
+	}
+
+	if o := t.broker["max_inflight_messages"]; o.number() > 0 {
+		t.setNumber("max-in-flight", t.within(o, o.number(), 1, math.MaxUint16))
+	} else if o.given() {
+		t.setNumber("max-in-flight", math.MaxUint16)
+	}
+}
+
+func (t *translation) carryTimes() error {
+	const hour, day = 3600, 24 * 3600
+	if o := t.broker["max_keepalive"]; o.number() > 0 {
+		t.setSeconds("max-keep-alive", t.within(o, o.number(), 1, math.MaxUint16))
+		t.note(Changed, o, "it binds MQTT 5 clients only; an MQTT 3 client with a longer keep-alive is let in")
+	}
+	if o := t.broker["sys_interval"]; o.given() {
+		t.setSeconds("sys-interval", t.within(o, o.number(), 0, 365*day))
+	}
+	o := t.broker["persistent_client_expiration"]
+	if !o.given() {
+		return nil
+	}
+	text := o.word()
+	unit := map[byte]int64{'s': 1, 'h': hour, 'd': day, 'w': 7 * day, 'm': 30 * day, 'y': 365 * day}[text[len(text)-1]]
+	count, err := strconv.ParseInt(text[:len(text)-1], 10, 32)
+	if err != nil || unit == 0 || count < 0 {
+		return o.errorf("%.80q is not a time such as 14d; the units are h, d, w, m for months, and y", text)
+	}
+	t.setSeconds("max-session-expiry", t.within(o, count*unit, 0, math.MaxUint32))
+	return nil
+}
+
+func (t *translation) carryPersistence() {
+	o := cmp.Or(t.broker["persistence"], option{name: "persistence"})
+	if o.isOn() {
+		t.note(Changed, o, "HeirMQ starts empty: the sessions and retained messages in mosquitto.db are not read")
+		return
+	}
+	t.setText("durability", string(config.DurabilityMemory))
+	t.note(Changed, o, "it is off, so a restart loses every message; remove the setting durability to keep them on disk")
+}
+
+// carryLogTypes chooses the level that leaves out none of the types.
+func (t *translation) carryLogTypes() {
+	if len(t.logTypes) == 0 {
+		return
+	}
+	levels, lowest := []string{"debug", "info", "warn", "error"}, 3
+	for _, o := range t.logTypes {
+		level, found := map[string]int{"all": 0, "debug": 0, "information": 1, "notice": 1, "warning": 2, "error": 3}[o.word()]
+		if found {
+			lowest = min(lowest, level)
+		} else {
+			t.note(Omitted, o, "log-level is debug, info, warn or error; heirmq trace follows one client")
+		}
+	}
+	t.setText("log-level", levels[lowest])
+}

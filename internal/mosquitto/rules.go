@@ -1,0 +1,164 @@
+package mosquitto
+
+import "strings"
+
+// A rule says how Mosquitto reads an option, and what becomes of it here.
+type rule struct {
+	scope scope
+	form  form
+	// effect and why are set for an option that HeirMQ has no setting for.
+	effect Effect
+	why    string
+	// harmless is the value, if any, with which such an option asks for what
+	// HeirMQ does anyway.
+	harmless string
+}
+
+// A scope is what an option applies to.
+type scope int
+
+const (
+	wholeBroker scope = iota
+	oneListener
+	// security is oneListener under per_listener_settings, and else wholeBroker.
+	security
+)
+
+type form int
+
+const (
+	unread form = iota
+	aSwitch
+	aNumber
+	aPath
+	someWords
+)
+
+const (
+	noPlugins = "HeirMQ loads no plugins, and this one may decide who gets in; see password-file, acl-file, login-hook-url and acl-hook-url"
+	noPSK     = "there is no TLS with pre-shared keys"
+	noCiphers = "ciphers cannot be chosen; those of Go's TLS apply"
+	noEngines = "there are no TLS engines; the key must be a PEM file"
+	ownLog    = "the log goes to standard error, in the form that log-format chooses"
+	ownStore  = "HeirMQ stores each change as it happens, in a folder of its own, the setting data"
+	noBridges = "HeirMQ has no bridges; keep a Mosquitto that bridges to it, or make a cluster"
+)
+
+var rules = map[string]rule{
+	"per_listener_settings": {form: aSwitch},
+	"allow_anonymous":       {scope: security, form: aSwitch},
+	"password_file":         {scope: security, form: aPath},
+	"acl_file":              {scope: security, form: aPath},
+
+	"listener":                 {scope: oneListener, form: someWords},
+	"port":                     {form: aNumber},
+	"bind_address":             {form: someWords},
+	"protocol":                 {scope: oneListener, form: someWords},
+	"socket_domain":            {scope: oneListener, form: someWords},
+	"enable_proxy_protocol":    {scope: oneListener, form: aNumber},
+	"listener_allow_anonymous": {scope: oneListener, form: aSwitch},
+	"certfile":                 {scope: oneListener, form: aPath},
+	"keyfile":                  {scope: oneListener, form: aPath},
+	"cafile":                   {scope: oneListener, form: aPath},
+	"require_certificate":      {scope: oneListener, form: aSwitch},
+	"use_identity_as_username": {scope: oneListener, form: aSwitch},
+	"max_connections":          {scope: oneListener, form: aNumber},
+	"max_topic_alias":          {scope: oneListener, form: aNumber},
+
+	"persistence":                  {form: aSwitch},
+	"persistent_client_expiration": {form: someWords},
+	"global_max_connections":       {form: aNumber},
+	"global_max_clients":           {form: aNumber},
+	"max_packet_size":              {form: aNumber},
+	"message_size_limit":           {form: aNumber},
+	"max_inflight_messages":        {form: aNumber},
+	"max_queued_bytes":             {form: aNumber},
+	"max_keepalive":                {form: aNumber},
+	"sys_interval":                 {form: aNumber},
+	"log_type":                     {form: someWords},
+
+	"plugin":                        {security, unread, Closed, noPlugins, ""},
+	"auth_plugin":                   {security, unread, Closed, noPlugins, ""},
+	"global_plugin":                 {wholeBroker, unread, Closed, noPlugins, ""},
+	"plugin_use":                    {oneListener, unread, Closed, noPlugins, ""},
+	"clientid_prefixes":             {wholeBroker, unread, Closed, "client ids cannot be restricted, except by login-hook-url", ""},
+	"psk_hint":                      {oneListener, unread, Closed, noPSK, ""},
+	"crlfile":                       {oneListener, unread, Closed, "there are no revocation lists, so revoked certificates would get in", ""},
+	"mount_point":                   {oneListener, unread, Closed, "topics get no prefix, so its clients would reach everyone's", ""},
+	"bind_interface":                {oneListener, unread, Closed, "a listener is bound to an address, not to an interface; put the interface's address in its URL", ""},
+	"websockets_origin":             {oneListener, unread, Closed, "there is no list of origins for WebSocket clients", ""},
+	"use_subject_as_username":       {oneListener, aSwitch, Closed, "a certificate's user is its CN, not its whole subject", "false"},
+	"use_username_as_clientid":      {oneListener, aSwitch, Closed, "clients choose their own ids, so %c in an ACL would no longer be the user; write %u there", "false"},
+	"proxy_protocol_v2_require_tls": {oneListener, aSwitch, Closed, "what a PROXY header says of TLS is not checked", "false"},
+
+	"allow_zero_length_clientid": {security, aSwitch, Looser, "a client with no id is always given one", "true"},
+	"check_retain_source":        {wholeBroker, aSwitch, Looser, "a retained message is served even if its publisher has since lost the right to write it", "false"},
+	"retain_available":           {wholeBroker, aSwitch, Looser, "retained messages cannot be turned off", "true"},
+	"accept_protocol_versions":   {oneListener, unread, Looser, "every listener takes MQTT 3.1, 3.1.1 and 5", ""},
+	"max_qos":                    {oneListener, aNumber, Looser, "every QoS is allowed", "2"},
+	"tls_version":                {oneListener, someWords, Looser, "TLS 1.2 and 1.3 are accepted, and no others", "tlsv1.2"},
+	"ciphers":                    {oneListener, unread, Looser, noCiphers, ""},
+	"ciphers_tls1.3":             {oneListener, unread, Looser, noCiphers, ""},
+	"max_queued_messages":        {wholeBroker, aNumber, Looser, "a queue is limited by its size, max-queue-size, and not by a count", ""},
+	"max_inflight_bytes":         {wholeBroker, aNumber, Looser, "up to 16 MiB may be in flight to a client", "0"},
+	"memory_limit":               {wholeBroker, aNumber, Looser, "there is no limit on memory as a whole; the service manager can set one", "0"},
+	"user":                       {wholeBroker, unread, Looser, "HeirMQ stays the user who starts it, so do not start it as root", ""},
+
+	"include_dir":                    {wholeBroker, aPath, Omitted, "Mosquitto too ignores it in an included file", ""},
+	"capath":                         {oneListener, unread, Omitted, "the clients' authorities must be in one file, tls-client-ca", ""},
+	"dhparamfile":                    {oneListener, unread, Omitted, "key exchange needs no parameters", ""},
+	"tls_engine":                     {oneListener, unread, Omitted, noEngines, ""},
+	"tls_engine_kpass_sha1":          {oneListener, unread, Omitted, noEngines, ""},
+	"tls_keyform":                    {oneListener, someWords, Omitted, noEngines, "pem"},
+	"http_dir":                       {oneListener, unread, Omitted, "a WebSocket listener serves no files", ""},
+	"psk_file":                       {security, unread, Omitted, noPSK, ""},
+	"auto_id_prefix":                 {security, unread, Omitted, "the ids that the broker gives out have a form of their own", ""},
+	"plugin_load":                    {wholeBroker, unread, Omitted, "HeirMQ loads no plugins", ""},
+	"auth_plugin_deny_special_chars": {wholeBroker, unread, Omitted, "it is for a plugin", ""},
+	"allow_duplicate_messages":       {wholeBroker, aSwitch, Omitted, "a client whose filters overlap gets a message once", "false"},
+	"queue_qos0_messages":            {wholeBroker, aSwitch, Omitted, "QoS 0 is not queued for a client that is away", "false"},
+	"upgrade_outgoing_qos":           {wholeBroker, aSwitch, Omitted, "a message's QoS is never raised", "false"},
+	"set_tcp_nodelay":                {wholeBroker, aSwitch, Omitted, "TCP_NODELAY is always on", "true"},
+	"persistence_location":           {wholeBroker, unread, Omitted, ownStore, ""},
+	"persistence_file":               {wholeBroker, unread, Omitted, ownStore, ""},
+	"autosave_interval":              {wholeBroker, unread, Omitted, ownStore, ""},
+	"autosave_on_changes":            {wholeBroker, unread, Omitted, ownStore, ""},
+	"pid_file":                       {wholeBroker, unread, Omitted, "HeirMQ stays in the foreground, and writes no pid file", ""},
+	"log_dest":                       {wholeBroker, someWords, Omitted, ownLog, "stderr"},
+	"log_facility":                   {wholeBroker, unread, Omitted, ownLog, ""},
+	"log_timestamp":                  {wholeBroker, aSwitch, Omitted, ownLog, "true"},
+	"log_timestamp_format":           {wholeBroker, unread, Omitted, ownLog, ""},
+	"connection_messages":            {wholeBroker, unread, Omitted, "log-level alone chooses what is logged", ""},
+	"websockets_log_level":           {wholeBroker, unread, Omitted, "log-level alone chooses what is logged", ""},
+	"websockets_headers_size":        {wholeBroker, unread, Omitted, "the limit on a WebSocket request's headers is fixed", ""},
+	"connection":                     {wholeBroker, unread, Omitted, noBridges, ""},
+}
+
+// bridgeOptions are those that do not start with bridge_, local_ or remote_.
+const bridgeOptions = " address addresses cleansession clientid idle_timeout keepalive_interval notification_topic notifications " +
+	"notifications_local_only password restart_timeout round_robin start_type threshold topic try_private username "
+
+func ruleOf(name string) rule {
+	if known, found := rules[name]; found {
+		return known
+	}
+	family, _, _ := strings.Cut(name, "_")
+	switch {
+	case strings.HasPrefix(name, "auth_opt_") || strings.HasPrefix(name, "plugin_opt_"):
+		return rule{effect: Omitted, why: "it is for a plugin"}
+	case family == "bridge" || family == "local" || family == "remote" || strings.Contains(bridgeOptions, " "+name+" "):
+		return rule{effect: Omitted, why: "it is part of a bridge"}
+	}
+	return rule{effect: Looser, why: "this option is unknown, so whatever it restricts is not restricted"}
+}
+
+// loses reports whether HeirMQ cannot do what o asks for.
+func (r rule) loses(o option) bool {
+	switch {
+	case r.why == "" || r.harmless == "":
+		return r.why != ""
+	case r.form == aSwitch:
+		return o.isOn() != (r.harmless == "true")
+	}
+	return o.word() != r.harmless
+}

@@ -1,0 +1,82 @@
+package mosquitto
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+)
+
+// A setting is one line of the new file, with its value spelled as TOML.
+type setting struct{ name, value string }
+
+func (r *Result) setText(name, text string) {
+	if text != "" {
+		r.settings = append(r.settings, setting{name, quote(text)})
+	}
+}
+
+func (r *Result) setNumber(name string, n int64) {
+	r.settings = append(r.settings, setting{name, strconv.FormatInt(n, 10)})
+}
+
+func (r *Result) setSeconds(name string, seconds int64) {
+	if seconds > 0 && seconds%3600 == 0 {
+		r.setText(name, fmt.Sprintf("%dh", seconds/3600))
+	} else {
+		r.setText(name, (time.Duration(seconds) * time.Second).String())
+	}
+}
+
+// quote relies on Go and TOML having the same escapes for what can be printed.
+func quote(text string) string { return strconv.Quote(printable(text)) }
+
+// printable keeps a file's name from ending a comment or a string.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if !unicode.IsGraphic(r) {
+			return unicode.ReplacementChar
+		}
+		return r
+	}, text)
+}
+
+// TOML returns the file of settings. It ends with the notes, as comments.
+func (r *Result) TOML() string {
+	var file strings.Builder
+	line := func(parts ...string) { file.WriteString(strings.Join(parts, "") + "\n") }
+
+	line("# Imported from Mosquitto's configuration.\n\nlisten = [")
+	for _, url := range r.Listen {
+		line("  ", quote(url), ",")
+	}
+	for _, url := range r.leftOut {
+		line("  # ", quote(url), ",  # left out; see below")
+	}
+	line("]")
+	for _, s := range r.settings {
+		line(s.name, " = ", s.value)
+	}
+	line("\n# Mosquitto has no such server, and with no admin-token-file it would let every user of this")
+	line("# machine control the broker. The dashboard, the metrics and the operators' commands need it.")
+	line(`http = "off"`)
+
+	for _, text := range r.Report() {
+		line(strings.TrimSpace("# " + printable(text)))
+	}
+	return file.String()
+}
+
+// Report returns the notes as lines, under a heading for each effect.
+func (r *Result) Report() (lines []string) {
+	for _, effect := range Effects {
+		heading := []string{"", string(effect) + ":"}
+		for _, note := range r.Notes {
+			if note.Effect == effect {
+				lines, heading = append(append(lines, heading...), "  "+note.String()), nil
+			}
+		}
+	}
+	return lines
+}
