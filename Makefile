@@ -1,6 +1,7 @@
 GOLANGCI_LINT_VERSION := v2.12.2
 GOLANGCI_LINT ?= bin/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 CROSS_TARGETS := darwin/arm64 windows/amd64 linux/arm64
+DIST_TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 FUZZTIME ?= 10s
 WITHOUT_RACE := ^TestSpread$$|^TestWebMessagesArriveOnce
 
@@ -9,7 +10,7 @@ export PATH := $(PATH):/usr/sbin
 
 # Each step already uses every core, and the tests need what comes before them.
 .NOTPARALLEL:
-.PHONY: build test programs vet typecheck cross lint bench fuzz
+.PHONY: build dist test programs vet typecheck cross lint bench fuzz
 
 build:
 	CGO_ENABLED=0 go build -trimpath $(if $(VERSION),-ldflags '-X github.com/heirmq/heirmq/internal/cli.version=$(VERSION)') -o bin/ ./cmd/heirmq
@@ -40,6 +41,9 @@ cross:
 		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} \
 			go build -trimpath -o bin/$${target%/*}-$${target#*/}/ ./cmd/heirmq || exit; \
 	done
+
+dist:
+	@scripts/dist $(DIST_TARGETS)
 
 lint: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run
