@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -56,6 +57,8 @@ type journal struct {
 
 	committed    atomic.Uint64
 	unsavedBytes atomic.Int64
+	// requests counts the web requests that have begun to wait since the last gather.
+	requests atomic.Int32
 
 	mu      sync.Mutex
 	touched []*client
@@ -225,6 +228,7 @@ func (b *Broker) keepJournal(w *Worker) error {
 		}
 		if j.urgent.Load() || commit {
 			lazy = nil
+			j.gather()
 			if err := b.commit(w, &progress); err != nil {
 				return err
 			}
@@ -243,6 +247,16 @@ func (b *Broker) keepJournal(w *Worker) error {
 		if again := w.Flush(); again || more {
 			signal(j.wake)
 		}
+	}
+}
+
+// gather lets the web requests that are ready to run join the open batch. Each
+// has a goroutine of its own, and the scheduler puts the journal straight after
+// the first that wakes it, which on a busy core would have a sync to itself.
+func (j *journal) gather() {
+	const maxYields = 4
+	for yields := 0; j.requests.Swap(0) > 0 && yields < maxYields; yields++ {
+		runtime.Gosched()
 	}
 }
 

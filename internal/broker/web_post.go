@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"strings"
 	"time"
@@ -57,7 +58,7 @@ func (b *Broker) Post(ctx context.Context, caller Caller, messages ...WebMessage
 			return err
 		}
 		if stored := w.publishPosting(&p); stored && (p.promises || b.journal.congested()) {
-			p.stored = w.nextCommit()
+			p.awaitCommit(w)
 		}
 		return nil
 	})
@@ -162,7 +163,7 @@ func (w *Worker) judge(p *posting) error {
 			p.answered = answered
 			return errAsking
 		default:
-			return w.refusePosting(p, m.Topic, refusalFor(verdict))
+			return fmt.Errorf("topic %.200q: %w", m.Topic, w.refusePosting(p, m.Topic, refusalFor(verdict)))
 		}
 	}
 	return nil
@@ -238,6 +239,12 @@ func (w *Worker) publishPosted(m *message.Message) {
 	w.counts.received++
 	w.routeTo(m)
 	w.announceRouted(m, fromClient)
+}
+
+// awaitCommit makes the answer wait until all so far is stored.
+func (p *posting) awaitCommit(w *Worker) {
+	p.stored = w.nextCommit()
+	w.broker.journal.requests.Add(1)
 }
 
 // awaitPosting is the back pressure on a web publisher too: it has no answer until then.

@@ -224,7 +224,7 @@ func (w *Worker) serveSequence(r *sequenceRequest, s *inbound) (err error) {
 	w.touch(c)
 	mu.Unlock()
 	r.receipt.Ranges, r.receipt.Closed, r.receipt.Note = in.Ranges(), in.Closed, in.Note
-	if r.stored = w.nextCommit(); r.ends {
+	if r.awaitCommit(w); r.ends {
 		w.endSession(c)
 	}
 	return err
