@@ -112,4 +112,8 @@
 // once, in order. The same requests go to a process on the same CPUs whose
 // net/http handler does nothing. The two each run for -duration, in ten turns,
 // and the rates are by the clock, so the wait for the disk counts.
+//
+// Those senders are on the load's event loop and cost little, so each server is
+// its own limit. In web-client they are goroutines that use net/http's client,
+// which is slower than the empty handler and so holds that back.
 package main

@@ -83,7 +83,11 @@ func allScenarios() []scenario {
 		},
 		{
 			name: "web", about: "50 senders POST numbered messages for an offline session, against a handler that does nothing",
-			measure: webPublishing, heirmqOnly: true, heirmqFlags: []string{"--web", "127.0.0.1:{http-port}"},
+			measure: func(t *trial) ([]figure, error) { return webPublishing(t, leanSenders) }, heirmqOnly: true, heirmqFlags: withWeb(),
+		},
+		{
+			name: "web-client", about: "web, with net/http's client for the senders",
+			measure: func(t *trial) ([]figure, error) { return webPublishing(t, newClientSenders) }, heirmqOnly: true, heirmqFlags: withWeb(),
 		},
 		{
 			name: "takeover", about: "a node with -takeover-sessions and -takeover-messages is destroyed",
@@ -94,6 +98,8 @@ func allScenarios() []scenario {
 
 // withHTTP overrides the "--http off" of every other scenario.
 func withHTTP() []string { return []string{"--http", "127.0.0.1:{http-port}"} }
+
+func withWeb() []string { return []string{"--web", "127.0.0.1:{http-port}"} }
 
 // pace gives every scenario the same lead, in batches: enough that the broker
 // has work while the load reads and writes.

@@ -23,12 +23,12 @@ const (
 
 // An httpSide is one of the two servers that the web scenario compares.
 type httpSide struct {
-	senders *load.Senders
+	senders senders
 	cpuTime func() (time.Duration, error)
 	used    usage
 }
 
-func webPublishing(t *trial) ([]figure, error) {
+func webPublishing(t *trial, connect func(t *trial, port int, wantsAcks bool) senders) ([]figure, error) {
 	const collector = "collector"
 	if err := errors.Join(t.awaitBroker(t.probeHTTP), t.leaveSession(collector, webTopic)); err != nil {
 		return nil, err
@@ -38,8 +38,8 @@ func webPublishing(t *trial) ([]figure, error) {
 		return nil, err
 	}
 	defer yardstick.Kill()
-	heirmq := &httpSide{senders: t.loop.NewSenders(t.httpPort, webSenders, webTopic, true), cpuTime: t.processes.CPUTime}
-	nothing := &httpSide{senders: t.loop.NewSenders(port, webSenders, webTopic, false), cpuTime: yardstick.CPUTime}
+	heirmq := &httpSide{senders: connect(t, t.httpPort, true), cpuTime: t.processes.CPUTime}
+	nothing := &httpSide{senders: connect(t, port, false), cpuTime: yardstick.CPUTime}
 	if err := errors.Join(heirmq.senders.Flow(t.warmUp), nothing.senders.Flow(t.warmUp)); err != nil {
 		return nil, err
 	}

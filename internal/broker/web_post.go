@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -33,7 +34,8 @@ type posting struct {
 	caller    Caller
 	publisher string
 	messages  []message.Message
-	promises  bool // some are at QoS 1 or 2
+	single    [1]message.Message // room for the usual case
+	promises  bool               // some are at QoS 1 or 2
 
 	// answered is closed when the ACL hook has answered the last question.
 	answered chan struct{}
@@ -90,7 +92,7 @@ func (b *Broker) submit(ctx context.Context, p *posting, messages []WebMessage, 
 }
 
 func (p *posting) encode(messages []WebMessage, now message.Time) error {
-	p.publisher, p.messages = p.caller.publisher(), make([]message.Message, len(messages))
+	p.publisher, p.messages = p.caller.publisher(), slices.Grow(p.single[:0], len(messages))[:len(messages)]
 	for i := range messages {
 		given := &messages[i]
 		properties, err := given.Properties.Encode()
