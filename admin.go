@@ -25,6 +25,7 @@ func (b *Broker) serveHTTP(cfg Config) error {
 		Broker:   func() admin.Broker { return b.core() },
 		Status:   func() api.Status { return b.core().NodeStatus() },
 		Backup:   b.backup,
+		Dial:     b.Dial,
 		Token:    func() string { return b.loaded.Load().adminToken },
 		Webhooks: courier.Webhooks{Broker: b.core, Settings: b.courierSettings},
 		Version:  b.version,

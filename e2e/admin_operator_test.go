@@ -213,7 +213,12 @@ func (u *apiUser) ban(body string) string {
 // trace follows a client. Its function skips events until one has all that want has.
 func (u *apiUser) trace(id string) (await func(want string)) {
 	u.t.Helper()
-	call := "GET clients/" + id + "/trace"
+	return u.follow("GET clients/"+id+"/trace", `{"kind":"started"}`)
+}
+
+// follow reads an answer of many lines up to the one that starts it. Await reads on.
+func (u *apiUser) follow(call, start string) (await func(want string)) {
+	u.t.Helper()
 	answer := u.open(call, "")
 	events := json.NewDecoder(answer.body)
 	await = func(want string) {
@@ -228,6 +233,6 @@ func (u *apiUser) trace(id string) (await func(want string)) {
 			}
 		}
 	}
-	await(`{"kind":"started"}`)
+	await(start)
 	return await
 }

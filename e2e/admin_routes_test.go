@@ -20,7 +20,7 @@ func TestAPIServesEveryDescribedOperation(t *testing.T) {
 	t.Parallel()
 	used := map[string]bool{"removeNode": true, "drainNode": true} // they need a cluster, whose tests call them
 	for _, tour := range []func(*mqtttest.Broker, *apiUser){
-		tourNode, tourClients, tourQueue, tourRetained, tourBans, tourTerms, tourHandOver, tourTags, tourWebhooks,
+		tourNode, tourClients, tourQueue, tourRetained, tourTopics, tourBans, tourTerms, tourHandOver, tourTags, tourWebhooks,
 	} {
 		broker := mqtttest.Start(t, func(cfg *heirmq.Config) { cfg.Node = "nœud" })
 		operator := newAPIUser(t, &broker.Endpoints)
@@ -77,6 +77,8 @@ func tourClients(broker *mqtttest.Broker, u *apiUser) {
 	u.sees("GET clients?search=pump", "", `{"items":[{"id":"pump-1"},{"id":"pump-2"}],"next":null}`)
 	u.sees("GET clients?user=", "", `{"items":[{"id":"pump-2","protocol":"3.1.1"}]}`)
 	u.sees("GET users", "", `{"items":[{"name":"ann","count":2}]}`)
+	u.sees("GET users?search=nn", "", `{"items":[{"name":"ann"}]}`)
+	u.sees("GET users?search=bob", "", `{"items":[]}`)
 	u.sees("GET users/ann", "", `{"connections":[{"client":"phone"},{"client":"pump-1","node":"nœud","address":"`+address+`"}]}`)
 
 	u.do("DELETE clients/pump-1/connection", "")
@@ -124,6 +126,47 @@ func tourRetained(broker *mqtttest.Broker, u *apiUser) {
 	u.sees("DELETE retained?filter=a/%2B/on", "", `{"deleted":2}`)
 	broker.Restart()
 	u.sees("GET retained?filter=a/%23", "", `{"items":[{"topic":"a/2/off"}]}`)
+}
+
+func tourTopics(broker *mqtttest.Broker, u *apiUser) {
+	reader := broker.Connect(mqtttest.V5, "reader").Subscribe(2, "a/1", "$tag/region/b")
+	u.do("POST publish", `{"topic":"a/0","payload":"before","retain":true}`)
+	await := u.follow("GET watch?filter=a/%2B", `{"items":[]}`)
+	u.do("POST publish", `{"topic":"a/1","payload":"hi"}`)
+	if m := reader.Take("a/1", "hi"); m.QoS != 1 {
+		u.t.Errorf("got %v", m)
+	}
+	await(`{"items":[{"topic":"a/1","payload":"aGk=","size":2,"count":1}]}`)
+	u.sees("GET retained", "", `{"items":[{"topic":"a/0"}]}`)
+
+	u.do("POST tags", `{"reader":{"region":["north"]},"pump":{"region":["north"]}}`)
+	u.do("POST publish", `{"topic":"b","payload":"untagged"}`)
+	u.do("POST publish", `{"topic":"b","payload":"tagged","from":"pump","qos":2}`)
+	reader.Take("b", "tagged")
+
+	for body, words := range map[string]string{
+		`{}`: "empty", `{"topic":"a/#"}`: "wildcard", `{"topic":"$SYS/a"}`: "reserved",
+		`{"topic":"a","qos":3}`: "qos", `{"topic":"a","from":"\u0000"}`: "not a client id",
+	} {
+		u.refused(http.StatusBadRequest, "POST publish", body, words)
+	}
+	for filter, words := range map[string]string{
+		"a%23": "wildcard", "$share/g/a": "plain", "$heir/standby": "plain", "%FF": "UTF-8", strings.Repeat("a/", 200): "refused the filter",
+	} {
+		u.refused(http.StatusBadRequest, "GET watch?filter="+filter, "", words)
+	}
+	broker.Reload(func(cfg *heirmq.Config) { cfg.Limits.MaxRetained = 1 })
+	u.refused(http.StatusConflict, "POST publish", `{"topic":"c","payload":"x","retain":true}`, "limit on retained")
+}
+
+func TestAPILimitsWatches(t *testing.T) {
+	mqtttest.OneProcess(t, "the limit is each node's own")
+	t.Parallel()
+	u := newAPIUser(t, &mqtttest.Start(t, mqtttest.InMemory).Endpoints)
+	for range 16 {
+		u.follow("GET watch", `{"items":[]}`)
+	}
+	u.refused(http.StatusConflict, "GET watch", "", "16 watches")
 }
 
 func tourBans(_ *mqtttest.Broker, u *apiUser) {
@@ -179,6 +222,9 @@ func tourHandOver(broker *mqtttest.Broker, u *apiUser) {
 	spare.Ping()
 	worker.ExpectNothing()
 	u.sees("GET successions", "", `{"items":[{"client":"spare","covers":["worker"]},{"client":"worker","state":"covered","uncovered":false}]}`)
+	u.sees("GET successions?state=covered&search=spa", "", `{"items":[{"client":"worker"}]}`)
+	u.sees("GET successions?uncovered=true", "", `{"items":[]}`)
+	u.refused(http.StatusBadRequest, "GET successions?state=gone", "", "waiting")
 
 	u.do("DELETE clients/worker/hand-over", "")
 	writer.Publish("jobs", "after", 1)
@@ -322,7 +368,7 @@ func TestAPINamesWhatIsWrongWithARequest(t *testing.T) {
 	} {
 		operator.refused(http.StatusBadRequest, bad[0], bad[1], bad[2])
 	}
-	for _, path := range []string{"/", "nothing", "clients/", "clients/a/b", "clients//queue"} {
+	for _, path := range []string{"/nothing", "nothing", "clients/", "clients/a/b", "clients//queue"} {
 		operator.refused(http.StatusNotFound, "GET "+path, "", "no route")
 	}
 	operator.refused(http.StatusMethodNotAllowed, "POST clients/a/tags", "", "DELETE, GET, PUT")

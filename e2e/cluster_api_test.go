@@ -96,6 +96,8 @@ func TestListsArePagedAcrossNodes(t *testing.T) {
 	expectPaged(anyNode, "GET clients", "id", append(slices.Clone(ids), "worker")...)
 	expectPaged(anyNode, "GET users", "name", ids...)
 	expectPaged(anyNode, "GET successions", "client", ids...)
+	anyNode.sees("GET successions?limit=1&search=c6&uncovered=true", "", `{"items":[{"client":"c6"}],"next":null}`)
+	anyNode.sees("GET successions?limit=1&uncovered=false", "", `{"items":[],"next":null}`)
 	expectPaged(anyNode, "GET retained", "topic", ids...)
 	expectPaged(anyNode, "GET tags/coverage", "client", ids...)
 	expectPaged(anyNode, "GET tags/coverage", "messages", slices.Repeat([]string{"2"}, len(ids))...)

@@ -66,6 +66,18 @@ func sendJSON[Answer any](c *call, status int, answer Answer) error {
 	return c.send(status, "application/json", append(encoded, '\n'))
 }
 
+// sendLines returns a function that adds one line of JSON to the answer, at once.
+func sendLines[Line any](c *call) func(Line) error {
+	c.out.Header().Set("Content-Type", "application/x-ndjson")
+	lines := json.NewEncoder(c)
+	return func(line Line) error {
+		if err := lines.Encode(line); err != nil {
+			return err
+		}
+		return http.NewResponseController(c.out).Flush()
+	}
+}
+
 func (c *call) send(status int, contentType string, body []byte) error {
 	c.out.Header().Set("Content-Type", contentType)
 	c.out.WriteHeader(status)

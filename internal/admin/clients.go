@@ -2,9 +2,6 @@ package admin
 
 import (
 	"context"
-	"encoding/json"
-	"net/http"
-	"strconv"
 
 	"github.com/heirmq/heirmq/internal/api"
 )
@@ -15,7 +12,7 @@ type clients interface {
 	Kick(ctx context.Context, id string) error
 	EndSession(ctx context.Context, id string) error
 	Trace(ctx context.Context, id string, each func(api.TraceEvent) error) error
-	Users(api.Paging) api.Page[api.User]
+	Users(search string, paging api.Paging) api.Page[api.User]
 	User(name string) (api.User, error)
 }
 
@@ -24,12 +21,8 @@ func listClients(c *call) (page api.Page[*api.Client], err error) {
 	if c.query.Has("user") {
 		query.User = new(c.query.Get("user"))
 	}
-	if text := c.query.Get("online"); text != "" {
-		online, err := strconv.ParseBool(text)
-		if err != nil {
-			return page, api.Problemf(http.StatusBadRequest, "online is true or false, not %.80q", text)
-		}
-		query.Online = &online
+	if query.Online, err = c.whether("online"); err != nil {
+		return page, err
 	}
 	return c.broker.Clients(c.Context(), query)
 }
@@ -40,17 +33,10 @@ func endSession(c *call) error { return c.broker.EndSession(c.Context(), c.id) }
 
 func kick(c *call) error { return c.broker.Kick(c.Context(), c.id) }
 
-func trace(c *call) error {
-	c.out.Header().Set("Content-Type", "application/x-ndjson")
-	lines := json.NewEncoder(c)
-	return c.broker.Trace(c.Context(), c.id, func(event api.TraceEvent) error {
-		if err := lines.Encode(event); err != nil {
-			return err
-		}
-		return http.NewResponseController(c.out).Flush()
-	})
-}
+func trace(c *call) error { return c.broker.Trace(c.Context(), c.id, sendLines[api.TraceEvent](c)) }
 
-func listUsers(c *call) (api.Page[api.User], error) { return c.broker.Users(c.paging), nil }
+func listUsers(c *call) (api.Page[api.User], error) {
+	return c.broker.Users(c.query.Get("search"), c.paging), nil
+}
 
 func getUser(c *call) (api.User, error) { return c.broker.User(c.id) }

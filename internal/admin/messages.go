@@ -13,6 +13,7 @@ type messages interface {
 	Purge(ctx context.Context, id string) (int, error)
 	Retained(ctx context.Context, filter string, paging api.Paging) (api.Page[api.Message], error)
 	DeleteRetained(ctx context.Context, filter string) (int, error)
+	PublishForOperator(context.Context, api.Publication) error
 	Explain(context.Context, api.Question) (api.Explanation, error)
 }
 

@@ -43,6 +43,18 @@ func (c *call) readQuery(known []string) (err error) {
 	return nil
 }
 
+// whether reads a parameter that is true or false; nil if it is not given.
+func (c *call) whether(name string) (given *bool, _ error) {
+	if text := c.query.Get(name); text != "" {
+		value, err := strconv.ParseBool(text)
+		if err != nil {
+			return nil, api.Problemf(http.StatusBadRequest, "%s is true or false, not %.80q", name, text)
+		}
+		given = &value
+	}
+	return given, nil
+}
+
 // filter returns the topic filter of the query. In a query + means a space, so
 // the wildcard as people type it would quietly match nothing.
 func (c *call) filter() (string, error) {

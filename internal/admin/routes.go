@@ -49,7 +49,7 @@ func (s *Server) allRoutes() []route {
 		v1(remove, client, current(acts(endSession))),
 		v1(remove, client+"/connection", current(acts(kick))),
 		v1(get, client+"/trace", current(trace)),
-		list("/users", answers(listUsers)),
+		list("/users", answers(listUsers), "search"),
 		v1(get, "/users/{name}", current(answers(getUser))),
 
 		list("/bans", answers(listBans)),
@@ -61,6 +61,8 @@ func (s *Server) allRoutes() []route {
 		list("/retained", answers(listRetained), "filter"),
 		v1(remove, "/retained", current(answers(deleteRetained)), "filter"),
 		v1(post, "/explain", current(takes(explain))),
+		v1(post, "/publish", current(acts(publish))),
+		v1(get, "/watch", current(s.watch), "filter"),
 
 		v1(get, client+"/successors", current(answers(getSuccessors))),
 		v1(put, client+"/successors", takes(putSuccessors)),
@@ -70,7 +72,7 @@ func (s *Server) allRoutes() []route {
 		v1(remove, client+"/offer", acts(clearOffer)),
 		v1(post, client+"/hand-over", current(answers(handOver))),
 		v1(remove, client+"/hand-over", current(acts(release))),
-		list("/successions", answers(listSuccessions)),
+		list("/successions", answers(listSuccessions), "search", "state", "uncovered"),
 
 		v1(get, client+"/tags", current(answers(getTags))),
 		v1(put, client+"/tags", takes(putTags)),

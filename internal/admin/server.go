@@ -1,5 +1,5 @@
-// Package admin is the HTTP server for operators: the API, the health checks
-// and the metrics.
+// Package admin is the HTTP server for operators: the API, the dashboard, the
+// health checks and the metrics.
 package admin
 
 import (
@@ -9,9 +9,11 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/dashboard"
 )
 
 // A Broker is what the API shows and steers.
@@ -33,6 +35,8 @@ type Options struct {
 	Status func() api.Status
 	// Backup writes a copy of the node's store.
 	Backup func(io.Writer) error
+	// Dial opens an MQTT connection that has every right.
+	Dial func() (net.Conn, error)
 	// Token returns the bearer token; empty if there is none.
 	Token    func() string
 	Webhooks Webhooks
@@ -54,6 +58,7 @@ type Server struct {
 	http    *http.Server
 	stop    context.CancelFunc
 	running sync.WaitGroup
+	watches atomic.Int32
 }
 
 // Serve answers on listener until Close.
@@ -101,6 +106,9 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *Server) answer(c *call) error {
+	if file, found := dashboard.Find(c.URL.Path); found && (c.Method == http.MethodGet || c.Method == http.MethodHead) {
+		return sendDashboard(c, file, s.options.Token())
+	}
 	found, notFound := s.find(c)
 	// A stranger is refused alike on every path.
 	if err := admit(c, s.options.Token(), found.public); err != nil {

@@ -2,6 +2,8 @@ package admin
 
 import (
 	"context"
+	"net/http"
+	"slices"
 
 	"github.com/heirmq/heirmq/internal/api"
 )
@@ -11,7 +13,7 @@ type successions interface {
 	SetSuccessors(ctx context.Context, id string, declaration *api.Successors) error
 	Offer(id string) (api.Offer, error)
 	SetOffer(ctx context.Context, id string, offer *api.Offer) error
-	Successions(context.Context, api.Paging) (api.Page[*api.Succession], error)
+	Successions(context.Context, api.SuccessionQuery) (api.Page[*api.Succession], error)
 	HandOver(ctx context.Context, id string) (api.Succession, error)
 	Release(ctx context.Context, id string) error
 }
@@ -38,8 +40,15 @@ func putOffer(c *call, offer api.Offer) (api.Offer, error) {
 
 func clearOffer(c *call) error { return c.broker.SetOffer(c.Context(), c.id, nil) }
 
-func listSuccessions(c *call) (api.Page[*api.Succession], error) {
-	return c.broker.Successions(c.Context(), c.paging)
+func listSuccessions(c *call) (page api.Page[*api.Succession], err error) {
+	query := api.SuccessionQuery{Paging: c.paging, Search: c.query.Get("search"), State: c.query.Get("state")}
+	if states := []string{"online", "away", "grace", "covered", "waiting"}; query.State != "" && !slices.Contains(states, query.State) {
+		return page, api.Problemf(http.StatusBadRequest, "state is one of %q, not %.80q", states, query.State)
+	}
+	if query.Uncovered, err = c.whether("uncovered"); err != nil {
+		return page, err
+	}
+	return c.broker.Successions(c.Context(), query)
 }
 
 func handOver(c *call) (api.Succession, error) { return c.broker.HandOver(c.Context(), c.id) }

@@ -1,5 +1,7 @@
 package api
 
+import "strings"
+
 // Successors is a client's declaration.
 type Successors struct {
 	// Successors are best first: a client id, "mac:MAC" or "*". An id is written
@@ -51,4 +53,19 @@ type Succession struct {
 	Offer       *Offer      `json:"offer,omitempty"`
 	// Covers lists whom it stands in for.
 	Covers []string `json:"covers,omitempty"`
+}
+
+// SuccessionQuery narrows a list of successions. Its zero value lists all.
+type SuccessionQuery struct {
+	Paging
+	// Search is a part of the id of the client, or of its Successor.
+	Search    string
+	State     string
+	Uncovered *bool
+}
+
+// Matches reports whether the query lists a succession.
+func (q *SuccessionQuery) Matches(s *Succession) bool {
+	return (strings.Contains(s.Client, q.Search) || strings.Contains(s.Successor, q.Search)) &&
+		(q.State == "" || q.State == s.State) && (q.Uncovered == nil || *q.Uncovered == s.Uncovered)
 }

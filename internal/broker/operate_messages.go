@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"errors"
 	"math"
 	"strconv"
 	"strings"
@@ -159,4 +160,28 @@ func (b *Broker) DeleteRetained(ctx context.Context, filter string) (deleted int
 		})
 	}
 	return deleted, err
+}
+
+// PublishForOperator publishes under no ACL.
+func (b *Broker) PublishForOperator(ctx context.Context, p api.Publication) (err error) {
+	m := &message.Message{Topic: p.Topic, Payload: []byte(p.Payload), QoS: 1, Retain: p.Retain, Publisher: p.From}
+	if p.QoS != nil {
+		m.QoS = *p.QoS
+	}
+	if m.QoS > 2 {
+		return invalid("qos is 0, 1 or 2, not %d", m.QoS)
+	}
+	if p.From != "" {
+		if err := checkClientID(p.From); err != nil {
+			return err
+		}
+	}
+	if b.sharing(func(*Worker) { err = b.checkEmbedded(m) }); err != nil && !errors.Is(err, ErrClosed) {
+		return invalid("%v", err)
+	}
+	err = b.Publish(ctx, m)
+	if refusal, refused := errors.AsType[Refusal](err); refused {
+		return conflict("%v", refusal)
+	}
+	return err
 }

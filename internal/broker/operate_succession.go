@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"net/url"
-	"slices"
 	"strings"
 	"time"
 
@@ -128,29 +127,60 @@ func (b *Broker) SetOffer(ctx context.Context, id string, asked *api.Offer) (err
 }
 
 // Successions lists, by client id, the sessions that have a declaration or an offer.
-func (b *Broker) Successions(ctx context.Context, paging api.Paging) (api.Page[*api.Succession], error) {
-	return reread(ctx, b, func() (api.Page[*api.Succession], error) { return b.readSuccessions(ctx, paging) })
+func (b *Broker) Successions(ctx context.Context, query api.SuccessionQuery) (api.Page[*api.Succession], error) {
+	page, limit, last := api.Page[*api.Succession]{Items: []*api.Succession{}}, max(query.Limit, 1), ""
+	// Whether another node's session matches is known only once that node has been asked.
+	for query.Limit = limit + 1; ; query.Limit = max(query.Limit, visitsAtOnce) {
+		part, err := reread(ctx, b, func() (api.Page[*keyedSuccession], error) { return b.readSuccessions(ctx, query) })
+		if err != nil {
+			return page, err
+		}
+		for _, read := range part.Items {
+			if read.Client == "" || !query.Matches(&read.Succession) {
+				continue
+			}
+			if len(page.Items) == limit {
+				page.Next = b.portableKey(last)
+				return page, nil
+			}
+			page.Items, last = append(page.Items, &read.Succession), read.key
+		}
+		if query.After = part.Next; part.Next == "" {
+			return page, nil
+		}
+	}
 }
 
-func (b *Broker) readSuccessions(ctx context.Context, paging api.Paging) (api.Page[*api.Succession], error) {
+type keyedSuccession struct {
+	api.Succession
+	key string
+}
+
+// readSuccessions lists this node's sessions that match, and all those of other nodes.
+func (b *Broker) readSuccessions(ctx context.Context, query api.SuccessionQuery) (api.Page[*keyedSuccession], error) {
 	var abroad poll[api.Succession]
-	page := pageOf(b, &b.estates.parties, paging, func(_ *Worker, _ string, c *client) (*api.Succession, bool) {
-		shown := new(api.Succession)
+	page := pageOf(b, &b.estates.parties, query.Paging, func(_ *Worker, key string, c *client) (*keyedSuccession, bool) {
+		var known api.Succession
 		if c.ghost == nil || c.stranded() {
-			*shown = successionOf(b, c)
+			if known = successionOf(b, c); !query.Matches(&known) {
+				return nil, false
+			}
 		}
-		abroad.add(c, func(told api.Succession) { *shown = told })
-		return shown, true
+		read := &keyedSuccession{known, key}
+		abroad.add(c, func(told api.Succession) { read.Succession = told })
+		return read, true
 	})
-	err := conduct(ctx, b.calls.successions, struct{}{}, abroad)
-	page.Items = slices.DeleteFunc(page.Items, func(shown *api.Succession) bool { return shown.Client == "" })
-	if b.cluster != nil && page.Next != "" {
-		// A party's key ends with a number that differs from node to node, and the
-		// next page may be asked of any. The rest is enough to tell sessions apart.
-		const localDigits = 16
-		page.Next = page.Next[:len(page.Next)-localDigits] + strings.Repeat("f", localDigits)
+	return page, conduct(ctx, b.calls.successions, struct{}{}, abroad)
+}
+
+// portableKey lets the next page be asked of any node. A party's key ends with a
+// number that differs from node to node; the rest is enough to tell sessions apart.
+func (b *Broker) portableKey(key string) string {
+	const localDigits = 16
+	if b.cluster == nil {
+		return key
 	}
-	return page, err
+	return key[:len(key)-localDigits] + strings.Repeat("f", localDigits)
 }
 
 // successionOf is zero for a session that has neither a declaration nor an offer.

@@ -1,6 +1,8 @@
 package broker
 
 import (
+	"strings"
+
 	"github.com/tidwall/btree"
 
 	"github.com/heirmq/heirmq/internal/api"
@@ -36,9 +38,12 @@ func (u *users) remove(c *client) {
 	}
 }
 
-// Users lists, by name, the users that have a connection.
-func (b *Broker) Users(paging api.Paging) api.Page[api.User] {
+// Users lists, by name, the users that have a connection and whose name holds search.
+func (b *Broker) Users(search string, paging api.Paging) api.Page[api.User] {
 	return pageOf(b, &b.users.byName, paging, func(_ *Worker, name string, connections *btree.Map[string, *client]) (api.User, bool) {
+		if !strings.Contains(name, search) {
+			return api.User{}, false
+		}
 		return b.describeUser(name, connections), true
 	})
 }

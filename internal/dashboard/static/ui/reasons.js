@@ -1,0 +1,38 @@
+// Why messages were dropped or refused, in words.
+
+import { number } from '../lib/format.js';
+import { muted, name, table } from './widgets.js';
+
+export const dropReasons = {
+  expired: 'Expired while it waited',
+  queue_full: 'The oldest in a queue at its limit',
+  slow: 'QoS 0, and the client read too slowly',
+  offline: 'QoS 0, and the client was away',
+  denied: 'The client may not read the topic',
+  too_large: 'Over the client’s packet size',
+  session_ended: 'Still queued when the session ended',
+  purged: 'Purged by an operator',
+  not_inherited: 'QoS 0, and the successor could not take it',
+};
+
+export const refusalReasons = {
+  denied: 'The publisher may not write the topic',
+  acl_unavailable: 'The ACL hook failed',
+  queue_full: 'A subscriber’s queue was full',
+  retained_full: 'Too many retained messages',
+  disk_full: 'The disk was full',
+  node_backlog_full: 'Too much waited for a node that was down',
+  rate_limit: 'A web publisher was over its rate',
+  held_full: 'Too much waited behind a gap in a sequence',
+  sequences_full: 'Too many open sequences',
+};
+
+// reasonTable is false if nothing has been counted.
+export function reasonTable(counts, meanings) {
+  const rows = Object.entries(counts ?? {}).filter(([, count]) => count > 0);
+  return rows.length > 0 && table(rows, ([reason]) => reason, [
+    ['Reason', ([reason]) => name(reason)],
+    ['Meaning', ([reason]) => muted(meanings[reason])],
+    ['Messages', ([, count]) => number(count), 'number'],
+  ]);
+}
