@@ -1,4 +1,4 @@
-// Repeats a request while its page is in view.
+// Repeats requests and drawing while their page is in view.
 
 // A request that is slow twice running is repeated less often, so that an open tab is never much of a broker's load.
 const restPerWork = 10;
@@ -38,4 +38,18 @@ export function poll(signal, load, show, rest = 1000) {
   changes.addEventListener('change', ask, { signal });
   ask();
   return ask;
+}
+
+// paced returns a function that has work done soon, and the less often the longer it takes.
+export function paced(work) {
+  let timer;
+  let rested = 0;
+  return () => {
+    timer ??= setTimeout(() => {
+      const start = performance.now();
+      timer = undefined;
+      work();
+      rested = performance.now() + (performance.now() - start) * restPerWork;
+    }, rested - performance.now());
+  };
 }

@@ -5,7 +5,7 @@ import { clip, count, number, payloadOf } from '../lib/format.js';
 import { badge, button, muted, name } from '../ui/widgets.js';
 
 const shownChildren = 100;
-const smallBranch = 30; // one with no more topics than this starts open
+const smallTree = 100; // in one of no more topics than this, branches are open until they are closed
 
 const byLevel = new Intl.Collator('en', { numeric: true }).compare;
 
@@ -24,8 +24,10 @@ function rootOf(topics) {
   return root;
 }
 
-// The view has: open, a Map of the branches' states; chosen, a topic; toggle(path) and choose(topic).
+// The view has: open, a Map of the branches that the user has set; chosen, a topic; set(path, open) and choose(topic).
 export function tree(feed, view) {
+  const all = new Set([...feed.retained.keys(), ...feed.live.keys()]);
+  const focused = document.activeElement?.closest('.tree li')?.dataset.key;
   const label = (level) => (level ? name(level) : muted('(empty)'));
   function leaf(path, title) {
     const live = feed.live.get(path);
@@ -38,21 +40,22 @@ export function tree(feed, view) {
     ], () => view.choose(path), { class: 'leaf', 'aria-pressed': String(view.chosen === path) });
   }
   function branch({ level, path, topics, children }) {
-    // A branch stays as it was first drawn, however it grows.
-    if (!view.open.has(path)) view.open.set(path, topics <= smallBranch);
-    const open = view.open.get(path);
+    // The tree's growth must not close a branch that the user is in.
+    if (!view.open.has(path) && focused?.startsWith(`${path}/`)) view.open.set(path, true);
+    const open = view.open.get(path) ?? all.size <= smallTree;
+    const own = leaf(path, muted('(itself)'));
     return [
-      button([label(level), muted(count(topics, 'topic'))], () => view.toggle(path), { class: 'branch', 'aria-expanded': String(open) }),
-      open && list(children, leaf(path, muted('(itself)'))),
+      button([label(level), muted(count(topics, 'topic'))], () => view.set(path, !open), { class: 'branch', 'aria-expanded': String(open) }),
+      open && list(children, own && h('li', { 'data-key': `${path}/#` }, own)),
     ];
   }
   function list(children, own) {
     const sorted = [...children.values()].sort((a, b) => byLevel(a.level, b.level));
     return h('ul', {},
-      own && h('li', { 'data-key': '#own' }, own),
+      own,
       sorted.slice(0, shownChildren).map((child) =>
         h('li', { 'data-key': child.path }, child.children.size > 0 ? branch(child) : leaf(child.path, label(child.level)))),
       sorted.length > shownChildren && h('li', { class: 'note', 'data-key': '#more' }, `And ${number(sorted.length - shownChildren)} more. Narrow the filter to see them.`));
   }
-  return h('div', { class: 'tree' }, list(rootOf(new Set([...feed.retained.keys(), ...feed.live.keys()])).children));
+  return h('div', { class: 'tree' }, list(rootOf(all).children));
 }

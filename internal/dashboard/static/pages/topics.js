@@ -3,6 +3,7 @@
 import { call } from '../lib/api.js';
 import { h, patch } from '../lib/dom.js';
 import { bytes, clock, number, payloadOf } from '../lib/format.js';
+import { paced } from '../lib/poll.js';
 import { href, remember } from '../lib/route.js';
 import { ask } from '../ui/dialog.js';
 import { checkbox, field, form, row, submit } from '../ui/forms.js';
@@ -52,10 +53,11 @@ export function topics(params, signal) {
     patch(list, listing(feed, view));
     patch(chosen, details(feed, view.chosen));
   };
+  const drawSoon = paced(draw);
   const view = {
     open: new Map(),
-    toggle(path) {
-      view.open.set(path, !view.open.get(path));
+    set(path, open) {
+      view.open.set(path, open);
       draw();
     },
     choose(topic) {
@@ -75,7 +77,7 @@ export function topics(params, signal) {
     feeding?.abort();
     feeding = new AbortController();
     view.open.clear();
-    feed = new Feed(filter || '#', AbortSignal.any([signal, feeding.signal]), draw);
+    feed = new Feed(filter || '#', AbortSignal.any([signal, feeding.signal]), drawSoon);
     watch();
   }
   document.addEventListener('visibilitychange', watch, { signal });
