@@ -93,13 +93,15 @@ func (e *element) scope() iter.Seq[binding] {
 	}
 }
 
-func (e *element) lookUp(prefix string) (namespace string, ok bool) {
+// namespaces gives those in force at the element, by prefix.
+func (e *element) namespaces() map[string]string {
+	inForce := map[string]string{}
 	for b := range e.scope() {
-		if b.prefix == prefix {
-			return b.namespace, true
+		if _, hidden := inForce[b.prefix]; !hidden {
+			inForce[b.prefix] = b.namespace
 		}
 	}
-	return "", false
+	return inForce
 }
 
 // qualifiedValue reads the element's text as a QName.
@@ -108,8 +110,7 @@ func (e *element) qualifiedValue() xml.Name {
 	if !found {
 		prefix, local = "", prefix
 	}
-	namespace, _ := e.lookUp(prefix)
-	return xml.Name{Space: namespace, Local: local}
+	return xml.Name{Space: e.namespaces()[prefix], Local: local}
 }
 
 // standalone returns the element as it was written, with the declarations that it

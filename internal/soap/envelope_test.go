@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/charmap"
@@ -161,6 +162,46 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 	mustRead(t, notifyOf("<x"+repeat(256, ` a%d=">"`)+"/>"))
 	mustRead(t, wrap(V11, `<t:x e:mustUnderstand="0"/><t:y e:mustUnderstand="1" e:actor="urn:other"/>`, ""))
 	mustRead(t, wrap(V12, `<t:y e:mustUnderstand="1" e:role="`+nsSOAP12+`/role/none"/>`, ""))
+}
+
+func TestMarkupOfEveryKindIsBounded(t *testing.T) {
+	t.Parallel()
+	// Each is followed by an error, which the reader must not get as far as.
+	for piece, count := range map[string]int{
+		"<y/>": maxMarkup, "<!---->": maxMarkup, "<![CDATA[]]>": maxMarkup, "<y" + repeat(99, ` a%d=""`) + "/>": maxMarkup / 100,
+	} {
+		_, fault := Read([]byte(notifyOf("<x>"+strings.Repeat(piece, count)+"</wrong>")), "text/xml", testLimits)
+		if fault == nil || !strings.Contains(fault.Reason, "limit of 250000 elements, attributes") {
+			t.Errorf("%.20s: got %v", piece, fault)
+		}
+	}
+}
+
+func TestMessagesGainOnlySoMuchFromTheirAncestors(t *testing.T) {
+	read := func(namespaceBytes int) *Fault {
+		notify := `<n:Notify xmlns="` + strings.Repeat("u", namespaceBytes) + `">` + strings.Repeat(holder("<x/>"), 1000) + "</n:Notify>"
+		_, fault := Read([]byte(wrap(V12, "", notify)), "text/xml", Limits{Depth: 16, Messages: 1000})
+		return fault
+	}
+	if fault := read(2000); fault != nil {
+		t.Error(fault)
+	}
+	if fault := read(30_000); fault == nil || !strings.Contains(fault.Reason, "copied into the messages are over the limit") {
+		t.Errorf("got %v", fault)
+	}
+}
+
+func TestLongValuesAreRefusedUnread(t *testing.T) {
+	if _, err := Deadline("PT" + strings.Repeat("0", 300) + "1S").At(time.Now()); err == nil || !strings.Contains(err.Error(), "at most 256 bytes") {
+		t.Errorf("got %v", err)
+	}
+	typed := func(count int) string {
+		return notifyOf(`<h:Text contentType="` + strings.Repeat("_x0041_", count) + `"/>`)
+	}
+	mustRead(t, typed(maxURIBytes))
+	if _, fault := Read([]byte(typed(maxURIBytes+1)), "text/xml", testLimits); fault == nil {
+		t.Error("a contentType over the limit was taken")
+	}
 }
 
 func TestReferenceParametersBecomeHeaders(t *testing.T) {

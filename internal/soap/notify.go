@@ -38,6 +38,7 @@ func readNotify(body *element, limits Limits) (Body, *Fault) {
 		return nil, Blame("%d messages are over the limit of %d in one Notify", len(holders), limits.Messages)
 	}
 	notify := &Notify{Messages: make([]Notification, len(holders))}
+	limit, gained := baseGainBytes+gainBytesPerMessage*len(holders), 0
 	for i, holder := range holders {
 		n, fault := readContent(holder.child(nsNotification, "Message"))
 		if expression := holder.child(nsNotification, "Topic"); fault == nil && expression != nil {
@@ -45,6 +46,9 @@ func readNotify(body *element, limits Limits) (Body, *Fault) {
 		}
 		if fault != nil {
 			return nil, fault
+		}
+		if gained += max(len(n.Payload)-len(holder.source), 0); gained > limit {
+			return nil, Blame("the namespace declarations to be copied into the messages are over the limit of %d bytes", limit)
 		}
 		notify.Messages[i] = n
 	}
@@ -64,7 +68,10 @@ func readContent(message *element) (Notification, *Fault) {
 	if content.name.Space != nsHeir {
 		return Notification{Payload: content.standalone(""), ContentType: XMLType, Text: true}, nil
 	}
-	n := Notification{ContentType: unescape(content.attribute("", "contentType"))}
+	n := Notification{ContentType: content.attribute("", "contentType")}
+	if len(n.ContentType) <= maxURIBytes*len("_x0000_") { // a longer one cannot come within the limit
+		n.ContentType = unescape(n.ContentType)
+	}
 	switch {
 	case len(n.ContentType) > maxURIBytes || strings.ContainsRune(n.ContentType, 0):
 		return n, Blame("a contentType is at most %d bytes, without U+0000", maxURIBytes)

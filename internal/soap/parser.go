@@ -19,6 +19,7 @@ type parser struct {
 	namespaces map[string][]string // each prefix's bindings, the innermost last
 	scopeBytes int
 	elements   int
+	markup     int
 }
 
 type openElement struct {
@@ -86,6 +87,14 @@ func (p *parser) lookAhead(rest string) *Fault {
 }
 
 func (p *parser) take(token xml.Token, start int) *Fault {
+	if element, is := token.(xml.StartElement); is {
+		p.markup += 1 + len(element.Attr)
+	} else if taken := p.source[start:p.decoder.InputOffset()]; strings.HasPrefix(taken, "<!") || strings.HasPrefix(taken, "<?") {
+		p.markup++
+	}
+	if p.markup > maxMarkup {
+		return p.refuse("the envelope is over the limit of %d elements, attributes, comments and CDATA sections; send such XML as heir:Text", maxMarkup)
+	}
 	switch token := token.(type) {
 	case xml.StartElement:
 		return p.begin(token, start)

@@ -55,6 +55,14 @@ const (
 	// maxScopeBytes bounds the declarations in force at one element, which may be
 	// copied into each message of a Notify.
 	maxScopeBytes = 32 << 10
+	// The messages of a Notify may gain so much by that, and more for each of them.
+	baseGainBytes       = 1 << 20
+	gainBytesPerMessage = 1 << 10
+	// maxMarkup counts elements, attributes, comments and CDATA sections, each of
+	// which takes far longer to read than text of its size.
+	maxMarkup = 250_000
+	// maxDeadlineBytes bounds a deadline before it is matched.
+	maxDeadlineBytes = 256
 	// The elements outside the applications' own XML are kept as a tree, which takes
 	// many times their size. An envelope may have so many, and more for each message.
 	baseElements       = 10_000

@@ -22,6 +22,9 @@ func (d Deadline) At(now time.Time) (time.Time, error) {
 	if d == "" {
 		return time.Time{}, nil
 	}
+	if len(d) > maxDeadlineBytes {
+		return time.Time{}, fmt.Errorf("a duration or a time is at most %d bytes", maxDeadlineBytes)
+	}
 	at, ok := d.after(now)
 	// WS-BaseNotification takes a time without a zone as UTC.
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05"} {

@@ -61,6 +61,7 @@ func readExpression(e *element) (Expression, *Fault) {
 	if text == "" || len(e.children) > 0 || len(text) > maxExpressionBytes {
 		return x, NotificationFault(InvalidTopicExpression, "a topic expression is text of 1 to %d bytes", maxExpressionBytes)
 	}
+	namespaces := e.namespaces()
 	for part := range strings.SplitSeq(text, separator) {
 		part = strings.Trim(part, whiteSpace)
 		switch {
@@ -69,7 +70,7 @@ func readExpression(e *element) (Expression, *Fault) {
 		case len(x.Paths) > 0 && x.Dialect != Full && x.Dialect != MQTT:
 			return x, NotificationFault(InvalidTopicExpression, "%s: only the Full dialect has |", quote(text))
 		case x.Dialect != MQTT:
-			path, fault := readPath(e, x.Dialect, part)
+			path, fault := readPath(namespaces, x.Dialect, part)
 			if fault != nil {
 				return x, fault
 			}
@@ -82,7 +83,7 @@ func readExpression(e *element) (Expression, *Fault) {
 }
 
 // readPath takes more than XML names as levels, since people write sensors/1.
-func readPath(e *element, dialect Dialect, text string) (path Path, fault *Fault) {
+func readPath(namespaces map[string]string, dialect Dialect, text string) (path Path, fault *Fault) {
 	invalid := func(why string) (Path, *Fault) {
 		return path, NotificationFault(InvalidTopicExpression, "%s: %s", quote(text), why)
 	}
@@ -97,7 +98,7 @@ func readPath(e *element, dialect Dialect, text string) (path Path, fault *Fault
 				continue
 			}
 		}
-		namespace, declared := e.lookUp(prefix)
+		namespace, declared := namespaces[prefix]
 		if found && (!declared || prefix == "" || prefix == "xml") {
 			return invalid("the prefix " + quote(prefix) + " is not declared")
 		}
