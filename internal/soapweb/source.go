@@ -17,9 +17,10 @@ const (
 	firstResend = 500 * time.Millisecond
 	// mailboxWait is how long an acknowledgement may take to reach the mailbox.
 	mailboxWait = 2 * time.Second
-	// idleTime is how long a sequence with nothing to carry stays open.
-	idleTime = time.Minute
 )
+
+// idleTime is how long a sequence with nothing to carry stays open. A test shortens it.
+var idleTime = time.Minute
 
 // An ackRoute is how acknowledgements are got from a consumer. A sender starts with
 // the first, and goes on to the next when one brings none.
