@@ -9,6 +9,7 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
 	"net/url"
 	"strconv"
 	"strings"
@@ -256,4 +257,38 @@ func TestWebhookFeedsAnotherBroker(t *testing.T) {
 		}
 	}
 	reader.ExpectNothing()
+}
+
+func TestWebhookReleasesAMessageOnceIfTheAnswerIsLost(t *testing.T) {
+	far, _ := startWeb(t, mqtttest.InMemory)
+	reader := far.Connect(v5, "reader").Subscribe(1, "#")
+	target, err := url.Parse(far.Web)
+	mqtttest.Check(t, err)
+	var lost atomic.Bool
+	forward := httputil.NewSingleHostReverseProxy(target)
+	forward.ModifyResponse = func(answer *http.Response) error {
+		if answer.Request.Method == http.MethodDelete && !lost.Swap(true) {
+			answer.StatusCode = http.StatusBadGateway
+		}
+		return nil
+	}
+	proxy := httptest.NewServer(forward)
+	t.Cleanup(proxy.Close)
+	near := mqtttest.Start(t, mqtttest.InMemory, calling(proxy.URL))
+	callAPI(t, &near.Endpoints, "PUT", "webhooks/far", hookTo(proxy.URL+"/publish", "jobs"))
+	publisher := near.Connect(v5, "publisher")
+	publisher.Publish("jobs", "1", 1)
+	reader.Take("jobs", "1")
+	mqtttest.Eventually(t, "the acknowledgement", func() bool {
+		state := readAPI[api.Client](newAPIUser(t, &near.Endpoints), "GET "+webClientRoute("hook/far"), "")
+		return state.Queued+state.InFlight == 0
+	})
+
+	forgotten := readAPI[api.Page[api.Client]](newAPIUser(t, &far.Endpoints), "GET clients?search=$web/sequence/", "").Items[0]
+	callAPI(t, &far.Endpoints, "DELETE", "clients/"+url.PathEscape(forgotten.ID), "")
+	for _, payload := range []string{"2", "3"} {
+		publisher.Publish("jobs", payload, 1)
+		reader.Take("jobs", payload)
+	}
+	expectSame(t, "whether an answer was lost", lost.Load(), true)
 }

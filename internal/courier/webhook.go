@@ -33,6 +33,9 @@ type webhook struct {
 	webhookTerms
 	url, secret string
 	source      *sequence.Source[*broker.Delivery]
+	// stranded is the acknowledgement of a receiver that has forgotten the sequence,
+	// and so holds the message behind numbers that will not come again.
+	stranded sequence.Ranges
 }
 
 // SendWebhook is the [Sender] of webhooks.
@@ -57,7 +60,7 @@ func SendWebhook(ctx context.Context, run *Run) error {
 
 // resume gives the source no backoff, since Retry does the waiting.
 func (h *webhook) resume(state sequence.SourceState) {
-	h.source = sequence.NewSource[*broker.Delivery](state, sequence.Backoff{})
+	h.source, h.stranded = sequence.NewSource[*broker.Delivery](state, sequence.Backoff{}), nil
 }
 
 // deliver returns nil once the message is acknowledged, or no longer the session's to send.
@@ -89,6 +92,9 @@ func (h *webhook) deliver(ctx context.Context, d *broker.Delivery) error {
 
 // post makes one attempt at the source's message.
 func (h *webhook) post(ctx context.Context) error {
+	if h.stranded != nil {
+		return h.release(ctx)
+	}
 	now, id := time.Now(), h.source.State().ID
 	due, _ := h.source.Due(now)
 	header := h.sequenceHeader(id)
@@ -103,17 +109,23 @@ func (h *webhook) post(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A receiver that has forgotten the sequence holds this message behind
-	// numbers that will not come again. Ending the sequence releases it.
-	forgotten := reply.Status == http.StatusAccepted && due.Number > 1 && !acknowledged.Contains(due.Number-1)
-	if forgotten {
-		if err := h.endSequence(ctx, id); err != nil {
-			return err
-		}
+	if reply.Status == http.StatusAccepted && due.Number > 1 && !acknowledged.Contains(due.Number-1) {
+		h.stranded = acknowledged
+		return h.release(ctx)
 	}
-	if h.source.Acknowledge(acknowledged); forgotten {
-		h.source.Abandon()
+	h.source.Acknowledge(acknowledged)
+	return nil
+}
+
+// release ends the sequence, which makes the receiver pass the message on. That may
+// have happened even if the call fails, so the message is not posted again.
+func (h *webhook) release(ctx context.Context) error {
+	if err := h.endSequence(ctx, h.source.State().ID); err != nil {
+		return err
 	}
+	h.source.Acknowledge(h.stranded)
+	h.source.Abandon()
+	h.stranded = nil
 	return nil
 }
 
