@@ -114,6 +114,15 @@ func TestWebServesOnlyTheListedOrigins(t *testing.T) {
 			expectSame(t, "the origin allowed to "+foreign, answer.Header.Get("Access-Control-Allow-Origin"), "")
 		}
 	}
+	// In plain HTTP beyond loopback, a browser sends no Sec-Fetch-Site.
+	const browser, language = "User-Agent: Mozilla/5.0", "Accept-Language: en"
+	for _, foreign := range []string{"Accept: image/*", "Accept: text/event-stream", "Referer: https://app.example.other.example/"} {
+		expectProblem(t, web.Do("GET", "/subscribe?filter=jobs&client=page", "", browser, language, foreign), http.StatusForbidden, "Referer")
+	}
+	web.Subscribe("filter=other", browser, language, "Referer: https://app.example/page")
+	web.Subscribe("filter=other", browser, language, app)
+	web.Subscribe("filter=other", browser)
+	web.Subscribe("filter=other", language)
 	// What a proxy passes on is not from loopback, so it needs a login.
 	web.Expect(http.StatusUnauthorized, "POST", toJobs, "", "Host: broker.example")
 

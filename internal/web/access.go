@@ -42,6 +42,21 @@ func checkSource(answer http.Header, r *http.Request, settings *Settings) error 
 	return nil
 }
 
+// checkPage guards the one GET that has an effect. In plain HTTP beyond loopback a
+// browser marks no request as another site's, and a page can have it send one with
+// no Origin and any Accept. But a page can neither forge Referer nor remove
+// Accept-Language, which the programs that call themselves Mozilla do not send.
+func checkPage(r *http.Request, settings *Settings) error {
+	_, hasLanguage := r.Header["Accept-Language"]
+	if !hasLanguage || !strings.HasPrefix(r.UserAgent(), "Mozilla/") || r.Header.Get("Origin") != "" || r.Header.Get("Sec-Fetch-Site") != "" {
+		return nil
+	}
+	if slices.ContainsFunc(settings.Origins, func(origin string) bool { return strings.HasPrefix(r.Referer(), origin+"/") }) {
+		return nil
+	}
+	return api.Problemf(http.StatusForbidden, "a browser's request with no Origin and no Sec-Fetch-Site needs a Referer that is in the setting web-origins")
+}
+
 func hostOf(r *http.Request) string { return (&url.URL{Host: r.Host}).Hostname() }
 
 // answerPreflight follows checkSource, which has refused the origins that are not listed.

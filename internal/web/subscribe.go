@@ -63,6 +63,9 @@ func readSubscription(r *http.Request) (sub subscription, _ error) {
 }
 
 func (s *Server) subscribe(w http.ResponseWriter, r *http.Request, settings *Settings) error {
+	if err := checkPage(r, settings); err != nil {
+		return err
+	}
 	sub, err := readSubscription(r)
 	if err != nil {
 		return err
