@@ -24,8 +24,9 @@ func (m *model) delivered() (numbers []uint64) {
 }
 
 func (m *model) held() (count int, bytes int64) {
+	delivered := uint64(len(m.delivered()))
 	for n, size := range m.taken {
-		if n > uint64(len(m.delivered())) {
+		if n > delivered {
 			count, bytes = count+1, bytes+size
 		}
 	}
