@@ -18,13 +18,14 @@ build:
 # HEIRMQ_TEST_STRICT makes a test fail, not skip, when a program is missing.
 # TestSpread repeats most tests with three brokers each, and one web test makes 40,000
 # HTTP exchanges. Both take too long under the race detector, which the cluster's and
-# the other web tests run under.
+# the other web tests run under. The browser's tests are of JavaScript, and need none.
 # With cgo on, Pebble would compile a zstd in C, which is slow and not what we ship.
 test: export HEIRMQ_TEST_STRICT := 1
 test: export GOFLAGS := $(shell go env GOFLAGS) -tags=pebblegozstd
 test: programs vet typecheck lint
-	CGO_ENABLED=1 go test -race -skip '$(WITHOUT_RACE)' ./...
-	go test -run '$(WITHOUT_RACE)' ./e2e
+	CGO_ENABLED=1 go test -vet=off -race -skip '$(WITHOUT_RACE)' $$(go list ./... | grep -v /internal/dashboard)
+	go test -vet=off -run '$(WITHOUT_RACE)' ./e2e
+	go test -vet=off ./internal/dashboard
 
 programs:
 	@scripts/install-test-programs
