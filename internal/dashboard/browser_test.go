@@ -39,7 +39,7 @@ type tab struct {
 	excused []string
 }
 
-func openTab(t *testing.T, browser context.Context, url string) *tab {
+func openTab(browser context.Context, t *testing.T, url string) *tab {
 	t.Helper()
 	ctx, closeTab := chromedp.NewContext(browser)
 	p := &tab{t: t, ctx: ctx}

@@ -19,7 +19,7 @@ import (
 func TestInABrowser(t *testing.T) {
 	t.Parallel()
 	browser := startBrowser(t)
-	for name, test := range map[string]func(*testing.T, context.Context){
+	for name, test := range map[string]func(context.Context, *testing.T){
 		"a new broker's pages say what to do":       newBroker,
 		"a killed worker changes the graph":         killedWorker,
 		"an edited tag changes the routing":         editedTag,
@@ -32,7 +32,7 @@ func TestInABrowser(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			test(t, browser)
+			test(browser, t)
 		})
 	}
 }
@@ -44,9 +44,9 @@ func write(t *testing.T, broker *mqtttest.Broker, path, body string) {
 	}
 }
 
-func newBroker(t *testing.T, browser context.Context) {
+func newBroker(browser context.Context, t *testing.T) {
 	broker := mqtttest.Start(t, mqtttest.InMemory)
-	p := openTab(t, browser, broker.HTTP)
+	p := openTab(browser, t, broker.HTTP)
 	p.sees("main", "No clients yet", "Nothing needs attention")
 	for _, page := range [][2]string{
 		{"Clients", "mosquitto_sub"}, {"Users", "No user is connected"}, {"Bans", "Add a ban"}, {"Succession", "$heir/standby"},
@@ -72,11 +72,11 @@ func newBroker(t *testing.T, browser context.Context) {
 	p.lacks("#banner p")
 }
 
-func killedWorker(t *testing.T, browser context.Context) {
+func killedWorker(browser context.Context, t *testing.T) {
 	broker := mqtttest.Start(t, mqtttest.InMemory)
 	spare := broker.Connect(mqtttest.V5, "spare").Subscribe(1, "$heir/standby", "jobs")
 	worker := broker.Connect(mqtttest.V5, "worker").Subscribe(1, "$heir/successor/spare", "jobs")
-	p := openTab(t, browser, broker.HTTP+"/#/succession")
+	p := openTab(browser, t, broker.HTTP+"/#/succession")
 	p.sees(".family:has(path.ready) .ward.online", "worker")
 	p.sees(".family .heir", "spare", "Standby")
 
@@ -92,7 +92,7 @@ func killedWorker(t *testing.T, browser context.Context) {
 	p.await("document.querySelectorAll('.chart:has(polyline)').length === 4")
 }
 
-func editedTag(t *testing.T, browser context.Context) {
+func editedTag(browser context.Context, t *testing.T) {
 	broker := mqtttest.Start(t, mqtttest.InMemory)
 	write(t, broker, "tags", `{"sensor":{"region":["north"]},"worker":{"region":["a, \"b\"","south"]}}`)
 	worker := broker.Connect(mqtttest.V5, "worker").Subscribe(1, "$tag/region/data")
@@ -100,7 +100,7 @@ func editedTag(t *testing.T, browser context.Context) {
 	sensor.Publish("data", "missed", 1)
 	worker.ExpectNothing()
 
-	p := openTab(t, browser, broker.HTTP)
+	p := openTab(browser, t, broker.HTTP)
 	p.press(".findings a", "reach no worker")
 	p.press("td a", "Explain")
 	p.sees("main h2", "0 of 1 matching subscription")
@@ -122,7 +122,7 @@ func editedTag(t *testing.T, browser context.Context) {
 	p.sees("main h2", "1 of 1 matching subscription")
 }
 
-func markup(t *testing.T, browser context.Context) {
+func markup(browser context.Context, t *testing.T) {
 	html := func(name string) string {
 		return `"><img src=x onerror=alert(1)><i>` + name + `&amp;` + strings.Repeat("w", 60)
 	}
@@ -133,7 +133,7 @@ func markup(t *testing.T, browser context.Context) {
 	broker.Connect(mqtttest.V5, id, mqtttest.Login(user, "")).Subscribe(1, "$heir/successor/nobody", topic)
 	broker.Connect(mqtttest.V5, "writer").Retain(topic, payload, 1)
 
-	p := openTab(t, browser, broker.HTTP)
+	p := openTab(browser, t, broker.HTTP)
 	p.do(chromedp.EmulateViewport(360, 700))
 	shows := func(texts ...string) {
 		t.Helper()
@@ -163,11 +163,11 @@ func markup(t *testing.T, browser context.Context) {
 	shows(user, topic, payload, value)
 }
 
-func token(t *testing.T, browser context.Context) {
+func token(browser context.Context, t *testing.T) {
 	file := mqtttest.WriteFile(t, "token", "open-sesame\n")
 	broker := mqtttest.Start(t, mqtttest.InMemory, func(cfg *heirmq.Config) { cfg.AdminTokenFile = file })
 	broker.Connect(mqtttest.V5, "pump").Retain("level", "high", 1)
-	p := openTab(t, browser, "about:blank")
+	p := openTab(browser, t, "about:blank")
 	p.excuse("401")
 	p.do(chromedp.Navigate(broker.HTTP + "/#/clients"))
 	p.fill("[name=token]", "wrong\r")
@@ -183,11 +183,11 @@ func token(t *testing.T, browser context.Context) {
 	p.await("sessionStorage.length + localStorage.length === 0 && !document.body.textContent.includes('high')")
 }
 
-func actions(t *testing.T, browser context.Context) {
+func actions(browser context.Context, t *testing.T) {
 	const id = "plant/pump 1"
 	broker := mqtttest.Start(t, mqtttest.InMemory)
 	pump := broker.Connect(mqtttest.V5, id, mqtttest.Persistent).Subscribe(1, "orders")
-	p := openTab(t, browser, broker.HTTP+"/#/client?id="+url.QueryEscape(id))
+	p := openTab(browser, t, broker.HTTP+"/#/client?id="+url.QueryEscape(id))
 	p.press("button", "Kick")
 	p.sees("dialog :focus", "Cancel")
 	p.confirm("Cancel")
@@ -223,12 +223,12 @@ func actions(t *testing.T, browser context.Context) {
 	p.sees(".failure", "use the heirmq command")
 }
 
-func refresh(t *testing.T, browser context.Context) {
+func refresh(browser context.Context, t *testing.T) {
 	broker := mqtttest.Start(t, mqtttest.InMemory)
 	for i := range 60 {
 		broker.Connect(mqtttest.V5, fmt.Sprintf("pump-%02d", i))
 	}
-	p := openTab(t, browser, broker.HTTP+"/#/clients")
+	p := openTab(browser, t, broker.HTTP+"/#/clients")
 	p.press(".pager button", "Next")
 	p.sees("td", "pump-59")
 	p.await("document.querySelectorAll('tbody tr').length === 10")
@@ -246,11 +246,11 @@ func refresh(t *testing.T, browser context.Context) {
 	p.await("document.activeElement.textContent === 'pump-15' && String(getSelection()) === 'pump-15'")
 }
 
-func topics(t *testing.T, browser context.Context) {
+func topics(browser context.Context, t *testing.T) {
 	broker := mqtttest.Start(t, mqtttest.InMemory)
 	sensor := broker.Connect(mqtttest.V5, "sensor").Subscribe(1, "plant/valve")
 	sensor.Retain("plant/level", "kept", 1)
-	p := openTab(t, browser, broker.HTTP+"/#/topics")
+	p := openTab(browser, t, broker.HTTP+"/#/topics")
 	p.sees("main", "Watching live messages")
 	p.sees(".leaf", "kept", "retained")
 	sensor.Publish("plant/flow", "old", 0)
@@ -275,13 +275,13 @@ func topics(t *testing.T, browser context.Context) {
 	p.lacks(`tr[data-key^="heirmq-watch"]`)
 }
 
-func cluster(t *testing.T, browser context.Context) {
+func cluster(browser context.Context, t *testing.T) {
 	redis := redistest.Start(t)
 	start := func(node, group string) *mqtttest.Broker {
 		return mqtttest.Start(t, func(cfg *heirmq.Config) { cfg.Cluster, cfg.Node, cfg.Group = redis.URL(), node, group })
 	}
 	first, _, last := start("a", "east"), start("b", "east"), start("c", "west")
-	p := openTab(t, browser, first.HTTP+"/#/cluster")
+	p := openTab(browser, t, first.HTTP+"/#/cluster")
 	p.sees(".cluster text", "east", "west")
 	p.sees(`[data-key="a"] .node`, "coordinator", "representative", "2 of 2", "Lag")
 	p.sees(`[data-key="c"] .node`, "representative")
