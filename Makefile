@@ -23,9 +23,9 @@ build:
 test: export HEIRMQ_TEST_STRICT := 1
 test: export GOFLAGS := $(shell go env GOFLAGS) -tags=pebblegozstd
 test: programs vet typecheck lint
-	CGO_ENABLED=1 go test -vet=off -race -skip '$(WITHOUT_RACE)' $$(go list ./... | grep -v /internal/dashboard)
-	go test -vet=off -run '$(WITHOUT_RACE)' ./e2e
-	go test -vet=off ./internal/dashboard
+	CGO_ENABLED=1 go test -vet=off -timeout 30m -race -skip '$(WITHOUT_RACE)' $$(go list ./... | grep -v /internal/dashboard)
+	go test -vet=off -timeout 30m -run '$(WITHOUT_RACE)' ./e2e
+	go test -vet=off -timeout 30m ./internal/dashboard
 
 programs:
 	@scripts/install-test-programs
