@@ -15,7 +15,7 @@ import (
 
 // movesAtOnce bounds the sessions that are on their way out, and so how long one
 // whose client has come for it waits behind the others.
-const movesAtOnce = 128
+const movesAtOnce = 512
 
 var errDraining = errors.New("the node is drained of its clients; use another")
 
@@ -73,8 +73,6 @@ func (w *Worker) evacuate() {
 				e.pending = append(e.pending, c)
 			}
 		}
-		// In the store's order, so that each flush of their deletions overlaps few tables.
-		slices.SortFunc(e.pending, func(a, b *client) int { return cmp.Compare(a.Key, b.Key) })
 	}
 	moving := 0
 	for _, c := range p.leaving {
