@@ -3,7 +3,7 @@ GOLANGCI_LINT ?= bin/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 CROSS_TARGETS := darwin/arm64 windows/amd64 linux/arm64
 DIST_TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 FUZZTIME ?= 10s
-WITHOUT_RACE := ^TestSpread$$|^TestWebMessagesArriveOnce
+UNDER_LOAD := ^TestCluster(Faults|Crowd|ClientsHop|RollingRestart)|^TestWebMessagesArriveOnce
 
 # Debian puts the Mosquitto broker in /usr/sbin, which only root has on its PATH.
 export PATH := $(PATH):/usr/sbin
@@ -16,15 +16,17 @@ build:
 	CGO_ENABLED=0 go build -trimpath $(if $(VERSION),-ldflags '-X github.com/heirmq/heirmq/internal/cli.version=$(VERSION)') -o bin/ ./cmd/heirmq
 
 # HEIRMQ_TEST_STRICT makes a test fail, not skip, when a program is missing.
-# TestSpread repeats most tests with three brokers each, and one web test makes 40,000
-# HTTP exchanges. Both take too long under the race detector, which the cluster's and
-# the other web tests run under. The browser's tests are of JavaScript, and need none.
+# The tests that put brokers under load take too long with the race detector, and the
+# browser's need none. The end-to-end tests run after the other packages, since a node
+# that is starved of CPU time loses its lease.
 # With cgo on, Pebble would compile a zstd in C, which is slow and not what we ship.
 test: export HEIRMQ_TEST_STRICT := 1
 test: export GOFLAGS := $(shell go env GOFLAGS) -tags=pebblegozstd
 test: programs vet typecheck lint
-	CGO_ENABLED=1 go test -vet=off -timeout 30m -race -skip '$(WITHOUT_RACE)' $$(go list ./... | grep -v /internal/dashboard)
-	go test -vet=off -timeout 30m -run '$(WITHOUT_RACE)' ./e2e
+	CGO_ENABLED=1 go test -vet=off -timeout 30m -race $$(go list ./... | grep -v -e /internal/dashboard$$ -e /e2e$$)
+	CGO_ENABLED=1 go test -vet=off -timeout 30m -race -skip '^TestSpread$$|$(UNDER_LOAD)' ./e2e
+	go test -vet=off -timeout 30m -run '$(UNDER_LOAD)' ./e2e
+	go test -vet=off -timeout 30m -run '^TestSpread$$' ./e2e
 	go test -vet=off -timeout 30m ./internal/dashboard
 
 programs:

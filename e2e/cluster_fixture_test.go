@@ -68,7 +68,9 @@ func TestClusterOpensReleasedFoldersAndRedisData(t *testing.T) {
 // The folders in testdata/heirs have the one node that was left, with a copy of the other.
 func TestClusterTakesOverFromAReleasedCopy(t *testing.T) {
 	forEachFixture(t, "testdata/heirs", *writeHeirFixture, makeHeirFixture, func(t *testing.T, folder string) {
-		_, serve := serveFixture(t, folder, withShortLease()...)
+		redis, serve := serveFixture(t, folder, withShortLease()...)
+		// Without the mark of its earlier run, Redis is as if it had never stopped. Otherwise b would wait for a.
+		expectSame(t, "marks removed", redis.Do("EVAL", "return redis.call('HDEL', redis.call('KEYS', '*:members')[1], 'pulse')", "0"), "1")
 		b := serve("b")
 		awaitRetired(t, b, "a")
 		takeQueue(t, b, "away", fixtureQueue)
