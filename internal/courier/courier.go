@@ -89,3 +89,17 @@ func (c *Courier) reconcile(ctx context.Context, endpoints []broker.EndpointInfo
 		gone.stop()
 	}
 }
+
+// adoptionTimeout bounds the wait for the courier to take up a new definition.
+const adoptionTimeout = time.Second
+
+// Entrust leaves the port that has defined an endpoint open for the courier to take
+// over. So the session is never offline, when it would miss QoS 0 messages and could
+// call on its successors.
+func Entrust(port *broker.Port) {
+	select {
+	case <-port.Done():
+	case <-time.After(adoptionTimeout):
+		port.Close(false)
+	}
+}

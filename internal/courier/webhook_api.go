@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -23,8 +22,6 @@ const (
 	maxIDBytes     = 256
 	minSecretBytes = 16
 	maxSecretBytes = 4096
-	// adoptionTimeout bounds the wait for the courier to take up a new definition.
-	adoptionTimeout = time.Second
 )
 
 var operator = broker.Caller{Operator: true}
@@ -82,12 +79,7 @@ func (w Webhooks) SetWebhook(ctx context.Context, id string, settings api.Webhoo
 	if err != nil {
 		return api.Webhook{}, explain(err, id)
 	}
-	// Left open for the courier to take over, the session is never offline.
-	select {
-	case <-port.Done():
-	case <-time.After(adoptionTimeout):
-		port.Close(false)
-	}
+	Entrust(port)
 	hook, err := w.Webhook(ctx, id)
 	hook.Secret = madeUp
 	return hook, err

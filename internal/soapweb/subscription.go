@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/courier"
 	"github.com/heirmq/heirmq/internal/message"
 	"github.com/heirmq/heirmq/internal/packet"
 	"github.com/heirmq/heirmq/internal/soap"
@@ -21,9 +22,6 @@ const Kind = "soap"
 
 // maxTermsBytes bounds what a subscription adds to its session's record.
 const maxTermsBytes = 64 << 10
-
-// adoptionTimeout is how long the courier has to attach a new subscription.
-const adoptionTimeout = time.Second
 
 // terms are a subscription's Endpoint.Terms. Their JSON form is stored.
 type terms struct {
@@ -70,13 +68,7 @@ func (x *exchange) subscribe(ctx context.Context, request *soap.Subscribe, repea
 	if err != nil {
 		return nil, subscribeFault(err)
 	}
-	// Left open for the courier to take over, the session is never offline, when it
-	// would miss QoS 0 messages and could call on its successors.
-	select {
-	case <-port.Done():
-	case <-time.After(adoptionTimeout):
-		port.Close(false)
-	}
+	courier.Entrust(port)
 	return response, nil
 }
 
