@@ -1,10 +1,7 @@
 package e2e
 
 import (
-	"bufio"
 	"fmt"
-	"io"
-	"net"
 	"net/http"
 	"strings"
 	"testing"
@@ -137,30 +134,38 @@ func TestWebServesOnlyTheListedOrigins(t *testing.T) {
 	web.Expect(http.StatusForbidden, "POST", toJobs, "rebound", "Host: rebound.example")
 }
 
+func TestWebAsksTheHooks(t *testing.T) {
+	broker, web := startWeb(t, withHooks(t, func(w http.ResponseWriter, r *http.Request, q hookQuestion) {
+		switch {
+		case r.URL.Path == "/login":
+			answerHook(w, q.Password == q.User+"-password")
+		case q.Topic == "unsure":
+			w.WriteHeader(http.StatusBadGateway)
+		default:
+			answerHook(w, q.Action == "read" || q.Topic == "jobs" && q.Client == "$web/user/ann")
+		}
+	}))
+	worker := broker.Connect(mqtttest.V5, "worker", ownLogin("worker")).Subscribe(1, "#")
+	web.Expect(http.StatusUnauthorized, "POST", toJobs, "", basic("ann", "guess"))
+	web.Expect(http.StatusForbidden, "POST", toJobs, "", ownBasic("bob"))
+	web.Expect(http.StatusForbidden, "POST", "/publish?topic=other", "", inSequence("s", 1, ownBasic("ann"))...)
+	web.Expect(http.StatusServiceUnavailable, "POST", "/publish?topic=unsure", "", inSequence("s", 1, ownBasic("ann"))...)
+	web.Expect(http.StatusOK, "POST", toJobs, "allowed", inSequence("s", 1, ownBasic("ann"))...)
+	worker.Take("jobs", "allowed")
+}
+
 // beginPost sends the start of a request, and returns once the broker reads its body.
-func beginPost(t *testing.T, base, framing, start string) (conn net.Conn, status func() int) {
+func beginPost(t *testing.T, base, framing, start string) *httpConn {
 	t.Helper()
-	conn, err := net.Dial("tcp", strings.TrimPrefix(base, "http://"))
-	mqtttest.Check(t, err)
-	t.Cleanup(func() { _ = conn.Close() })
-	mqtttest.Check(t, conn.SetDeadline(time.Now().Add(mqtttest.Patience)))
-	_, err = fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\n%s\r\n\r\n%s", toJobs, framing, start)
-	mqtttest.Check(t, err)
-	answers := bufio.NewReader(conn)
-	status = func() int {
-		answer, err := http.ReadResponse(answers, nil)
-		mqtttest.Check(t, err)
-		mqtttest.Check(t, answer.Body.Close())
-		return answer.StatusCode
-	}
-	expectSame(t, "the first answer", status(), http.StatusContinue)
-	return conn, status
+	conn := dialHTTP(t, base, nil)
+	conn.exchange(fmt.Sprintf("POST %s HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\n%s\r\n\r\n%s", toJobs, framing, start), http.StatusContinue)
+	return conn
 }
 
 func TestWebLimitsWhatIsUnderWay(t *testing.T) {
 	broker, web := startWeb(t, mqtttest.InMemory, func(cfg *heirmq.Config) { cfg.Web.MaxRequests, cfg.Web.MaxBuffered = 1, 100 })
 	stream := web.Subscribe("filter=other")
-	slow, status := beginPost(t, broker.Web, "Content-Length: 91", strings.Repeat("x", 90))
+	slow := beginPost(t, broker.Web, "Content-Length: 91", strings.Repeat("x", 90))
 	busy := web.Do("POST", toJobs, "")
 	expectProblem(t, busy, http.StatusServiceUnavailable, "1 requests")
 	expectSame(t, "Retry-After", busy.Header.Get("Retry-After"), "1")
@@ -169,15 +174,11 @@ func TestWebLimitsWhatIsUnderWay(t *testing.T) {
 	eleven := strings.Repeat("x", 11)
 	mqtttest.Eventually(t, "the bodies to be at their limit", func() bool { return strings.Contains(web.Do("POST", toJobs, eleven).Body, "100 bytes") })
 	web.Expect(http.StatusOK, "POST", toJobs, eleven[1:])
-	_, err := io.WriteString(slow, "x")
-	mqtttest.Check(t, err)
-	expectSame(t, "the slow request's status", status(), http.StatusOK)
-	_, status = beginPost(t, broker.Web, "Transfer-Encoding: chunked", "65\r\n"+strings.Repeat("x", 101)+"\r\n0\r\n\r\n")
-	expectSame(t, "the status of a large body in chunks", status(), http.StatusRequestEntityTooLarge)
+	slow.exchange("x", http.StatusOK)
+	beginPost(t, broker.Web, "Transfer-Encoding: chunked", "65\r\n"+strings.Repeat("x", 101)+"\r\n0\r\n\r\n").expect(http.StatusRequestEntityTooLarge)
 
 	broker.Reload(func(cfg *heirmq.Config) { cfg.Web.Timeout = 300 * time.Millisecond })
-	_, status = beginPost(t, broker.Web, "Content-Length: 91", strings.Repeat("x", 90))
-	expectSame(t, "a stalled request's status", status(), http.StatusRequestTimeout)
+	beginPost(t, broker.Web, "Content-Length: 91", strings.Repeat("x", 90)).expect(http.StatusRequestTimeout)
 	web.Expect(http.StatusOK, "POST", "/publish?topic=other", strings.Repeat("x", 100))
 	stream.Take("other", strings.Repeat("x", 100))
 }

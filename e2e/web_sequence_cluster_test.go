@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/redistest"
 	"github.com/heirmq/heirmq/internal/workload"
 )
 
@@ -105,4 +106,26 @@ func TestWebSequencesBehindARoundRobinBalancer(t *testing.T) {
 		}
 		t.Logf("%v messages; %d moves of a session", last, metricOf(t, cluster.Running(), "heirmq_cluster_session_moves_total"))
 	})
+}
+
+func TestWebSequenceIsNotAcknowledgedByANodeThatIsCutOff(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Start(t)
+	proxy := redis.Proxy()
+	cluster := mqtttest.ServeCluster(t, redis.URL(), 1, "--lease", "1s", mqtttest.WebFlag)
+	cutOff := mqtttest.Serve(t, append(cluster.Flags("b"), "--cluster", proxy.URL(), "--web-timeout", "500ms")...)
+	cutOff.Name = "b"
+	cutOff.AwaitReady()
+	awaitBackupsOf(t, cutOff, "a")
+	worker := cluster.Nodes[0].Connect(v5, "worker").Subscribe(2, "numbers")
+	postNumber(t, cutOff.WebClient(), "s", 1, http.StatusOK, "1-1")
+	takeNumbers(worker, 1)
+
+	proxy.Block()
+	postNumber(t, cutOff.WebClient(), "s", 2, http.StatusServiceUnavailable, "")
+	awaitRetired(t, cluster.Nodes[0], "b")
+	postNumber(t, cutOff.WebClient(), "s", 2, http.StatusServiceUnavailable, "")
+	postNumber(t, cluster.Nodes[0].WebClient(), "s", 2, http.StatusOK, "1-2")
+	postNumber(t, cluster.Nodes[0].WebClient(), "s", 3, http.StatusOK, "1-3")
+	takeNumbers(worker, 2, 3)
 }

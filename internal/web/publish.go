@@ -33,8 +33,7 @@ func (s *Server) publish(w http.ResponseWriter, r *http.Request, settings *Setti
 		return err
 	}
 
-	ctx, cancel := context.WithTimeout(r.Context(), settings.Timeout)
-	defer cancel()
+	ctx := s.patience.of(settings.Timeout)
 	if numbered.Sequence == "" {
 		return s.options.Broker().Post(ctx, caller, m)
 	}
@@ -52,19 +51,19 @@ func (s *Server) publish(w http.ResponseWriter, r *http.Request, settings *Setti
 // readMessage returns all of a message but its payload.
 func readMessage(r *http.Request) (m broker.WebMessage, _ error) {
 	var qos, retain, expiry string
-	for p, err := range parameters(r.URL.RawQuery) {
+	for p, err := range Parameters(r.URL.RawQuery) {
 		switch {
 		case err != nil:
-		case p.name == "topic":
-			err = p.once(&m.Topic)
-		case p.name == "qos":
-			err = p.once(&qos)
-		case p.name == "retain":
-			err = p.once(&retain)
-		case p.name == "expiry":
-			err = p.once(&expiry)
+		case p.Name == "topic":
+			err = p.Once(&m.Topic)
+		case p.Name == "qos":
+			err = p.Once(&qos)
+		case p.Name == "retain":
+			err = p.Once(&retain)
+		case p.Name == "expiry":
+			err = p.Once(&expiry)
 		default:
-			err = p.unknown("topic, qos, retain and expiry")
+			err = p.Unknown("topic, qos, retain and expiry")
 		}
 		if err != nil {
 			return m, err
@@ -86,10 +85,10 @@ func readMessage(r *http.Request) (m broker.WebMessage, _ error) {
 		}
 		m.ExpirySeconds = uint32(seconds)
 	}
-	if m.QoS, err = parseQoS(qos); err != nil {
+	if m.QoS, err = ParseQoS(qos); err != nil {
 		return m, err
 	}
-	m.Retain, err = parseSwitch("retain", retain)
+	m.Retain, err = ParseSwitch("retain", retain)
 	return m, err
 }
 
@@ -97,7 +96,7 @@ func readMessage(r *http.Request) (m broker.WebMessage, _ error) {
 func readNumbering(header http.Header) (n broker.Numbered, wantsAck bool, err error) {
 	ids, numbers, asked := header[api.HeaderSequence], header[api.HeaderNumber], header[api.HeaderAckRequested]
 	if len(asked) > 0 {
-		if wantsAck, err = parseSwitch(api.HeaderAckRequested, asked[0]); err != nil {
+		if wantsAck, err = ParseSwitch(api.HeaderAckRequested, asked[0]); err != nil {
 			return n, false, err
 		}
 	}
@@ -134,9 +133,7 @@ func (s *Server) onSequence(w http.ResponseWriter, r *http.Request, settings *Se
 	if len(ids) != 1 || ids[0] == "" || r.ContentLength != 0 {
 		return api.Problemf(http.StatusBadRequest, "POST publishes; %s is about a sequence, and takes one %s and no body", r.Method, api.HeaderSequence)
 	}
-	ctx, cancel := context.WithTimeout(r.Context(), settings.Timeout)
-	defer cancel()
-	receipt, err := act(ctx, caller, ids[0])
+	receipt, err := act(s.patience.of(settings.Timeout), caller, ids[0])
 	if err != nil {
 		return err
 	}

@@ -9,48 +9,49 @@ import (
 	"github.com/heirmq/heirmq/internal/api"
 )
 
-// A parameter is one name and value of a query.
-type parameter struct{ name, value string }
+// A Parameter is one name and value of a query.
+type Parameter struct{ Name, Value string }
 
-// parameters reads a query in its order. Unlike in a form, + stands for itself,
+// Parameters reads a query in its order. Unlike in a form, + stands for itself,
 // since people type it for MQTT's wildcard.
-func parameters(query string) iter.Seq2[parameter, error] {
-	return func(yield func(parameter, error) bool) {
+func Parameters(query string) iter.Seq2[Parameter, error] {
+	return func(yield func(Parameter, error) bool) {
 		for pair := range strings.SplitSeq(query, "&") {
 			name, escaped, _ := strings.Cut(pair, "=")
 			value, err := url.PathUnescape(escaped)
 			if err != nil {
 				err = api.Problemf(http.StatusBadRequest, "the parameter %.80q is not percent-encoded; write %% as %%25", name)
 			}
-			if pair != "" && !yield(parameter{name, value}, err) {
+			if pair != "" && !yield(Parameter{name, value}, err) {
 				return
 			}
 		}
 	}
 }
 
-// once sets a parameter that must not be given twice, nor empty.
-func (p parameter) once(field *string) error {
+// Once sets a parameter that must not be given twice, nor empty.
+func (p Parameter) Once(field *string) error {
 	switch {
 	case *field != "":
-		return api.Problemf(http.StatusBadRequest, "the parameter %s is given twice", p.name)
-	case p.value == "":
+		return api.Problemf(http.StatusBadRequest, "the parameter %s is given twice", p.Name)
+	case p.Value == "":
 		return p.empty()
 	}
-	*field = p.value
+	*field = p.Value
 	return nil
 }
 
-func (p parameter) empty() error {
-	return api.Problemf(http.StatusBadRequest, "the parameter %s is empty; in a URL, write # as %%23", p.name)
+func (p Parameter) empty() error {
+	return api.Problemf(http.StatusBadRequest, "the parameter %s is empty; in a URL, write # as %%23", p.Name)
 }
 
-// unknown refuses a parameter: ignoring a misspelt one would do other than was asked.
-func (p parameter) unknown(known string) error {
-	return api.Problemf(http.StatusBadRequest, "unknown parameter %.80q; this route takes %s", p.name, known)
+// Unknown refuses a parameter: ignoring a misspelt one would do other than was asked.
+func (p Parameter) Unknown(known string) error {
+	return api.Problemf(http.StatusBadRequest, "unknown parameter %.80q; this route takes %s", p.Name, known)
 }
 
-func parseQoS(text string) (byte, error) {
+// ParseQoS takes an empty text for 1.
+func ParseQoS(text string) (byte, error) {
 	switch text {
 	case "":
 		return 1, nil
@@ -60,7 +61,8 @@ func parseQoS(text string) (byte, error) {
 	return 0, api.Problemf(http.StatusBadRequest, "qos is 0, 1 or 2, not %.80q", text)
 }
 
-func parseSwitch(name, text string) (bool, error) {
+// ParseSwitch takes an empty text for false.
+func ParseSwitch(name, text string) (bool, error) {
 	switch strings.ToLower(text) {
 	case "", "false", "0":
 		return false, nil

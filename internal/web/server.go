@@ -40,6 +40,8 @@ type Options struct {
 	Log      *slog.Logger
 }
 
+const publishPath = "/publish"
+
 const (
 	headerTimeout = 10 * time.Second
 	idleTimeout   = 2 * time.Minute
@@ -60,15 +62,21 @@ type Server struct {
 	http   *http.Server
 
 	connections, requests, bufferedBytes gauge
+	patience                             patience
 	listener                             net.Listener
-	running                              sync.WaitGroup
+	returns                              *returns
+	// closing ends the connections that net/http no longer knows of.
+	closing      context.Context
+	beginClosing context.CancelFunc
+	running      sync.WaitGroup
 }
 
 // New returns a server that does not listen yet.
 func New(options Options) *Server {
 	s := &Server{options: options}
+	s.closing, s.beginClosing = context.WithCancel(context.Background())
 	s.routes = map[string]map[string]handler{
-		"/publish": {
+		publishPath: {
 			http.MethodPost:   s.counted(s.publish),
 			http.MethodGet:    s.counted(s.askSequence),
 			http.MethodDelete: s.counted(s.endSequence),
@@ -104,8 +112,9 @@ func (s *Server) Mount(path string, mounted http.Handler) {
 
 // Serve answers on listener until Close.
 func (s *Server) Serve(listener net.Listener) {
-	s.listener = listener
+	s.listener, s.returns = listener, newReturns(listener.Addr())
 	s.running.Go(func() { _ = s.http.Serve(listener) })
+	s.running.Go(func() { _ = s.http.Serve(s.returns) })
 }
 
 // track limits the connections, and lets Close wait for their handlers.
@@ -130,12 +139,16 @@ func (s *Server) StopListening() { _ = s.listener.Close() }
 func (s *Server) Close() {
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
+	s.beginClosing()
 	_ = s.http.Shutdown(ctx)
 	_ = s.http.Close()
 	s.running.Wait()
 }
 
 func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
+	if isPlainPost(r) && s.serveExpress(w, r) == nil {
+		return
+	}
 	settings := s.options.Settings()
 	// Reading, the broker's work and writing each get the timeout.
 	now, control := time.Now(), http.NewResponseController(w)

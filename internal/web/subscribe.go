@@ -27,23 +27,23 @@ type subscription struct {
 
 func readSubscription(r *http.Request) (sub subscription, _ error) {
 	var lastID string
-	for p, err := range parameters(r.URL.RawQuery) {
+	for p, err := range Parameters(r.URL.RawQuery) {
 		switch {
 		case err != nil:
-		case p.name == "filter" && p.value == "":
+		case p.Name == "filter" && p.Value == "":
 			err = p.empty()
-		case p.name == "filter":
-			sub.filters = append(sub.filters, p.value)
-		case p.name == "client":
-			err = p.once(&sub.client)
+		case p.Name == "filter":
+			sub.filters = append(sub.filters, p.Value)
+		case p.Name == "client":
+			err = p.Once(&sub.client)
 		// A browser's EventSource cannot set a header.
-		case p.name == "last_event_id" && p.value == "":
-		case p.name == "last_event_id":
-			err = p.once(&lastID)
-		case p.name == "access_token":
-			err = p.once(&sub.token)
+		case p.Name == "last_event_id" && p.Value == "":
+		case p.Name == "last_event_id":
+			err = p.Once(&lastID)
+		case p.Name == "access_token":
+			err = p.Once(&sub.token)
 		default:
-			err = p.unknown("filter, client, last_event_id and access_token")
+			err = p.Unknown("filter, client, last_event_id and access_token")
 		}
 		if err != nil {
 			return sub, err
