@@ -20,7 +20,7 @@ func TestSOAPNotifyReachesMQTT(t *testing.T) {
 		subscriber.Take("b", "\x00\xff")
 		expectSame(t, "a given content type", subscriber.Take("c", "1,<").Properties.ContentType, "text/csv")
 
-		c.at("/soap?topic=kept&qos=2&retain=true").send("", "<n:Notify><n:NotificationMessage><n:Message> on </n:Message></n:NotificationMessage></n:Notify>")
+		c.at("/soap?topic=ke%70t&qos=2&retain=true").send("", "<n:Notify><n:NotificationMessage><n:Message> on </n:Message></n:NotificationMessage></n:Notify>")
 		expectSame(t, "the QoS", subscriber.Take("kept", "on").QoS, 2)
 		broker.Connect(v5, "late").Subscribe(1, "kept").Take("kept", "on")
 	})
@@ -47,6 +47,7 @@ func TestSOAPRefusals(t *testing.T) {
 		c.refused("", soapNotify("open/*", "x"), "InvalidTopicExpressionFault")
 		c.refused("", "<n:GetCurrentMessage/>", "wsa:ActionNotSupported", "GetCurrentMessage")
 		c.refused(`<a:ReplyTo><a:Address>`+wsAddressing+`/none</a:Address></a:ReplyTo>`, soapNotify("closed", "x"), "the ACL")
+		c.at("/soap?topic=open/a+b").refused("", "<n:Notify><n:NotificationMessage><n:Message>x</n:Message></n:NotificationMessage></n:Notify>", "wildcard")
 		c.at("/soap?qos=3").refused("", good, "qos is 0, 1 or 2")
 		c.at("/soap?retian=1").refused("", good, "retian")
 

@@ -1,10 +1,8 @@
 package soapweb
 
 import (
-	"net/url"
-	"strconv"
-
 	"github.com/heirmq/heirmq/internal/soap"
+	"github.com/heirmq/heirmq/internal/web"
 )
 
 // A query holds what WS-BaseNotification has no element for. Every toolkit lets
@@ -18,35 +16,35 @@ type query struct {
 	subscription, mailbox string
 }
 
-func readQuery(text string) (query, error) {
-	q := query{qos: 1}
-	values, err := url.ParseQuery(text)
-	if err != nil {
-		return q, soap.Blame("the URL's query: %.200v", err)
-	}
-	for name, given := range values {
-		value := given[0]
+func readQuery(text string) (q query, err error) {
+	var qos, retain string
+	for p, err := range web.Parameters(text) {
 		switch {
-		case len(given) > 1:
-			return q, soap.Blame("the URL's parameter %.80q is given twice", name)
-		case name == "topic":
-			q.topic = value
-		case name == "subscription":
-			q.subscription = value
-		case name == "acks":
-			q.mailbox = value
-		case name == "qos":
-			if value != "0" && value != "1" && value != "2" {
-				return q, soap.Blame("qos is 0, 1 or 2, not %.80q", value)
-			}
-			q.qos = value[0] - '0'
-		case name == "retain":
-			if q.retain, err = strconv.ParseBool(value); err != nil {
-				return q, soap.Blame("retain is true or false, not %.80q", value)
-			}
-		case name != "wsdl" && name != "WSDL": // some toolkits post to where the WSDL came from
-			return q, soap.Blame("the URL's parameter %.80q is unknown; %s takes topic, qos and retain", name, Path)
+		case err != nil:
+		case p.Name == "topic":
+			err = p.Once(&q.topic)
+		case p.Name == "subscription":
+			err = p.Once(&q.subscription)
+		case p.Name == "acks":
+			err = p.Once(&q.mailbox)
+		case p.Name == "qos":
+			err = p.Once(&qos)
+		case p.Name == "retain":
+			err = p.Once(&retain)
+		case p.Name != "wsdl" && p.Name != "WSDL": // some toolkits post to where the WSDL came from
+			err = p.Unknown("topic, qos and retain")
 		}
+		if err != nil {
+			return q, blameURL(err)
+		}
+	}
+	if q.qos, err = web.ParseQoS(qos); err == nil {
+		q.retain, err = web.ParseSwitch("retain", retain)
+	}
+	if err != nil {
+		return q, blameURL(err)
 	}
 	return q, nil
 }
+
+func blameURL(err error) error { return soap.Blame("the URL: %v", err) }
