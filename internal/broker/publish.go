@@ -239,16 +239,19 @@ func (b *Broker) checkEmbedded(m *message.Message) error {
 	if b.closed {
 		return ErrClosed
 	}
-	limits := &b.settings.Limits
-	if err := topic.CheckName(m.Topic, limits.MaxTopicLevels); err != nil {
+	if err := topic.CheckName(m.Topic, b.settings.Limits.MaxTopicLevels); err != nil {
 		return err
 	}
 	if reserved(m.Topic) {
 		return refusedDenied
 	}
-	p := packet.Publish{Topic: m.Topic, Payload: m.Payload, QoS: m.QoS}
-	if size := p.Size(packet.V5); size > int(min(limits.MaxPacketSize, packet.MaxSize)) {
-		return packet.Errorf(packet.PacketTooLarge, "a message of %d bytes is over the packet size limit of %d", size, limits.MaxPacketSize)
+	return b.checkSize(m)
+}
+
+// checkSize holds a message that came in no packet to the limit on packets.
+func (b *Broker) checkSize(m *message.Message) error {
+	if size, limit := sizeOf(m), int(min(b.settings.Limits.MaxPacketSize, packet.MaxSize)); size > limit {
+		return packet.Errorf(packet.PacketTooLarge, "a message of %d bytes is over the packet size limit of %d", size, limit)
 	}
 	return nil
 }

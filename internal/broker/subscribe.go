@@ -156,26 +156,35 @@ func (c *Conn) checkAnswerSize(answer packet.FilterAck) error {
 // maxLoggedFilters bounds the log lines that one SUBSCRIBE can cause.
 const maxLoggedFilters = 16
 
-func (w *Worker) subscribe(c *client, asked session.Subscription, st stance) (*subscription, *packet.Error) {
+// admitSubscription makes every check, and changes nothing. It also returns the
+// subscription that the new one would replace.
+func (w *Worker) admitSubscription(c *client, asked session.Subscription) (s, old *subscription, _ *packet.Error) {
 	limits := &w.broker.settings.Limits
 	s, err := newSubscription(c, asked, limits.MaxTopicLevels)
 	if err != nil {
-		return nil, packet.Errorf(packet.TopicFilterInvalid, "%v", err)
+		return nil, nil, packet.Errorf(packet.TopicFilterInvalid, "%v", err)
 	}
 	if !w.maySubscribe(s) {
-		return nil, packet.Errorf(packet.NotAuthorized, "the ACL does not let the client read it")
+		return nil, nil, packet.Errorf(packet.NotAuthorized, "the ACL does not let the client read it")
 	}
-	old := c.subscription(asked.Filter)
+	old = c.subscription(asked.Filter)
 	if s.request != nil && s.request.Kind != succession.KindCandidates {
 		old = c.request(s.request.Kind) // a new offer or declaration replaces the old
 	}
 	if old == nil && len(c.subscriptions) >= limits.MaxSubscriptions {
-		return nil, packet.Errorf(packet.QuotaExceeded, "the limit of %d subscriptions is reached", limits.MaxSubscriptions)
+		return nil, nil, packet.Errorf(packet.QuotaExceeded, "the limit of %d subscriptions is reached", limits.MaxSubscriptions)
 	}
 	if limit := w.broker.maxFilterBytes(); old == nil && c.filterBytes+s.size() > limit {
-		return nil, packet.Errorf(packet.QuotaExceeded, "the client's filters would be over their limit of %d bytes", limit)
+		return nil, nil, packet.Errorf(packet.QuotaExceeded, "the client's filters would be over their limit of %d bytes", limit)
 	}
+	return s, old, nil
+}
 
+func (w *Worker) subscribe(c *client, asked session.Subscription, st stance) (*subscription, *packet.Error) {
+	s, old, refusal := w.admitSubscription(c, asked)
+	if refusal != nil {
+		return nil, refusal
+	}
 	replays := asked.RetainHandling == packet.RetainAlways || asked.RetainHandling == packet.RetainIfNew && old == nil
 	w.list(s, st) // before the old one goes, so that its group lives on
 	if old != nil {

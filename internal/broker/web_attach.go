@@ -3,7 +3,6 @@ package broker
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -125,29 +124,22 @@ func (w *Worker) admitAttachment(c *Conn, caller *Caller, a *Attachment, request
 	return nil
 }
 
-// checkFilters finds whatever subscribe could refuse.
+// checkFilters tries the filters on a stand-in, so that a refusal changes no session.
 func (w *Worker) checkFilters(caller *Caller, a *Attachment) error {
-	b, limits := w.broker, &w.broker.settings.Limits
-	if len(a.Filters) > limits.MaxSubscriptions {
-		return packet.Errorf(packet.QuotaExceeded, "the limit is %d subscriptions", limits.MaxSubscriptions)
-	}
-	var asker client
+	var standIn client
 	if !caller.Operator {
-		asker.rights = b.settings.Policy.Rights(a.ClientID, caller.Identity.User)
+		standIn.rights = w.broker.settings.Policy.Rights(a.ClientID, caller.Identity.User)
 	}
 	for _, filter := range a.Filters {
-		s, err := newSubscription(&asker, session.Subscription{Filter: filter}, limits.MaxTopicLevels)
-		if err == nil && !validName(filter, math.MaxUint16) {
-			err = fmt.Errorf("a filter is up to %d bytes of UTF-8, without U+0000", math.MaxUint16)
+		if !validName(filter, math.MaxUint16) {
+			return packet.Errorf(packet.TopicFilterInvalid, "filter %.200q: a filter is up to %d bytes of UTF-8, without U+0000", filter, math.MaxUint16)
 		}
-		if err != nil {
-			return packet.Errorf(packet.TopicFilterInvalid, "filter %.200q: %v", filter, err)
+		s, _, refusal := w.admitSubscription(&standIn, session.Subscription{Filter: filter})
+		if refusal != nil {
+			return packet.Errorf(refusal.Reason, "filter %.200q: %s", filter, refusal.Cause)
 		}
-		if !w.maySubscribe(s) {
-			return packet.Errorf(packet.NotAuthorized, "filter %.200q: the ACL does not let the client read it", filter)
-		}
-		if asker.filterBytes += s.size(); asker.filterBytes > b.maxFilterBytes() {
-			return packet.Errorf(packet.QuotaExceeded, "the filters are over their limit of %d bytes", b.maxFilterBytes())
+		if standIn.subscription(filter) == nil {
+			standIn.addSubscription(s)
 		}
 	}
 	return nil

@@ -154,8 +154,8 @@ func (w *Worker) judge(p *posting) error {
 		if err := topic.CheckName(m.Topic, settings.Limits.MaxTopicLevels); err != nil {
 			return packet.Errorf(packet.TopicNameInvalid, "%v", err)
 		}
-		if size, limit := sizeOf(m), int(min(settings.Limits.MaxPacketSize, packet.MaxSize)); size > limit {
-			return packet.Errorf(packet.PacketTooLarge, "a message of %d bytes is over the packet size limit of %d", size, limit)
+		if err := w.broker.checkSize(m); err != nil {
+			return err
 		}
 		switch verdict := mayPublish(rights, m.Topic); verdict {
 		case auth.Allow:
