@@ -24,12 +24,10 @@ func backlog(t *trial) ([]figure, error) {
 		return nil, err
 	}
 	end := time.Now()
-	peakKiB, err := t.processes.PeakResidentKiB()
-	return []figure{
+	return t.withPeakMemory([]figure{
 		{"messages stored per second", float64(t.backlog) / drainStart.Sub(fillStart).Seconds(), unitRate},
 		{"messages drained per second", float64(t.backlog) / end.Sub(drainStart).Seconds(), unitRate},
-		{"peak memory, MiB", float64(peakKiB) / 1024, unitPlain},
-	}, err
+	})
 }
 
 // leaveSession makes a persistent session that is subscribed at QoS 1, and offline.

@@ -28,17 +28,20 @@ max_queued_bytes 0
 connection_messages false
 `
 
+const heirmqListener = "mqtt://127.0.0.1:{port}"
+
 type brokerKind int
 
 const (
 	kindPeer brokerKind = iota
+	kindPeerCluster
 	kindHeirMQ
 	kindCluster
 	kindMosquitto
 )
 
 // broker says how to start one column of the table. Its command and config may
-// hold {port}, {dir} and {config}.
+// hold placeholders, such as {port}.
 type broker struct {
 	name    string
 	kind    brokerKind
@@ -47,7 +50,7 @@ type broker struct {
 }
 
 func heirmqBroker(name string, extraFlags []string) broker {
-	command := []string{"heirmq", "serve", "--listen", "mqtt://127.0.0.1:{port}", "--http", "off", "--data", "{dir}"}
+	command := []string{"heirmq", "serve", "--listen", heirmqListener, "--http", "off", "--data", "{dir}"}
 	return broker{name: name, kind: kindHeirMQ, command: append(command, extraFlags...)}
 }
 
@@ -75,9 +78,14 @@ func (b *brokerFlags) define(flags *flag.FlagSet) {
 		b.added = append(b.added, clusterBroker(name, words))
 		return err
 	})
-	namedVar(flags, "peer", "`name=command`: another broker; {port}, {dir} and {config} are filled in", func(name, text string) error {
+	namedVar(flags, "peer", "`name=command`: another broker; {port}, {dir}, {config}, {cert} and {key} are filled in", func(name, text string) error {
 		words, err := splitWords(text)
 		b.added = append(b.added, broker{name: name, command: words})
+		return err
+	})
+	namedVar(flags, "peer-cluster", "`name=command`: a -peer that is run -nodes times; also {node}, {index}, {link-port} and {link-port-1}, {link-port-2}...", func(name, text string) error {
+		words, err := splitWords(text)
+		b.added = append(b.added, broker{name: name, kind: kindPeerCluster, command: words})
 		return err
 	})
 	namedVar(flags, "peer-config", "`name=file`: the template of that broker's {config}", func(name, path string) error {
@@ -184,7 +192,7 @@ func (p *plan) findPrograms(ctx context.Context) (err error) {
 			*program, err = exec.LookPath(p.heirmqPath)
 		case kindMosquitto:
 			*program, err = findMosquitto()
-		case kindPeer:
+		case kindPeer, kindPeerCluster:
 			*program, err = exec.LookPath(*program)
 		}
 		if err != nil {

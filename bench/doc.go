@@ -2,6 +2,7 @@
 //
 //	go run ./bench
 //	go run ./bench -scenarios stream,acked -protocol 5 -payload 1024
+//	go run ./bench -scenarios stream,storm -transport tls
 //	go run ./bench -brokers cluster,mosquitto -scenarios stream,durable,connect
 //	go run ./bench -brokers cluster -nodes 3 -cluster-with 'local=--backup-mode local' -scenarios durable
 //	go run ./bench -brokers cluster -nodes 3 -scenarios takeover
@@ -22,6 +23,17 @@
 // in the foreground as one process, and be able to hold 8,000 QoS 1 messages
 // for one subscriber. Every topic is under bench/.
 //
+// With -transport tls or ws the built-in brokers listen that way, and a peer's
+// config must. For TLS, {cert} and {key} are PEM files with a self-signed P-256
+// certificate; clients use TLS 1.3 with X25519, and resume no session. WebSocket
+// is without TLS, at /mqtt, with one message for each of the load's writes.
+//
+// A -peer-cluster is a peer that is started -nodes times, all before any must
+// answer. Each node has its own {port}, {dir} and {config}, a name in {node}, an
+// {index} from 1, and a {link-port} for the other nodes to reach it on. Every
+// node's is known to all as {link-port-1}, {link-port-2} and so on. CPUs and
+// clients are shared out as in HeirMQ's cluster.
+//
 // The broker "cluster" is -nodes HeirMQ nodes and a redis-server that keeps
 // nothing on disk. A run begins once each node has its backups: one with two nodes,
 // and two with more. They all share -broker-cpus, and their CPU time and memory
@@ -39,9 +51,9 @@
 // on them all. Each figure is the median of the rounds.
 //
 // The load is a closed loop: a publisher stays at most four batches, and at
-// most 512 KiB, ahead of its slowest subscriber. No broker is pushed into
-// dropping, and none gains by acknowledging faster than it delivers. In MQTT 5
-// a publisher also keeps to the broker's Receive Maximum.
+// most 512 KiB or two messages, ahead of its slowest subscriber. No broker is
+// pushed into dropping, and none gains by acknowledging faster than it delivers.
+// In MQTT 5 a publisher also keeps to the broker's Receive Maximum.
 //
 // Every payload holds its publisher's index and a sequence number, and every
 // delivery is checked. A message that is lost, repeated, out of order, damaged
@@ -61,6 +73,25 @@
 // it leaves out the kernel's socket buffers. In connect, at most 64 answers are
 // awaited at a time, which keeps within Mosquitto's listen backlog; afterwards
 // every client must get a message.
+//
+// # Many topics, filters and clients
+//
+//   - topics: 16 pairs share out -topics, and more pairs once a subscriber would
+//     have over 6,250. A publisher takes its topics in turn, in a shuffled order.
+//   - wildcards: the same with -wildcards filters, each for one device, with + in
+//     one or two levels, # at the end, or both. A fifth of them have traffic, and a
+//     message matches exactly one. The traffic runs alone, then the churn, then
+//     both. Churn is 8 clients that each subscribe to 8 filters and unsubscribe
+//     from 8, one a packet, and wait for the answers; beside traffic, its rate
+//     thus shows how long a request waits. Their filters are in the same branches
+//     and match no traffic. At the end each client must get a message for a filter
+//     that it holds, and none for one that it dropped.
+//   - retained: one publisher, at QoS 1 with 1,024 in flight, sends a message to each
+//     of -topics. Then a QoS 0 subscription to bench/# must bring each once, in any order.
+//   - storm: the load dials every client before it reads from any. One that is
+//     turned away, or has no SUBACK after 10 s, tries again a second later. The
+//     kernel's own repeats of a dropped SYN take time, but do not count as retries.
+//     No broker can finish before the load has dialed all, so that is shown too.
 //
 // # HeirMQ's own scenarios
 //

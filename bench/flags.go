@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	maxPayloadBytes = 64 << 10
+	maxPayloadBytes = 256 << 10
 	// maxDuration keeps a run within the clients' keep-alive.
 	maxDuration = 10 * time.Minute
 )
@@ -46,6 +46,8 @@ type settings struct {
 	idleClients, backlog, sessions, retained int
 	handovers, handoverBacklog, workers      int
 	taggedClients, tagWorkers, importRows    int
+
+	topics, wildcards int
 
 	nodes, takeoverSessions, takeoverMessages int
 }
@@ -102,6 +104,14 @@ func (p *plan) defineMethod(flags *flag.FlagSet) {
 		}
 		return nil
 	})
+	flags.Func("transport", "`name` of what carries MQTT: tcp, tls or ws (default tcp)", func(text string) error {
+		transport, known := map[string]load.Transport{"tcp": load.TCP, "tls": load.TLS, "ws": load.WebSocket}[text]
+		if !known {
+			return errors.New("want tcp, tls or ws")
+		}
+		p.clients.Transport = transport
+		return nil
+	})
 	flags.StringVar(&p.clients.Username, "username", "", "user `name` of every client")
 	flags.StringVar(&p.clients.Password, "password", "", "`password` of every client")
 	flags.DurationVar(&p.duration, "duration", 3*time.Second, "measured time of a run")
@@ -115,7 +125,9 @@ func (p *plan) defineMethod(flags *flag.FlagSet) {
 }
 
 func (p *plan) defineSizes(flags *flag.FlagSet) {
-	countVar(flags, &p.idleClients, "idle-clients", 15_000, 1, maxConnections, "clients in idle and connect")
+	countVar(flags, &p.idleClients, "idle-clients", 15_000, 1, maxConnections, "clients in idle, connect and storm")
+	countVar(flags, &p.topics, "topics", 100_000, 2*spreadPairs, 10_000_000, "topics in topics and retained")
+	countVar(flags, &p.wildcards, "wildcards", 100_000, spreadPairs, 10_000_000, "standing subscriptions in wildcards")
 	countVar(flags, &p.backlog, "backlog", 10_000_000, 1, 1_000_000_000, "messages in backlog")
 	countVar(flags, &p.sessions, "sessions", 100_000, 1, 10_000_000, "persistent sessions in restart")
 	countVar(flags, &p.retained, "retained", 1_000_000, 1, 100_000_000, "retained messages in restart")

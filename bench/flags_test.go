@@ -13,8 +13,9 @@ import (
 func TestBadFlagsNameTheCause(t *testing.T) {
 	for want, arguments := range map[string][]string{
 		"no scenario is named": {"-scenarios", "stream,steam"},
-		"from 12 to 65536":     {"-payload", "4"},
+		"from 12 to 262144":    {"-payload", "4"},
 		"3.1.1 or 5":           {"-protocol", "4"},
+		"tcp, tls or ws":       {"-transport", "quic"},
 		"-duration must":       {"-duration", "0s"},
 		"needs -username":      {"-password", "secret"},
 		"-baseline":            {"-baseline", "nobody"},

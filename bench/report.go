@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/heirmq/heirmq/bench/internal/load"
 	"github.com/heirmq/heirmq/bench/internal/wire"
 )
 
@@ -41,6 +42,9 @@ func (r results) markdown(plan *plan) string {
 	protocol := "3.1.1"
 	if plan.clients.Version == wire.V5 {
 		protocol = "5"
+	}
+	if plan.clients.Transport != load.TCP {
+		protocol += " over " + plan.clients.Transport.String()
 	}
 	text := fmt.Sprintf("MQTT %s, %d-byte payloads, %v a run, median of %d; broker on CPU %v, load on CPU %v.",
 		protocol, plan.clients.PayloadBytes, plan.duration, plan.rounds, plan.brokerCPUs, plan.loadCPUs)

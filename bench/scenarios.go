@@ -58,6 +58,26 @@ func allScenarios() []scenario {
 			measure: latency(load.Shape{Groups: 1, Publishers: 1, Subscribers: 1, Pace: pace(0, 1)}),
 		},
 		{
+			name: "qos2", about: "acked, at QoS 2",
+			measure: throughput(load.Shape{Groups: 50, Publishers: 1, Subscribers: 1, Pace: pace(2, 16)}),
+		},
+		{
+			name: "topics", about: "stream, spread over -topics with an exact subscription each",
+			measure: manyTopics,
+		},
+		{
+			name: "wildcards", about: "stream through -wildcards filters, while other clients subscribe and unsubscribe",
+			measure: wildcards,
+		},
+		{
+			name: "retained", about: "a retained message goes to each of -topics, and a new subscriber takes them all",
+			measure: retainedFlood,
+		},
+		{
+			name: "storm", about: "connect, with every client at once, and retries",
+			measure: storm,
+		},
+		{
 			name: "backlog", about: "an offline session collects -backlog QoS 1 messages, then drains them",
 			measure: backlog, heirmqOnly: true, heirmqFlags: []string{"--max-queue-size", "16GiB"},
 		},

@@ -31,6 +31,8 @@ func tinySettings(t *testing.T, version wire.Version) settings {
 		duration:    10 * time.Millisecond,
 		idleClients: 300,
 		backlog:     3000,
+		topics:      2000,
+		wildcards:   2000,
 
 		nodes: 2, takeoverSessions: 30, takeoverMessages: 1000,
 	}
@@ -80,6 +82,19 @@ func TestGeneralScenariosOnMosquitto(t *testing.T) {
 				expectFigures(t, tinySettings(t, version), scenario, mosquitto)
 			})
 		}
+	}
+}
+
+// A payload of this size spans TLS records, WebSocket frames and reads.
+func TestTransportsOnMosquitto(t *testing.T) {
+	for _, transport := range []load.Transport{load.TLS, load.WebSocket} {
+		t.Run(transport.String(), func(t *testing.T) {
+			t.Parallel()
+			settings := tinySettings(t, wire.V5)
+			settings.clients.Transport, settings.clients.PayloadBytes = transport, 40_000
+			pair := load.Shape{Groups: 1, Publishers: 1, Subscribers: 1, Pace: pace(1, 16)}
+			expectFigures(t, settings, scenario{measure: throughput(pair)}, installedMosquitto(t))
+		})
 	}
 }
 

@@ -16,19 +16,11 @@ func throughput(shape load.Shape) func(*trial) ([]figure, error) {
 		if err != nil {
 			return nil, err
 		}
-		if err := traffic.Flow(t.warmUp); err != nil {
+		used, err := t.warmAndMeter(traffic)
+		if err != nil {
 			return nil, err
 		}
-		var used usage
-		if err := t.meter(&used, traffic, t.duration); err != nil {
-			return nil, err
-		}
-		figures := []figure{
-			{"deliveries per CPU second", 1 / used.secondsPerDelivery(), unitRate},
-			{"deliveries per second", float64(used.deliveries) / used.wall.Seconds(), unitRate},
-			{"broker busy", used.brokerCPU.Seconds() / used.wall.Seconds(), unitShare},
-			{"load busy", used.loadCPU.Seconds() / used.wall.Seconds(), unitShare},
-		}
+		figures := used.rates()
 		if t.redisPort != 0 {
 			// Each subscriber of a group gets every message of that group.
 			messages := float64(used.deliveries) / float64(shape.Subscribers)
@@ -40,6 +32,13 @@ func throughput(shape load.Shape) func(*trial) ([]figure, error) {
 	}
 }
 
+func (t *trial) warmAndMeter(traffic *load.Traffic) (used usage, err error) {
+	if err = traffic.Flow(t.warmUp); err == nil {
+		err = t.meter(&used, traffic, t.duration)
+	}
+	return used, err
+}
+
 // usage is what some traffic has taken.
 type usage struct {
 	deliveries               uint64
@@ -48,6 +47,15 @@ type usage struct {
 }
 
 func (u usage) secondsPerDelivery() float64 { return u.brokerCPU.Seconds() / float64(u.deliveries) }
+
+func (u usage) rates() []figure {
+	return []figure{
+		{"deliveries per CPU second", 1 / u.secondsPerDelivery(), unitRate},
+		{"deliveries per second", float64(u.deliveries) / u.wall.Seconds(), unitRate},
+		{"broker busy", u.brokerCPU.Seconds() / u.wall.Seconds(), unitShare},
+		{"load busy", u.loadCPU.Seconds() / u.wall.Seconds(), unitShare},
+	}
+}
 
 // meter lets traffic flow for a time, and adds what that took to used.
 func (t *trial) meter(used *usage, traffic *load.Traffic, duration time.Duration) error {
@@ -86,4 +94,22 @@ func (t *trial) readMeters() (meters, error) {
 	brokerCPU, brokerErr := t.processes.CPUTime()
 	loadCPU, loadErr := process.OwnCPUTime()
 	return meters{time.Now(), t.loop.Deliveries(), brokerCPU, loadCPU, redis}, errors.Join(redisErr, brokerErr, loadErr)
+}
+
+// timed runs work, and returns the time that it took by the clock and of the broker's CPU.
+func (t *trial) timed(work func() error) (wall, brokerCPU time.Duration, err error) {
+	before, err := t.readMeters()
+	if err == nil {
+		err = work()
+	}
+	if err != nil {
+		return 0, 0, err
+	}
+	after, err := t.readMeters()
+	return after.at.Sub(before.at), after.brokerCPU - before.brokerCPU, err
+}
+
+func (t *trial) withPeakMemory(figures []figure) ([]figure, error) {
+	peakKiB, err := t.processes.PeakResidentKiB()
+	return append(figures, figure{"peak memory, MiB", float64(peakKiB) / 1024, unitPlain}), err
 }

@@ -40,6 +40,7 @@ type trial struct {
 }
 
 func runTrial(ctx context.Context, settings settings, scenario scenario, broker broker) (figures []figure, err error) {
+	broker = broker.over(settings.clients.Transport)
 	broker.command = slices.Concat(broker.command, scenario.heirmqFlags)
 	t := &trial{settings: settings, ctx: ctx, broker: broker}
 	if t.folder, err = os.MkdirTemp(settings.dir, "run-"); err != nil {
@@ -47,6 +48,9 @@ func runTrial(ctx context.Context, settings settings, scenario scenario, broker 
 	}
 	defer func() { _ = os.RemoveAll(t.folder) }()
 	defer t.stop()
+	if err := t.makeCertificate(); err != nil {
+		return nil, err
+	}
 	if err = t.start(); err == nil {
 		figures, err = scenario.measure(t)
 	}
@@ -61,9 +65,12 @@ func runTrial(ctx context.Context, settings settings, scenario scenario, broker 
 
 // start runs the broker on the trial's folder, and returns once it has accepted a CONNECT.
 func (t *trial) start() (err error) {
-	if t.broker.kind == kindCluster {
+	switch t.broker.kind {
+	case kindCluster:
 		err = t.startCluster()
-	} else {
+	case kindPeerCluster:
+		err = t.startPeerCluster()
+	default:
 		err = t.startNode(t.broker.name, filepath.Join(t.folder, "data"))
 	}
 	if err == nil {
@@ -116,13 +123,14 @@ func (t *trial) stop() {
 	}
 }
 
-func (t *trial) prepareCommand(node, data string) (*exec.Cmd, error) {
-	config := filepath.Join(t.folder, "broker.conf")
+// prepareCommand takes more placeholders, each followed by its value.
+func (t *trial) prepareCommand(node, data string, more ...string) (*exec.Cmd, error) {
+	config := data + ".conf"
 	if err := os.MkdirAll(data, 0o700); err != nil {
 		return nil, err
 	}
-	fill := strings.NewReplacer("{port}", strconv.Itoa(t.clients.Ports[0]), "{http-port}", strconv.Itoa(t.httpPort),
-		"{redis-port}", strconv.Itoa(t.redisPort), "{node}", node, "{dir}", data, "{config}", config)
+	fill := strings.NewReplacer(append(more, "{port}", strconv.Itoa(t.clients.Ports[0]), "{http-port}", strconv.Itoa(t.httpPort),
+		"{redis-port}", strconv.Itoa(t.redisPort), "{node}", node, "{dir}", data, "{config}", config, "{cert}", t.certPath(), "{key}", t.keyPath())...)
 	if err := os.WriteFile(config, []byte(fill.Replace(t.broker.config)), 0o600); err != nil {
 		return nil, err
 	}
@@ -194,16 +202,24 @@ func (t *trial) withLog(err error) error {
 	return fmt.Errorf("%w; its log ends %q", err, tail)
 }
 
-// freePorts holds the first open while it finds the second, so that they differ.
 func freePorts() (mqtt, http int, err error) {
-	var ports [2]int
+	ports, err := manyFreePorts(2)
+	if err != nil {
+		return 0, 0, err
+	}
+	return ports[0], ports[1], nil
+}
+
+// manyFreePorts holds each open while it finds the rest, so that they differ.
+func manyFreePorts(count int) ([]int, error) {
+	ports := make([]int, count)
 	for index := range ports {
 		listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 		if err != nil {
-			return 0, 0, err
+			return nil, err
 		}
 		defer func() { _ = listener.Close() }()
 		ports[index] = listener.Addr().(*net.TCPAddr).Port
 	}
-	return ports[0], ports[1], nil
+	return ports, nil
 }

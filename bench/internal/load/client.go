@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/heirmq/heirmq/bench/internal/wire"
 )
@@ -26,6 +27,9 @@ const (
 // backlog, Mosquitto's 100; a dropped SYN costs a second.
 const maxAwaited = 64
 
+// filtersPerSubscribe keeps a SUBSCRIBE to a few KiB.
+const filtersPerSubscribe = 100
+
 // Client is one MQTT connection.
 type Client struct {
 	// Receive judges each delivery, whose memory is reused after the call.
@@ -43,11 +47,18 @@ type Client struct {
 	deferred        []byte // requests made before CONNACK
 	awake, blocked  bool
 	leaving         bool
+	awaited         int // its part of the loop's
+	// mayRetry makes it no fault to be turned away while an answer is due.
+	mayRetry bool
+	tunnel   *tunnel // nil over plain TCP
 
 	subscribedQoS  byte
-	receiveMaximum uint64 // zero until CONNACK
-	sent, acked    uint64 // QoS 1 messages
+	receiveMaximum uint64   // zero until CONNACK
+	sent, acked    uint64   // QoS 1 and 2 messages
+	released       uint64   // QoS 2 messages that have had their PUBREC
+	unreleased     []uint16 // packet ids of QoS 2 deliveries that await PUBREL
 	publisher      *Publisher
+	churn          *Churn
 	// sender is set if the connection is one of HTTP instead.
 	sender *sender
 }
@@ -61,27 +72,40 @@ func (l *Loop) Connect(id string, session Session) *Client {
 }
 
 func (l *Loop) connectTo(node int, id string, session Session) *Client {
+	_ = l.Until(func() bool { return l.awaited < maxAwaited }) // The loop keeps a fault.
+	return l.open(node, id, session)
+}
+
+func (l *Loop) open(node int, id string, session Session) *Client {
 	client := &Client{loop: l, id: id, session: session, descriptor: closed}
-	if l.Until(func() bool { return l.awaited < maxAwaited }) != nil {
+	if l.fault != nil {
 		return client
 	}
-	client.fail(client.dial(l.options.Ports[node%len(l.options.Ports)]))
+	port := l.options.Ports[node%len(l.options.Ports)]
+	client.fail(client.dial(port))
+	if l.options.Transport != TCP {
+		client.tunnel = newTunnel(l.options, port)
+	}
 	client.unsent = wire.AppendConnect(nil, l.options.Version, wire.Connect{
 		ClientID:   id,
 		Username:   l.options.Username,
 		Password:   l.options.Password,
 		Persistent: session != Clean,
 	})
-	l.awaited++
+	client.await(1)
 	client.wake()
 	return client
 }
 
-// Subscribe queues a SUBSCRIBE. Any answer but a grant of qos is a fault. A
+// Subscribe queues SUBSCRIBEs. Any answer but a grant of qos is a fault. A
 // client subscribes once.
 func (c *Client) Subscribe(qos byte, filters ...string) {
 	c.subscribedQoS = qos
-	c.request(wire.AppendSubscribe(nil, c.loop.options.Version, 1, qos, filters))
+	var id uint16
+	for some := range slices.Chunk(filters, filtersPerSubscribe) {
+		id++
+		c.request(wire.AppendSubscribe(nil, c.loop.options.Version, id, qos, some))
+	}
 }
 
 // Publish queues one QoS 1 message, after waiting for room under the broker's
@@ -125,11 +149,17 @@ func (c *Client) request(packet []byte) {
 	} else {
 		c.unsent = append(c.unsent, packet...)
 	}
-	c.loop.awaited++
+	c.await(1)
 	c.wake()
 }
 
-// room counts the QoS 1 messages that may be sent now.
+// await changes the number of answers that are due.
+func (c *Client) await(change int) {
+	c.awaited += change
+	c.loop.awaited += change
+}
+
+// room counts the QoS 1 or 2 messages that may be sent now.
 func (c *Client) room(maxInFlight uint64) uint64 {
 	return min(maxInFlight, c.receiveMaximum) - (c.sent - c.acked)
 }
@@ -151,6 +181,8 @@ func (c *Client) handleAll(data []byte) ([]byte, error) {
 			err = c.handlePublish(header, body)
 		case wire.KindPuback:
 			err = c.handlePuback(body)
+		case wire.KindPubrec, wire.KindPubrel, wire.KindPubcomp:
+			err = c.handleStep(wire.Kind(header>>4), body)
 		default:
 			err = c.handleAnswer(wire.Kind(header>>4), body)
 		}
@@ -169,7 +201,11 @@ func (c *Client) handlePublish(header byte, body []byte) error {
 	if c.Receive == nil {
 		return fmt.Errorf("unexpected message on %q", message.Topic)
 	}
-	if message.QoS > 0 && !c.WithholdAcks {
+	if message.QoS == 2 {
+		c.unsent = wire.AppendStep(c.unsent, wire.KindPubrec, message.PacketID)
+		c.unreleased = append(c.unreleased, message.PacketID)
+		c.wake()
+	} else if message.QoS == 1 && !c.WithholdAcks {
 		c.unsent = wire.AppendPuback(c.unsent, message.PacketID)
 		c.wake()
 	}
@@ -182,6 +218,9 @@ func (c *Client) handlePuback(body []byte) error {
 	if err != nil {
 		return err
 	}
+	if c.publisher != nil && c.publisher.pace.QoS == 2 {
+		return errors.New("a QoS 2 message was answered with PUBACK")
+	}
 	if c.Acknowledged() || id != packetID(c.acked) { // [MQTT-4.6.0-2]
 		return fmt.Errorf("PUBACK %d is repeated or out of order", id)
 	}
@@ -190,13 +229,47 @@ func (c *Client) handlePuback(body []byte) error {
 	return nil
 }
 
+// handleStep takes a QoS 2 exchange one step on. Each kind of step comes in the
+// order of the messages [MQTT-4.6.0-3] [MQTT-4.6.0-4].
+func (c *Client) handleStep(kind wire.Kind, body []byte) error {
+	id, err := wire.ParsePuback(body)
+	switch {
+	case err != nil:
+		return err
+	case kind == wire.KindPubrec && c.released < c.sent && id == packetID(c.released):
+		c.released++
+		c.unsent = wire.AppendStep(c.unsent, wire.KindPubrel, id)
+	case kind == wire.KindPubcomp && c.acked < c.released && id == packetID(c.acked):
+		c.acked++
+	case kind == wire.KindPubrel && len(c.unreleased) > 0 && id == c.unreleased[0]:
+		c.unreleased = slices.Delete(c.unreleased, 0, 1)
+		c.unsent = wire.AppendStep(c.unsent, wire.KindPubcomp, id)
+	default:
+		return fmt.Errorf("packet %d of type %d is repeated or out of order", id, kind)
+	}
+	c.wake()
+	return nil
+}
+
 func (c *Client) handleAnswer(kind wire.Kind, body []byte) error {
-	c.loop.awaited--
+	if err := c.readAnswer(kind, body); err != nil {
+		return err
+	}
+	c.await(-1)
+	if c.churn != nil && c.awaited == 0 {
+		c.churn.next()
+	}
+	return nil
+}
+
+func (c *Client) readAnswer(kind wire.Kind, body []byte) error {
 	switch kind {
 	case wire.KindConnack:
 		return c.handleConnack(body)
 	case wire.KindSuback:
 		return wire.CheckSuback(c.loop.options.Version, body, c.subscribedQoS)
+	case wire.KindUnsuback:
+		return wire.CheckUnsuback(c.loop.options.Version, body)
 	case wire.KindPingresp:
 		return nil
 	case wire.KindDisconnect:
@@ -220,7 +293,11 @@ func (c *Client) handleConnack(body []byte) error {
 }
 
 func (c *Client) fail(err error) {
-	if err != nil {
+	switch {
+	case err == nil:
+	case c.mayRetry && c.awaited > 0 && turnedAway(err):
+		c.giveUp()
+	default:
 		c.loop.fail(fmt.Errorf("client %s: %w", c.id, err))
 	}
 }

@@ -9,6 +9,7 @@ package load
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"slices"
@@ -33,6 +34,8 @@ var ErrSilent = errors.New("the broker fell silent")
 // Options are what all clients of a Loop have in common.
 type Options struct {
 	Ports              []int // on 127.0.0.1, one for each of the broker's nodes
+	Transport          Transport
+	Roots              *x509.CertPool // what TLS trusts
 	Version            wire.Version
 	Username, Password string
 	PayloadBytes       int
@@ -48,13 +51,14 @@ type Loop struct {
 	woken   []*Client // those that may have something to write
 	fault   error
 
-	awaited    int // CONNACKs, SUBACKs, PINGRESPs and closes that are still due
+	awaited    int // CONNACKs, SUBACKs, UNSUBACKs, PINGRESPs and closes that are still due
 	deliveries uint64
 	connects   int
 
 	// Every client reads into the same memory.
 	events  [eventsPerTurn]unix.EpollEvent
 	input   [2 * wire.MaxPacketBytes]byte
+	sealed  [readBytes]byte // what is yet to go through a tunnel
 	message wire.Publish
 }
 

@@ -7,19 +7,24 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/heirmq/heirmq/bench/internal/check"
 	"github.com/heirmq/heirmq/bench/internal/wire"
 )
 
 // maxAheadBytes shrinks a Pace for large payloads, because brokers limit a
-// subscriber's unsent output in bytes.
-const maxAheadBytes = 512 << 10
+// subscriber's unsent output in bytes. It never shrinks below minAhead messages.
+const (
+	maxAheadBytes = 512 << 10
+	minAhead      = 2
+)
 
 // Pace says how fast a Publisher may go.
 type Pace struct {
-	QoS byte
-	// Batch is, at QoS 0, the messages in each write. At QoS 1 it is the messages
+	QoS    byte
+	Retain bool
+	// Batch is, at QoS 0, the messages in each write. Otherwise it is the messages
 	// in flight, and each write replaces those just acknowledged.
 	Batch uint64
 	// Ahead is the most messages that the slowest follower may still be owed.
@@ -27,17 +32,20 @@ type Pace struct {
 	Ahead uint64
 }
 
-// Publisher sends numbered messages to one topic. It encodes a batch once, and
-// then changes only the numbers in it.
+// Publisher sends numbered messages to one topic, or to many in turn. It encodes
+// a batch once, and then changes only the numbers and topics in it.
 type Publisher struct {
 	client *Client
 	index  int
-	topic  []byte
 	pace   Pace
 
-	batch                         []byte
-	packetBytes                   int
-	packetIDOffset, payloadOffset int
+	topics     []byte // end to end
+	topicBytes int
+	topicCount uint64
+
+	batch                                      []byte
+	packetBytes                                int
+	topicOffset, packetIDOffset, payloadOffset int
 
 	sent, limit uint64
 	followers   []*check.Ledger
@@ -45,17 +53,27 @@ type Publisher struct {
 
 // NewPublisher makes c a publisher, which sends nothing until SendUpTo.
 func (c *Client) NewPublisher(index int, topic string, pace Pace) *Publisher {
+	return c.NewRovingPublisher(index, []string{topic}, pace)
+}
+
+// NewRovingPublisher is NewPublisher for topics, all of one length, that it takes in turn.
+func (c *Client) NewRovingPublisher(index int, topics []string, pace Pace) *Publisher {
+	topic := topics[0]
 	version, payloadBytes := c.loop.options.Version, c.loop.options.PayloadBytes
 	packet := wire.AppendPublish(nil, version, wire.Publish{
-		Topic: []byte(topic), Payload: check.NewPayload(index, payloadBytes), QoS: pace.QoS,
+		Topic: []byte(topic), Payload: check.NewPayload(index, payloadBytes), QoS: pace.QoS, Retain: pace.Retain,
 	})
-	if fits := uint64(maxAheadBytes / len(packet)); pace.Ahead > fits {
+	if fits := uint64(max(minAhead, maxAheadBytes/len(packet))); pace.Ahead > fits {
 		pace.Batch, pace.Ahead = max(1, pace.Batch*fits/pace.Ahead), fits
 	}
+	body, _, _ := wire.Split(packet) // It starts with the topic's length, in two bytes.
 	c.publisher = &Publisher{
 		client:         c,
 		index:          index,
-		topic:          []byte(topic),
+		topics:         []byte(strings.Join(topics, "")),
+		topicBytes:     len(topic),
+		topicCount:     uint64(len(topics)),
+		topicOffset:    len(packet) - len(body) + 2,
 		pace:           pace,
 		batch:          bytes.Repeat(packet, int(pace.Batch)),
 		packetBytes:    len(packet),
@@ -63,6 +81,14 @@ func (c *Client) NewPublisher(index int, topic string, pace Pace) *Publisher {
 		payloadOffset:  len(packet) - payloadBytes,
 	}
 	return c.publisher
+}
+
+// Topic returns the topic of the message with a sequence number.
+func (p *Publisher) Topic(sequence uint64) []byte {
+	if p.topicCount == 1 {
+		return p.topics
+	}
+	return p.topics[int(sequence%p.topicCount)*p.topicBytes:][:p.topicBytes]
 }
 
 // SendUpTo lets p go on until it has sent total messages since its start.
@@ -112,6 +138,9 @@ func (p *Publisher) nextBatch() []byte {
 	batch := p.batch[:int(count)*p.packetBytes]
 	for packet := batch; len(packet) > 0; packet = packet[p.packetBytes:] {
 		check.SetSequence(packet[p.payloadOffset:], p.sent)
+		if p.topicCount > 1 {
+			copy(packet[p.topicOffset:], p.Topic(p.sent))
+		}
 		p.sent++
 		if p.pace.QoS > 0 {
 			binary.BigEndian.PutUint16(packet[p.packetIDOffset:], packetID(p.client.sent))
@@ -135,9 +164,10 @@ func (c *Client) Follow(publishers ...*Publisher) {
 			return err
 		}
 		publisher := publishers[index-first]
-		if message.QoS != publisher.pace.QoS || !bytes.Equal(message.Topic, publisher.topic) {
+		topic := publisher.Topic(ledger.Received(index) - 1)
+		if message.QoS != publisher.pace.QoS || !bytes.Equal(message.Topic, topic) {
 			return fmt.Errorf("%w: sent to %q at QoS %d, came on %q at QoS %d",
-				check.ErrDamaged, publisher.topic, publisher.pace.QoS, message.Topic, message.QoS)
+				check.ErrDamaged, topic, publisher.pace.QoS, message.Topic, message.QoS)
 		}
 		publisher.client.wake()
 		return nil

@@ -3,14 +3,23 @@
 package load
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
+	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
-const closed = -1
+const (
+	closed = -1
+	// readBytes is the least that one read has room for.
+	readBytes = 256 << 10
+	// longPartialBytes is too much of a packet to copy before every read.
+	longPartialBytes = 16 << 10
+)
 
 // ErrClosed means that the broker ended a connection unasked.
 var ErrClosed = errors.New("the broker closed the connection")
@@ -45,24 +54,44 @@ func (c *Client) watch(operation int) error {
 }
 
 func (c *Client) read() error {
-	input := c.loop.input[:]
-	kept := copy(input, c.partial)
-	count, err := c.transfer(unix.SYS_RECVFROM, input[kept:])
+	var input []byte
+	if len(c.partial) < longPartialBytes {
+		input = append(c.loop.input[:0], c.partial...)
+	} else {
+		c.partial = slices.Grow(c.partial, readBytes)
+		input = c.partial
+	}
+	input, ended := c.receive(input)
+	rest, err := c.handleAll(input)
+	c.partial = append(c.partial[:0], rest...)
 	switch {
-	case count > 0:
-		rest, err := c.handleAll(input[:kept+count])
-		c.partial = append(c.partial[:0], rest...)
+	case err != nil || ended == nil:
 		return err
-	case errors.Is(err, unix.EAGAIN):
-		return nil
 	case c.leaving:
-		c.loop.awaited--
+		c.await(-1)
 		c.reset()
 		return nil
-	case err != nil:
-		return fmt.Errorf("%w: %w", ErrClosed, err)
 	}
-	return ErrClosed
+	return fmt.Errorf("%w: %w", ErrClosed, ended)
+}
+
+// receive appends what has come to input, and says why if no more will.
+func (c *Client) receive(input []byte) (_ []byte, ended error) {
+	room := input[len(input):cap(input)]
+	if c.tunnel != nil {
+		room = c.loop.sealed[:]
+	}
+	count, err := c.transfer(unix.SYS_RECVFROM, room)
+	switch {
+	case errors.Is(err, unix.EAGAIN):
+		return input, nil
+	case count == 0:
+		return input, cmp.Or(err, io.EOF)
+	case c.tunnel != nil:
+		c.wake() // A handshake may have more to say, or be done.
+		return c.tunnel.unseal(input, room[:count])
+	}
+	return input[:len(input)+count], nil
 }
 
 // wake has the loop flush this client before it next sleeps.
@@ -74,7 +103,10 @@ func (c *Client) wake() {
 }
 
 func (c *Client) flush() error {
-	if len(c.unsent) > 0 {
+	if c.tunnel != nil && c.tunnel.inner == nil {
+		return c.send(c.tunnel.outgoing, &c.tunnel.outgoing)
+	}
+	if len(c.unsent) > 0 || c.tunnel != nil {
 		if err := c.write(c.unsent); err != nil {
 			return err
 		}
@@ -91,14 +123,29 @@ func (c *Client) flush() error {
 	return nil
 }
 
-// write sends data, and replaces c.unsent with what the socket did not take.
+// write sends data, which is c.unsent unless that is empty.
 func (c *Client) write(data []byte) error {
+	if c.tunnel == nil {
+		return c.send(data, &c.unsent)
+	}
+	if err := c.tunnel.seal(data); err != nil {
+		return fmt.Errorf("write: %w", err)
+	}
+	c.unsent = c.unsent[:0]
+	return c.send(c.tunnel.outgoing, &c.tunnel.outgoing)
+}
+
+// send replaces rest with what the socket did not take of data.
+func (c *Client) send(data []byte, rest *[]byte) error {
+	if len(data) == 0 {
+		return nil
+	}
 	count, err := c.transfer(unix.SYS_SENDTO, data)
 	if err != nil && !errors.Is(err, unix.EAGAIN) {
 		return fmt.Errorf("write: %w", err)
 	}
-	c.unsent = append(c.unsent[:0], data[count:]...)
-	if blocked := len(c.unsent) > 0; blocked != c.blocked {
+	*rest = append((*rest)[:0], data[count:]...)
+	if blocked := len(*rest) > 0; blocked != c.blocked {
 		c.blocked = blocked
 		return c.watch(unix.EPOLL_CTL_MOD)
 	}
@@ -125,6 +172,9 @@ func (c *Client) Kill() {
 		_ = unix.EpollCtl(c.loop.epoll, unix.EPOLL_CTL_DEL, c.descriptor, nil)
 		_ = unix.Close(c.descriptor)
 		c.descriptor = closed
+	}
+	if c.tunnel != nil {
+		c.tunnel.stop()
 	}
 }
 

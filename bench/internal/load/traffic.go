@@ -3,7 +3,6 @@
 package load
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"time"
@@ -23,6 +22,9 @@ type Shape struct {
 	// Filter, if set, is every subscriber's. Something other than topics must
 	// then keep the groups apart.
 	Filter string
+	// Spread, if set, gives a group's topics, which its one publisher takes in
+	// turn, and its subscribers' filters. Each topic matches exactly one of all the filters.
+	Spread func(group int) (topics, filters []string)
 }
 
 // PublisherID returns the client id of one of a group's publishers.
@@ -33,6 +35,25 @@ func (s Shape) PublisherID(group, member int) string {
 // SubscriberID returns the client id of one of a group's subscribers.
 func (s Shape) SubscriberID(group, member int) string {
 	return fmt.Sprintf("%ssubscriber-%d-%d", s.Name, group, member)
+}
+
+// routes returns the topics of each of a group's publishers, and its subscribers' filters.
+func (s Shape) routes(group int) (topics [][]string, filters []string) {
+	if s.Spread != nil {
+		all, filters := s.Spread(group)
+		return [][]string{all}, filters
+	}
+	prefix := fmt.Sprintf("bench/%s%d/", s.Name, group)
+	for member := range s.Publishers {
+		topics = append(topics, []string{fmt.Sprint(prefix, member)})
+	}
+	switch {
+	case s.Filter != "":
+		return topics, []string{s.Filter}
+	case s.Publishers > 1:
+		return topics, []string{prefix + "+"}
+	}
+	return topics, topics[0]
 }
 
 // Traffic is a Shape that is connected and subscribed.
@@ -47,22 +68,18 @@ type Traffic struct {
 func (l *Loop) NewTraffic(shape Shape) (*Traffic, error) {
 	traffic := &Traffic{loop: l}
 	for group := range shape.Groups {
-		var filter string
+		topics, filters := shape.routes(group)
 		first := len(traffic.publishers)
 		for member := range shape.Publishers {
-			filter = fmt.Sprintf("bench/%s%d/%d", shape.Name, group, member)
 			client := l.connectTo(group, shape.PublisherID(group, member), shape.Session)
 			traffic.clients = append(traffic.clients, client)
-			traffic.publishers = append(traffic.publishers, client.NewPublisher(first+member, filter, shape.Pace))
-		}
-		if shape.Publishers > 1 {
-			filter = fmt.Sprintf("bench/%s%d/+", shape.Name, group)
+			traffic.publishers = append(traffic.publishers, client.NewRovingPublisher(first+member, topics[member], shape.Pace))
 		}
 		for member := range shape.Subscribers {
 			client := l.connectTo(group+1, shape.SubscriberID(group, member), shape.Session)
 			traffic.clients = append(traffic.clients, client)
 			client.Follow(traffic.publishers[first:]...)
-			client.Subscribe(shape.Pace.QoS, cmp.Or(shape.Filter, filter))
+			client.Subscribe(shape.Pace.QoS, filters...)
 		}
 	}
 	return traffic, l.Answered()
@@ -102,6 +119,13 @@ func (t *Traffic) finish(more uint64) error {
 	for _, publisher := range t.publishers {
 		if err := publisher.Wait(); err != nil {
 			return err
+		}
+	}
+	for _, client := range t.clients {
+		if len(client.unreleased) > 0 {
+			if err := t.loop.Until(func() bool { return len(client.unreleased) == 0 }); err != nil {
+				return fmt.Errorf("client %s awaits PUBREL: %w", client.id, err)
+			}
 		}
 	}
 	return nil

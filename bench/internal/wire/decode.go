@@ -8,7 +8,7 @@ import (
 )
 
 // MaxPacketBytes is the largest packet that Split accepts.
-const MaxPacketBytes = 128 << 10
+const MaxPacketBytes = 512 << 10
 
 const (
 	propertySessionExpiry  = 0x11
@@ -109,7 +109,8 @@ func ParseConnack(version Version, body []byte) (Connack, error) {
 	return connack, nil
 }
 
-// ParsePuback returns the packet id in a PUBACK's body. A refusal is an error.
+// ParsePuback returns the packet id in the body of a PUBACK, or of a step of
+// QoS 2, which has the same form. A refusal is an error.
 func ParsePuback(body []byte) (uint16, error) {
 	if len(body) < 2 {
 		return 0, errMalformed
@@ -136,6 +137,15 @@ func CheckSuback(version Version, body []byte, qos byte) error {
 		if code != qos {
 			return fmt.Errorf("SUBSCRIBE at QoS %d answered with code 0x%02X for filter %d", qos, code, index+1)
 		}
+	}
+	return nil
+}
+
+// CheckUnsuback returns an error if an UNSUBACK's body says that a subscription
+// was not removed, which only MQTT 5 can.
+func CheckUnsuback(version Version, body []byte) error {
+	if version == V5 && CheckSuback(version, body, 0) != nil {
+		return fmt.Errorf("UNSUBSCRIBE answered with % X", body)
 	}
 	return nil
 }

@@ -17,17 +17,22 @@ const (
 // Kind is a packet's type: the high four bits of its first byte.
 type Kind byte
 
-// The packet types of QoS 0 and 1 traffic.
+// The packet types that the load sends or expects.
 const (
-	KindConnect    Kind = 1
-	KindConnack    Kind = 2
-	KindPublish    Kind = 3
-	KindPuback     Kind = 4
-	KindSubscribe  Kind = 8
-	KindSuback     Kind = 9
-	KindPingreq    Kind = 12
-	KindPingresp   Kind = 13
-	KindDisconnect Kind = 14
+	KindConnect     Kind = 1
+	KindConnack     Kind = 2
+	KindPublish     Kind = 3
+	KindPuback      Kind = 4
+	KindPubrec      Kind = 5
+	KindPubrel      Kind = 6
+	KindPubcomp     Kind = 7
+	KindSubscribe   Kind = 8
+	KindSuback      Kind = 9
+	KindUnsubscribe Kind = 10
+	KindUnsuback    Kind = 11
+	KindPingreq     Kind = 12
+	KindPingresp    Kind = 13
+	KindDisconnect  Kind = 14
 )
 
 // keepAliveSeconds outlasts any run, so no client has to ping, yet it is not
@@ -82,6 +87,12 @@ func AppendSubscribe(out []byte, version Version, packetID uint16, qos byte, fil
 	return appendPacket(out, byte(KindSubscribe)<<4|0x02, body)
 }
 
+// AppendUnsubscribe appends an UNSUBSCRIBE of one filter.
+func AppendUnsubscribe(out []byte, version Version, packetID uint16, filter string) []byte {
+	body := appendProperties(binary.BigEndian.AppendUint16(nil, packetID), version, nil)
+	return appendPacket(out, byte(KindUnsubscribe)<<4|0x02, appendString(body, filter))
+}
+
 // AppendPublish appends a PUBLISH.
 func AppendPublish(out []byte, version Version, publish Publish) []byte {
 	header := byte(KindPublish)<<4 | publish.QoS<<1
@@ -96,7 +107,7 @@ func AppendPublish(out []byte, version Version, publish Publish) []byte {
 	return appendPacket(out, header, append(body, publish.Payload...))
 }
 
-// PacketIDOffset says where the packet id lies in a QoS 1 packet from
+// PacketIDOffset says where the packet id lies in a QoS 1 or 2 packet from
 // AppendPublish, so that the packet can be reused with another id.
 func PacketIDOffset(version Version, packetBytes, payloadBytes int) int {
 	return packetBytes - payloadBytes - len(appendProperties(nil, version, nil)) - 2
@@ -105,6 +116,15 @@ func PacketIDOffset(version Version, packetBytes, payloadBytes int) int {
 // AppendPuback appends a successful PUBACK, which is the same in both versions.
 func AppendPuback(out []byte, packetID uint16) []byte {
 	return append(out, byte(KindPuback)<<4, 2, byte(packetID>>8), byte(packetID))
+}
+
+// AppendStep appends a successful PUBREC, PUBREL or PUBCOMP.
+func AppendStep(out []byte, kind Kind, packetID uint16) []byte {
+	header := byte(kind) << 4
+	if kind == KindPubrel {
+		header |= 0x02
+	}
+	return append(out, header, 2, byte(packetID>>8), byte(packetID))
 }
 
 // AppendEmpty appends a packet that has no body, such as PINGREQ or DISCONNECT.
