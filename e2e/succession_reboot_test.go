@@ -23,4 +23,5 @@ func TestRebootLoopLeavesFewSessionsAndLosesNothing(t *testing.T) {
 		_, list := broker.Request("GET", "/api/v1/successions?limit=1000", "")
 		return strings.Count(list, `"replaced":true`) == 16
 	})
+	newAPIUser(t, &broker.Endpoints).sees("GET successions?after=e", "", `{"items":[{"client":"spare","covers":["device"]}]}`)
 }

@@ -51,7 +51,7 @@ type Succession struct {
 	SetAside    int         `json:"set_aside"`
 	Declaration *Successors `json:"declaration,omitempty"`
 	Offer       *Offer      `json:"offer,omitempty"`
-	// Covers lists whom it stands in for.
+	// Covers lists the clients that it stands in for, once each.
 	Covers []string `json:"covers,omitempty"`
 }
 

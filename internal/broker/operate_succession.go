@@ -214,7 +214,9 @@ func successionOf(b *Broker, c *client) api.Succession {
 		shown.Successor = heir.ID
 	}
 	for _, ward := range p.Wards() {
-		shown.Covers = append(shown.Covers, ward.ID)
+		if p.WardsOf(ward.ID)[0] == ward { // a client's other sessions are not named again
+			shown.Covers = append(shown.Covers, ward.ID)
+		}
 	}
 	defer c.guard().Unlock()
 	shown.Term, shown.Queued, shown.SetAside = p.Term(), c.owed(), c.setAside()
