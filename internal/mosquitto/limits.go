@@ -84,9 +84,10 @@ func (t *translation) carrySizes() {
 		t.setNumber("max-queue-size", o.number())
 		t.setNumber("max-clean-queue-size", min(o.number(), int64(defaults.MaxCleanQueueSize)))
 		t.note(Changed, o, "a message counts with its topic, its properties and 64 bytes, and a full queue drops its oldest, not its newest")
-	} else if !t.broker["max_queued_messages"].given() {
-		t.note(Changed, option{name: "max_queued_messages"},
-			"Mosquitto queues 1,000 messages a client, then drops the newest; HeirMQ queues "+defaults.MaxQueueSize.String()+", then drops the oldest")
+	} else if count, ours := t.broker["max_queued_messages"], "HeirMQ queues "+defaults.MaxQueueSize.String()+", then drops the oldest"; !count.given() {
+		t.note(Changed, option{name: "max_queued_messages"}, "Mosquitto queues 1,000 messages a client, then drops the newest; "+ours)
+	} else if count.number() == 0 {
+		t.note(Changed, count, "Mosquitto has no limit; "+ours)
 	}
 
 	if o := t.broker["max_inflight_messages"]; o.number() > 0 {

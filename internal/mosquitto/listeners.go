@@ -18,7 +18,9 @@ type listener struct {
 	// options are its own and the broker's.
 	options section
 	url     string
-	access  access
+	// host and port are those in url; both are empty for a Unix socket.
+	host, port string
+	access     access
 }
 
 // carryListeners sets the listeners, and the logins and TLS that they share. It
@@ -34,6 +36,10 @@ func (t *translation) carryListeners() (kept []listener, err error) {
 		if conflict != "" {
 			conflict = "its " + conflict + " differs from an earlier listener's, and HeirMQ has one for all"
 		}
+		first := slices.IndexFunc(kept, l.overlaps)
+		if first >= 0 && !kept[first].servesFor(l) {
+			conflict = "it would share a port with " + kept[first].url + ", since a listener on every address takes both IPv4 and IPv6"
+		}
 		if why := cmp.Or(l.obstacle(), conflict); why != "" {
 			t.note(Closed, l.start, l.url+" is left out: "+why)
 			t.leftOut = append(t.leftOut, l.url)
@@ -44,12 +50,17 @@ func (t *translation) carryListeners() (kept []listener, err error) {
 			return nil, l.start.errorf("%w", err)
 		}
 		shared, exposed = joined, exposed || !parsed.Loopback()
-		kept, t.Listen = append(kept, l), append(t.Listen, l.url)
-		if host, _, _ := net.SplitHostPort(parsed.Address); net.ParseIP(host).IsUnspecified() {
-			t.note(Looser, l.start, l.url+" takes both IPv4 and IPv6, where Mosquitto took one; name one of the machine's addresses to prevent that")
+		if kept = append(kept, l); first >= 0 {
+			t.note(Changed, l.start, kept[first].url+" takes its clients, so it needs no listener of its own")
+		} else {
+			t.Listen = append(t.Listen, l.url)
 		}
 	}
 	for _, l := range kept {
+		paired := slices.ContainsFunc(kept, func(other listener) bool { return other.everywhere() && other.port == l.port && other.host != l.host })
+		if l.everywhere() && l.host != "" && !paired {
+			t.note(Looser, l.start, l.url+" takes both IPv4 and IPv6, where Mosquitto took one; name one of the machine's addresses to prevent that")
+		}
 		if added := shared.addedTo(l.access); len(added) > 0 {
 			t.note(Changed, l.start, "all listeners share their logins and TLS, so "+l.url+" now "+strings.Join(added, ", and "))
 		}
@@ -154,12 +165,33 @@ func (t *translation) newListener(start option, own section, port, host string, 
 		if domain := options["socket_domain"]; domain.given() && host == "" {
 			host = map[string]string{"ipv4": "0.0.0.0", "ipv6": "::"}[domain.word()]
 		}
+		l.host, l.port = host, port
 		l.url = scheme + "://" + net.JoinHostPort(strings.ReplaceAll(host, "%", "%25"), port)
 	}
 	if options["enable_proxy_protocol"].number() > 0 {
 		l.url += "?proxy-protocol=true"
 	}
 	return l, nil
+}
+
+func (l listener) everywhere() bool {
+	return l.port != "" && (l.host == "" || net.ParseIP(l.host).IsUnspecified())
+}
+
+// overlaps reports whether HeirMQ could not open both. Mosquitto can, where one
+// is for IPv4 and the other for IPv6.
+func (l listener) overlaps(other listener) bool {
+	return l.port == other.port && (l.everywhere() || other.everywhere())
+}
+
+// servesFor reports whether the clients of a listener on the same port can use l instead.
+func (l listener) servesFor(other listener) bool {
+	kind := func(url string) [2]string {
+		scheme, _, _ := strings.Cut(url, ":")
+		_, query, _ := strings.Cut(url, "?")
+		return [2]string{scheme, query}
+	}
+	return l.everywhere() && kind(l.url) == kind(other.url)
 }
 
 // obstacle says why HeirMQ cannot run the listener as safely as Mosquitto does,

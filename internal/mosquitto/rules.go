@@ -41,6 +41,7 @@ const (
 	noEngines = "there are no TLS engines; the key must be a PEM file"
 	ownLog    = "the log goes to standard error, in the form that log-format chooses"
 	ownStore  = "HeirMQ stores each change as it happens, in a folder of its own, the setting data"
+	obsolete  = "it is from Mosquitto 1, and restricted nothing"
 	noBridges = "HeirMQ has no bridges; keep a Mosquitto that bridges to it, or make a cluster"
 )
 
@@ -99,7 +100,7 @@ var rules = map[string]rule{
 	"tls_version":                {oneListener, someWords, Looser, "TLS 1.2 and 1.3 are accepted, and no others", "tlsv1.2"},
 	"ciphers":                    {oneListener, unread, Looser, noCiphers, ""},
 	"ciphers_tls1.3":             {oneListener, unread, Looser, noCiphers, ""},
-	"max_queued_messages":        {wholeBroker, aNumber, Looser, "a queue is limited by its size, max-queue-size, and not by a count", ""},
+	"max_queued_messages":        {wholeBroker, aNumber, Looser, "a queue is limited by its size, max-queue-size, and not by a count", "0"},
 	"max_inflight_bytes":         {wholeBroker, aNumber, Looser, "up to 16 MiB may be in flight to a client", "0"},
 	"memory_limit":               {wholeBroker, aNumber, Looser, "there is no limit on memory as a whole; the service manager can set one", "0"},
 	"user":                       {wholeBroker, unread, Looser, "HeirMQ stays the user who starts it, so do not start it as root", ""},
@@ -131,6 +132,8 @@ var rules = map[string]rule{
 	"connection_messages":            {wholeBroker, unread, Omitted, "log-level alone chooses what is logged", ""},
 	"websockets_log_level":           {wholeBroker, unread, Omitted, "log-level alone chooses what is logged", ""},
 	"websockets_headers_size":        {wholeBroker, unread, Omitted, "the limit on a WebSocket request's headers is fixed", ""},
+	"retry_interval":                 {wholeBroker, unread, Omitted, obsolete, ""},
+	"store_clean_interval":           {wholeBroker, unread, Omitted, obsolete, ""},
 	"connection":                     {wholeBroker, unread, Omitted, noBridges, ""},
 }
 
