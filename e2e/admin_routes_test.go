@@ -78,6 +78,7 @@ func tourClients(broker *mqtttest.Broker, u *apiUser) {
 	u.sees("GET clients?user=", "", `{"items":[{"id":"pump-2","protocol":"3.1.1"}]}`)
 	u.sees("GET users", "", `{"items":[{"name":"ann","count":2}]}`)
 	u.sees("GET users?search=nn", "", `{"items":[{"name":"ann"}]}`)
+	u.sees("GET users?connections=1", "", `{"items":[{"count":2,"connections":[{"client":"phone"}]}]}`)
 	u.sees("GET users?search=bob", "", `{"items":[]}`)
 	u.sees("GET users/ann", "", `{"connections":[{"client":"phone"},{"client":"pump-1","node":"nœud","address":"`+address+`"}]}`)
 
@@ -173,6 +174,10 @@ func tourBans(_ *mqtttest.Broker, u *apiUser) {
 	u.sees("GET bans", "", `{"items":[]}`)
 	ids := []string{u.ban(`{"user":"a"}`), u.ban(`{"client":"b"}`), u.ban(`{"address":"192.0.2.7/24","reason":"noisy","until":"2999-01-01T00:00:00Z"}`)}
 	expectPaged(u, "GET bans", "id", slices.Sorted(slices.Values(ids))...)
+	u.sees("GET bans?search=b", "", `{"items":[{"client":"b"}]}`)
+	u.sees("GET bans?search=a", "", `{"items":[{"user":"a"}]}`)
+	u.sees("GET bans?search=0.2.", "", `{"items":[{"reason":"noisy"}]}`)
+	u.sees("GET bans?search=nois", "", `{"items":[{"reason":"noisy"}]}`)
 	u.do("DELETE bans/"+ids[0], "")
 	u.do("DELETE bans/"+ids[1], "")
 	u.refused(http.StatusNotFound, "DELETE bans/"+ids[1], "", "no ban")

@@ -212,6 +212,7 @@ func TestAutomaticBansAreListedAndLiftedFromAnyNode(t *testing.T) {
 		t.Fatalf("got %v; want two automatic bans and the operator's", bans)
 	}
 	expectPaged(operators[0], "GET bans", "id", bans[0].ID, bans[1].ID, bans[2].ID)
+	operators[2].sees("GET bans?search=eve", "", `{"items":[{"user":"eve"}]}`)
 	operators[2].do("DELETE bans/"+bans[slices.IndexFunc(bans, func(b ban) bool { return b.Automatic })].ID, "")
 	operators[0].sees("GET bans", "", `{"items":[{"user":"eve"}]}`)
 	nodes[2].Connect(v5, "flapper")

@@ -9,12 +9,14 @@ import (
 )
 
 type bans interface {
-	Bans(context.Context, api.Paging) (api.Page[admission.Ban], error)
+	Bans(context.Context, api.BanQuery) (api.Page[admission.Ban], error)
 	Ban(context.Context, admission.Ban) (admission.Ban, error)
 	Unban(ctx context.Context, id string) error
 }
 
-func listBans(c *call) (api.Page[admission.Ban], error) { return c.broker.Bans(c.Context(), c.paging) }
+func listBans(c *call) (api.Page[admission.Ban], error) {
+	return c.broker.Bans(c.Context(), api.BanQuery{Paging: c.paging, Search: c.query.Get("search")})
+}
 
 func addBan(c *call) error {
 	ban, err := readBody[admission.Ban](c)

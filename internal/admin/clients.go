@@ -12,7 +12,7 @@ type clients interface {
 	Kick(ctx context.Context, id string) error
 	EndSession(ctx context.Context, id string) error
 	Trace(ctx context.Context, id string, each func(api.TraceEvent) error) error
-	Users(search string, paging api.Paging) api.Page[api.User]
+	Users(api.UserQuery) api.Page[api.User]
 	User(name string) (api.User, error)
 }
 
@@ -36,7 +36,11 @@ func kick(c *call) error { return c.broker.Kick(c.Context(), c.id) }
 func trace(c *call) error { return c.broker.Trace(c.Context(), c.id, sendLines[api.TraceEvent](c)) }
 
 func listUsers(c *call) (api.Page[api.User], error) {
-	return c.broker.Users(c.query.Get("search"), c.paging), nil
+	connections, err := c.count("connections", api.MaxUserConnections, api.MaxUserConnections)
+	if err != nil {
+		return api.Page[api.User]{}, err
+	}
+	return c.broker.Users(api.UserQuery{Paging: c.paging, Search: c.query.Get("search"), Connections: connections}), nil
 }
 
 func getUser(c *call) (api.User, error) { return c.broker.User(c.id) }

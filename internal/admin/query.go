@@ -34,13 +34,22 @@ func (c *call) readQuery(known []string) (err error) {
 			return api.Problemf(http.StatusBadRequest, "the parameter %q is given twice", name)
 		}
 	}
-	c.paging = api.Paging{After: c.query.Get("after"), Limit: defaultPageItems}
-	if text := c.query.Get("limit"); text != "" {
-		if c.paging.Limit, err = strconv.Atoi(text); err != nil || c.paging.Limit < 1 || c.paging.Limit > maxPageItems {
-			return api.Problemf(http.StatusBadRequest, "limit is a number from 1 to %d, not %.80q", maxPageItems, text)
-		}
+	c.paging.After = c.query.Get("after")
+	c.paging.Limit, err = c.count("limit", defaultPageItems, maxPageItems)
+	return err
+}
+
+// count reads a parameter that is a number from 1 to most.
+func (c *call) count(name string, byDefault, most int) (int, error) {
+	text := c.query.Get(name)
+	if text == "" {
+		return byDefault, nil
 	}
-	return nil
+	n, err := strconv.Atoi(text)
+	if err != nil || n < 1 || n > most {
+		return 0, api.Problemf(http.StatusBadRequest, "%s is a number from 1 to %d, not %.80q", name, most, text)
+	}
+	return n, nil
 }
 
 // whether reads a parameter that is true or false; nil if it is not given.

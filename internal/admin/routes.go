@@ -49,10 +49,10 @@ func (s *Server) allRoutes() []route {
 		v1(remove, client, current(acts(endSession))),
 		v1(remove, client+"/connection", current(acts(kick))),
 		v1(get, client+"/trace", current(trace)),
-		list("/users", answers(listUsers), "search"),
+		list("/users", answers(listUsers), "search", "connections"),
 		v1(get, "/users/{name}", current(answers(getUser))),
 
-		list("/bans", answers(listBans)),
+		list("/bans", answers(listBans), "search"),
 		v1(post, "/bans", addBan),
 		v1(remove, "/bans/{id}", acts(removeBan)),
 

@@ -106,4 +106,5 @@ func (b Ban) Matches(who Who) bool {
 	return covered.network.Contains(who.host())
 }
 
-func (b Ban) ended(now time.Time) bool { return !b.Until.IsZero() && !b.Until.After(now) }
+// Ended reports whether the ban's time is over.
+func (b Ban) Ended(now time.Time) bool { return !b.Until.IsZero() && !b.Until.After(now) }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/tidwall/btree"
 )
 
 const (
@@ -34,7 +36,7 @@ type listedBan struct {
 func (b *listedBan) weight() int { return 1 + (len(b.User)+len(b.ClientID))/1024 }
 
 type banList struct {
-	byID     map[string]*listedBan
+	byID     btree.Map[string, *listedBan]
 	byTarget map[target][]*listedBan
 	// prefixLengths counts the address bans of each length. An address is looked
 	// up once for each length in use.
@@ -57,7 +59,7 @@ func (t *Table) AddBan(ban Ban, now time.Time) (Ban, error) {
 	if err != nil {
 		return Ban{}, err
 	}
-	if ban.ended(now) {
+	if ban.Ended(now) {
 		return Ban{}, ErrBanEnded
 	}
 	if ban.ID == "" {
@@ -70,7 +72,8 @@ func (t *Table) AddBan(ban Ban, now time.Time) (Ban, error) {
 		ban.Address = covered.network.String()
 	}
 
-	added, replaced := &listedBan{ban, covered}, t.bans.byID[ban.ID]
+	added := &listedBan{ban, covered}
+	replaced, _ := t.bans.byID.Get(ban.ID)
 	t.RemoveBan(ban.ID)
 	if err := t.bans.checkRoom(added); err != nil {
 		if replaced != nil {
@@ -93,7 +96,7 @@ func (l *banList) checkRoom(b *listedBan) error {
 }
 
 func (l *banList) insert(b *listedBan) {
-	l.byID[b.ID] = b
+	l.byID.Set(b.ID, b)
 	l.byTarget[b.target] = append(l.byTarget[b.target], b)
 	*l.load(b) += b.weight()
 	if b.target.network.IsValid() {
@@ -104,11 +107,10 @@ func (l *banList) insert(b *listedBan) {
 // RemoveBan lifts a ban, and reports whether there was one.
 func (t *Table) RemoveBan(id string) bool {
 	list := &t.bans
-	removed := list.byID[id]
-	if removed == nil {
+	removed, found := list.byID.Delete(id)
+	if !found {
 		return false
 	}
-	delete(list.byID, id)
 	rest := slices.DeleteFunc(list.byTarget[removed.target], func(b *listedBan) bool { return b == removed })
 	if list.byTarget[removed.target] = rest; len(rest) == 0 {
 		delete(list.byTarget, removed.target)
@@ -124,19 +126,25 @@ func (t *Table) RemoveBan(id string) bool {
 
 // Bans lists the bans in force, sorted by ID.
 func (t *Table) Bans(now time.Time) []Ban {
-	bans := make([]Ban, 0, len(t.bans.byID))
-	for _, listed := range t.bans.byID {
-		if !listed.ended(now) {
-			bans = append(bans, listed.Ban)
+	bans := make([]Ban, 0, t.bans.byID.Len())
+	t.Ascend("", func(_ string, ban Ban) bool {
+		if !ban.Ended(now) {
+			bans = append(bans, ban)
 		}
-	}
-	slices.SortFunc(bans, func(a, b Ban) int { return strings.Compare(a.ID, b.ID) })
+		return true
+	})
 	return bans
+}
+
+// Ascend visits the bans by ID, from one on, until visit returns false. Some may
+// have ended since the last Sweep. Like CheckBans, it changes nothing.
+func (t *Table) Ascend(from string, visit func(id string, ban Ban) bool) {
+	t.bans.byID.Ascend(from, func(id string, listed *listedBan) bool { return visit(id, listed.Ban) })
 }
 
 // find returns a ban in force on one of the targets or on the address, or nil.
 func (l *banList) find(now time.Time, address netip.Addr, targets ...target) *listedBan {
-	if len(l.byID) == 0 {
+	if l.byID.Len() == 0 {
 		return nil
 	}
 	for bits := range l.prefixLengths {
@@ -146,7 +154,7 @@ func (l *banList) find(now time.Time, address netip.Addr, targets ...target) *li
 	}
 	for _, covered := range targets {
 		for _, listed := range l.byTarget[covered] {
-			if !listed.ended(now) {
+			if !listed.Ended(now) {
 				return listed
 			}
 		}
@@ -156,7 +164,7 @@ func (l *banList) find(now time.Time, address netip.Addr, targets ...target) *li
 
 // Ban returns the ban with an ID, if there is one.
 func (t *Table) Ban(id string) (_ Ban, found bool) {
-	if listed := t.bans.byID[id]; listed != nil {
+	if listed, found := t.bans.byID.Get(id); found {
 		return listed.Ban, true
 	}
 	return Ban{}, false

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"hash/maphash"
 	"net/netip"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -28,7 +27,6 @@ func New(limits Limits) *Table {
 		addresses: newLedger[netip.Addr](),
 		flaps:     flapWatch{maphash.MakeSeed(), newRecent[[]time.Time]()},
 		bans: banList{
-			byID:          map[string]*listedBan{},
 			byTarget:      map[target][]*listedBan{},
 			prefixLengths: map[int]int{},
 		},
@@ -184,12 +182,14 @@ func (t *Table) Sweep(now time.Time) []string {
 	t.flaps.sweep(t.limits.Load().FlapWindow, now)
 
 	var ended []string
-	for id, ban := range t.bans.byID {
-		if ban.ended(now) {
+	t.bans.byID.Scan(func(id string, ban *listedBan) bool {
+		if ban.Ended(now) {
 			ended = append(ended, id)
-			t.RemoveBan(id)
 		}
+		return true
+	})
+	for _, id := range ended {
+		t.RemoveBan(id)
 	}
-	slices.Sort(ended)
 	return ended
 }

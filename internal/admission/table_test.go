@@ -54,7 +54,7 @@ func expectWaits(t *testing.T, ticket *Ticket, now time.Time, want ...time.Durat
 
 func remembered(t *Table) int {
 	return len(t.users.live) + t.users.idle.Len() + len(t.addresses.live) + t.addresses.idle.Len() +
-		t.flaps.connects.Len() + len(t.bans.byID) + len(t.bans.byTarget) + len(t.bans.prefixLengths)
+		t.flaps.connects.Len() + t.bans.byID.Len() + len(t.bans.byTarget) + len(t.bans.prefixLengths)
 }
 
 func TestLimitsSetLaterCoverEnrolledConnections(t *testing.T) {
@@ -278,8 +278,8 @@ func TestStateIsBoundedAndFlappersLeaveRoomForTheOperator(t *testing.T) {
 		table.Release(expectAdmit(t, table, w, at(0), packet.Success))
 		expectAdmit(t, table, w, at(0), packet.Banned)
 	}
-	if users, addresses, flaps := table.users.idle.Len(), table.addresses.idle.Len(), table.flaps.connects.Len(); max(users, addresses, flaps) != maxRecent || len(table.bans.byID) != maxBans {
-		t.Errorf("%d users, %d addresses, %d flap records, %d bans", users, addresses, flaps, len(table.bans.byID))
+	if users, addresses, flaps := table.users.idle.Len(), table.addresses.idle.Len(), table.flaps.connects.Len(); max(users, addresses, flaps) != maxRecent || table.bans.byID.Len() != maxBans {
+		t.Errorf("%d users, %d addresses, %d flap records, %d bans", users, addresses, flaps, table.bans.byID.Len())
 	}
 	table.RemoveBan(addBan(t, table, Ban{User: "eve"}).ID)
 	if table.Sweep(at(time.Hour)); remembered(table) != 0 {

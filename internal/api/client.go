@@ -57,6 +57,22 @@ type ClientQuery struct {
 	Online *bool
 }
 
+// UserQuery narrows a list of users.
+type UserQuery struct {
+	Paging
+	// Search is a part of the name.
+	Search string
+	// Connections is how many of each user's to list, from 1 to MaxUserConnections.
+	Connections int
+}
+
+// BanQuery narrows a list of bans.
+type BanQuery struct {
+	Paging
+	// Search is a part of the client id, user, address or reason.
+	Search string
+}
+
 // A User is a name under which clients are connected.
 type User struct {
 	Name string `json:"name"`

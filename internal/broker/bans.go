@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/admission"
@@ -41,26 +42,25 @@ func (c *client) ticket() **admission.Ticket {
 
 // Bans lists the bans in force, by id. The operator's are on every node, but each
 // node makes its own automatic ones.
-func (b *Broker) Bans(ctx context.Context, paging api.Paging) (api.Page[admission.Ban], error) {
-	pages, err := b.calls.automaticBans.callAll(ctx, paging)
-	merged := mergePages(append(pages, b.bansHere(paging, false)), func(ban admission.Ban) string { return ban.ID })
-	if limit := max(paging.Limit, 1); len(merged.Items) > limit {
+func (b *Broker) Bans(ctx context.Context, query api.BanQuery) (api.Page[admission.Ban], error) {
+	pages, err := b.calls.automaticBans.callAll(ctx, query)
+	merged := mergePages(append(pages, b.bansHere(query, false)), func(ban admission.Ban) string { return ban.ID })
+	if limit := max(query.Limit, 1); len(merged.Items) > limit {
 		merged.Items, merged.Next = merged.Items[:limit], merged.Items[limit-1].ID
 	}
 	return merged, err
 }
 
-func (b *Broker) automaticBansHere(_ context.Context, paging api.Paging) (api.Page[admission.Ban], error) {
-	return b.bansHere(paging, true), nil
+func (b *Broker) automaticBansHere(_ context.Context, query api.BanQuery) (api.Page[admission.Ban], error) {
+	return b.bansHere(query, true), nil
 }
 
-func (b *Broker) bansHere(paging api.Paging, automatic bool) (page api.Page[admission.Ban]) {
-	b.exclusively(func(*Worker) { page.Items = b.admission.Bans(time.Now()) })
-	page.Items = slices.DeleteFunc(page.Items, func(ban admission.Ban) bool { return ban.Automatic != automatic || ban.ID <= paging.After })
-	if limit := max(paging.Limit, 1); len(page.Items) > limit {
-		page.Items, page.Next = page.Items[:limit], page.Items[limit-1].ID
-	}
-	return page
+func (b *Broker) bansHere(query api.BanQuery, automatic bool) api.Page[admission.Ban] {
+	now := time.Now()
+	sought := func(text string) bool { return strings.Contains(text, query.Search) }
+	return pageOf(b, b.admission, query.Paging, func(_ *Worker, _ string, ban admission.Ban) (admission.Ban, bool) {
+		return ban, ban.Automatic == automatic && !ban.Ended(now) && slices.ContainsFunc([]string{ban.ClientID, ban.User, ban.Address, ban.Reason}, sought)
+	})
 }
 
 // Ban puts a ban in force, and closes the connections that it covers.

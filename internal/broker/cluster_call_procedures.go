@@ -31,7 +31,7 @@ type procedures struct {
 	gaps    procedure[string, api.Page[publisherGap]]
 	traffic procedure[api.TagQuery, api.Page[traffic]]
 
-	automaticBans procedure[api.Paging, api.Page[admission.Ban]]
+	automaticBans procedure[api.BanQuery, api.Page[admission.Ban]]
 	findBan       procedure[string, *admission.Ban]
 	pardon        procedure[admission.Ban, struct{}]
 }

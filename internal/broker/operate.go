@@ -10,8 +10,6 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/tidwall/btree"
-
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/message"
 )
@@ -48,9 +46,14 @@ func (b *Broker) changeHere(ctx context.Context, do func(*Worker) error) (err er
 // visitsAtOnce bounds how long a walk holds the state lock.
 const visitsAtOnce = 1024
 
+// An ordered table can be read by key, from any key on.
+type ordered[V any] interface {
+	Ascend(from string, visit func(string, V) bool)
+}
+
 // walk visits a table in order, from above a key, until visit returns false.
 // Traffic and changes go on between its steps.
-func walk[V any](b *Broker, table *btree.Map[string, V], after string, visit func(*Worker, string, V) bool) {
+func walk[V any](b *Broker, table ordered[V], after string, visit func(*Worker, string, V) bool) {
 	for from, more := justAbove(after), true; more; {
 		b.sharing(func(w *Worker) {
 			visits := 0
@@ -74,7 +77,7 @@ func justAbove(key string) string {
 }
 
 // pageOf lists the items that show makes of a table's rows, where it says to.
-func pageOf[V, T any](b *Broker, table *btree.Map[string, V], paging api.Paging, show func(*Worker, string, V) (T, bool)) api.Page[T] {
+func pageOf[V, T any](b *Broker, table ordered[V], paging api.Paging, show func(*Worker, string, V) (T, bool)) api.Page[T] {
 	page, last := api.Page[T]{Items: []T{}}, ""
 	walk(b, table, paging.After, func(w *Worker, key string, value V) bool {
 		item, listed := show(w, key, value)

@@ -38,13 +38,13 @@ func (u *users) remove(c *client) {
 	}
 }
 
-// Users lists, by name, the users that have a connection and whose name holds search.
-func (b *Broker) Users(search string, paging api.Paging) api.Page[api.User] {
-	return pageOf(b, &b.users.byName, paging, func(_ *Worker, name string, connections *btree.Map[string, *client]) (api.User, bool) {
-		if !strings.Contains(name, search) {
+// Users lists, by name, the users that have a connection.
+func (b *Broker) Users(query api.UserQuery) api.Page[api.User] {
+	return pageOf(b, &b.users.byName, query.Paging, func(_ *Worker, name string, connections *btree.Map[string, *client]) (api.User, bool) {
+		if !strings.Contains(name, query.Search) {
 			return api.User{}, false
 		}
-		return b.describeUser(name, connections), true
+		return b.describeUser(name, connections, query.Connections), true
 	})
 }
 
@@ -52,7 +52,7 @@ func (b *Broker) Users(search string, paging api.Paging) api.Page[api.User] {
 func (b *Broker) User(name string) (user api.User, err error) {
 	b.sharing(func(*Worker) {
 		if connections, known := b.users.byName.Get(name); known {
-			user = b.describeUser(name, connections)
+			user = b.describeUser(name, connections, api.MaxUserConnections)
 		} else {
 			err = notFound("user %q has no connection", name)
 		}
@@ -60,11 +60,11 @@ func (b *Broker) User(name string) (user api.User, err error) {
 	return user, err
 }
 
-func (b *Broker) describeUser(name string, connections *btree.Map[string, *client]) api.User {
+func (b *Broker) describeUser(name string, connections *btree.Map[string, *client], most int) api.User {
 	user := api.User{Name: name, Count: connections.Len()}
 	connections.Scan(func(id string, c *client) bool {
 		user.Connections = append(user.Connections, api.Connection{Client: id, Node: b.nodeOf(c), Address: showAddress(c.address())})
-		return len(user.Connections) < api.MaxUserConnections
+		return len(user.Connections) < most
 	})
 	return user
 }

@@ -4,6 +4,7 @@ import { call } from '../lib/api.js';
 import { moment } from '../lib/format.js';
 import { askToBan } from '../ui/ban.js';
 import { ask } from '../ui/dialog.js';
+import { field, filters } from '../ui/forms.js';
 import { liveList } from '../ui/live.js';
 import { badge, button, card, empty, heading, muted, name, table } from '../ui/widgets.js';
 
@@ -25,10 +26,17 @@ const view = (items) => table(items, (ban) => ban.id, [
   ['', (ban) => button('Lift', () => lift(ban), { class: 'small', 'aria-label': `Lift the ban on ${whom(ban)}` }), 'number'],
 ]);
 
-export function bans(_, signal) {
-  const none = () => empty('Nobody is banned', 'Add a ban to keep out a client id, a user or a range of addresses.');
+export function bans(params, signal) {
+  const list = liveList(signal, {
+    path: () => 'bans',
+    query: () => ({ search: params.search }),
+    view,
+    none: () => (params.search
+      ? empty('No ban matches', 'The search looks for a part of the text, so an address does not find the range that holds it.')
+      : empty('Nobody is banned', 'Add a ban to keep out a client id, a user or a range of addresses.')),
+  });
   return [
     heading('Bans', 'Who may not connect.', button('Add a ban', () => askToBan(), { class: 'primary' })),
-    card('', liveList(signal, { path: () => 'bans', view, none }).element),
+    card('', filters(params, list.restart, field('Search by id, user, address or reason', 'search', { type: 'search', value: params.search })), list.element),
   ];
 }

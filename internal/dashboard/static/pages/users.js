@@ -11,7 +11,7 @@ import { button, card, clientLink, empty, heading, muted, name, table } from '..
 const shownClients = 4;
 
 const terminals = (user) => h('span', { class: 'tags' },
-  user.connections.slice(0, shownClients).map((connection) => clientLink(connection.client)),
+  user.connections.map((connection) => clientLink(connection.client)),
   user.count > shownClients && muted(`and ${number(user.count - shownClients)} more`));
 
 const view = (items) => table(items, (user) => user.name, [
@@ -24,8 +24,7 @@ const view = (items) => table(items, (user) => user.name, [
 export function users(params, signal) {
   const list = liveList(signal, {
     path: () => 'users',
-    query: () => ({ search: params.search }),
-    limit: 25,
+    query: () => ({ search: params.search, connections: shownClients }),
     view,
     none: () => (params.search
       ? empty('No connected user matches')
