@@ -71,7 +71,8 @@ func (p *tab) excuse(words string) {
 func (p *tab) excuses(message chromedp.ConsoleMessage) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return message.Source == "network" && slices.ContainsFunc(p.excused, func(words string) bool { return strings.Contains(message.Text, words) })
+	ofRequest := message.Source == "network" || strings.Contains(message.Text, "CORS policy")
+	return ofRequest && slices.ContainsFunc(p.excused, func(words string) bool { return strings.Contains(message.Text, words) })
 }
 
 func (p *tab) do(steps ...chromedp.Action[chromedp.Void]) {

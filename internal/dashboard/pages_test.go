@@ -29,6 +29,7 @@ func TestInABrowser(t *testing.T) {
 		"a refresh leaves the user's place alone":   refresh,
 		"topics are live, and can be published to":  topics,
 		"a cluster is drawn, and so is a lost node": cluster,
+		"only a listed site's page can use the web": otherSites,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -116,10 +117,12 @@ func editedTag(browser context.Context, t *testing.T) {
 	if _, tags := broker.Request(http.MethodGet, "/api/v1/clients/worker/tags", ""); tags != `{"region":["a, \"b\"","north","south"]}`+"\n" {
 		t.Errorf("the tags are %s", tags)
 	}
+	broker.Connect(mqtttest.V5, "heirmq-watch-A").Subscribe(0, "#")
 	p.visit("Explain")
 	p.fill("[name=from]", "sensor")
 	p.fill("[name=topic]", "data\r")
 	p.sees("main h2", "1 of 1 matching subscription")
+	p.sees(".note", "heirmq-watch-A")
 }
 
 func markup(browser context.Context, t *testing.T) {
@@ -213,7 +216,11 @@ func actions(browser context.Context, t *testing.T) {
 	p.sees("td", "writer")
 	p.lacks(`tr[data-key^="plant"]`)
 
+	write(t, broker, "bans", `{"user":"eve"}`)
 	p.visit("Bans")
+	p.sees("td", id, "eve")
+	p.fill("[name=search]", "pump")
+	p.await("document.querySelectorAll('tbody tr').length === 1")
 	p.press("td button", "Lift")
 	p.confirm("Lift")
 	broker.Connect(mqtttest.V5, id)

@@ -2,16 +2,21 @@
 
 import { call } from '../lib/api.js';
 import { h, patch } from '../lib/dom.js';
-import { count, number } from '../lib/format.js';
+import { count, number, some } from '../lib/format.js';
 import { remember } from '../lib/route.js';
 import { field, form, qosChoice, row, submit } from '../ui/forms.js';
 import { badge, card, clientLink, empty, failure, heading, name, note, table } from '../ui/widgets.js';
 
 const shownDecisions = 200;
 
-function view({ refused, subscribers, omitted = 0 }) {
+// The Topics page links here, and its watch may outlast it for a moment.
+const isWatch = (each) => each.client.startsWith('heirmq-watch-');
+
+function view({ refused, subscribers: all, omitted = 0 }) {
+  const subscribers = all.filter((each) => !isWatch(each));
+  const watches = subscribers.length < all.length && note('Not counted, as they only watch: ', name(some(all.filter(isWatch).map((each) => each.client))));
   const refusal = refused && failure({ message: `the broker would refuse this message: ${refused}` });
-  if (subscribers.length === 0) return [refusal, empty('No subscription matches this topic')];
+  if (subscribers.length === 0) return [refusal, empty('No subscription matches this topic'), watches];
   const delivered = subscribers.filter((each) => each.delivered).length;
   const total = subscribers.length + omitted;
   // Those that get it come first, and must not crowd out the others.
@@ -26,6 +31,7 @@ function view({ refused, subscribers, omitted = 0 }) {
       ['Why', (each) => each.reason, 'prose'],
     ]),
     total > shown.length && note(`And ${number(total - shown.length)} more.`),
+    watches,
   ];
 }
 

@@ -22,7 +22,7 @@ const tile = (page, title, value, detail) =>
 const tiles = (status) => [
   tile('clients', 'Clients online', status.online, `of ${count(status.sessions, 'session')}`),
   tile('topics', 'Messages received', status.messages_received, `${number(status.retained)} retained`),
-  tile('clients', 'Queued', status.queued, `${bytes(status.disk_bytes)} on disk`),
+  tile('clients', 'Queued', status.queued, `${bytes(status.disk_bytes)} stored in all`),
   tile('succession', 'Hand-overs', status.hand_overs, `${count(status.inherited, 'message')} inherited`),
 ];
 
