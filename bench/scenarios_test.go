@@ -79,6 +79,7 @@ func TestGeneralScenariosOnMosquitto(t *testing.T) {
 		}
 		for _, version := range []wire.Version{wire.V311, wire.V5} {
 			t.Run(fmt.Sprintf("%s/level%d", scenario.name, version), func(t *testing.T) {
+				t.Parallel()
 				expectFigures(t, tinySettings(t, version), scenario, mosquitto)
 			})
 		}
@@ -95,6 +96,29 @@ func TestTransportsOnMosquitto(t *testing.T) {
 			pair := load.Shape{Groups: 1, Publishers: 1, Subscribers: 1, Pace: pace(1, 16)}
 			expectFigures(t, settings, scenario{measure: throughput(pair)}, installedMosquitto(t))
 		})
+	}
+}
+
+func TestPeerClusterNodesKnowEachOthersPorts(t *testing.T) {
+	peer := installedMosquitto(t)
+	peer.kind, peer.config = kindPeerCluster, "# {index} {link-port} {link-port-1} {link-port-2}\n"+peer.config
+	_, err := runTrial(t.Context(), tinySettings(t, wire.V311), scenario{measure: func(run *trial) ([]figure, error) {
+		for node := range run.nodes {
+			config, err := os.ReadFile(run.nodeFolder(node) + ".conf")
+			if err != nil {
+				return nil, err
+			}
+			var index, own int
+			var links [2]int
+			_, err = fmt.Sscanf(string(config), "# %d %d %d %d", &index, &own, &links[0], &links[1])
+			if err != nil || index != node+1 || own != links[node] || links[0] == links[1] || len(run.clients.Ports) != run.nodes {
+				t.Errorf("node %d has the config %q, and clients have the ports %v", node, config, run.clients.Ports)
+			}
+		}
+		return nil, nil
+	}}, peer)
+	if err != nil {
+		t.Error(err)
 	}
 }
 

@@ -57,7 +57,7 @@ type Loop struct {
 
 	// Every client reads into the same memory.
 	events  [eventsPerTurn]unix.EpollEvent
-	input   [2 * wire.MaxPacketBytes]byte
+	inputs  [][]byte        // free buffers; one is enough for small packets
 	sealed  [readBytes]byte // what is yet to go through a tunnel
 	message wire.Publish
 }

@@ -7,10 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/heirmq/heirmq/bench/internal/wire"
 )
 
 const (
@@ -54,16 +55,9 @@ func (c *Client) watch(operation int) error {
 }
 
 func (c *Client) read() error {
-	var input []byte
-	if len(c.partial) < longPartialBytes {
-		input = append(c.loop.input[:0], c.partial...)
-	} else {
-		c.partial = slices.Grow(c.partial, readBytes)
-		input = c.partial
-	}
-	input, ended := c.receive(input)
+	input, ended := c.receive(c.takeInput())
 	rest, err := c.handleAll(input)
-	c.partial = append(c.partial[:0], rest...)
+	c.keep(input, rest)
 	switch {
 	case err != nil || ended == nil:
 		return err
@@ -73,6 +67,32 @@ func (c *Client) read() error {
 		return nil
 	}
 	return fmt.Errorf("%w: %w", ErrClosed, ended)
+}
+
+// takeInput returns a buffer that starts with the incomplete packet, if there is one.
+func (c *Client) takeInput() []byte {
+	if len(c.partial) >= longPartialBytes {
+		input := c.partial
+		c.partial = nil
+		return input
+	}
+	last := len(c.loop.inputs) - 1
+	if last < 0 {
+		return append(make([]byte, 0, wire.MaxPacketBytes+readBytes), c.partial...)
+	}
+	input := c.loop.inputs[last]
+	c.loop.inputs = c.loop.inputs[:last]
+	return append(input, c.partial...)
+}
+
+// keep stores the rest of input. A long rest keeps the whole buffer from the other clients.
+func (c *Client) keep(input, rest []byte) {
+	if len(rest) >= longPartialBytes {
+		c.partial = append(input[:0], rest...)
+		return
+	}
+	c.partial = append(c.partial[:0], rest...)
+	c.loop.inputs = append(c.loop.inputs, input[:0])
 }
 
 // receive appends what has come to input, and says why if no more will.

@@ -80,6 +80,12 @@ func (l *Loop) NewTraffic(shape Shape) (*Traffic, error) {
 			traffic.clients = append(traffic.clients, client)
 			client.Follow(traffic.publishers[first:]...)
 			client.Subscribe(shape.Pace.QoS, filters...)
+			// A cluster that votes on each subscription may time out on a crowd of them.
+			if len(l.options.Ports) > 1 {
+				if err := l.Answered(); err != nil {
+					return nil, err
+				}
+			}
 		}
 	}
 	return traffic, l.Answered()

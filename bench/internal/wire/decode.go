@@ -8,7 +8,7 @@ import (
 )
 
 // MaxPacketBytes is the largest packet that Split accepts.
-const MaxPacketBytes = 512 << 10
+const MaxPacketBytes = 260 << 10
 
 const (
 	propertySessionExpiry  = 0x11
