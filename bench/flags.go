@@ -47,7 +47,7 @@ type settings struct {
 	handovers, handoverBacklog, workers      int
 	taggedClients, tagWorkers, importRows    int
 
-	topics, wildcards int
+	topics, wildcards, spreadBatch int
 
 	nodes, takeoverSessions, takeoverMessages int
 }
@@ -128,6 +128,7 @@ func (p *plan) defineSizes(flags *flag.FlagSet) {
 	countVar(flags, &p.idleClients, "idle-clients", 15_000, 1, maxConnections, "clients in idle, connect and storm")
 	countVar(flags, &p.topics, "topics", 100_000, 2*spreadPairs, 10_000_000, "topics in topics and retained")
 	countVar(flags, &p.wildcards, "wildcards", 100_000, spreadPairs, 10_000_000, "standing subscriptions in wildcards")
+	countVar(flags, &p.spreadBatch, "spread-batch", 400, 1, 10_000, "messages a write in topics and wildcards")
 	countVar(flags, &p.backlog, "backlog", 10_000_000, 1, 1_000_000_000, "messages in backlog")
 	countVar(flags, &p.sessions, "sessions", 100_000, 1, 10_000_000, "persistent sessions in restart")
 	countVar(flags, &p.retained, "retained", 1_000_000, 1, 100_000_000, "retained messages in restart")

@@ -33,6 +33,7 @@ func tinySettings(t *testing.T, version wire.Version) settings {
 		backlog:     3000,
 		topics:      2000,
 		wildcards:   2000,
+		spreadBatch: 10,
 
 		nodes: 2, takeoverSessions: 30, takeoverMessages: 1000,
 	}

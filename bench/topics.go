@@ -49,7 +49,7 @@ func (t *trial) spread(devices int, filter func(device int) string, oneIn int) (
 	}
 	_, subscribing, err := t.timed(func() (err error) {
 		traffic, err = t.loop.NewTraffic(load.Shape{
-			Groups: pairs, Publishers: 1, Subscribers: 1, Pace: pace(0, 400),
+			Groups: pairs, Publishers: 1, Subscribers: 1, Pace: pace(0, uint64(t.spreadBatch)),
 			Spread: func(pair int) ([]string, []string) { return topics[pair], filters[pair] },
 		})
 		return err

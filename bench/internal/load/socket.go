@@ -88,7 +88,7 @@ func (c *Client) takeInput() []byte {
 // keep stores the rest of input. A long rest keeps the whole buffer from the other clients.
 func (c *Client) keep(input, rest []byte) {
 	if len(rest) >= longPartialBytes {
-		c.partial = append(input[:0], rest...)
+		c.partial = input[:copy(input, rest)]
 		return
 	}
 	c.partial = append(c.partial[:0], rest...)
