@@ -58,7 +58,7 @@ var faultKinds = []faultKind{
 	faultRedisKilled, faultRedisEmptied, faultRedisFull, faultRedisFailover, faultJoin, faultDrain,
 }
 
-// laterFaultKinds are for long runs: they join in once the others have had a turn.
+// laterFaultKinds are for long runs: in seed 0 they join in once the others have had a turn.
 var laterFaultKinds = []faultKind{faultStop, faultWipeTwo, faultOldFolder, faultBlackout}
 
 // disks counts the nodes that lose what they have stored.
@@ -129,7 +129,7 @@ func planFaults(seed uint64, layout faultLayout, kinds []faultKind, rounds int) 
 	var deck []faultKind
 	for len(plan) < rounds && len(kinds) > 0 {
 		for turn := len(plan); len(deck) == 0; turn++ {
-			deck = slices.DeleteFunc(slices.Clone(kinds), func(k faultKind) bool { return turn == 0 && slices.Contains(laterFaultKinds, k) })
+			deck = slices.DeleteFunc(slices.Clone(kinds), func(k faultKind) bool { return seed == 0 && turn == 0 && slices.Contains(laterFaultKinds, k) })
 			dice.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
 		}
 		round := faultRound{blows: []faultBlow{draw(deck[0])}}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/mqtttest"
@@ -19,6 +20,14 @@ import (
 type faultRun struct {
 	node    string
 	process *mqtttest.Process
+}
+
+// dumpGoroutines ends a process that still runs, paused or not, with their stacks in its log.
+func (r faultRun) dumpGoroutines() {
+	if !r.process.Exited() {
+		r.process.Signal(syscall.SIGCONT)
+		r.process.Signal(syscall.SIGQUIT)
+	}
 }
 
 // note records what the harness does, with a time to find it by in the logs.
@@ -37,7 +46,8 @@ func (s *faultStage) report() {
 			s.t.Errorf("%s: %s", run.node, crash[0])
 		}
 	}
-	s.t.Logf("seed %d: %v; %d messages were acknowledged, and clients changed node %d times", s.seed, s.layout, s.load.Acknowledged(), s.load.Hops())
+	s.t.Logf("seed %d: %v; %d messages were acknowledged, clients changed node %d times, and the tag moved %d times",
+		s.seed, s.layout, s.load.Acknowledged(), s.load.Hops(), s.load.Moves())
 	s.note("the end")
 	diary := strings.Join(s.diary, "\n") + "\n"
 	if s.t.Logf("the faults:\n%s", diary); !s.t.Failed() {
@@ -50,14 +60,18 @@ func (s *faultStage) report() {
 		fmt.Fprintln(&history, event)
 	}
 	files["history.txt"] = history.String()
-	for _, run := range s.runs {
-		files[run.node+".log"] += "--- a new process\n" + run.process.Stderr.String()
-	}
 	for _, node := range s.members {
 		// The port of one that has ended may be another test's by now.
 		if node.HTTP != "" && !node.Exited() {
 			files[node.Name+".json"] = lastAnswers(node.HTTP, "/readyz", "/api/v1/cluster", "/api/v1/status", "/api/v1/clients")
 		}
+	}
+	for _, run := range s.runs {
+		run.dumpGoroutines()
+	}
+	for _, run := range s.runs {
+		run.process.Wait()
+		files[run.node+".log"] += "--- a new process\n" + run.process.Stderr.String()
 	}
 	folder, err := os.MkdirTemp("", fmt.Sprintf("heirmq-faults-%d-", s.seed))
 	mqtttest.Check(s.t, err)

@@ -92,8 +92,14 @@ type faultNode struct {
 func newFaultStage(t *testing.T, seed uint64, layout faultLayout) *faultStage {
 	t.Helper()
 	s := &faultStage{t: t, seed: seed, layout: layout, redis: redistest.Start(t), stopLoad: func() {}}
-	s.cluster = mqtttest.ServeCluster(t, s.redis.URL(), 0, append(withShortLease(), "--backups", strconv.Itoa(layout.backups), "--log-level", "debug")...)
-	s.load = workload.Options{Pause: 10 * time.Millisecond, Patience: 2 * shortLease, CleanPublisher: layout.local == 0, Successor: true}.New(seed)
+	s.cluster = mqtttest.ServeCluster(t, s.redis.URL(), 0, append(withShortLease(), mqtttest.WebFlag, "--backups", strconv.Itoa(layout.backups), "--log-level", "debug")...)
+	pause, err := time.ParseDuration(cmp.Or(os.Getenv("HEIRMQ_TEST_PAUSE"), "20ms"))
+	mqtttest.Check(t, err)
+	s.load = workload.Options{
+		Pause: pause, Patience: max(2*shortLease, 80*pause),
+		CleanPublisher: layout.local == 0, Heirless: layout.local > 0,
+		Successor: true, Teams: true, API: s.cluster.HTTPs, Web: s.cluster.Webs,
+	}.New(seed)
 	return s
 }
 

@@ -1,13 +1,11 @@
 package e2e
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"math"
 	"math/rand/v2"
 	"net"
-	"os"
 	"strconv"
 	"strings"
 	"testing"
@@ -19,16 +17,14 @@ import (
 
 // TestRandomSuccessionsKeepThePromise plays seeded histories of a crew of MQTT 5
 // clients, each with jobs of its own and each the others' successor.
-// HEIRMQ_TEST_SEEDS says how many; in every fourth, the broker is killed rather
+// HEIRMQ_TEST_SEEDS says which; in every fourth, the broker is killed rather
 // than stopped.
 func TestRandomSuccessionsKeepThePromise(t *testing.T) {
 	t.Parallel()
-	seeds, err := strconv.Atoi(cmp.Or(os.Getenv("HEIRMQ_TEST_SEEDS"), "4"))
-	mqtttest.Check(t, err)
-	for seed := range seeds {
+	for seed, end := chosenSeeds(t, "4"); seed < end; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
-			c := newCrew(t, uint64(seed))
+			c := newCrew(t, seed)
 			for range 300 {
 				c.step()
 			}

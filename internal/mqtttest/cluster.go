@@ -16,8 +16,14 @@ type Cluster struct {
 	t     testing.TB
 	flags []string
 
-	mu        sync.Mutex
-	addresses []string
+	mu       sync.Mutex
+	admitted []entrance
+}
+
+// An entrance is where a node that is running can be reached.
+type entrance struct {
+	node               *Server
+	address, http, web string
 }
 
 // ServeCluster returns once so many nodes are ready. Flags are as for [Serve].
@@ -75,9 +81,9 @@ func (c *Cluster) Admit(nodes ...*Server) {
 	for _, node := range nodes {
 		node.awaitListeners()
 		node.AwaitReady()
-		address := node.Address()
+		e := entrance{node, node.Address(), node.HTTP, node.Web}
 		c.mu.Lock()
-		c.addresses = append(c.addresses, address)
+		c.admitted = append(c.admitted, e)
 		c.mu.Unlock()
 	}
 }
@@ -113,18 +119,30 @@ func (c *Cluster) Stop(node *Server) {
 
 // withdraw comes before a node's end, since another test may get its port.
 func (c *Cluster) withdraw(node *Server) {
-	address := node.Address()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.addresses = slices.DeleteFunc(c.addresses, func(other string) bool { return other == address })
+	c.admitted = slices.DeleteFunc(c.admitted, func(e entrance) bool { return e.node == node })
 }
 
 // Addresses returns the host and port of each node that is running. Any
 // goroutine may call it.
 func (c *Cluster) Addresses() []string {
+	return c.list(func(e entrance) string { return e.address })
+}
+
+// HTTPs is Addresses for the base URLs of the operators' servers.
+func (c *Cluster) HTTPs() []string { return c.list(func(e entrance) string { return e.http }) }
+
+// Webs is Addresses for the base URLs of the applications' servers.
+func (c *Cluster) Webs() []string { return c.list(func(e entrance) string { return e.web }) }
+
+func (c *Cluster) list(part func(entrance) string) (parts []string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return slices.Clone(c.addresses)
+	for _, e := range c.admitted {
+		parts = append(parts, part(e))
+	}
+	return parts
 }
 
 // Running returns the nodes that are running as one broker, as a load balancer

@@ -16,6 +16,10 @@ const (
 	Reordered Breach = "reordered"
 	// Doubled is a second delivery at QoS 2.
 	Doubled Breach = "doubled"
+	// Unmarked is a repeat among a client and its successor that does not say so.
+	Unmarked Breach = "unmarked"
+	// Misrouted is a delivery to a client that did not have the publisher's tag.
+	Misrouted Breach = "misrouted"
 	// Invented is a delivery of what nobody had sent.
 	Invented Breach = "invented"
 	// TwoOwners is a connection that had a message acknowledged or delivered, though
@@ -23,7 +27,7 @@ const (
 	TwoOwners Breach = "two owners"
 )
 
-// A Violation is the first case of a breach for one client and topic.
+// A Violation is the first case of a breach for one client or team, and topic.
 type Violation struct {
 	Breach  Breach
 	Client  string
@@ -62,6 +66,12 @@ type checker struct {
 	sentOn             map[passage]int
 	inboxes            map[inboxKey]*inbox
 	subscribers        map[string][]string // by topic
+	// copied holds the messages that were sent again at QoS 1, which a broker may route twice.
+	copied map[Message]bool
+	// furthest is, for each client and topic, the delivery of the latest message that was owed.
+	furthest map[orderKey]int
+	// moves are the Moving and Moved events of each team.
+	moves map[Team][]int
 
 	dialed map[Visit]int
 	// owners are the CONNACKs of each client that none has superseded, and deposed
@@ -77,12 +87,14 @@ type passage struct {
 
 type inboxKey struct{ client, topic string }
 
-// An inbox is what one client got on one topic.
+type orderKey struct{ client, topic, term string }
+
+// An inbox is what one client, or one team, got on one topic.
 type inbox struct {
-	// subscribed and furthest are none until there is such an event. Furthest is
-	// the delivery of the latest message that the client was owed.
-	subscribed, furthest int
-	delivered            map[uint32]int
+	// subscribed is none until there is such an event.
+	subscribed int
+	// delivered is the first delivery of each number, and unmarked the first that passed for that.
+	delivered, unmarked map[uint32]int
 }
 
 const none = -1
@@ -91,12 +103,20 @@ func (h History) replay() *checker {
 	c := &checker{
 		history: h, sent: map[Message]int{}, acknowledged: map[Message]int{}, sentOn: map[passage]int{},
 		inboxes: map[inboxKey]*inbox{}, subscribers: map[string][]string{},
+		copied: map[Message]bool{}, furthest: map[orderKey]int{}, moves: map[Team][]int{},
 		dialed: map[Visit]int{}, owners: map[string][]int{}, deposed: map[Visit]int{},
 	}
 	// A message can be delivered before its publisher has the acknowledgement.
 	for at, event := range h {
-		if event.Kind == Acknowledged {
+		switch event.Kind {
+		case Sent:
+			_, again := c.sent[event.Message]
+			c.copied[event.Message] = again && event.QoS < 2
+			keepFirst(c.sent, event.Message, at)
+		case Acknowledged:
 			keepFirst(c.acknowledged, event.Message, at)
+		case Moving, Moved:
+			c.moves[event.Visit.Team] = append(c.moves[event.Visit.Team], at)
 		}
 	}
 	for at, event := range h {
@@ -108,10 +128,9 @@ func (h History) replay() *checker {
 		case Subscribed:
 			if box := c.inbox(event); box.subscribed == none {
 				box.subscribed = at
-				c.subscribers[event.Message.Topic] = append(c.subscribers[event.Message.Topic], event.Visit.Client)
+				c.subscribers[event.Message.Topic] = append(c.subscribers[event.Message.Topic], event.Visit.receiver())
 			}
 		case Sent:
-			keepFirst(c.sent, event.Message, at)
 			keepFirst(c.sentOn, passage{event.Visit.Serial, event.Message}, at)
 		case Acknowledged:
 			c.checkOwner(at, c.sentOn[passage{event.Visit.Serial, event.Message}])
@@ -129,9 +148,9 @@ func keepFirst[K comparable](places map[K]int, key K, at int) {
 }
 
 func (c *checker) inbox(event Event) *inbox {
-	key := inboxKey{event.Visit.Client, event.Message.Topic}
+	key := inboxKey{event.Visit.receiver(), event.Message.Topic}
 	if c.inboxes[key] == nil {
-		c.inboxes[key] = &inbox{subscribed: none, furthest: none, delivered: map[uint32]int{}}
+		c.inboxes[key] = &inbox{subscribed: none, delivered: map[uint32]int{}, unmarked: map[uint32]int{}}
 	}
 	return c.inboxes[key]
 }
@@ -165,26 +184,73 @@ func (c *checker) owed(box *inbox, message Message) bool {
 func (c *checker) onDelivered(at int, event Event) {
 	client, message := event.Visit.Client, event.Message
 	sent, known := c.sent[message]
-	if !known {
+	if !known || sent > at {
 		c.report(Invented, client, message, at)
 		return
 	}
 	c.checkOwner(at, sent)
 	box := c.inbox(event)
-	if first, repeated := box.delivered[message.Number]; repeated {
-		if event.QoS == 2 {
-			c.report(Doubled, client, message, sent, first, at)
-		}
+	first, repeated := box.delivered[message.Number]
+	keepFirst(box.delivered, message.Number, at)
+	if event.Visit.Team.Bond == BySuccession {
+		c.checkMark(at, box)
+	} else if repeated && event.QoS == 2 {
+		c.report(Doubled, event.Visit.receiver(), message, sent, first, at)
+	}
+	if event.Visit.Team.Bond == ByTag {
+		c.checkTag(at)
+	}
+	if !repeated && c.owed(box, message) {
+		c.checkOrder(at)
+	}
+}
+
+// checkOrder judges each member of a team by itself, since they work side by side.
+func (c *checker) checkOrder(at int) {
+	event := c.history[at]
+	client, message, bond := event.Visit.Client, event.Message, event.Visit.Team.Bond
+	// A group passes one member's backlog to the next, and two copies may go to two members.
+	if bond == ByGroup || bond != "" && c.copied[message] {
 		return
 	}
-	box.delivered[message.Number] = at
-	switch {
-	case !c.owed(box, message):
-	case box.furthest != none && c.history[box.furthest].Message.Number > message.Number:
-		later := c.history[box.furthest].Message
-		c.report(Reordered, client, message, c.acknowledged[message], c.acknowledged[later], box.furthest, at)
+	key := orderKey{client: client, topic: message.Topic}
+	if event.Visit.Team.Scattered {
+		key.term = event.Term
+	}
+	furthest, begun := c.furthest[key]
+	switch later := c.history[furthest].Message; {
+	case !begun || later.Number < message.Number:
+		c.furthest[key] = at
+	case bond == BySuccession && event.Marked: // What a successor gives back comes after newer messages.
 	default:
-		box.furthest = at
+		c.report(Reordered, client, message, c.acknowledged[message], c.acknowledged[later], furthest, at)
+	}
+}
+
+// checkMark allows one delivery without a mark. It need not be the first in the
+// history, since a client may read it after its successor has read the repeat.
+func (c *checker) checkMark(at int, box *inbox) {
+	event := c.history[at]
+	if event.Marked || event.Dup && event.QoS == 1 || c.copied[event.Message] {
+		return
+	}
+	if first, repeated := box.unmarked[event.Message.Number]; repeated {
+		c.report(Unmarked, event.Visit.receiver(), event.Message, c.sent[event.Message], first, at)
+	}
+	keepFirst(box.unmarked, event.Message.Number, at)
+}
+
+// checkTag judges a message that was sent and acknowledged while the tag was at rest.
+func (c *checker) checkTag(at int) {
+	event := c.history[at]
+	message, moves := event.Message, c.moves[event.Visit.Team]
+	acknowledged, known := c.acknowledged[message]
+	next, _ := slices.BinarySearch(moves, c.sent[message])
+	if !known || c.copied[message] || next == 0 || next < len(moves) && moves[next] < acknowledged {
+		return
+	}
+	if last := c.history[moves[next-1]]; last.Kind == Moved && last.Visit.Client != event.Visit.Client {
+		c.report(Misrouted, event.Visit.Client, message, moves[next-1], c.sent[message], acknowledged, at)
 	}
 }
 

@@ -2,6 +2,7 @@ package workload
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -20,6 +21,8 @@ type client struct {
 	id       string
 	version  packet.Version
 	random   *rand.Rand
+	// team is zero for a client that is on its own.
+	team Team
 	// home is the address that last confirmed the session; empty before any has.
 	home string
 	// A clean client starts anew with each connection. A patient one never gives up on a node.
@@ -36,8 +39,15 @@ func (w *Workload) newClient(id string, random *rand.Rand) client {
 
 func (c *client) choose(addresses []string) string { return addresses[c.random.IntN(len(addresses))] }
 
+func (c *client) waste(waited time.Duration) {
+	c.wasted = min(c.wasted+waited, 4*c.workload.options.Patience)
+}
+
 func (c *client) connect(ctx context.Context, address string) (*connection, error) {
 	hello := packet.Connect{Version: c.version, ClientID: c.id, CleanStart: c.clean, ReceiveMaximum: uint16(1 + c.random.IntN(64))}
+	if c.patient { // It has come to collect all that is left, which a small window makes slow.
+		hello.ReceiveMaximum *= 16
+	}
 	if !c.clean {
 		hello.SessionExpirySeconds = session.NeverExpires
 	}
@@ -46,11 +56,11 @@ func (c *client) connect(ctx context.Context, address string) (*connection, erro
 		patience = c.wasted + most/4 + time.Duration(c.random.Int64N(int64(most*3/4)))
 	}
 	began := time.Now()
-	conn, present, err := c.workload.dial(ctx, address, hello, patience)
+	conn, present, err := c.workload.dial(ctx, address, hello, c.team, patience)
 	if err == nil {
 		c.wasted /= 2
 	} else if time.Since(began) >= patience {
-		c.wasted = min(c.wasted+patience, 4*c.workload.options.Patience)
+		c.waste(patience)
 	}
 	if err != nil || c.clean {
 		return conn, err
@@ -73,6 +83,8 @@ type connection struct {
 	stop    func() bool
 	// patience bounds each wait for the node, unless it is zero.
 	patience time.Duration
+	// failure is that of the last read.
+	failure error
 
 	visit    Visit
 	recorder *recorder
@@ -80,13 +92,13 @@ type connection struct {
 
 var errRefused = errors.New("the broker refused the connection")
 
-func (w *Workload) dial(ctx context.Context, address string, hello packet.Connect, patience time.Duration) (_ *connection, present bool, err error) {
+func (w *Workload) dial(ctx context.Context, address string, hello packet.Connect, team Team, patience time.Duration) (_ *connection, present bool, err error) {
 	raw, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, false, err
 	}
 	c := &connection{Conn: raw, version: hello.Version, output: bufio.NewWriter(raw), patience: patience, recorder: &w.recorder}
-	c.visit = Visit{Client: hello.ClientID, Serial: w.visits.Add(1), Node: address}
+	c.visit = Visit{Client: hello.ClientID, Serial: w.visits.Add(1), Node: address, Team: team}
 	c.record(Dialed, Message{}, 0)
 	c.frames = packet.NewScanner(readerFunc(c.flushAndRead))
 	c.stop = context.AfterFunc(ctx, func() { _ = raw.Close() })
@@ -112,14 +124,15 @@ type readerFunc func([]byte) (int, error)
 func (f readerFunc) Read(into []byte) (int, error) { return f(into) }
 
 // flushAndRead writes only when the client has to wait, so packets go in bursts.
-func (c *connection) flushAndRead(into []byte) (int, error) {
+func (c *connection) flushAndRead(into []byte) (count int, _ error) {
 	if c.patience > 0 {
 		_ = c.SetDeadline(time.Now().Add(c.patience)) // The next call fails too.
 	}
 	if err := c.output.Flush(); err != nil {
 		return 0, err
 	}
-	return c.Read(into)
+	count, c.failure = c.Read(into)
+	return count, c.failure
 }
 
 // send leaves any failure for next to report.
@@ -133,13 +146,17 @@ func (c *connection) next() (packet.Frame, error) {
 	if frame, more := c.frames.Next(); more && frame.Type != packet.TypeDisconnect {
 		return frame, nil
 	}
-	return packet.Frame{}, io.ErrUnexpectedEOF
+	return packet.Frame{}, cmp.Or(c.failure, io.ErrUnexpectedEOF)
 }
 
 func (c *connection) subscribe(qos byte, filters ...string) {
+	c.subscribeWith(packet.Options{QoS: qos}, filters...)
+}
+
+func (c *connection) subscribeWith(options packet.Options, filters ...string) {
 	request := packet.Subscribe{PacketID: 1}
 	for _, filter := range filters {
-		request.Requests = append(request.Requests, packet.Request{Filter: filter, Options: packet.Options{QoS: qos}})
+		request.Requests = append(request.Requests, packet.Request{Filter: filter, Options: options})
 	}
 	c.send(request.Append(nil, c.version))
 }

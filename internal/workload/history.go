@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"fmt"
 	"sync"
 	"time"
@@ -22,7 +23,32 @@ const (
 	Acknowledged Kind = "acknowledged"
 	// Delivered leaves out the repeats that a QoS 2 receiver knows by their packet id.
 	Delivered Kind = "delivered"
+	// Moving comes before each request to give a client its team's tag, and Moved after a success.
+	Moving Kind = "moving"
+	Moved  Kind = "moved"
 )
+
+// A Bond is what splits messages among the members of a team.
+type Bond string
+
+// The bonds.
+const (
+	// BySuccession is a client and its successor.
+	BySuccession Bond = "succession"
+	// ByTag is tagged subscribers, of which one at a time has the publishers' tag.
+	ByTag Bond = "tag"
+	// ByGroup is the members of a shared subscription.
+	ByGroup Bond = "group"
+)
+
+// A Team is some subscribers that are owed each message between them.
+type Team struct {
+	Name string
+	Bond Bond
+	// Scattered says that a client's old sessions may wait on a node that is down and has
+	// no heir. Its successor is then owed order only within each term.
+	Scattered bool
+}
 
 // A Message is known by its topic, which has one publisher, and its place there.
 type Message struct {
@@ -38,7 +64,12 @@ type Visit struct {
 	// Serial is its number among all connections.
 	Serial int64
 	Node   string
+	// Team is zero for a client that is on its own.
+	Team Team
 }
+
+// receiver names whoever is owed what the client subscribes to.
+func (v Visit) receiver() string { return cmp.Or(v.Team.Name, v.Client) }
 
 func (v Visit) String() string {
 	return fmt.Sprintf("%s (connection %d, to %s)", v.Client, v.Serial, v.Node)
@@ -51,6 +82,10 @@ type Event struct {
 	Visit   Visit
 	Message Message
 	QoS     byte
+	// Dup and Marked say that a delivery had the DUP flag, and heir-redelivered.
+	Dup, Marked bool
+	// Term is its heir-term, if it had one.
+	Term string
 }
 
 // TimeFormat is that of the times in a broker's log, without the date.
@@ -60,6 +95,15 @@ func (e Event) String() string {
 	text := fmt.Sprintf("%s %s %s", e.At.Format(TimeFormat), e.Visit, e.Kind)
 	if e.Message != (Message{}) {
 		text += fmt.Sprintf(" %s at QoS %d", e.Message, e.QoS)
+	}
+	if e.Term != "" {
+		text += " in term " + e.Term
+	}
+	if e.Dup {
+		text += ", DUP"
+	}
+	if e.Marked {
+		text += ", marked"
 	}
 	return text
 }

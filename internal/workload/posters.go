@@ -1,12 +1,12 @@
 package workload
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io"
 	"net/http"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -86,26 +86,34 @@ func (p *Posters) deliver(poster int, number uint64) {
 	}
 }
 
-func (p *Posters) try(url string, poster int, number uint64) (acknowledged bool) {
-	name, text := fmt.Sprint("posted/", poster), strconv.FormatUint(number, 10)
-	request, err := http.NewRequestWithContext(p.ctx, http.MethodPost, url+"/publish?qos=2&topic="+name, strings.NewReader(text))
+func (p *Posters) try(url string, poster int, number uint64) bool {
+	acknowledged, err := postNumbered(p.ctx, &p.client, url, fmt.Sprint("posted/", poster), number, strconv.AppendUint(nil, number, 10))
 	if err != nil {
 		p.fail(err)
-		return false
 	}
-	request.Header = http.Header{"Heir-Sequence": {name}, "Heir-Message-Number": {text}, "Heir-Ack-Requested": {"true"}}
-	response, err := p.client.Do(request)
+	return acknowledged
+}
+
+// postNumbered publishes at QoS 2, in the sequence that is named as the topic.
+// The error is for an answer that no poster should get.
+func postNumbered(ctx context.Context, client *http.Client, url, topic string, number uint64, payload []byte) (acknowledged bool, _ error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url+"/publish?qos=2&topic="+topic, bytes.NewReader(payload))
 	if err != nil {
-		return false
+		return false, err
+	}
+	request.Header = http.Header{"Heir-Sequence": {topic}, "Heir-Message-Number": {strconv.FormatUint(number, 10)}, "Heir-Ack-Requested": {"true"}}
+	response, err := client.Do(request)
+	if err != nil {
+		return false, nil
 	}
 	defer func() { _ = response.Body.Close() }()
 	body, _ := io.ReadAll(response.Body) // only for the error
 	if response.StatusCode == http.StatusServiceUnavailable || response.StatusCode == http.StatusTooManyRequests {
-		return false
+		return false, nil
 	}
 	ranges, _ := sequence.ParseRanges(response.Header.Get("Heir-Ack"))
 	if response.StatusCode >= http.StatusMultipleChoices || !ranges.Contains(number) {
-		p.fail(fmt.Errorf("%s number %d was answered with %d, %q and %s", name, number, response.StatusCode, ranges, body))
+		return false, fmt.Errorf("%s number %d was answered with %d, %q and %s", topic, number, response.StatusCode, ranges, body)
 	}
-	return p.ctx.Err() == nil
+	return true, nil
 }

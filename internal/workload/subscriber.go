@@ -3,15 +3,21 @@ package workload
 import (
 	"bytes"
 	"context"
+	"errors"
+	"os"
 	"slices"
+	"strings"
 
 	"github.com/heirmq/heirmq/internal/packet"
 )
 
-// A subscriber takes every publisher's messages.
+// A subscriber takes every publisher's messages, alone or with its team.
 type subscriber struct {
 	client
-	qos byte
+	qos     byte
+	filters []string
+	// A mortal one stays dead for a while after each connection.
+	mortal bool
 	// absent stays away until the end.
 	absent   bool
 	last     []uint32        // by publisher
@@ -26,7 +32,6 @@ func (s *subscriber) subscribe(ctx context.Context, address string) error {
 		return err
 	}
 	defer conn.close()
-	filters := []string{"load/#"}
 	if s.ward != nil {
 		dying, err := s.ward.connect(ctx, address)
 		if err != nil {
@@ -37,20 +42,23 @@ func (s *subscriber) subscribe(ctx context.Context, address string) error {
 		if _, err := dying.next(); err != nil {
 			return err
 		}
-		filters = append(filters, "$heir/standby")
 	}
-	conn.subscribe(s.qos, filters...)
+	conn.subscribe(s.qos, s.filters...)
 	if _, err := conn.next(); err != nil {
 		return err
 	}
-	for _, p := range s.workload.publishers {
-		conn.record(Subscribed, Message{Topic: topicOf(p.index)}, s.qos)
+	for index := range s.workload.sources(s.team) {
+		conn.record(Subscribed, Message{Topic: topicOf(index)}, s.qos)
 	}
 	return nil
 }
 
+// complete is never true of a team's member, which stays until it is stopped.
 func (s *subscriber) complete() bool {
-	return !slices.ContainsFunc(s.workload.publishers, func(p *publisher) bool { return s.last[p.index] < p.sent })
+	w := s.workload
+	return s.team == (Team{}) &&
+		!slices.ContainsFunc(w.publishers, func(p *publisher) bool { return s.last[p.index] < p.sent }) &&
+		!slices.ContainsFunc(w.sequencers, func(p *sequencer) bool { return s.last[p.index] < p.sent.Load() })
 }
 
 func (s *subscriber) visit(ctx context.Context, address string, finishing bool) error {
@@ -58,9 +66,23 @@ func (s *subscriber) visit(ctx context.Context, address string, finishing bool) 
 	if err != nil {
 		return err
 	}
+	if s.mortal && !finishing {
+		defer func() { rest(ctx, s.random, deathPauses*s.workload.options.Pause) }()
+	}
 	defer conn.close()
-	for stay := s.random.IntN(500); finishing && !s.complete() || !finishing && stay > 0; stay-- {
+	if s.clean { // A retained message would pass for a repeat.
+		clear(s.received)
+		conn.subscribeWith(packet.Options{QoS: s.qos, RetainHandling: packet.RetainNever}, s.filters...)
+	}
+	stay := s.random.IntN(500)
+	if s.team != (Team{}) { // It gets only a part.
+		stay /= 3
+	}
+	for ; finishing && !s.complete() || !finishing && stay > 0; stay-- {
 		frame, err := conn.next()
+		if errors.Is(err, os.ErrDeadlineExceeded) && s.team == (Team{}) { // A team's member may well have nothing to get.
+			s.waste(conn.patience)
+		}
 		if err != nil {
 			return err
 		}
@@ -69,7 +91,7 @@ func (s *subscriber) visit(ctx context.Context, address string, finishing bool) 
 		} else if release, err := packet.DecodeAck(frame, s.version); err == nil && release.Type == packet.TypePubrel {
 			delete(s.received, release.PacketID)
 			conn.acknowledge(packet.TypePubcomp, release.PacketID)
-		} else {
+		} else if frame.Type != packet.TypeSuback || !s.clean {
 			s.workload.fail("%s did not expect %s", s.id, frame.Type)
 		}
 		if err := s.workload.Err(); err != nil {
@@ -100,13 +122,19 @@ func (s *subscriber) onPublish(conn *connection, frame packet.Frame) {
 		s.workload.fail("%s got a damaged message on %s", s.id, p.Topic)
 		return
 	}
-	conn.record(Delivered, Message{topicOf(from), number}, p.QoS) // p.Topic lies in the read buffer.
+	event := Event{Kind: Delivered, Visit: conn.visit, Message: Message{topicOf(from), number}, QoS: p.QoS, Dup: p.Dup} // p.Topic lies in the read buffer.
+	for property := range packet.UserProperties(p.Reserved) {
+		if event.Marked = event.Marked || property.Name == "heir-redelivered"; property.Name == "heir-term" {
+			event.Term = strings.Clone(property.Value)
+		}
+	}
+	conn.recorder.record(event)
 	s.last[from] = max(s.last[from], number)
 }
 
 // readRetained returns the number of each publisher's retained message.
 func (w *Workload) readRetained(ctx context.Context, address string) (map[int]uint32, error) {
-	conn, _, err := w.dial(ctx, address, packet.Connect{Version: packet.V311, ClientID: "auditor", CleanStart: true}, 0)
+	conn, _, err := w.dial(ctx, address, packet.Connect{Version: packet.V311, ClientID: "auditor", CleanStart: true}, Team{}, 0)
 	if err != nil {
 		return nil, err
 	}

@@ -9,6 +9,8 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,7 +19,12 @@ import (
 // A Workload is a random set of publishers and persistent subscribers.
 type Workload struct {
 	publishers  []*publisher
+	sequencers  []*sequencer
 	subscribers []*subscriber
+	teams       []Team
+	// mover is nil unless there are tags.
+	mover *mover
+	http  http.Client
 
 	seed    uint64
 	options Options
@@ -35,7 +42,15 @@ type Options struct {
 	CleanPublisher bool
 	// Successor adds a subscriber that only inherits, from a clean client that dies at once.
 	Successor bool
+	// Teams adds two clients that keep dying, each with a successor, and a shared group.
+	Teams bool
+	// Heirless says that a node may be down with no heir.
+	Heirless bool
+	// API adds two tagged subscribers, between which an operator keeps moving the publishers' tag,
+	// and Web adds two web sequences. Each returns the base URLs of the nodes that are running, to any goroutine.
+	API, Web func() []string
 	// Pause comes before each message, so that a long run leaves the brokers some CPU time.
+	// The other waits of the clients grow with it.
 	Pause time.Duration
 	// Patience is the longest that a client waits for a silent node before it tries
 	// another, until that has happened several times in a row. Zero is for ever.
@@ -48,6 +63,7 @@ func New(seed uint64) *Workload { return Options{}.New(seed) }
 // New is [New] with options.
 func (o Options) New(seed uint64) *Workload {
 	w := &Workload{seed: seed, options: o}
+	w.http.Transport = &http.Transport{MaxIdleConnsPerHost: 2 * requestsAtOnce}
 	random := rand.New(rand.NewPCG(seed, 0))
 	for i := range 2 + random.IntN(3) {
 		w.publishers = append(w.publishers, &publisher{
@@ -59,6 +75,9 @@ func (o Options) New(seed uint64) *Workload {
 		p.clean = true
 		w.publishers = append(w.publishers, p)
 	}
+	if o.Web != nil {
+		w.addSequencers()
+	}
 	for i := range 3 + random.IntN(2) {
 		// One lets a backlog build up on disk.
 		w.addSubscriber(fmt.Sprint("subscriber-", i), byte(1+(i+1)%2), random).absent = i == 2
@@ -66,14 +85,34 @@ func (o Options) New(seed uint64) *Workload {
 	if o.Successor { // At QoS 1, since a hand-over may repeat a message.
 		s, ward := w.addSubscriber("successor", 1, random), w.newClient("ward", random)
 		s.ward, ward.clean, ward.patient = &ward, true, true
+		s.filters = append(s.filters, "$heir/standby")
+	}
+	if o.Teams {
+		w.addSuccession("resuming", false, random)
+		w.addSuccession("rebooting", true, random)
+		w.addGroup(random)
+	}
+	if o.API != nil {
+		w.addTagged(random)
 	}
 	return w
 }
 
 func (w *Workload) addSubscriber(id string, qos byte, random *rand.Rand) *subscriber {
-	s := &subscriber{client: w.newClient(id, random), qos: qos, last: make([]uint32, len(w.publishers)), received: make(map[uint16]bool)}
+	s := &subscriber{
+		client: w.newClient(id, random), qos: qos, filters: []string{"load/#"},
+		last: make([]uint32, w.sources(Team{})), received: make(map[uint16]bool),
+	}
 	w.subscribers = append(w.subscribers, s)
 	return s
+}
+
+// sources counts the topics that a team, or a client without one, gets. The sequencers' are the last, and have no tags.
+func (w *Workload) sources(t Team) int {
+	if t.Bond == ByTag {
+		return len(w.publishers)
+	}
+	return len(w.publishers) + len(w.sequencers)
 }
 
 func (w *Workload) fail(format string, args ...any) {
@@ -98,19 +137,22 @@ func (w *Workload) Acknowledged() (count int) {
 	for _, p := range w.publishers {
 		count += int(p.acknowledged.Load())
 	}
+	for _, p := range w.sequencers {
+		count += int(p.acknowledged.Load())
+	}
 	return count
 }
 
 // Hops counts the times that a client has resumed its session at another address.
 func (w *Workload) Hops() int { return int(w.hops.Load()) }
 
-// Stalled names the clients that have had no message acknowledged or delivered
-// since the history had so many events, though they have tried.
+// Stalled names the clients and teams that have had no message acknowledged or
+// delivered since the history had so many events, though they have tried.
 func (w *Workload) Stalled(since int) (ids []string) {
 	served := make(map[string]bool)
 	for _, event := range w.History()[since:] {
 		if event.Kind == Acknowledged || event.Kind == Delivered {
-			served[event.Visit.Client] = true
+			served[event.Visit.receiver()] = true
 		}
 	}
 	for _, p := range w.publishers {
@@ -118,9 +160,19 @@ func (w *Workload) Stalled(since int) (ids []string) {
 			ids = append(ids, p.id)
 		}
 	}
+	for _, p := range w.sequencers {
+		if !served[p.id] {
+			ids = append(ids, p.id)
+		}
+	}
 	for _, s := range w.subscribers {
-		if !served[s.id] && !s.absent {
+		if !served[s.id] && !s.absent && s.team == (Team{}) {
 			ids = append(ids, s.id)
+		}
+	}
+	for _, t := range w.teams {
+		if !served[t.Name] {
+			ids = append(ids, t.Name)
 		}
 	}
 	return ids
@@ -129,6 +181,9 @@ func (w *Workload) Stalled(since int) (ids []string) {
 // Subscribe makes the subscribers' sessions, on a broker that stays up meanwhile.
 // They take its nodes in turn.
 func (w *Workload) Subscribe(ctx context.Context, addresses ...string) {
+	if w.mover != nil {
+		w.mover.setUp(ctx)
+	}
 	for i, s := range w.subscribers {
 		s.patient = true
 		if err := s.subscribe(ctx, addresses[i%len(addresses)]); err != nil {
@@ -162,9 +217,14 @@ func (w *Workload) Roam(ctx context.Context, nodes func() []string) (stop func()
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	running.Go(func() { w.run(ctx, nodes, false, w.publishers, w.subscribers) })
+	running.Go(func() { w.post(ctx, false) })
+	if w.mover != nil {
+		running.Go(func() { w.mover.run(ctx) })
+	}
 	return func() {
 		cancel()
 		running.Wait()
+		w.http.CloseIdleConnections()
 	}
 }
 
@@ -173,7 +233,9 @@ func (w *Workload) Roam(ctx context.Context, nodes func() []string) (stop func()
 func (w *Workload) Finish(ctx context.Context, addresses ...string) {
 	nodes := func() []string { return addresses }
 	w.run(ctx, nodes, true, w.publishers, nil)
-	w.run(ctx, nodes, true, nil, w.subscribers)
+	w.post(ctx, true)
+	w.http.CloseIdleConnections()
+	w.collect(ctx, nodes)
 	if w.Err() != nil { // The clients have stopped short.
 		w.CheckSoFar()
 		return
@@ -189,6 +251,32 @@ func (w *Workload) Finish(ctx context.Context, addresses ...string) {
 	w.failFor(w.History().Check())
 }
 
+// collect has the subscribers take all that is left. A team's members cannot tell
+// which of them gets the last message, so they stay until the history shows no loss.
+func (w *Workload) collect(ctx context.Context, nodes func() []string) {
+	var members, loners []*subscriber
+	for _, s := range w.subscribers {
+		if s.team != (Team{}) {
+			members = append(members, s)
+		} else {
+			loners = append(loners, s)
+		}
+	}
+	var teams sync.WaitGroup
+	defer teams.Wait()
+	staying, dismiss := context.WithCancel(ctx)
+	defer dismiss()
+	teams.Go(func() { w.run(staying, nodes, true, nil, members) })
+	w.run(ctx, nodes, true, nil, loners)
+	lost := func(v Violation) bool { return v.Breach == Lost }
+	for len(members) > 0 && ctx.Err() == nil && w.Err() == nil && slices.ContainsFunc(w.History().Check(), lost) {
+		time.Sleep(lossInterval)
+	}
+}
+
+// lossInterval is long, since each look judges the whole history.
+const lossInterval = 200 * time.Millisecond
+
 // CheckSoFar makes Err tell of what the history shows already.
 func (w *Workload) CheckSoFar() { w.failFor(w.History().CheckSoFar()) }
 
@@ -198,8 +286,19 @@ func (w *Workload) failFor(violations []Violation) {
 	}
 }
 
-// retryWait is what a client waits before it tries again.
-const retryWait = 5 * time.Millisecond
+// A client waits for retryWait, and up to longestRetry more, before it tries again.
+const (
+	retryWait    = 5 * time.Millisecond
+	longestRetry = 200 * time.Millisecond
+)
+
+// rest waits for a random time, or until ctx ends.
+func rest(ctx context.Context, random *rand.Rand, longest time.Duration) {
+	select {
+	case <-time.After(time.Duration(random.Int64N(int64(longest) + 1))):
+	case <-ctx.Done():
+	}
+}
 
 func (w *Workload) run(ctx context.Context, nodes func() []string, finishing bool, publishers []*publisher, subscribers []*subscriber) {
 	var clients sync.WaitGroup
@@ -215,7 +314,7 @@ func (w *Workload) run(ctx context.Context, nodes func() []string, finishing boo
 					return
 				}
 				if err != nil {
-					time.Sleep(retryWait + 10*w.options.Pause)
+					time.Sleep(retryWait + min(10*w.options.Pause, longestRetry))
 				}
 			}
 		})
