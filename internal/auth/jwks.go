@@ -33,7 +33,9 @@ const (
 type remoteKeys struct {
 	endpoint *endpoint
 	log      *slog.Logger
-	current  atomic.Pointer[keyfunc.Keyfunc]
+	// current has the keys of each algorithm apart. Keys of different kinds may
+	// share an id, and the library would look only at the first.
+	current atomic.Pointer[map[string]keyfunc.Keyfunc]
 
 	// fetching has one worker, which owns the fields below.
 	fetching    *pool
@@ -59,7 +61,13 @@ func startRemoteKeys(url string, client *http.Client, tasks *tasks, log *slog.Lo
 	return k, nil
 }
 
-func (k *remoteKeys) lookup(token *jwt.Token) (any, error) { return (*k.current.Load()).Keyfunc(token) }
+func (k *remoteKeys) lookup(token *jwt.Token) (any, error) {
+	keys := (*k.current.Load())[token.Method.Alg()]
+	if keys == nil {
+		return nil, errUnknownSigner
+	}
+	return keys.Keyfunc(token)
+}
 
 // refresh fetches the keys unless that was tried just now, and reports whether
 // the last try worked.
@@ -90,24 +98,27 @@ func (k *remoteKeys) fetch() error {
 		return fmt.Errorf("%d keys are over the limit of %d", len(set.Keys), maxRemoteKeys)
 	}
 
-	storage, usable := jwkset.NewMemoryStorage(), false
+	keys := map[string]keyfunc.Keyfunc{}
 	for _, raw := range set.Keys {
 		// RFC 7517, section 5: keys that are not understood are ignored.
 		key, err := jwkset.NewJWKFromRawJSON(raw, jwkset.JWKMarshalOptions{}, jwkset.JWKValidateOptions{SkipAll: true})
-		if err != nil || key.Marshal().USE == jwkset.UseEnc || algorithmsOf(key.Key()) == nil {
+		if err != nil || key.Marshal().USE == jwkset.UseEnc {
 			continue
 		}
-		if err := storage.KeyWrite(k.endpoint.ctx, key); err != nil {
-			return err
+		for _, algorithm := range algorithmsOf(key.Key()) {
+			if keys[algorithm] == nil {
+				if keys[algorithm], err = keyfunc.New(keyfunc.Options{Storage: jwkset.NewMemoryStorage()}); err != nil {
+					return err
+				}
+			}
+			if err := keys[algorithm].Storage().KeyWrite(k.endpoint.ctx, key); err != nil {
+				return err
+			}
 		}
-		usable = true
 	}
-	if !usable {
+	if len(keys) == 0 {
 		return errors.New("the set has no public key for signatures")
 	}
-	keys, err := keyfunc.New(keyfunc.Options{Storage: storage})
-	if err == nil {
-		k.current.Store(&keys)
-	}
-	return err
+	k.current.Store(&keys)
+	return nil
 }

@@ -2,6 +2,7 @@ package auth
 
 import (
 	"crypto/ecdsa"
+	"crypto/ed25519"
 	"encoding/base64"
 	"fmt"
 	"strings"
@@ -53,6 +54,14 @@ func TestJWKSFollowsARotationAndOutlastsAnOutage(t *testing.T) {
 	if text := log(); !strings.Contains(text, "status 503") || strings.Contains(text, "hunter2") {
 		t.Errorf("the log is %q", text)
 	}
+}
+
+func TestJWKSKeysOfDifferentKindsMayShareAnID(t *testing.T) {
+	ecKey, edKey := newECKey(), ed25519.NewKeyFromSeed(randomBytes(ed25519.SeedSize))
+	edWebKey := fmt.Sprintf(`{"kty":"OKP","crv":"Ed25519","kid":"k","x":%q}`, base64.RawURLEncoding.EncodeToString(edKey.Public().(ed25519.PublicKey)))
+	policy := load(t, Settings{JWKSURL: startService(t, keySet(webKey("k", "sig", ecKey), edWebKey)).URL})
+	expectUser(t, policy, password("", sign("ES256", ecKey, "k", claimsOf("ann"))), "ann")
+	expectUser(t, policy, password("", sign("EdDSA", edKey, "k", claimsOf("ann"))), "ann")
 }
 
 func TestJWKSTrustsOnlyPublicSigningKeys(t *testing.T) {

@@ -36,7 +36,7 @@ func newTokenVerifier(settings Settings, algorithms []string, keys jwt.Keyfunc) 
 // verify is slow. Its errors quote nothing of the token.
 func (v *tokenVerifier) verify(text string) (Identity, error) {
 	claims := jwt.MapClaims{}
-	_, err := v.parser.ParseWithClaims(text, claims, v.keys)
+	token, err := v.parser.ParseWithClaims(text, claims, v.keys)
 	switch {
 	case errors.Is(err, jwt.ErrTokenMalformed):
 		return Identity{}, errNotToken
@@ -44,6 +44,10 @@ func (v *tokenVerifier) verify(text string) (Identity, error) {
 		return Identity{}, fmt.Errorf("JWT: %w", err)
 	case err != nil:
 		return Identity{}, errUnknownSigner
+	}
+	// RFC 7515, section 4.1.11. The library leaves this to its caller.
+	if _, critical := token.Header["crit"]; critical {
+		return Identity{}, errors.New("the JWT's header has crit, and no extension is supported")
 	}
 
 	expires, err := claims.GetExpirationTime()

@@ -124,6 +124,15 @@ func TestClaims(t *testing.T) {
 	}
 }
 
+func TestATokenThatNeedsAnExtensionIsRefused(t *testing.T) {
+	token := jwt.NewWithClaims(jwt.SigningMethodHS256, claimsOf("ann"))
+	token.Header["crit"], token.Header["bound"] = []string{"bound"}, "to a device"
+	policy := load(t, Settings{JWTKeyFile: writeFile(t, hmacSecret)})
+	if cause := expectRefusal(t, policy, password("", must(token.SignedString([]byte(hmacSecret)))), packet.BadUserNameOrPassword); !strings.Contains(cause, "crit") {
+		t.Errorf("the cause is %q", cause)
+	}
+}
+
 func TestUnsafeKeyFilesAreRefused(t *testing.T) {
 	key := newECKey()
 	bare := base64.StdEncoding.EncodeToString(must(x509.MarshalPKIXPublicKey(key.Public())))
