@@ -8,10 +8,11 @@ import (
 	"fmt"
 	"net"
 	"net/url"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/heirmq/heirmq/internal/textfile"
 )
 
 // A mode is a way to run Redis, in the word that INFO uses for it.
@@ -23,7 +24,10 @@ const (
 	clustered  mode = "cluster"
 )
 
-const mask = "xxxxx"
+const (
+	mask        = "xxxxx"
+	maxPEMBytes = 16 << 20
+)
 
 // A location is a URL taken apart.
 type location struct {
@@ -193,22 +197,31 @@ func (l *location) loadTLS() (*tls.Config, error) {
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if l.ca != "" {
-		authorities, err := os.ReadFile(l.ca)
+		authorities, err := textfile.Read(l.ca, maxPEMBytes)
 		if err != nil {
 			return nil, fmt.Errorf("reading the Redis URL's ca: %w", err)
 		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(authorities) {
+		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM([]byte(authorities)) {
 			return nil, fmt.Errorf("the Redis URL's ca, %s, holds no certificate", l.ca)
 		}
 	}
 	if l.cert != "" {
-		pair, err := tls.LoadX509KeyPair(l.cert, l.key)
+		pair, err := loadPair(l.cert, l.key)
 		if err != nil {
 			return nil, fmt.Errorf("reading the Redis URL's cert and key: %w", err)
 		}
 		config.Certificates = []tls.Certificate{pair}
 	}
 	return config, nil
+}
+
+func loadPair(certFile, keyFile string) (tls.Certificate, error) {
+	cert, certErr := textfile.Read(certFile, maxPEMBytes)
+	key, keyErr := textfile.Read(keyFile, maxPEMBytes)
+	if err := cmp.Or(certErr, keyErr); err != nil {
+		return tls.Certificate{}, err
+	}
+	return tls.X509KeyPair([]byte(cert), []byte(key))
 }
 
 // scrub removes the passwords from what a server said.
