@@ -33,6 +33,22 @@ func TestAnAnswerIsNeverOverTheClientsPacketLimit(t *testing.T) {
 	client.ExpectDisconnect(0x95)
 }
 
+func TestAConnackIsNeverOverTheClientsPacketLimit(t *testing.T) {
+	t.Parallel()
+	broker := mqtttest.Start(t)
+	within := func(size uint32) mqtttest.Option {
+		return func(c *packets.Connect) { c.Properties.MaximumPacketSize = &size }
+	}
+	present := broker.Connect(v5, "c", within(16))
+	expectConnack(t, broker.Dial(v5), packets.ConnackPacketTooLarge, "c", within(15))
+	expectConnack(t, broker.Dial(v5), packets.ConnackPacketTooLarge, "", within(40)) // no room for an assigned id
+	broker.Log.Await("refusing connection", "CONNACK would be")
+	tiny := broker.Dial(v5)
+	tiny.Send(v5.Hello("c", within(4)))
+	tiny.ExpectClose()
+	present.Ping()
+}
+
 func TestFewLargeConnectsMayArriveAtOnce(t *testing.T) {
 	mqtttest.OneProcess(t, "the limit guards each node's own memory")
 	t.Parallel()

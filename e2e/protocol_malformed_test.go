@@ -136,6 +136,7 @@ func TestABadConnectIsRefusedAndTheLogSaysWhy(t *testing.T) {
 		{v5, hello(v5, func(c *packets.Connect) { c.ClientID = "\xff" }), malformed, "UTF-8"},
 		{v5, hello(v5, mqtttest.ReceiveMaximum(0)), protocolError, "Receive Maximum"},
 		{v5, hello(v5, func(c *packets.Connect) { c.Properties.AuthMethod = "SCRAM-SHA-1" }), packets.ConnackBadAuthenticationMethod, "authentication"},
+		{v5, []byte("\x10\x11\x00\x04MQTT\x05\x02\x00\x00\x03\x15\x00\x00\x00\x01c"), packets.ConnackBadAuthenticationMethod, "Method is empty"},
 	} {
 		c := broker.Dial(bad.version)
 		c.ID = bad.cause

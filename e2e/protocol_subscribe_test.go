@@ -87,6 +87,15 @@ func TestOverlappingFiltersGiveOneCopyAtTheHighestQoS(t *testing.T) {
 	})
 }
 
+func TestASubscriptionIDComesOnceForEachFilterThatHasIt(t *testing.T) {
+	t.Parallel()
+	broker := mqtttest.Start(t)
+	c := broker.Connect(v5, "c")
+	c.SubscribeWith(&packets.Properties{SubscriptionIdentifier: new(7)}, packets.SubOptions{Topic: "a/+"}, packets.SubOptions{Topic: "a/b"})
+	broker.Connect(v5, "publisher").Publish("a/b", "x", 0)
+	expectSame(t, "the ids", c.Take("a/b", "x").SubscriptionIDs, []int{7, 7})
+}
+
 func TestSubscriptionIDsFollowTheLatestSubscribe(t *testing.T) {
 	t.Parallel()
 	c := mqtttest.Start(t).Connect(v5, "c")

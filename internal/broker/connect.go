@@ -107,6 +107,12 @@ func (w *Worker) screen(c *Conn, request *packet.Connect) *packet.Error {
 			return packet.Errorf(packet.TopicNameInvalid, "the will's topic: %v", err)
 		}
 	}
+	if request.MaximumPacketSize != 0 {
+		answer := c.negotiate(w, request, c.login.clientID)
+		if err := c.checkAnswerSize(packet.TypeConnack, answer.Append(nil, c.version)); err != nil {
+			return err
+		}
+	}
 	if c.peer.Embedded {
 		return nil
 	}
@@ -172,10 +178,7 @@ func (c *client) outlivesTakeover() bool {
 // connect gives an admitted connection its session.
 func (w *Worker) connect(c *Conn, request *packet.Connect, login *login) {
 	b := w.broker
-	answer := c.negotiate(w, request)
-	if request.ClientID == "" {
-		answer.AssignedClientID = login.clientID
-	}
+	answer := c.negotiate(w, request, login.clientID)
 	old, _ := b.clients.Get(login.clientID)
 	replacesStored := old != nil && (old.durable || old.recorded)
 	answer.SessionPresent = old != nil && w.resumes(old, request)
@@ -299,7 +302,7 @@ func (b *Broker) limitExpiry(seconds uint32) uint32 {
 }
 
 // negotiate settles the connection's terms, and returns the CONNACK that tells them.
-func (c *Conn) negotiate(w *Worker, request *packet.Connect) packet.Connack {
+func (c *Conn) negotiate(w *Worker, request *packet.Connect, clientID string) packet.Connack {
 	limits := &w.broker.settings.Limits
 	answer := packet.Connack{
 		ReceiveMaximum:    uint16(limits.ReceiveMaximum),
@@ -313,6 +316,9 @@ func (c *Conn) negotiate(w *Worker, request *packet.Connect) packet.Connack {
 	}
 	if c.version != packet.V5 {
 		return answer
+	}
+	if request.ClientID == "" {
+		answer.AssignedClientID = clientID
 	}
 	if limit := uint16(limits.MaxKeepAlive / time.Second); limit > 0 && !c.peer.Embedded && (c.keepAlive == 0 || c.keepAlive > limit) {
 		c.keepAlive, answer.KeepAliveSeconds = limit, limit

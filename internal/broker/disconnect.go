@@ -24,7 +24,7 @@ func (c *Conn) onDisconnect(w *Worker, frame packet.Frame) error {
 		return err
 	}
 	if goodbye.HasSessionExpiry {
-		if c.client.ExpirySeconds == 0 && goodbye.SessionExpirySeconds != 0 { // [MQTT-3.14.2-2]
+		if c.client.ExpirySeconds == 0 && goodbye.SessionExpirySeconds != 0 {
 			return packet.Errorf(packet.ProtocolError, "DISCONNECT sets a Session Expiry Interval after CONNECT set none")
 		}
 		c.client.ExpirySeconds = w.broker.limitExpiry(goodbye.SessionExpirySeconds)
@@ -98,7 +98,9 @@ func (c *Conn) explain(w *Worker, fault *packet.Error) {
 	if secret || len(farewell) > int(c.maxPacketSize) { // [MQTT-3.14.2-3]
 		farewell = encode("")
 	}
-	c.reply(w, farewell)
+	if c.maxPacketSize == 0 || len(farewell) <= int(c.maxPacketSize) { // it is 0 after a malformed CONNECT
+		c.reply(w, farewell)
+	}
 }
 
 // detach leaves a session without its connection.

@@ -103,7 +103,8 @@ func (w *Worker) deliverEntry(c *client, entry *session.Entry, verdict auth.Verd
 	if m.Retain && c.resident != nil {
 		c.noteLive(m)
 	}
-	direct := verdict == auth.Allow && c.upToDate()
+	// One that has expired on its way from another node is for the queue to drop.
+	direct := verdict == auth.Allow && c.upToDate() && (m.Expires == 0 || m.Expires >= w.now)
 	switch {
 	case verdict == auth.Deny:
 		w.drop(c, session.DropDenied, 1)

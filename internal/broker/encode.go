@@ -26,6 +26,14 @@ func (c *Conn) accepts(p *packet.Publish) bool {
 	return p.Size(c.version) <= int(c.maxPacketSize)
 }
 
+// checkAnswerSize refuses a request whose answer the client could not be sent [MQTT-3.1.2-24].
+func (c *Conn) checkAnswerSize(kind packet.Type, answer []byte) *packet.Error {
+	if len(answer) > int(c.maxPacketSize) {
+		return packet.Errorf(packet.PacketTooLarge, "the %s would be %d bytes, over the client's Maximum Packet Size", kind, len(answer))
+	}
+	return nil
+}
+
 // publish adds a PUBLISH to the outbox. A large payload must never change again.
 func (c *Conn) publish(w *Worker, p *packet.Publish) {
 	size := p.Size(c.version)

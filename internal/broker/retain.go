@@ -133,7 +133,7 @@ func (w *Worker) replayNext(c *client) step {
 	}
 
 	m := page.messages[0]
-	entry := session.Entry{Message: m, Via: s.via, Seq: replay.At, QoS: min(m.QoS, s.QoS), Retain: true} // [MQTT-3.3.1-8]
+	entry := session.Entry{Message: m, Via: s.via, Seq: replay.At, QoS: min(m.QoS, s.QoS), Retain: true} // 3.1.1's [MQTT-3.3.1-8]
 	if m.ID.Seq < replay.Before && !c.cameLive(m) && !m.Expires.Passed(w.now) && w.broker.wants(s, m) {
 		if !c.canSend(w, entry.QoS) {
 			return blocked

@@ -30,7 +30,7 @@ func (s *subscription) target(name string) target {
 // merge folds another matching subscription of the same session in.
 func (t *target) merge(s *subscription) {
 	t.qos, t.keepRetain = max(t.qos, s.QoS), t.keepRetain || s.RetainAsPublished
-	if s.ID != 0 && !slices.Contains(t.via.IDs(), s.ID) { // [MQTT-3.3.4-3]
+	if s.ID != 0 { // even if another has the same [MQTT-3.3.4-4]
 		t.via = &session.Via{SubscriptionIDs: append(slices.Clip(t.via.IDs()), s.ID)}
 	}
 }

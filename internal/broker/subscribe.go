@@ -95,7 +95,7 @@ func (c *Conn) onSubscribe(w *Worker, frame packet.Frame) error {
 
 	client := c.client
 	answer := packet.FilterAck{Type: packet.TypeSuback, PacketID: request.PacketID, Reasons: make([]packet.Reason, len(request.Requests))}
-	if err := c.checkAnswerSize(answer); err != nil {
+	if err := c.checkAnswerSize(answer.Type, answer.Append(nil, c.version)); err != nil {
 		return err
 	}
 	asked := session.Subscription{ID: request.SubscriptionID}
@@ -144,14 +144,6 @@ func (b *Broker) maxFilterBytes() int {
 }
 
 func (s *subscription) size() int { return len(s.Filter) + len(s.TagKeys) }
-
-// checkAnswerSize refuses a request whose answer the client could not be sent [MQTT-3.1.2-24].
-func (c *Conn) checkAnswerSize(answer packet.FilterAck) error {
-	if size := len(answer.Append(nil, c.version)); size > int(c.maxPacketSize) {
-		return packet.Errorf(packet.PacketTooLarge, "the %s would be %d bytes, over the client's Maximum Packet Size", answer.Type, size)
-	}
-	return nil
-}
 
 // maxLoggedFilters bounds the log lines that one SUBSCRIBE can cause.
 const maxLoggedFilters = 16
@@ -225,7 +217,7 @@ func (c *Conn) onUnsubscribe(w *Worker, frame packet.Frame) error {
 		return err
 	}
 	answer := packet.FilterAck{Type: packet.TypeUnsuback, PacketID: request.PacketID, Reasons: make([]packet.Reason, len(request.Filters))}
-	if err := c.checkAnswerSize(answer); err != nil {
+	if err := c.checkAnswerSize(answer.Type, answer.Append(nil, c.version)); err != nil {
 		return err
 	}
 	withdrawn := false

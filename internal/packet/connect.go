@@ -131,7 +131,9 @@ func (c *Connect) decodeProperties(r *reader) {
 		case propTopicAliasMaximum:
 			c.TopicAliasMaximum = uint16(property.number)
 		case propAuthMethod:
-			c.AuthMethod = string(property.value)
+			if c.AuthMethod = string(property.value); c.AuthMethod == "" { // [MQTT-4.12.0-1]
+				r.fail(BadAuthenticationMethod, "the Authentication Method is empty")
+			}
 		case propUser:
 			c.UserProperties = r.keepReserved(c.UserProperties, &property.property)
 		}
