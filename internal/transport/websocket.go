@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"time"
 
 	"github.com/coder/websocket"
 
@@ -58,8 +59,8 @@ func (s *Server) upgrade(l *listener, w http.ResponseWriter, r *http.Request) {
 		s.streams.Done()
 		return
 	}
-	socket.SetReadLimit(-1) // frames are streamed; the broker limits packets
-	peer := l.peer(r.Context().Value(remoteKey{}).(net.Conn).RemoteAddr(), r.TLS)
+	raw := r.Context().Value(remoteKey{}).(net.Conn)
+	peer := l.peer(raw.RemoteAddr(), r.TLS)
 	if foreignPage(r) {
 		// A web site must not get in by where its visitor's browser is, nor by the
 		// certificate that the browser shows unasked.
@@ -67,9 +68,26 @@ func (s *Server) upgrade(l *listener, w http.ResponseWriter, r *http.Request) {
 	}
 	go func() { // returning lets the HTTP server's memory for the request go
 		defer s.streams.Done()
-		serveStream(s.options.Broker(), websocket.NetConn(context.Background(), socket, websocket.MessageBinary), peer)
+		// NetConn lifts the limit on a frame's size. The broker limits packets.
+		messages := websocket.NetConn(context.Background(), socket, websocket.MessageBinary)
+		serveStream(s.options.Broker(), webSocket{messages, socket, raw}, peer)
 	}()
 }
+
+// A webSocket is the library's net.Conn, made to end as a stream expects.
+type webSocket struct {
+	net.Conn
+	socket *websocket.Conn
+	raw    net.Conn
+}
+
+// CloseWrite makes the closing handshake. The net.Conn's Close first cancels the
+// read that is under way, which drops the connection without one.
+func (w webSocket) CloseWrite() error { return w.socket.Close(websocket.StatusNormalClosure, "") }
+
+// SetDeadline goes past the library, which while closing would wait without
+// limit for the rest of a frame.
+func (w webSocket) SetDeadline(deadline time.Time) error { return w.raw.SetDeadline(deadline) }
 
 // foreignPage reports whether a request comes from a web page that is neither
 // this machine's nor the broker's own. Only TLS proves the latter: over plain
