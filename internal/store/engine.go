@@ -79,6 +79,7 @@ func (s *Store) engineOptions() *pebble.Options {
 		return pebble.SpanPolicy{}, s.keys.regionEnd(start), nil
 	}
 	options.EventListener.FlushEnd = func(pebble.FlushInfo) { s.gauges.markStale() }
+	options.EventListener.CompactionBegin = func(pebble.CompactionInfo) { s.gauges.markStale() }
 	options.EventListener.CompactionEnd = func(pebble.CompactionInfo) { s.gauges.markStale() }
 	return options
 }

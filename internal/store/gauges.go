@@ -14,7 +14,8 @@ type gauges struct {
 	tableBytes atomic.Uint64
 	logBytes   atomic.Uint64
 	// overlap is how many flushed tables a read may have to look into.
-	overlap atomic.Int32
+	overlap    atomic.Int32
+	compacting atomic.Bool
 }
 
 // maxOverlap is where commits wait for compactions to catch up.
@@ -50,11 +51,14 @@ func (s *Store) readGauges() {
 	s.gauges.tableBytes.Store(metrics.Table.Local.LiveSize)
 	s.gauges.logBytes.Store(metrics.WAL.Size)
 	s.gauges.overlap.Store(metrics.Levels[0].Sublevels)
+	s.gauges.compacting.Store(metrics.Compact.NumInProgress > 0)
 }
 
 // awaitCompactions slows a writer that outruns the disk, until the store fails.
+// It waits only for one that is running: Pebble goes by the overlap at any one key,
+// which may stay low however many sublevels there are.
 func (s *Store) awaitCompactions() {
-	for s.gauges.overlap.Load() >= maxOverlap && s.usable() == nil {
+	for s.gauges.overlap.Load() >= maxOverlap && s.gauges.compacting.Load() && s.usable() == nil {
 		s.gauges.markStale()
 		time.Sleep(retryPause)
 	}
