@@ -2,6 +2,7 @@ package config
 
 import (
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/heirmq/heirmq/internal/textfile"
@@ -30,6 +31,22 @@ func TestManualListsEverySettingWithItsDefault(t *testing.T) {
 	}
 	for name := range listed {
 		t.Errorf("the manual lists %s, which is not a setting", name)
+	}
+}
+
+func TestManualsBoundsAreTheLastValuesAccepted(t *testing.T) {
+	for _, bound := range []struct{ name, last, past string }{
+		{"soap-max-depth", "8", "7"}, {"soap-max-depth", "10000", "10001"}, {"soap-max-messages", "10000", "10001"},
+		{"hook-cache-ttl", "1s", "999ms"}, {"flap-count", "1000", "1001"},
+		{"cluster-name", strings.Repeat("a", 64), strings.Repeat("a", 65)}, {"group", strings.Repeat("a", 64), strings.Repeat("a", 65)},
+		{"backups", "1", "0"}, {"backups", "8", "9"}, {"lease", "200ms", "199ms"},
+		{"max-packet-size", "64", "63"}, {"max-packet-size", "256MiB", "268435457"},
+		{"receive-maximum", "65535", "65536"}, {"max-in-flight", "65535", "65536"}, {"max-topic-aliases", "65535", "65536"},
+		{"max-held-messages", "65535", "65536"}, {"max-held-size", "64MiB", "67108865"},
+	} {
+		mustLoad(t, nil, "--"+bound.name, bound.last)
+		_, err := loaderWith(t, "--"+bound.name, bound.past).Load(nil)
+		wantError(t, err, "--"+bound.name+": ")
 	}
 }
 
