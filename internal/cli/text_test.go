@@ -3,6 +3,7 @@ package cli
 import (
 	"bufio"
 	"encoding/json"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -46,6 +47,11 @@ func FuzzTextIsSafeAndKeepsItsMeaning(f *testing.F) {
 		}
 		if back, _ := strconv.Unquote(text); name != "" && text != name && back != name {
 			t.Fatalf("%s does not read back as %q", text, name)
+		}
+		if quoted := `"` + strings.ReplaceAll(name, `"`, `""`) + `"`; !strings.Contains(name, "\r") { // CSV drops that before a newline
+			if tags, err := parseTags([]string{"k=a," + quoted}); err != nil || len(tags) != 1 || !slices.Equal(tags["k"], []string{"a", strings.TrimSpace(name)}) {
+				t.Fatalf("the value %s was read as %q, %v", quoted, tags, err)
+			}
 		}
 		encoded, _ := json.Marshal(name)
 		var want, got string

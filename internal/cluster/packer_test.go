@@ -147,7 +147,15 @@ func FuzzUnpack(f *testing.F) {
 	f.Add(uint32(12), uint32(2), "ab\x01\x01\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01\x0a")
 	f.Add(uint32(12), uint32(2), "ab\x01\x01")
 	f.Add(uint32(12), uint32(9), "ab")
+	f.Add(uint32(0), uint32(0), string(frame{flags: flagProbe, offset: 1, round: 2, gap: 3}.header()))
+	f.Add(uint32(0), uint32(0), string(waybill{packing: packing{size: 2, literal: 1}}.appendTo(nil)))
 	f.Fuzz(func(t *testing.T, size, literal uint32, packed string) {
+		if read, ok := parseFrame(packed); ok && string(read.header()) != packed {
+			t.Errorf("the header % x came back as % x", packed, read.header())
+		}
+		if read, ok := parseWaybill(packed); ok && string(read.appendTo(nil)) != packed {
+			t.Errorf("the waybill % x came back as % x", packed, read.appendTo(nil))
+		}
 		header := waybill{packing: packing{size: size, literal: literal}}.appendTo(nil)
 		bill, ok := parseWaybill(string(header))
 		if !ok {

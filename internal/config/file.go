@@ -72,6 +72,9 @@ func checkSyntax(path, text string) error {
 	default:
 		problem += `; write name = value, with text, sizes and durations in straight "quotes"`
 	}
+	if strings.ContainsFunc(problem, unicode.IsControl) { // the library names a key as it decoded it
+		problem = strconv.Quote(problem)
+	}
 	return fmt.Errorf("%s:%d: %s", path, number, problem)
 }
 

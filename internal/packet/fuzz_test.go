@@ -3,6 +3,7 @@ package packet
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"reflect"
 	"slices"
@@ -35,6 +36,14 @@ func checkStable(t *testing.T, f Frame, version Version) bool {
 	encoded := first.Append(nil, version)
 	if p, ok := first.(*Publish); ok && p.Size(version) != len(encoded) {
 		t.Fatalf("%v %+v: Size is %d, encoded in %d", version, p, p.Size(version), len(encoded))
+	}
+	if p, ok := first.(*Publish); ok {
+		var decoded, again Properties
+		decoded.Decode(p.Properties)
+		written, err := decoded.Encode()
+		if again.Decode(written); err != nil || fmt.Sprint(again) != fmt.Sprint(decoded) || !slices.Equal(decoded.User, slices.Collect(UserProperties(p.Properties))) {
+			t.Fatalf("the properties %+v came back as %+v, %v", decoded, again, err)
+		}
 	}
 	if second, err := decode(whole(t, encoded), version); err != nil || !reflect.DeepEqual(first, second) {
 		t.Fatalf("%v %+v: error %v\n first %+v\nsecond %+v", version, f, err, first, second)

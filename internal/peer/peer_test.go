@@ -99,7 +99,16 @@ func FuzzDecoders(f *testing.F) {
 	f.Add(fullEnvelope()[13:])
 	f.Add(AppendHead(nil, 1, fullEnvelope(), &message.Message{Topic: "t"}))
 	f.Add(AppendRow(AppendRow(nil, Row{Table: 1, Stamp: stamp, Key: "k", Value: []byte("v")}), Row{Key: "deleted"}))
+	f.Add([]byte(`{"filter":"a/#","options":1,"id":7}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
+		key := string(appendSeat(nil, seat))
+		if updates, err := (Roster{key: Encode(Identity{ClientID: "c", Durable: true}), key + "f": data}).Updates(); err == nil {
+			reread, err := Roster(maps.Collect(updates[0].Rows(Identity{}))).Updates()
+			if updates[0].Put[0].Filter != "" { // whose row would be the identity's
+				check(t, err)
+				expectSame(t, reread, updates)
+			}
+		}
 		var frame, again Frame
 		if size, err := frame.Decode(data); err == nil && size <= len(data) {
 			m := frame.Message

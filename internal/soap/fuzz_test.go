@@ -25,8 +25,11 @@ func FuzzRead(f *testing.F) {
 	for _, v := range []Version{V11, V12} {
 		f.Add((&Envelope{Version: v, Body: SequenceFault(SequenceClosed, "s", "why"), Acknowledgements: []Acknowledgement{{ID: "s"}}}).Bytes())
 	}
+	f.Add([]byte("P1Y2M3DT4H5M6.5S"))
+	f.Add([]byte("2040-06-01T02:00:00.25+02:00"))
 
 	f.Fuzz(func(t *testing.T, data []byte) {
+		checkDeadline(t, Deadline(data))
 		wellFormed := func(text []byte) {
 			if _, fault := parse(string(text), Limits{Depth: 32, Messages: 1000}); fault != nil && !strings.Contains(fault.Reason, "over the limit") {
 				t.Fatalf("%v in %s", fault, text)
@@ -47,12 +50,23 @@ func FuzzRead(f *testing.F) {
 		case *Subscribe:
 			wellFormed((&Envelope{To: body.Consumer, Body: &Delivery{Expression: body.Expression, Topic: "a"}}).Bytes())
 		case *Renew:
-			now := time.Unix(2e9, 0)
-			if at, _ := body.Termination.At(now); !at.IsZero() && (at.Before(now) || at.Sub(now) > forever) {
-				t.Fatalf("%s is %v", body.Termination, at)
-			}
+			checkDeadline(t, body.Termination)
 		}
 	})
+}
+
+// checkDeadline holds one to be ahead, and the same as a time and as a duration.
+func checkDeadline(t *testing.T, deadline Deadline) {
+	now := time.Unix(2e9, 0)
+	at, _ := deadline.At(now)
+	if at.IsZero() {
+		return
+	}
+	for _, form := range []Deadline{Deadline(at.UTC().Format(time.RFC3339Nano)), After(at.Sub(now).Truncate(time.Millisecond))} {
+		if again, err := form.At(now); err != nil || at.Before(now) || again.Sub(at).Abs() > 2*time.Millisecond {
+			t.Fatalf("%s is %v, and %s is %v, %v", deadline, at, form, again, err)
+		}
+	}
 }
 
 // FuzzDelivery checks that any MQTT topic and payload come back from a Notify as
