@@ -11,9 +11,13 @@ import (
 
 // mirror publishes a message on the Redis channel of its topic, if that is one.
 func (p *peers) mirror(m *message.Message) {
-	if slices.ContainsFunc(p.options.Channels, func(filter string) bool { return topic.Match(filter, m.Topic) }) {
+	if p.mirrors(m.Topic) {
 		p.node.Mirror(m.Topic, m.Payload)
 	}
+}
+
+func (p *peers) mirrors(name string) bool {
+	return slices.ContainsFunc(p.options.Channels, func(filter string) bool { return topic.Match(filter, name) })
 }
 
 // relay routes what somebody has published on a Redis channel. It goes at QoS 1,

@@ -134,7 +134,9 @@ func (c *Conn) Receive(w *Worker, data []byte) (used int, paused bool) {
 			err = c.handle(w, frame)
 		}
 		if err == nil {
-			used += frame.Size()
+			if used += frame.Size(); frame.Type == packet.TypePublish && frame.Flags == 0 && c.phase == online {
+				used += c.passBurst(w, frame, data[used:])
+			}
 			continue
 		}
 		var fault *packet.Error

@@ -13,9 +13,10 @@ import (
 // read buffer only if somebody has to keep it, and encoded once for all the
 // receivers that take it plain: at QoS 0, with no id, alias or retain flag.
 type outgoing struct {
-	borrowed message.Message
-	kept     *message.Message
-	plain    [2][]byte // for MQTT 3 and for MQTT 5
+	borrowed  message.Message
+	kept      *message.Message
+	plain     [2][]byte // for MQTT 3 and for MQTT 5
+	sentPlain int       // to so many
 	// stored is set once the message has gone anywhere that the store keeps.
 	stored bool
 	// crowded is set once it has gone to a link that is congested.
@@ -34,9 +35,16 @@ const (
 
 func (w *Worker) prepare() *outgoing {
 	out := &w.outgoing
-	out.kept, out.stored, out.crowded, out.origin = nil, false, false, fromClient
+	out.kept, out.sentPlain, out.stored, out.crowded, out.origin = nil, 0, false, false, fromClient
 	out.plain[0], out.plain[1] = out.plain[0][:0], out.plain[1][:0]
 	return out
+}
+
+func (o *outgoing) plainFor(version packet.Version) *[]byte {
+	if version == packet.V5 {
+		return &o.plain[1]
+	}
+	return &o.plain[0]
 }
 
 func (w *Worker) keep() *message.Message {
@@ -163,10 +171,7 @@ func (w *Worker) sendBorrowed(c *client, entry *session.Entry) bool {
 	if len(out.borrowed.Payload) >= sharedPayloadBytes || conn.web {
 		return false
 	}
-	encoded := &out.plain[0]
-	if conn.version == packet.V5 {
-		encoded = &out.plain[1]
-	}
+	encoded := out.plainFor(conn.version)
 	if len(*encoded) == 0 {
 		*encoded = w.publishOf(&session.Entry{Message: &out.borrowed}).Append(*encoded, conn.version)
 	}
@@ -185,6 +190,7 @@ func (w *Worker) sendBorrowed(c *client, entry *session.Entry) bool {
 		conn.out.add(*encoded)
 		conn.added(w)
 		w.counts.sent++
+		out.sentPlain++
 	}
 	conn.out.mu.Unlock()
 	return fits

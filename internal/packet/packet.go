@@ -5,7 +5,10 @@
 // Encoding appends to a slice.
 package packet
 
-import "strconv"
+import (
+	"math"
+	"strconv"
+)
 
 // Version is the protocol level that a client gives in CONNECT.
 type Version byte
@@ -104,6 +107,14 @@ func Split(data []byte, limit int) (Frame, error) {
 		return Frame{Type: Type(data[0] >> 4), Flags: data[0] & 0x0F, Body: data[i+1 : size], size: int32(size)}, nil
 	}
 	return Frame{}, nil
+}
+
+// SplitAlike cuts the first packet from data if it is whole, has the type, the flags
+// and the first head bytes of the body of f, and has its length in the shortest form.
+func (f Frame) SplitAlike(data []byte, head int) (next Frame, alike bool) {
+	next, _ = Split(data, math.MaxInt)
+	return next, next.Type == f.Type && next.Flags == f.Flags && len(next.Body) >= head &&
+		string(next.Body[:head]) == string(f.Body[:head]) && next.Size() == 1+varintSize(len(next.Body))+len(next.Body)
 }
 
 // CheckEmpty validates a packet that has no body, such as PINGREQ.

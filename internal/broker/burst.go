@@ -1,0 +1,81 @@
+package broker
+
+import (
+	"math"
+
+	"github.com/heirmq/heirmq/internal/packet"
+	"github.com/heirmq/heirmq/internal/session"
+)
+
+// passBurst follows a PUBLISH that has no flags with those at the start of data that
+// differ from it only in their payload, and returns how many bytes they take.
+//
+// If that PUBLISH has gone plain to all its receivers, so can these: the state
+// lock has kept their route and rights the same, and no earlier message of their
+// publisher waits in a queue. So each receiver gets them in one piece, which may
+// overfill its outbox by one chunk.
+func (c *Conn) passBurst(w *Worker, first packet.Frame, data []byte) (used int) {
+	head := len(first.Body) - len(w.incoming.Payload)
+	frame, alike := first.SplitAlike(data, head)
+	if !alike || !c.mayBurst(w) {
+		return 0
+	}
+	r, out := &w.route, &w.outgoing
+	limit := min(int(w.broker.settings.Limits.MaxPacketSize), sharedPayloadBytes)
+	accepted := uint32(math.MaxUint32)
+	for i := range r.targets {
+		accepted = min(accepted, r.targets[i].client.conn.maxPacketSize)
+	}
+	// MQTT 5's form is the larger, and its length may need more bytes than it has now.
+	const lengthBytes = 3
+	p := w.publishOf(&session.Entry{Message: &out.borrowed})
+	framing := p.Size(packet.V5) - len(p.Payload) + lengthBytes
+	wanted3, wanted5 := len(out.plain[0]) > 0, len(out.plain[1]) > 0
+	burst3, burst5 := out.plain[0][:0], out.plain[1][:0]
+
+	count, most := 0, (deliveriesAtOnce-w.deliveries)/len(r.targets)
+	for room := largeChunkBytes; alike && count < most && frame.Size() <= limit; count++ {
+		p.Payload = frame.Body[head:]
+		size := framing + len(p.Payload)
+		if room -= size; room < 0 || uint32(size) > accepted {
+			break
+		}
+		if wanted3 {
+			burst3 = p.Append(burst3, packet.V311)
+		}
+		if wanted5 {
+			burst5 = p.Append(burst5, packet.V5)
+		}
+		used += frame.Size()
+		frame, alike = first.SplitAlike(data[used:], head)
+	}
+	if out.plain = [2][]byte{burst3, burst5}; count > 0 {
+		w.sendBurst(count)
+	}
+	return used
+}
+
+// mayBurst reports whether the message just dispatched needed nothing but to be copied.
+func (c *Conn) mayBurst(w *Worker) bool {
+	r, p := &w.route, w.broker.cluster
+	return c.ticket == nil && c.trace == nil &&
+		len(r.targets) > 0 && w.outgoing.sentPlain == len(r.targets) && len(r.pools) == 0 &&
+		(!r.tagged || r.reached) && (p == nil || !p.mirrors(r.topic))
+}
+
+func (w *Worker) sendBurst(count int) {
+	r := &w.route
+	for i := range r.targets {
+		conn := r.targets[i].client.conn
+		conn.out.mu.Lock()
+		conn.out.add(*w.outgoing.plainFor(conn.version))
+		conn.added(w)
+		conn.out.mu.Unlock()
+	}
+	if r.tagged && r.tags != nil {
+		r.tags.messages.Add(uint64(count))
+	}
+	w.deliveries += count * len(r.targets)
+	w.counts.received += uint64(count)
+	w.counts.sent += uint64(count * len(r.targets))
+}
