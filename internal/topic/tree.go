@@ -9,10 +9,54 @@ import "strings"
 // change needs it alone. The zero V stands for "no value".
 type Tree[V comparable] struct{ root node[V] }
 
+// There is a node only where filters end or part, or before a wildcard. In a
+// large tree, each costs a match several misses of the processor's cache.
 type node[V comparable] struct {
+	// tail is the literal levels that follow the one by which its parent knows it,
+	// each with its slash in front.
+	tail       string
 	value      V
 	literals   map[string]*node[V]
 	plus, hash *node[V]
+}
+
+// cutBefore takes the first level from a name or filter, and leaves the slash to the rest.
+func cutBefore(topic string) (level, rest string) {
+	level, _, _ = cut(topic)
+	return level, topic[len(level):]
+}
+
+// literalRun returns the levels at the start of rest that come before any wildcard.
+func literalRun(rest string) string {
+	for left := rest; left != ""; {
+		level, after := cutBefore(left[1:])
+		if wildcard(level) {
+			return rest[:len(rest)-len(left)]
+		}
+		left = after
+	}
+	return rest
+}
+
+// commonBytes measures the whole levels with which both begin.
+func commonBytes(tail, rest string) (size int) {
+	for size < len(tail) && size < len(rest) {
+		ours, _ := cutBefore(tail[size+1:])
+		if theirs, _ := cutBefore(rest[size+1:]); ours != theirs {
+			break
+		}
+		size += 1 + len(ours)
+	}
+	return size
+}
+
+// pass returns what follows the node's tail in rest, if it begins with that.
+func (n *node[V]) pass(rest string) (after string, passed bool) {
+	if n == nil {
+		return "", false
+	}
+	after, passed = strings.CutPrefix(rest, n.tail)
+	return after, passed && (after == "" || after[0] == '/')
 }
 
 func (n *node[V]) child(level string) *node[V] {
@@ -43,6 +87,14 @@ func (n *node[V]) setChild(level string, child *node[V]) {
 	}
 }
 
+// attach puts a child at the end of a path. The child may outlive the filter
+// that the path is from, and must not keep all of that in memory.
+func (n *node[V]) attach(path string, child *node[V]) {
+	var level string
+	level, child.tail = cutBefore(strings.Clone(path))
+	n.setChild(level, child)
+}
+
 func (n *node[V]) hasValue() bool {
 	var none V
 	return n != nil && n.value != none
@@ -50,15 +102,18 @@ func (n *node[V]) hasValue() bool {
 
 // Get returns the value of exactly this filter.
 func (t *Tree[V]) Get(filter string) (value V) {
-	n := &t.root
-	for more := true; more; {
-		var level string
-		level, filter, more = cut(filter)
-		if n = n.child(level); n == nil {
+	for n := &t.root; ; {
+		level, rest := cutBefore(filter)
+		n = n.child(level)
+		switch after, passed := n.pass(rest); {
+		case !passed:
 			return value
+		case after == "":
+			return n.value
+		default:
+			filter = after[1:]
 		}
 	}
-	return n.value
 }
 
 // Set gives a filter its value.
@@ -71,20 +126,29 @@ func (t *Tree[V]) Delete(filter string) {
 }
 
 func (n *node[V]) set(filter string, value V) {
-	level, rest, more := cut(filter)
+	level, rest := cutBefore(filter)
 	child := n.child(level)
 	if child == nil {
 		child = new(node[V])
-		// The node may outlive this filter, and must not keep all of it in memory.
-		n.setChild(strings.Clone(level), child)
+		n.attach(filter[:len(level)+len(literalRun(rest))], child)
+	} else if common := commonBytes(child.tail, rest); common < len(child.tail) {
+		fork := new(node[V])
+		fork.attach(child.tail[common+1:], child)
+		child = fork
+		n.attach(filter[:len(level)+common], child)
 	}
-	if more {
-		child.set(rest, value)
+	if rest = rest[len(child.tail):]; rest != "" {
+		child.set(rest[1:], value)
 	} else {
 		child.value = value
 	}
-	if !child.hasValue() && child.literals == nil && child.plus == nil && child.hash == nil {
-		n.setChild(level, nil)
+
+	if child.hasValue() || child.plus != nil || child.hash != nil || len(child.literals) > 1 {
+		return
+	}
+	n.setChild(level, nil)
+	for next, only := range child.literals {
+		n.attach(level+child.tail+"/"+next+only.tail, only)
 	}
 }
 
@@ -94,17 +158,17 @@ func (t *Tree[V]) Match(found []V, name string) []V {
 }
 
 func (n *node[V]) match(found []V, name string, wildcards bool) []V {
-	level, rest, more := cut(name)
+	level, rest := cutBefore(name)
 	children := [2]*node[V]{n.literals[level]}
 	if wildcards {
 		children[1] = n.plus
 		found = n.hash.appendValue(found)
 	}
 	for _, child := range children {
-		switch {
-		case child == nil:
-		case more:
-			found = child.match(found, rest, true)
+		switch after, passed := child.pass(rest); {
+		case !passed:
+		case after != "":
+			found = child.match(found, after[1:], true)
 		default:
 			found = child.hash.appendValue(child.appendValue(found)) // "a/#" matches "a"
 		}

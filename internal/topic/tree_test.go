@@ -44,6 +44,13 @@ func TestTreeAgreesWithModel(t *testing.T) {
 				t.Fatalf("seed %d: Match(%q) = %v, want %v of %v", seed, name, got, want, model)
 			}
 		}
+		var fresh Tree[int]
+		for filter, value := range model {
+			fresh.Set(filter, value)
+		}
+		if !reflect.DeepEqual(tree, fresh) {
+			t.Fatalf("seed %d: the tree's shape depends on its history", seed)
+		}
 		for _, filter := range slices.Sorted(maps.Keys(model)) {
 			tree.Delete(filter)
 		}
