@@ -129,15 +129,13 @@ func (b *Broker) sendRetained(x *wire, items []stampedItem) error {
 	if len(items) == 0 {
 		return nil
 	}
-	err := b.readStore(x.ctx, func(s Store) (err error) {
-		for i := 0; i < len(items) && err == nil; i++ {
-			if item := &items[i]; !item.deleted && item.Message == nil {
-				item.Message, err = s.ReadRetained(item.Topic)
-			}
+	var wanted []*retained.Item
+	for i := range items {
+		if !items[i].deleted {
+			wanted = append(wanted, &items[i].Item)
 		}
-		return err
-	})
-	if err != nil {
+	}
+	if err := b.readStore(x.ctx, func(s Store) error { return s.ReadRetained(wanted...) }); err != nil {
 		return err
 	}
 	b.sharing(func(w *Worker) {

@@ -10,8 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/message"
 	"github.com/heirmq/heirmq/internal/replica"
+	"github.com/heirmq/heirmq/internal/retained"
 	"github.com/heirmq/heirmq/internal/session"
 	"github.com/heirmq/heirmq/internal/store"
 )
@@ -25,7 +25,7 @@ type Store interface {
 	NewBatch() *store.Batch
 	Commit(*store.Batch) error
 	ReadPage(lane session.LaneID, from, end uint64) ([]session.Entry, error)
-	ReadRetained(topic string) (*message.Message, error)
+	ReadRetained(...*retained.Item) error
 	Tidy() (more bool, err error)
 	Full() bool
 	DiskBytes() uint64

@@ -191,15 +191,16 @@ func (r *replayRead) read(store Store) (err error) {
 // readRetained leaves out the messages that have been cleared since the scan.
 // It runs on the journal's goroutine.
 func readRetained(store Store, items []retained.Item) (messages []*message.Message, err error) {
+	wanted := make([]*retained.Item, len(items))
+	for i := range items {
+		wanted[i] = &items[i]
+	}
+	if err := store.ReadRetained(wanted...); err != nil {
+		return nil, err
+	}
 	for _, item := range items {
-		m := item.Message
-		if m == nil {
-			if m, err = store.ReadRetained(item.Topic); err != nil {
-				return nil, err
-			}
-		}
-		if m != nil {
-			messages = append(messages, m)
+		if item.Message != nil {
+			messages = append(messages, item.Message)
 		}
 	}
 	return messages, nil

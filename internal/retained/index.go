@@ -3,6 +3,8 @@
 package retained
 
 import (
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 
@@ -211,8 +213,10 @@ func (x *Index) Save(w Writer) {
 		return
 	}
 	var key Item
-	for name, replacedSize := range x.changed {
+	// In order, each topic is found near the last, here and in the store.
+	for _, name := range slices.Sorted(maps.Keys(x.changed)) {
 		key.Topic = name
+		replacedSize := x.changed[name]
 		if item, found := x.byTopic.Get(&key); found {
 			w.PutRetained(item.Message, replacedSize)
 			item.Message = nil

@@ -27,8 +27,7 @@ func TestLargePayloadIsStoredOnceUntilItsLastUse(t *testing.T) {
 	tidyUntil(t, s, "one copy on disk", func() bool { return folderBytes(disk) < 2*payloadBytes })
 
 	sessions := loadSessions(t, s)
-	shared, err := s.ReadRetained(m.Topic)
-	check(t, err)
+	shared := retainedOn(t, s, m.Topic)
 	wantEqual(t, shared, m)
 	commit(t, s, func(b *Batch) { b.DeleteRetained(m.Topic, m.Size()) })
 	for i, saved := range sessions {
@@ -86,7 +85,5 @@ func TestMessagesWithoutAnIDKeepTheirOwnPayloads(t *testing.T) {
 		b.PutRetained(first, 0)
 		b.PutRetained(second, 0)
 	})
-	got, err := s.ReadRetained("other")
-	check(t, err)
-	wantEqual(t, got, second)
+	wantEqual(t, retainedOn(t, s, "other"), second)
 }

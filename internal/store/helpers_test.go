@@ -14,6 +14,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/heirmq/heirmq/internal/message"
+	"github.com/heirmq/heirmq/internal/retained"
 	"github.com/heirmq/heirmq/internal/session"
 )
 
@@ -259,4 +260,11 @@ func (l *logBuffer) count(part string) int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return strings.Count(l.text.String(), part)
+}
+
+func retainedOn(t testing.TB, s *Store, topic string) *message.Message {
+	t.Helper()
+	item := retained.Item{Topic: topic}
+	check(t, s.ReadRetained(&item))
+	return item.Message
 }

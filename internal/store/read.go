@@ -1,10 +1,15 @@
 package store
 
 import (
+	"bytes"
+	"cmp"
 	"fmt"
 	"math"
 
+	"github.com/cockroachdb/pebble/v2"
+
 	"github.com/heirmq/heirmq/internal/message"
+	"github.com/heirmq/heirmq/internal/retained"
 	"github.com/heirmq/heirmq/internal/session"
 )
 
@@ -51,17 +56,40 @@ func decodeRunEnd(key []byte) (uint64, error) {
 	return end, fields.finish()
 }
 
-// ReadRetained returns a topic's retained message, or nil.
-func (s *Store) ReadRetained(topic string) (m *message.Message, err error) {
+// ReadRetained gives each item that lacks it the message that its topic has now,
+// if it has one. It is quickest with items in topic order.
+func (s *Store) ReadRetained(items ...*retained.Item) error {
 	if err := s.usable(); err != nil {
+		return err
+	}
+	lower, upper := s.keys.kind(nil, kindRetained), s.keys.kind(nil, kindRetained+1)
+	iterator, err := s.db.NewIter(&pebble.IterOptions{LowerBound: lower, UpperBound: upper})
+	if err != nil {
+		return s.explain(err)
+	}
+	var key []byte
+	for _, item := range items {
+		if item.Message != nil {
+			continue
+		}
+		if key = s.keys.retained(key, item.Topic); iterator.SeekGE(key) && bytes.Equal(iterator.Key(), key) {
+			item.Message, err = s.retainedAt(iterator, item.Topic)
+		}
+		if err = cmp.Or(err, iterator.Error()); err != nil { // the next seek would clear it
+			break
+		}
+	}
+	return s.explain(cmp.Or(iterator.Close(), err))
+}
+
+func (s *Store) retainedAt(iterator *pebble.Iterator, topic string) (*message.Message, error) {
+	value, err := iterator.ValueAndErr()
+	if err != nil {
 		return nil, err
 	}
-	_, err = get(s.db, s.keys.retained(nil, topic), func(value []byte) error {
-		stored, err := decodeRetained(topic, value)
-		if err == nil {
-			m, err = s.keep(stored)
-		}
-		return err
-	})
-	return m, s.explain(err)
+	stored, err := decodeRetained(topic, value)
+	if err != nil {
+		return nil, err
+	}
+	return s.keep(stored)
 }

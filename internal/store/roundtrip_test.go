@@ -153,12 +153,11 @@ func TestEverythingSurvivesAPowerCut(t *testing.T) {
 	entries, err := again.ReadPage(lane, 10, 14)
 	check(t, err)
 	wantEqual(t, entries, []session.Entry{entry, entry, envelopedEntry(), entry})
-	m, err := again.ReadRetained(longText)
-	check(t, err)
-	wantEqual(t, m, entry.Message)
-	m, err = again.ReadRetained("other")
-	check(t, err)
-	wantEqual(t, m, nil)
+	items := []*retained.Item{{Topic: longText + "/later"}, {Topic: longText[:1]}, {Topic: longText}, {Topic: "held", Message: entry.Message}}
+	check(t, again.ReadRetained(items...))
+	for i, want := range []*message.Message{nil, nil, entry.Message, entry.Message} {
+		wantEqual(t, items[i].Message, want)
+	}
 }
 
 func TestBacklogGoesOnAfterARestart(t *testing.T) {

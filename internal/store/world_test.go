@@ -112,8 +112,7 @@ func (w *world) compare() {
 			return err
 		},
 		Retained: func(item retained.Item) {
-			m, err := w.store.ReadRetained(item.Topic)
-			check(w.t, err)
+			m := retainedOn(w.t, w.store, item.Topic)
 			if got.retained[item.Topic] = m; item != retained.ItemOf(m) {
 				w.t.Errorf("%+v does not describe its message", item)
 			}
