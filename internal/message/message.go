@@ -3,6 +3,7 @@
 package message
 
 import (
+	"bytes"
 	"math"
 	"time"
 	"unsafe"
@@ -59,13 +60,37 @@ type Message struct {
 // Keep copies a borrowed message into memory of its own. That is one block, so
 // holding on to the copy's Topic holds its Payload too.
 func (m *Message) Keep(id ID) *Message {
-	kept := &Message{ID: id, Publisher: m.Publisher, Expires: m.Expires, QoS: m.QoS, Retain: m.Retain}
-	data := make([]byte, 0, len(m.Topic)+len(m.Properties)+len(m.Payload))
-	data = append(append(append(data, m.Topic...), m.Properties...), m.Payload...)
+	kept, data := m.copyBytes()
+	kept.ID, kept.Publisher, kept.Expires, kept.QoS, kept.Retain = id, m.Publisher, m.Expires, m.QoS, m.Retain
 	properties, payload := len(m.Topic), len(m.Topic)+len(m.Properties)
 	kept.Topic = unsafe.String(unsafe.SliceData(data), properties)
 	kept.Properties, kept.Payload = data[properties:payload:payload], data[payload:]
 	return kept
+}
+
+// A block has the bytes of a small message behind it, which saves an allocation.
+type block[Room any] struct {
+	Message
+	room Room
+}
+
+// copyBytes returns an empty message, and a copy of the topic, properties and
+// payload. Each block's size is one of the runtime's.
+func (m *Message) copyBytes() (empty *Message, data []byte) {
+	switch size := len(m.Topic) + len(m.Properties) + len(m.Payload); {
+	case size <= 48:
+		b := new(block[[48]byte])
+		empty, data = &b.Message, b.room[:0:size]
+	case size <= 96:
+		b := new(block[[96]byte])
+		empty, data = &b.Message, b.room[:0:size]
+	case size <= 208:
+		b := new(block[[208]byte])
+		empty, data = &b.Message, b.room[:0:size]
+	default: // unlike make, Join does not clear the memory first
+		return new(Message), bytes.Join([][]byte{[]byte(m.Topic), m.Properties, m.Payload}, nil)
+	}
+	return empty, append(append(append(data, m.Topic...), m.Properties...), m.Payload...)
 }
 
 // overheadBytes stands for a message's bookkeeping, so that limits in bytes

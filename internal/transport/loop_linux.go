@@ -12,8 +12,12 @@ import (
 	"github.com/heirmq/heirmq/internal/broker"
 )
 
-// readBytes is the most that one connection is read in one turn of its loop.
-const readBytes = 64 << 10
+const (
+	// readBytes is the most that one connection is read in one turn of its loop.
+	readBytes = 64 << 10
+	// maxSpareBytes bounds what a socket may hold for having sent half of readBytes.
+	maxSpareBytes = 512 << 10
+)
 
 type loops struct {
 	all     []*loop
@@ -84,6 +88,7 @@ type loop struct {
 	// The rest is the loop's goroutine's.
 	sockets   map[int32]*socket
 	buffer    []byte
+	spares    sync.Pool // of *[]byte, in which large packets have been gathered
 	backlog   []*socket // with more to read than one turn's share
 	lingering []*lingerer
 	broker    *broker.Broker
@@ -208,15 +213,33 @@ func (l *loop) receive(s *socket, input []byte, owned bool) {
 	used, paused := s.conn.Receive(w, input)
 	switch s.paused = paused; {
 	case used == len(input):
-		s.unread = nil
+		l.drop(s)
 	case owned && used == 0:
 		s.unread = input
 	default:
+		if rest := len(input) - used; rest > readBytes/2 && rest > cap(s.unread) {
+			s.unread = l.takeSpare()
+		}
 		s.unread = append(s.unread[:0], input[used:]...)
 	}
 	if w.Pressing() {
 		w.Flush()
 	}
+}
+
+// drop takes a socket's buffer, and may keep it for the next large packet.
+func (l *loop) drop(s *socket) {
+	if size := cap(s.unread); size > readBytes && size <= maxSpareBytes {
+		l.spares.Put(new(s.unread))
+	}
+	s.unread = nil
+}
+
+func (l *loop) takeSpare() []byte {
+	if spare, found := l.spares.Get().(*[]byte); found {
+		return *spare
+	}
+	return nil
 }
 
 func (l *loop) end(s *socket, cause error) {
