@@ -131,12 +131,14 @@ func (b *Broker) sendRetained(x *wire, items []stampedItem) error {
 	}
 	var wanted []*retained.Item
 	for i := range items {
-		if !items[i].deleted {
-			wanted = append(wanted, &items[i].Item)
+		if item := &items[i]; !item.deleted && item.Message == nil {
+			wanted = append(wanted, &item.Item)
 		}
 	}
-	if err := b.readStore(x.ctx, func(s Store) error { return s.ReadRetained(wanted...) }); err != nil {
-		return err
+	if len(wanted) > 0 {
+		if err := b.readStore(x.ctx, func(s Store) error { return s.ReadRetained(wanted...) }); err != nil {
+			return err
+		}
 	}
 	b.sharing(func(w *Worker) {
 		for _, item := range items {

@@ -191,12 +191,16 @@ func (r *replayRead) read(store Store) (err error) {
 // readRetained leaves out the messages that have been cleared since the scan.
 // It runs on the journal's goroutine.
 func readRetained(store Store, items []retained.Item) (messages []*message.Message, err error) {
-	wanted := make([]*retained.Item, len(items))
+	var wanted []*retained.Item
 	for i := range items {
-		wanted[i] = &items[i]
+		if items[i].Message == nil {
+			wanted = append(wanted, &items[i])
+		}
 	}
-	if err := store.ReadRetained(wanted...); err != nil {
-		return nil, err
+	if len(wanted) > 0 { // never without a store
+		if err := store.ReadRetained(wanted...); err != nil {
+			return nil, err
+		}
 	}
 	for _, item := range items {
 		if item.Message != nil {

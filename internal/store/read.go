@@ -56,8 +56,8 @@ func decodeRunEnd(key []byte) (uint64, error) {
 	return end, fields.finish()
 }
 
-// ReadRetained gives each item that lacks it the message that its topic has now,
-// if it has one. It is quickest with items in topic order.
+// ReadRetained gives each item the message that its topic has now, if it has one.
+// It is quickest with items in topic order.
 func (s *Store) ReadRetained(items ...*retained.Item) error {
 	if err := s.usable(); err != nil {
 		return err
@@ -69,9 +69,6 @@ func (s *Store) ReadRetained(items ...*retained.Item) error {
 	}
 	var key []byte
 	for _, item := range items {
-		if item.Message != nil {
-			continue
-		}
 		if key = s.keys.retained(key, item.Topic); iterator.SeekGE(key) && bytes.Equal(iterator.Key(), key) {
 			item.Message, err = s.retainedAt(iterator, item.Topic)
 		}

@@ -153,10 +153,10 @@ func TestEverythingSurvivesAPowerCut(t *testing.T) {
 	entries, err := again.ReadPage(lane, 10, 14)
 	check(t, err)
 	wantEqual(t, entries, []session.Entry{entry, entry, envelopedEntry(), entry})
-	items := []*retained.Item{{Topic: longText + "/later"}, {Topic: longText[:1]}, {Topic: longText}, {Topic: "held", Message: entry.Message}}
-	check(t, again.ReadRetained(items...))
-	for i, want := range []*message.Message{nil, nil, entry.Message, entry.Message} {
-		wantEqual(t, items[i].Message, want)
+	wanted := []*retained.Item{{Topic: longText + "/later"}, {Topic: longText[:1]}, {Topic: longText}, {Topic: "other"}}
+	check(t, again.ReadRetained(wanted...))
+	for i, want := range []*message.Message{nil, nil, entry.Message, nil} {
+		wantEqual(t, wanted[i].Message, want)
 	}
 }
 
