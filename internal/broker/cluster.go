@@ -184,14 +184,13 @@ func (w *Worker) observe(view cluster.View) {
 		})
 	}
 	w.advance()
-	w.renew()
 }
 
 // renew says until when the node may acknowledge. Until then nobody can confirm
 // a subscription or take a client id without it.
 func (w *Worker) renew() {
 	p := w.broker.cluster
-	if p.stage != serving || p.view.Self.State != cluster.Up || p.view.Problem != nil || p.lapses != p.view.Lapses {
+	if p.stage != serving || p.view.Self.State != cluster.Up || p.view.Problem != nil || p.lapses != p.view.Lapses || p.meetsStranger() {
 		p.servesUntil.Store(0)
 		return
 	}
@@ -201,6 +200,18 @@ func (w *Worker) renew() {
 		p.resumeStalled()
 		p.announceJoin()
 	}
+}
+
+// meetsStranger reports whether a node has come up without catching up with this
+// one, as it can if Redis had lost this one's record. Until the two have, neither
+// knows the other's sessions.
+func (p *peers) meetsStranger() bool {
+	for x := range p.wires() {
+		if x.link.member.State == cluster.Up && (!x.caughtUp || !x.counted) {
+			return true
+		}
+	}
+	return false
 }
 
 func (p *peers) serves(now message.Time) bool { return now < message.Time(p.servesUntil.Load()) }
@@ -221,10 +232,10 @@ func (p *peers) ready(now message.Time) error {
 	}
 }
 
-// advance takes a node that is joining as far as it can go.
+// advance takes a node that is joining, or has met a stranger, as far as it can go.
 func (w *Worker) advance() {
 	p := w.broker.cluster
-	if p.stage != catchingUp || p.view.Self.Incarnation == 0 || !p.vouched {
+	if w.renew(); p.stage != catchingUp || p.view.Self.Incarnation == 0 || !p.vouched {
 		return
 	}
 	caughtUp := true

@@ -127,7 +127,7 @@ func foreignError(holder backplane.Record) error {
 func (a *applicant) persist() (joined bool) {
 	n := a.node
 	for pauses := (backoff{}); pauses.wait(n.ctx) == nil; {
-		switch err := a.join(); {
+		switch err := a.joinLate(); {
 		case err == nil:
 			return true
 		case errors.Is(err, ErrRefused):
@@ -138,6 +138,23 @@ func (a *applicant) persist() (joined bool) {
 	}
 	return false
 }
+
+// joinLate gives the running nodes a head start, once Redis is back. If it has come
+// back empty, a node that was first would take itself for the whole cluster.
+func (a *applicant) joinLate() error {
+	if n := a.node; n.options.Claim.Epoch == 0 {
+		look := backplane.Request{Action: backplane.Look, Self: a.request.Self}
+		if _, err := n.redis.Members(n.ctx, look); err != nil && !errors.Is(err, backplane.ErrUnfit) {
+			return err
+		}
+		if err := sleep(n.ctx, headStart(n.options.Lease)); err != nil {
+			return err
+		}
+	}
+	return a.join()
+}
+
+func headStart(lease time.Duration) time.Duration { return min(lease/2, time.Second) }
 
 // admit makes the node the incarnation that its join gave it.
 func (n *Node) admit(reply backplane.Reply, asked time.Time) {

@@ -271,8 +271,12 @@ func TestStartWithoutRedis(t *testing.T) {
 	if view := a.View(); view.Self.Incarnation != 0 || !errors.Is(view.Problem, backplane.ErrAway) {
 		t.Fatalf("%+v", view)
 	}
+	restarted := time.Now()
 	redis.Restart()
 	a.await("to come up", func(v View) bool { return v.Self.State == Up && v.Problem == nil })
+	if waited := time.Since(restarted); waited < headStart(longLease) {
+		t.Errorf("it gave the running nodes only %v to put their records back", waited)
+	}
 	wrong.await("to be refused", func(v View) bool { return errors.Is(v.Expelled, ErrRefused) })
 }
 
