@@ -27,8 +27,13 @@ func (w *Worker) keepAnnal() {
 	if p.view.Self.Incarnation == 0 || w.broker.journal.store == nil {
 		return
 	}
-	now := make(annal)
-	if self := p.view.Self; self.Version > 0 {
+	now, self := make(annal), p.view.Self
+	if !p.vouched {
+		// The stored version says that messages may have been acknowledged under that list,
+		// so that a takeover by an older one is suspect. This run has acknowledged none.
+		self.Version = p.annal[self.Shard].Version
+	}
+	if self.Version > 0 {
 		now[self.Shard] = self
 	}
 	for _, m := range p.view.Members {
@@ -62,6 +67,7 @@ func (w *Worker) vouch() {
 	if p := w.broker.cluster; p != nil && !p.vouched {
 		w.acquire(exclusive)
 		p.vouched = true
+		w.keepAnnal()
 		w.advance()
 	}
 }
