@@ -46,9 +46,10 @@
 //
 // Each run starts a new broker process, on a free port and an empty folder on a
 // disk. The broker is pinned to -broker-cpus before it starts, and the load to
-// -load-cpus. Within a round the brokers take turns at each scenario, and the
-// first to go changes each round, so that a drift in the machine's speed falls
-// on them all. Each figure is the median of the rounds.
+// -load-cpus. Those may overlap if the broker has one CPU to itself. Within a
+// round the brokers take turns at each scenario, and the first to go changes each
+// round, so that a drift in the machine's speed falls on them all. Each figure is
+// the median of the rounds.
 //
 // The load is a closed loop: a publisher stays at most four batches, and at
 // most 512 KiB or two messages, ahead of its slowest subscriber. No broker is

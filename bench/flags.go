@@ -185,10 +185,10 @@ func (p *plan) checkMethod() error {
 }
 
 func (p *plan) checkCPUs(allowed process.CPUs) error {
+	if !slices.ContainsFunc(p.brokerCPUs, func(cpu int) bool { return !slices.Contains(p.loadCPUs, cpu) }) {
+		return fmt.Errorf("-broker-cpus and -load-cpus must differ: the broker needs a CPU to itself (available: %v)", allowed)
+	}
 	for _, cpu := range slices.Concat(p.brokerCPUs, p.loadCPUs) {
-		if slices.Contains(p.brokerCPUs, cpu) && slices.Contains(p.loadCPUs, cpu) {
-			return fmt.Errorf("-broker-cpus and -load-cpus must differ, but both have CPU %d (available: %v)", cpu, allowed)
-		}
 		if !slices.Contains(allowed, cpu) {
 			return fmt.Errorf("CPU %d is not among the available CPUs, %v", cpu, allowed)
 		}

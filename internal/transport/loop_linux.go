@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"math/rand/v2"
 	"net"
 	"runtime"
 	"slices"
@@ -21,7 +22,6 @@ const (
 
 type loops struct {
 	all     []*loop
-	next    atomic.Uint32
 	running sync.WaitGroup
 }
 
@@ -53,7 +53,8 @@ func (s *Server) servePlain(conn net.Conn, peer broker.Peer) {
 		s.warn("cannot accept a connection", err)
 		return
 	}
-	l := s.loops.all[int(s.loops.next.Add(1))%len(s.loops.all)]
+	// Taken in turn, clients that connect in pairs would put every publisher on one of two loops.
+	l := s.loops.all[rand.IntN(len(s.loops.all))]
 	l.post(errand{kind: addSocket, socket: &socket{loop: l, broker: s.options.Broker(), fd: int32(fd)}, peer: peer})
 }
 
