@@ -73,6 +73,8 @@ func (w *Worker) evacuate() {
 				e.pending = append(e.pending, c)
 			}
 		}
+		// In the store's order, each of its blocks is read once and each table emptied in turn.
+		slices.SortFunc(e.pending, func(a, b *client) int { return cmp.Compare(a.Key, b.Key) })
 	}
 	moving := 0
 	for _, c := range p.leaving {
