@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"log/slog"
 	"os"
 	"os/signal"
+	"sync"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -50,6 +52,12 @@ func serve(loader *config.Loader, environ []string, stderr io.Writer) error {
 	level.Set(settings.LogLevel)
 	logger := newLogger(stderr, settings.LogFormat, &level)
 	warnOfMistakes(logger, settings, environ)
+
+	ctx, cancel := context.WithCancel(context.Background())
+	var tending sync.WaitGroup
+	defer tending.Wait()
+	defer cancel()
+	tending.Go(func() { tendMemory(ctx) })
 
 	broker, err := heirmq.Start(settings, heirmq.WithLogger(logger), heirmq.WithVersion(version))
 	if err != nil {
