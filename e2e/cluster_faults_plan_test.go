@@ -112,10 +112,19 @@ func (l faultLayout) mayOverlap(first, second faultKind) bool {
 		return false
 	case first.disks() > 0 && second.losesRedisData():
 		return false
+	case first == faultOldFolder && second.strikesNode() && l.backups == 1: // Only a backup that keeps its lease can tell.
+		return false
 	case first.strikesNode() && second.strikesNode(): // Order is not promised while two nodes' sessions wait.
 		return l.local == 0
 	}
 	return first != second && (!first.strikesRedis() || !second.strikesRedis())
+}
+
+// leavesHeirless reports whether a node may be down with no heir, which bounds the order that is promised.
+func (l faultLayout) leavesHeirless(plan []faultRound) bool {
+	return l.local > 0 || l.backups == 1 && slices.ContainsFunc(plan, func(r faultRound) bool {
+		return len(r.blows) == 2 && r.blows[0].kind.strikesNode() && r.blows[1].kind.strikesNode()
+	})
 }
 
 // planFaults draws so many rounds from a deck of the kinds, which is shuffled anew when it runs out.

@@ -47,7 +47,7 @@ func TestClusterFaults(t *testing.T) {
 		if len(plan) == 0 {
 			t.Skip("no fault is left for ", layout)
 		}
-		s := newFaultStage(t, seed, layout)
+		s := newFaultStage(t, seed, layout, layout.leavesHeirless(plan))
 		defer s.report()
 		s.start()
 		for i, round := range plan {
@@ -89,7 +89,7 @@ type faultNode struct {
 	heir string
 }
 
-func newFaultStage(t *testing.T, seed uint64, layout faultLayout) *faultStage {
+func newFaultStage(t *testing.T, seed uint64, layout faultLayout, heirless bool) *faultStage {
 	t.Helper()
 	s := &faultStage{t: t, seed: seed, layout: layout, redis: redistest.Start(t), stopLoad: func() {}}
 	s.cluster = mqtttest.ServeCluster(t, s.redis.URL(), 0, append(withShortLease(), mqtttest.WebFlag, "--backups", strconv.Itoa(layout.backups), "--log-level", "debug")...)
@@ -97,8 +97,8 @@ func newFaultStage(t *testing.T, seed uint64, layout faultLayout) *faultStage {
 	mqtttest.Check(t, err)
 	s.load = workload.Options{
 		Pause: pause, Patience: max(2*shortLease, 80*pause),
-		CleanPublisher: layout.local == 0, Heirless: layout.local > 0,
-		Successor: true, Teams: true, API: s.cluster.HTTPs, Web: s.cluster.Webs,
+		CleanPublisher: !heirless, Heirless: heirless,
+		Successor: true, Teams: true, API: s.cluster.APIs, Web: s.cluster.Webs,
 	}.New(seed)
 	return s
 }

@@ -130,8 +130,8 @@ func (c *Cluster) Addresses() []string {
 	return c.list(func(e entrance) string { return e.address })
 }
 
-// HTTPs is Addresses for the base URLs of the operators' servers.
-func (c *Cluster) HTTPs() []string { return c.list(func(e entrance) string { return e.http }) }
+// APIs is Addresses for the base URLs of the operators' servers.
+func (c *Cluster) APIs() []string { return c.list(func(e entrance) string { return e.http }) }
 
 // Webs is Addresses for the base URLs of the applications' servers.
 func (c *Cluster) Webs() []string { return c.list(func(e entrance) string { return e.web }) }
