@@ -50,8 +50,9 @@ func TestInputFarPastEachLimit(t *testing.T) {
 
 	hooks := newConsumer(t, takesAnything).URL
 	flags := append(callingFlags(hooks), "--listen=mqtt://127.0.0.1:0", "--listen=ws://127.0.0.1:0",
-		"--max-queue-size=16MiB", "--max-clean-queue-size=16MiB", "--web-max-buffered=32MiB", fmt.Sprint("--max-sessions=", 5*fewAllowed))
-	for _, name := range []string{"connections", "retained", "sequences-per-user", "endpoints"} {
+		"--max-queue-size=16MiB", "--max-clean-queue-size=16MiB", "--web-max-buffered=32MiB",
+		fmt.Sprint("--max-sessions=", 5*fewAllowed), fmt.Sprint("--max-endpoints=", fewAllowed/2))
+	for _, name := range []string{"connections", "retained", "sequences-per-user"} {
 		flags = append(flags, fmt.Sprintf("--max-%s=%d", name, fewAllowed))
 	}
 	server := mqtttest.Serve(t, flags...)
@@ -304,11 +305,11 @@ func (s cappedServer) manySequences() {
 	}), fewAllowed)
 
 	operator := mqtttest.NewWebClient(s.t, func() string { return s.HTTP })
-	expectSame(s.t, "the webhooks", count(10*fewAllowed, http.StatusConflict, "limit of 100", func(i int) mqtttest.WebAnswer {
+	expectSame(s.t, "the webhooks", count(10*fewAllowed, http.StatusConflict, "limit of 50 webhooks", func(i int) mqtttest.WebAnswer {
 		return operator.Do("PUT", fmt.Sprint("/api/v1/webhooks/", i), hookTo(s.hooks, "none"), "Content-Type: application/json")
-	}), fewAllowed)
-	for i := range fewAllowed {
-		operator.Do("DELETE", fmt.Sprint("/api/v1/webhooks/", i), "")
+	}), fewAllowed/2)
+	for i := range fewAllowed / 2 {
+		callAPI(s.t, &s.Endpoints, "DELETE", fmt.Sprint("webhooks/", i), "")
 	}
 }
 
