@@ -1,6 +1,9 @@
 package broker
 
-import "sync"
+import (
+	"sync"
+	"sync/atomic"
+)
 
 const (
 	smallChunkBytes = 4 << 10
@@ -55,6 +58,8 @@ type outbox struct {
 	head, tail *chunk
 	size       int
 	chunks     int32
+	// brimming is set whenever it is full and not locked, so that finding room takes no lock.
+	brimming atomic.Bool
 	// While any fences are incomplete, only the first unfenced bytes may be sent.
 	fences, unfenced int32
 	after            uint64 // for the chunks to come

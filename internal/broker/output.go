@@ -12,7 +12,10 @@ func (c *Conn) added(w *Worker) {
 		c.out.listed = true
 		w.unflushed = append(w.unflushed, c)
 	}
-	w.pressing = w.pressing || c.out.size >= pressingBytes
+	if c.out.size >= pressingBytes {
+		w.pressing = true
+		c.out.brimming.Store(true)
+	}
 }
 
 // reply sends an encoded packet other than a PUBLISH.
@@ -57,9 +60,13 @@ func (c *Conn) hold(w *Worker) {
 // starve notes that somebody waits for room in the outbox, unless it has room.
 // It also reports whether that wait has just begun.
 func (c *Conn) starve() (full, begun bool) {
+	if !c.out.brimming.Load() {
+		return false, false
+	}
 	c.out.mu.Lock()
 	defer c.out.mu.Unlock()
 	full = c.out.full()
+	c.out.brimming.Store(full)
 	begun = full && !c.out.hungry
 	c.out.hungry = c.out.hungry || full
 	return full, begun
