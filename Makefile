@@ -3,31 +3,42 @@ GOLANGCI_LINT ?= bin/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 CROSS_TARGETS := darwin/arm64 windows/amd64 linux/arm64
 DIST_TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 FUZZTIME ?= 10s
+GO_TEST := go test -vet=off -timeout 30m
+RACED := . ./internal/auth ./internal/cli ./internal/cluster
 UNDER_LOAD := ^TestCluster(Faults|Crowd|ClientsHop|RollingRestart)|^TestWebMessagesArriveOnce
 
 # Debian puts the Mosquitto broker in /usr/sbin, which only root has on its PATH.
 export PATH := $(PATH):/usr/sbin
 
-# Each step already uses every core, and the tests need what comes before them.
-.NOTPARALLEL:
-.PHONY: build dist test programs vet typecheck cross lint bench fuzz
+.PHONY: build dist test compile suites checks programs vet typecheck cross lint bench fuzz
 
 build:
 	CGO_ENABLED=0 go build -trimpath $(if $(VERSION),-ldflags '-X github.com/heirmq/heirmq/internal/cli.version=$(VERSION)') -o bin/ ./cmd/heirmq
 
-# HEIRMQ_TEST_STRICT makes a test fail, not skip, when a program is missing.
-# The tests that put brokers under load take too long with the race detector, and the
-# browser's need none. The end-to-end tests run after the other packages, since a node
-# that is starved of CPU time loses its lease.
-# With cgo on, Pebble would compile a zstd in C, which is slow and not what we ship.
+# HEIRMQ_TEST_STRICT makes a test fail, not skip, when a program is missing. With cgo on,
+# Pebble would compile a zstd in C, which is slow and not what we ship.
+# Most tests wait more than they work, so the checks run beside them. They are nice, since
+# a node that is starved of CPU time loses its lease.
 test: export HEIRMQ_TEST_STRICT := 1
-test: export GOFLAGS := $(shell go env GOFLAGS) -tags=pebblegozstd
-test: programs vet typecheck lint
-	CGO_ENABLED=1 go test -vet=off -timeout 30m -race $$(go list ./... | grep -v -e /internal/dashboard$$ -e /e2e$$)
-	CGO_ENABLED=1 go test -vet=off -timeout 30m -race -skip '^TestSpread$$|$(UNDER_LOAD)' ./e2e
-	go test -vet=off -timeout 30m -run '$(UNDER_LOAD)' ./e2e
-	go test -vet=off -timeout 30m -run '^TestSpread$$' ./e2e
-	go test -vet=off -timeout 30m ./internal/dashboard
+test: export GOFLAGS := $(shell go env GOFLAGS) -tags=pebblegozstd -gcflags=all=-dwarf=false
+test:
+	@$(MAKE) --no-print-directory -j2 programs compile
+	@$(MAKE) --no-print-directory -j2 --keep-going suites checks
+
+compile:
+	go build ./...
+
+# The race detector is for the packages whose tests are about goroutines. It would make
+# the models, the browser and the tests under load ten times slower.
+suites:
+	$(GO_TEST) -run '$(UNDER_LOAD)' ./e2e
+	$(GO_TEST) -parallel 4 -run '^TestSpread$$' ./e2e
+	$(GO_TEST) $(filter-out $(shell go list $(RACED) ./e2e),$(shell go list ./...))
+	CGO_ENABLED=1 $(GO_TEST) -race $(RACED)
+	CGO_ENABLED=1 $(GO_TEST) -race -parallel 4 -skip '^TestSpread$$|$(UNDER_LOAD)' ./e2e
+
+checks:
+	@MAKEFLAGS=k GOGC=300 nice -n 19 $(MAKE) --no-print-directory vet lint typecheck
 
 programs:
 	@scripts/install-test-programs

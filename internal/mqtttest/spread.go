@@ -2,6 +2,7 @@ package mqtttest
 
 import (
 	"crypto/rand"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -31,7 +32,8 @@ func spreadRedis() string { return os.Getenv(spreadVariable) }
 // Redis. Each connection and each API call then goes to the next node.
 func Spread(t *testing.T, redisURL, pattern string) {
 	t.Helper()
-	again := exec.CommandContext(t.Context(), os.Args[0], "-test.run", pattern, fmt.Sprint("-test.v=", testing.Verbose()))
+	again := exec.CommandContext(t.Context(), os.Args[0], "-test.run", pattern, fmt.Sprint("-test.v=", testing.Verbose()),
+		"-test.parallel", flag.Lookup("test.parallel").Value.String())
 	if deadline, set := t.Deadline(); set {
 		// Its own timeout shows where it hangs; this process's would not.
 		again.Args = append(again.Args, "-test.timeout", (time.Until(deadline) * 9 / 10).String())
