@@ -87,3 +87,37 @@ func TestABurstIsCountedAndHeldToThePacketSizeLimit(t *testing.T) {
 	}
 	expectTotals(t, &broker.Endpoints, map[string]int{"messages_received_total": 4, "messages_sent_total": 8})
 }
+
+func TestABurstOfPublishesIsAcknowledgedInOrder(t *testing.T) {
+	inEachVersion(t, func(t *testing.T, broker *mqtttest.Broker, version mqtttest.Version) {
+		broker.Connect(version, "away", mqtttest.Persistent).Subscribe(1, "stored").Disconnect()
+		publisher := broker.Connect(version, "publisher")
+		publisher.Send(
+			&packets.Publish{Topic: "passing", QoS: 1, PacketID: 1}, &packets.Publish{Topic: "stored", QoS: 2, PacketID: 2},
+			&packets.Publish{Topic: "stored", QoS: 2, PacketID: 2, Duplicate: true}, &packets.Publish{Topic: "passing", QoS: 1, PacketID: 3},
+			new(packets.Pingreq), &packets.Publish{Topic: "stored", QoS: 1, PacketID: 4}, new(packets.Disconnect),
+		)
+		expectSame(t, "the first", mqtttest.Expect[*packets.Puback](publisher).PacketID, 1)
+		expectSame(t, "the second", mqtttest.Expect[*packets.Pubrec](publisher).PacketID, 2)
+		expectSame(t, "its repeat", mqtttest.Expect[*packets.Pubrec](publisher).PacketID, 2)
+		expectSame(t, "the third", mqtttest.Expect[*packets.Puback](publisher).PacketID, 3)
+		mqtttest.Expect[*packets.Pingresp](publisher)
+		expectSame(t, "the last", mqtttest.Expect[*packets.Puback](publisher).PacketID, 4)
+	})
+}
+
+func TestABurstOfPubacksSettlesOnlyWhatItNames(t *testing.T) {
+	t.Parallel()
+	broker := mqtttest.Start(t)
+	subscriber, publisher := broker.Connect(v311, "subscriber", mqtttest.Persistent).Subscribe(2, "t"), broker.Connect(v311, "publisher")
+	var acks []packets.Packet
+	for i, qos := range []byte{1, 1, 1, 1, 1, 2} {
+		publisher.Publish("t", strconv.Itoa(i), qos)
+		acks = append(acks, &packets.Puback{PacketID: subscriber.Receive().PacketID})
+	}
+	subscriber.Send(acks[0], acks[1], acks[3], acks[1], acks[2], acks[4], acks[5])
+	subscriber.ExpectClose() // for the last, which wants a PUBREC
+	subscriber = broker.Connect(v311, "subscriber", mqtttest.Persistent)
+	subscriber.Take("t", "5")
+	subscriber.ExpectNothing()
+}

@@ -45,12 +45,40 @@ func (c *Conn) onAck(w *Worker, frame packet.Frame) error {
 	if loan != nil {
 		w.repay(loan)
 	}
-	client.owedFrom = w.now
-	w.touch(client)
-	if client.inheritance != nil || !client.upToDate() {
-		w.wake(client)
-	}
+	w.madeRoom(client)
 	return nil
+}
+
+// takePubacks follows a PUBACK with the plain ones at the start of data, for as long as
+// each answers the client's oldest message, and returns how many bytes they take.
+func (c *Conn) takePubacks(w *Worker, data []byte) (used int) {
+	id, size := packet.PlainPuback(data)
+	if size == 0 || c.trace != nil {
+		return 0
+	}
+	client := c.client
+	defer client.guard().Unlock()
+	for ; size > 0 && client.Window.Len() > 0; id, size = packet.PlainPuback(data[used:]) {
+		if oldest := &client.Window.Flights()[0]; oldest.PacketID() != id || oldest.QoS != 1 || oldest.Loan != nil {
+			break
+		}
+		client.Window.Remove(0)
+		w.counts.controlReceived++
+		used += size
+	}
+	if used > 0 {
+		w.madeRoom(client)
+	}
+	return used
+}
+
+// madeRoom follows an acknowledgement. The session is guarded.
+func (w *Worker) madeRoom(c *client) {
+	c.owedFrom = w.now
+	w.touch(c)
+	if c.inheritance != nil || !c.upToDate() {
+		w.wake(c)
+	}
 }
 
 func (c *Conn) onPubrel(w *Worker, packetID uint16) {

@@ -133,8 +133,12 @@ func (c *Conn) Receive(w *Worker, data []byte) (used int, paused bool) {
 			err = c.handle(w, frame)
 		}
 		if err == nil {
-			if used += frame.Size(); frame.Type == packet.TypePublish && frame.Flags == 0 && c.phase == online {
+			switch used += frame.Size(); {
+			case c.phase != online:
+			case frame.Type == packet.TypePublish && frame.Flags == 0:
 				used += c.passBurst(w, frame, data[used:])
+			case frame.Type == packet.TypePuback:
+				used += c.takePubacks(w, data[used:])
 			}
 			continue
 		}

@@ -27,6 +27,11 @@ func (c *Conn) reply(w *Worker, encoded []byte) {
 		c.traceEncoded(encoded)
 	}
 	w.counts.controlSent++
+	w.sendReceipts()
+	c.addReplies(w, encoded)
+}
+
+func (c *Conn) addReplies(w *Worker, encoded []byte) {
 	c.out.mu.Lock()
 	if c.out.full() {
 		c.excessBytes.Add(int32(len(encoded)))
@@ -39,6 +44,24 @@ func (c *Conn) reply(w *Worker, encoded []byte) {
 func (c *Conn) acknowledge(w *Worker, kind packet.Type, packetID uint16, reason packet.Reason) {
 	var buffer [packet.MaxAckSize]byte
 	c.reply(w, packet.Ack{Type: kind, PacketID: packetID, Reason: reason}.Append(buffer[:0], c.version))
+}
+
+// receipt is acknowledge for a PUBLISH that is being received. Those of one read
+// reach the outbox together, before any other reply and before the state lock is released.
+func (c *Conn) receipt(w *Worker, kind packet.Type, packetID uint16, reason packet.Reason) {
+	if c.trace != nil {
+		c.acknowledge(w, kind, packetID, reason)
+		return
+	}
+	w.counts.controlSent++
+	w.receiptsFor, w.receipts = c, packet.Ack{Type: kind, PacketID: packetID, Reason: reason}.Append(w.receipts, c.version)
+}
+
+func (w *Worker) sendReceipts() {
+	if c := w.receiptsFor; c != nil {
+		c.addReplies(w, w.receipts)
+		w.receiptsFor, w.receipts = nil, w.receipts[:0]
+	}
 }
 
 // hold keeps back all further output until everything done so far is stored.

@@ -61,7 +61,7 @@ func (c *Conn) onPublish(w *Worker, frame packet.Frame) error {
 		if out.stored {
 			c.hold(w)
 		}
-		c.acknowledge(w, packet.TypePuback, p.PacketID, reason)
+		c.receipt(w, packet.TypePuback, p.PacketID, reason)
 	case 2:
 		mu := publisher.guard()
 		publisher.Receive(p.PacketID)
@@ -70,7 +70,7 @@ func (c *Conn) onPublish(w *Worker, frame packet.Frame) error {
 		if out.stored || publisher.durable {
 			c.hold(w)
 		}
-		c.acknowledge(w, packet.TypePubrec, p.PacketID, reason)
+		c.receipt(w, packet.TypePubrec, p.PacketID, reason)
 	}
 	return nil
 }

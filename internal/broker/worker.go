@@ -28,6 +28,9 @@ type Worker struct {
 	envelope, head   []byte
 	reserved         []byte // user properties for a Port
 
+	receipts    []byte // encoded
+	receiptsFor *Conn
+
 	// Put off until settle, which runs before the state lock is released.
 	woken   []*client
 	shares  []share
@@ -107,6 +110,7 @@ func (w *Worker) release() {
 	if w.lock == unlocked {
 		return
 	}
+	w.sendReceipts()
 	w.settle()
 	w.route.forget()
 	if w.lock == shared {

@@ -25,6 +25,15 @@ func DecodeAck(f Frame, version Version) (Ack, error) {
 	return ack, r.finish()
 }
 
+// PlainPuback reads a PUBACK that has only a packet id from the start of data.
+// The size is 0 if something else is there.
+func PlainPuback(data []byte) (packetID uint16, size int) {
+	if len(data) < 4 || data[0] != byte(TypePuback)<<4 || data[1] != 2 || data[2]|data[3] == 0 {
+		return 0, 0
+	}
+	return binary.BigEndian.Uint16(data[2:]), 4
+}
+
 // MaxAckSize is the most that Ack.Append appends.
 const MaxAckSize = 5
 

@@ -76,7 +76,14 @@ func FuzzDecode(f *testing.F) {
 	for _, seed := range seeds() {
 		f.Add(seed)
 	}
-	f.Fuzz(func(t *testing.T, data []byte) { checkStream(t, data) })
+	f.Fuzz(func(t *testing.T, data []byte) {
+		checkStream(t, data)
+		if id, size := PlainPuback(data); size > 0 {
+			if ack, err := DecodeAck(whole(t, data[:size]), V5); err != nil || ack != (Ack{Type: TypePuback, PacketID: id}) {
+				t.Fatalf("% x is %+v, %v", data[:size], ack, err)
+			}
+		}
+	})
 }
 
 func TestMutatedPackets(t *testing.T) {
