@@ -119,6 +119,20 @@ func TestPacketsAreIntactHoweverTheyAreSplitOrJoined(t *testing.T) {
 	})
 }
 
+func TestOutputIsIntactAfterTheSocketHasBeenFull(t *testing.T) {
+	onEachTransport(t, func(_ *testing.T, broker *everyTransport, url string) {
+		const count = 48 // several times what a socket holds
+		size := func(i int) int { return []int{500_000, 100, 9_000}[i%3] + i }
+		reader, sender := broker.dial(url, v311).Connect("reader").Subscribe(1, "t"), broker.Connect(v311, "sender")
+		for i := range count {
+			sender.Publish("t", numbered(i, size(i)), 1)
+		}
+		for i := range count {
+			reader.Take("t", numbered(i, size(i)))
+		}
+	})
+}
+
 func TestASecureListenerDemandsACertificateOfItsAuthority(t *testing.T) {
 	t.Parallel()
 	broker := startOnEveryTransport(t)

@@ -2,7 +2,6 @@ package transport
 
 import (
 	"math/rand/v2"
-	"net"
 	"runtime"
 	"slices"
 	"sync"
@@ -47,15 +46,16 @@ func (ls *loops) stop() {
 	ls.running.Wait()
 }
 
-func (s *Server) servePlain(conn net.Conn, peer broker.Peer) {
-	fd, err := detach(conn)
+func (s *Server) servePlain(a arrival) {
+	fd, err := detach(a.conn)
 	if err != nil {
 		s.warn("cannot accept a connection", err)
 		return
 	}
 	// Taken in turn, clients that connect in pairs would put every publisher on one of two loops.
 	l := s.loops.all[rand.IntN(len(s.loops.all))]
-	l.post(errand{kind: addSocket, socket: &socket{loop: l, broker: s.options.Broker(), fd: int32(fd)}, peer: peer})
+	added := &socket{loop: l, broker: s.options.Broker(), frames: a.frames, unread: a.early, fd: int32(fd)}
+	l.post(errand{kind: addSocket, socket: added, peer: a.peer})
 }
 
 // An errand is something that another goroutine wants of a loop.
@@ -165,12 +165,17 @@ func (l *loop) handle(s *socket, events uint32) {
 	case s.lingering != nil:
 		l.writeRest(s)
 	default:
+		s.frames.writable()
 		s.conn.Writable(l.workerFor(s))
 	}
 }
 
 func (l *loop) read(s *socket) {
 	if s.paused || s.ended || s.closed {
+		return
+	}
+	if cause := s.frames.over(); cause != nil && s.lingering == nil {
+		s.conn.Closed(l.workerFor(s), cause)
 		return
 	}
 	// A large packet is gathered in the socket's own buffer, which grows with
@@ -197,7 +202,18 @@ func (l *loop) read(s *socket) {
 		l.readLater(s)
 	}
 	if s.lingering == nil {
-		l.receive(s, input[:len(input)+count], gathering)
+		l.take(s, input, count, gathering)
+	}
+}
+
+// take is for the bytes that have just been read, past the end of input.
+func (l *loop) take(s *socket, input []byte, count int, owned bool) {
+	// A WebSocket's own frames do not count as hearing from the client.
+	if size := s.frames.unwrap(input[len(input):][:count]); size > 0 {
+		l.receive(s, input[:len(input)+size], owned)
+	}
+	if s.frames.over() != nil {
+		l.readLater(s) // which ends it, though only after any pause
 	}
 }
 
@@ -280,9 +296,12 @@ func (l *loop) runErrands() {
 
 func (l *loop) add(s *socket, peer broker.Peer) {
 	w := l.workerFor(s)
-	s.conn, l.sockets[s.fd] = w.Accept(s, peer), s
+	s.conn, l.sockets[s.fd] = w.Accept(s.frames.link(s), peer), s
 	if err := l.poller.add(int(s.fd), unix.EPOLLIN|unix.EPOLLOUT|unix.EPOLLRDHUP); err != nil {
 		l.end(s, err)
+	} else if early := s.unread; len(early) > 0 {
+		s.unread = nil
+		l.take(s, early[:0], len(early), true)
 	}
 }
 

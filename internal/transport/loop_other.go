@@ -2,12 +2,6 @@
 
 package transport
 
-import (
-	"net"
-
-	"github.com/heirmq/heirmq/internal/broker"
-)
-
 // Without epoll there are no loops, and every connection is a stream.
 type loops struct{}
 
@@ -15,6 +9,4 @@ func startLoops() (*loops, error) { return new(loops), nil }
 
 func (*loops) stop() {}
 
-func (s *Server) servePlain(conn net.Conn, peer broker.Peer) {
-	s.streams.Go(func() { serveStream(s.options.Broker(), conn, peer) })
-}
+func (s *Server) servePlain(a arrival) { s.startStream(a) }

@@ -1,9 +1,9 @@
 // Package transport carries bytes between sockets and the broker.
 //
-// On Linux, plain TCP and Unix sockets are served by event loops, one for each
-// core, so that an idle connection costs no goroutine and no buffer. TLS,
-// WebSocket and other systems use a net.Conn and a goroutine each. The broker
-// sees both as a [broker.Link].
+// On Linux, sockets without TLS are served by event loops, one for each core, so
+// that an idle connection costs no goroutine and no buffer. TLS and other systems
+// use a net.Conn and a goroutine each. The broker sees both as a [broker.Link],
+// and either can carry WebSocket frames.
 package transport
 
 import (
@@ -55,6 +55,14 @@ type Server struct {
 	lastWarn  atomic.Int64
 }
 
+// An arrival is a connection that is past its handshakes.
+type arrival struct {
+	conn   net.Conn
+	peer   broker.Peer
+	frames *webSocket // nil unless it is one
+	early  []byte     // input that a handshake has read ahead
+}
+
 // NewServer returns a server with no listeners.
 func NewServer(options Options) (*Server, error) {
 	loops, err := startLoops()
@@ -90,7 +98,7 @@ func (s *Server) accept(l *listener) {
 		if l.spec.Secure() {
 			s.streams.Go(func() { s.serveTLS(l, conn) })
 		} else {
-			s.servePlain(conn, l.peer(conn.RemoteAddr(), nil))
+			s.servePlain(arrival{conn: conn, peer: l.peer(conn.RemoteAddr(), nil)})
 		}
 	})
 }
@@ -128,18 +136,23 @@ func (s *Server) serveTLS(l *listener, raw net.Conn) {
 		_ = raw.Close()
 		return
 	}
-	serveStream(s.options.Broker(), conn, l.peer(raw.RemoteAddr(), new(conn.ConnectionState())))
+	s.startStream(arrival{conn: conn, peer: l.peer(raw.RemoteAddr(), new(conn.ConnectionState()))})
 }
 
-// enter adds a stream that does not come from an accept loop, unless the server
-// is stopping.
+// startStream uses a new goroutine, which lets go of the stack that a handshake has grown.
+func (s *Server) startStream(a arrival) {
+	s.streams.Go(func() { serveStream(s.options.Broker(), a) })
+}
+
+// enter counts work that does not come from an accept loop as accepting, unless
+// the server is stopping.
 func (s *Server) enter() bool {
 	s.entering.RLock()
 	defer s.entering.RUnlock()
 	if s.stopping.Err() != nil {
 		return false
 	}
-	s.streams.Add(1)
+	s.accepting.Add(1)
 	return true
 }
 
@@ -148,11 +161,9 @@ func (s *Server) Embed() (net.Conn, error) {
 	if !s.enter() {
 		return nil, broker.ErrClosed
 	}
+	defer s.accepting.Done()
 	ours, theirs := net.Pipe()
-	go func() {
-		defer s.streams.Done()
-		serveStream(s.options.Broker(), theirs, broker.Peer{Vouched: true, Embedded: true})
-	}()
+	s.startStream(arrival{conn: theirs, peer: broker.Peer{Vouched: true, Embedded: true}})
 	return ours, nil
 }
 

@@ -19,6 +19,7 @@ type socket struct {
 	loop   *loop
 	conn   *broker.Conn
 	broker *broker.Broker
+	frames *webSocket
 	// unread is input that the broker has not used: part of a packet, or
 	// whatever followed a pause.
 	unread []byte
@@ -63,11 +64,7 @@ func (s *socket) Send(vector [][]byte) int {
 	case unix.EAGAIN, unix.ENOBUFS, unix.ENOMEM:
 		return 0
 	}
-	total := 0
-	for _, data := range vector {
-		total += len(data)
-	}
-	return total
+	return sizeOf(vector)
 }
 
 func (s *socket) sendVector(vector [][]byte) (uintptr, syscall.Errno) {

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"io"
 	"net"
 	"slices"
 	"sync"
@@ -25,6 +26,7 @@ var writeBuffers = sync.Pool{New: func() any { return new([streamWriteBytes]byte
 type stream struct {
 	broker  *broker.Broker
 	socket  net.Conn
+	frames  *webSocket
 	conn    *broker.Conn
 	resumed chan struct{}
 	closing chan struct{} // closed by Close
@@ -39,26 +41,33 @@ type stream struct {
 }
 
 // serveStream returns when the connection is over.
-func serveStream(b *broker.Broker, socket net.Conn, peer broker.Peer) {
+func serveStream(b *broker.Broker, a arrival) {
 	s := &stream{
-		broker: b, socket: socket,
+		broker: b, socket: a.conn, frames: a.frames,
 		resumed: make(chan struct{}, 1), closing: make(chan struct{}), written: make(chan struct{}),
 	}
-	b.Work(func(w *broker.Worker) { s.conn = w.Accept(s, peer) })
-	err := s.read()
+	b.Work(func(w *broker.Worker) { s.conn = w.Accept(s.frames.link(s), a.peer) })
+	err := s.read(a.early)
 	b.Work(func(w *broker.Worker) { s.conn.Closed(w, err) })
+	if s.frames.over() != nil {
+		_, _ = io.Copy(io.Discard, s.socket) // to linger
+	}
 	<-s.written
-	_ = socket.Close()
+	_ = s.socket.Close()
 }
 
-func (s *stream) read() error {
+func (s *stream) read(early []byte) error {
 	quiet := make([]byte, 0, quietReadBytes)
 	input := quiet
-	for {
+	if size := s.frames.unwrap(early); size > 0 {
+		input = slices.Grow(append(input, s.receive(early[:size])...), quietReadBytes)
+	}
+	for s.frames.over() == nil {
 		count, err := s.socket.Read(input[len(input):cap(input)])
 		filled := len(input)+count == cap(input)
-		input = input[:len(input)+count]
-		if count > 0 {
+		size := s.frames.unwrap(input[len(input):][:count])
+		input = input[:len(input)+size]
+		if size > 0 {
 			if rest := s.receive(input); len(rest) < len(input) {
 				input = input[:copy(input, rest)]
 			}
@@ -72,6 +81,7 @@ func (s *stream) read() error {
 			input = quiet
 		}
 	}
+	return s.frames.over()
 }
 
 // receive hands input to the broker, waits out any pause, and returns the rest.
@@ -132,6 +142,7 @@ func (s *stream) write() {
 			return
 		}
 		if refused {
+			s.frames.writable()
 			s.broker.Work(s.conn.Writable)
 		}
 		_, err := s.socket.Write(data)

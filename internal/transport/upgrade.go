@@ -1,0 +1,118 @@
+package transport
+
+import (
+	"crypto/tls"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/gobwas/ws"
+
+	"github.com/heirmq/heirmq/internal/config"
+)
+
+// maxUpgradeBytes bounds the headers of a WebSocket upgrade.
+const maxUpgradeBytes = 32 << 10
+
+// serveWebSocket returns when the listener is closed.
+func (s *Server) serveWebSocket(l *listener) {
+	server := &http.Server{
+		Handler:        http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.upgrade(l, w, r) }),
+		ReadTimeout:    s.options.HandshakeTimeout(), // the upgrade lifts both
+		WriteTimeout:   s.options.HandshakeTimeout(),
+		MaxHeaderBytes: maxUpgradeBytes,
+		ErrorLog:       slog.NewLogLogger(s.options.Log.Handler(), slog.LevelInfo),
+	}
+	server.SetKeepAlivesEnabled(false)
+	var accepting net.Listener = l
+	if l.spec.Secure() {
+		accepting = tls.NewListener(l, s.options.TLS)
+	}
+	_ = server.Serve(accepting)
+	_ = server.Close() // only the upgraded connections go on
+}
+
+func (s *Server) upgrade(l *listener, w http.ResponseWriter, r *http.Request) {
+	if l.spec.Path != "" && r.URL.Path != l.spec.Path {
+		http.NotFound(w, r)
+		return
+	}
+	if !strings.EqualFold(r.Header.Get("Upgrade"), "websocket") {
+		w.Header().Set("Upgrade", "websocket")
+		http.Error(w, "this port serves MQTT over WebSocket", http.StatusUpgradeRequired)
+		return
+	}
+	if !s.enter() {
+		http.Error(w, "the broker is shutting down", http.StatusServiceUnavailable)
+		return
+	}
+	defer s.accepting.Done()
+	conn, early, err := shakeHands(w, r, s.options.HandshakeTimeout())
+	if err != nil {
+		return
+	}
+	a := arrival{conn: conn, peer: l.peer(conn.RemoteAddr(), r.TLS), frames: newWebSocket(), early: early}
+	if foreignPage(r) {
+		// A web site must not get in by where its visitor's browser is, nor by the
+		// certificate that the browser shows unasked.
+		a.peer.Certificate, a.peer.Vouched = nil, false
+	}
+	if l.spec.Secure() {
+		s.startStream(a)
+	} else {
+		s.servePlain(a)
+	}
+}
+
+// shakeHands answers an upgrade, and returns any bytes that were read past it. A
+// page from any origin may try, since MQTT logs in by CONNECT and not by cookie.
+func shakeHands(w http.ResponseWriter, r *http.Request, timeout time.Duration) (_ net.Conn, early []byte, _ error) {
+	upgrader := ws.HTTPUpgrader{Timeout: timeout}
+	if chosen := subprotocol(r.Header.Values(subprotocolHeader)); chosen != "" {
+		upgrader.Header = http.Header{subprotocolHeader: {chosen}}
+	}
+	r.Header.Set("Connection", strings.Join(r.Header.Values("Connection"), ",")) // the library reads one line
+	conn, buffered, _, err := upgrader.Upgrade(r, w)
+	if err != nil {
+		if conn != nil {
+			_ = conn.Close()
+		}
+		return nil, nil, err
+	}
+	early, _ = buffered.Peek(buffered.Reader.Buffered())
+	return conn, append([]byte(nil), early...), nil
+}
+
+const subprotocolHeader = "Sec-WebSocket-Protocol"
+
+// subprotocol picks among a client's offers, and keeps its spelling.
+func subprotocol(lines []string) (chosen string) {
+	for offer := range strings.SplitSeq(strings.Join(lines, ","), ",") {
+		switch offer = strings.TrimSpace(offer); strings.ToLower(offer) {
+		case "mqtt": // [MQTT-6.0.0-4]
+			return offer
+		case "mqttv3.1":
+			chosen = offer
+		}
+	}
+	return chosen
+}
+
+// foreignPage reports whether a request comes from a web page that is neither
+// this machine's nor the broker's own. Only TLS proves the latter: over plain
+// HTTP any site can point its own name at the broker's address.
+func foreignPage(r *http.Request) bool {
+	origin := r.Header.Get("Origin")
+	if origin == "" {
+		return false
+	}
+	page, err := url.Parse(origin)
+	if err != nil {
+		return true
+	}
+	own := r.TLS != nil && page.Scheme == "https" && strings.EqualFold(page.Hostname(), (&url.URL{Host: r.Host}).Hostname())
+	return !own && !config.LoopbackHost(page.Hostname())
+}
