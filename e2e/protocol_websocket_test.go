@@ -93,7 +93,6 @@ func (s bareSocket) expectEnd() {
 	expectSame(s.t, "what came last", string(rest), "")
 }
 
-// onEachWebSocket covers both an event loop and a stream.
 func onEachWebSocket(t *testing.T, test func(t *testing.T, broker *everyTransport, url string), tweaks ...mqtttest.Tweak) {
 	t.Parallel()
 	for _, scheme := range []string{"ws", "wss"} {

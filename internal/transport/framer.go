@@ -113,26 +113,3 @@ func (f *framer) closeWith(status ws.StatusCode) {
 	defer f.mu.Unlock()
 	f.status = status
 }
-
-// appendRange appends up to size bytes of vector, from an offset, as far as one
-// Send has room for their slices.
-func appendRange(parts, vector [][]byte, from, size int) [][]byte {
-	for _, data := range vector {
-		if size == 0 || len(parts) == broker.MaxVector {
-			break
-		}
-		if from < len(data) {
-			part := data[from:min(len(data), from+size)]
-			parts, size = append(parts, part), size-len(part)
-		}
-		from = max(0, from-len(data))
-	}
-	return parts
-}
-
-func sizeOf(vector [][]byte) (size int) {
-	for _, data := range vector {
-		size += len(data)
-	}
-	return size
-}

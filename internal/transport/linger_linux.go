@@ -44,6 +44,7 @@ func (l *loop) writeRest(s *socket) {
 		}
 	}
 	switch {
+	case !s.secure.finish():
 	case s.ended, !g.shut && unix.Shutdown(int(s.fd), unix.SHUT_WR) != nil:
 		l.close(s)
 	default:

@@ -46,16 +46,14 @@ func (ls *loops) stop() {
 	ls.running.Wait()
 }
 
-func (s *Server) servePlain(a arrival) {
-	fd, err := detach(a.conn)
-	if err != nil {
-		s.warn("cannot accept a connection", err)
-		return
+func (ls *loops) adopt(b *broker.Broker, a arrival) error {
+	s, err := newSocket(a)
+	if err == nil {
+		// Taken in turn, clients that connect in pairs would put every publisher on one of two loops.
+		s.loop, s.broker = ls.all[rand.IntN(len(ls.all))], b
+		s.loop.post(errand{kind: addSocket, socket: s, peer: a.peer})
 	}
-	// Taken in turn, clients that connect in pairs would put every publisher on one of two loops.
-	l := s.loops.all[rand.IntN(len(s.loops.all))]
-	added := &socket{loop: l, broker: s.options.Broker(), frames: a.frames, unread: a.early, fd: int32(fd)}
-	l.post(errand{kind: addSocket, socket: added, peer: a.peer})
+	return err
 }
 
 // An errand is something that another goroutine wants of a loop.
@@ -164,7 +162,7 @@ func (l *loop) handle(s *socket, events uint32) {
 	case events&unix.EPOLLOUT == 0 && !s.hungUp, s.closed:
 	case s.lingering != nil:
 		l.writeRest(s)
-	default:
+	case s.secure.push():
 		s.frames.writable()
 		s.conn.Writable(l.workerFor(s))
 	}
@@ -174,7 +172,7 @@ func (l *loop) read(s *socket) {
 	if s.paused || s.ended || s.closed {
 		return
 	}
-	if cause := s.frames.over(); cause != nil && s.lingering == nil {
+	if cause := s.over(); cause != nil && s.lingering == nil {
 		s.conn.Closed(l.workerFor(s), cause)
 		return
 	}
@@ -188,17 +186,15 @@ func (l *loop) read(s *socket) {
 		input = l.buffer[:copy(l.buffer, s.unread)]
 	}
 	room := input[len(input):min(cap(input), len(input)+4*readBytes)]
-	count, err := s.read(room)
+	count, more, err := s.fetch(room)
 	if gathering {
 		s.unread = input
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		l.end(s, err)
 		return
-	case count == 0:
-		return
-	case count == len(room) || s.hungUp: // no new edge will announce the rest
+	}
+	if more {
 		l.readLater(s)
 	}
 	if s.lingering == nil {
@@ -212,7 +208,7 @@ func (l *loop) take(s *socket, input []byte, count int, owned bool) {
 	if size := s.frames.unwrap(input[len(input):][:count]); size > 0 {
 		l.receive(s, input[:len(input)+size], owned)
 	}
-	if s.frames.over() != nil {
+	if s.over() != nil {
 		l.readLater(s) // which ends it, though only after any pause
 	}
 }
@@ -299,9 +295,14 @@ func (l *loop) add(s *socket, peer broker.Peer) {
 	s.conn, l.sockets[s.fd] = w.Accept(s.frames.link(s), peer), s
 	if err := l.poller.add(int(s.fd), unix.EPOLLIN|unix.EPOLLOUT|unix.EPOLLRDHUP); err != nil {
 		l.end(s, err)
-	} else if early := s.unread; len(early) > 0 {
+		return
+	}
+	if early := s.unread; len(early) > 0 {
 		s.unread = nil
 		l.take(s, early[:0], len(early), true)
+	}
+	if s.secure != nil {
+		l.readLater(s) // TLS may hold records that came with its handshake.
 	}
 }
 

@@ -1,9 +1,9 @@
 // Package transport carries bytes between sockets and the broker.
 //
-// On Linux, sockets without TLS are served by event loops, one for each core, so
-// that an idle connection costs no goroutine and no buffer. TLS and other systems
-// use a net.Conn and a goroutine each. The broker sees both as a [broker.Link],
-// and either can carry WebSocket frames.
+// On Linux, sockets are served by event loops, one for each core, so that an idle
+// connection costs no goroutine and no buffer of ours. Handshakes, other systems
+// and the program's own connections use a net.Conn and a goroutine each. The broker
+// sees both as a [broker.Link], and either can carry TLS and WebSocket frames.
 package transport
 
 import (
@@ -44,7 +44,7 @@ type Options struct {
 type Server struct {
 	options   Options
 	listeners []*listener
-	loops     *loops
+	loops     *loops // nil where there are none
 
 	// stopping ends the handshakes that are under way.
 	stopping  context.Context
@@ -63,9 +63,12 @@ type arrival struct {
 	early  []byte     // input that a handshake has read ahead
 }
 
+// newLoops lets a test on Linux serve as other systems do.
+var newLoops = startLoops
+
 // NewServer returns a server with no listeners.
 func NewServer(options Options) (*Server, error) {
-	loops, err := startLoops()
+	loops, err := newLoops()
 	if err != nil {
 		return nil, fmt.Errorf("starting the event loops: %w", err)
 	}
@@ -96,9 +99,9 @@ func (s *Server) Listen(spec config.Listener) (string, error) {
 func (s *Server) accept(l *listener) {
 	s.acceptEach(l, func(conn net.Conn) {
 		if l.spec.Secure() {
-			s.streams.Go(func() { s.serveTLS(l, conn) })
+			s.accepting.Go(func() { s.serveTLS(l, conn) })
 		} else {
-			s.servePlain(arrival{conn: conn, peer: l.peer(conn.RemoteAddr(), nil)})
+			s.serve(arrival{conn: conn, peer: l.peer(conn.RemoteAddr(), nil)})
 		}
 	})
 }
@@ -128,7 +131,7 @@ func (s *Server) warn(text string, err error) {
 }
 
 func (s *Server) serveTLS(l *listener, raw net.Conn) {
-	conn := tls.Server(raw, s.options.TLS)
+	conn := overTLS(raw, s.options.TLS)
 	ctx, cancel := context.WithTimeout(s.stopping, s.options.HandshakeTimeout())
 	defer cancel()
 	if err := conn.HandshakeContext(ctx); err != nil {
@@ -136,10 +139,17 @@ func (s *Server) serveTLS(l *listener, raw net.Conn) {
 		_ = raw.Close()
 		return
 	}
-	s.startStream(arrival{conn: conn, peer: l.peer(raw.RemoteAddr(), new(conn.ConnectionState()))})
+	s.serve(arrival{conn: conn, peer: l.peer(raw.RemoteAddr(), new(conn.ConnectionState()))})
 }
 
-// startStream uses a new goroutine, which lets go of the stack that a handshake has grown.
+func (s *Server) serve(a arrival) {
+	if s.loops == nil {
+		s.startStream(a)
+	} else if err := s.loops.adopt(s.options.Broker(), a); err != nil {
+		s.warn("cannot accept a connection", err)
+	}
+}
+
 func (s *Server) startStream(a arrival) {
 	s.streams.Go(func() { serveStream(s.options.Broker(), a) })
 }
@@ -181,7 +191,9 @@ func (s *Server) StopListening() {
 // Close waits for the connections, which the broker must have closed.
 func (s *Server) Close() {
 	s.StopListening()
-	s.loops.stop()
+	if s.loops != nil {
+		s.loops.stop()
+	}
 	s.streams.Wait()
 }
 

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"crypto/tls"
 	"io"
 	"net"
 	"os"
@@ -19,6 +20,7 @@ type socket struct {
 	loop   *loop
 	conn   *broker.Conn
 	broker *broker.Broker
+	secure *sealer // nil without TLS
 	frames *webSocket
 	// unread is input that the broker has not used: part of a packet, or
 	// whatever followed a pause.
@@ -34,6 +36,19 @@ type socket struct {
 	backlog bool // in the loop's list of sockets with more to read
 }
 
+// newSocket takes over a connection, for one of the loops.
+func newSocket(a arrival) (*socket, error) {
+	s, raw := &socket{frames: a.frames, unread: a.early}, a.conn
+	if secure, is := a.conn.(*tls.Conn); is {
+		under := secure.NetConn().(*underTLS)
+		raw, s.secure = under.Conn, &sealer{Conn: under.Conn, socket: s, tls: secure}
+		under.Conn = s.secure
+	}
+	fd, err := detach(raw)
+	s.fd = int32(fd)
+	return s, err
+}
+
 // detach takes a connection's descriptor away from Go's poller.
 func detach(conn net.Conn) (fd int, err error) {
 	defer func() { _ = conn.Close() }()
@@ -47,24 +62,34 @@ func detach(conn net.Conn) (fd int, err error) {
 	return fd, os.NewSyscallError("fcntl", err)
 }
 
-// Send implements broker.Link. Output for a dead socket is thrown away, so that
-// a connection that is paused for its sake goes on to read its own end.
+// Send implements broker.Link.
 func (s *socket) Send(vector [][]byte) int {
-	var sent uintptr
-	var errno syscall.Errno
-	if len(vector) == 1 {
-		sent, _, errno = unix.RawSyscall6(unix.SYS_SENDTO, uintptr(s.fd),
-			uintptr(unsafe.Pointer(unsafe.SliceData(vector[0]))), uintptr(len(vector[0])), unix.MSG_NOSIGNAL, 0, 0)
-	} else {
-		sent, errno = s.sendVector(vector)
+	switch {
+	case s.secure != nil:
+		return s.secure.seal(vector)
+	case len(vector) == 1:
+		return s.write(vector[0])
 	}
+	sent, errno := s.sendVector(vector)
+	return taken(sent, errno, sizeOf(vector))
+}
+
+func (s *socket) write(data []byte) int {
+	sent, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(s.fd),
+		uintptr(unsafe.Pointer(unsafe.SliceData(data))), uintptr(len(data)), unix.MSG_NOSIGNAL, 0, 0)
+	return taken(sent, errno, len(data))
+}
+
+// taken says how much of a write is done with. Output for a dead socket is thrown
+// away, so that a connection that is paused for its sake goes on to read its own end.
+func taken(sent uintptr, errno syscall.Errno, offered int) int {
 	switch errno {
 	case 0:
 		return int(sent)
 	case unix.EAGAIN, unix.ENOBUFS, unix.ENOMEM:
 		return 0
 	}
-	return sizeOf(vector)
+	return offered
 }
 
 func (s *socket) sendVector(vector [][]byte) (uintptr, syscall.Errno) {
@@ -79,19 +104,37 @@ func (s *socket) sendVector(vector [][]byte) (uintptr, syscall.Errno) {
 	return sent, errno
 }
 
-// read returns 0 and no error if nothing has come.
-func (s *socket) read(into []byte) (int, error) {
+// read returns 0 and no error if nothing has come. With more, there may be input
+// left that no new edge will announce.
+func (s *socket) read(into []byte) (size int, more bool, _ error) {
 	count, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(s.fd),
 		uintptr(unsafe.Pointer(unsafe.SliceData(into))), uintptr(len(into)), 0, 0, 0)
 	switch {
 	case errno == unix.EAGAIN:
-		return 0, nil
+		return 0, false, nil
 	case errno != 0:
-		return 0, errno
+		return 0, false, errno
 	case count == 0:
-		return 0, io.EOF
+		return 0, false, io.EOF
 	}
-	return int(count), nil
+	return int(count), int(count) == len(into) || s.hungUp, nil
+}
+
+// fetch is read, through any TLS. What comes for a lingering socket is not opened.
+func (s *socket) fetch(into []byte) (size int, more bool, _ error) {
+	if s.secure == nil || s.lingering != nil {
+		return s.read(into)
+	}
+	size, more = s.secure.open(into)
+	return size, more, nil
+}
+
+// over returns why the frames or the records have ended, or nil.
+func (s *socket) over() error {
+	if cause := s.frames.over(); cause != nil || s.secure == nil {
+		return cause
+	}
+	return s.secure.over
 }
 
 // Resume implements broker.Link.

@@ -116,12 +116,8 @@ func (s *stream) Send(vector [][]byte) (sent int) {
 	if s.pending == nil {
 		s.pending = writeBuffers.Get().(*[streamWriteBytes]byte)[:0]
 	}
-	for _, data := range vector {
-		room := cap(s.pending) - len(s.pending)
-		s.refused = s.refused || len(data) > room
-		data = data[:min(len(data), room)]
-		s.pending, sent = append(s.pending, data...), sent+len(data)
-	}
+	sent = copyRange(s.pending[len(s.pending):cap(s.pending)], vector, 0)
+	s.pending, s.refused = s.pending[:len(s.pending)+sent], s.refused || sent < sizeOf(vector)
 	if !s.writing {
 		s.writing = true
 		go s.write() // serveStream waits for it through written

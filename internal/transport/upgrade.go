@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"crypto/tls"
 	"log/slog"
 	"net"
 	"net/http"
@@ -29,7 +28,7 @@ func (s *Server) serveWebSocket(l *listener) {
 	server.SetKeepAlivesEnabled(false)
 	var accepting net.Listener = l
 	if l.spec.Secure() {
-		accepting = tls.NewListener(l, s.options.TLS)
+		accepting = tlsListener{l, s.options.TLS}
 	}
 	_ = server.Serve(accepting)
 	_ = server.Close() // only the upgraded connections go on
@@ -60,11 +59,7 @@ func (s *Server) upgrade(l *listener, w http.ResponseWriter, r *http.Request) {
 		// certificate that the browser shows unasked.
 		a.peer.Certificate, a.peer.Vouched = nil, false
 	}
-	if l.spec.Secure() {
-		s.startStream(a)
-	} else {
-		s.servePlain(a)
-	}
+	s.serve(a)
 }
 
 // shakeHands answers an upgrade, and returns any bytes that were read past it. A
