@@ -26,7 +26,7 @@ type Assignment struct {
 // termsOf returns the terms in force. The operator's win over the client's.
 func (b *Broker) termsOf(c *client) Assignment {
 	terms := b.estates.assigned[c.ClientID]
-	for _, s := range c.requests() {
+	for _, s := range c.subscriptions.requests() {
 		terms.Declaration = cmp.Or(terms.Declaration, s.request.Declaration)
 		terms.Offer = cmp.Or(terms.Offer, s.request.Offer)
 		if terms.TagKeys == nil {

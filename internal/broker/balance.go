@@ -96,8 +96,14 @@ func (b *Broker) loadsOf(key string, workers []string, elsewhere map[string]uint
 
 // subscribesByTags reports whether a client's tags say what it takes.
 func (b *Broker) subscribesByTags(id string) bool {
-	c, _ := b.clients.Get(id)
-	return c != nil && slices.ContainsFunc(c.subscriptions, func(s *subscription) bool { return s.posted != nil })
+	if c, _ := b.clients.Get(id); c != nil {
+		for s := range c.subscriptions.all {
+			if s.posted != nil {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // othersOf lists the clients that have the key, share a tagged filter with one of
@@ -107,7 +113,7 @@ func (b *Broker) othersOf(request api.TagBalance) (others []string) {
 		lists := make(map[*members]bool)
 		for _, id := range request.Workers {
 			for c := range b.sessionsOf(id) {
-				for _, s := range c.subscriptions {
+				for s := range c.subscriptions.all {
 					if s.posted != nil && !s.shared() {
 						lists[s.list] = true
 					}

@@ -40,8 +40,7 @@ type client struct {
 	rights        *auth.Rights
 	tags          *tagRow
 	trace         *trace
-	subscriptions []*subscription // sorted by filter
-	filterBytes   int
+	subscriptions subscriptionSet
 	changed       []string // filters to be saved
 	party         *succession.Party
 	heir          *client

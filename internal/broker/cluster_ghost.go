@@ -152,7 +152,7 @@ func (w *Worker) embody(c *client, u *peer.Update) {
 		if w.list(s, st); old != nil {
 			w.unsubscribe(old, false)
 		}
-		c.addSubscription(s)
+		c.subscriptions.add(s)
 		requests = requests || s.request != nil
 	}
 	if renamed {

@@ -179,7 +179,7 @@ func (w *Worker) adopt(from *link, h *peer.Handover) {
 	w.seat(c)
 	for _, told := range h.Subscriptions {
 		if s := w.understand(c, told); s != nil {
-			c.addSubscription(s)
+			c.subscriptions.add(s)
 		}
 	}
 	w.touchRecord(c)

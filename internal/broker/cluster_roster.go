@@ -152,14 +152,14 @@ func (w *Worker) updateOf(c *client) (u peer.Update, changed bool) {
 }
 
 func (c *client) filters() (filters []string) {
-	for _, s := range c.subscriptions {
+	for _, s := range c.subscriptions.sorted() {
 		filters = append(filters, s.Filter)
 	}
 	return filters
 }
 
 func (c *client) peerSubscriptions() (all []peer.Subscription) {
-	for _, s := range c.subscriptions {
+	for s := range c.subscriptions.all {
 		all = append(all, peer.SubscriptionOf(s.Subscription))
 	}
 	return all

@@ -277,7 +277,7 @@ func (w *Worker) resume(c *client) {
 		w.applyActions()
 		w.expectCovers(c, w.broker.estates.registry.TakeCovers(c.party))
 	}
-	for _, s := range c.requests() {
+	for _, s := range c.subscriptions.requests() {
 		w.answer(s, false)
 	}
 	w.relist(c)

@@ -107,7 +107,7 @@ func (c *Conn) explain(w *Worker, fault *packet.Error) {
 func (w *Worker) detach(c *client, how departure) {
 	c.conn, c.OfflineSince, c.replay = nil, w.now, nil
 	c.Window.Rewind()
-	for _, s := range c.requests() {
+	for _, s := range c.subscriptions.requests() {
 		delete(w.broker.estates.watchers.told, s)
 	}
 	w.touchRecord(c)

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/tidwall/btree"
@@ -45,19 +44,9 @@ func (e *estates) init() {
 	e.watchers.init()
 }
 
-// requests returns the session's $heir/ filters.
-func (c *client) requests() []*subscription {
-	first, _ := c.findSubscription(succession.Prefix)
-	end := first
-	for end < len(c.subscriptions) && strings.HasPrefix(c.subscriptions[end].Filter, succession.Prefix) {
-		end++
-	}
-	return c.subscriptions[first:end]
-}
-
 // request returns the session's $heir/ filter of a kind, or nil.
 func (c *client) request(kind succession.Kind) *subscription {
-	for _, s := range c.requests() {
+	for _, s := range c.subscriptions.requests() {
 		if s.request.Kind == kind {
 			return s
 		}

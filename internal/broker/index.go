@@ -175,7 +175,7 @@ func (st stance) keysOf(s *subscription) tag.Keys {
 // relist puts each of a client's subscriptions where its state says it belongs.
 func (w *Worker) relist(c *client) {
 	st := w.broker.stanceOf(c)
-	for _, s := range c.subscriptions {
+	for s := range c.subscriptions.all {
 		w.list(s, st)
 	}
 }

@@ -195,7 +195,7 @@ func (c *client) sees(entry *session.Entry) (t target, obstacle string) {
 	}
 	h, sees := c.inheritance, false
 	if h.filters == nil {
-		h.filters = indexFilters(c.subscriptions)
+		h.filters = indexFilters(&c.subscriptions)
 	}
 	h.matched = h.filters.Match(h.matched[:0], m.Topic)
 	for _, subscriptions := range h.matched {
@@ -224,9 +224,9 @@ func (c *client) sees(entry *session.Entry) (t target, obstacle string) {
 	return t, ""
 }
 
-func indexFilters(subscriptions []*subscription) *topic.Tree[*[]*subscription] {
+func indexFilters(subscriptions *subscriptionSet) *topic.Tree[*[]*subscription] {
 	tree := new(topic.Tree[*[]*subscription])
-	for _, s := range subscriptions {
+	for s := range subscriptions.all {
 		if s.request != nil {
 			continue
 		}

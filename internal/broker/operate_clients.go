@@ -53,10 +53,10 @@ func (b *Broker) describe(c *client, abroad *poll[vitals]) *api.Client {
 	d := &api.Client{
 		ID: c.ClientID, Online: c.online(), Node: b.nodeOf(c), NodeDown: c.stranded(), User: c.User,
 		Persistent: c.ExpirySeconds > 0, Ended: c.Ended,
-		Subscriptions: make([]api.Subscription, len(c.subscriptions)), Tags: c.tags.set(), Drops: make(map[string]uint64),
+		Subscriptions: make([]api.Subscription, c.subscriptions.len()), Tags: c.tags.set(), Drops: make(map[string]uint64),
 	}
 	st := b.stanceOf(c)
-	for i, s := range c.subscriptions {
+	for i, s := range c.subscriptions.sorted() {
 		d.Subscriptions[i] = api.Subscription{Filter: s.Filter, QoS: s.QoS, NoLocal: s.NoLocal}
 		if s.request == nil {
 			d.Subscriptions[i].TagKeys = st.keysOf(s)

@@ -77,7 +77,7 @@ func (w *Worker) tellInherited(heir, ward *client, term uint64) {
 		return
 	}
 	filters := []string{}
-	for _, s := range ward.subscriptions {
+	for _, s := range ward.subscriptions.sorted() {
 		if s.request == nil {
 			filters = append(filters, s.Filter)
 		}

@@ -118,7 +118,7 @@ func (b *Broker) restoreSession(saved *store.Saved) (*client, error) {
 		if err != nil {
 			return nil, fmt.Errorf("client %q, filter %q: %w", c.ClientID, stored.Filter, err)
 		}
-		c.addSubscription(s)
+		c.subscriptions.add(s)
 	}
 	return c, nil
 }

@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/heirmq/heirmq/internal/auth"
@@ -123,10 +122,12 @@ func (w *Worker) replayNext(c *client) step {
 		return idle
 	case len(page.messages) == 0:
 		if c.replay, replay.From = nil, page.next; page.next == "" {
-			c.Replays = slices.Delete(c.Replays, 0, 1)
+			*replay, c.Replays = session.Replay{}, c.Replays[1:]
 		}
-		if len(c.Replays) == 0 && c.resident != nil {
-			c.resident.live = nil
+		if len(c.Replays) == 0 {
+			if c.Replays = nil; c.resident != nil {
+				c.resident.live = nil
+			}
 		}
 		w.touch(c)
 		return moved

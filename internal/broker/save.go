@@ -32,7 +32,7 @@ func (w *Worker) touchRecord(c *client) {
 	w.announceSoon(c)
 	if !c.durable && (c.ExpirySeconds > 0 || c.party != nil) {
 		c.durable = true
-		for _, s := range c.subscriptions {
+		for s := range c.subscriptions.all {
 			w.touchFilter(c, s.Filter)
 		}
 	}

@@ -63,24 +63,7 @@ func newSubscription(c *client, asked session.Subscription, maxLevels int) (s *s
 	return s, topic.CheckFilter(s.pattern, maxLevels)
 }
 
-func (c *client) findSubscription(filter string) (index int, found bool) {
-	return slices.BinarySearchFunc(c.subscriptions, filter, func(s *subscription, filter string) int {
-		return strings.Compare(s.Filter, filter)
-	})
-}
-
-func (c *client) subscription(filter string) *subscription {
-	if i, found := c.findSubscription(filter); found {
-		return c.subscriptions[i]
-	}
-	return nil
-}
-
-func (c *client) addSubscription(s *subscription) {
-	i, _ := c.findSubscription(s.Filter)
-	c.subscriptions = slices.Insert(c.subscriptions, i, s)
-	c.filterBytes += s.size()
-}
+func (c *client) subscription(filter string) *subscription { return c.subscriptions.get(filter) }
 
 func (c *Conn) onSubscribe(w *Worker, frame packet.Frame) error {
 	request, err := packet.DecodeSubscribe(frame, c.version)
@@ -163,10 +146,10 @@ func (w *Worker) admitSubscription(c *client, asked session.Subscription) (s, ol
 	if s.request != nil && s.request.Kind != succession.KindCandidates {
 		old = c.request(s.request.Kind) // a new offer or declaration replaces the old
 	}
-	if old == nil && len(c.subscriptions) >= limits.MaxSubscriptions {
+	if old == nil && c.subscriptions.len() >= limits.MaxSubscriptions {
 		return nil, nil, packet.Errorf(packet.QuotaExceeded, "the limit of %d subscriptions is reached", limits.MaxSubscriptions)
 	}
-	if limit := w.broker.maxFilterBytes(); old == nil && c.filterBytes+s.size() > limit {
+	if limit := w.broker.maxFilterBytes(); old == nil && c.subscriptions.bytes+s.size() > limit {
 		return nil, nil, packet.Errorf(packet.QuotaExceeded, "the client's filters would be over their limit of %d bytes", limit)
 	}
 	return s, old, nil
@@ -182,7 +165,7 @@ func (w *Worker) subscribe(c *client, asked session.Subscription, st stance) (*s
 	if old != nil {
 		w.unsubscribe(old, replays)
 	}
-	c.addSubscription(s)
+	c.subscriptions.add(s)
 	w.touchFilter(c, asked.Filter)
 	if replays && s.request == nil && !s.shared() && !st.standby { // [MQTT-3.3.1-9] [MQTT-3.3.1-10]
 		w.startReplay(s)
@@ -200,9 +183,7 @@ func (w *Worker) maySubscribe(s *subscription) bool {
 
 func (w *Worker) unsubscribe(s *subscription, endReplay bool) {
 	c := s.client
-	i, _ := c.findSubscription(s.Filter)
-	c.subscriptions = slices.Delete(c.subscriptions, i, i+1)
-	c.filterBytes -= s.size()
+	c.subscriptions.remove(s)
 	w.broker.index.remove(s)
 	delete(w.broker.estates.watchers.told, s)
 	w.touchFilter(c, s.Filter)

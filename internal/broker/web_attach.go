@@ -139,7 +139,7 @@ func (w *Worker) checkFilters(caller *Caller, a *Attachment) error {
 			return packet.Errorf(refusal.Reason, "filter %.200q: %s", filter, refusal.Cause)
 		}
 		if standIn.subscription(filter) == nil {
-			standIn.addSubscription(s)
+			standIn.subscriptions.add(s)
 		}
 	}
 	return nil
@@ -177,7 +177,7 @@ func (w *Worker) connectPort(p *Port, request *packet.Connect, login *login, win
 func (w *Worker) setFilters(c *client, filters []string) {
 	filters = slices.Compact(slices.Sorted(slices.Values(filters)))
 	changed, termsChanged := false, false
-	for _, s := range slices.Clone(c.subscriptions) {
+	for _, s := range c.subscriptions.sorted() {
 		if _, wanted := slices.BinarySearch(filters, s.Filter); !wanted {
 			w.unsubscribe(s, true)
 			changed, termsChanged = true, termsChanged || s.request != nil
