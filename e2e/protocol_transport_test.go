@@ -122,7 +122,7 @@ func TestPacketsAreIntactHoweverTheyAreSplitOrJoined(t *testing.T) {
 func TestOutputIsIntactAfterTheSocketHasBeenFull(t *testing.T) {
 	onEachTransport(t, func(_ *testing.T, broker *everyTransport, url string) {
 		const count = 48 // several times what a socket holds
-		size := func(i int) int { return []int{500_000, 100, 9_000}[i%3] + i }
+		size := func(i int) int { return []int{700_000, 100, 9_000}[i%3] + i }
 		reader, sender := broker.dial(url, v311).Connect("reader").Subscribe(1, "t"), broker.Connect(v311, "sender")
 		for i := range count {
 			sender.Publish("t", numbered(i, size(i)), 1)

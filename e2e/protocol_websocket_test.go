@@ -121,9 +121,9 @@ func TestWhatComesBeforeACloseFrameCountsAndNothingAfterIt(t *testing.T) {
 	onEachWebSocket(t, func(_ *testing.T, broker *everyTransport, url string) {
 		other := broker.Connect(v5, "other").Subscribe(0, "t")
 		publish := func(text string) []byte { return v311.Encode(&packets.Publish{Topic: "t", Payload: []byte(text)}) }
-		goingAway := []byte{0x03, 0xE9}
+		tryAgainLater := []byte{1013 >> 8, 1013 & 0xFF}
 		frames := slices.Concat(clientFrame(binaryFrame, v311.Encode(v311.Hello("c"))), clientFrame(binaryFrame, publish("before")),
-			clientFrame(closeFrame, goingAway), clientFrame(binaryFrame, publish("after")))
+			clientFrame(closeFrame, tryAgainLater), clientFrame(binaryFrame, publish("after")))
 		// A client should wait for the upgrade's answer, and not all do.
 		for _, early := range []int{0, 3, 10, len(frames)} {
 			s := broker.upgradeByHand(url, frames[:early])
@@ -131,7 +131,7 @@ func TestWhatComesBeforeACloseFrameCountsAndNothingAfterIt(t *testing.T) {
 			other.Take("t", "before")
 			rest, err := io.ReadAll(s.input)
 			mqtttest.Check(broker.t, err)
-			expectSame(broker.t, "the last frame", rest[max(0, len(rest)-4):], append([]byte{closeFrame, 2}, goingAway...))
+			expectSame(broker.t, "the last frame", rest[max(0, len(rest)-4):], append([]byte{closeFrame, 2}, tryAgainLater...))
 		}
 		other.ExpectNothing()
 	})
@@ -147,6 +147,7 @@ func TestABadWebSocketFrameIsAnsweredWithItsStatus(t *testing.T) {
 		}{
 			{clientFrame(textFrame, []byte("text")), unsupportedData, "text frame"},
 			{[]byte{binaryFrame, 2, 0xC0, 0}, protocolError, "must be masked"},
+			{clientFrame(closeFrame, []byte{5000 >> 8, 5000 & 0xFF}), protocolError, "status code"},
 			{clientFrame(continuationFrame, nil), protocolError, "continuation"},
 			{clientFrame(binaryFrame|0x40, nil), protocolError, "rsv bits"},
 		} {
@@ -167,6 +168,11 @@ func TestWebSocketPingsAreAnsweredAndAreNoKeepAlive(t *testing.T) {
 		s := broker.upgradeByHand(url, clientFrame(pingFrame, []byte("a")), clientFrame(pingFrame, nil))
 		s.expect(pongFrame, 'a')
 		s.expect(pongFrame)
+		long := bytes.Repeat([]byte{'b'}, 125)
+		s.send(bytes.Repeat(clientFrame(pingFrame, long), 30))
+		for range 30 {
+			s.expect(pongFrame, long...)
+		}
 		s.send(clientFrame(binaryFrame, v311.Encode(hello)))
 		s.expectConnack()
 		mqtttest.Eventually(t, "the keep-alive to run out", func() bool {
@@ -186,8 +192,9 @@ func TestUpgradesAsClientsAndProxiesSpellThem(t *testing.T) {
 		for headers, want := range map[string]string{
 			offer + "mqttv3.1, mqtt\r\n":                 "mqtt",
 			offer + "token=a==\r\n" + offer + "MQTT\r\n": "MQTT",
-			offer + "\r\n":               "",
-			"Connection: keep-alive\r\n": "",
+			offer + "\r\n": "",
+			"Upgrade: h2c\r\nUpgrade: a, WebSocket\r\n": "",
+			"Connection: keep-alive\r\n":                "",
 		} {
 			s := broker.askByHand(url, headers+upgradeHeaders, clientFrame(binaryFrame, v311.Encode(v311.Hello(""))))
 			expectSame(t, "the subprotocol for "+headers, s.response.Header.Get("Sec-WebSocket-Protocol"), want)

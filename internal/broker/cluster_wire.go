@@ -3,6 +3,7 @@ package broker
 import (
 	"bytes"
 	"context"
+	"math"
 	"net"
 	"slices"
 
@@ -130,7 +131,7 @@ func (b *Broker) writeWire(x *wire) {
 	for {
 		var size int
 		o.mu.Lock()
-		vector, size = o.sendable(emptied(vector), b.journal.committed.Load(), MaxVector)
+		vector, size = o.sendable(emptied(vector), b.journal.committed.Load(), MaxVector, math.MaxInt)
 		bodies, x.bodies = x.bodies, bodies[:0]
 		o.mu.Unlock()
 		if len(bodies) > 0 {

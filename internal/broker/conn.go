@@ -19,7 +19,8 @@ import (
 type Link interface {
 	// Send writes as much as it can now, and keeps none of the slices. After a
 	// short write, the link calls [Conn.Writable] when there is room, or
-	// [Conn.Closed]. Calls come from any goroutine, but one at a time.
+	// [Conn.Closed]. What it did not take is offered again unchanged, though perhaps
+	// less of it at a time. Calls come from any goroutine, but one at a time.
 	Send(vector [][]byte) (sent int)
 	// Resume ends a pause: the link calls [Conn.Receive] again with the bytes
 	// that were not used. It may come at any time, even before the pause begins.

@@ -18,6 +18,9 @@ const (
 	pressingBytes = outboxFullBytes / 2
 	// MaxVector is the most slices in one Link.Send.
 	MaxVector = 64
+	// maxSendBytes is the most in one Link.Send, so that a loop serves its other
+	// sockets in between while a link copies or encrypts a large message.
+	maxSendBytes = 2 * outboxFullBytes
 )
 
 // A chunk is a stretch of output. It only grows within its capacity, so one
@@ -117,15 +120,14 @@ func (o *outbox) addShared(data []byte) {
 	o.size += len(data)
 }
 
-// sendable appends up to most slices of what may be sent, given the last committed batch.
-func (o *outbox) sendable(vector [][]byte, committed uint64, most int) (_ [][]byte, size int) {
-	for c := o.head; c != nil && c.after <= committed && len(vector) < most; c = c.next {
+// sendable appends what may be sent, given the last committed batch, within two limits.
+func (o *outbox) sendable(vector [][]byte, committed uint64, mostSlices, mostBytes int) (_ [][]byte, size int) {
+	if o.fences > 0 {
+		mostBytes = min(mostBytes, int(o.unfenced))
+	}
+	for c := o.head; c != nil && c.after <= committed && len(vector) < mostSlices && size < mostBytes; c = c.next {
 		data := c.data[c.sent:]
-		if o.fences > 0 {
-			if data = data[:min(len(data), int(o.unfenced)-size)]; len(data) == 0 {
-				break
-			}
-		}
+		data = data[:min(len(data), mostBytes-size)]
 		vector = append(vector, data)
 		size += len(data)
 	}

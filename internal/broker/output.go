@@ -124,7 +124,7 @@ func (c *Conn) flush(w *Worker) (fed bool) {
 	}
 
 	committed := j.committed.Load()
-	vector, size := o.sendable(w.vector, committed, MaxVector)
+	vector, size := o.sendable(w.vector, committed, MaxVector, maxSendBytes)
 	more := false
 	if size > 0 {
 		o.writing, o.again = true, false
@@ -134,7 +134,7 @@ func (c *Conn) flush(w *Worker) (fed bool) {
 		o.writing = false
 		o.advance(sent)
 		w.counts.bytesSent += uint64(sent)
-		more = o.again || sent == size && len(vector) == MaxVector
+		more = o.again || sent == size && (len(vector) == MaxVector || size == maxSendBytes)
 	}
 	w.vector = emptied(vector)
 
@@ -144,7 +144,7 @@ func (c *Conn) flush(w *Worker) (fed bool) {
 	case more:
 		c.added(w)
 	case o.closing && !held:
-		rest, _ = o.sendable(nil, committed, math.MaxInt)
+		rest, _ = o.sendable(nil, committed, math.MaxInt, math.MaxInt)
 		o.closed, o.head, o.tail, o.size = true, nil, nil, 0
 	}
 	closed := o.closed

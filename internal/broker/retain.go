@@ -107,6 +107,18 @@ func (c *client) cameLive(m *message.Message) (came bool) {
 	return came
 }
 
+// endReplay drops the first replay without moving the others, of which there may be thousands.
+func (c *client) endReplay() {
+	clear(c.Replays[:1]) // lets its strings go
+	if c.Replays = c.Replays[1:]; len(c.Replays) > 0 {
+		return
+	}
+	c.Replays = nil
+	if c.resident != nil {
+		c.resident.live = nil
+	}
+}
+
 func (w *Worker) replayNext(c *client) step {
 	replay := &c.Replays[0]
 	if replay.Before == 0 {
@@ -122,12 +134,7 @@ func (w *Worker) replayNext(c *client) step {
 		return idle
 	case len(page.messages) == 0:
 		if c.replay, replay.From = nil, page.next; page.next == "" {
-			*replay, c.Replays = session.Replay{}, c.Replays[1:]
-		}
-		if len(c.Replays) == 0 {
-			if c.Replays = nil; c.resident != nil {
-				c.resident.live = nil
-			}
+			c.endReplay()
 		}
 		w.touch(c)
 		return moved

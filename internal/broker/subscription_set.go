@@ -14,7 +14,7 @@ const maxListed = 16
 // A subscriptionSet is one session's subscriptions, by filter. Most sessions have
 // few, and for those a map would cost more than all they hold.
 type subscriptionSet struct {
-	listed []*subscription // sorted: the first few, and every $heir/ filter
+	listed []*subscription // sorted: those that found room, and every $heir/ filter
 	more   map[string]*subscription
 	bytes  int
 }

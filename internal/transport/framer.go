@@ -27,7 +27,7 @@ type framer struct {
 	// mu orders the broker's output with the reader's pongs. The link does not block.
 	mu      sync.Mutex
 	lead    bytes.Buffer // pongs and a header, which go before any more payload
-	owed    int          // by the frame that is under way
+	owed    int          // the payload bytes that the frame under way still lacks
 	pongs   []byte       // that wait for the end of that frame
 	parts   [][]byte
 	scratch [ws.MaxHeaderSize]byte
@@ -42,17 +42,22 @@ func (f *framer) Send(vector [][]byte) int {
 	return f.wrap(vector, f.Link.Send)
 }
 
-// flush sends what the broker knows nothing of. It is due after input, and when
+// flush sends what the broker knows nothing of. It is due after a ping, and when
 // the link has room again.
 func (f *framer) flush() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.sendOwn()
+}
+
+func (f *framer) sendOwn() {
 	if !f.closed {
 		f.wrap(nil, f.Link.Send)
 	}
 }
 
-// Close implements broker.Link.
+// Close implements broker.Link. The link stops sending right after the Close frame,
+// and does not wait for the client's: it lingers, so that can still arrive.
 func (f *framer) Close(rest [][]byte) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -84,7 +89,8 @@ func (f *framer) wrap(vector [][]byte, send func([][]byte) int) (sent int) {
 		clear(f.parts)
 		payload := taken - len(f.lead.Next(taken))
 		sent, f.owed = sent+payload, f.owed-payload
-		if taken < offered || sent == size && (f.owed > 0 || len(f.pongs) == 0) {
+		pongsMayGo := f.owed == 0 && len(f.pongs) > 0
+		if full := taken < offered; full || sent == size && !pongsMayGo {
 			return sent
 		}
 	}
@@ -103,6 +109,7 @@ func (f *framer) pong(payload []byte) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if len(f.pongs) > maxPongBytes {
+		f.sendOwn()
 		f.pongs = f.pongs[:0]
 	}
 	f.pongs = append(f.pongs, ws.MustCompileFrame(ws.NewPongFrame(payload))...)

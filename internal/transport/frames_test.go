@@ -67,7 +67,7 @@ func readWithLibrary(input []byte, side ws.State) (got reading) {
 		case header.OpCode == wanted:
 			got.control = append(got.control, payload)
 		case header.OpCode == ws.OpClose:
-			got.refused = len(payload) > 0 && ws.CheckCloseFrameData(ws.ParseCloseFrameData(payload)) != nil
+			got.refused = len(payload) > 0 && checkClose(ws.ParseCloseFrameData(payload)) != nil
 			got.closed = !got.refused
 			return got
 		}

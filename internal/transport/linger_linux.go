@@ -43,8 +43,10 @@ func (l *loop) writeRest(s *socket) {
 			g.rest[0] = g.rest[0][sent:]
 		}
 	}
+	if sent := s.secure.finish(); !sent {
+		return
+	}
 	switch {
-	case !s.secure.finish():
 	case s.ended, !g.shut && unix.Shutdown(int(s.fd), unix.SHUT_WR) != nil:
 		l.close(s)
 	default:

@@ -162,9 +162,11 @@ func (l *loop) handle(s *socket, events uint32) {
 	case events&unix.EPOLLOUT == 0 && !s.hungUp, s.closed:
 	case s.lingering != nil:
 		l.writeRest(s)
-	case s.secure.push():
-		s.frames.writable()
-		s.conn.Writable(l.workerFor(s))
+	default:
+		if room := s.secure.push(); room {
+			s.frames.writable()
+			s.conn.Writable(l.workerFor(s))
+		}
 	}
 }
 

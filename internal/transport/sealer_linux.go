@@ -17,8 +17,9 @@ var errUnreadRecords = errors.New("the peer does not read the TLS records that i
 // A sealer runs TLS on a loop's socket, once a goroutine has made the handshake.
 // To crypto/tls it is the connection, on which nothing blocks: a read that finds
 // nothing times out, which leaves TLS sound, and a write is kept if it cannot go.
+// A socket without TLS has a nil one, for which push and finish have nothing to do.
 type sealer struct {
-	net.Conn // the one that was detached. It is closed, and so ignores deadlines.
+	net.Conn // the closed original, for the deadlines that TLS sets, to no effect
 	socket   *socket
 	tls      *tls.Conn
 

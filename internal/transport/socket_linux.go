@@ -13,9 +13,9 @@ import (
 	"github.com/heirmq/heirmq/internal/broker"
 )
 
-// A socket is a link served by an event loop. Any goroutine may write to it;
-// all else is its loop's. Sockets never block, so their system calls are raw:
-// the scheduler need not hear of them.
+// A socket is a link served by an event loop. Any goroutine may write to it,
+// through its frames and its TLS; all else is its loop's. Sockets never block, so
+// their system calls are raw: the scheduler need not hear of them.
 type socket struct {
 	loop   *loop
 	conn   *broker.Conn
@@ -120,7 +120,8 @@ func (s *socket) read(into []byte) (size int, more bool, _ error) {
 	return int(count), int(count) == len(into) || s.hungUp, nil
 }
 
-// fetch is read, through any TLS. What comes for a lingering socket is not opened.
+// fetch is read, through any TLS, whose failures wait for [socket.over]. What comes
+// for a lingering socket is not opened.
 func (s *socket) fetch(into []byte) (size int, more bool, _ error) {
 	if s.secure == nil || s.lingering != nil {
 		return s.read(into)

@@ -18,6 +18,8 @@ type unframer struct {
 	answers *framer
 	// over is why no more input counts. After a Close frame it is io.EOF.
 	over error
+	// pinged is set when there are new pongs to send.
+	pinged bool
 
 	frame      ws.Header // the one under way, if read is short of its length
 	read       int64
@@ -84,17 +86,31 @@ func (u *unframer) obey(payload []byte) {
 	switch {
 	case u.frame.OpCode == ws.OpPing:
 		u.answers.pong(payload)
+		u.pinged = true
 	case u.frame.OpCode != ws.OpClose:
 	case len(payload) == 0:
 		u.end(io.EOF, ws.StatusNormalClosure)
 	default:
 		status, reason := ws.ParseCloseFrameData(payload)
-		if err := ws.CheckCloseFrameData(status, reason); err != nil {
+		if err := checkClose(status, reason); err != nil {
 			u.refuse(err)
 		} else {
 			u.end(io.EOF, status)
 		}
 	}
+}
+
+// checkClose mends the library's check, which lacks the statuses that were
+// registered after RFC 6455, and lets through those past the last range.
+func checkClose(status ws.StatusCode, reason string) error {
+	const serviceRestart, badGateway = 1012, 1014
+	switch {
+	case status > ws.StatusRangePrivate.Max:
+		return ws.ErrProtocolStatusCodeUnknown
+	case status >= serviceRestart && status <= badGateway:
+		status = ws.StatusGoingAway
+	}
+	return ws.CheckCloseFrameData(status, reason)
 }
 
 func (u *unframer) refuse(fault error) {

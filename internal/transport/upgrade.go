@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"log/slog"
 	"net"
 	"net/http"
@@ -39,7 +40,7 @@ func (s *Server) upgrade(l *listener, w http.ResponseWriter, r *http.Request) {
 		http.NotFound(w, r)
 		return
 	}
-	if !strings.EqualFold(r.Header.Get("Upgrade"), "websocket") {
+	if offer(r, "Upgrade", "websocket") == "" {
 		w.Header().Set("Upgrade", "websocket")
 		http.Error(w, "this port serves MQTT over WebSocket", http.StatusUpgradeRequired)
 		return
@@ -66,10 +67,13 @@ func (s *Server) upgrade(l *listener, w http.ResponseWriter, r *http.Request) {
 // page from any origin may try, since MQTT logs in by CONNECT and not by cookie.
 func shakeHands(w http.ResponseWriter, r *http.Request, timeout time.Duration) (_ net.Conn, early []byte, _ error) {
 	upgrader := ws.HTTPUpgrader{Timeout: timeout}
-	if chosen := subprotocol(r.Header.Values(subprotocolHeader)); chosen != "" {
-		upgrader.Header = http.Header{subprotocolHeader: {chosen}}
+	const protocols = "Sec-WebSocket-Protocol"
+	if chosen := cmp.Or(offer(r, protocols, "mqtt"), offer(r, protocols, "mqttv3.1")); chosen != "" { // [MQTT-6.0.0-4]
+		upgrader.Header = http.Header{protocols: {chosen}}
 	}
-	r.Header.Set("Connection", strings.Join(r.Header.Values("Connection"), ",")) // the library reads one line
+	// These are lists, of which the library would read only a part.
+	r.Header.Set("Connection", offer(r, "Connection", "upgrade"))
+	r.Header.Set("Upgrade", offer(r, "Upgrade", "websocket"))
 	conn, buffered, _, err := upgrader.Upgrade(r, w)
 	if err != nil {
 		if conn != nil {
@@ -81,19 +85,14 @@ func shakeHands(w http.ResponseWriter, r *http.Request, timeout time.Duration) (
 	return conn, append([]byte(nil), early...), nil
 }
 
-const subprotocolHeader = "Sec-WebSocket-Protocol"
-
-// subprotocol picks among a client's offers, and keeps its spelling.
-func subprotocol(lines []string) (chosen string) {
-	for offer := range strings.SplitSeq(strings.Join(lines, ","), ",") {
-		switch offer = strings.TrimSpace(offer); strings.ToLower(offer) {
-		case "mqtt": // [MQTT-6.0.0-4]
-			return offer
-		case "mqttv3.1":
-			chosen = offer
+// offer finds a token in a header's list, as the client has spelt it, or returns "".
+func offer(r *http.Request, header, wanted string) string {
+	for token := range strings.SplitSeq(strings.Join(r.Header.Values(header), ","), ",") {
+		if token = strings.TrimSpace(token); strings.EqualFold(token, wanted) {
+			return token
 		}
 	}
-	return chosen
+	return ""
 }
 
 // foreignPage reports whether a request comes from a web page that is neither

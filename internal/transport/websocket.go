@@ -29,8 +29,12 @@ func (w *webSocket) unwrap(input []byte) int {
 	if w == nil {
 		return len(input)
 	}
-	defer w.out.flush()
-	return w.in.unwrap(input)
+	size := w.in.unwrap(input)
+	if w.in.pinged {
+		w.in.pinged = false
+		w.out.flush()
+	}
+	return size
 }
 
 // over returns why the client's frames have ended, or nil.
