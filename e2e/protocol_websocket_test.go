@@ -34,8 +34,6 @@ func clientFrame(kind byte, payload []byte) []byte {
 	return append([]byte{kind, 0x80 | byte(len(payload)), 0, 0, 0, 0}, payload...)
 }
 
-func onWebSocket(cfg *heirmq.Config) { cfg.Listen = []string{"ws://127.0.0.1:0"} }
-
 // A bareSocket is one on which the test frames for itself, which a library would do too well.
 type bareSocket struct {
 	t        *testing.T
