@@ -4,7 +4,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 )
@@ -19,6 +18,7 @@ func FuzzImport(f *testing.F) {
 			f.Add(string(step[1]))
 		}
 	}
+	f.Add("certfile /c.pem\nkeyfile /k.pem\n") // TLS, and no listener
 	f.Fuzz(func(t *testing.T, text string) {
 		plain := strings.ReplaceAll(text, "\x00", "") // it may be UTF-16
 		if strings.Contains(plain, "include_dir") {
@@ -30,7 +30,7 @@ func FuzzImport(f *testing.F) {
 		if err != nil {
 			return
 		}
-		local := slices.Equal(result.Listen, []string{"mqtt://127.0.0.1:1883"})
+		local := len(result.Listen) == 1 && strings.HasSuffix(result.Listen[0], "://127.0.0.1:1883") // Mosquitto's own default
 		if load(t, result).AllowAnonymous && !local && !strings.Contains(plain, "allow_anonymous") {
 			t.Fatalf("anybody may connect under:\n%s", result.TOML())
 		}
