@@ -96,9 +96,11 @@ func (t *translation) findListeners() (listeners []listener, err error) {
 		}
 		listeners = append(listeners, l)
 	case len(t.listeners) == 0:
-		// With no listener, Mosquitto takes anyone, but from this machine only.
-		l, err := t.newListener(option{name: "listener"}, t.fallback, "1883", "127.0.0.1", true)
-		if l.access.passwords != "" && !l.options["allow_anonymous"].given() {
+		// With no listener, Mosquitto takes anyone, but from this machine only. A proxy's
+		// clients are from anywhere.
+		local := t.fallback["enable_proxy_protocol"].number() <= 0
+		l, err := t.newListener(option{name: "listener"}, t.fallback, "1883", "127.0.0.1", local)
+		if local && l.access.passwords != "" && !l.options["allow_anonymous"].given() {
 			t.note(Changed, option{name: "allow_anonymous"}, "with no listener it is on, even beside a password_file; remove allow-anonymous before you add one")
 		}
 		return []listener{l}, err
