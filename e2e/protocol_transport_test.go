@@ -51,12 +51,18 @@ func (b *everyTransport) listener(scheme string) string {
 	return b.Listeners[slices.IndexFunc(b.Listeners, func(url string) bool { return strings.HasPrefix(url, scheme+"://") })]
 }
 
-func onEachTransport(t *testing.T, test func(t *testing.T, broker *everyTransport, url string)) {
+type transportTest func(t *testing.T, broker *everyTransport, url string)
+
+func onEachTransport(t *testing.T, test transportTest) {
+	onSchemes(t, []string{"mqtt", "mqtts", "ws", "wss", "unix"}, test)
+}
+
+func onSchemes(t *testing.T, schemes []string, test transportTest, tweaks ...mqtttest.Tweak) {
 	t.Parallel()
-	for _, scheme := range []string{"mqtt", "mqtts", "ws", "wss", "unix"} {
+	for _, scheme := range schemes {
 		t.Run(scheme, func(t *testing.T) {
 			t.Parallel()
-			broker := startOnEveryTransport(t)
+			broker := startOnEveryTransport(t, tweaks...)
 			test(t, broker, broker.listener(scheme))
 		})
 	}

@@ -91,15 +91,8 @@ func (s bareSocket) expectEnd() {
 	expectSame(s.t, "what came last", string(rest), "")
 }
 
-func onEachWebSocket(t *testing.T, test func(t *testing.T, broker *everyTransport, url string), tweaks ...mqtttest.Tweak) {
-	t.Parallel()
-	for _, scheme := range []string{"ws", "wss"} {
-		t.Run(scheme, func(t *testing.T) {
-			t.Parallel()
-			broker := startOnEveryTransport(t, tweaks...)
-			test(t, broker, broker.listener(scheme))
-		})
-	}
+func onEachWebSocket(t *testing.T, test transportTest, tweaks ...mqtttest.Tweak) {
+	onSchemes(t, []string{"ws", "wss"}, test, tweaks...)
 }
 
 func TestAWebSocketEndsWithTheClosingHandshake(t *testing.T) {

@@ -152,9 +152,10 @@ func (w *Worker) updateOf(c *client) (u peer.Update, changed bool) {
 }
 
 func (c *client) filters() (filters []string) {
-	for _, s := range c.subscriptions.sorted() {
+	for s := range c.subscriptions.all {
 		filters = append(filters, s.Filter)
 	}
+	slices.Sort(filters)
 	return filters
 }
 

@@ -129,12 +129,7 @@ func TestFramesAreWholeHoweverLittleTheLinkTakes(t *testing.T) {
 			default:
 				// The broker may offer less than it did before, while output waits for the disk.
 				sent := out.Send(waiting[:min(len(waiting), 1+random.IntN(2*broker.MaxVector), broker.MaxVector)])
-				for ; len(waiting) > 0 && sent >= len(waiting[0]); waiting = waiting[1:] {
-					sent -= len(waiting[0])
-				}
-				if sent > 0 {
-					waiting[0] = waiting[0][sent:]
-				}
+				waiting = dropSent(waiting, sent)
 			}
 		}
 		out.Close(waiting)

@@ -36,12 +36,7 @@ func (l *loop) writeRest(s *socket) {
 		if sent == 0 {
 			return
 		}
-		for len(g.rest) > 0 && sent >= len(g.rest[0]) {
-			sent, g.rest = sent-len(g.rest[0]), g.rest[1:]
-		}
-		if sent > 0 {
-			g.rest[0] = g.rest[0][sent:]
-		}
+		g.rest = dropSent(g.rest, sent)
 	}
 	if sent := s.secure.finish(); !sent {
 		return

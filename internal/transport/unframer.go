@@ -18,8 +18,6 @@ type unframer struct {
 	answers *framer
 	// over is why no more input counts. After a Close frame it is io.EOF.
 	over error
-	// pinged is set when there are new pongs to send.
-	pinged bool
 
 	frame      ws.Header // the one under way, if read is short of its length
 	read       int64
@@ -33,6 +31,7 @@ type unframer struct {
 
 // unwrap moves what the data frames carry to the start of input, and returns its size.
 func (u *unframer) unwrap(input []byte) (size int) {
+	pinged := false
 	for rest := input; len(rest) > 0 && u.over == nil; {
 		if u.read == u.frame.Length {
 			var whole bool
@@ -47,8 +46,11 @@ func (u *unframer) unwrap(input []byte) (size int) {
 			size += copy(input[size:], part)
 		} else if u.control = append(u.control, part...); u.read == u.frame.Length {
 			u.obey(u.control)
-			u.control = nil
+			u.control, pinged = nil, pinged || u.frame.OpCode == ws.OpPing
 		}
+	}
+	if pinged {
+		u.answers.flush()
 	}
 	return size
 }
@@ -86,7 +88,6 @@ func (u *unframer) obey(payload []byte) {
 	switch {
 	case u.frame.OpCode == ws.OpPing:
 		u.answers.pong(payload)
-		u.pinged = true
 	case u.frame.OpCode != ws.OpClose:
 	case len(payload) == 0:
 		u.end(io.EOF, ws.StatusNormalClosure)

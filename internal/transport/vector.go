@@ -9,6 +9,17 @@ func sizeOf(vector [][]byte) (size int) {
 	return size
 }
 
+// dropSent returns the rest of vector, whose slices it may shorten.
+func dropSent(vector [][]byte, sent int) [][]byte {
+	for len(vector) > 0 && sent >= len(vector[0]) {
+		sent, vector = sent-len(vector[0]), vector[1:]
+	}
+	if sent > 0 {
+		vector[0] = vector[0][sent:]
+	}
+	return vector
+}
+
 // appendRange appends up to size bytes of vector, from an offset, as far as one
 // Send has room for their slices.
 func appendRange(parts, vector [][]byte, from, size int) [][]byte {

@@ -29,12 +29,7 @@ func (w *webSocket) unwrap(input []byte) int {
 	if w == nil {
 		return len(input)
 	}
-	size := w.in.unwrap(input)
-	if w.in.pinged {
-		w.in.pinged = false
-		w.out.flush()
-	}
-	return size
+	return w.in.unwrap(input)
 }
 
 // over returns why the client's frames have ended, or nil.
