@@ -7,7 +7,6 @@ package heirmq
 
 import (
 	"cmp"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -104,11 +103,6 @@ func (b *Broker) start(cfg Config) error {
 }
 
 func (b *Broker) core() *broker.Broker { return b.engine.Load().broker }
-
-// currentTLS follows reloads.
-func (b *Broker) currentTLS() *tls.Config {
-	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return b.loaded.Load().tls, nil }}
-}
 
 func (b *Broker) listen(cfg Config) (err error) {
 	b.servers, err = transport.NewServer(transport.Options{

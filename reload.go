@@ -1,7 +1,6 @@
 package heirmq
 
 import (
-	"crypto/tls"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -12,7 +11,7 @@ import (
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/courier"
 	"github.com/heirmq/heirmq/internal/textfile"
-	"github.com/heirmq/heirmq/internal/transport"
+	"github.com/heirmq/heirmq/internal/tlsconfig"
 	"github.com/heirmq/heirmq/internal/web"
 )
 
@@ -21,7 +20,7 @@ import (
 type loaded struct {
 	config Config
 	policy *auth.Policy
-	tls    *tls.Config // nil without a certificate
+	tls    *tlsconfig.Server // nil without a certificate
 	// adminToken is empty if the operators' HTTP server takes none.
 	adminToken string
 	node       string
@@ -35,14 +34,12 @@ func load(cfg Config, log *slog.Logger) (l *loaded, err error) {
 	}
 	// The caller may go on to change its Config, for a reload.
 	cfg.Listen, cfg.ClientTagKeys = slices.Clone(cfg.Listen), slices.Clone(cfg.ClientTagKeys)
-	cfg.RedisChannels = slices.Clone(cfg.RedisChannels)
+	cfg.RedisChannels, cfg.TLSCiphers = slices.Clone(cfg.RedisChannels), slices.Clone(cfg.TLSCiphers)
 	cfg.Web.Origins, cfg.Web.AllowURLs = slices.Clone(cfg.Web.Origins), slices.Clone(cfg.Web.AllowURLs)
 	cfg.TagsFrom, cfg.ShareStrategies = maps.Clone(cfg.TagsFrom), maps.Clone(cfg.ShareStrategies)
 	l = &loaded{config: cfg}
-	if cfg.TLSCert != "" {
-		if l.tls, err = transport.LoadTLS(cfg.TLSCert, cfg.TLSKey, cfg.TLSClientCA); err != nil {
-			return nil, err
-		}
+	if l.tls, err = loadTLS(&cfg); err != nil {
+		return nil, err
 	}
 	if cfg.AdminTokenFile != "" {
 		if l.adminToken, err = textfile.ReadToken(cfg.AdminTokenFile); err != nil {

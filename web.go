@@ -14,7 +14,7 @@ import (
 	"github.com/heirmq/heirmq/internal/courier"
 	"github.com/heirmq/heirmq/internal/soap"
 	"github.com/heirmq/heirmq/internal/soapweb"
-	"github.com/heirmq/heirmq/internal/transport"
+	"github.com/heirmq/heirmq/internal/tlsconfig"
 	"github.com/heirmq/heirmq/internal/web"
 )
 
@@ -82,7 +82,7 @@ func forCourier(cfg *Web) (courier.Settings, error) {
 	allowed, err := allowlist.Parse(cfg.AllowURLs)
 	var roots *x509.CertPool
 	if err == nil && cfg.CallCA != "" {
-		roots, err = transport.LoadAuthorities(cfg.CallCA)
+		roots, err = tlsconfig.LoadAuthorities(cfg.CallCA)
 	}
 	return courier.Settings{Client: courier.NewClient(allowed, roots, cfg.CallTimeout), MaxBackoff: cfg.MaxBackoff, FailAfter: cfg.FailAfter}, err
 }

@@ -22,11 +22,9 @@ type Credentials struct {
 	ClientID, Username       string
 	HasUsername, HasPassword bool
 	Password                 []byte
-	// Certificate is the client's certificate if TLS verified it, or nil.
-	Certificate *x509.Certificate
 	// Address is zero on a Unix socket.
-	Address          netip.Addr
-	LoopbackListener bool
+	Address netip.Addr
+	Channel
 }
 
 // An Identity is who a client proved to be.

@@ -30,12 +30,12 @@ func (p *Policy) Login(c Credentials, done func(Identity, *packet.Error)) {
 
 	switch {
 	case !p.ChecksLogins():
-		if p.allowAnonymous || c.LoopbackListener {
+		if p.allowAnonymous || c.vouched() {
 			l.accept(Identity{User: l.Username})
 		} else {
 			l.refuse(packet.NotAuthorized, "no login method is configured, and anonymous clients are not allowed")
 		}
-	case p.certificateLogin && c.Certificate != nil:
+	case p.certificateLogin && c.certificate() != nil:
 		l.byCertificate()
 	case p.tokens != nil && bytes.Count(l.Password, []byte(".")) == 2:
 		l.submit(p.hashing, l.byToken)
@@ -52,7 +52,7 @@ type login struct {
 	refreshedKeys bool
 }
 
-func (l *login) accept(identity Identity) { l.done(identity.withCertificate(l.Certificate), nil) }
+func (l *login) accept(identity Identity) { l.done(identity.withCertificate(l.certificate()), nil) }
 
 func (l *login) refuse(reason packet.Reason, cause string) {
 	l.done(Identity{}, &packet.Error{Reason: reason, Cause: cause})
@@ -76,7 +76,7 @@ func (l *login) refuseUnchecked(reason packet.Reason) {
 }
 
 func (l *login) byCertificate() {
-	user := l.Certificate.Subject.CommonName
+	user := l.certificate().Subject.CommonName
 	if err := checkUserName(user); err != nil {
 		l.refuse(packet.NotAuthorized, "the certificate's CN cannot be a user: "+err.Error())
 		return
@@ -162,8 +162,8 @@ func (l *login) byHook() {
 	if l.Address.IsValid() {
 		question.Address = l.Address.Unmap().String()
 	}
-	if l.Certificate != nil {
-		question.CertificateCN = l.Certificate.Subject.CommonName
+	if l.certificate() != nil {
+		question.CertificateCN = l.certificate().Subject.CommonName
 	}
 	hook := l.policy.loginHook
 	key := hook.key(l.ClientID, l.Username, string(l.Password), question.Address, question.CertificateCN)

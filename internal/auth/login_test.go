@@ -17,9 +17,9 @@ func TestWithNoMethodAnyNameIsTakenWhereAnonymousClientsAre(t *testing.T) {
 	closed := load(t, Settings{})
 	expectRefusal(t, closed, placeholder, packet.NotAuthorized)
 	expectRefusal(t, closed, Credentials{}, packet.NotAuthorized)
-	placeholder.LoopbackListener = true
+	placeholder.Local = true
 	expectUser(t, closed, placeholder, "admin")
-	expectUser(t, closed, Credentials{LoopbackListener: true}, "")
+	expectUser(t, closed, Credentials{Channel: Channel{Local: true}}, "")
 }
 
 func TestAnyMethodEndsAnonymousLoopbackAndUnprovenNames(t *testing.T) {
@@ -35,7 +35,7 @@ func TestAnyMethodEndsAnonymousLoopbackAndUnprovenNames(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			policy := load(t, method.settings)
-			expectRefusal(t, policy, Credentials{LoopbackListener: true}, packet.NotAuthorized)
+			expectRefusal(t, policy, Credentials{Channel: Channel{Local: true}}, packet.NotAuthorized)
 			expectRefusal(t, policy, password("", ""), packet.NotAuthorized)
 
 			method.settings.AllowAnonymous = true
@@ -61,7 +61,7 @@ func TestCertificateLogin(t *testing.T) {
 	policy := load(t, Settings{CertificateLogin: true, PasswordFile: passwords})
 
 	c := password("ann", "guess")
-	c.Certificate = certificate
+	c.Chain = []*x509.Certificate{certificate}
 	if got := expectUser(t, policy, c, "pump-7"); !reflect.DeepEqual(got.Attributes, attributes) {
 		t.Errorf("attributes %v", got.Attributes)
 	}
@@ -70,7 +70,7 @@ func TestCertificateLogin(t *testing.T) {
 	}
 	for _, name := range []string{"", "ann\x00.example", "a\nb", "\xff"} {
 		unnamed := &x509.Certificate{Subject: pkix.Name{CommonName: name}}
-		expectRefusal(t, policy, Credentials{Certificate: unnamed}, packet.NotAuthorized)
+		expectRefusal(t, policy, Credentials{Channel: Channel{Chain: []*x509.Certificate{unnamed}}}, packet.NotAuthorized)
 	}
 
 	// Without the setting a certificate describes a client, but does not log it in.

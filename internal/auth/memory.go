@@ -33,11 +33,11 @@ func newLoginMemory() *loginMemory {
 // key covers all that any method may judge by.
 func (m *loginMemory) key(c *Credentials) hookKey {
 	var certificate [sha256.Size]byte
-	if c.Certificate != nil {
-		certificate = sha256.Sum256(c.Certificate.Raw)
+	if c.certificate() != nil {
+		certificate = sha256.Sum256(c.certificate().Raw)
 	}
 	var flags [3]byte
-	for i, set := range [...]bool{c.HasUsername, c.HasPassword, c.LoopbackListener} {
+	for i, set := range [...]bool{c.HasUsername, c.HasPassword, c.vouched()} {
 		if set {
 			flags[i] = 1
 		}

@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"crypto/x509"
 	"errors"
 	"io"
 	"log/slog"
@@ -11,6 +10,7 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/admission"
+	"github.com/heirmq/heirmq/internal/auth"
 	"github.com/heirmq/heirmq/internal/message"
 	"github.com/heirmq/heirmq/internal/packet"
 )
@@ -35,11 +35,7 @@ type Link interface {
 type Peer struct {
 	// Address is zero on a Unix socket.
 	Address netip.AddrPort
-	// Certificate is the client's, if it gave one and it was verified.
-	Certificate *x509.Certificate
-	// Vouched says that the peer may be anonymous where no login method is set
-	// up: it is on this machine, or has shown a verified certificate.
-	Vouched bool
+	auth.Channel
 	// Embedded says that the peer is the program in which the broker runs,
 	// which needs no login and has every right.
 	Embedded bool

@@ -129,7 +129,7 @@ func (c *Conn) startLogin(w *Worker, request *packet.Connect) {
 		ClientID: login.clientID,
 		Username: request.Username, HasUsername: request.HasUsername,
 		Password: bytes.Clone(request.Password), HasPassword: request.HasPassword,
-		Certificate: c.peer.Certificate, Address: c.peer.Address.Addr(), LoopbackListener: c.peer.Vouched,
+		Address: c.peer.Address.Addr(), Channel: c.peer.Channel,
 	}, func(identity auth.Identity, refusal *packet.Error) {
 		login.identity, login.refusal = identity, refusal
 		if login.state.Swap(loginFinished) == loginAwaited {

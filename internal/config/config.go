@@ -63,6 +63,12 @@ type Config struct {
 	// TLSClientCA is the PEM file with the authorities that sign clients'
 	// certificates. If it is empty, clients are not asked for one.
 	TLSClientCA string
+	// TLSCRL is the file with those authorities' lists of revoked certificates.
+	TLSCRL string
+	// TLSCiphers are the cipher suites offered in TLS 1.2. If there are none, Go's are.
+	TLSCiphers []string
+	// TLSMaxRecordSize is the most plain text in a TLS record that the broker sends.
+	TLSMaxRecordSize Size
 
 	// PasswordFile holds users and their passwords, in Mosquitto's format.
 	PasswordFile string
@@ -79,6 +85,10 @@ type Config struct {
 	RefuseUnreadableFilters bool
 	// SessionsAcrossUsers lets a user take the session of another.
 	SessionsAcrossUsers bool
+	// TrustUserNames lets ACLs go by the name that a client gives, where no login method proves it.
+	TrustUserNames bool
+	// AllowControlCharacters accepts them in topics, filters, client ids and user names.
+	AllowControlCharacters bool
 	// Admission limits each user and each address.
 	Admission admission.Limits
 

@@ -63,7 +63,7 @@ func wantError(t *testing.T, err error, parts ...string) {
 func TestDefaults(t *testing.T) {
 	wantConfig(t, mustLoad(t, nil), Config{
 		Listen: []string{"mqtt://127.0.0.1:1883"}, HTTP: "127.0.0.1:8080", Data: "./heirmq-data",
-		Durability: DurabilitySync, LogLevel: slog.LevelInfo, LogFormat: LogFormatText, SysInterval: 10 * time.Second,
+		Durability: DurabilitySync, LogLevel: slog.LevelInfo, LogFormat: LogFormatText, SysInterval: 10 * time.Second, TLSMaxRecordSize: 16 * KiB,
 		ClusterName: "heirmq", Group: "default", Lease: 3 * time.Second,
 		BackupMode: BackupModeGlobal, Backups: 2, BackupCapacity: 10 * GiB,
 		Web: Web{
@@ -88,6 +88,8 @@ func TestDefaults(t *testing.T) {
 func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 	folder := filepath.ToSlash(t.TempDir())
 	tomlValues := map[string]string{
+		"tls-crl": `"` + folder + `/l"`, "tls-ciphers": `"TLS_RSA_WITH_AES_128_CBC_SHA256"`, "tls-max-record-size": `"4KiB"`,
+		"trust-user-names": "true", "allow-control-characters": "true",
 		"listen": `"wss://:1/mqtt"`, "http": `"off"`, "data": `"` + folder + `/d"`, "durability": `"async"`, "allow-anonymous": "true",
 		"tls-cert": `"` + folder + `/c"`, "tls-key": `"` + folder + `/k"`, "tls-client-ca": `"` + folder + `/a"`,
 		"log-level": `"debug"`, "log-format": `"json"`,
@@ -128,7 +130,8 @@ func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 		Succession: Succession{SuccessorStall: 13 * time.Minute, OffersAcrossUsers: true},
 
 		AdminTokenFile: folder + "/t", Node: "nœud 1", PasswordFile: folder + "/p", ACLFile: folder + "/r",
-		CertificateLogin: true, RefuseUnreadableFilters: true, SessionsAcrossUsers: true,
+		CertificateLogin: true, RefuseUnreadableFilters: true, SessionsAcrossUsers: true, TrustUserNames: true, AllowControlCharacters: true,
+		TLSCRL: folder + "/l", TLSCiphers: []string{"TLS_RSA_WITH_AES_128_CBC_SHA256"}, TLSMaxRecordSize: 4 * KiB,
 		JWT:   JWT{JWKSURL: "https://a/k", Issuer: "i", Audience: "u", UserClaim: "email"},
 		Hooks: Hooks{LoginURL: "http://a/l", ACLURL: "http://a/r", TokenFile: folder + "/h", Timeout: 14 * time.Second, CacheTTL: 15 * time.Second},
 		Admission: admission.Limits{

@@ -4,6 +4,8 @@ import (
 	"math"
 	"strings"
 	"time"
+
+	"github.com/heirmq/heirmq/internal/tlsconfig"
 )
 
 // A setting ties one name to one field of a Config.
@@ -64,6 +66,9 @@ func (c *Config) settings() []setting {
 		{"tls-cert", "", optionalPath(&c.TLSCert), "PEM certificate chain for mqtts, wss and web"},
 		{"tls-key", "", optionalPath(&c.TLSKey), "PEM private key of the certificate"},
 		{"tls-client-ca", "", optionalPath(&c.TLSClientCA), "PEM authorities that sign clients' certificates"},
+		{"tls-crl", "", optionalPath(&c.TLSCRL), "those authorities' lists of revoked certificates"},
+		{"tls-ciphers", "", textList(&c.TLSCiphers, "CIPHER", tlsconfig.CheckCipher), "cipher suite for TLS 1.2, in place of the usual ones; repeatable"},
+		{"tls-max-record-size", "16KiB", size(&c.TLSMaxRecordSize, 512, 16*KiB), "most plain text in a TLS record that the broker sends"},
 
 		{"password-file", "", optionalPath(&c.PasswordFile), "users and passwords, in Mosquitto's format"},
 		{"certificate-login", "false", boolean(&c.CertificateLogin), "take the CN of a client's certificate as its user"},
@@ -80,6 +85,8 @@ func (c *Config) settings() []setting {
 		{"acl-file", "", optionalPath(&c.ACLFile), "who may read and write which topics, in Mosquitto's format"},
 		{"refuse-unreadable-filters", "false", boolean(&c.RefuseUnreadableFilters), "refuse a subscription under which the ACL file allows nothing"},
 		{"sessions-across-users", "false", boolean(&c.SessionsAcrossUsers), "let a user take the session of another"},
+		{"trust-user-names", "false", boolean(&c.TrustUserNames), "with no login method, let ACLs go by whatever name a client gives"},
+		{"allow-control-characters", "false", boolean(&c.AllowControlCharacters), "accept them in topics, filters, client ids and user names"},
 
 		{"connections-per-user", "0", count(&admission.ConnectionsPerUser, 0, anyCount), "most connections of one user; 0 for no limit"},
 		{"connections-per-address", "0", count(&admission.ConnectionsPerAddress, 0, anyCount), "most connections from one address; 0 for no limit"},

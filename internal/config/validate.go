@@ -30,6 +30,10 @@ func (c *Config) checkPairs() error {
 		return errors.New("tls-cert and tls-key go together; set both")
 	case c.TLSClientCA != "" && c.TLSCert == "":
 		return errors.New("tls-client-ca needs tls-cert and tls-key")
+	case c.TLSCRL != "" && c.TLSClientCA == "":
+		return errors.New("tls-crl needs tls-client-ca")
+	case len(c.TLSCiphers) > 0 && c.TLSCert == "":
+		return errors.New("tls-ciphers needs tls-cert and tls-key")
 	case c.CertificateLogin && c.TLSClientCA == "":
 		return errors.New("certificate-login needs tls-client-ca")
 	case c.JWT.KeyFile != "" && c.JWT.JWKSURL != "":

@@ -3,7 +3,6 @@ package transport
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"io/fs"
 	"net"
@@ -11,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/heirmq/heirmq/internal/auth"
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/config"
 )
@@ -57,17 +57,7 @@ func removeStaleSocket(path string) {
 
 func (l *listener) url() string { return l.spec.Scheme + "://" + l.Addr().String() + l.spec.Path }
 
-// peer describes a client; state is nil without TLS. Where no login method is
-// configured, a verified certificate lets a client in just as loopback does.
+// peer describes a client; state is nil without TLS.
 func (l *listener) peer(remote net.Addr, state *tls.ConnectionState) broker.Peer {
-	certificate := verified(state)
-	return broker.Peer{Address: addressOf(remote), Certificate: certificate, Vouched: l.spec.Loopback() || certificate != nil}
-}
-
-// verified returns the client's certificate, if it has proved one.
-func verified(state *tls.ConnectionState) *x509.Certificate {
-	if state == nil || len(state.VerifiedChains) == 0 {
-		return nil
-	}
-	return state.VerifiedChains[0][0]
+	return broker.Peer{Address: addressOf(remote), Channel: auth.NewChannel(l.spec.Loopback(), state)}
 }

@@ -173,7 +173,7 @@ func (s *Server) Embed() (net.Conn, error) {
 	}
 	defer s.accepting.Done()
 	ours, theirs := net.Pipe()
-	s.startStream(arrival{conn: theirs, peer: broker.Peer{Vouched: true, Embedded: true}})
+	s.startStream(arrival{conn: theirs, peer: broker.Peer{Embedded: true}})
 	return ours, nil
 }
 

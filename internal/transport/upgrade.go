@@ -55,11 +55,7 @@ func (s *Server) upgrade(l *listener, w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	a := arrival{conn: conn, peer: l.peer(conn.RemoteAddr(), r.TLS), frames: newWebSocket(), early: early}
-	if foreignPage(r) {
-		// A web site must not get in by where its visitor's browser is, nor by the
-		// certificate that the browser shows unasked.
-		a.peer.Certificate, a.peer.Vouched = nil, false
-	}
+	a.peer.Foreign = foreignPage(r)
 	s.serve(a)
 }
 

@@ -78,12 +78,8 @@ func (s *Server) Login(r *http.Request) (broker.Caller, error) { return s.login(
 
 // login takes token for the bearer token of a request with no Authorization.
 func (s *Server) login(r *http.Request, token string) (broker.Caller, error) {
-	var credentials auth.Credentials
-	if r.TLS != nil && len(r.TLS.VerifiedChains) > 0 {
-		credentials.Certificate = r.TLS.VerifiedChains[0][0]
-	}
 	// What comes under a public name comes through a proxy, from anywhere.
-	credentials.LoopbackListener = credentials.Certificate != nil || s.options.Settings().Loopback && config.LoopbackHost(hostOf(r))
+	credentials := auth.Credentials{Channel: auth.NewChannel(s.options.Settings().Loopback && config.LoopbackHost(hostOf(r)), r.TLS)}
 
 	if given := r.Header.Get("Authorization"); given != "" {
 		scheme, rest, _ := strings.Cut(given, " ")
