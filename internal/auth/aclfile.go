@@ -3,6 +3,7 @@ package auth
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"unicode"
 
@@ -20,15 +21,25 @@ type aclFile struct {
 	patterns *ruleNode
 	// levels is the depth of the deepest rule.
 	levels int
+	// firstUserLine is what lineThatNamesUsers returns.
+	firstUserLine int
 }
 
-func readACLFile(path string) (*aclFile, error) {
+// lineThatNamesUsers is the number of the first line whose effect depends on the
+// user name, which is a user line or a pattern with %u. It is 0 if there is none.
+func (f *aclFile) lineThatNamesUsers() int { return f.firstUserLine }
+
+func readACLFile(path string, _ *slog.Logger) (*aclFile, error) {
 	file, user := &aclFile{users: map[string]*ruleNode{}}, ""
-	err := readLines(path, func(line string, _ int) error {
+	err := readLines(path, func(line string, number int) error {
 		if err := checkGap(line, "user", "topic", "pattern"); err != nil {
 			return err
 		}
-		switch keyword, rest := cutWord(line); {
+		keyword, rest := cutWord(line)
+		if file.firstUserLine == 0 && (keyword == "user" || keyword == "pattern" && strings.Contains(rest, "%u")) {
+			file.firstUserLine = number
+		}
+		switch {
 		case keyword != "user" && keyword != "topic" && keyword != "pattern":
 			// Not quoted: this may be the password file, given in the wrong place.
 			return errors.New("expected user, topic or pattern at the start of the line")

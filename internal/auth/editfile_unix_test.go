@@ -5,6 +5,7 @@ package auth
 import (
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"sync"
@@ -34,7 +35,7 @@ func TestEditingGoesThroughLinksAndKeepsModeAndOwner(t *testing.T) {
 	if uid := int(info.Sys().(*syscall.Stat_t).Uid); info.Mode() != 0o440 || uid != owner {
 		t.Errorf("the edited file has mode %v and owner %d", info.Mode(), uid)
 	}
-	if must(os.Lstat("link")).Mode().Type() != fs.ModeSymlink || len(must(readPasswordFile("target")).users) != 2 {
+	if must(os.Lstat("link")).Mode().Type() != fs.ModeSymlink || len(must(readPasswordFile("target", slog.New(slog.DiscardHandler))).users) != 2 {
 		t.Error("the link was replaced instead of its target")
 	}
 
@@ -56,7 +57,7 @@ func TestSimultaneousEditsAreAllKept(t *testing.T) {
 		})
 	}
 	editors.Wait()
-	if kept := len(must(readPasswordFile(path)).users); kept != users {
+	if kept := len(must(readPasswordFile(path, slog.New(slog.DiscardHandler))).users); kept != users {
 		t.Errorf("%d of %d users were kept", kept, users)
 	}
 }

@@ -3,6 +3,7 @@ package auth
 import (
 	"bytes"
 	"cmp"
+	"log/slog"
 	"regexp"
 	"strings"
 	"testing"
@@ -34,10 +35,10 @@ func FuzzFiles(f *testing.F) {
 				lines = append(lines, line)
 			}
 		}
-		if file, err := readACLFile(path); err == nil {
+		if file, err := readACLFile(path, slog.New(slog.DiscardHandler)); err == nil {
 			checkACLFile(t, file, lines, name)
 		}
-		if file, err := readPasswordFile(path); err == nil {
+		if file, err := readPasswordFile(path, slog.New(slog.DiscardHandler)); err == nil {
 			checkPasswordFile(t, file, lines)
 		}
 		if file, err := readKeyFile(path); err == nil {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"log/slog"
 	"strings"
 	"sync/atomic"
 )
@@ -27,7 +28,7 @@ type passwordFile struct {
 	acceptedKey []byte
 }
 
-func readPasswordFile(path string) (*passwordFile, error) {
+func readPasswordFile(path string, _ *slog.Logger) (*passwordFile, error) {
 	file := &passwordFile{
 		users:       map[string]*passwordEntry{},
 		decoySeed:   maphash.MakeSeed(),

@@ -4,6 +4,7 @@ import (
 	"crypto/sha512"
 	"encoding/base64"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -96,7 +97,7 @@ func TestAWrongPasswordLineIsNamedButNotQuoted(t *testing.T) {
 }
 
 func TestOnlyARepeatedRightPasswordSkipsTheHash(t *testing.T) {
-	file := must(readPasswordFile(passwordsOf(t, "ann")))
+	file := must(readPasswordFile(passwordsOf(t, "ann"), slog.New(slog.DiscardHandler)))
 	hash, hashes := &file.users["ann"].hash, 0
 	derive := hash.derive
 	hash.derive = func(password, salt []byte, size int) []byte {

@@ -55,12 +55,12 @@ func Load(settings Settings, log *slog.Logger) (*Policy, error) {
 
 func (p *Policy) read(settings Settings, log *slog.Logger) (err error) {
 	if settings.PasswordFile != "" {
-		if p.passwords, err = readPasswordFile(settings.PasswordFile); err != nil {
+		if p.passwords, err = readPasswordFile(settings.PasswordFile, log); err != nil {
 			return err
 		}
 	}
 	if settings.ACLFile != "" {
-		if p.acl, err = readACLFile(settings.ACLFile); err != nil {
+		if p.acl, err = readACLFile(settings.ACLFile, log); err != nil {
 			return err
 		}
 	}
