@@ -17,15 +17,11 @@ import (
 // line ends. The file is UTF-8, or UTF-16 with a byte order mark, and at most
 // maxBytes long. Every error names the file.
 func Read(path string, maxBytes int64) (string, error) {
-	saved, err := readBytes(path, maxBytes)
+	text, err := readDecoded(path, maxBytes)
 	if err != nil {
 		return "", err
 	}
-	decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), saved)
-	if err != nil {
-		return "", fmt.Errorf("%s: %w", path, err)
-	}
-	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(decoded))
+	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
 
 	// Replacing the bad bytes would quietly change a path or a user's name.
 	number := 0
@@ -36,6 +32,34 @@ func Read(path string, maxBytes int64) (string, error) {
 		}
 	}
 	return text, nil
+}
+
+// ReadLenient is Read for Mosquitto's files, which Mosquitto takes as bytes. What
+// is not UTF-8, such as Latin-1 in a comment, stays as it is for the caller to
+// judge, and so does a lone CR in a file whose lines end with LF. The NULs and
+// Ctrl-Zs with which old systems pad the end of a file are dropped.
+func ReadLenient(path string, maxBytes int64) (string, error) {
+	text, err := readDecoded(path, maxBytes)
+	if err != nil {
+		return "", err
+	}
+	lineEnd := "\r\n"
+	if !strings.Contains(text, "\n") {
+		lineEnd = "\r"
+	}
+	return strings.ReplaceAll(strings.TrimRight(text, "\x00\x1a"), lineEnd, "\n"), nil
+}
+
+func readDecoded(path string, maxBytes int64) (string, error) {
+	saved, err := readBytes(path, maxBytes)
+	if err != nil {
+		return "", err
+	}
+	decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), saved)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", path, err)
+	}
+	return string(decoded), nil
 }
 
 func readBytes(path string, maxBytes int64) ([]byte, error) {

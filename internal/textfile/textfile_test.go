@@ -57,6 +57,24 @@ func TestRefusalsNameTheFileAndTheCause(t *testing.T) {
 	}
 }
 
+func TestALenientReadKeepsTheBytesOfOldFiles(t *testing.T) {
+	for saved, want := range map[string]string{
+		"caf\xe9\r\nb\r\n\x1a":      "caf\xe9\nb\n",
+		"\xef\xbb\xbfcaf\xe9":       "caf\xe9",
+		"\xff\xfe\xe9\x00\n\x00":    "é\n",
+		"a\rb\r":                    "a\nb\n",
+		"a\rb\n\x00c\n\x00\x00\x00": "a\rb\n\x00c\n",
+	} {
+		path := filepath.Join(t.TempDir(), "saved.txt")
+		if err := os.WriteFile(path, []byte(saved), 0o400); err != nil {
+			t.Fatal(err)
+		}
+		if got, err := textfile.ReadLenient(path, limitBytes); err != nil || got != want {
+			t.Errorf("%q: got %q, %v; want %q", saved, got, err, want)
+		}
+	}
+}
+
 func TestOnlyRegularFilesAreRead(t *testing.T) {
 	folder := t.TempDir()
 	if _, err := textfile.Read(folder, limitBytes); err == nil || err.Error() != folder+" is not a regular file" {
