@@ -16,6 +16,10 @@ func (b *Broker) serveHTTP(cfg Config) error {
 	if cfg.HTTP == HTTPOff {
 		return nil
 	}
+	// The store has locked the folder by now, and nothing reads the token yet.
+	if err := b.keepAdminToken(b.loaded.Load()); err != nil {
+		return err
+	}
 	listener, err := net.Listen("tcp", cfg.HTTP)
 	if err != nil {
 		return fmt.Errorf("cannot serve HTTP on %s (--http chooses another address, or off): %w", cfg.HTTP, err)
@@ -26,7 +30,7 @@ func (b *Broker) serveHTTP(cfg Config) error {
 		Status:   func() api.Status { return b.core().NodeStatus() },
 		Backup:   b.backup,
 		Dial:     b.Dial,
-		Token:    func() string { return b.loaded.Load().adminToken },
+		Access:   func() *admin.Access { return &b.loaded.Load().access },
 		Webhooks: courier.Webhooks{Broker: b.core, Settings: b.courierSettings},
 		Version:  b.version,
 		Log:      b.log,

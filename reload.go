@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/heirmq/heirmq/internal/admin"
 	"github.com/heirmq/heirmq/internal/auth"
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/courier"
@@ -21,11 +22,12 @@ type loaded struct {
 	config Config
 	policy *auth.Policy
 	tls    *tlsconfig.Server // nil without a certificate
-	// adminToken is empty if the operators' HTTP server takes none.
-	adminToken string
-	node       string
-	web        web.Settings
-	courier    courier.Settings
+	// replaced is closed once a reload has put other settings in force.
+	replaced chan struct{}
+	access   admin.Access
+	node     string
+	web      web.Settings
+	courier  courier.Settings
 }
 
 func load(cfg Config, log *slog.Logger) (l *loaded, err error) {
@@ -37,12 +39,13 @@ func load(cfg Config, log *slog.Logger) (l *loaded, err error) {
 	cfg.RedisChannels, cfg.TLSCiphers = slices.Clone(cfg.RedisChannels), slices.Clone(cfg.TLSCiphers)
 	cfg.Web.Origins, cfg.Web.AllowURLs = slices.Clone(cfg.Web.Origins), slices.Clone(cfg.Web.AllowURLs)
 	cfg.TagsFrom, cfg.ShareStrategies = maps.Clone(cfg.TagsFrom), maps.Clone(cfg.ShareStrategies)
-	l = &loaded{config: cfg}
+	l = &loaded{config: cfg, replaced: make(chan struct{})}
+	l.access.Replaced = l.replaced
 	if l.tls, err = loadTLS(&cfg); err != nil {
 		return nil, err
 	}
 	if cfg.AdminTokenFile != "" {
-		if l.adminToken, err = textfile.ReadToken(cfg.AdminTokenFile); err != nil {
+		if l.access.Token, err = textfile.ReadToken(cfg.AdminTokenFile); err != nil {
 			return nil, err
 		}
 	}
@@ -118,7 +121,12 @@ func (b *Broker) Reload(cfg Config) error {
 		return err
 	}
 	settings.node = old.node // the host may have been renamed
+	if err := b.keepAdminToken(settings); err != nil {
+		settings.policy.Close()
+		return err
+	}
 	b.loaded.Store(settings)
+	close(old.replaced)
 	b.core().Reload(settings.forBroker(b.version))
 	b.engine.Load().custodian.reload()
 	old.policy.Close()

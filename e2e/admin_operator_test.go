@@ -79,9 +79,11 @@ func (u *apiUser) open(call, body string) apiAnswer {
 	u.t.Cleanup(cancel)
 	nodes := u.endpoints.Nodes()
 	u.requests++
-	request, err := http.NewRequestWithContext(ctx, method, nodes[u.requests%len(nodes)].HTTP+path, strings.NewReader(body))
+	node := nodes[u.requests%len(nodes)]
+	request, err := http.NewRequestWithContext(ctx, method, node.HTTP+path, strings.NewReader(body))
 	mqtttest.Check(u.t, err)
-	request.Header, request.Host, request.Close = u.header, cmp.Or(u.header.Get("Host"), request.Host), true
+	request.Header, request.Host, request.Close = u.header.Clone(), cmp.Or(u.header.Get("Host"), request.Host), true
+	node.Authorize(request.Header)
 	response, err := new(http.Transport).RoundTrip(request)
 	mqtttest.Check(u.t, err)
 	u.t.Cleanup(func() { _ = response.Body.Close() })

@@ -20,6 +20,8 @@ type call struct {
 	paging api.Paging
 	// begun is set once it is too late for a problem to be the answer.
 	begun bool
+	// revoked reports whether the token that let the call in has changed since. It may be nil.
+	revoked func() bool
 }
 
 // A handler either answers a call, or returns why it cannot.
@@ -90,6 +92,9 @@ func (c *call) Write(data []byte) (int, error) {
 	c.begun = true
 	if err := http.NewResponseController(c.out).SetWriteDeadline(time.Now().Add(stallTimeout)); err != nil {
 		return 0, err
+	}
+	if c.revoked != nil && c.revoked() {
+		return 0, errTokenChanged
 	}
 	return c.out.Write(data)
 }

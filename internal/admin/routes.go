@@ -8,7 +8,10 @@ import (
 	"strings"
 
 	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/probe"
 )
+
+const metricsPath = "/metrics"
 
 // A route is one operation of openapi.json.
 type route struct {
@@ -36,7 +39,7 @@ func (s *Server) allRoutes() []route {
 	return []route{
 		{method: get, path: "/healthz", handle: sayOK, public: true},
 		{method: get, path: "/readyz", handle: checkReady, public: true},
-		{method: get, path: "/metrics", handle: s.metrics()},
+		{method: get, path: metricsPath, handle: s.metrics()},
 		v1(get, "/openapi.json", describeAPI),
 		v1(get, "/status", answers(s.status)),
 		v1(get, "/backup", s.backup),
@@ -103,8 +106,8 @@ func (s *Server) find(c *call) (route, error) {
 		if !matches {
 			continue
 		}
-		// Some health checkers ask with HEAD.
-		if r.method == c.Method || r.public && c.Method == http.MethodHead {
+		// Some health checkers ask with HEAD or OPTIONS.
+		if r.method == c.Method || r.public && probe.Asks(c.Request) || r.path == metricsPath && c.Method == http.MethodHead {
 			c.id = id
 			return r, nil
 		}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/dashboard"
+	"github.com/heirmq/heirmq/internal/probe"
 )
 
 // A Broker is what the API shows and steers.
@@ -36,9 +37,8 @@ type Options struct {
 	// Backup writes a copy of the node's store.
 	Backup func(io.Writer) error
 	// Dial opens an MQTT connection that has every right.
-	Dial func() (net.Conn, error)
-	// Token returns the bearer token; empty if there is none.
-	Token    func() string
+	Dial     func() (net.Conn, error)
+	Access   func() *Access
 	Webhooks Webhooks
 	Version  string
 	Log      *slog.Logger
@@ -74,7 +74,7 @@ func Serve(listener net.Listener, options Options) *Server {
 		ReadTimeout:       stallTimeout,
 		ErrorLog:          slog.NewLogLogger(options.Log.Handler(), slog.LevelInfo),
 	}
-	s.running.Go(func() { _ = s.http.Serve(listener) })
+	s.running.Go(func() { _ = s.http.Serve(probe.Listener{Listener: listener}) })
 	return s
 }
 
@@ -106,12 +106,23 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *Server) answer(c *call) error {
+	access := s.options.Access()
 	if file, found := dashboard.Find(c.URL.Path); found && (c.Method == http.MethodGet || c.Method == http.MethodHead) {
-		return sendDashboard(c, file, s.options.Token())
+		return sendDashboard(c, file, access)
+	}
+	if probe.Asks(c.Request) && c.URL.Path == "/" {
+		return checkReady(c)
 	}
 	found, notFound := s.find(c)
+	if found.public {
+		return found.handle(c)
+	}
+	admit := access.admit
+	if found.path == metricsPath {
+		admit = access.admitScraper
+	}
 	// A stranger is refused alike on every path.
-	if err := admit(c, s.options.Token(), found.public); err != nil {
+	if err := admit(c); err != nil {
 		return err
 	}
 	if notFound != nil {
@@ -120,5 +131,5 @@ func (s *Server) answer(c *call) error {
 	if err := c.readQuery(found.query); err != nil {
 		return err
 	}
-	return found.handle(c)
+	return s.whileAdmitted(c, access, found.handle)
 }

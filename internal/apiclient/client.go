@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/config"
 )
 
 const (
@@ -32,6 +33,10 @@ type Client struct {
 	token   string
 	timeout time.Duration
 	http    *http.Client
+	// local is set if the server is on this machine.
+	local bool
+	// search is nil unless [Client.FindToken] has looked for the token.
+	search *tokenSearch
 }
 
 // New returns a client of the broker at server, which is a URL or host:port.
@@ -51,13 +56,18 @@ func New(server, token string, timeout time.Duration) (*Client, error) {
 	case timeout <= 0:
 		return nil, errors.New("the timeout must be longer than zero")
 	}
+	local, proxy := config.LoopbackHost(base.Hostname()), http.ProxyFromEnvironment
+	if local {
+		proxy = nil // however the name is spelt, since a token that was found must stay on this machine
+	}
 	return &Client{
+		local:   local,
 		server:  strings.TrimRight(base.String(), "/"),
 		token:   token,
 		timeout: timeout,
 		http: &http.Client{
 			Transport: &http.Transport{
-				Proxy:                 http.ProxyFromEnvironment,
+				Proxy:                 proxy,
 				DialContext:           (&net.Dialer{Timeout: dialTimeout}).DialContext,
 				TLSHandshakeTimeout:   dialTimeout,
 				ResponseHeaderTimeout: timeout,

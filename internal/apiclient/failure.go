@@ -34,10 +34,7 @@ func (c *Client) unanswered(err error) error {
 // refusal explains an answer whose status is not a success.
 func (c *Client) refusal(response *http.Response) error {
 	if response.StatusCode == http.StatusUnauthorized {
-		if c.token == "" {
-			return fmt.Errorf("%s needs its admin token; name the file with --token-file or HEIRMQ_ADMIN_TOKEN_FILE", c.server)
-		}
-		return fmt.Errorf("%s refused the token; it must be the one in the broker's --admin-token-file", c.server)
+		return c.unauthorized()
 	}
 	var problem struct{ Title, Detail string }
 	if !strings.HasPrefix(response.Header.Get("Content-Type"), "application/problem+json") ||

@@ -20,7 +20,9 @@ type operator struct {
 func operate(t *testing.T, tweaks ...mqtttest.Tweak) (operator, *mqtttest.Broker) {
 	t.Parallel()
 	broker := mqtttest.Start(t, tweaks...)
-	return operatorOf(t, broker.HTTP), broker
+	o := operatorOf(t, broker.HTTP)
+	o.environ = append(o.environ, "HEIRMQ_DATA="+broker.Config.Data)
+	return o, broker
 }
 
 func operatorOf(t *testing.T, server string) operator {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -14,6 +16,8 @@ import (
 
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/apiclient"
+	"github.com/heirmq/heirmq/internal/config"
+	"github.com/heirmq/heirmq/internal/store"
 	"github.com/heirmq/heirmq/internal/textfile"
 )
 
@@ -44,7 +48,7 @@ type call struct {
 func (r *remote) addFlags(command *cobra.Command) {
 	flags := command.PersistentFlags()
 	flags.StringVar(&r.server, "server", "", "`URL` of the broker's HTTP server (default $HEIRMQ_SERVER, or "+defaultServer+")")
-	flags.StringVar(&r.tokenFile, "token-file", "", "`FILE` with the admin token (default $HEIRMQ_ADMIN_TOKEN_FILE)")
+	flags.StringVar(&r.tokenFile, "token-file", "", "`FILE` with the admin token (default $HEIRMQ_ADMIN_TOKEN_FILE, or admin-token in the data folder)")
 	flags.DurationVar(&r.timeout, "timeout", 2*time.Minute, "longest `TIME` to wait for an answer")
 	flags.BoolVar(&r.asJSON, "json", false, "print JSON")
 }
@@ -58,14 +62,37 @@ func variable(environ []string, name string) (value string) {
 	return value
 }
 
-func (r *remote) connect() (_ *apiclient.Client, err error) {
+func (r *remote) connect(ctx context.Context) (_ *apiclient.Client, err error) {
 	var token string
 	if path := cmp.Or(r.tokenFile, variable(r.environ, "HEIRMQ_ADMIN_TOKEN_FILE")); path != "" {
 		if token, err = textfile.ReadToken(path); err != nil {
 			return nil, fmt.Errorf("cannot read the token: %w", err)
 		}
 	}
-	return apiclient.New(cmp.Or(r.server, variable(r.environ, "HEIRMQ_SERVER"), defaultServer), token, r.timeout)
+	broker, err := apiclient.New(cmp.Or(r.server, variable(r.environ, "HEIRMQ_SERVER"), defaultServer), token, r.timeout)
+	if err == nil && token == "" {
+		broker.FindToken(ctx, usualTokenFiles(r.environ))
+	}
+	return broker, err
+}
+
+// usualTokenFiles lists where a broker on this machine may have its token, likeliest first.
+func usualTokenFiles(environ []string) (paths []string) {
+	var fromFile config.Config
+	if path := variable(environ, "HEIRMQ_CONFIG"); path != "" {
+		// A mistake in the broker's file must not keep its operator from a broker that runs.
+		fromFile, _ = config.ReadFile(path)
+	}
+	if fromFile.AdminTokenFile != "" {
+		paths = append(paths, fromFile.AdminTokenFile)
+	}
+	// The last two are those of the Debian package and of the image.
+	for _, folder := range []string{variable(environ, "HEIRMQ_DATA"), fromFile.Data, config.Default().Data, "/var/lib/heirmq", "/data"} {
+		if path := filepath.Join(folder, store.TokenName); folder != "" && !slices.Contains(paths, path) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
 }
 
 // command makes a command that calls the broker. Arguments that its usage line
@@ -73,7 +100,7 @@ func (r *remote) connect() (_ *apiclient.Client, err error) {
 func (r *remote) command(usage, summary string, run func(context.Context, *call) error) *cobra.Command {
 	command := newCommand(usage, summary)
 	command.RunE = func(command *cobra.Command, args []string) error {
-		broker, err := r.connect()
+		broker, err := r.connect(command.Context())
 		if err != nil {
 			return err
 		}
@@ -108,13 +135,13 @@ func argumentName(usage string, index int) string {
 // completeClient offers only ids that mean nothing to a shell, because the
 // completion scripts pass candidates through its expansions.
 func (r *remote) completeClient(command *cobra.Command, _ []string, typed string) (ids []string, _ cobra.ShellCompDirective) {
-	broker, err := r.connect()
+	ctx, cancel := context.WithTimeout(command.Context(), completionTimeout)
+	defer cancel()
+	broker, err := r.connect(ctx)
 	if err != nil {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
 	defer broker.Close()
-	ctx, cancel := context.WithTimeout(command.Context(), completionTimeout)
-	defer cancel()
 	for client, err := range broker.Clients(ctx, api.ClientQuery{Search: typed}) {
 		if err != nil || len(ids) == maxCompletions {
 			break

@@ -21,6 +21,14 @@ const (
 	backslashAdvice = "in TOML, a path with backslashes goes in 'single quotes'"
 )
 
+// ReadFile returns the defaults with a file's settings over them, as far as it could
+// be read. Flags may complete it, so the result need not be valid.
+func ReadFile(path string) (Config, error) {
+	c := Default()
+	err := applyFile(c.settings(), path)
+	return c, err
+}
+
 // applyFile sets what the TOML file at path sets. It walks the syntax tree
 // because a decoded document no longer knows the line of each key.
 func applyFile(settings []setting, path string) error {

@@ -103,7 +103,7 @@ func (b *Broker) Restart(tweaks ...Tweak) {
 		node, err := heirmq.Start(cfg, heirmq.WithLogger(logger))
 		Check(b.t, err)
 		b.running = append(b.running, node)
-		nodes = append(nodes, &Endpoints{t: b.t, Listeners: node.Addresses(), HTTP: "http://" + node.HTTPAddress(), Web: node.WebURL()})
+		nodes = append(nodes, &Endpoints{t: b.t, Listeners: node.Addresses(), HTTP: "http://" + node.HTTPAddress(), Web: node.WebURL(), data: cfg.Data})
 	}
 	b.Embedded, b.Endpoints = b.running[0], joinEndpoints(nodes)
 	if len(nodes) > 1 {

@@ -5,6 +5,8 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -19,6 +21,8 @@ type Endpoints struct {
 	HTTP string
 	// Web is that of the applications' server, if it is on.
 	Web string
+	// data is the data folder.
+	data string
 
 	// cluster is nil for one node. With it, the fields above are the first node's.
 	cluster *rotation
@@ -124,7 +128,20 @@ func (e *Endpoints) Connect(version Version, clientID string, options ...Option)
 	return e.Dial(version).Connect(clientID, options...)
 }
 
-// Request calls the operators' HTTP server. A body is sent as JSON.
+// AdminToken returns the token that the broker has made for itself, or nothing.
+func (e *Endpoints) AdminToken() string {
+	token, _ := os.ReadFile(filepath.Join(e.data, "admin-token"))
+	return strings.TrimSpace(string(token))
+}
+
+// Authorize adds that token to a request's header, unless it has an Authorization.
+func (e *Endpoints) Authorize(header http.Header) {
+	if token := e.AdminToken(); token != "" && header["Authorization"] == nil {
+		header.Set("Authorization", "Bearer "+token)
+	}
+}
+
+// Request calls the operators' HTTP server, with [Endpoints.AdminToken]. A body is sent as JSON.
 func (e *Endpoints) Request(method, path, body string) (status int, answer string) {
 	e.t.Helper()
 	if e.cluster != nil {
@@ -133,6 +150,7 @@ func (e *Endpoints) Request(method, path, body string) (status int, answer strin
 	request, err := http.NewRequest(method, e.HTTP+path, strings.NewReader(body))
 	Check(e.t, err)
 	request.Close = true
+	e.Authorize(request.Header)
 	if body != "" {
 		request.Header.Set("Content-Type", "application/json")
 	}

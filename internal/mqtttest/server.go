@@ -128,6 +128,7 @@ func (s *Server) launch() {
 	t := s.Endpoints.t
 	t.Helper()
 	s.HTTP = "" // until the new port is known
+	s.data = s.Data
 	s.Process = RunCommand(t, serveCommand(t, s.Data, s.flags))
 }
 

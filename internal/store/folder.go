@@ -33,6 +33,8 @@ const (
 	shelfName      = "copies"
 	// checkpointsName, within the database, holds a backup while it is being sent.
 	checkpointsName = "checkpoints"
+	// TokenName holds the admin token. It is no part of the store, nor of a backup.
+	TokenName = "admin-token"
 )
 
 const (
@@ -108,10 +110,10 @@ func makeRealFolder(dir string) (string, error) {
 	return filepath.EvalSymlinks(dir)
 }
 
-// contents lists a folder, but for what a new file system has in its root.
+// contents lists a folder, but for the token and what a new file system has in its root.
 func contents(disk vfs.FS, dir string) ([]string, error) {
 	names, err := disk.List(dir)
-	return slices.DeleteFunc(names, func(name string) bool { return name == "lost+found" }), err
+	return slices.DeleteFunc(names, func(name string) bool { return name == "lost+found" || name == TokenName }), err
 }
 
 func formatLine() []byte { return fmt.Appendf(nil, "%s%d\n", formatPrefix, formatVersion) }

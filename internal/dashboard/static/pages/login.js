@@ -16,7 +16,8 @@ export function login(signedIn) {
   }
   return [h('section', { class: 'card login' }, form(signIn,
     h('h1', {}, 'Sign in'),
-    note('This broker asks for the token in its ', h('code', {}, '--admin-token-file'), '. The browser keeps it until you close this tab.'),
+    note('The token is in the file ', h('code', {}, 'admin-token'), ' in the broker’s data folder, or in the one that ',
+      h('code', {}, '--admin-token-file'), ' names. The browser keeps it until you close this tab.'),
     field('Admin token', 'token', { type: 'password', required: true, autocomplete: 'current-password' }),
     submit('Sign in')))];
 }
