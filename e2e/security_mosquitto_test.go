@@ -39,13 +39,94 @@ func TestPasswordFilesAreSharedWithMosquitto(t *testing.T) {
 		urls[form] = mqtttest.Start(t, mqtttest.InMemory, func(cfg *heirmq.Config) { cfg.PasswordFile = mqtttest.WriteFile(t, "passwords", saved) }).URL()
 	}
 	for name, url := range urls {
-		for _, user := range []string{"six", "zoë von berg", "changed", "added här", "deleted"} {
-			for _, password := range []string{secret, "old", ""} {
-				client := mqtttest.NewClient(t, mqtttest.Dial(t, url, nil), mqtttest.V311)
-				if got := client.TryConnect("client", mqtttest.Login(user, password)); (got == 0) != (user != "deleted" && password == secret) {
-					t.Errorf("%s: %q with %q got %d", name, user, password, got)
+		got := admitted(t, url, []string{"six", "zoë von berg", "changed", "added här", "deleted"}, []string{secret, "old", ""})
+		if !slices.Equal(got, []string{"six:" + secret, "zoë von berg:" + secret, "changed:" + secret, "added här:" + secret}) {
+			t.Errorf("%s admits %q", name, got)
+		}
+	}
+}
+
+// admitted returns the logins that a broker takes, of each user with each password.
+func admitted(t *testing.T, url string, users, passwords []string) (logins []string) {
+	for _, user := range users {
+		for _, password := range passwords {
+			client := mqtttest.NewClient(t, mqtttest.Dial(t, url, nil), mqtttest.V311)
+			if client.TryConnect("client", mqtttest.Login(user, password)) == 0 {
+				logins = append(logins, user+":"+password)
+			}
+			client.Close()
+		}
+	}
+	return logins
+}
+
+func TestOldPasswordFilesAdmitWhomMosquittoAdmits(t *testing.T) {
+	t.Parallel()
+	hashOf := func(password string) string {
+		path := mqtttest.WriteFile(t, "passwords", "")
+		mqtttest.Run(t, "mosquitto_passwd", "-b", path, "u", password).Succeed()
+		line, err := os.ReadFile(path)
+		mqtttest.Check(t, err)
+		return strings.TrimSpace(strings.TrimPrefix(string(line), "u:"))
+	}
+	one := hashOf("one")
+	users := strings.Fields("bare third empty plain locked crypt cut unpadded stray noted twice relocked colons spaced " +
+		"dollars hidden joined second zoë nbsp nbsp\u00a0 long last")
+	text := strings.NewReplacer("ONE", one, "TWO", hashOf("two")).Replace(strings.Join([]string{
+		"# Caf\xe9 \x96 users", "  # indented: a note", "bare", "third:ONE:Ren\xe9:1000", "empty:", ":ONE", "plain:one",
+		"locked:!ONE", "crypt:$1$salt$qJH7.N4xYta3aEG/dfqo/0", "cut:" + one[:60], "unpadded:" + one[:len(one)-2],
+		"stray:ONE;", "noted:ONE # a note", "twice:ONE", "twice:TWO", "relocked:ONE", "relocked:*", ":colons::ONE",
+		"\tspaced \t: ONE \r\r", "dollars:" + one[1:] + "$more", "# gone\rhidden:ONE", "joined:ONE\rsecond:ONE",
+		"zo\xeb:ONE", "nbsp\u00a0:ONE", "\x1a", "#" + strings.Repeat("x", 70_000), "long:ONE:" + strings.Repeat("x", 70_000), "last:ONE",
+	}, "\n"))
+
+	for name, ending := range map[string]string{"no last newline": "", "Ctrl-Z": "\r\n\x1a", "NULs": "\n" + strings.Repeat("\x00", 4096)} {
+		path := mqtttest.WriteFile(t, "passwords", text+ending)
+		compare := func(want string) {
+			t.Helper()
+			ours := mqtttest.Start(t, mqtttest.InMemory, func(cfg *heirmq.Config) { cfg.PasswordFile = path }).URL()
+			for broker, url := range map[string]string{"HeirMQ": ours, "Mosquitto": runRealMosquitto(t, "password_file "+path)} {
+				if got := strings.Join(admitted(t, url, users, []string{"one", "two", ""}), " "); got != want {
+					t.Errorf("%s: %s admits %q, want %q", name, broker, got, want)
 				}
-				client.Close()
+			}
+		}
+		const others = "colons:one spaced:one dollars:one nbsp\u00a0:one long:one last:one"
+		compare("third:one stray:one twice:two relocked:one " + others)
+		mqtttest.Check(t, auth.SetPassword(path, "twice", []byte("one")))
+		mqtttest.Check(t, auth.SetPassword(path, "bare", []byte("two")))
+		mqtttest.Check(t, auth.DeletePassword(path, "relocked"))
+		compare("bare:two third:one stray:one twice:one " + others)
+	}
+}
+
+func TestOldACLFilesGiveTheRightsOfMosquitto(t *testing.T) {
+	t.Parallel()
+	rules := strings.Join([]string{
+		"# Caf\xe9 \x96 rules\r", "user witness", "topic #", "#" + strings.Repeat("x", 70_000),
+		"user ann # operator", "topic noted", `user "ann"`, "topic quoted", "user ann\u00a0", "topic nbsp",
+		"user zo\xeb", "topic latin", "user pump #3", "topic pump/#", "topic deny pump/secret",
+		"  user \tann \r\r", `topic read "a"`, "topic read caf\xe9", "topic read\ttab", "topic read\u00a0gap", "topic read end\u00a0",
+		"topic write b ; why", "# gone\rtopic hidden", "topic deny", "topic read /+//#", "user bob", "user ann", "topic write last",
+	}, "\n") + "\n\x00\x00\x00"
+	ours := mqtttest.Start(t, mqtttest.InMemory, underACL(t, rules)).URL()
+	theirs := runRealMosquitto(t, "acl_file "+mqtttest.WriteFile(t, "acl", rules))
+	for user, topics := range map[string]map[string]string{
+		"ann": {
+			"noted": "", "quoted": "", "nbsp": "", "a": "", `"a"`: "r", "café": "", "tab": "", "gap": "", "read\u00a0gap": "rw",
+			"end": "", "end\u00a0": "r", "b": "", "b ; why": "w", "hidden": "", "deny": "rw", "/x//y": "r", "last": "w",
+		},
+		"ann # operator": {"noted": "rw"},
+		`"ann"`:          {"quoted": "rw"},
+		"zoë":            {"latin": ""},
+		"pump #3":        {"pump/a": "rw", "pump/secret": ""},
+	} {
+		for topic, rights := range topics {
+			c := sampleRight{Client: "client", User: user, Topic: topic}
+			for broker, url := range map[string]string{"HeirMQ": ours, "Mosquitto": theirs} {
+				if got := c.deliveries(t, url); !slices.Equal(got, deliveriesOfRights(rights)) {
+					t.Errorf("%s: %q on %q: got %q, want the rights %q", broker, user, topic, got, rights)
+				}
 			}
 		}
 	}

@@ -1,17 +1,12 @@
 package auth
 
 import (
-	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
-	"unicode"
-
-	"github.com/heirmq/heirmq/internal/topic"
+	"unicode/utf8"
 )
-
-// maxRuleLevels bounds the depth of the walk that checks a topic.
-const maxRuleLevels = 1024
 
 // An aclFile is a Mosquitto ACL file. It does not change once read.
 type aclFile struct {
@@ -29,84 +24,83 @@ type aclFile struct {
 // user name, which is a user line or a pattern with %u. It is 0 if there is none.
 func (f *aclFile) lineThatNamesUsers() int { return f.firstUserLine }
 
-func readACLFile(path string, _ *slog.Logger) (*aclFile, error) {
-	file, user := &aclFile{users: map[string]*ruleNode{}}, ""
-	err := readLines(path, func(line string, number int) error {
-		if err := checkGap(line, "user", "topic", "pattern"); err != nil {
-			return err
-		}
-		keyword, rest := cutWord(line)
-		if file.firstUserLine == 0 && (keyword == "user" || keyword == "pattern" && strings.Contains(rest, "%u")) {
-			file.firstUserLine = number
-		}
-		switch {
-		case keyword != "user" && keyword != "topic" && keyword != "pattern":
-			// Not quoted: this may be the password file, given in the wrong place.
-			return errors.New("expected user, topic or pattern at the start of the line")
-		case rest == "":
-			return fmt.Errorf("nothing follows %q", keyword)
-		case keyword == "user":
-			user = rest
-			return checkName("user", user)
-		case keyword == "pattern":
-			if file.patterns == nil {
-				file.patterns = new(ruleNode)
-			}
-			return file.addRule(file.patterns, rest, true)
-		default:
-			if file.users[user] == nil {
-				file.users[user] = new(ruleNode)
-			}
-			return file.addRule(file.users[user], rest, false)
-		}
-	})
-	if err != nil {
+func readACLFile(path string, log *slog.Logger) (*aclFile, error) {
+	reader := aclReader{file: &aclFile{users: map[string]*ruleNode{}}, soundUsers: map[string]bool{}}
+	if err := readLines(path, log, reader.add); err != nil {
 		return nil, err
 	}
-	return file, nil
-}
-
-// cutWord takes the first word from text that has no space at either end.
-func cutWord(text string) (word, rest string) {
-	if end := strings.IndexAny(text, " \t"); end >= 0 {
-		return text[:end], strings.TrimLeftFunc(text[end:], unicode.IsSpace)
-	}
-	return text, ""
-}
-
-// addRule reads "[ACCESS] FILTER". As in Mosquitto a lone word is the filter, even "deny".
-func (f *aclFile) addRule(rules *ruleNode, text string, pattern bool) error {
-	if err := checkGap(text, "read", "write", "readwrite", "deny"); err != nil {
-		return err
-	}
-	word, filter := cutWord(text)
-	if filter == "" {
-		word, filter = "readwrite", word
-	}
-	var granted access
-	switch word {
-	case "read":
-		granted = mayRead
-	case "write":
-		granted = mayWrite
-	case "readwrite":
-		granted = mayRead | mayWrite
-	case "deny":
-		granted = denied
-	default:
-		// The line may have no access word, unless it is like "topic raed #".
-		if err := checkName("filter", text); err != nil && filter != "#" {
-			return err
+	// The user who was meant misses the grants of a doubtful block along with its
+	// denials. That widens their access only if they have grants from elsewhere.
+	for _, block := range reader.doubtfulDenials {
+		if reader.patternsGrant || reader.soundUsers[bareName(block.user)] {
+			return nil, lineError(path, block.line, fmt.Errorf("%s; as it is, the deny lines under it would miss the user who is meant", block.slip))
 		}
-		return fmt.Errorf("%.64q is not read, write, readwrite or deny; a filter with a space in it needs one of these first", word)
 	}
-	if err := checkName("filter", filter); err != nil {
-		return err
+	return reader.file, nil
+}
+
+// A userBlock is a user line and the topic lines that follow it.
+type userBlock struct {
+	user string
+	line int
+	// slip is what is doubtful about the user line, if anything.
+	slip string
+}
+
+// An aclReader builds an aclFile, line by line.
+type aclReader struct {
+	file  *aclFile
+	block userBlock
+
+	// doubtfulDenials are the blocks that have both a slip and a deny line.
+	doubtfulDenials []userBlock
+	// soundUsers holds the bareName of each user line that has no slip.
+	soundUsers    map[string]bool
+	patternsGrant bool
+}
+
+func (r *aclReader) add(text string, number int) (doubt string, err error) {
+	if parts, cause := splitDamaged(text); cause != "" {
+		if slices.ContainsFunc(parts, restrictsAccess) {
+			return "", fmt.Errorf("%s; a user or deny line would be lost with it", cause)
+		}
+		return cause + "; it is skipped", nil
 	}
-	if err := topic.CheckFilter(filter, maxRuleLevels); err != nil {
-		return fmt.Errorf("%.200q: %w", filter, err)
+	if isComment(text) {
+		return "", nil
 	}
-	f.levels = max(f.levels, strings.Count(filter, "/")+1)
-	rules.add(filter, pattern, granted)
-	return nil
+	line, slip, err := parseACLLine(text)
+	if err != nil {
+		return "", err
+	}
+	if r.file.firstUserLine == 0 && (line.keyword == "user" || line.keyword == "pattern" && strings.Contains(line.name, "%u")) {
+		r.file.firstUserLine = number
+	}
+	switch {
+	case line.keyword == "user":
+		r.block = userBlock{user: line.name, line: number, slip: slip}
+		if slip == "" {
+			r.soundUsers[bareName(line.name)] = true
+		}
+	case utf8.ValidString(line.name): // any other filter matches no topic
+		r.addRule(line)
+	}
+	return slip, nil
+}
+
+func (r *aclReader) addRule(line aclLine) {
+	file := r.file
+	file.levels = max(file.levels, strings.Count(line.name, "/")+1)
+	if line.keyword == "pattern" {
+		r.patternsGrant = r.patternsGrant || line.access != denied
+		orNew(&file.patterns).add(line.name, true, line.access)
+		return
+	}
+	if line.access == denied && r.block.slip != "" {
+		r.doubtfulDenials = append(r.doubtfulDenials, r.block)
+	}
+	if file.users[r.block.user] == nil {
+		file.users[r.block.user] = new(ruleNode)
+	}
+	file.users[r.block.user].add(line.name, false, line.access)
 }

@@ -8,6 +8,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -38,41 +39,56 @@ const (
 type passwordHash struct {
 	salt, digest []byte
 	derive       func(password, salt []byte, size int) []byte
+	// irregular is set if the hash can be read but is not as Mosquitto writes it.
+	irregular bool
 }
 
 func (h *passwordHash) matches(password []byte) bool {
 	return subtle.ConstantTimeCompare(h.derive(password, h.salt, len(h.digest)), h.digest) == 1
 }
 
+// regularHash matches a $6$ or $7$ hash as Mosquitto writes it.
+var regularHash = regexp.MustCompile(`^\$(6|7\$\d+)\$([\w+/=]{4})+\$[\w+/]{86}==$`)
+
 func parseHash(text string) (h passwordHash, err error) {
-	fields := strings.Split(text, "$")
-	shortestDigest := sha512.Size
+	parts := fields(text, '$')
+	shortestDigest, decode := sha512.Size, decodeWholeGroups
 	switch {
-	case strings.HasPrefix(text, "$6$") && len(fields) == 4:
-		h.derive = saltedSHA512
-	case strings.HasPrefix(text, "$7$") && len(fields) == 5:
-		err = h.parseIterations(fields[2])
-	case strings.HasPrefix(text, "$argon2id$") && len(fields) == 6:
-		shortestDigest = minDigestBytes
-		err = h.parseArgonCost(fields[2], fields[3])
+	case len(parts) >= 3 && parts[0] == "6":
+		h.derive, h.irregular = saltedSHA512, !regularHash.MatchString(text)
+		parts = parts[1:]
+	case len(parts) >= 4 && parts[0] == "7":
+		err = h.parseIterations(parts[1])
+		h.irregular = !regularHash.MatchString(text)
+		parts = parts[2:]
+	case len(parts) == 5 && strings.HasPrefix(text, "$argon2id$"):
+		shortestDigest, decode = minDigestBytes, decodeBase64
+		err = h.parseArgonCost(parts[1], parts[2])
+		parts = parts[3:]
 	default:
 		err = errors.New("the password is not a whole $6$, $7$ or $argon2id$ hash; set it with heirmq passwd")
 	}
 	if err != nil {
 		return h, err
 	}
-	if h.salt, err = decodeBase64(fields[len(fields)-2]); err != nil || len(h.salt) == 0 || len(h.salt) > maxSaltBytes {
+	if h.salt, err = decode(parts[0]); err != nil || len(h.salt) == 0 || len(h.salt) > maxSaltBytes {
 		return h, fmt.Errorf("the hash's salt is not base64 of 1 to %d bytes", maxSaltBytes)
 	}
-	if h.digest, err = decodeBase64(fields[len(fields)-1]); err != nil || len(h.digest) < shortestDigest || len(h.digest) > sha512.Size {
-		return h, errors.New("the hash's digest is not base64 of the right length")
+	if h.digest, err = decode(parts[1]); err != nil || len(h.digest) < shortestDigest || len(h.digest) > sha512.Size {
+		return h, errors.New("the hash's digest is not base64 of the right length, or other text follows it")
 	}
 	return h, nil
 }
 
-// decodeBase64 takes Mosquitto's padded fields and the unpadded ones of a PHC string.
+// decodeBase64 takes a field with or without its padding.
 func decodeBase64(text string) ([]byte, error) {
 	return base64.RawStdEncoding.DecodeString(strings.TrimRight(text, "="))
+}
+
+// decodeWholeGroups reads base64 as Mosquitto does, through OpenSSL: it ignores
+// up to three bytes after the last group of four, such as a stray semicolon.
+func decodeWholeGroups(text string) ([]byte, error) {
+	return decodeBase64(text[:len(text)-len(text)%4])
 }
 
 func saltedSHA512(password, salt []byte, _ int) []byte {
@@ -81,7 +97,9 @@ func saltedSHA512(password, salt []byte, _ int) []byte {
 }
 
 func (h *passwordHash) parseIterations(text string) error {
-	iterations, err := strconv.Atoi(text)
+	// Like Mosquitto, this reads the digits at the start and ignores the rest.
+	text = strings.TrimPrefix(strings.TrimSpace(text), "+")
+	iterations, err := strconv.Atoi(strings.TrimSuffix(text, strings.TrimLeft(text, "0123456789")))
 	if err != nil || iterations < 1 || iterations > maxIterations {
 		return fmt.Errorf("the hash's iterations are not a number from 1 to %d", maxIterations)
 	}

@@ -16,12 +16,13 @@ var ErrNoSuchUser = errors.New("no such user")
 // the file if need be, readable by its owner only.
 //
 // The file is replaced in one step, through any symlinks, keeping its mode, owner
-// and other lines. It is written as Mosquitto needs it: UTF-8 with no byte order mark.
+// and other lines. It is written as Mosquitto needs it: with LF line ends, no byte
+// order mark and no padding, and in UTF-8 if it was in UTF-16.
 func SetPassword(path, user string, password []byte) error {
 	if err := checkUserName(user); err != nil {
 		return err
 	}
-	if strings.ContainsAny(user, ":\uFEFF") || content(user) != user {
+	if strings.ContainsAny(user, ":\uFEFF") || isComment(user) || strings.TrimSpace(user) != user {
 		return fmt.Errorf("%q: a user name in a password file cannot hold a colon or a byte order mark, start with #, or start or end with a space", user)
 	}
 	if len(password) == 0 || len(password) > maxStringBytes {
@@ -32,7 +33,7 @@ func SetPassword(path, user string, password []byte) error {
 		return err
 	}
 	return editFile(path, func(target string) (string, error) {
-		text, err := textfile.Read(target, maxListBytes)
+		text, err := textfile.ReadLenient(target, maxListBytes)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return "", err
 		}
@@ -49,7 +50,7 @@ func SetPassword(path, user string, password []byte) error {
 // SetPassword does.
 func DeletePassword(path, user string) error {
 	return editFile(path, func(target string) (string, error) {
-		text, err := textfile.Read(target, maxListBytes)
+		text, err := textfile.ReadLenient(target, maxListBytes)
 		if err != nil {
 			return "", err
 		}
@@ -66,11 +67,19 @@ func DeletePassword(path, user string) error {
 func replaceUser(text, user, replacement string) (edited string, found bool) {
 	var out strings.Builder
 	for line := range strings.Lines(text) {
-		if name, _, ok := splitPasswordLine(content(line)); !ok || name != user {
-			out.WriteString(strings.TrimSuffix(line, "\n") + "\n")
-		} else if !found {
+		line = strings.TrimSuffix(line, "\n")
+		if name, _, _ := splitPasswordLine(line); name == "" || name != user || line[0] == '#' {
+			out.WriteString(line + "\n")
+			continue
+		}
+		if !found {
 			out.WriteString(replacement)
 			found = true
+		}
+		// What follows a lone CR may be other users. They could not log in before, so
+		// they are kept as a comment.
+		if _, rest, damaged := strings.Cut(strings.TrimSpace(line), "\r"); damaged {
+			out.WriteString("#" + rest + "\n")
 		}
 	}
 	return out.String(), found

@@ -2,7 +2,6 @@ package auth
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -59,10 +58,33 @@ func TestARefusedEditChangesNothing(t *testing.T) {
 	if files := must(os.ReadDir(filepath.Dir(path))); len(files) != 1 || string(must(os.ReadFile(path))) != before {
 		t.Errorf("the file changed, or the folder holds others: %v", files)
 	}
+}
 
-	latin1 := fmt.Sprintf("zo\xeb:%s\n", sha512Hash("old", "twelve bytes"))
-	path = writeFile(t, latin1)
-	if SetPassword(path, "ann", []byte("secret")) == nil || string(must(os.ReadFile(path))) != latin1 {
-		t.Error("a file that could not be read was rewritten")
+func TestEditingAnOldFileDamagesNoOtherLine(t *testing.T) {
+	old := sha512Hash("old", "twelve bytes")
+	const others = "# caf\xe9\nno colon\nzo\xeb:OLD\nbob:OLD:Bob \x96 nights\nlocked:!\n#ann:OLD\n"
+	const saved = "ann:OLD:Ann\n" + others + " ann :OLD\n:ann::OLD\nann:OLD\rcy:OLD\n\x1a\x00\x00"
+	newHashes := regexp.MustCompile(`\$7\$\S+`)
+	expect := func(path, want string) {
+		t.Helper()
+		got := strings.ReplaceAll(newHashes.ReplaceAllString(string(must(os.ReadFile(path))), "NEW"), old, "OLD")
+		if got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+		policy := load(t, Settings{PasswordFile: path})
+		expectRefusal(t, policy, password("ann", "old"), packet.BadUserNameOrPassword)
+		expectUser(t, policy, password("bob", "old"), "bob")
+	}
+
+	path := writeFile(t, strings.ReplaceAll(saved, "OLD", old))
+	check(t, SetPassword(path, "ann", []byte("new")))
+	check(t, SetPassword(path, "dee", []byte("new")))
+	expect(path, "ann:NEW\n"+others+"#cy:OLD\ndee:NEW\n")
+
+	path = writeFile(t, strings.ReplaceAll(saved, "OLD", old))
+	check(t, DeletePassword(path, "ann"))
+	expect(path, others+"#cy:OLD\n")
+	if err := DeletePassword(path, ""); !errors.Is(err, ErrNoSuchUser) {
+		t.Errorf("deleting the empty name: %v", err)
 	}
 }

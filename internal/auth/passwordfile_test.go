@@ -61,7 +61,7 @@ func TestAKnownArgonHash(t *testing.T) {
 	}
 }
 
-func TestAWrongPasswordLineIsNamedButNotQuoted(t *testing.T) {
+func TestAWrongPasswordLineLetsNobodyInAndIsNamedButNotQuoted(t *testing.T) {
 	good := must(newHash([]byte("secret")))
 	tail := strings.TrimPrefix(good, fmt.Sprintf("$7$%d", newIterations))
 	for line, want := range map[string]string{
@@ -70,7 +70,16 @@ func TestAWrongPasswordLineIsNamedButNotQuoted(t *testing.T) {
 		"bob:hunter2":                    "heirmq passwd",
 		"bob:":                           "heirmq passwd",
 		"bob:$2y$10$hunter2":             "heirmq passwd",
-		"ann:" + good:                    "already on line 1",
+		"ann:!":                          "password on line 1 still holds",
+		"bob:!" + good:                   "heirmq passwd",
+		" #bob:" + good:                  "indented",
+		"bob\xe9:" + good:                "not UTF-8",
+		"bob\u00a0:" + good:              "unusual space",
+		"\ufeffbob:" + good:              "invisible",
+		"\x00\x00bob:" + good:            "NUL",
+		"bob:" + good + "\x00":           "NUL",
+		"# hunter2\rbob:" + good:         "lone CR",
+		"bob:" + good[:len(good)-1]:      "digest",
 		"bob:" + good[:len(good)-10]:     "digest",
 		"bob:" + good + " # hunter2":     "digest",
 		"bob:$6$$hunter2":                "salt",
@@ -87,13 +96,57 @@ func TestAWrongPasswordLineIsNamedButNotQuoted(t *testing.T) {
 		"bob:$argon2id$v=19$m=64,t=1,p=1$c29tZXNhbHQ$AAA": "digest",
 	} {
 		path := writeFile(t, "ann:"+good+"\n\n"+line+"\n")
-		message := expectLoadError(t, Settings{PasswordFile: path}, path+":3: ", want)
+		policy, logged := loadLogged(t, Settings{PasswordFile: path})
+		expectUser(t, policy, password("ann", "secret"), "ann")
+		for _, user := range []string{"bob", "#bob"} {
+			expectRefusal(t, policy, password(user, "secret"), packet.BadUserNameOrPassword)
+			expectRefusal(t, policy, password(user, "hunter2"), packet.BadUserNameOrPassword)
+		}
+		message := logged()
+		if !strings.Contains(message, "file="+path+" line=3 ") || !strings.Contains(message, want) {
+			t.Errorf("%q: the log is %q, want %q", line, message, want)
+		}
 		if strings.Contains(message, "hunter2") || strings.Contains(message, tail[:12]) {
 			t.Errorf("%q quotes a secret", message)
 		}
 	}
 	missing := filepath.Join(t.TempDir(), "missing")
 	expectLoadError(t, Settings{PasswordFile: missing}, missing)
+}
+
+func TestADoubtfulPasswordLineLetsItsUserInWithAWarning(t *testing.T) {
+	good := sha512Hash("secret", "twelve bytes")
+	for text, want := range map[string]string{
+		"ann:" + good + ":hunter2":                               "is ignored",
+		"ann:" + good + ";":                                      "stray",
+		"ann:" + good + "$hunter2":                               "stray",
+		"ann:" + good[1:]:                                        "stray",
+		"ann:hunter2\nann:" + good:                               "lets nobody in",
+		"ann:" + sha512Hash("hunter2", "salt") + "\nann:" + good: "also on line 1",
+	} {
+		policy, logged := loadLogged(t, Settings{PasswordFile: writeFile(t, text)})
+		expectUser(t, policy, password("ann", "secret"), "ann")
+		expectRefusal(t, policy, password("ann", "hunter2"), packet.BadUserNameOrPassword)
+		if log := logged(); !strings.Contains(log, want) || strings.Contains(log, "hunter2") || strings.Contains(log, good[3:15]) {
+			t.Errorf("%q: the log is %q, want %q and no secret", text, log, want)
+		}
+	}
+}
+
+func TestALockedUserIsNotLeftToTheLoginHook(t *testing.T) {
+	file := must(readPasswordFile(writeFile(t, "ann:!\nbob:\ncy:plain\n"), slog.New(slog.DiscardHandler)))
+	for user, want := range map[string]bool{"ann": true, "bob": true, "cy": true, "stranger": false} {
+		if known, matches := file.check(user, []byte("plain")); known != want || matches {
+			t.Errorf("%s: known is %v, and matches %v", user, known, matches)
+		}
+	}
+}
+
+func TestManyDoubtfulLinesDoNotFloodTheLog(t *testing.T) {
+	_, logged := loadLogged(t, Settings{PasswordFile: writeFile(t, strings.Repeat("no colon\n", 5000))})
+	if log := logged(); strings.Count(log, "\n") != maxWarnings+1 || !strings.Contains(log, "count=4990") {
+		t.Errorf("the log is %.2000q", log)
+	}
 }
 
 func TestOnlyARepeatedRightPasswordSkipsTheHash(t *testing.T) {

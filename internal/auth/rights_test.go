@@ -3,6 +3,7 @@ package auth
 import (
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -35,6 +36,11 @@ func TestACLFilesAsPeopleSaveThem(t *testing.T) {
 	sampleACL := string(must(os.ReadFile("testdata/sample.acl")))
 	forms := savedForms(sampleACL)
 	forms["tabs"] = strings.NewReplacer("topic ", "topic\t", "read ", "read\t", "user ", "user\t").Replace(sampleACL)
+	forms["Latin-1 comments and padding"] = "# caf\xe9\n" + sampleACL + "\x1a\x00\x00"
+	forms["CR"] = strings.ReplaceAll(sampleACL, "\n", "\r")
+	// A no-break space is part of a name, as in Mosquitto, so ann would miss her denials.
+	expectLoadError(t, Settings{ACLFile: writeFile(t, forms["trailing spaces"])}, ":5: ", "no-break space")
+	forms["trailing spaces"] = strings.ReplaceAll(forms["trailing spaces"], "\u00a0", "")
 	for form, saved := range forms {
 		policy := load(t, Settings{ACLFile: writeFile(t, saved)})
 		for _, c := range cases {
@@ -69,13 +75,24 @@ func TestAWrongACLLineIsNamed(t *testing.T) {
 		"topic hall one/a":     "a space in it",
 		"topic read a/#/b":     "last level",
 		"pattern read %c+":     "whole level",
-		"topic read caf\xe9/#": "UTF-8",
+		"topic deny caf\xe9/#": "UTF-8",
 		"topic raed #":         `"raed" is not read`,
 		"topic read #/a":       "last level",
 
 		"topic deny\u00a0plant/+/secret": `a no-break space (U+00A0) is next to "deny"`,
 		"topic deny \u00a0a":             `(U+00A0) is next to "deny"`,
 		"topic\u00a0deny a":              `(U+00A0) is next to "topic"`,
+		"topic deny\xa0a":                "not UTF-8",
+		"topic deny a\x7f":               "(U+007F)",
+		"topic deny write a":             "one access word",
+		"topic read deny a":              "one access word",
+		"topic deny a ; why":             "a comment must",
+		"pattern deny %c // why":         "a comment must",
+		`topic read "a/#"`:               "the filter is in quotes",
+		"# note\rtopic deny a":           "lone CR",
+		"topic read a\ruser bob":         "lone CR",
+		"\x00\x00user bob":               "NUL",
+		"\x1auser bob":                   "Ctrl-Z",
 		"pattern readwrite\u3000a b":     `an unusual space (U+3000) is next to "readwrite"`,
 		"topic deny\u200ba":              `an invisible character (U+200B) is next to "deny"`,
 		"topic \u2060deny a":             `(U+2060) is next to "topic"`,
@@ -106,9 +123,57 @@ func TestAWrongACLLineIsNamed(t *testing.T) {
 
 		"topic " + strings.Repeat("a/", maxRuleLevels): "limit",
 	} {
-		path := writeFile(t, "# rules\r\ntopic a\r\n"+line+"\r\n")
+		path := writeFile(t, "# rules\r\npattern a/#\r\n"+line+"\r\ntopic deny a/b\r\n")
 		if message := expectLoadError(t, Settings{ACLFile: path}, path+":3: ", want); strings.Contains(message, "hunter2") {
 			t.Errorf("%q quotes a secret", message)
+		}
+	}
+}
+
+func TestASlipThatOnlyNarrowsAccessIsAWarning(t *testing.T) {
+	for _, c := range []struct{ text, want, user, topic string }{
+		{"user ann # operator\ntopic a\ntopic deny b", "a comment must", "ann # operator", "a"},
+		{"user \"ann\"\ntopic a\npattern read b", "in quotes", `"ann"`, "a"},
+		{"user ann\u00a0\ntopic a", "no-break space", "ann\u00a0", "a"},
+		{"user ann\xe9\ntopic a\ntopic deny b\nuser bob\ntopic b", "not UTF-8", "bob", "b"},
+		{"pattern read 'a'", "in quotes", "ann", "'a'"},
+		{"pattern read a ; why", "a comment must", "ann", "a ; why"},
+		{"pattern read write a", "one access word", "ann", "write a"},
+		{"pattern read\u00a0a", "no-break space", "ann", "read\u00a0a"},
+		{"pattern read a\u00a0", "no-break space", "ann", "a\u00a0"},
+		{"pattern read\ta", "a tab", "ann", "read\ta"},
+		{"pattern read a\xa0\npattern b", "not UTF-8", "ann", "b"},
+		{"# note\rpattern a\npattern b", "lone CR", "ann", "b"},
+		{"\x00pattern a\npattern b", "NUL", "ann", "b"},
+		{"pattern deny\ta\npattern #", "denial holds", "ann", "b"},
+		{"pattern deny a\u00a0\npattern #", "denial holds", "ann", "b"},
+	} {
+		path := writeFile(t, c.text+"\n")
+		policy, logged := loadLogged(t, Settings{ACLFile: path})
+		if policy.Rights("c", "ann").Check(Read, "a") != Deny || policy.Rights("c", c.user).Check(Read, c.topic) != Allow {
+			t.Errorf("%q: ann may read a, or %q may not read %q", c.text, c.user, c.topic)
+		}
+		if log := logged(); !strings.Contains(log, "file="+path+" line=1 ") || !strings.Contains(log, c.want) {
+			t.Errorf("%q: the log is %q, want %q", c.text, log, c.want)
+		}
+	}
+}
+
+func TestADenialMayNotMissAUserWhoHasAnotherBlock(t *testing.T) {
+	for sound, doubtful := range map[string]string{"ann": "ann # again", "bob": "'bob'", "zoë": "zo\xeb"} {
+		path := writeFile(t, "user "+doubtful+"\ntopic deny a/b\nuser "+sound+"\ntopic a/#\n")
+		expectLoadError(t, Settings{ACLFile: path}, path+":1: ", "would miss the user")
+	}
+}
+
+func TestTheFirstLineThatNamesUsersIsFound(t *testing.T) {
+	for text, want := range map[string]int{
+		"topic a/%u\npattern %c\n# user ann\n": 0,
+		"topic a\n\nuser ann\nuser bob\n":      3,
+		"pattern %c\npattern deny %u\nuser a":  2,
+	} {
+		if got := must(readACLFile(writeFile(t, text), slog.New(slog.DiscardHandler))).lineThatNamesUsers(); got != want {
+			t.Errorf("%q: got line %d, want %d", text, got, want)
 		}
 	}
 }
@@ -241,7 +306,7 @@ func manyRules(t testing.TB, form string, count int) (*Rights, string) {
 	for i := range count {
 		fmt.Fprintf(&text, form+"\n", i)
 	}
-	_, filter := cutWord(fmt.Sprintf(form, count-1))
+	_, filter := cutWord(fmt.Sprintf(form, count-1), " ")
 	name := strings.NewReplacer("%c", "pump-7", "+", "hall", "#", "temperature").Replace(filter)
 	return load(t, Settings{ACLFile: writeFile(t, text.String())}).Rights("pump-7", ""), name
 }
