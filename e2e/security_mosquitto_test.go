@@ -70,8 +70,8 @@ func TestOldPasswordFilesAdmitWhomMosquittoAdmits(t *testing.T) {
 		return strings.TrimSpace(strings.TrimPrefix(string(line), "u:"))
 	}
 	one := hashOf("one")
-	users := strings.Fields("bare third empty plain locked crypt cut unpadded stray noted twice relocked colons spaced " +
-		"dollars hidden joined second zoë nbsp nbsp\u00a0 long last")
+	users := strings.Split("bare third empty plain locked crypt cut unpadded stray noted twice relocked colons spaced "+
+		"dollars hidden joined second zoë nbsp nbsp\u00a0 long last", " ")
 	text := strings.NewReplacer("ONE", one, "TWO", hashOf("two")).Replace(strings.Join([]string{
 		"# Caf\xe9 \x96 users", "  # indented: a note", "bare", "third:ONE:Ren\xe9:1000", "empty:", ":ONE", "plain:one",
 		"locked:!ONE", "crypt:$1$salt$qJH7.N4xYta3aEG/dfqo/0", "cut:" + one[:60], "unpadded:" + one[:len(one)-2],

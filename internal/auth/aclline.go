@@ -75,7 +75,8 @@ func splitACLLine(text, separators string) (aclLine, error) {
 		return line, fmt.Errorf("%.64q is not read, write, readwrite or deny; a filter with a space in it needs one of these first", word)
 	}
 	line.name = filter
-	if err := topic.CheckFilter(filter, maxRuleLevels); err != nil {
+	// Mosquitto starts on a filter that is not UTF-8, so here that is only a slip.
+	if err := topic.CheckFilter(strings.ToValidUTF8(filter, "?"), maxRuleLevels); err != nil {
 		return line, fmt.Errorf("%.200q: %w", filter, err)
 	}
 	return line, nil

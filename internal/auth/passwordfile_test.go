@@ -66,7 +66,8 @@ func TestAWrongPasswordLineLetsNobodyInAndIsNamedButNotQuoted(t *testing.T) {
 	tail := strings.TrimPrefix(good, fmt.Sprintf("$7$%d", newIterations))
 	for line, want := range map[string]string{
 		"hunter2":                        "USER:HASH",
-		":" + good:                       "USER:HASH",
+		" :" + good:                      "USER:HASH",
+		":" + good:                       "lets nobody in",
 		"bob:hunter2":                    "heirmq passwd",
 		"bob:":                           "heirmq passwd",
 		"bob:$2y$10$hunter2":             "heirmq passwd",
@@ -82,7 +83,7 @@ func TestAWrongPasswordLineLetsNobodyInAndIsNamedButNotQuoted(t *testing.T) {
 		"bob:" + good[:len(good)-1]:      "digest",
 		"bob:" + good[:len(good)-10]:     "digest",
 		"bob:" + good + " # hunter2":     "digest",
-		"bob:$6$$hunter2":                "salt",
+		"bob:$6$!!!!$hunter2":            "salt",
 		"bob:$7$0" + tail:                "iterations",
 		"bob:$7$hunter2" + tail:          "iterations",
 		"bob:$7$2000001" + tail:          "iterations",

@@ -35,7 +35,7 @@ func TestACLFilesAsPeopleSaveThem(t *testing.T) {
 	check(t, json.Unmarshal(must(os.ReadFile("testdata/sample_cases.json")), &cases))
 	sampleACL := string(must(os.ReadFile("testdata/sample.acl")))
 	forms := savedForms(sampleACL)
-	forms["tabs"] = strings.NewReplacer("topic ", "topic\t", "read ", "read\t", "user ", "user\t").Replace(sampleACL)
+	forms["tabs"] = strings.NewReplacer("topic ", "topic\t", "pattern ", "pattern\t", "read ", "read\t", "user ", "user\t").Replace(sampleACL)
 	forms["Latin-1 comments and padding"] = "# caf\xe9\n" + sampleACL + "\x1a\x00\x00"
 	forms["CR"] = strings.ReplaceAll(sampleACL, "\n", "\r")
 	// A no-break space is part of a name, as in Mosquitto, so ann would miss her denials.
