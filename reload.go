@@ -54,13 +54,13 @@ func load(cfg Config, log *slog.Logger) (l *loaded, err error) {
 			return nil, fmt.Errorf("set node, since the host has no name: %w", err)
 		}
 	}
-	l.web = forWeb(&cfg)
 	if l.courier, err = forCourier(&cfg.Web); err != nil {
 		return nil, err
 	}
 	if l.policy, err = auth.Load(forAuth(&cfg), log); err != nil {
 		return nil, err
 	}
+	l.web = l.forWeb()
 	return l, nil
 }
 

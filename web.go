@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"os"
 
 	"github.com/heirmq/heirmq/internal/allowlist"
 	"github.com/heirmq/heirmq/internal/broker"
@@ -61,9 +62,12 @@ func (b *Broker) soapSettings() *soapweb.Settings {
 	}
 }
 
-// forWeb takes a valid config.
-func forWeb(cfg *Config) web.Settings {
+// forWeb needs the policy to be loaded.
+func (l *loaded) forWeb() web.Settings {
+	cfg := &l.config
+	machine, _ := os.Hostname() // one with no name is still reached by its address
 	settings := web.Settings{
+		MachineName: machine, ChecksLogins: l.policy.ChecksLogins(), Replaced: l.replaced,
 		Loopback: cfg.WebLoopback(), Timeout: cfg.Web.Timeout, KeepAlive: cfg.Web.KeepAlive,
 		MaxConnections: int64(cfg.Limits.MaxConnections) + int64(cfg.Web.MaxRequests), MaxRequests: int64(cfg.Web.MaxRequests),
 		MaxBodyBytes: int64(min(cfg.Limits.MaxPacketSize, cfg.Web.MaxBuffered)), MaxBufferedBytes: int64(cfg.Web.MaxBuffered),

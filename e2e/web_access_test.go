@@ -119,7 +119,7 @@ func TestWebServesOnlyTheListedOrigins(t *testing.T) {
 	web.Subscribe("filter=other", browser, language, "Referer: https://app.example/page")
 	web.Subscribe("filter=other", browser, language, app)
 	web.Subscribe("filter=other", browser)
-	web.Subscribe("filter=other", language)
+	web.Expect(http.StatusForbidden, "GET", "/subscribe?filter=other", "", language)
 	// What a proxy passes on is not from loopback, so it needs a login.
 	web.Expect(http.StatusUnauthorized, "POST", toJobs, "", "Host: broker.example")
 

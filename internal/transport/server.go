@@ -20,6 +20,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/config"
+	"github.com/heirmq/heirmq/internal/probe"
 )
 
 // lingerTime is how long a closed connection's input is read and thrown away.
@@ -134,8 +135,7 @@ func (s *Server) serveTLS(l *listener, raw net.Conn) {
 	conn := overTLS(raw, s.options.TLS)
 	ctx, cancel := context.WithTimeout(s.stopping, s.options.HandshakeTimeout())
 	defer cancel()
-	if err := conn.HandshakeContext(ctx); err != nil {
-		s.options.Log.Info("TLS handshake failed", "address", raw.RemoteAddr(), "cause", err)
+	if probe.Handshake(ctx, conn, s.options.Log) != nil {
 		_ = raw.Close()
 		return
 	}

@@ -12,6 +12,8 @@ import (
 	"github.com/gobwas/ws"
 
 	"github.com/heirmq/heirmq/internal/config"
+	"github.com/heirmq/heirmq/internal/locality"
+	"github.com/heirmq/heirmq/internal/probe"
 )
 
 // maxUpgradeBytes bounds the headers of a WebSocket upgrade.
@@ -31,11 +33,16 @@ func (s *Server) serveWebSocket(l *listener) {
 	if l.spec.Secure() {
 		accepting = tlsListener{l, s.options.TLS}
 	}
-	_ = server.Serve(accepting)
+	_ = server.Serve(probe.Listener{Listener: accepting, HandshakeTimeout: s.options.HandshakeTimeout(), Log: s.options.Log})
 	_ = server.Close() // only the upgraded connections go on
 }
 
 func (s *Server) upgrade(l *listener, w http.ResponseWriter, r *http.Request) {
+	// A handshake whose Upgrade header a proxy has dropped still has its key, and is told what is wrong.
+	if probe.Asks(r) && offer(r, "Upgrade", "websocket") == "" && r.Header.Get("Sec-WebSocket-Key") == "" {
+		probe.Answer(w, r, s.options.Broker().Ready)
+		return
+	}
 	if l.spec.Path != "" && r.URL.Path != l.spec.Path {
 		http.NotFound(w, r)
 		return
@@ -56,6 +63,7 @@ func (s *Server) upgrade(l *listener, w http.ResponseWriter, r *http.Request) {
 	}
 	a := arrival{conn: conn, peer: l.peer(conn.RemoteAddr(), r.TLS), frames: newWebSocket(), early: early}
 	a.peer.Foreign = foreignPage(r)
+	a.peer.Local = a.peer.Local && !locality.Proxied(r)
 	s.serve(a)
 }
 
@@ -78,7 +86,7 @@ func shakeHands(w http.ResponseWriter, r *http.Request, timeout time.Duration) (
 		return nil, nil, err
 	}
 	early, _ = buffered.Peek(buffered.Reader.Buffered())
-	return conn, append([]byte(nil), early...), nil
+	return probe.Unwrap(conn), append([]byte(nil), early...), nil
 }
 
 // offer finds a token in a header's list, as the client has spelt it, or returns "".
@@ -103,6 +111,6 @@ func foreignPage(r *http.Request) bool {
 	if err != nil {
 		return true
 	}
-	own := r.TLS != nil && page.Scheme == "https" && strings.EqualFold(page.Hostname(), (&url.URL{Host: r.Host}).Hostname())
+	own := r.TLS != nil && page.Scheme == "https" && strings.EqualFold(page.Hostname(), locality.Host(r))
 	return !own && !config.LoopbackHost(page.Hostname())
 }

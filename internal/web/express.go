@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/heirmq/heirmq/internal/probe"
 )
 
 // maxExpressBytes is the largest body that is worth reading only to skip it.
@@ -56,6 +58,7 @@ func (s *Server) serveExpress(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	conn = probe.Unwrap(conn)
 	e := express{server: s, conn: conn, reader: buffers.Reader, first: r}
 	e.answer.header = make(http.Header)
 	stop := context.AfterFunc(s.closing, e.hurry)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/probe"
 )
 
 // Settings are what a reload may change.
@@ -26,6 +27,12 @@ type Settings struct {
 	Origins []string
 	// PublicHost is the name under which a proxy offers the server, or empty.
 	PublicHost string
+	// MachineName is this machine's host name, or empty.
+	MachineName string
+	// ChecksLogins is set if a caller's user name has been proved, not merely given.
+	ChecksLogins bool
+	// Replaced is closed once a reload has put other settings in force.
+	Replaced <-chan struct{}
 
 	MaxConnections, MaxRequests    int64
 	MaxBodyBytes, MaxBufferedBytes int64
@@ -113,7 +120,9 @@ func (s *Server) Mount(path string, mounted http.Handler) {
 // Serve answers on listener until Close.
 func (s *Server) Serve(listener net.Listener) {
 	s.listener, s.returns = listener, newReturns(listener.Addr())
-	s.running.Go(func() { _ = s.http.Serve(listener) })
+	s.running.Go(func() {
+		_ = s.http.Serve(probe.Listener{Listener: listener, HandshakeTimeout: headerTimeout, Log: s.options.Log})
+	})
 	s.running.Go(func() { _ = s.http.Serve(s.returns) })
 }
 
@@ -162,6 +171,10 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *Server) answer(w http.ResponseWriter, r *http.Request, settings *Settings) error {
+	if probe.Asks(r) {
+		probe.Answer(w, r, s.options.Broker().Ready)
+		return nil
+	}
 	if err := checkSource(w.Header(), r, settings); err != nil {
 		return err
 	}

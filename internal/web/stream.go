@@ -12,6 +12,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/packet"
 )
 
 const (
@@ -48,15 +49,31 @@ func openStream(w http.ResponseWriter, settings *Settings, confirmed uint64) *st
 
 // carry sends a port's messages until either end is gone, or the client is
 // recalled. Events flow one way, so a persistent client can confirm them only
-// by coming back, and ending the response makes it do that.
-func (s *stream) carry(ctx context.Context, port *broker.Port, persistent bool) (recalled bool) {
+// by coming back, and ending the response makes it do that. After a reload,
+// admitted gives the new settings, or says why they shut the client out.
+func (s *stream) carry(ctx context.Context, port *broker.Port, persistent bool, admitted func() (*Settings, error)) (recalled bool) {
 	polling, stop := context.WithCancel(ctx)
 	stop()
 	beat := time.NewTicker(s.settings.KeepAlive)
 	defer beat.Stop()
 	for unconfirmed := false; ; {
+		before := s.pending.Len()
 		last, err := s.gather(polling, port, persistent)
+		// This follows the gathering, so that no message from after a reload slips out.
+		select {
+		case <-s.settings.Replaced:
+			var refusal error
+			if s.settings, refusal = admitted(); refusal != nil {
+				s.pending.Truncate(before)
+				s.end(refusal)
+				return false
+			}
+		default:
+		}
 		if err != nil && !errors.Is(err, context.Canceled) {
+			if reasonOf(err) == packet.NotAuthorized { // its login has been judged again, and has failed
+				err = api.Problemf(http.StatusUnauthorized, "%v", err)
+			}
 			s.end(err)
 			return false
 		}
@@ -76,6 +93,7 @@ func (s *stream) carry(ctx context.Context, port *broker.Port, persistent bool) 
 		select {
 		case <-ready:
 		case <-port.Done():
+		case <-s.settings.Replaced:
 		case <-ctx.Done():
 			return false
 		case <-beat.C:

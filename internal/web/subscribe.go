@@ -77,7 +77,7 @@ func (s *Server) subscribe(w http.ResponseWriter, r *http.Request, settings *Set
 	if !terms.Persistent {
 		terms.ClientID, sub.confirmed = broker.StreamPrefix+"stream/"+rand.Text(), 0
 	}
-	port, err := s.attach(r, settings, sub.token, terms)
+	port, caller, err := s.attach(r, settings, sub.token, terms)
 	if err != nil {
 		// A browser gives a stream up for good after any status but 200.
 		if sub.confirmed == 0 || r.Header.Get("Accept") != eventsType || problemOf(err).Status != http.StatusServiceUnavailable {
@@ -89,7 +89,11 @@ func (s *Server) subscribe(w http.ResponseWriter, r *http.Request, settings *Set
 	if sub.confirmed != 0 {
 		port.Ack(sub.confirmed)
 	}
-	if recalled := openStream(w, settings, sub.confirmed).carry(r.Context(), port, terms.Persistent); recalled {
+	admitted := func() (*Settings, error) {
+		current := s.options.Settings()
+		return current, checkAgain(r, &caller, current)
+	}
+	if recalled := openStream(w, settings, sub.confirmed).carry(r.Context(), port, terms.Persistent, admitted); recalled {
 		s.running.Go(func() { awaitReturn(port, settings.Timeout) })
 	} else {
 		port.Close(true) // HTTP has no goodbye
@@ -97,14 +101,15 @@ func (s *Server) subscribe(w http.ResponseWriter, r *http.Request, settings *Set
 	return nil
 }
 
-func (s *Server) attach(r *http.Request, settings *Settings, token string, terms broker.Attachment) (*broker.Port, error) {
+func (s *Server) attach(r *http.Request, settings *Settings, token string, terms broker.Attachment) (*broker.Port, broker.Caller, error) {
 	caller, err := s.login(r, token)
 	if err != nil {
-		return nil, err
+		return nil, caller, err
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), settings.Timeout)
 	defer cancel()
-	return s.options.Broker().Attach(ctx, caller, terms)
+	port, err := s.options.Broker().Attach(ctx, caller, terms)
+	return port, caller, err
 }
 
 // awaitReturn keeps a client online between two responses. Its next request, to
@@ -127,7 +132,7 @@ func (s *Server) unsubscribe(w http.ResponseWriter, r *http.Request, settings *S
 	if sub.client == "" {
 		return api.Problemf(http.StatusBadRequest, "name the session to end with ?client=")
 	}
-	port, err := s.attach(r, settings, sub.token, broker.Attachment{ClientID: broker.StreamPrefix + sub.client, Window: 1})
+	port, _, err := s.attach(r, settings, sub.token, broker.Attachment{ClientID: broker.StreamPrefix + sub.client, Window: 1})
 	if err != nil {
 		return err
 	}
