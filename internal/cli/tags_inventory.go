@@ -34,9 +34,13 @@ type imported struct {
 
 func importCommand(r *remote) *cobra.Command {
 	var result imported
+	var idColumn string
 	command := r.command("import FILE", "Set many clients' tags from a CSV or JSON file", func(ctx context.Context, c *call) error {
+		if err := refuseEmptyFlags(c, "id-column"); err != nil {
+			return err
+		}
 		lastNote := time.Now()
-		clients, notes, err := inventory.Read(c.args[0], func(rows int) {
+		clients, notes, err := inventory.Read(c.args[0], idColumn, func(rows int) {
 			if time.Since(lastNote) >= progressInterval {
 				c.note("Read %s...", counted(rows, "row"))
 				lastNote = time.Now()
@@ -63,6 +67,7 @@ func importCommand(r *remote) *cobra.Command {
 		return report(c.output, result, func() { result.print(c.output) })
 	})
 	command.Flags().BoolVar(&result.DryRun, "dry-run", false, "check the file, and change nothing")
+	command.Flags().StringVar(&idColumn, "id-column", "", "the `NAME` of the column, or JSON field, that holds the client ids")
 	return explained(command, `Each client in the file gets exactly the tags of its row; others keep theirs. All
 rows apply at one instant, or none does. A CSV file has a column of client ids and
 one for each key:

@@ -80,15 +80,16 @@ func TestImportIsAllOrNothing(t *testing.T) {
 	o.run("tags").shows("kept|a=1", "w1|region=Zürich,north").lacks("emptied")
 }
 
-func TestImportSaysWhichColumnItGuessed(t *testing.T) {
+func TestImportAsksWhichColumnHoldsTheIDs(t *testing.T) {
 	o, _ := operate(t, mqtttest.InMemory)
-	const guess = `column "Region" is taken as the client id, and "Device" as a key`
-	path := mqtttest.WriteFile(t, "fleet.csv", "Region,Device\nnorth,s1\n")
-	o.run("tags", "import", path, "--dry-run").shows("fleet.csv:1: ", guess)
-	o.run("tags", "import", path).shows(guess)
-	if result := runJSON[imported](o, "tags", "import", path); result.Tagged != 1 {
-		t.Errorf("got %+v", result)
-	}
+	path := mqtttest.WriteFile(t, "fleet.csv", "id,device_id,region\n1,s1,north\n")
+	o.fails(`fleet.csv:1: the client id could be in "id" or in "device_id"; name the right one with --id-column`, "tags", "import", path)
+	o.fails(`"device_id" or in "client"`, "tags", "import", mqtttest.WriteFile(t, "fleet.csv", "device_id,client,region\ns1,Example Ltd,north\n"))
+	o.fails("add a header row", "tags", "import", mqtttest.WriteFile(t, "fleet.csv", "s1,north\ns2,south\n"))
+	o.run("tags").shows("No client has tags.")
+	o.run("tags", "import", path, "--id-column=device_id")
+	o.run("tags").shows("s1|id=1 region=north\n")
+	o.run("tags", "import", mqtttest.WriteFile(t, "fleet.csv", "Device,Region\ns1,north\n"), "--dry-run").shows(`fleet.csv:1: the client ids are taken from "Device"`)
 }
 
 func TestAnExportImportsAsTheSameTable(t *testing.T) {

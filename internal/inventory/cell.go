@@ -35,12 +35,20 @@ func encodeValues(values []string) string {
 	return cell
 }
 
-// encodeName spells an id or a key, which must not pass for the id's header.
-func encodeName(name string) string {
+// encodeID spells an id, which must not pass for the id's header.
+func encodeID(name string) string {
 	if idRank(name) >= idRank(idHeader) {
 		return encodeList([]string{name})
 	}
 	return encodeValues([]string{name})
+}
+
+// encodeKey lists a key such as device_id, or it would compete with the id's column.
+func encodeKey(key string) string {
+	if likelyID(key) {
+		return encodeList([]string{key})
+	}
+	return encodeValues([]string{key})
 }
 
 func encodeList(values []string) string {

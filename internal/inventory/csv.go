@@ -45,9 +45,7 @@ func parseCSV(text string, into *table) *fault {
 		}
 		line, _ := reader.FieldPos(0)
 		if columns == nil {
-			if columns, err = parseHeader(cells); err == nil && idRank(columns.names[columns.id]) == 0 {
-				into.notes = append(into.notes, note{line, columns.describeGuess()})
-			}
+			columns, err = parseHeader(into, line, cells)
 		} else {
 			err = columns.addRow(into, line, cells)
 		}
@@ -118,23 +116,27 @@ type header struct {
 	values []string
 }
 
-func parseHeader(cells []string) (*header, error) {
+func parseHeader(into *table, line int, cells []string) (*header, error) {
 	// The id is found among the cells as written, so a listed ["client"] is a key.
 	names := make([]string, len(cells))
 	for i, cell := range cells {
 		names[i] = strings.TrimSpace(cell)
 	}
-	id, err := findID(names)
-	if err != nil {
-		return nil, err
+	first := slices.IndexFunc(names, isFilled)
+	// Taken as a list of ids, such a file would remove tags and set none.
+	if idRank(names[first]) == 0 && names[first] != into.idColumn && !slices.ContainsFunc(names[first+1:], isFilled) {
+		return nil, fmt.Errorf("the header has only one column, %.80q: separate columns with commas, semicolons or tabs; %s",
+			names[first], titleHint)
 	}
-	if id < 0 {
-		id = slices.IndexFunc(names, isFilled)
-		// Taken as a list of ids, such a file would remove tags and set none.
-		if !slices.ContainsFunc(names[id+1:], isFilled) {
-			return nil, fmt.Errorf("the header has only one column, %.80q: separate columns with commas, semicolons or tabs; %s",
-				names[id], titleHint)
-		}
+	id, err := into.findID(names, first)
+	switch {
+	case err != nil:
+		return nil, err
+	case id < 0: // The row may be a client's, which would be lost as a header.
+		return nil, fmt.Errorf("the row that starts with %.80q names no column %s; add a header row, delete any title above it, "+
+			"or name the column of client ids with --id-column", names[first], idColumnsForUsers)
+	case into.idColumn == "":
+		into.choice = &idChoice{line, slices.Clone(names), id}
 	}
 
 	columnOf := map[string]int{names[id]: id}
@@ -158,29 +160,6 @@ func parseHeader(cells []string) (*header, error) {
 		columnOf[names[i]] = i
 	}
 	return &header{names: names, id: id, tags: map[string][]string{}}, nil
-}
-
-// describeGuess is for a header that does not name the id. It may be a row of
-// data, or have the id in another column.
-func (h *header) describeGuess() string {
-	const mostShown = 10
-	var keys []string
-	for i, name := range h.names {
-		if i != h.id && name != "" {
-			keys = append(keys, fmt.Sprintf("%.80q", name))
-		}
-	}
-	list := strings.Join(keys[:min(len(keys), mostShown)], ", ")
-	switch {
-	case len(keys) == 1:
-		list += " as a key"
-	case len(keys) <= mostShown:
-		list += " as keys"
-	default:
-		list += fmt.Sprintf(" and %d more as keys", len(keys)-mostShown)
-	}
-	return fmt.Sprintf("no column is named %s, so column %.80q is taken as the client id, and %s. "+
-		"If that is wrong, name the id's column client, or add a header row.", idColumnsForUsers, h.names[h.id], list)
 }
 
 func (h *header) addRow(into *table, line int, cells []string) error {

@@ -19,7 +19,7 @@ func FuzzRead(f *testing.F) {
 		if strings.HasPrefix(text, "{") || strings.HasPrefix(text, "[") {
 			name = "a.json"
 		}
-		rows, _, err := Read(save(t, name, text), nil)
+		rows, _, err := Read(save(t, name, text), "", nil)
 		if err != nil {
 			return
 		}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -26,6 +27,10 @@ func parseJSON(text string, into *table) *fault {
 	if !isList && !document.IsObject() {
 		return &fault{1, errors.New(`an inventory is {"id":{"key":["value"]}} or [{"client":"id","key":"value"}]`)}
 	}
+	if !isList && into.idColumn != "" {
+		return &fault{1, errors.New("--id-column is for CSV and for a list of rows; in this form of JSON the ids are the object's names")}
+	}
+	rows := rowReader{into: into}
 	line, counted := 1, 0
 	for name, value := range document.ForEach {
 		line += strings.Count(text[counted:value.Index], "\n")
@@ -35,7 +40,7 @@ func parseJSON(text string, into *table) *fault {
 		var tags tag.Set
 		var err error
 		if isList {
-			id, tags, err = parseRow(value)
+			id, tags, err = rows.parse(line, value)
 		} else if tags, err = tag.FromJSON(value); err != nil {
 			err = fmt.Errorf("client %.80q: %w", id, err)
 		} else if len(into.notes) == 0 {
@@ -82,9 +87,29 @@ func checkSyntax(text string) *fault {
 	return &fault{line, fmt.Errorf("this is not JSON: %w", err)}
 }
 
-// parseRow reads {"client":"id","key":"value"}. Such rows come from the same
+// A rowReader reads a list of flat rows.
+type rowReader struct {
+	into *table
+	// Most rows have the names of the one before, and so its id's position.
+	names []string
+	id    int
+}
+
+// findID takes no first field for the id, since JSON tools reorder fields.
+func (r *rowReader) findID(line int, names []string) (_ int, err error) {
+	if r.names != nil && slices.Equal(names, r.names) {
+		return r.id, nil
+	}
+	r.names = names
+	if r.id, err = r.into.findID(names, -1); err == nil && r.id >= 0 && r.into.choice == nil && r.into.idColumn == "" {
+		r.into.choice = &idChoice{line, names, r.id}
+	}
+	return r.id, err
+}
+
+// parse reads {"client":"id","key":"value"}. Such rows come from the same
 // tables as CSV does, so their padding is dropped too.
-func parseRow(row gjson.Result) (string, tag.Set, error) {
+func (r *rowReader) parse(line int, row gjson.Result) (string, tag.Set, error) {
 	if !row.IsObject() {
 		return "", tag.Set{}, errors.New(`a row is an object such as {"client":"id","key":"value"}`)
 	}
@@ -105,13 +130,12 @@ func parseRow(row gjson.Result) (string, tag.Set, error) {
 		fields[name.Str] = values
 	}
 
-	position, err := findID(names)
+	position, err := r.findID(line, names)
 	if err != nil {
 		return "", tag.Set{}, err
 	}
-	// JSON tools reorder fields, so the first is no safe guess here.
 	if position < 0 || len(fields[names[position]]) != 1 {
-		return "", tag.Set{}, errors.New("a row needs one client id, in a field named " + idColumnsForUsers)
+		return "", tag.Set{}, errors.New("a row needs one client id, in a field named " + idColumnsForUsers + ", or in the one that --id-column names")
 	}
 	id := fields[names[position]][0]
 	for i, name := range names {

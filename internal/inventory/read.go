@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/heirmq/heirmq/internal/tag"
@@ -20,9 +19,8 @@ const (
 )
 
 const (
-	maxIDBytes        = 65_535 // MQTT's own limit
-	rowsEachProgress  = 10_000
-	idColumnsForUsers = "client, client_id, clientid or id"
+	maxIDBytes       = 65_535 // MQTT's own limit
+	rowsEachProgress = 10_000
 )
 
 // Format is a kind of file.
@@ -36,10 +34,11 @@ const (
 
 // Read returns every client in a file, once and in order, or an error that names the file and the
 // line. A client with no tags has the empty Set. The extension decides the
-// format. progress, if not nil, is told now and then, and at the end, how many
+// format. idColumn names the column or field of the client ids; if it is empty, the
+// file must leave no doubt. progress, if not nil, is told now and then, and at the end, how many
 // rows have been read. The notes are for the user: they say how the file was read
 // where it may have been meant otherwise.
-func Read(path string, progress func(rows int)) (clients []tag.Row, notes []string, err error) {
+func Read(path, idColumn string, progress func(rows int)) (clients []tag.Row, notes []string, err error) {
 	var parse func(text string, into *table) *fault
 	switch strings.ToLower(filepath.Ext(path)) {
 	case ".csv", ".tsv", ".txt":
@@ -60,7 +59,12 @@ func Read(path string, progress func(rows int)) (clients []tag.Row, notes []stri
 		progress = func(int) {}
 	}
 	read := table{places: make(map[string]int32, min(strings.Count(text, "\n"), MaxClients)), progress: progress}
-	if bad := parse(text, &read); bad != nil {
+	read.idColumn, read.exported = idColumn, isExport(path)
+	bad := parse(text, &read)
+	if bad == nil {
+		bad = read.review()
+	}
+	if bad != nil {
 		return nil, nil, fmt.Errorf("%s:%d: %w", path, bad.line, bad.err)
 	}
 	progress(read.rows)
@@ -90,6 +94,10 @@ type table struct {
 	notes    []note
 	rows     int
 	progress func(rows int)
+
+	idColumn string // as the user has named it
+	exported bool
+	choice   *idChoice
 }
 
 func (t *table) add(line int, id string, tags tag.Set) error {
@@ -120,34 +128,4 @@ func checkID(id string) error {
 		return fmt.Errorf("the client id is longer than the limit of %d bytes", maxIDBytes)
 	}
 	return nil
-}
-
-// idRank says how surely a column's name means the client id: 0 for not at all.
-// Beside "client_id", a "client" is likely a customer and an "id" a row number.
-func idRank(name string) int {
-	bare := strings.Map(func(r rune) rune {
-		if r == ' ' || r == '-' || r == '_' || r == '\u00a0' {
-			return -1
-		}
-		return r
-	}, name)
-	return 1 + slices.IndexFunc([]string{"id", idHeader, "clientid"}, func(known string) bool {
-		return strings.EqualFold(bare, known)
-	})
-}
-
-// findID returns the position of the name that best means the client id, or -1.
-func findID(names []string) (int, error) {
-	best, bestRank, rival := -1, 0, -1
-	for i, name := range names {
-		if rank := idRank(name); rank > bestRank {
-			best, bestRank, rival = i, rank, -1
-		} else if rank == bestRank && rank > 0 {
-			rival = i
-		}
-	}
-	if rival >= 0 {
-		return 0, fmt.Errorf("the client id's name is repeated, as %q and %q; rename or delete one", names[best], names[rival])
-	}
-	return best, nil
 }

@@ -1,6 +1,7 @@
 package inventory
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -36,7 +37,7 @@ func save(t testing.TB, name, text string) string {
 
 func expectTable(t *testing.T, name, text string, want map[string]tag.Set) {
 	t.Helper()
-	rows, _, err := Read(save(t, name, text), nil)
+	rows, _, err := Read(save(t, name, text), "", nil)
 	got := map[string]tag.Set{}
 	for _, row := range rows {
 		got[row.Client] = row.Tags
@@ -79,7 +80,7 @@ func TestReadGivesTheSameTableHoweverItIsSaved(t *testing.T) {
 		"id-spelled.csv":       with("client", "Client-ID"),
 		"id-last.csv":          "region,line, Client Id\nsüd|east,1..5,w1\n,2,007\n,,gone\n",
 		"quoted.csv":           `"client"; "region";"line"` + "\n" + `"w1"; "süd|east";"1..5"` + "\n007;\"\";2\ngone\n",
-		"quoted-delimiter.csv": with(",", ";", "client", `"a,b,c,d"`),
+		"quoted-delimiter.csv": with(",", ";", "client", `"a,b,c,d id"`),
 		"object.json":          `{"w1":{"region":["süd","east"],"line":"1..5"},"007":{"line":2},"gone":null}`,
 		"padded-rows.json": `[{" id ":" w1","region ":[" süd ","east\u00a0"," "],"line":" 1..5 "},
 			{"id":"007 ","line":2.0,"region":" "},{"id":"gone"}]`,
@@ -130,7 +131,21 @@ func TestReadNamesTheLineAndTheCause(t *testing.T) {
 		{"a.csv", "id,k\na,\"x\nb,y\n", ":2", "quote"},
 		{"a.csv", "id,k\na,\"[\"\"x\"\n", ":2", "begins like a list"},
 		{"a.csv", "Fleet,,\nid,k,l\n", ":1", "title"},
-		{"a.csv", "Fleet,2025\nclient,k\n", ":2", "title"},
+		{"a.csv", "Fleet,2025\nclient,k\n", ":1", "title"},
+		{"a.csv", "s1,north\ns2,south", ":1", "add a header row"},
+		{"a.csv", "boiler,north\npump,south", ":1", "add a header row"},
+		{"a.csv", "id,device_id,region\n1,s1,north", ":1", `"id" or in "device_id"; name the right one with --id-column`},
+		{"a.csv", "device_id,client,region\ns1,Example Ltd,north", ":1", `"device_id" or in "client"`},
+		{"a.csv", "client,device_id,region\nAcme,s1,north", ":1", `"client" or in "device_id"`},
+		{"a.csv", "\ufeffclient,device_id\r\nAcme,s1\r\n", ":1", `"client" or in "device_id"`},
+		{"a.csv", "Device Name;Client ID\ns1;17", ":1", `"Device Name" or in "Client ID"`},
+		{"a.csv", "id,client\n1,s1", ":1", `"id" or in "client"`},
+		{"a.csv", "ID,Serial No.\n1,s1", ":1", `"ID" or in "Serial No."`},
+		{"a.csv", "id,pumpId\n1,s1\n2,s2", ":1", `"id" or in "pumpId"`},
+		{"a.csv", "\n,Region,Device,,Line\n,north,s1,,1", ":2", `"Region" or in "Device"`},
+		{"a.json", "[{\"id\":\"a\"},\n{\"id\":1,\"deviceId\":\"s1\"}]", ":2", `"id" or in "deviceId"`},
+		{"a.json", `[{"id":1,"name":"s1"},{"id":2,"name":"s2"}]`, ":1", `"id" or in "name"`},
+		{"a.json", `[{}]`, ":1", "needs one client id"},
 		{"a.csv", "id|k\na|x\n", ":1", "only one column"},
 		{"a.csv", "id,k\n" + strings.Repeat(",", maxDelimitersALine+1), ":2", "limit"},
 		{"a.csv", "id,k\n" + strings.Repeat("a", maxIDBytes+1), ":2", "limit"},
@@ -147,7 +162,7 @@ func TestReadNamesTheLineAndTheCause(t *testing.T) {
 		{"a.json", `["a"]`, ":1", "a row is an object"},
 	} {
 		path := save(t, c.name, c.text)
-		got, _, err := Read(path, nil)
+		got, _, err := Read(path, "", nil)
 		if got != nil || err == nil || !strings.HasPrefix(err.Error(), path+c.place+": ") ||
 			!strings.Contains(strings.TrimPrefix(err.Error(), path), c.cause) {
 			t.Errorf("%.60q gave %v, %v; want %s and %q", c.text, got, err, c.place, c.cause)
@@ -157,9 +172,12 @@ func TestReadNamesTheLineAndTheCause(t *testing.T) {
 
 func TestReadSaysWhatMayNotBeMeant(t *testing.T) {
 	for _, c := range []struct{ name, text, place, want string }{
-		{"a.csv", "s1,north\ns2,south", ":1", `column "s1" is taken as the client id, and "north" as a key.`},
-		{"a.csv", "\n,Region,Device,,Line\n,north,s1,,1", ":2", `column "Region" is taken as the client id, and "Device", "Line" as keys.`},
-		{"a.csv", "x,a,b,c,d,e,f,g,h,i,j,k,l", ":1", `"j" and 2 more as keys.`},
+		{"a.csv", "device_id,region\ns1,north", ":1", `taken from "device_id", starting with "s1"`},
+		{"a.csv", "id,pump\n17,s1\n4,s2", ":1", `taken from "id", starting with "17"`},
+		{"a.csv", "pump,client\ns1,Acme", ":1", `taken from "client", starting with "Acme"`},
+		{"a.json", `[{"client":"Example Ltd","pump":"s1"}]`, ":1", `starting with "Example Ltd"`},
+		{"a.csv", "id,name,site_id\ns1,Boiler,4\ns2,Pump,5", "", ""},
+		{"a.csv", "id,client_id,serial\n1,s1,X1", "", ""},
 		{"a.json", "{\"a\":null,\n\"b\":{\"k\":[\"x\",\" north \"]},\n\"c \":null}", ":2", `" north " keeps the space`},
 		{"a.json", `{"a":{"k":"x "}}`, ":1", `"x " keeps the space`},
 		{"a.json", `{" a":null}`, ":1", `" a" keeps the space`},
@@ -168,11 +186,43 @@ func TestReadSaysWhatMayNotBeMeant(t *testing.T) {
 		{"a.json", `[{"id":"a","k":" north "}]`, "", ""},
 	} {
 		path := save(t, c.name, c.text)
-		_, notes, err := Read(path, nil)
+		_, notes, err := Read(path, "", nil)
 		if err != nil || len(notes) != min(len(c.want), 1) ||
 			c.want != "" && (!strings.HasPrefix(notes[0], path+c.place+": ") || !strings.Contains(notes[0], c.want)) {
 			t.Errorf("%q gave %q, %v; want %s and %q", c.text, notes, err, c.place, c.want)
 		}
+	}
+}
+
+func TestReadTakesTheIDColumnThatIsNamed(t *testing.T) {
+	want := []tag.Row{{Client: "s1", Tags: mustSet(t, tags{"id": {"1"}, "client": {"Acme"}})}}
+	for name, text := range map[string]string{
+		"a.csv":  "id,Device ID,client\n1,s1,Acme",
+		"a.json": `[{"id":1,"device_id":"s1","client":"Acme"}]`,
+	} {
+		path := save(t, name, text)
+		if got, notes, err := Read(path, "device_id", nil); err != nil || notes != nil || !slices.Equal(got, want) {
+			t.Errorf("%s gave %v, %q, %v", name, got, notes, err)
+		}
+		if _, _, err := Read(path, "serial", nil); err == nil || !strings.Contains(err.Error(), `"serial", which is not among`) {
+			t.Errorf("%s gave %v for a column that it lacks", name, err)
+		}
+	}
+	if _, _, err := Read(save(t, "a.json", `{"s1":null}`), "id", nil); err == nil {
+		t.Error("a column was taken for a file that has none")
+	}
+}
+
+func TestAnExportsKeysAreNotTakenForItsIDs(t *testing.T) {
+	keys, set := []string{"device_id", "id", "serial"}, mustSet(t, tags{"device_id": {"d"}, "id": {"1"}, "serial": {"s"}})
+	var text strings.Builder
+	writer := NewWriter(&text, FormatCSV, keys)
+	if err := errors.Join(writer.Write("a", set), writer.Close()); err != nil {
+		t.Fatal(err)
+	}
+	resaved, stored := strings.ReplaceAll(text.String(), "\n", "\r\n"), "\ufeffclient,device_id,id,serial\na,d,1,s\n"
+	for _, file := range []string{text.String(), resaved, stored} {
+		expectTable(t, "a.csv", file, map[string]tag.Set{"a": set})
 	}
 }
 
@@ -181,7 +231,7 @@ func TestReadRefusesAHugeFile(t *testing.T) {
 	if err := os.Truncate(path, MaxFileBytes+1); err != nil {
 		t.Fatal(err)
 	}
-	if _, _, err := Read(path, nil); err == nil || !strings.Contains(err.Error(), "limit") {
+	if _, _, err := Read(path, "", nil); err == nil || !strings.Contains(err.Error(), "limit") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -204,7 +254,7 @@ func saveFleet(t testing.TB, format Format, count int) string {
 func TestReadReportsProgress(t *testing.T) {
 	for _, format := range []Format{FormatCSV, FormatJSON} {
 		var reports []int
-		_, _, err := Read(saveFleet(t, format, 20_001), func(rows int) { reports = append(reports, rows) })
+		_, _, err := Read(saveFleet(t, format, 20_001), "", func(rows int) { reports = append(reports, rows) })
 		if err != nil || !slices.Equal(reports, []int{10_000, 20_000, 20_001}) {
 			t.Errorf("%s: reports %v, %v", format, reports, err)
 		}
@@ -216,7 +266,7 @@ func BenchmarkReadMillionRows(b *testing.B) {
 		b.Run(string(format), func(b *testing.B) {
 			path := saveFleet(b, format, 1_000_000)
 			for b.Loop() {
-				if clients, _, err := Read(path, nil); len(clients) != 1_000_000 {
+				if clients, _, err := Read(path, "", nil); len(clients) != 1_000_000 {
 					b.Fatal(len(clients), err)
 				}
 			}

@@ -53,7 +53,7 @@ func (w *Writer) startCSV(keys []string) error {
 		}
 		if !slices.Contains(w.keys, key) {
 			w.keys = append(w.keys, key)
-			w.row = append(w.row, encodeName(key))
+			w.row = append(w.row, encodeKey(key))
 		}
 	}
 	if _, err := w.out.WriteString(byteOrderMark); err != nil {
@@ -86,7 +86,7 @@ func (w *Writer) write(id string, tags tag.Set) error {
 
 func (w *Writer) writeCSV(id string, tags tag.Set) error {
 	clear(w.row)
-	w.row[0] = encodeName(id)
+	w.row[0] = encodeID(id)
 	for _, key := range tags.Keys() {
 		column := slices.Index(w.keys, key)
 		if column < 0 {
