@@ -257,6 +257,8 @@ func tourTags(broker *mqtttest.Broker, u *apiUser) {
 	u.sees("POST tags/balance", balance, `{"moves":[]}`)
 	u.do("DELETE clients/w1/tag-keys", "")
 	u.refused(http.StatusNotFound, "GET clients/w1/tag-keys", "", "no tag keys")
+	u.sees("PATCH clients/w1/tags", `{"set":{"line":[1,2]},"remove":{"region":null}}`, `{"line":["1","2"],"region":null}`)
+	u.sees("GET tags/export?key=line", "", `{"items":[{"client":"w1"}]}`)
 	u.do("DELETE clients/w1/tags", "")
 	u.sees("GET clients/w1/tags", "", `{}`)
 }
@@ -367,6 +369,9 @@ func TestAPINamesWhatIsWrongWithARequest(t *testing.T) {
 		{"PUT clients/a/successors", `{"successors":[]}`, ""},
 		{"PUT clients/a/successors", `{"successors":["b"],"grace":"5"}`, "duration"},
 		{"PUT clients/%00/tags", `{"a":["b"]}`, "not a client id"},
+		{"PATCH clients/a/tags", `{}`, "nothing to set or remove"},
+		{"PATCH clients/a/tags", `{"set":{"a":1},"remove":{"a":null}}`, "both set and removed"},
+		{"PATCH clients/a/tags", `{"remove":{"a":[]}}`, "no values to remove"},
 		{"POST tags", `[]`, "expected an object"},
 		{"POST tags", `{"a":null,"a":{"b":["c"]}}`, `"a" is given twice`},
 		{"POST tags", `{"a":{"b":["c"]}`, "cut short"},
@@ -376,7 +381,7 @@ func TestAPINamesWhatIsWrongWithARequest(t *testing.T) {
 	for _, path := range []string{"/nothing", "nothing", "clients/", "clients/a/b", "clients//queue"} {
 		operator.refused(http.StatusNotFound, "GET "+path, "", "no route")
 	}
-	operator.refused(http.StatusMethodNotAllowed, "POST clients/a/tags", "", "DELETE, GET, PUT")
+	operator.refused(http.StatusMethodNotAllowed, "POST clients/a/tags", "", "DELETE, GET, PATCH, PUT")
 	if allowed := operator.open("PUT /healthz", "").header.Get("Allow"); allowed != "GET" {
 		t.Errorf("Allow is %q", allowed)
 	}

@@ -79,11 +79,13 @@ func (s *Server) allRoutes() []route {
 
 		v1(get, client+"/tags", current(answers(getTags))),
 		v1(put, client+"/tags", takes(putTags)),
+		v1(http.MethodPatch, client+"/tags", takes(patchTags)),
 		v1(remove, client+"/tags", acts(clearTags)),
 		v1(get, client+"/tag-keys", current(answers(getTagKeys))),
 		v1(put, client+"/tag-keys", takes(putTagKeys)),
 		v1(remove, client+"/tag-keys", acts(clearTagKeys)),
 		list("/tags", answers(listTags), "key", "value"),
+		v1(get, "/tags/export", current(exportTags), "key", "value"),
 		v1(post, "/tags", acts(editTags)),
 		v1(post, "/tags/move", acts(moveTags)),
 		v1(post, "/tags/balance", current(takes(balanceTags))),

@@ -1,10 +1,12 @@
 package admin
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 	"net/http"
 	"strings"
 	"time"
@@ -20,6 +22,8 @@ type tags interface {
 	Tags(id string) tag.Set
 	TagRows(api.TagQuery) api.Page[api.TagRow]
 	EditTags(context.Context, []tag.Row) error
+	PatchTags(ctx context.Context, id string, patch tag.Patch) (tag.Set, error)
+	ExportTags(api.TagQuery) iter.Seq[api.TagRow]
 	TagKeys(id string) ([]string, error)
 	SetTagKeys(ctx context.Context, id string, keys []string) error
 	MoveTags(context.Context, api.TagMove) error
@@ -40,6 +44,10 @@ func putTags(c *call, set tag.Set) (tag.Set, error) {
 	return set, c.broker.EditTags(c.Context(), []tag.Row{{Client: c.id, Tags: set}})
 }
 
+func patchTags(c *call, patch tag.Patch) (tag.Set, error) {
+	return c.broker.PatchTags(c.Context(), c.id, patch)
+}
+
 func clearTags(c *call) error { return c.broker.EditTags(c.Context(), []tag.Row{{Client: c.id}}) }
 
 func getTagKeys(c *call) ([]string, error) { return c.broker.TagKeys(c.id) }
@@ -53,12 +61,41 @@ func putTagKeys(c *call, keys []string) ([]string, error) {
 
 func clearTagKeys(c *call) error { return c.broker.SetTagKeys(c.Context(), c.id, nil) }
 
-func listTags(c *call) (page api.Page[api.TagRow], err error) {
+func tagQuery(c *call) (api.TagQuery, error) {
 	query := api.TagQuery{Paging: c.paging, Key: c.query.Get("key"), Value: c.query.Get("value")}
 	if query.Key == "" && query.Value != "" {
-		return page, api.Problemf(http.StatusBadRequest, "value needs key")
+		return query, api.Problemf(http.StatusBadRequest, "value needs key")
+	}
+	return query, nil
+}
+
+func listTags(c *call) (page api.Page[api.TagRow], err error) {
+	query, err := tagQuery(c)
+	if err != nil {
+		return page, err
 	}
 	return c.broker.TagRows(query), nil
+}
+
+// exportTags answers with one page of any length, which it writes row by row.
+func exportTags(c *call) error {
+	query, err := tagQuery(c)
+	if err != nil {
+		return err
+	}
+	c.out.Header().Set("Content-Type", "application/json")
+	out := bufio.NewWriterSize(c, 64<<10)
+	rows, separator := json.NewEncoder(out), ""
+	_, _ = out.WriteString(`{"items":[`) // a later write reports a failure again
+	for row := range c.broker.ExportTags(query) {
+		_, _ = out.WriteString(separator)
+		if err := rows.Encode(row); err != nil {
+			return err
+		}
+		separator = ","
+	}
+	_, _ = out.WriteString("]}\n")
+	return out.Flush()
 }
 
 func editTags(c *call) error {

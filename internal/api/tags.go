@@ -1,6 +1,7 @@
 package api
 
 import (
+	"slices"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/tag"
@@ -14,6 +15,12 @@ type TagRow = tag.Row
 type TagQuery struct {
 	Paging
 	Key, Value string
+}
+
+// Matches reports whether the query lists a client with these tags.
+func (q *TagQuery) Matches(tags tag.Set) bool {
+	values := tags.Values(q.Key)
+	return q.Key == "" || len(values) > 0 && (q.Value == "" || slices.Contains(values, q.Value))
 }
 
 // A TagMove takes values of a key from one client to another, atomically.

@@ -2,6 +2,7 @@ package apiclient
 
 import (
 	"context"
+	"encoding/json"
 	"io"
 	"iter"
 	"net/http"
@@ -25,8 +26,12 @@ func (c *Client) SetTags(ctx context.Context, id string, tags tag.Set) error {
 	return err
 }
 
-// TagRows lists the clients that have key with value. Either may be empty for any.
-func (c *Client) TagRows(ctx context.Context, key, value string) iter.Seq2[api.TagRow, error] {
+// PatchTags changes some of a client's keys at one instant, and returns all its tags.
+func (c *Client) PatchTags(ctx context.Context, id string, patch tag.Patch) (tag.Set, error) {
+	return send[tag.Set](ctx, c, http.MethodPatch, clientRoute(id, "/tags"), patch)
+}
+
+func tagQuery(key, value string) url.Values {
 	query := url.Values{}
 	if key != "" {
 		query.Set("key", key)
@@ -34,7 +39,29 @@ func (c *Client) TagRows(ctx context.Context, key, value string) iter.Seq2[api.T
 	if value != "" {
 		query.Set("value", value)
 	}
-	return list[api.TagRow](ctx, c, "tags", query)
+	return query
+}
+
+// TagRows lists the clients that have key with value. Either may be empty for any.
+func (c *Client) TagRows(ctx context.Context, key, value string) iter.Seq2[api.TagRow, error] {
+	return list[api.TagRow](ctx, c, "tags", tagQuery(key, value))
+}
+
+// ExportTags is TagRows at one instant. A table may be larger than any other
+// answer, so only the timeout bounds it.
+func (c *Client) ExportTags(ctx context.Context, key, value string) ([]api.TagRow, error) {
+	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+	defer cancel()
+	body, err := c.open(ctx, http.MethodGet, "tags/export?"+tagQuery(key, value).Encode(), nil)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = body.Close() }()
+	var table api.Page[api.TagRow]
+	if err := json.NewDecoder(body).Decode(&table); err != nil {
+		return nil, c.unanswered(err)
+	}
+	return table.Items, nil
 }
 
 // EditTags applies a JSON object of client ids and their tags, all or nothing.

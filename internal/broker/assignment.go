@@ -44,14 +44,43 @@ func (b *Broker) termsFor(id string) Assignment {
 	return b.estates.assigned[id]
 }
 
-func (b *Broker) assign(ctx context.Context, id string, edit func(*Assignment)) error {
+// A term is one of the fields of an Assignment.
+type term string
+
+const (
+	termDeclaration term = "declaration"
+	termOffer       term = "offer"
+	termTagKeys     term = "tag_keys"
+)
+
+// A termChange gives one of a client's terms the value that it has in From.
+type termChange struct {
+	ClientID string     `json:"client"`
+	Term     term       `json:"term"`
+	From     Assignment `json:"from"`
+}
+
+func (b *Broker) assign(ctx context.Context, id string, which term, from Assignment) error {
 	if err := checkClientID(id); err != nil {
 		return err
 	}
-	return b.change(ctx, func(w *Worker) error {
-		assigned := b.estates.assigned
+	_, err := b.calls.assign.edit(ctx, termChange{ClientID: id, Term: which, From: from})
+	return err
+}
+
+func (b *Broker) assignHere(ctx context.Context, change termChange) (struct{}, error) {
+	return struct{}{}, b.changeHere(ctx, func(w *Worker) error {
+		id, assigned := change.ClientID, b.estates.assigned
 		terms, known := assigned[id]
-		switch edit(&terms); {
+		switch change.Term {
+		case termDeclaration:
+			terms.Declaration = change.From.Declaration
+		case termOffer:
+			terms.Offer = change.From.Offer
+		case termTagKeys:
+			terms.TagKeys = change.From.TagKeys
+		}
+		switch {
 		case terms.empty():
 			w.shareRow(store.TableAssignments, id, nil)
 		case !known && len(assigned) >= maxAssignments:

@@ -32,18 +32,15 @@ func (b *Broker) BalanceTags(ctx context.Context, request api.TagBalance) (plan 
 	if request.DryRun {
 		return plan, nil
 	}
-	var edits []tagEdit
-	for id, set := range sets {
-		edits = append(edits, editOf(id, set))
+	var replacement tagReplacement
+	for _, worker := range workers {
+		replacement.Expected = append(replacement.Expected, tag.Row{Client: worker.ID, Tags: worker.Tags})
 	}
-	return plan, b.change(ctx, func(w *Worker) error {
-		for _, worker := range workers {
-			if !b.tags.row(worker.ID).set().Equal(worker.Tags) {
-				return conflict("the tags of %q changed meanwhile; try again", worker.ID)
-			}
-		}
-		return w.editTags(edits...)
-	})
+	for id, set := range sets {
+		replacement.Rows = append(replacement.Rows, tag.Row{Client: id, Tags: set})
+	}
+	_, err = b.calls.replaceTags.edit(ctx, replacement)
+	return plan, err
 }
 
 // traffic is what one client has published to tagged filters.

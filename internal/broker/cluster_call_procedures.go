@@ -3,6 +3,7 @@ package broker
 import (
 	"github.com/heirmq/heirmq/internal/admission"
 	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/tag"
 )
 
 // procedures is all that one node can ask of another. Each speaks only of the node
@@ -27,6 +28,11 @@ type procedures struct {
 
 	route procedure[api.Question, routing]
 	judge procedure[survey[api.Question], []*api.Decision]
+
+	replaceTags procedure[tagReplacement, struct{}]
+	patchTags   procedure[tagPatch, tag.Set]
+	moveTags    procedure[api.TagMove, struct{}]
+	assign      procedure[termChange, struct{}]
 
 	gaps    procedure[string, api.Page[publisherGap]]
 	traffic procedure[api.TagQuery, api.Page[traffic]]
@@ -60,6 +66,11 @@ func (b *Broker) defineProcedures() procedures {
 
 		route: define(b, "route", b.routeHere),
 		judge: define(b, "judge", b.judgeHere),
+
+		replaceTags: define(b, "replace-tags", b.replaceTagsHere),
+		patchTags:   define(b, "patch-tags", b.patchTagsHere),
+		moveTags:    define(b, "move-tags", b.moveTagsHere),
+		assign:      define(b, "assign", b.assignHere),
 
 		gaps:    define(b, "gaps", b.gapsHere),
 		traffic: define(b, "traffic", b.trafficHere),

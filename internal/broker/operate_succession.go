@@ -90,7 +90,7 @@ func (b *Broker) SetSuccessors(ctx context.Context, id string, asked *api.Succes
 			return invalid("%v", err)
 		}
 	}
-	return b.assign(ctx, id, func(a *Assignment) { a.Declaration = d })
+	return b.assign(ctx, id, termDeclaration, Assignment{Declaration: d})
 }
 
 func declarationOf(asked *api.Successors) (d *succession.Declaration, err error) {
@@ -123,7 +123,7 @@ func (b *Broker) SetOffer(ctx context.Context, id string, asked *api.Offer) (err
 			return invalid("%v", err)
 		}
 	}
-	return b.assign(ctx, id, func(a *Assignment) { a.Offer = o })
+	return b.assign(ctx, id, termOffer, Assignment{Offer: o})
 }
 
 // Successions lists, by client id, the sessions that have a declaration or an offer.

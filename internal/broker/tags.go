@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"log/slog"
 	"maps"
 	"slices"
@@ -196,10 +197,20 @@ func (b *Broker) Tags(id string) (tags tag.Set) {
 // TagRows lists the tag table by client id.
 func (b *Broker) TagRows(query api.TagQuery) api.Page[api.TagRow] {
 	return pageOf(b, &b.tags.rows, query.Paging, func(_ *Worker, id string, row *tagRow) (api.TagRow, bool) {
-		values := row.tags.Values(query.Key)
-		listed := query.Key == "" || len(values) > 0 && (query.Value == "" || slices.Contains(values, query.Value))
-		return api.TagRow{Client: id, Tags: row.tags}, listed
+		return api.TagRow{Client: id, Tags: row.tags}, query.Matches(row.tags)
 	})
+}
+
+// ExportTags lists the table as it is now, however long the reader takes. The copy
+// shares all that does not change meanwhile.
+func (b *Broker) ExportTags(query api.TagQuery) iter.Seq[api.TagRow] {
+	var snapshot *btree.Map[string, *tagRow]
+	b.exclusively(func(*Worker) { snapshot = b.tags.rows.Copy() })
+	return func(yield func(api.TagRow) bool) {
+		snapshot.Scan(func(id string, row *tagRow) bool {
+			return !query.Matches(row.tags) || yield(api.TagRow{Client: id, Tags: row.tags})
+		})
+	}
 }
 
 // EditTags replaces the tags of several clients at one instant. An empty Set removes.
@@ -208,10 +219,59 @@ func (b *Broker) EditTags(ctx context.Context, rows []tag.Row) error {
 	if err != nil {
 		return err
 	}
-	if len(edits) > visitsAtOnce {
+	size := 0
+	for _, edit := range edits {
+		size += len(edit.id) + len(edit.encoded)
+	}
+	if len(edits) > visitsAtOnce || size > maxCallBytes/8 { // JSON may spend six bytes on one
 		return b.importTags(ctx, edits)
 	}
-	return b.change(ctx, func(w *Worker) error { return w.editTags(edits...) })
+	_, err = b.calls.replaceTags.edit(ctx, tagReplacement{Rows: rows})
+	return err
+}
+
+// A tagReplacement gives clients new tags, if those of Expected are as they were read.
+type tagReplacement struct {
+	Rows     []tag.Row `json:"rows"`
+	Expected []tag.Row `json:"expected,omitempty"`
+}
+
+func (b *Broker) replaceTagsHere(ctx context.Context, r tagReplacement) (struct{}, error) {
+	edits, err := editsOf(r.Rows)
+	if err != nil {
+		return struct{}{}, err
+	}
+	return struct{}{}, b.changeHere(ctx, func(w *Worker) error {
+		for _, expected := range r.Expected {
+			if !b.tags.row(expected.Client).set().Equal(expected.Tags) {
+				return conflict("the tags of %q changed meanwhile; try again", expected.Client)
+			}
+		}
+		return w.editTags(edits...)
+	})
+}
+
+// PatchTags changes some of a client's keys at one instant, and returns all its tags.
+func (b *Broker) PatchTags(ctx context.Context, id string, patch tag.Patch) (tag.Set, error) {
+	if err := errors.Join(checkClientID(id), patch.Check()); err != nil {
+		return tag.Set{}, invalid("%v", err)
+	}
+	return b.calls.patchTags.edit(ctx, tagPatch{ClientID: id, Patch: patch})
+}
+
+type tagPatch struct {
+	ClientID string    `json:"client"`
+	Patch    tag.Patch `json:"patch"`
+}
+
+func (b *Broker) patchTagsHere(ctx context.Context, p tagPatch) (tags tag.Set, _ error) {
+	err := b.changeHere(ctx, func(w *Worker) (err error) {
+		if tags, err = p.Patch.Apply(b.tags.row(p.ClientID).set()); err != nil {
+			return conflict("client %.200q: %v", p.ClientID, err)
+		}
+		return w.editTags(editOf(p.ClientID, tags))
+	})
+	return tags, err
 }
 
 // editsOf sorts the edits, which makes a large batch quick to apply and to store.
@@ -238,7 +298,12 @@ func (b *Broker) MoveTags(ctx context.Context, move api.TagMove) error {
 	if move.From == move.To {
 		return invalid("the values would go from %q to itself", move.From)
 	}
-	return b.change(ctx, func(w *Worker) error {
+	_, err := b.calls.moveTags.edit(ctx, move)
+	return err
+}
+
+func (b *Broker) moveTagsHere(ctx context.Context, move api.TagMove) (struct{}, error) {
+	return struct{}{}, b.changeHere(ctx, func(w *Worker) error {
 		from, to, err := tag.Move(move.Key, move.Values, b.tags.row(move.From).set(), b.tags.row(move.To).set())
 		if err != nil {
 			return conflict("%v", err)
@@ -264,7 +329,7 @@ func (b *Broker) SetTagKeys(ctx context.Context, id string, names []string) (err
 			return invalid("%v", err)
 		}
 	}
-	return b.assign(ctx, id, func(a *Assignment) { a.TagKeys = keys })
+	return b.assign(ctx, id, termTagKeys, Assignment{TagKeys: keys})
 }
 
 func (b *Broker) restoreTags(id string, encoded []byte) error {

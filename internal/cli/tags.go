@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -90,16 +88,19 @@ func (f *tagFilter) addFlags(command *cobra.Command) {
 	command.Flags().StringVar(&f.value, "value", "", "only those that have this `VALUE` for --key")
 }
 
-func (f *tagFilter) rows(ctx context.Context, c *call) iter.Seq2[api.TagRow, error] {
+func (f *tagFilter) check(c *call) error {
 	if f.key == "" && f.value != "" {
-		return func(yield func(api.TagRow, error) bool) { yield(api.TagRow{}, errors.New("--value needs --key")) }
+		return errors.New("--value needs --key")
 	}
-	return c.broker.TagRows(ctx, f.key, f.value)
+	return refuseEmptyFlags(c, "key", "value")
 }
 
 func listTagsCommand(r *remote) *cobra.Command {
 	var filter tagFilter
 	command := r.command("list", "List the clients that have tags", func(ctx context.Context, c *call) error {
+		if err := filter.check(c); err != nil {
+			return err
+		}
 		rows := listing[api.TagRow]{
 			header: []string{"CLIENT", "TAGS"},
 			row:    func(row api.TagRow) []string { return []string{shown(row.Client), shownTags(row.Tags)} },
@@ -108,7 +109,7 @@ func listTagsCommand(r *remote) *cobra.Command {
 		if filter.key != "" {
 			rows.empty = "No client has that tag."
 		}
-		return rows.print(c.output, filter.rows(ctx, c))
+		return rows.print(c.output, c.broker.TagRows(ctx, filter.key, filter.value))
 	})
 	filter.addFlags(command)
 	return command
@@ -125,22 +126,16 @@ func getTags(ctx context.Context, c *call) error {
 func setTagsCommand(r *remote) *cobra.Command {
 	var replace bool
 	command := r.command("set CLIENT KEY=VALUES...", "Give a client's keys new values", func(ctx context.Context, c *call) error {
-		given, err := parseSet(c.args[1:])
+		tags, err := parseSet(c.args[1:])
 		if err != nil {
 			return err
 		}
-		tags := given
-		if !replace {
-			if tags, err = c.broker.Tags(ctx, c.args[0]); err != nil {
-				return err
-			}
-			for _, key := range given.Keys() {
-				if tags, err = tags.With(key, given.Values(key)); err != nil {
-					return err
-				}
-			}
+		if replace {
+			err = c.broker.SetTags(ctx, c.args[0], tags)
+		} else {
+			tags, err = c.broker.PatchTags(ctx, c.args[0], tag.Patch{Set: tags})
 		}
-		if err := c.broker.SetTags(ctx, c.args[0], tags); err != nil {
+		if err != nil {
 			return err
 		}
 		return reportTags(c, tags)
@@ -155,35 +150,28 @@ func removeTags(ctx context.Context, c *call) error {
 	if err != nil {
 		return err
 	}
-	var tags tag.Set
-	if len(unwanted) > 0 {
-		if tags, err = c.broker.Tags(ctx, c.args[0]); err != nil {
-			return err
-		}
+	if len(unwanted) == 0 {
+		return removeAllTags(ctx, c)
 	}
-	for key, values := range unwanted {
-		if tags, err = without(tags, key, values); err != nil {
-			return fmt.Errorf("client %q %w", c.args[0], err)
-		}
-	}
-	if err := c.broker.SetTags(ctx, c.args[0], tags); err != nil {
+	tags, err := c.broker.PatchTags(ctx, c.args[0], tag.Patch{Remove: unwanted})
+	if err != nil {
 		return err
 	}
 	return reportTags(c, tags)
 }
 
-// without removes values of a key, or the whole key if none are given.
-func without(tags tag.Set, key string, values []string) (tag.Set, error) {
-	held := tags.Values(key)
-	if held == nil {
-		return tags, fmt.Errorf("has no key %q", key)
-	}
-	for _, value := range values {
-		if !slices.Contains(held, value) {
-			return tags, fmt.Errorf("has no value %q for key %q", value, key)
+func removeAllTags(ctx context.Context, c *call) error {
+	switch tags, err := c.broker.Tags(ctx, c.args[0]); {
+	case err != nil:
+		return err
+	case tags.Empty():
+		c.note("%s had no tags, so nothing has changed.", shown(c.args[0]))
+	default:
+		if err := c.broker.SetTags(ctx, c.args[0], tag.Set{}); err != nil {
+			return err
 		}
 	}
-	return tags.With(key, slices.DeleteFunc(held, func(value string) bool { return values == nil || slices.Contains(values, value) }))
+	return reportTags(c, tag.Set{})
 }
 
 func moveTagsCommand(r *remote) *cobra.Command {

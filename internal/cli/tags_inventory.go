@@ -108,12 +108,12 @@ func exportCommand(r *remote) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		var rows []api.TagRow
-		for row, err := range filter.rows(ctx, c) {
-			if err != nil {
-				return err
-			}
-			rows = append(rows, row)
+		if err := filter.check(c); err != nil {
+			return err
+		}
+		rows, err := c.broker.ExportTags(ctx, filter.key, filter.value)
+		if err != nil {
+			return err
 		}
 		if path == standardStream {
 			return printInventory(c, format, rows)
