@@ -5,11 +5,13 @@ COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
 ARG VERSION
-RUN make build && mkdir /empty
+RUN make build && go run ./scripts/notices bin/heirmq >bin/copyright && mkdir /empty
 
 FROM scratch
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /usr/share/doc/ca-certificates/copyright /usr/share/doc/ca-certificates/
 COPY --from=build /src/bin/heirmq /usr/bin/heirmq
+COPY --from=build /src/bin/copyright /usr/share/doc/heirmq/
 COPY --from=build --chown=65532:65532 /empty /data
 COPY --from=build --chown=65532:65532 /empty /tmp
 USER 65532:65532

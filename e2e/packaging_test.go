@@ -154,7 +154,7 @@ func TestDebianPackage(t *testing.T) {
 	mqtttest.Need(t, "dpkg-deb")
 	// Any file will do for the binary, and a small one packs quickly.
 	folder, binary := t.TempDir(), mqtttest.WriteFile(t, "heirmq", "binary")
-	mqtttest.Run(t, "env", "MAINTAINER=Ann <ann@example.com>", "../scripts/deb", binary, "arm64", "v1.2.3-rc.1", folder).Succeed()
+	mqtttest.Run(t, "env", "MAINTAINER=Ann <ann@example.com>", "../scripts/deb", binary, "arm64", "v1.2.3-rc.1", folder, mqtttest.WriteFile(t, "notices", "notices")).Succeed()
 	deb, root := filepath.Join(folder, "heirmq-arm64.deb"), filepath.Join(folder, "root")
 	expectSame(t, "the version", mqtttest.Run(t, "dpkg-deb", "--field", deb, "Version").Succeed(), "1.2.3~rc.1\n")
 	mqtttest.Run(t, "dpkg-deb", "--raw-extract", deb, root).Succeed()
@@ -164,6 +164,7 @@ func TestDebianPackage(t *testing.T) {
 
 	unit, conffile := readText(t, root+"/lib/systemd/system/heirmq.service"), strings.TrimSpace(readText(t, root+"/DEBIAN/conffiles"))
 	expectSame(t, "the binary", readText(t, root+"/usr/bin/heirmq"), "binary")
+	expectSame(t, "the notices", readText(t, root+"/usr/share/doc/heirmq/copyright"), "notices")
 	expectSame(t, "the unit's commands", captures(`(?m)^Exec\w+=/usr/bin/heirmq (.*)`, unit),
 		[]string{"serve --config " + conffile, "config check --config " + conffile})
 	mqtttest.Serve(t, "--config", root+conffile).Connect(v5, "local")
