@@ -26,6 +26,26 @@ func TestSOAPNotifyReachesMQTT(t *testing.T) {
 	})
 }
 
+func TestSOAPReadsItsURLAsPublishDoes(t *testing.T) {
+	broker, web := startWeb(t, mqtttest.InMemory)
+	c, subscriber := soap12.client(t, web), broker.Connect(v5, "subscriber").Subscribe(1, "#")
+	const notify = "<n:Notify><n:NotificationMessage><n:Message>x</n:Message></n:NotificationMessage></n:Notify>"
+	for query, topic := range map[string]string{"topic=a%20b": "a b", "topic=a;b=c&": "a;b=c", "topic=%252B%C3%A9&retain=FALSE": "%2Bé"} {
+		web.Expect(http.StatusOK, http.MethodPost, "/publish?"+query, "x")
+		subscriber.Take(topic, "x")
+		c.at("/soap?"+query).send("", notify)
+		subscriber.Take(topic, "x")
+	}
+	for query, cause := range map[string]string{
+		"topic=a+b": "wildcard", "topic=a%2Bb": "wildcard", "topic=100%": "not percent-encoded", "topic=a&topic=b": "given twice",
+		"topic=a&qos=+1": "+1", "topic=a&retain=true+": "true+", "topic=": "is empty",
+	} {
+		expectProblem(t, web.Do(http.MethodPost, "/publish?"+query, "x"), http.StatusBadRequest, cause)
+		c.at("/soap?"+query).refused("", notify, cause)
+	}
+	subscriber.ExpectNothing()
+}
+
 func TestSOAPRefusals(t *testing.T) {
 	inEachSOAP(t, func(t *testing.T, version soapVersion) {
 		broker, web := startWeb(t, mqtttest.InMemory, withAccounts(t, "ann"), underACL(t, "user ann\ntopic open/#\n"), func(cfg *heirmq.Config) {
