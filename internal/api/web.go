@@ -32,6 +32,8 @@ type Webhook struct {
 	State       WebhookState `json:"state"`
 	Queued      int          `json:"queued"`
 	LastFailure *CallFailure `json:"last_failure,omitempty"`
+	// RetryAt is set during a pause that its server has asked for, and is when that ends.
+	RetryAt time.Time `json:"retry_at,omitzero"`
 }
 
 // A WebhookState says how a webhook's calls are going.

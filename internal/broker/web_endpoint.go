@@ -43,6 +43,8 @@ type Trouble struct {
 	Cause string    `json:"cause"`
 	// Ongoing is set until a call succeeds.
 	Ongoing bool `json:"ongoing,omitempty"`
+	// RetryAt is the end of the pause that the endpoint has asked for, if any.
+	RetryAt time.Time `json:"retry_at,omitzero"`
 }
 
 // endpoints lists those on this node. It changes only under the exclusive state lock.

@@ -86,6 +86,9 @@ func showWebhook(ctx context.Context, c *call) error {
 		if failure := hook.LastFailure; failure != nil {
 			t.add("Last failure", moment(failure.Time)+": "+plainLine(failure.Cause))
 		}
+		if !hook.RetryAt.IsZero() {
+			t.add("Next call", moment(hook.RetryAt)+", after the pause that its server has asked for")
+		}
 		t.end()
 	})
 }

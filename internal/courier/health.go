@@ -36,21 +36,27 @@ func (r *route) failed(ctx context.Context, cause error) error {
 	}
 	h, now := &r.health, time.Now()
 	// A cause may quote what the endpoint has sent.
-	h.last = broker.Trouble{At: now, Cause: fmt.Sprintf("%.500s", cause), Ongoing: true}
+	h.last = broker.Trouble{At: now, Cause: fmt.Sprintf("%.500s", cause), Ongoing: true, RetryAt: r.retryAt}
 	r.options.Broker.ReportEndpoint(r.id, h.last)
 	if h.failures++; h.failures == 1 {
 		h.since = now
 	}
-	switch {
-	case h.onProbation:
-		return errGivenUp
-	case now.Sub(h.since) >= r.options.Settings().FailAfter:
-		h.onProbation = true
-		r.options.Log.Warn("an endpoint keeps failing, and counts as a failed client", "client", r.id, "cause", h.last.Cause)
+	if h.onProbation || r.overdue() {
 		return errGivenUp
 	}
 	r.options.Log.Debug("a call has failed", "client", r.id, "cause", h.last.Cause)
 	return nil
+}
+
+// overdue reports whether calls have failed for so long that the endpoint has.
+func (r *route) overdue() bool {
+	h := &r.health
+	if time.Since(h.since) < r.options.Settings().FailAfter {
+		return false
+	}
+	h.onProbation = true
+	r.options.Log.Warn("an endpoint keeps failing, and counts as a failed client", "client", r.id, "cause", h.last.Cause)
+	return true
 }
 
 // A Run is one attachment of an endpoint, as its [Sender] sees it. Its methods
@@ -84,6 +90,13 @@ func (r *Run) Retry(ctx context.Context, cause error) error {
 	h := &r.route.health
 	// A long backoff must not put off the hand-over.
 	wait := min(r.route.backoff(h.failures), time.Until(h.since.Add(r.route.options.Settings().FailAfter)))
+	if err := sleep(ctx, wait); err != nil {
+		return err
+	}
+	return r.Pause(ctx)
+}
+
+func sleep(ctx context.Context, wait time.Duration) error {
 	select {
 	case <-time.After(wait):
 		return nil

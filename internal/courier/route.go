@@ -27,6 +27,8 @@ type route struct {
 	// definition is what health speaks of.
 	definition definition
 	health     health
+	// retryAt is the end of the last pause that the endpoint has asked for.
+	retryAt time.Time
 }
 
 type definition struct{ kind, url, secret, terms string }
@@ -50,8 +52,12 @@ func (r *route) serve(ctx context.Context) {
 		} else if refusals++; ctx.Err() == nil {
 			r.options.Log.Debug("cannot attach an endpoint yet", "client", r.id, "cause", err)
 		}
+		wait := r.backoff(max(refusals, r.health.failures))
+		if r.health.onProbation && refusals == 0 {
+			wait = max(wait, time.Until(r.retryAt))
+		}
 		select {
-		case <-time.After(r.backoff(max(refusals, r.health.failures))):
+		case <-time.After(wait):
 		case <-r.nudges:
 		case <-ctx.Done():
 		}
@@ -69,9 +75,13 @@ func (r *route) attempt(ctx context.Context) error {
 	if now := (definition{e.Kind, e.URL, e.Secret, e.Terms}); now != r.definition {
 		r.definition, r.health = now, health{}
 	}
+	r.retryAt = info.Trouble.RetryAt // the broker forgets it at each new definition
 	// Attaching takes the queue back from a successor, so it needs a sign of life.
 	if info.Failed {
 		r.health.onProbation = true
+		if time.Now().Before(r.retryAt) {
+			return nil
+		}
 		if err := r.options.Settings().Client.Probe(ctx, e.URL); err != nil {
 			_ = r.failed(ctx, err)
 			return nil
@@ -102,7 +112,10 @@ func (r *route) deliver(ctx context.Context, port *broker.Port) {
 	kind := port.Endpoint().Kind
 	err := fmt.Errorf("this version cannot call an endpoint of the kind %q", kind)
 	if send := r.options.Senders[kind]; send != nil {
-		err = send(ctx, &Run{ID: r.id, Port: port, route: r})
+		run := &Run{ID: r.id, Port: port, route: r}
+		if err = run.Pause(ctx); err == nil {
+			err = send(ctx, run)
+		}
 	}
 	if err != nil && !errors.Is(err, errGivenUp) && !errors.Is(err, broker.ErrPortClosed) {
 		err = r.failed(ctx, err)

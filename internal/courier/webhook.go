@@ -105,6 +105,7 @@ func (h *webhook) post(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	h.Heed(reply)
 	acknowledged, err := acknowledgement(reply, due.Number)
 	if err != nil {
 		return err
@@ -153,6 +154,7 @@ func (h *webhook) endSequence(ctx context.Context, id string) error {
 	sign(header, nil, h.secret, time.Now())
 	reply, err := h.Client().call(ctx, http.MethodDelete, h.url, header, nil)
 	if err == nil && reply.Status != http.StatusNotFound {
+		h.Heed(reply)
 		err = reply.Refusal()
 	}
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -143,6 +144,9 @@ func webhookOf(info *broker.EndpointInfo) api.Webhook {
 	}
 	if trouble := info.Trouble; trouble.Cause != "" {
 		hook.LastFailure = &api.CallFailure{Time: trouble.At.UTC(), Cause: trouble.Cause}
+	}
+	if at := info.Trouble.RetryAt; at.After(time.Now()) {
+		hook.RetryAt = at.UTC()
 	}
 	return hook
 }

@@ -1,6 +1,7 @@
 package soapweb
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -65,7 +66,8 @@ func (s *Service) Send(ctx context.Context, run *courier.Run) error {
 		if err := step(ctx); err != nil {
 			return err
 		}
-		if err := ctx.Err(); err != nil {
+		// A step may go on without a retry, as after a refused TerminateSequence.
+		if err := cmp.Or(ctx.Err(), run.Pause(ctx)); err != nil {
 			return err
 		}
 	}
@@ -147,6 +149,7 @@ func (s *sender) call(ctx context.Context, e *soap.Envelope) (*soap.Envelope, er
 	if err != nil {
 		return &soap.Envelope{}, err
 	}
+	s.Heed(reply)
 	answer, _ := soap.Read(reply.Body, reply.Header.Get("Content-Type"), replyLimits)
 	if fault, is := answer.Body.(*soap.Fault); is {
 		err = fault
