@@ -10,6 +10,7 @@ import (
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/courier"
 	"github.com/heirmq/heirmq/internal/store"
+	"github.com/heirmq/heirmq/internal/tlsconfig"
 )
 
 func (b *Broker) serveHTTP(cfg Config) error {
@@ -32,6 +33,7 @@ func (b *Broker) serveHTTP(cfg Config) error {
 		Dial:     b.Dial,
 		Access:   func() *admin.Access { return &b.loaded.Load().access },
 		Webhooks: courier.Webhooks{Broker: b.core, Settings: b.courierSettings},
+		Expiries: func() []tlsconfig.Expiry { return b.loaded.Load().expiries() },
 		Version:  b.version,
 		Log:      b.log,
 	})

@@ -70,6 +70,7 @@ func Check(cfg Config) error {
 	settings, err := load(cfg, slog.New(slog.DiscardHandler))
 	if err == nil {
 		settings.policy.Close()
+		err = settings.checkCertificate(nil)
 	}
 	return err
 }

@@ -85,6 +85,7 @@ func (b *Broker) start(cfg Config) error {
 		return err
 	}
 	b.loaded.Store(settings)
+	b.watchExpiry()
 	if err := b.startEngine(); err != nil {
 		return err
 	}

@@ -41,7 +41,7 @@ func load(cfg Config, log *slog.Logger) (l *loaded, err error) {
 	cfg.TagsFrom, cfg.ShareStrategies = maps.Clone(cfg.TagsFrom), maps.Clone(cfg.ShareStrategies)
 	l = &loaded{config: cfg, replaced: make(chan struct{})}
 	l.access.Replaced = l.replaced
-	if l.tls, err = loadTLS(&cfg); err != nil {
+	if l.tls, err = loadTLS(&cfg, log); err != nil {
 		return nil, err
 	}
 	if cfg.AdminTokenFile != "" {
@@ -54,7 +54,7 @@ func load(cfg Config, log *slog.Logger) (l *loaded, err error) {
 			return nil, fmt.Errorf("set node, since the host has no name: %w", err)
 		}
 	}
-	if l.courier, err = forCourier(&cfg.Web); err != nil {
+	if l.courier, err = forCourier(&cfg.Web, log); err != nil {
 		return nil, err
 	}
 	if l.policy, err = auth.Load(forAuth(&cfg), log); err != nil {
@@ -120,6 +120,11 @@ func (b *Broker) Reload(cfg Config) error {
 	if err != nil {
 		return err
 	}
+	if err := settings.checkCertificate(old.tls); err != nil {
+		settings.policy.Close()
+		return err
+	}
+	settings.logExpiry(b.log)
 	settings.node = old.node // the host may have been renamed
 	if err := b.keepAdminToken(settings); err != nil {
 		settings.policy.Close()

@@ -1,21 +1,23 @@
 package heirmq
 
 import (
-	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/url"
 	"os"
 
 	"github.com/heirmq/heirmq/internal/allowlist"
 	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/certfile"
 	"github.com/heirmq/heirmq/internal/config"
 	"github.com/heirmq/heirmq/internal/courier"
 	"github.com/heirmq/heirmq/internal/soap"
 	"github.com/heirmq/heirmq/internal/soapweb"
 	"github.com/heirmq/heirmq/internal/tlsconfig"
+	"github.com/heirmq/heirmq/internal/transport"
 	"github.com/heirmq/heirmq/internal/web"
 )
 
@@ -29,7 +31,7 @@ func (b *Broker) serveWeb(cfg Config) error {
 		return fmt.Errorf("cannot serve applications on %s (--web chooses another address): %w", address, err)
 	}
 	if b.webURL = "http://" + listener.Addr().String(); secure {
-		b.webURL, listener = "https://"+listener.Addr().String(), tls.NewListener(listener, b.currentTLS())
+		b.webURL, listener = "https://"+listener.Addr().String(), transport.NewTLSListener(listener, b.currentTLS())
 	}
 	b.web = web.New(web.Options{Broker: b.core, Settings: func() *web.Settings { return &b.loaded.Load().web }, Log: b.log})
 	b.web.Mount(soapweb.Path, b.soap.Handler(b.web.Login))
@@ -82,11 +84,13 @@ func (l *loaded) forWeb() web.Settings {
 	return settings
 }
 
-func forCourier(cfg *Web) (courier.Settings, error) {
+func forCourier(cfg *Web, log *slog.Logger) (courier.Settings, error) {
 	allowed, err := allowlist.Parse(cfg.AllowURLs)
 	var roots *x509.CertPool
 	if err == nil && cfg.CallCA != "" {
-		roots, err = tlsconfig.LoadAuthorities(cfg.CallCA)
+		var authorities certfile.Authorities
+		authorities, err = tlsconfig.LoadAuthorities(cfg.CallCA, certfile.ForServers, log)
+		roots = authorities.Pool()
 	}
 	return courier.Settings{Client: courier.NewClient(allowed, roots, cfg.CallTimeout), MaxBackoff: cfg.MaxBackoff, FailAfter: cfg.FailAfter}, err
 }

@@ -18,6 +18,7 @@ func (s *Server) metrics() handler {
 		collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		prometheus.CollectorFunc(func(out chan<- prometheus.Metric) { collect(out, s.options.Status(), s.options.Version) }),
+		prometheus.CollectorFunc(s.collectExpiries),
 	)
 	exposition := promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 	return func(c *call) error {
@@ -26,6 +27,17 @@ func (s *Server) metrics() handler {
 		}
 		exposition.ServeHTTP(c.out, c.Request)
 		return nil
+	}
+}
+
+func (s *Server) collectExpiries(out chan<- prometheus.Metric) {
+	if s.options.Expiries == nil {
+		return
+	}
+	desc := prometheus.NewDesc("heirmq_tls_certificate_expiry_timestamp_seconds",
+		"When the first certificate in a setting's file expires, or the first revocation list is due for its next update.", []string{"setting"}, nil)
+	for _, expiry := range s.options.Expiries() {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(expiry.Time.Unix()), expiry.Setting)
 	}
 }
 

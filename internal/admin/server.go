@@ -15,6 +15,7 @@ import (
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/dashboard"
 	"github.com/heirmq/heirmq/internal/probe"
+	"github.com/heirmq/heirmq/internal/tlsconfig"
 )
 
 // A Broker is what the API shows and steers.
@@ -41,6 +42,8 @@ type Options struct {
 	Access   func() *Access
 	Webhooks Webhooks
 	Version  string
+	// Expiries, if set, returns when the TLS files run out.
+	Expiries func() []tlsconfig.Expiry
 	Log      *slog.Logger
 }
 

@@ -49,7 +49,7 @@ func FuzzFiles(f *testing.F) {
 		if file, err := readKeyFile(path); err == nil {
 			text := must(textfile.Read(path, maxListBytes))
 			secret, isSecret := file.keys.Keys[0].([]byte)
-			if isSecret != (file.algorithms[0] == "HS256") || isSecret == strings.Contains(text, "-----BEGIN") ||
+			if isSecret != (file.algorithms[0] == "HS256") || isSecret && strings.Contains(text, "-----BEGIN") ||
 				isSecret && (string(secret) != strings.TrimSpace(text) || len(secret) < minSecretBytes) {
 				t.Fatalf("%q gives the keys %v for %v", text, file.keys.Keys, file.algorithms)
 			}

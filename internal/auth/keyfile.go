@@ -5,15 +5,16 @@ import (
 	"crypto/ecdsa"
 	"crypto/ed25519"
 	"crypto/rsa"
-	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
-	"slices"
+	"regexp"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/golang-jwt/jwt/v5"
 
+	"github.com/heirmq/heirmq/internal/certfile"
 	"github.com/heirmq/heirmq/internal/textfile"
 )
 
@@ -32,88 +33,53 @@ type fileKeys struct {
 func (k *fileKeys) lookup(*jwt.Token) (any, error) { return k.keys, nil }
 
 func readKeyFile(path string) (*fileKeys, error) {
-	text, err := textfile.Read(path, maxSecretBytes)
-	if err != nil {
+	public, err := certfile.ReadPublicKeys(path)
+	if errors.Is(err, certfile.ErrUnknown) {
+		return readSecret(path)
+	} else if err != nil {
 		return nil, err
 	}
 	keys := new(fileKeys)
-	if strings.Contains(text, "-----") {
-		err = keys.addPEM(text)
-	} else {
-		err = keys.addSecret(strings.TrimSpace(text))
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+	for _, key := range public {
+		algorithms := algorithmsOf(key)
+		if algorithms == nil {
+			return nil, fmt.Errorf("%s: a key must be RSA of at least %d bits, ECDSA or Ed25519", path, minRSABits)
+		}
+		keys.keys.Keys = append(keys.keys.Keys, key)
+		keys.algorithms = append(keys.algorithms, algorithms...)
 	}
 	return keys, nil
 }
 
-func (k *fileKeys) addSecret(secret string) error {
+// readSecret refuses whatever may be a public key in some other form. Taken as a
+// secret, it would let all who know the key sign tokens.
+func readSecret(path string) (*fileKeys, error) {
+	text, err := textfile.ReadLenient(path, maxSecretBytes)
+	if err != nil {
+		return nil, err
+	}
+	secret := strings.TrimSpace(text)
 	switch {
-	case resemblesPublicKey(secret):
-		// Taken as a secret, it would let all who know the key sign tokens.
-		return errors.New("this looks like a public key, which has to be in PEM form")
-	case strings.Contains(secret, "\n"):
-		return errors.New("expected PEM public keys, or an HMAC secret on one line")
+	case !utf8.ValidString(secret) || strings.ContainsFunc(secret, func(r rune) bool { return unicode.IsControl(r) && !unicode.IsSpace(r) }):
+		err = errors.New("this is neither a public key in PEM or DER form, nor an HMAC secret, which must be UTF-8 text")
+	case publicKeyMarks.MatchString(secret):
+		err = errors.New("this looks like a public key, which has to be in PEM form")
+	case strings.ContainsAny(secret, "\r\n"):
+		err = errors.New("expected PEM public keys, or an HMAC secret on one line")
 	case len(secret) < minSecretBytes:
-		return fmt.Errorf("an HMAC secret needs at least %d bytes", minSecretBytes)
+		err = fmt.Errorf("an HMAC secret needs at least %d bytes", minSecretBytes)
 	}
-	k.keys.Keys = []jwt.VerificationKey{[]byte(secret)}
-	k.algorithms = []string{"HS256", "HS384", "HS512"}
-	return nil
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return &fileKeys{
+		keys:       jwt.VerificationKeySet{Keys: []jwt.VerificationKey{[]byte(secret)}},
+		algorithms: []string{"HS256", "HS384", "HS512"},
+	}, nil
 }
 
-// resemblesPublicKey spots a JWK, an OpenSSH key, and PEM that lost its armour.
-func resemblesPublicKey(text string) bool {
-	if strings.Contains(text, `"kty"`) || strings.HasPrefix(text, "ssh-") || strings.HasPrefix(text, "ecdsa-") {
-		return true
-	}
-	der, _ := decodeBase64(text)
-	return slices.ContainsFunc([]string{"PUBLIC KEY", "RSA PUBLIC KEY", "CERTIFICATE"}, func(kind string) bool {
-		_, err := parsePublicKey(&pem.Block{Type: kind, Bytes: der})
-		return err == nil
-	})
-}
-
-func (k *fileKeys) addPEM(text string) error {
-	var tidy []byte // a key pasted from an indented file
-	for line := range strings.Lines(text) {
-		tidy = append(tidy, strings.TrimSpace(line)+"\n"...)
-	}
-	for block, rest := pem.Decode(tidy); block != nil; block, rest = pem.Decode(rest) {
-		key, err := parsePublicKey(block)
-		if err != nil {
-			return err
-		}
-		algorithms := algorithmsOf(key)
-		if algorithms == nil {
-			return fmt.Errorf("a key must be RSA of at least %d bits, ECDSA or Ed25519", minRSABits)
-		}
-		k.keys.Keys = append(k.keys.Keys, key)
-		k.algorithms = append(k.algorithms, algorithms...)
-	}
-	// The decoder skips a damaged block in silence.
-	if found := len(k.keys.Keys); found == 0 || found != strings.Count(text, "-----BEGIN") {
-		return errors.New("a PEM block is damaged")
-	}
-	return nil
-}
-
-func parsePublicKey(block *pem.Block) (crypto.PublicKey, error) {
-	switch block.Type {
-	case "PUBLIC KEY":
-		return x509.ParsePKIXPublicKey(block.Bytes)
-	case "RSA PUBLIC KEY":
-		return x509.ParsePKCS1PublicKey(block.Bytes)
-	case "CERTIFICATE":
-		certificate, err := x509.ParseCertificate(block.Bytes)
-		if err != nil {
-			return nil, err
-		}
-		return certificate.PublicKey, nil
-	}
-	return nil, fmt.Errorf("expected a public key or a certificate, not %.40q", block.Type)
-}
+// publicKeyMarks spots a JWK, .NET's XML, OpenSSH, the remains of PEM, and DER in hexadecimal.
+var publicKeyMarks = regexp.MustCompile(`"kty"|<(RSA|ECDSA)KeyValue|^(ssh|ecdsa)-|-----|^30[[:xdigit:]]*(?i:06092a864886f70d0101|06072a8648ce3d0201|300506032b6570)`)
 
 func rsaAlgorithms() []string { return []string{"RS256", "RS384", "RS512", "PS256", "PS384", "PS512"} }
 

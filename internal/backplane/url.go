@@ -3,7 +3,6 @@ package backplane
 import (
 	"cmp"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -12,7 +11,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/heirmq/heirmq/internal/textfile"
+	"github.com/heirmq/heirmq/internal/certfile"
 )
 
 // A mode is a way to run Redis, in the word that INFO uses for it.
@@ -24,10 +23,7 @@ const (
 	clustered  mode = "cluster"
 )
 
-const (
-	mask        = "xxxxx"
-	maxPEMBytes = 16 << 20
-)
+const mask = "xxxxx"
 
 // A location is a URL taken apart.
 type location struct {
@@ -197,31 +193,20 @@ func (l *location) loadTLS() (*tls.Config, error) {
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if l.ca != "" {
-		authorities, err := textfile.Read(l.ca, maxPEMBytes)
+		authorities, err := certfile.ReadAuthorities(l.ca, certfile.ForServers)
 		if err != nil {
 			return nil, fmt.Errorf("reading the Redis URL's ca: %w", err)
 		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM([]byte(authorities)) {
-			return nil, fmt.Errorf("the Redis URL's ca, %s, holds no certificate", l.ca)
-		}
+		config.RootCAs = authorities.Pool()
 	}
 	if l.cert != "" {
-		pair, err := loadPair(l.cert, l.key)
+		pair, err := certfile.ReadKeyPair(l.cert, l.key)
 		if err != nil {
 			return nil, fmt.Errorf("reading the Redis URL's cert and key: %w", err)
 		}
-		config.Certificates = []tls.Certificate{pair}
+		config.Certificates = []tls.Certificate{pair.Certificate}
 	}
 	return config, nil
-}
-
-func loadPair(certFile, keyFile string) (tls.Certificate, error) {
-	cert, certErr := textfile.Read(certFile, maxPEMBytes)
-	key, keyErr := textfile.Read(keyFile, maxPEMBytes)
-	if err := cmp.Or(certErr, keyErr); err != nil {
-		return tls.Certificate{}, err
-	}
-	return tls.X509KeyPair([]byte(cert), []byte(key))
 }
 
 // scrub removes the passwords from what a server said.

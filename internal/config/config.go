@@ -67,7 +67,7 @@ type Config struct {
 	TLSCRL string
 	// TLSCiphers are the cipher suites offered in TLS 1.2. If there are none, Go's are.
 	TLSCiphers []string
-	// TLSMaxRecordSize is the most plain text in a TLS record that the broker sends.
+	// TLSMaxRecordSize is the longest TLS record that the broker sends, overhead included. 16 KiB leaves full records.
 	TLSMaxRecordSize Size
 
 	// PasswordFile holds users and their passwords, in Mosquitto's format.

@@ -67,8 +67,8 @@ func (c *Config) settings() []setting {
 		{"tls-key", "", optionalPath(&c.TLSKey), "PEM private key of the certificate"},
 		{"tls-client-ca", "", optionalPath(&c.TLSClientCA), "PEM authorities that sign clients' certificates"},
 		{"tls-crl", "", optionalPath(&c.TLSCRL), "those authorities' lists of revoked certificates"},
-		{"tls-ciphers", "", textList(&c.TLSCiphers, "CIPHER", tlsconfig.CheckCipher), "cipher suite for TLS 1.2, in place of the usual ones; repeatable"},
-		{"tls-max-record-size", "16KiB", size(&c.TLSMaxRecordSize, 512, 16*KiB), "most plain text in a TLS record that the broker sends"},
+		{"tls-ciphers", "", textList(&c.TLSCiphers, "CIPHER", tlsconfig.CheckCipher), "cipher suite or OpenSSL cipher string for TLS 1.2, in place of the usual ones; repeatable"},
+		{"tls-max-record-size", "16KiB", size(&c.TLSMaxRecordSize, 512, 16*KiB), "longest TLS record that the broker sends, overhead included; 16KiB is no bound"},
 
 		{"password-file", "", optionalPath(&c.PasswordFile), "users and passwords, in Mosquitto's format"},
 		{"certificate-login", "false", boolean(&c.CertificateLogin), "take the CN of a client's certificate as its user"},

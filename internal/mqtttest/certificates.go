@@ -35,7 +35,7 @@ func NewAuthority(t testing.TB) *Authority {
 	a := &Authority{t: t}
 	a.Certificate = a.Sign(&x509.Certificate{
 		Subject: pkix.Name{CommonName: "test authority " + rand.Text()},
-		IsCA:    true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
+		IsCA:    true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
 	})
 	return a
 }
@@ -50,13 +50,13 @@ func (a *Authority) Issue(commonName string) Certificate {
 }
 
 // Sign returns a certificate with the template's fields. Unless those give an
-// end, it is valid from an hour ago until an hour from now.
+// end, it is valid from an hour ago until a year from now.
 func (a *Authority) Sign(template *x509.Certificate) Certificate {
 	a.t.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	Check(a.t, err)
 	if template.NotAfter.IsZero() {
-		template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(time.Hour)
+		template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().AddDate(1, 0, 0)
 	}
 	parent, parentKey := a.Leaf, a.PrivateKey
 	if parent == nil {

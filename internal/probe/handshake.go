@@ -2,17 +2,18 @@ package probe
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"io"
 	"log/slog"
 	"net"
 	"strings"
+
+	"github.com/heirmq/heirmq/internal/tlsrecord"
 )
 
 // Handshake runs the server's side of TLS. It logs a failure, but only at debug
 // level if it is one that a health check causes.
-func Handshake(ctx context.Context, conn *tls.Conn, log *slog.Logger) error {
+func Handshake(ctx context.Context, conn tlsrecord.Conn, log *slog.Logger) error {
 	err := conn.HandshakeContext(ctx)
 	if err == nil {
 		return nil

@@ -10,6 +10,8 @@ import (
 	"net"
 	"regexp"
 	"time"
+
+	"github.com/heirmq/heirmq/internal/tlsrecord"
 )
 
 // A Listener stands before an [http.Server], and mends two things that no handler
@@ -28,7 +30,7 @@ func (l Listener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if secure, is := accepted.(*tls.Conn); is {
+	if secure, is := accepted.(tlsrecord.Conn); is {
 		return &secureConn{conn: conn{Conn: accepted}, secure: secure, listener: l}, nil
 	}
 	return &conn{Conn: accepted}, nil
@@ -86,7 +88,7 @@ func (c *conn) CloseWrite() error {
 
 type secureConn struct {
 	conn
-	secure   *tls.Conn
+	secure   tlsrecord.Conn
 	listener Listener
 }
 

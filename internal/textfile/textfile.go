@@ -51,7 +51,7 @@ func ReadLenient(path string, maxBytes int64) (string, error) {
 }
 
 func readDecoded(path string, maxBytes int64) (string, error) {
-	saved, err := readBytes(path, maxBytes)
+	saved, err := ReadBytes(path, maxBytes)
 	if err != nil {
 		return "", err
 	}
@@ -62,7 +62,8 @@ func readDecoded(path string, maxBytes int64) (string, error) {
 	return string(decoded), nil
 }
 
-func readBytes(path string, maxBytes int64) ([]byte, error) {
+// ReadBytes returns a regular file as it is saved, for one that may be either text or binary.
+func ReadBytes(path string, maxBytes int64) ([]byte, error) {
 	// Opening a pipe can block for ever, and a reload would find it empty.
 	info, err := os.Stat(path)
 	if err != nil {

@@ -1,11 +1,12 @@
 package transport
 
 import (
-	"crypto/tls"
 	"errors"
 	"net"
 	"os"
 	"sync"
+
+	"github.com/heirmq/heirmq/internal/tlsrecord"
 )
 
 // maxSealedBytes bounds what may wait for a socket. The broker's output stays well
@@ -21,7 +22,7 @@ var errUnreadRecords = errors.New("the peer does not read the TLS records that i
 type sealer struct {
 	net.Conn // the closed original, for the deadlines that TLS sets, to no effect
 	socket   *socket
-	tls      *tls.Conn
+	tls      tlsrecord.Conn
 
 	// These are the loop's.
 	allowance int   // what may yet be read in this turn

@@ -8,7 +8,6 @@ package transport
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -34,7 +33,7 @@ type Options struct {
 	// is restarted after a disk failure.
 	Broker func() *broker.Broker
 	// TLS is for the secure listeners.
-	TLS *tls.Config
+	TLS TLS
 	// HandshakeTimeout bounds what comes before MQTT: the PROXY header, TLS
 	// and the WebSocket upgrade, each by itself.
 	HandshakeTimeout func() time.Duration

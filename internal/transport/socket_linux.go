@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"crypto/tls"
 	"io"
 	"net"
 	"os"
@@ -11,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/tlsrecord"
 )
 
 // A socket is a link served by an event loop. Any goroutine may write to it,
@@ -39,7 +39,7 @@ type socket struct {
 // newSocket takes over a connection, for one of the loops.
 func newSocket(a arrival) (*socket, error) {
 	s, raw := &socket{frames: a.frames, unread: a.early}, a.conn
-	if secure, is := a.conn.(*tls.Conn); is {
+	if secure, is := a.conn.(tlsrecord.Conn); is {
 		under := secure.NetConn().(*underTLS)
 		raw, s.secure = under.Conn, &sealer{Conn: under.Conn, socket: s, tls: secure}
 		under.Conn = s.secure

@@ -5,6 +5,8 @@ import (
 	"net"
 	"slices"
 	"sync"
+
+	"github.com/heirmq/heirmq/internal/tlsrecord"
 )
 
 // returns is the listener through which an express gives connections back to net/http.
@@ -54,7 +56,7 @@ type rewound struct {
 // rewoundTLS lets net/http see the peer's certificate.
 type rewoundTLS struct {
 	*rewound
-	secure *tls.Conn
+	secure tlsrecord.Conn
 }
 
 func (c rewoundTLS) ConnectionState() tls.ConnectionState { return c.secure.ConnectionState() }
@@ -65,7 +67,7 @@ func withUnread(conn net.Conn, unread []byte) net.Conn {
 	case interface{ rewind([]byte) }:
 		c.rewind(unread)
 		return conn
-	case *tls.Conn:
+	case tlsrecord.Conn:
 		return rewoundTLS{&rewound{c, unread}, c}
 	}
 	return &rewound{conn, unread}
