@@ -65,6 +65,9 @@ func (b *Broker) bansHere(query api.BanQuery, automatic bool) api.Page[admission
 
 // Ban puts a ban in force, and closes the connections that it covers.
 func (b *Broker) Ban(ctx context.Context, ban admission.Ban) (admission.Ban, error) {
+	if id, isHook := strings.CutPrefix(ban.ClientID, HookPrefix); isHook {
+		return ban, invalid("a webhook is the operator's own, so no ban covers it; remove webhook %.80q instead", id)
+	}
 	ban.Automatic = false
 	err := b.change(ctx, func(w *Worker) (err error) {
 		if ban, err = w.applyBan(ban); errors.Is(err, admission.ErrTooManyBans) {

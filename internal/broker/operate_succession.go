@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -86,14 +88,14 @@ func (b *Broker) showOffer(id string, o *succession.Offer) *api.Offer {
 func (b *Broker) SetSuccessors(ctx context.Context, id string, asked *api.Successors) (err error) {
 	var d *succession.Declaration
 	if asked != nil {
-		if d, err = declarationOf(asked); err != nil {
+		if d, err = declarationOf(id, asked); err != nil {
 			return invalid("%v", err)
 		}
 	}
 	return b.assign(ctx, id, termDeclaration, Assignment{Declaration: d})
 }
 
-func declarationOf(asked *api.Successors) (d *succession.Declaration, err error) {
+func declarationOf(id string, asked *api.Successors) (d *succession.Declaration, err error) {
 	d = &succession.Declaration{
 		Vendor: asked.Vendor, Grace: time.Duration(asked.Grace), Stall: time.Duration(asked.Stall),
 		Expiry: cmp.Or(time.Duration(asked.Expiry), succession.DefaultExpiry),
@@ -108,7 +110,16 @@ func declarationOf(asked *api.Successors) (d *succession.Declaration, err error)
 		}
 		d.Successors = append(d.Successors, successor)
 	}
-	return d, d.Check()
+	switch err := d.Check(); {
+	case err != nil:
+		return nil, err
+	// A client may be on a list with others, so that a whole pool can share one list.
+	case !slices.ContainsFunc(d.Successors, func(s succession.Successor) bool { return s.ID != id }):
+		return nil, fmt.Errorf("client %.200q cannot be its own successor; name another", id)
+	case d.Vendor != "" && !slices.Contains(d.Successors, succession.Successor{Any: true}):
+		return nil, errors.New("vendor only chooses the offers that * stands for; add * to the successors, or leave vendor out")
+	}
+	return d, nil
 }
 
 // SetOffer sets the operator's offer for a client; nil clears it.
@@ -121,6 +132,9 @@ func (b *Broker) SetOffer(ctx context.Context, id string, asked *api.Offer) (err
 		}
 		if err = cmp.Or(err, o.Check()); err != nil {
 			return invalid("%v", err)
+		}
+		if len(o.For) > 0 && !slices.ContainsFunc(o.For, func(ward string) bool { return ward != id }) {
+			return invalid("client %.200q cannot stand in for itself; name another in for", id)
 		}
 	}
 	return b.assign(ctx, id, termOffer, Assignment{Offer: o})

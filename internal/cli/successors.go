@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -105,12 +106,16 @@ func ifFound[T any](value T, err error) (*T, error) {
 	return &value, err
 }
 
-func showTerms(ctx context.Context, c *call) (err error) {
-	var found terms
-	if found.Declaration, err = ifFound(c.broker.Successors(ctx, c.args[0])); err != nil {
-		return err
+func readTerms(ctx context.Context, c *call) (found terms, err error) {
+	if found.Declaration, err = ifFound(c.broker.Successors(ctx, c.args[0])); err == nil {
+		found.Offer, err = ifFound(c.broker.Offer(ctx, c.args[0]))
 	}
-	if found.Offer, err = ifFound(c.broker.Offer(ctx, c.args[0])); err != nil {
+	return found, err
+}
+
+func showTerms(ctx context.Context, c *call) error {
+	found, err := readTerms(ctx, c)
+	if err != nil {
 		return err
 	}
 	if found == (terms{}) {
@@ -157,6 +162,9 @@ func unlessZero[N int | time.Duration](n N) string {
 func setSuccessorsCommand(r *remote) *cobra.Command {
 	var declaration api.Successors
 	command := r.command("set CLIENT SUCCESSOR...", "Name a client's successors, best first", func(ctx context.Context, c *call) error {
+		if c.command.Flags().Changed("expiry") && declaration.Expiry == 0 {
+			return errors.New("--expiry must be longer than zero; leave it out for 24h")
+		}
 		names, err := splitList(strings.Join(c.args[1:], ","))
 		if err != nil {
 			return err
@@ -168,10 +176,9 @@ func setSuccessorsCommand(r *remote) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return report(c.output, stored, func() {
-			terms{Declaration: &stored}.print(c.output, c.args[0])
-			noteMissingOffers(ctx, c, names)
-		})
+		err = report(c.output, stored, func() { terms{Declaration: &stored}.print(c.output, c.args[0]) })
+		noteMissingOffers(ctx, c, names)
+		return err
 	})
 	flags := command.Flags()
 	flags.StringVar(&declaration.On, "on", "failure", "the `EVENT` that hands over: failure, or any, which adds a clean disconnect")
@@ -189,8 +196,13 @@ func noteMissingOffers(ctx context.Context, c *call, successors []string) {
 		if name == "*" || strings.HasPrefix(name, "mac:") {
 			continue
 		}
-		if _, err := c.broker.Offer(ctx, name); errors.Is(err, api.ErrNotFound) {
+		switch offer, err := c.broker.Offer(ctx, name); {
+		case name == c.args[0]:
+			c.note("%s cannot stand in for itself, and is passed over.", shown(name))
+		case errors.Is(err, api.ErrNotFound):
 			c.note("%s cannot stand in until it has an offer; see heirmq successors offer.", shown(name))
+		case len(offer.For) > 0 && !slices.Contains(offer.For, c.args[0]):
+			c.note("%s cannot stand in while its offer is only for %s.", shown(name), shownList(offer.For))
 		}
 	}
 }
@@ -198,6 +210,9 @@ func noteMissingOffers(ctx context.Context, c *call, successors []string) {
 func offerCommand(r *remote) *cobra.Command {
 	var offer api.Offer
 	command := r.command("offer CLIENT", "Make a client available as a successor", func(ctx context.Context, c *call) error {
+		if err := refuseEmptyFlags(c, "for"); err != nil {
+			return err
+		}
 		stored, err := c.broker.SetOffer(ctx, c.args[0], offer)
 		if err != nil {
 			return err
@@ -218,9 +233,17 @@ func offerCommand(r *remote) *cobra.Command {
 func clearTermsCommand(r *remote) *cobra.Command {
 	var ofOffer bool
 	command := r.command("clear CLIENT", "Withdraw the successors, or the offer, that an operator set", func(ctx context.Context, c *call) error {
-		withdraw, what := c.broker.ClearSuccessors, "successors"
+		found, err := readTerms(ctx, c)
+		if err != nil {
+			return err
+		}
+		withdraw, what, set := c.broker.ClearSuccessors, "successors", found.Declaration != nil && found.Declaration.Source == "operator"
 		if ofOffer {
-			withdraw, what = c.broker.ClearOffer, "offer"
+			withdraw, what, set = c.broker.ClearOffer, "offer", found.Offer != nil && found.Offer.Source == "operator"
+		}
+		if !set {
+			c.note("%s had no %s from an operator, so nothing has changed.", shown(c.args[0]), what)
+			return report(c.output, struct{}{}, func() {})
 		}
 		if err := withdraw(ctx, c.args[0]); err != nil {
 			return err

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -205,14 +206,9 @@ func tagKeysCommand(r *remote) *cobra.Command {
 		case withdraw && len(c.args) > 1:
 			return errors.New("--clear takes no keys")
 		case withdraw:
-			if err := c.broker.ClearTagKeys(ctx, id); err != nil {
-				return err
-			}
-			fallthrough
+			keys, err = clearTagKeys(ctx, c)
 		case len(c.args) == 1:
-			if keys, err = c.broker.TagKeys(ctx, id); errors.Is(err, api.ErrNotFound) {
-				keys, err = []string{}, nil
-			}
+			keys, err = tagKeys(ctx, c)
 		default:
 			if keys, err = tag.ParseKeys(strings.Join(c.args[1:], ",")); err == nil {
 				keys, err = c.broker.SetTagKeys(ctx, id, keys)
@@ -221,6 +217,7 @@ func tagKeysCommand(r *remote) *cobra.Command {
 		if err != nil {
 			return err
 		}
+		noteMissingTags(ctx, c, keys)
 		return report(c.output, keys, func() {
 			if len(keys) == 0 {
 				c.line("The plain filters of %s match by topic alone.", shown(id))
@@ -231,4 +228,38 @@ func tagKeysCommand(r *remote) *cobra.Command {
 	})
 	command.Flags().BoolVar(&withdraw, "clear", false, "withdraw the keys that an operator set")
 	return explained(command, "This puts any client under tag routing, with no change to its code. * stands for\nevery key that it has.", "heirmq tags keys w1 region")
+}
+
+func tagKeys(ctx context.Context, c *call) ([]string, error) {
+	keys, err := c.broker.TagKeys(ctx, c.args[0])
+	if errors.Is(err, api.ErrNotFound) {
+		return []string{}, nil
+	}
+	return keys, err
+}
+
+// clearTagKeys returns the keys that remain, which are the client's own.
+func clearTagKeys(ctx context.Context, c *call) ([]string, error) {
+	before, err := tagKeys(ctx, c)
+	if err == nil {
+		err = c.broker.ClearTagKeys(ctx, c.args[0])
+	}
+	if err != nil {
+		return nil, err
+	}
+	after, err := tagKeys(ctx, c)
+	if err == nil && slices.Equal(before, after) {
+		c.note("The keys of %s have not changed: only those that an operator set can be withdrawn.", shown(c.args[0]))
+	}
+	return after, err
+}
+
+// noteMissingTags warns of keys on which nothing can match.
+func noteMissingTags(ctx context.Context, c *call, keys []string) {
+	tags, err := c.broker.Tags(ctx, c.args[0])
+	for _, key := range keys {
+		if err == nil && tags.Values(key) == nil && (key != tag.Any || tags.Empty()) {
+			c.note("%s has no tag for %s, so its plain filters get nothing until it has; see heirmq tags set.", shown(c.args[0]), shown(key))
+		}
+	}
 }

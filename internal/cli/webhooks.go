@@ -22,6 +22,9 @@ func webhooksCommand(r *remote) *cobra.Command {
 func setWebhookCommand(r *remote) *cobra.Command {
 	var secretFile, authorizationFile string
 	command := r.command("set ID URL FILTER...", "Make a webhook, or change one and keep its queue", func(ctx context.Context, c *call) (err error) {
+		if err := refuseEmptyFlags(c, "secret-file", "authorization-file"); err != nil {
+			return err
+		}
 		settings := api.WebhookSettings{URL: c.args[1], Filters: c.args[2:]}
 		if settings.Secret, err = readSecret("--secret-file", secretFile); err != nil {
 			return err

@@ -92,6 +92,8 @@ func (w Webhooks) check(id string, settings *api.WebhookSettings) error {
 		return fmt.Errorf("a webhook's id is up to %d bytes of UTF-8, with no control characters", maxIDBytes)
 	case len(settings.Filters) == 0:
 		return errors.New("give a filter, or a list of filters")
+	case !slices.ContainsFunc(settings.Filters, bringsMessages):
+		return errors.New("these filters would bring the webhook no message; add a topic filter, or ?all to its offer")
 	case secret != "" && (len(secret) < minSecretBytes || len(secret) > maxSecretBytes):
 		return fmt.Errorf("secret is %d to %d bytes; leave it out for a random one", minSecretBytes, maxSecretBytes)
 	case len(settings.Authorization) > maxSecretBytes || !headerText(settings.Authorization):
@@ -101,6 +103,19 @@ func (w Webhooks) check(id string, settings *api.WebhookSettings) error {
 		return fmt.Errorf("url: %w", err)
 	}
 	return nil
+}
+
+// bringsMessages is false for a filter that only names successors or tag keys, or
+// offers to inherit what other filters match. A malformed one is the broker's to refuse.
+func bringsMessages(filter string) bool {
+	if strings.HasPrefix(filter, succession.Prefix+"tags/") {
+		return false
+	}
+	if !strings.HasPrefix(filter, succession.Prefix) {
+		return true
+	}
+	request, err := succession.Parse(filter)
+	return err != nil || request.Declaration == nil && (request.Offer == nil || request.Offer.All)
 }
 
 // RemoveWebhook discards one, with its queue. No successor inherits it.
