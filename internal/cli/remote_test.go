@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -65,6 +67,30 @@ func TestToken(t *testing.T) {
 	o.environ = append(o.environ, "HEIRMQ_ADMIN_TOKEN_FILE="+right)
 	o.run("status").shows("State|ready")
 	o.fails("refused the token", "status", "--token-file", mqtttest.WriteFile(t, "token", "wrong"))
+}
+
+func TestTheTokenIsFoundInTheUsualFolders(t *testing.T) {
+	home := t.TempDir()
+	t.Chdir(home)
+	broker := mqtttest.Start(t, mqtttest.InMemory, func(c *heirmq.Config) { c.PasswordFile = mqtttest.WriteFile(t, "passwords", "") })
+	with := func(variables ...string) operator {
+		o := operatorOf(t, broker.HTTP)
+		o.environ = append(o.environ, variables...)
+		return o
+	}
+	stale := filepath.Dir(mqtttest.WriteFile(t, "admin-token", "stale"))
+	empty := filepath.Dir(mqtttest.WriteFile(t, "admin-token", ""))
+	// This file is not valid without the flags that go with it.
+	settings := mqtttest.WriteFile(t, "heirmq.toml", fmt.Sprintf("listen = ['mqtt://:1883']\ndata = '%s'\n", broker.Config.Data))
+
+	with().fails("needs its admin token", "status")
+	with("HEIRMQ_DATA="+stale).fails("--token-file", "status")
+	with("HEIRMQ_DATA="+empty).fails("needs its admin token (", "status")
+	with("HEIRMQ_DATA=" + broker.Config.Data).run("status").shows("State|ready")
+	with("HEIRMQ_DATA="+stale, "HEIRMQ_CONFIG="+settings).run("ban", "add", "--user=ann")
+	with("HEIRMQ_DATA="+broker.Config.Data).fails("refused the token", "status", "--token-file", filepath.Join(stale, "admin-token"))
+	mqtttest.Check(t, os.CopyFS(filepath.Join(home, "heirmq-data"), os.DirFS(broker.Config.Data)))
+	with("HEIRMQ_DATA="+empty, "HEIRMQ_CONFIG=absent.toml").run("ban").shows("ann")
 }
 
 func TestEveryPageIsFollowed(t *testing.T) {

@@ -20,7 +20,7 @@ func startBrowser(t *testing.T) context.Context {
 	allocator, release := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.ExecPath(mqtttest.Need(t, "chromium")), chromedp.DisableGPU, chromedp.WindowSize(1280, 900),
 		chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true),
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
+		chromedp.Flag("host-resolver-rules", "MAP *.example 127.0.0.1, MAP broker.internal 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
 	)...)
 	t.Cleanup(release)
 	browser, stop := chromedp.NewContext(allocator)
@@ -71,7 +71,7 @@ func (p *tab) excuse(words string) {
 func (p *tab) excuses(message chromedp.ConsoleMessage) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	ofRequest := message.Source == "network" || strings.Contains(message.Text, "CORS policy")
+	ofRequest := message.Source == "network" || strings.Contains(message.Text, "CORS policy") || strings.Contains(message.Text, "MIME type")
 	return ofRequest && slices.ContainsFunc(p.excused, func(words string) bool { return strings.Contains(message.Text, words) })
 }
 

@@ -20,16 +20,17 @@ func TestInABrowser(t *testing.T) {
 	t.Parallel()
 	browser := startBrowser(t)
 	for name, test := range map[string]func(context.Context, *testing.T){
-		"a new broker's pages say what to do":       newBroker,
-		"a killed worker changes the graph":         killedWorker,
-		"an edited tag changes the routing":         editedTag,
-		"HTML stays text, and fits a phone":         markup,
-		"the token is asked for":                    token,
-		"destructive actions ask first":             actions,
-		"a refresh leaves the user's place alone":   refresh,
-		"topics are live, and can be published to":  topics,
-		"a cluster is drawn, and so is a lost node": cluster,
-		"only a listed site's page can use the web": otherSites,
+		"a new broker's pages say what to do":        newBroker,
+		"a killed worker changes the graph":          killedWorker,
+		"an edited tag changes the routing":          editedTag,
+		"HTML stays text, and fits a phone":          markup,
+		"the token is asked for":                     token,
+		"destructive actions ask first":              actions,
+		"a refresh leaves the user's place alone":    refresh,
+		"topics are live, and can be published to":   topics,
+		"a cluster is drawn, and so is a lost node":  cluster,
+		"only a listed site's page can use the web":  otherSites,
+		"no stranger's page gets in beyond loopback": strangersBeyondLoopback,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
