@@ -108,13 +108,14 @@ func TestOldACLFilesGiveTheRightsOfMosquitto(t *testing.T) {
 		"user zo\xeb", "topic latin", "user pump #3", "topic pump/#", "topic deny pump/secret",
 		"  user \tann \r\r", `topic read "a"`, "topic read caf\xe9", "topic read\ttab", "topic read\u00a0gap", "topic read end\u00a0",
 		"topic write b ; why", "# gone\rtopic hidden", "topic deny", "topic read /+//#", "user bob", "user ann", "topic write last",
+		"\x00\x00r bob", "topic lost",
 	}, "\n") + "\n\x00\x00\x00"
 	ours := mqtttest.Start(t, mqtttest.InMemory, underACL(t, rules)).URL()
 	theirs := runRealMosquitto(t, "acl_file "+mqtttest.WriteFile(t, "acl", rules))
 	for user, topics := range map[string]map[string]string{
 		"ann": {
 			"noted": "", "quoted": "", "nbsp": "", "a": "", `"a"`: "r", "café": "", "tab": "", "gap": "", "read\u00a0gap": "rw",
-			"end": "", "end\u00a0": "r", "b": "", "b ; why": "w", "hidden": "", "deny": "rw", "/x//y": "r", "last": "w",
+			"end": "", "end\u00a0": "r", "b": "", "b ; why": "w", "hidden": "", "deny": "rw", "/x//y": "r", "last": "w", "lost": "",
 		},
 		"ann # operator": {"noted": "rw"},
 		`"ann"`:          {"quoted": "rw"},

@@ -51,6 +51,10 @@ type userBlock struct {
 type aclReader struct {
 	file  *aclFile
 	block userBlock
+	// nulLine is the first line with a NUL, where reading stops as it does in
+	// Mosquitto. NULs may have overwritten a user line, so the rules after them
+	// cannot be given to anybody.
+	nulLine int
 
 	// doubtfulDenials are the blocks that have both a slip and a deny line.
 	doubtfulDenials []userBlock
@@ -60,13 +64,22 @@ type aclReader struct {
 }
 
 func (r *aclReader) add(text string, number int) (doubt string, err error) {
-	if parts, cause := splitDamaged(text); cause != "" {
-		if slices.ContainsFunc(parts, restrictsAccess) {
-			return "", fmt.Errorf("%s; a user or deny line would be lost with it", cause)
-		}
-		return cause + "; it is skipped", nil
+	parts, damage := splitDamaged(text)
+	if r.nulLine == 0 && strings.Contains(text, "\x00") {
+		r.nulLine = number
 	}
-	if isComment(text) {
+	switch {
+	case r.nulLine > 0 && (looksLikeDenial(text) || slices.ContainsFunc(parts, looksLikeDenial)):
+		return "", fmt.Errorf("this denial would be lost, since a NUL byte on line %d ends the file; delete that byte", r.nulLine)
+	case r.nulLine == number:
+		return damage + "; it and all the lines after it are skipped", nil
+	case r.nulLine > 0:
+		return "", nil
+	case slices.ContainsFunc(parts, restrictsAccess):
+		return "", fmt.Errorf("%s; a user or deny line would be lost with it", damage)
+	case damage != "":
+		return damage + "; it is skipped", nil
+	case isComment(text):
 		return "", nil
 	}
 	line, slip, err := parseACLLine(text)

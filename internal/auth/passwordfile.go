@@ -53,7 +53,8 @@ func splitPasswordLine(line string) (user, hash string, extraFields int) {
 		return "", "", 0
 	}
 	parts := append(fields(strings.TrimRight(line, asciiSpace), ':'), "", "")
-	return strings.Trim(parts[0], asciiSpace), strings.TrimSpace(parts[1]), max(len(parts)-4, 0)
+	hash = strings.TrimRightFunc(strings.TrimLeft(parts[1], asciiSpace), unicode.IsSpace)
+	return strings.Trim(parts[0], asciiSpace), hash, max(len(parts)-4, 0)
 }
 
 // add reads a line as Mosquitto 2.0 does, which starts on any password file. No

@@ -91,7 +91,7 @@ func TestAWrongACLLineIsNamed(t *testing.T) {
 		`topic read "a/#"`:               "the filter is in quotes",
 		"# note\rtopic deny a":           "lone CR",
 		"topic read a\ruser bob":         "lone CR",
-		"\x00\x00user bob":               "NUL",
+		"\x00topic deny a":               "NUL",
 		"\x1auser bob":                   "Ctrl-Z",
 		"pattern readwrite\u3000a b":     `an unusual space (U+3000) is next to "readwrite"`,
 		"topic deny\u200ba":              `an invisible character (U+200B) is next to "deny"`,
@@ -144,7 +144,6 @@ func TestASlipThatOnlyNarrowsAccessIsAWarning(t *testing.T) {
 		{"pattern read\ta", "a tab", "ann", "read\ta"},
 		{"pattern read a\xa0\npattern b", "not UTF-8", "ann", "b"},
 		{"# note\rpattern a\npattern b", "lone CR", "ann", "b"},
-		{"\x00pattern a\npattern b", "NUL", "ann", "b"},
 		{"pattern deny\ta\npattern #", "denial holds", "ann", "b"},
 		{"pattern deny a\u00a0\npattern #", "denial holds", "ann", "b"},
 	} {
@@ -157,6 +156,19 @@ func TestASlipThatOnlyNarrowsAccessIsAWarning(t *testing.T) {
 			t.Errorf("%q: the log is %q, want %q", c.text, log, c.want)
 		}
 	}
+}
+
+func TestRulesAfterANULFallToNobody(t *testing.T) {
+	const text = "user ann\ntopic a/#\n\x00\x00\x00r bob\ntopic b\n"
+	policy, logged := loadLogged(t, Settings{ACLFile: writeFile(t, text)})
+	if rights := policy.Rights("c", "ann"); rights.Check(Read, "a") != Allow || rights.Check(Read, "b") != Deny {
+		t.Error("ann has lost her own rule, or has bob's")
+	}
+	if log := logged(); !strings.Contains(log, "line=3 ") || !strings.Contains(log, "NUL") {
+		t.Errorf("the log is %q", log)
+	}
+	path := writeFile(t, text+"user ann\ntopic deny a/secret\n")
+	expectLoadError(t, Settings{ACLFile: path}, path+":6: ", "NUL byte on line 3")
 }
 
 func TestADenialMayNotMissAUserWhoHasAnotherBlock(t *testing.T) {
