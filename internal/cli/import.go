@@ -48,6 +48,7 @@ func importConfig(out *output, source, target string, force bool) error {
 		}
 		say("Wrote %s.", shown(target))
 	}
+	say("Sessions and retained messages will be kept in %s, in the folder of the settings. Set data to keep them elsewhere.", mosquitto.DataFolder)
 	say("The operators' server is off. For the dashboard, set http and admin-token-file.")
 	for _, line := range result.Report() {
 		say("%s", line)

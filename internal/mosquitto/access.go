@@ -5,10 +5,11 @@ import "cmp"
 // An access says who gets in through a listener, and to which topics. Mosquitto
 // may have one for each listener; HeirMQ has one for all.
 type access struct {
-	passwords, acl      string
-	anonymous           bool
-	cert, key, clientCA string
-	byCertificate       bool
+	passwords, acl string
+	anonymous      bool
+	cert, key      string
+	clientCA, crl  string
+	byCertificate  bool
 }
 
 func accessOf(options section, anonymous bool) access {
@@ -21,7 +22,7 @@ func accessOf(options section, anonymous bool) access {
 	}
 	// A cafile alone asks nothing of clients, but tls-client-ca does.
 	if options["require_certificate"].isOn() {
-		a.clientCA = options["cafile"].value
+		a.clientCA, a.crl = options["cafile"].value, options["crlfile"].value
 	}
 	// Every client of such a listener is its certificate's user, so it neither
 	// needs a password nor minds anonymous clients on the other listeners.
@@ -42,13 +43,15 @@ func (a access) join(b access) (joined access, conflict string) {
 		return a, "acl_file"
 	case differ(a.clientCA, b.clientCA):
 		return a, "cafile"
+	case differ(a.crl, b.crl):
+		return a, "crlfile"
 	case a.cert != "" && b.cert != "" && a.byCertificate != b.byCertificate:
 		return a, "use_identity_as_username"
 	}
 	return access{
 		passwords: cmp.Or(a.passwords, b.passwords), acl: cmp.Or(a.acl, b.acl), anonymous: a.anonymous && b.anonymous,
 		cert: cmp.Or(a.cert, b.cert), key: cmp.Or(a.key, b.key), clientCA: cmp.Or(a.clientCA, b.clientCA),
-		byCertificate: a.byCertificate || b.byCertificate,
+		crl: cmp.Or(a.crl, b.crl), byCertificate: a.byCertificate || b.byCertificate,
 	}, ""
 }
 
@@ -66,12 +69,16 @@ func (a access) addedTo(own access) (added []string) {
 	add(own.acl != a.acl, "applies "+a.acl)
 	add(secure && own.cert != a.cert, "shows the certificate "+a.cert)
 	add(secure && own.clientCA != a.clientCA, "requires a client certificate")
+	add(secure && own.crl != a.crl, "refuses the certificates in "+a.crl)
 	return added
 }
 
-func (t *translation) carryAccess(a access, exposed bool) {
-	// On loopback with no logins it is not needed, and would open a listener that is added later.
-	if a.anonymous && (exposed || a.passwords != "" || a.byCertificate) {
+func (a access) checksLogins() bool { return a.passwords != "" || a.byCertificate }
+
+// carryAccess sets a. If all clients are local, they need no allow-anonymous until
+// there is a login, and it would open a listener that is added later.
+func (t *translation) carryAccess(a access, allLocal bool) {
+	if a.anonymous && (!allLocal || a.checksLogins()) {
 		t.settings = append(t.settings, setting{"allow-anonymous", "true"})
 	}
 	t.setText("password-file", a.passwords)
@@ -79,10 +86,19 @@ func (t *translation) carryAccess(a access, exposed bool) {
 	t.setText("tls-cert", a.cert)
 	t.setText("tls-key", a.key)
 	t.setText("tls-client-ca", a.clientCA)
+	t.setText("tls-crl", a.crl)
 	if a.byCertificate {
 		t.settings = append(t.settings, setting{"certificate-login", "true"})
 	}
-	if a.acl != "" && !t.broker["check_retain_source"].given() {
-		t.note(Looser, option{name: "check_retain_source"}, rules["check_retain_source"].why)
+}
+
+// noteUncheckedNames leaves trust-user-names to the operator, who may never have
+// known that the ACL file keeps nobody out.
+func (t *translation) noteUncheckedNames(kept []listener, shared access) {
+	for _, l := range kept {
+		if l.access.acl != "" && !shared.checksLogins() {
+			t.note(Changed, l.options["acl_file"], "with no password_file, Mosquitto lets anybody claim any user name; if this file has user lines or %u, "+
+				"HeirMQ starts only once you add a password-file, or trust-user-names = true to go on as before")
+		}
 	}
 }

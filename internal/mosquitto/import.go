@@ -6,8 +6,11 @@ package mosquitto
 
 import (
 	"cmp"
+	"fmt"
 	"path/filepath"
 	"slices"
+	"strconv"
+	"strings"
 )
 
 // An Effect is what a difference between the brokers means for the result.
@@ -51,13 +54,13 @@ type Result struct {
 }
 
 // Import reads the file at path, and those that it includes. Like Mosquitto, it
-// takes relative paths from the working folder. It opens no other file.
+// takes relative paths from the working folder. It reads no other file.
 func Import(path string) (*Result, error) {
 	var files reader
 	if err := files.readFile(path, false); err != nil {
 		return nil, err
 	}
-	t := &translation{broker: section{}, fallback: section{}}
+	t := &translation{Result: Result{Notes: files.notes}, broker: section{}, fallback: section{}, plugins: plugins{current: map[int]*plugin{}}}
 	if err := t.sort(files.options); err != nil {
 		return nil, err
 	}
@@ -89,7 +92,10 @@ type translation struct {
 	// that have no listener line above them in their own file.
 	fallback section
 	logTypes []option
+	plugins  plugins
 }
+
+func (t *translation) perListener() bool { return t.broker["per_listener_settings"].isOn() }
 
 func (t *translation) note(effect Effect, o option, why string) {
 	note := Note{Effect: effect, Option: o.name, Why: why, order: o.order}
@@ -103,51 +109,94 @@ func (t *translation) note(effect Effect, o option, why string) {
 func (t *translation) sort(options []option) error {
 	current := map[int]section{} // by stretch
 	for _, o := range options {
+		if taken, err := t.takePluginLine(o, current[o.stretch]["listener"]); err != nil {
+			return err
+		} else if taken {
+			continue
+		}
 		rule, into := ruleOf(o.name), t.broker
+		if o.value == "" && rule.form != unread {
+			t.note(Omitted, o, "it has no value, so Mosquitto 2.0 skips it too")
+			continue
+		}
 		switch o.name {
 		case "listener":
 			current[o.stretch] = section{}
 			t.listeners = append(t.listeners, current[o.stretch])
+		case "port", "bind_address":
+			if current[o.stretch] != nil {
+				t.note(Changed, o, "the options below it stay with the listener above it, as in Mosquitto 2.0; 2.1 gives them to this one")
+			}
 		case "log_type":
 			t.logTypes = append(t.logTypes, o)
 		case "per_listener_settings":
+			if t.perListener() {
+				if !o.isOn() {
+					t.note(Omitted, o, "once it is on it stays on, as in Mosquitto 2.1")
+				}
+				continue
+			}
 			for name := range t.broker {
 				if ruleOf(name).scope == security && o.isOn() {
 					return o.errorf("it must come before the logins and ACLs, as Mosquitto requires")
 				}
 			}
 		}
-		if rule.scope == oneListener || rule.scope == security && t.broker["per_listener_settings"].isOn() {
+		if rule.scope == oneListener || rule.scope == security && t.perListener() {
 			if into = current[o.stretch]; into == nil {
 				into = t.fallback
 			}
 		}
-		if rule.form == aPath && rule.why == "" {
-			if earlier := into[o.name]; earlier.given() {
-				return o.errorf("it was given at %s already, which Mosquitto does not allow either", earlier.place())
-			}
-			if err := t.makeAbsolute(&o); err != nil {
-				return err
-			}
-		}
-		into[o.name] = o
-		if rule.loses(o) {
-			t.note(rule.effect, o, rule.why)
+		if err := t.put(o, into); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
+// put lets o replace an earlier line for the same option, as Mosquitto does.
+func (t *translation) put(o option, into section) error {
+	rule, key := ruleOf(o.name), cmp.Or(synonyms[o.name], o.name)
+	if key == "listener_allow_anonymous" && t.perListener() {
+		key = "allow_anonymous"
+	}
+	if earlier := into[key]; earlier.given() && (rule.form == aSwitch || rule.form == aNumber || rule.form == aPath) {
+		t.Notes = slices.DeleteFunc(t.Notes, func(n Note) bool { return n.Place == earlier.place() && n.Option == earlier.name })
+		t.note(Omitted, earlier, o.place()+" replaces it, as in Mosquitto")
+	}
+	if rule.form == aPath {
+		if err := t.makeAbsolute(&o); err != nil {
+			return err
+		}
+	}
+	if rule.form == aNumber && !o.plainNumber() {
+		t.noteReading(o, strconv.FormatInt(o.number(), 10))
+	}
+	if into[key] = o; rule.loses(o) {
+		t.note(rule.effect, o, rule.why)
+	}
+	return nil
+}
+
+// noteReading tells of a value that Mosquitto takes, but most likely not as it was meant.
+func (t *translation) noteReading(o option, reading string) {
+	t.note(Changed, o, fmt.Sprintf("%.80q is taken as %s, as Mosquitto takes it", o.value, reading))
+}
+
 // makeAbsolute is needed because HeirMQ would start from the new file's folder.
 func (t *translation) makeAbsolute(o *option) error {
-	if filepath.IsAbs(o.value) {
-		return nil
+	if err := o.checkPath(); err != nil || filepath.IsAbs(o.value) {
+		return err
 	}
 	path, err := filepath.Abs(o.value)
 	if err != nil {
 		return o.errorf("%w", err)
 	}
+	if strings.Index(o.value, ":") == 1 {
+		t.note(Changed, *o, "this is a path on Windows; copy the file here, and put its place in the new settings")
+	} else {
+		t.note(Changed, *o, "Mosquitto takes a relative path from the folder that it is started in; taken from this one, it is "+path)
+	}
 	o.value = path
-	t.note(Changed, *o, "Mosquitto takes a relative path from the folder that it is started in; taken from this one, it is "+path)
 	return nil
 }

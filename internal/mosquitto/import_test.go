@@ -46,7 +46,7 @@ func outcome(t *testing.T, withDefaults bool) string {
 	load(t, result)
 	lines := []string{"listen " + strings.Join(result.Listen, " ")}
 	for _, s := range result.settings {
-		if withDefaults || s.name != "durability" {
+		if withDefaults || s.name != "data" {
 			lines = append(lines, s.name+" = "+s.value)
 		}
 	}
@@ -87,6 +87,42 @@ func TestScripts(t *testing.T) {
 			return want
 		})
 	})
+}
+
+func TestOldEditorsMarksAreReadAsMosquittoReadsThem(t *testing.T) {
+	t.Chdir(t.TempDir())
+	const clean, imported = "listener 1883\npassword_file /p\n", "listen mqtt://:1883\npassword-file = \"/p\"\n"
+	for saved, want := range map[string]string{
+		"# Gr\xfc\xdfe \x00\n" + clean + "\x00\x00":  imported,
+		"listener 1883 # K\xfcche\npassword_file /p": imported,
+		strings.ReplaceAll(clean, "\n", "\r\r\n"):    imported,
+		strings.ReplaceAll(clean, "\n", "\r"):        imported,
+		clean + "\f\n\x1a":                           imported,
+		clean + "# was\rallow_anonymous true\n":      imported + "omitted line 3: comment: it goes on past a CR; " + loneCR + "\n",
+		"listener 1883\rpassword_file /p\n#":         "error: mosquitto.conf:1: " + loneCR + "\n",
+		"password_file /K\xfcche":                    "error: mosquitto.conf:1: password_file: the path is not UTF-8 text; save the file as UTF-8\n",
+		"password_file /p\u00a0":                     "error: mosquitto.conf:1: password_file: unexpected character U+00A0 in the path\n",
+		"#\x00\n\x00p\x00o\x00r\x00t\x00":            "error: mosquitto.conf:2: this is not UTF-8 text; save the file as UTF-8\n",
+	} {
+		save(t, "mosquitto.conf", saved)
+		if got := outcome(t, false); got != want {
+			t.Errorf("%q gives\n%s", saved, got)
+		}
+	}
+}
+
+func TestAnUnusualSpaceMayBeInAFilesName(t *testing.T) {
+	t.Chdir(t.TempDir())
+	const name = "my\u00a0pass\u200dwords"
+	save(t, name, "")
+	save(t, "mosquitto.conf", "password_file "+name)
+	result, err := Import("mosquitto.conf")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := load(t, result).PasswordFile; filepath.Base(got) != name {
+		t.Errorf("got %q", got)
+	}
 }
 
 func TestAFilesNameCannotAddASetting(t *testing.T) {

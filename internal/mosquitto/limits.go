@@ -56,6 +56,9 @@ func (t *translation) carryListenerLimits(kept []listener) {
 		if len(kept) > 1 {
 			t.note(Changed, least, "the lowest one applies to every listener")
 		}
+		if least.number() > 0 {
+			t.note(Changed, least, "HeirMQ uses as many aliases itself, if a client offers them")
+		}
 	}
 }
 
@@ -77,23 +80,32 @@ func (t *translation) carrySizes() {
 	if size > 0 {
 		t.setNumber("max-packet-size", t.within(cmp.Or(packet, payload), size, 64, largestPacket))
 	} else {
-		t.note(Changed, cmp.Or(packet, option{name: "max_packet_size"}), "Mosquitto has no limit; max-packet-size is "+defaults.MaxPacketSize.String())
+		t.note(Changed, cmp.Or(packet, payload, option{name: "max_packet_size"}),
+			"Mosquitto 2.0 has no limit, and 2.1 one of 2 MB; max-packet-size is "+defaults.MaxPacketSize.String())
+	}
+	if size == packet.number() && 64 <= size && size <= largestPacket {
+		t.note(Changed, packet, "the 1 to 4 bytes that give a packet's length count too")
 	}
 
 	if o := t.broker["max_queued_bytes"]; o.number() > 0 {
 		t.setNumber("max-queue-size", o.number())
 		t.setNumber("max-clean-queue-size", min(o.number(), int64(defaults.MaxCleanQueueSize)))
 		t.note(Changed, o, "a message counts with its topic, its properties and 64 bytes, and a full queue drops its oldest, not its newest")
-	} else if count, ours := t.broker["max_queued_messages"], "HeirMQ queues "+defaults.MaxQueueSize.String()+", then drops the oldest"; !count.given() {
+	}
+	ours := "HeirMQ fills max-queue-size, " + defaults.MaxQueueSize.String() + " unless it is set, then drops the oldest"
+	if count := t.broker["max_queued_messages"]; !count.given() {
 		t.note(Changed, option{name: "max_queued_messages"}, "Mosquitto queues 1,000 messages a client, then drops the newest; "+ours)
 	} else if count.number() == 0 {
-		t.note(Changed, count, "Mosquitto has no limit; "+ours)
+		t.note(Changed, count, "Mosquitto has no limit on their number; "+ours)
 	}
 
-	if o := t.broker["max_inflight_messages"]; o.number() > 0 {
-		t.setNumber("max-in-flight", t.within(o, o.number(), 1, math.MaxUint16))
-	} else if o.given() {
-		t.setNumber("max-in-flight", math.MaxUint16)
+	if o := t.broker["max_inflight_messages"]; o.given() {
+		count := t.within(o, cmp.Or(max(o.number(), 0), math.MaxUint16), 1, math.MaxUint16)
+		t.setNumber("max-in-flight", count)
+		t.setNumber("receive-maximum", count)
+		if o.number() > 0 {
+			t.note(Changed, o, "it also holds for an MQTT 5 client that asks for more, and not for what an MQTT 3 client sends")
+		}
 	}
 }
 
@@ -112,22 +124,31 @@ func (t *translation) carryTimes() error {
 	}
 	text := o.word()
 	unit := map[byte]int64{'s': 1, 'h': hour, 'd': day, 'w': 7 * day, 'm': 30 * day, 'y': 365 * day}[text[len(text)-1]]
-	count, err := strconv.ParseInt(text[:len(text)-1], 10, 32)
-	if err != nil || unit == 0 || count < 0 {
+	count := min(o.number(), math.MaxUint32)
+	if unit == 0 || count < 0 {
 		return o.errorf("%.80q is not a time such as 14d; the units are h, d, w, m for months, and y", text)
+	}
+	if reading := strconv.FormatInt(count, 10) + text[len(text)-1:]; reading != text {
+		t.noteReading(o, reading)
 	}
 	t.setSeconds("max-session-expiry", t.within(o, count*unit, 0, math.MaxUint32))
 	return nil
 }
 
+// DataFolder is the setting data. It is relative, so the folder lies beside the
+// new file wherever the broker is started. Mosquitto's own has another owner.
+const DataFolder = "heirmq-data"
+
+// carryPersistence never turns durability off. Most files have no persistence
+// line only because Mosquitto starts without one.
 func (t *translation) carryPersistence() {
-	o := cmp.Or(t.broker["persistence"], option{name: "persistence"})
-	if o.isOn() {
+	t.setText("data", DataFolder)
+	if o := t.broker["persistence"]; o.isOn() {
 		t.note(Changed, o, "HeirMQ starts empty: the sessions and retained messages in mosquitto.db are not read")
-		return
+	} else {
+		t.note(Changed, cmp.Or(o, option{name: "persistence"}), "it is off, but HeirMQ keeps sessions and retained messages "+
+			"on disk, in the folder that data names, so they survive a restart")
 	}
-	t.setText("durability", string(config.DurabilityMemory))
-	t.note(Changed, o, "it is off, so a restart loses every message; remove the setting durability to keep them on disk")
 }
 
 // carryLogTypes chooses the level that leaves out none of the types.

@@ -3,7 +3,9 @@ package mosquitto
 import (
 	"cmp"
 	"maps"
+	"math"
 	"net"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,6 +23,7 @@ type listener struct {
 	// host and port are those in url; both are empty for a Unix socket.
 	host, port string
 	access     access
+	plugins    []pluginUse
 }
 
 // carryListeners sets the listeners, and the logins and TLS that they share. It
@@ -30,7 +33,8 @@ func (t *translation) carryListeners() (kept []listener, err error) {
 	if err != nil {
 		return nil, err
 	}
-	shared, exposed := access{anonymous: true}, false
+	t.notePlugins(listeners)
+	shared, allLocal := access{anonymous: true}, true
 	for _, l := range listeners {
 		joined, conflict := shared.join(l.access)
 		if conflict != "" {
@@ -49,7 +53,8 @@ func (t *translation) carryListeners() (kept []listener, err error) {
 		if err != nil {
 			return nil, l.start.errorf("%w", err)
 		}
-		shared, exposed = joined, exposed || !parsed.Loopback()
+		// A WebSocket client on loopback may be a page from anywhere, or come through a proxy.
+		shared, allLocal = joined, allLocal && parsed.Loopback() && !l.webSocket()
 		if kept = append(kept, l); first >= 0 {
 			t.note(Changed, l.start, kept[first].url+" takes its clients, so it needs no listener of its own")
 		} else {
@@ -57,10 +62,7 @@ func (t *translation) carryListeners() (kept []listener, err error) {
 		}
 	}
 	for _, l := range kept {
-		paired := slices.ContainsFunc(kept, func(other listener) bool { return other.everywhere() && other.port == l.port && other.host != l.host })
-		if l.everywhere() && l.host != "" && !paired {
-			t.note(Looser, l.start, l.url+" takes both IPv4 and IPv6, where Mosquitto took one; name one of the machine's addresses to prevent that")
-		}
+		t.noteAddresses(l, kept)
 		if added := shared.addedTo(l.access); len(added) > 0 {
 			t.note(Changed, l.start, "all listeners share their logins and TLS, so "+l.url+" now "+strings.Join(added, ", and "))
 		}
@@ -73,90 +75,144 @@ func (t *translation) carryListeners() (kept []listener, err error) {
 		if shared.cert == "" || shared.key == "" {
 			shared.cert, shared.key, shared.clientCA = "", "", ""
 		}
+		if shared.clientCA == "" {
+			shared.crl = ""
+		}
 		shared.byCertificate = shared.byCertificate && shared.clientCA != ""
 	}
-	t.carryAccess(shared, exposed)
+	t.carryAccess(shared, allLocal)
+	t.noteUncheckedNames(kept, shared)
+	t.carryTLS(kept)
+	t.noteDefaults(kept, shared)
 	return kept, nil
 }
 
-func (t *translation) findListeners() (listeners []listener, err error) {
-	port, address := t.broker["port"], t.broker["bind_address"]
+// noteAddresses tells where l is reached in other ways than it was.
+func (t *translation) noteAddresses(l listener, kept []listener) {
+	paired := slices.ContainsFunc(kept, func(other listener) bool { return other.everywhere() && other.port == l.port && other.host != l.host })
+	_, notAddress := netip.ParseAddr(l.host)
 	switch {
-	case port.given() || address.given():
-		number, host := "1883", ""
-		if port.given() {
-			number = port.word()
+	case l.everywhere() && l.host != "" && !paired:
+		t.note(Looser, l.start, l.url+" takes both IPv4 and IPv6, where Mosquitto took one; name one of the machine's addresses to prevent that")
+	case l.host != "" && notAddress != nil:
+		t.note(Changed, l.start, l.url+" listens on one address of that name, IPv4 if there is one, where Mosquitto took all; add a URL for each other one")
+	case !l.start.given():
+		t.note(Changed, l.start, "Mosquitto listens on [::1]:1883 too; add that to listen if clients use IPv6")
+	}
+	if o := l.options["enable_proxy_protocol"]; o.number() > 0 {
+		t.note(Changed, o, "both versions of the header are accepted")
+	}
+}
+
+func (t *translation) findListeners() (listeners []listener, err error) {
+	for _, own := range t.listeners {
+		start := own["listener"]
+		// Mosquitto parts words at spaces only, so it never sees an address after a tab.
+		port, rest, _ := strings.Cut(start.value, " ")
+		host, _ := cutWord(strings.TrimLeft(rest, " \t"))
+		if strings.Contains(port, "#") || strings.HasPrefix(host, "#") {
+			host = ""
 		}
-		if address.given() {
-			host = address.word()
-		}
-		l, err := t.newListener(cmp.Or(port, address), t.fallback, number, host, false)
+		l, err := t.newListener(start, own, start.number(), host, false)
 		if err != nil {
 			return nil, err
 		}
+		if port != strconv.FormatInt(start.number(), 10) {
+			t.noteReading(start, l.url)
+		}
 		listeners = append(listeners, l)
-	case len(t.listeners) == 0:
+	}
+	return t.addDefaultListener(listeners)
+}
+
+// addDefaultListener adds the listener, if any, that has no listener line. If nobody
+// asked for it, it comes last, and so is the one that is left out of a conflict.
+func (t *translation) addDefaultListener(others []listener) ([]listener, error) {
+	const usualPort = 1883
+	port, address, opener := t.broker["port"], t.broker["bind_address"], t.opener()
+	switch {
+	case port.given() || address.given():
+		number := int64(usualPort)
+		if port.given() {
+			number = port.number()
+		}
+		l, err := t.newListener(cmp.Or(port, address), t.fallback, number, address.word(), false)
+		return slices.Insert(others, 0, l), err
+	case len(others) == 0:
 		// With no listener, Mosquitto takes anyone, but from this machine only. A proxy's
-		// clients are from anywhere.
-		local := t.fallback["enable_proxy_protocol"].number() <= 0
-		l, err := t.newListener(option{name: "listener"}, t.fallback, "1883", "127.0.0.1", local)
+		// clients are from anywhere, and so are a browser's pages.
+		local := t.fallback["enable_proxy_protocol"].number() <= 0 && t.fallback["protocol"].word() != "websockets"
+		l, err := t.newListener(option{name: "listener"}, t.fallback, usualPort, "127.0.0.1", local)
 		if local && l.access.passwords != "" && !l.options["allow_anonymous"].given() {
 			t.note(Changed, option{name: "allow_anonymous"}, "with no listener it is on, even beside a password_file; remove allow-anonymous before you add one")
 		}
+		if opener.given() {
+			t.note(Changed, opener, "with no listener line, early releases of Mosquitto 2.0 listen on every address and later ones ignore this line; "+
+				"here it holds for "+l.url)
+		}
 		return []listener{l}, err
-	default:
-		t.noteStrays()
+	case opener.given() && !slices.ContainsFunc(others, func(l listener) bool { return l.port == strconv.Itoa(usualPort) }):
+		l, err := t.newListener(opener, t.fallback, usualPort, "", false)
+		t.note(Changed, opener, "no listener line is above it in its file, so Mosquitto opens its default listener for it, "+l.url+
+			", and applies it to no other")
+		return append(others, l), err
 	}
-	for _, own := range t.listeners {
-		start := own["listener"]
-		number, host := start.word(), strings.TrimSpace(start.value[strings.Index(start.value, start.word())+len(start.word()):])
-		if words := strings.Fields(host); number != "0" && len(words) > 0 {
-			host = words[0]
-		}
-		if strings.HasPrefix(host, "#") {
-			host = ""
-		}
-		l, err := t.newListener(start, own, number, host, false)
-		if err != nil {
-			return nil, err
-		}
-		listeners = append(listeners, l)
-	}
-	return listeners, nil
-}
-
-// noteStrays tells of the default listener's options where it has no port. Their
-// writer most likely believes that they protect the other listeners.
-func (t *translation) noteStrays() {
+	// Their writer most likely believes that they protect the other listeners.
 	for name, o := range t.fallback {
 		effect := Looser
-		if name == "allow_anonymous" || ruleOf(name).form == aNumber && o.number() < 0 {
+		if name == "allow_anonymous" || asksNothing(o) {
 			effect = Omitted
 		}
-		t.note(effect, o, "no listener line is above it in its file, so it applies to none of the listeners; "+
-			"Mosquitto gives it to its default listener, which is left out")
+		t.note(effect, o, stray)
 	}
+	return others, nil
 }
 
-func (t *translation) newListener(start option, own section, port, host string, anonymous bool) (listener, error) {
+const stray = "no listener line is above it in its file, so it applies to none of the listeners, in Mosquitto too"
+
+// openers are the options for which Mosquitto opens its default listener unasked.
+var openers = strings.Fields(`bind_interface cafile capath certfile keyfile ciphers ciphers_tls1.3 crlfile psk_hint psk_file require_certificate
+	use_identity_as_username use_subject_as_username use_username_as_clientid max_connections max_qos mount_point protocol socket_domain password_file`)
+
+// opener returns the first line of that kind.
+func (t *translation) opener() (first option) {
+	for _, name := range openers {
+		if o := t.fallback[name]; o.given() && !asksNothing(o) && (!first.given() || o.order < first.order) {
+			first = o
+		}
+	}
+	return first
+}
+
+// asksNothing reports whether a listener's option has the value that it has anyway.
+func asksNothing(o option) bool {
+	rule := ruleOf(o.name)
+	if rule.harmless != "" {
+		return !rule.loses(o)
+	}
+	return rule.form == aSwitch && !o.isOn() || rule.form == aNumber && o.number() < 0 || o.name == "protocol" && o.word() == "mqtt"
+}
+
+func (t *translation) newListener(start option, own section, port int64, host string, anonymous bool) (listener, error) {
 	options := maps.Clone(t.broker)
 	maps.Copy(options, own)
-	l := listener{start: start, options: options, access: accessOf(options, anonymous)}
+	l := listener{start: start, options: options}
+	l.usePlugins(t.plugins.uses)
+	l.access = accessOf(options, anonymous)
 
 	scheme := "mqtt"
-	if protocol := options["protocol"]; protocol.given() && protocol.word() == "websockets" {
+	if l.webSocket() {
 		scheme = "ws"
 	}
 	if l.access.cert != "" {
 		scheme += "s"
 	}
-	number, err := strconv.ParseUint(port, 10, 16)
 	switch {
-	case err != nil:
-		return l, start.errorf("%.80q is not a port from 1 to 65535", port)
-	case number == 0 && host == "":
+	case port < 0 || port > math.MaxUint16 || port == 0 && start.word() != "0":
+		return l, start.errorf("%.80q is not a port from 1 to 65535", start.word())
+	case port == 0 && host == "":
 		return l, start.errorf("port 0 needs the path of a Unix socket")
-	case number == 0:
+	case port == 0:
 		socket := start
 		socket.value = host
 		if err := t.makeAbsolute(&socket); err != nil {
@@ -167,14 +223,16 @@ func (t *translation) newListener(start option, own section, port, host string, 
 		if domain := options["socket_domain"]; domain.given() && host == "" {
 			host = map[string]string{"ipv4": "0.0.0.0", "ipv6": "::"}[domain.word()]
 		}
-		l.host, l.port = host, port
-		l.url = scheme + "://" + net.JoinHostPort(strings.ReplaceAll(host, "%", "%25"), port)
+		l.host, l.port = host, strconv.FormatInt(port, 10)
+		l.url = scheme + "://" + net.JoinHostPort(strings.ReplaceAll(host, "%", "%25"), l.port)
 	}
 	if options["enable_proxy_protocol"].number() > 0 {
 		l.url += "?proxy-protocol=true"
 	}
 	return l, nil
 }
+
+func (l listener) webSocket() bool { return l.options["protocol"].word() == "websockets" }
 
 func (l listener) everywhere() bool {
 	return l.port != "" && (l.host == "" || net.ParseIP(l.host).IsUnspecified())
@@ -204,11 +262,12 @@ func (l listener) obstacle() string {
 			return "it relies on " + name + " (" + o.place() + ")"
 		}
 	}
-	protocol := "mqtt"
-	if o := l.options["protocol"]; o.given() {
-		protocol = o.word()
-	}
+	protocol := cmp.Or(l.options["protocol"].word(), "mqtt")
 	switch a := l.access; {
+	case l.pluginObstacle() != "":
+		return l.pluginObstacle()
+	case protocol == "http_api":
+		return "it serves Mosquitto's HTTP API; HeirMQ has its own, and a dashboard, at the address in http"
 	case protocol != "mqtt" && protocol != "websockets":
 		return "its protocol is neither mqtt nor websockets"
 	case strings.HasPrefix(l.url, "unix:") && (protocol != "mqtt" || a.cert != ""):

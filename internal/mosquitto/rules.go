@@ -1,6 +1,9 @@
 package mosquitto
 
-import "strings"
+import (
+	"cmp"
+	"strings"
+)
 
 // A rule says how Mosquitto reads an option, and what becomes of it here.
 type rule struct {
@@ -35,17 +38,23 @@ const (
 )
 
 const (
-	noPlugins = "HeirMQ loads no plugins, and this one may decide who gets in; see password-file, acl-file, login-hook-url and acl-hook-url"
+	noPlugins = "HeirMQ cannot stand in for this plugin, which may decide who gets in; see password-file, acl-file, login-hook-url and acl-hook-url"
 	noPSK     = "there is no TLS with pre-shared keys"
-	noCiphers = "ciphers cannot be chosen; those of Go's TLS apply"
 	noEngines = "there are no TLS engines; the key must be a PEM file"
+	ownIDs    = "the ids that the broker gives out have a form of their own"
 	ownLog    = "the log goes to standard error, in the form that log-format chooses"
-	ownStore  = "HeirMQ stores each change as it happens, in a folder of its own, the setting data"
+	ownStore  = "HeirMQ stores each change as it happens, in a folder of its own; the setting data names it"
 	obsolete  = "it is from Mosquitto 1, and restricted nothing"
 	noBridges = "HeirMQ has no bridges; keep a Mosquitto that bridges to it, or make a cluster"
 )
 
 var rules = map[string]rule{
+	"plugin":        {form: someWords},
+	"auth_plugin":   {form: someWords},
+	"global_plugin": {form: someWords},
+	"plugin_load":   {form: someWords},
+	"plugin_use":    {form: someWords},
+
 	"per_listener_settings": {form: aSwitch},
 	"allow_anonymous":       {scope: security, form: aSwitch},
 	"password_file":         {scope: security, form: aPath},
@@ -61,6 +70,9 @@ var rules = map[string]rule{
 	"certfile":                 {scope: oneListener, form: aPath},
 	"keyfile":                  {scope: oneListener, form: aPath},
 	"cafile":                   {scope: oneListener, form: aPath},
+	"crlfile":                  {scope: oneListener, form: aPath},
+	"ciphers":                  {scope: oneListener, form: someWords},
+	"tls_version":              {scope: oneListener, form: someWords},
 	"require_certificate":      {scope: oneListener, form: aSwitch},
 	"use_identity_as_username": {scope: oneListener, form: aSwitch},
 	"max_connections":          {scope: oneListener, form: aNumber},
@@ -78,13 +90,8 @@ var rules = map[string]rule{
 	"sys_interval":                 {form: aNumber},
 	"log_type":                     {form: someWords},
 
-	"plugin":                        {security, unread, Closed, noPlugins, ""},
-	"auth_plugin":                   {security, unread, Closed, noPlugins, ""},
-	"global_plugin":                 {wholeBroker, unread, Closed, noPlugins, ""},
-	"plugin_use":                    {oneListener, unread, Closed, noPlugins, ""},
 	"clientid_prefixes":             {wholeBroker, unread, Closed, "client ids cannot be restricted, except by login-hook-url", ""},
 	"psk_hint":                      {oneListener, unread, Closed, noPSK, ""},
-	"crlfile":                       {oneListener, unread, Closed, "there are no revocation lists, so revoked certificates would get in", ""},
 	"mount_point":                   {oneListener, unread, Closed, "topics get no prefix, so its clients would reach everyone's", ""},
 	"bind_interface":                {oneListener, unread, Closed, "a listener is bound to an address, not to an interface; put the interface's address in its URL", ""},
 	"websockets_origin":             {oneListener, unread, Closed, "there is no list of origins for WebSocket clients", ""},
@@ -97,52 +104,58 @@ var rules = map[string]rule{
 	"retain_available":           {wholeBroker, aSwitch, Looser, "retained messages cannot be turned off", "true"},
 	"accept_protocol_versions":   {oneListener, unread, Looser, "every listener takes MQTT 3.1, 3.1.1 and 5", ""},
 	"max_qos":                    {oneListener, aNumber, Looser, "every QoS is allowed", "2"},
-	"tls_version":                {oneListener, someWords, Looser, "TLS 1.2 and 1.3 are accepted, and no others", "tlsv1.2"},
-	"ciphers":                    {oneListener, unread, Looser, noCiphers, ""},
-	"ciphers_tls1.3":             {oneListener, unread, Looser, noCiphers, ""},
+	"ciphers_tls1.3":             {oneListener, unread, Looser, "the ciphers of TLS 1.3 cannot be chosen; AES-GCM and ChaCha20 are accepted", ""},
 	"max_queued_messages":        {wholeBroker, aNumber, Looser, "a queue is limited by its size, max-queue-size, and not by a count", "0"},
 	"max_inflight_bytes":         {wholeBroker, aNumber, Looser, "up to 16 MiB may be in flight to a client", "0"},
 	"memory_limit":               {wholeBroker, aNumber, Looser, "there is no limit on memory as a whole; the service manager can set one", "0"},
 	"user":                       {wholeBroker, unread, Looser, "HeirMQ stays the user who starts it, so do not start it as root", ""},
 
-	"include_dir":                    {wholeBroker, aPath, Omitted, "Mosquitto too ignores it in an included file", ""},
-	"capath":                         {oneListener, unread, Omitted, "the clients' authorities must be in one file, tls-client-ca", ""},
-	"dhparamfile":                    {oneListener, unread, Omitted, "key exchange needs no parameters", ""},
-	"tls_engine":                     {oneListener, unread, Omitted, noEngines, ""},
-	"tls_engine_kpass_sha1":          {oneListener, unread, Omitted, noEngines, ""},
-	"tls_keyform":                    {oneListener, someWords, Omitted, noEngines, "pem"},
-	"http_dir":                       {oneListener, unread, Omitted, "a WebSocket listener serves no files", ""},
-	"psk_file":                       {security, unread, Omitted, noPSK, ""},
-	"auto_id_prefix":                 {security, unread, Omitted, "the ids that the broker gives out have a form of their own", ""},
-	"plugin_load":                    {wholeBroker, unread, Omitted, "HeirMQ loads no plugins", ""},
-	"auth_plugin_deny_special_chars": {wholeBroker, unread, Omitted, "it is for a plugin", ""},
-	"allow_duplicate_messages":       {wholeBroker, aSwitch, Omitted, "a client whose filters overlap gets a message once", "false"},
-	"queue_qos0_messages":            {wholeBroker, aSwitch, Omitted, "QoS 0 is not queued for a client that is away", "false"},
-	"upgrade_outgoing_qos":           {wholeBroker, aSwitch, Omitted, "a message's QoS is never raised", "false"},
-	"set_tcp_nodelay":                {wholeBroker, aSwitch, Omitted, "TCP_NODELAY is always on", "true"},
-	"persistence_location":           {wholeBroker, unread, Omitted, ownStore, ""},
-	"persistence_file":               {wholeBroker, unread, Omitted, ownStore, ""},
-	"autosave_interval":              {wholeBroker, unread, Omitted, ownStore, ""},
-	"autosave_on_changes":            {wholeBroker, unread, Omitted, ownStore, ""},
-	"pid_file":                       {wholeBroker, unread, Omitted, "HeirMQ stays in the foreground, and writes no pid file", ""},
-	"log_dest":                       {wholeBroker, someWords, Omitted, ownLog, "stderr"},
-	"log_facility":                   {wholeBroker, unread, Omitted, ownLog, ""},
-	"log_timestamp":                  {wholeBroker, aSwitch, Omitted, ownLog, "true"},
-	"log_timestamp_format":           {wholeBroker, unread, Omitted, ownLog, ""},
-	"connection_messages":            {wholeBroker, unread, Omitted, "log-level alone chooses what is logged", ""},
-	"websockets_log_level":           {wholeBroker, unread, Omitted, "log-level alone chooses what is logged", ""},
-	"websockets_headers_size":        {wholeBroker, unread, Omitted, "the limit on a WebSocket request's headers is fixed", ""},
-	"retry_interval":                 {wholeBroker, unread, Omitted, obsolete, ""},
-	"store_clean_interval":           {wholeBroker, unread, Omitted, obsolete, ""},
-	"connection":                     {wholeBroker, unread, Omitted, noBridges, ""},
+	"include_dir":                     {wholeBroker, unread, Omitted, "Mosquitto too does not follow it in an included file", ""},
+	"disable_client_cert_date_checks": {oneListener, aSwitch, Omitted, "a client whose certificate has expired is refused", "false"},
+	"listener_auto_id_prefix":         {oneListener, unread, Omitted, ownIDs, ""},
+	"max_topic_alias_broker":          {oneListener, aNumber, Omitted, "max-topic-aliases holds in both directions", ""},
+	"enable_control_api":              {wholeBroker, aSwitch, Omitted, "topics under $CONTROL do nothing; the operators' server has an API", "false"},
+	"retain_expiry_interval":          {wholeBroker, unread, Omitted, "an expired retained message is never served, and when it is removed cannot be set", ""},
+	"packet_buffer_size":              {wholeBroker, unread, Omitted, "the sizes of buffers, and the limit on a WebSocket request's headers, are fixed", ""},
+	"capath":                          {oneListener, unread, Omitted, "the clients' authorities must be in one file, tls-client-ca", ""},
+	"dhparamfile":                     {oneListener, unread, Omitted, "key exchange needs no parameters", ""},
+	"tls_engine":                      {oneListener, unread, Omitted, noEngines, ""},
+	"tls_engine_kpass_sha1":           {oneListener, unread, Omitted, noEngines, ""},
+	"tls_keyform":                     {oneListener, someWords, Omitted, noEngines, "pem"},
+	"http_dir":                        {oneListener, unread, Omitted, "a WebSocket listener serves no files", ""},
+	"psk_file":                        {security, unread, Omitted, noPSK, ""},
+	"auto_id_prefix":                  {security, unread, Omitted, ownIDs, ""},
+	"auth_plugin_deny_special_chars":  {wholeBroker, unread, Omitted, "it is for a plugin", ""},
+	"allow_duplicate_messages":        {wholeBroker, aSwitch, Omitted, "a client whose filters overlap gets a message once; Mosquitto may send it for each filter", ""},
+	"queue_qos0_messages":             {wholeBroker, aSwitch, Omitted, "QoS 0 is not queued for a client that is away", "false"},
+	"upgrade_outgoing_qos":            {wholeBroker, aSwitch, Omitted, "a message's QoS is never raised", "false"},
+	"set_tcp_nodelay":                 {wholeBroker, aSwitch, Omitted, "TCP_NODELAY is always on", "true"},
+	"persistence_location":            {wholeBroker, unread, Omitted, ownStore, ""},
+	"persistence_file":                {wholeBroker, unread, Omitted, ownStore, ""},
+	"autosave_interval":               {wholeBroker, unread, Omitted, ownStore, ""},
+	"autosave_on_changes":             {wholeBroker, unread, Omitted, ownStore, ""},
+	"pid_file":                        {wholeBroker, unread, Omitted, "HeirMQ stays in the foreground, and writes no pid file", ""},
+	"log_dest":                        {wholeBroker, someWords, Omitted, ownLog, "stderr"},
+	"log_facility":                    {wholeBroker, unread, Omitted, ownLog, ""},
+	"log_timestamp":                   {wholeBroker, aSwitch, Omitted, ownLog, "true"},
+	"log_timestamp_format":            {wholeBroker, unread, Omitted, ownLog, ""},
+	"connection_messages":             {wholeBroker, unread, Omitted, "log-level alone chooses what is logged", ""},
+	"websockets_log_level":            {wholeBroker, unread, Omitted, "log-level alone chooses what is logged", ""},
+	"websockets_headers_size":         {wholeBroker, unread, Omitted, "the limit on a WebSocket request's headers is fixed", ""},
+	"retry_interval":                  {wholeBroker, unread, Omitted, obsolete, ""},
+	"store_clean_interval":            {wholeBroker, unread, Omitted, obsolete, ""},
+	"connection":                      {wholeBroker, unread, Omitted, noBridges, ""},
 }
+
+// synonyms gives the usual name of an option that has two.
+var synonyms = map[string]string{"retained_persistence": "persistence", "maximum_qos": "max_qos"}
 
 // bridgeOptions are those that do not start with bridge_, local_ or remote_.
 const bridgeOptions = " address addresses cleansession clientid idle_timeout keepalive_interval notification_topic notifications " +
 	"notifications_local_only password restart_timeout round_robin start_type threshold topic try_private username "
 
 func ruleOf(name string) rule {
-	if known, found := rules[name]; found {
+	if known, found := rules[cmp.Or(synonyms[name], name)]; found {
 		return known
 	}
 	family, _, _ := strings.Cut(name, "_")

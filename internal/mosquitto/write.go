@@ -17,6 +17,14 @@ func (r *Result) setText(name, text string) {
 	}
 }
 
+func (r *Result) setList(name string, items []string) {
+	var list strings.Builder
+	for _, item := range items {
+		list.WriteString("  " + quote(item) + ",\n")
+	}
+	r.settings = append(r.settings, setting{name, "[\n" + list.String() + "]"})
+}
+
 func (r *Result) setNumber(name string, n int64) {
 	r.settings = append(r.settings, setting{name, strconv.FormatInt(n, 10)})
 }
@@ -29,10 +37,18 @@ func (r *Result) setSeconds(name string, seconds int64) {
 	}
 }
 
-// quote relies on Go and TOML having the same escapes for what can be printed.
-func quote(text string) string { return strconv.Quote(printable(text)) }
+// quote relies on Go and TOML having the same escapes for all but control
+// characters and bytes that are not UTF-8, which it replaces.
+func quote(text string) string {
+	return strconv.Quote(strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return unicode.ReplacementChar
+		}
+		return r
+	}, text))
+}
 
-// printable keeps a file's name from ending a comment or a string.
+// printable keeps a file's name from ending a comment.
 func printable(text string) string {
 	return strings.Map(func(r rune) rune {
 		if !unicode.IsGraphic(r) {
@@ -58,8 +74,8 @@ func (r *Result) TOML() string {
 	for _, s := range r.settings {
 		line(s.name, " = ", s.value)
 	}
-	line("\n# Mosquitto has no such server, and with no admin-token-file it would let every user of this")
-	line("# machine control the broker. The dashboard, the metrics and the operators' commands need it.")
+	line("\n# Mosquitto has no such server, and with no login method and no admin-token-file it would let every")
+	line("# user of this machine control the broker. The dashboard, the metrics and the operators' commands need it.")
 	line(`http = "off"`)
 
 	for _, text := range r.Report() {
