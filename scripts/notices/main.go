@@ -74,7 +74,7 @@ func notices(binary string) (string, error) {
 
 // linked lists the binary's packages again, since it records only its modules.
 func linked(info *buildinfo.BuildInfo) (map[string]*component, error) {
-	list := exec.Command("go", "list", "-deps", "-buildvcs=false", "-json=Dir,Root,Standard,Module")
+	list := exec.Command("go", "list", "-deps", "-buildvcs=false", "-json=Dir,Standard,Module")
 	list.Env, list.Stderr = os.Environ(), os.Stderr
 	for _, setting := range info.Settings {
 		if setting.Key == "-tags" {
@@ -88,12 +88,17 @@ func linked(info *buildinfo.BuildInfo) (map[string]*component, error) {
 	if err != nil {
 		return nil, fmt.Errorf("go list: %w", err)
 	}
+	// The Root that go list gives is sometimes another module's, for a package that Go vendors.
+	goRoot, err := exec.Command("go", "env", "GOROOT").Output()
+	if err != nil {
+		return nil, fmt.Errorf("go env: %w", err)
+	}
 	components := map[string]*component{}
 	for packages := json.NewDecoder(bytes.NewReader(listed)); packages.More(); {
 		var p struct {
-			Dir, Root string
-			Standard  bool
-			Module    struct {
+			Dir      string
+			Standard bool
+			Module   struct {
 				Path, Version, Dir string
 				Main               bool
 			}
@@ -103,7 +108,7 @@ func linked(info *buildinfo.BuildInfo) (map[string]*component, error) {
 		}
 		name, root := p.Module.Path+" "+p.Module.Version, p.Module.Dir
 		if p.Standard {
-			name, root = "Go's standard library "+info.GoVersion, p.Root
+			name, root = "Go's standard library "+info.GoVersion, strings.TrimSpace(string(goRoot))
 		} else if p.Module.Main {
 			continue
 		}

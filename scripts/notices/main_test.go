@@ -33,6 +33,12 @@ func TestNoticesCoverAllThatIsLinked(t *testing.T) {
 	if got := strings.Count(text, "\n======== "); len(wanted) == 0 || got != len(wanted)+1 {
 		t.Errorf("%d components for %d modules and the standard library", got, len(wanted))
 	}
+	for path := range strings.Lines(goCommand(t, "list", "-deps", "-buildvcs=false", "../../cmd/heirmq")) {
+		if vendored, found := strings.CutPrefix(path, "vendor/golang.org/x/"); found {
+			module, _, _ := strings.Cut(vendored, "/")
+			wanted = append(wanted, "-- src/vendor/golang.org/x/"+module+"/LICENSE --")
+		}
+	}
 	for _, want := range append(wanted, "Go's standard library go1.", "-- src/vendor/golang.org/x/net/PATENTS --", "-- NOTICE --", "Apache License") {
 		if !strings.Contains(text, want) {
 			t.Errorf("%q is missing", want)
