@@ -95,7 +95,8 @@ func TestImageIsClosedUntilALoginIsChosen(t *testing.T) {
 
 func TestDashboardAndAlertsUseRealMetrics(t *testing.T) {
 	t.Parallel()
-	node := mqtttest.ServeCluster(t, redistest.Start(t).URL(), 1).Nodes[0]
+	own := mqtttest.NewAuthority(t).Issue("broker")
+	node := mqtttest.ServeCluster(t, redistest.Start(t).URL(), 1, "--tls-cert", own.CertFile, "--tls-key", own.KeyFile).Nodes[0]
 	status, metrics := node.Request("GET", "/metrics", "")
 	expectSame(t, "the status", status, http.StatusOK)
 

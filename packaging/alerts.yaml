@@ -63,6 +63,18 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is near its limit on open files, at which it closes new connections."
 
+      - alert: HeirMQCertificateExpiring
+        expr: heirmq_tls_certificate_expiry_timestamp_seconds{setting!="tls-crl"} - time() < 21 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "A certificate in {{ $labels.setting }} on {{ $labels.instance }} has less than 21 days left."
+
+      - alert: HeirMQRevocationListOverdue
+        expr: heirmq_tls_certificate_expiry_timestamp_seconds{setting="tls-crl"} < time()
+        labels: {severity: warning}
+        annotations:
+          summary: "A list in tls-crl on {{ $labels.instance }} is past its next update."
+
       - alert: HeirMQShortOfBackups
         expr: heirmq_cluster_backups < heirmq_cluster_backups_wanted
         for: 5m

@@ -10,7 +10,6 @@ import (
 	"regexp"
 	"strings"
 	"unicode"
-	"unicode/utf8"
 
 	"github.com/golang-jwt/jwt/v5"
 
@@ -54,17 +53,14 @@ func readKeyFile(path string) (*fileKeys, error) {
 // readSecret refuses whatever may be a public key in some other form. Taken as a
 // secret, it would let all who know the key sign tokens.
 func readSecret(path string) (*fileKeys, error) {
-	text, err := textfile.ReadLenient(path, maxSecretBytes)
-	if err != nil {
-		return nil, err
-	}
+	text, err := textfile.Read(path, maxSecretBytes) // The file has just been read, so only its content can fail.
 	secret := strings.TrimSpace(text)
 	switch {
-	case !utf8.ValidString(secret) || strings.ContainsFunc(secret, func(r rune) bool { return unicode.IsControl(r) && !unicode.IsSpace(r) }):
+	case err != nil || strings.ContainsFunc(secret, func(r rune) bool { return unicode.IsControl(r) && !unicode.IsSpace(r) }):
 		err = errors.New("this is neither a public key in PEM or DER form, nor an HMAC secret, which must be UTF-8 text")
 	case publicKeyMarks.MatchString(secret):
 		err = errors.New("this looks like a public key, which has to be in PEM form")
-	case strings.ContainsAny(secret, "\r\n"):
+	case strings.Contains(secret, "\n"):
 		err = errors.New("expected PEM public keys, or an HMAC secret on one line")
 	case len(secret) < minSecretBytes:
 		err = fmt.Errorf("an HMAC secret needs at least %d bytes", minSecretBytes)

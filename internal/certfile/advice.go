@@ -26,6 +26,10 @@ func (f *file) lacks(wanted kind) error {
 func (e entry) advice(wanted kind, path string) string {
 	const convert = "convert it with: "
 	isKey := e.kind == privateKey || e.kind == encryptedKey
+	form := "DER"
+	if e.label != "" {
+		form = "PEM"
+	}
 	switch {
 	case e.kind == pkcs12 && wanted != revocationList:
 		part := "-nokeys -out cert.pem"
@@ -34,15 +38,11 @@ func (e entry) advice(wanted kind, path string) string {
 		}
 		return "convert it, adding -legacy if the bundle is old, with: openssl pkcs12 -in " + path + " " + part
 	case e.kind == pkcs7 && wanted != privateKey:
-		form := "DER"
-		if e.label != "" {
-			form = "PEM"
-		}
 		return convert + "openssl pkcs7 -inform " + form + " -in " + path + " -print_certs -out cert.pem"
 	case e.kind == keyStore:
 		return "make it PKCS#12 first, with: keytool -importkeystore -srckeystore " + path + " -deststoretype PKCS12 -destkeystore bundle.p12"
 	case e.kind == request && wanted == certificate:
-		return "use the certificate that the authority has made from it, or make that with: openssl x509 -req -in " + path +
+		return "use the certificate that the authority has made from it, or make that with: openssl x509 -req -inform " + form + " -in " + path +
 			" -CA ca.pem -CAkey ca.key -copy_extensions copy -days 365 -out cert.pem"
 	case e.kind == encryptedKey && wanted == privateKey:
 		return "remove the passphrase with: openssl pkey -in " + path + " -out key.pem"

@@ -123,13 +123,18 @@ func ReadKeyPair(certPath, keyPath string) (KeyPair, error) {
 	}
 	certificates := values[*x509.Certificate](certFile, certificate)
 	for _, key := range values[crypto.PrivateKey](keyFile, privateKey) {
-		if pair.Leaf = choose(certificates, func(c *x509.Certificate) bool { return belongsTo(key, c) }); pair.Leaf != nil {
+		// An authority's key, given by mistake, must not make its certificate the leaf.
+		isLeaf := func(c *x509.Certificate) bool {
+			signed := func(other *x509.Certificate) bool { return !belongsTo(key, other) && Issued(c, other) }
+			return belongsTo(key, c) && (c == certificates[0] || !slices.ContainsFunc(certificates, signed))
+		}
+		if pair.Leaf = choose(certificates, isLeaf); pair.Leaf != nil {
 			pair.PrivateKey = key
 			pair.arrange(certificates)
 			return pair, nil
 		}
 	}
-	return pair, fmt.Errorf("the private key in %s does not match any certificate in %s", keyPath, certPath)
+	return pair, fmt.Errorf("the private key in %s does not match the certificate in %s", keyPath, certPath)
 }
 
 func belongsTo(key crypto.PrivateKey, c *x509.Certificate) bool {

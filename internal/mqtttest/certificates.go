@@ -1,6 +1,7 @@
 package mqtttest
 
 import (
+	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -8,9 +9,11 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"math/big"
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -101,4 +104,36 @@ func WriteFile(t testing.TB, name, text string) string {
 	path := filepath.Join(t.TempDir(), name)
 	Check(t, os.WriteFile(path, []byte(text), 0o600))
 	return path
+}
+
+// Intermediate returns an authority that this one has signed, with the template's name and dates.
+func (a *Authority) Intermediate(template *x509.Certificate) *Authority {
+	a.t.Helper()
+	template.IsCA, template.BasicConstraintsValid, template.KeyUsage = true, true, a.Leaf.KeyUsage
+	return &Authority{Certificate: a.Sign(template), t: a.t}
+}
+
+// Chained returns a certificate with the authority's own after it, in memory and in a new file.
+func (a *Authority) Chained(c Certificate) Certificate {
+	a.t.Helper()
+	c.Certificate.Certificate = append(slices.Clip(c.Certificate.Certificate), a.Leaf.Raw)
+	var text []byte
+	for _, der := range c.Certificate.Certificate {
+		text = append(text, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})...)
+	}
+	c.CertFile = WriteFile(a.t, "chain.pem", string(text))
+	return c
+}
+
+// Revoke returns a revocation list in PEM.
+func (a *Authority) Revoke(nextUpdate time.Time, revoked ...Certificate) string {
+	a.t.Helper()
+	list := &x509.RevocationList{Number: big.NewInt(1), ThisUpdate: nextUpdate.AddDate(0, -1, 0), NextUpdate: nextUpdate}
+	for _, c := range revoked {
+		list.RevokedCertificateEntries = append(list.RevokedCertificateEntries,
+			x509.RevocationListEntry{SerialNumber: c.Leaf.SerialNumber, RevocationTime: list.ThisUpdate})
+	}
+	der, err := x509.CreateRevocationList(rand.Reader, list, a.Leaf, a.PrivateKey.(crypto.Signer))
+	Check(a.t, err)
+	return string(pem.EncodeToMemory(&pem.Block{Type: "X509 CRL", Bytes: der}))
 }
