@@ -1,6 +1,7 @@
 package heirmq
 
 import (
+	"context"
 	"log/slog"
 
 	"github.com/heirmq/heirmq/internal/admission"
@@ -64,11 +65,20 @@ const (
 // DefaultConfig returns the settings of "heirmq serve" with no flags.
 func DefaultConfig() Config { return config.Default() }
 
-// Check reports what would make [Broker.Reload] refuse cfg. It reads every file
-// that cfg names and fetches its JWKS, but opens no listener and no data folder.
-func Check(cfg Config) error {
-	settings, err := load(cfg, slog.New(slog.DiscardHandler))
+// Check reports what would keep a broker from using cfg. It reads every file that cfg
+// names and fetches its JWKS, but opens no listener and no data folder. What is doubtful
+// and no error, such as a JWKS that does not answer, goes to the log of [WithLogger].
+func Check(cfg Config, options ...Option) error {
+	b := &Broker{log: slog.New(slog.DiscardHandler)}
+	for _, option := range options {
+		option(b)
+	}
+	if err := cfg.Validate(); err != nil {
+		return err
+	}
+	settings, err := b.load(cfg)
 	if err == nil {
+		settings.policy.Settle(context.Background())
 		settings.policy.Close()
 		err = settings.checkCertificate(nil)
 	}

@@ -80,7 +80,10 @@ func Start(cfg Config, options ...Option) (*Broker, error) {
 }
 
 func (b *Broker) start(cfg Config) error {
-	settings, err := load(cfg, b.log)
+	if err := cfg.Validate(); err != nil {
+		return err
+	}
+	settings, err := b.load(cfg)
 	if err != nil {
 		return err
 	}

@@ -1,11 +1,13 @@
 package heirmq
 
 import (
+	"cmp"
+	"context"
 	"fmt"
-	"log/slog"
 	"maps"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/heirmq/heirmq/internal/admin"
 	"github.com/heirmq/heirmq/internal/auth"
@@ -30,10 +32,8 @@ type loaded struct {
 	courier  courier.Settings
 }
 
-func load(cfg Config, log *slog.Logger) (l *loaded, err error) {
-	if err := cfg.Validate(); err != nil {
-		return nil, err
-	}
+// load takes valid settings.
+func (b *Broker) load(cfg Config) (l *loaded, err error) {
 	// The caller may go on to change its Config, for a reload.
 	cfg.Listen, cfg.ClientTagKeys = slices.Clone(cfg.Listen), slices.Clone(cfg.ClientTagKeys)
 	cfg.RedisChannels, cfg.TLSCiphers = slices.Clone(cfg.RedisChannels), slices.Clone(cfg.TLSCiphers)
@@ -41,7 +41,7 @@ func load(cfg Config, log *slog.Logger) (l *loaded, err error) {
 	cfg.TagsFrom, cfg.ShareStrategies = maps.Clone(cfg.TagsFrom), maps.Clone(cfg.ShareStrategies)
 	l = &loaded{config: cfg, replaced: make(chan struct{})}
 	l.access.Replaced = l.replaced
-	if l.tls, err = loadTLS(&cfg, log); err != nil {
+	if l.tls, err = loadTLS(&cfg, b.log); err != nil {
 		return nil, err
 	}
 	if cfg.AdminTokenFile != "" {
@@ -54,26 +54,41 @@ func load(cfg Config, log *slog.Logger) (l *loaded, err error) {
 			return nil, fmt.Errorf("set node, since the host has no name: %w", err)
 		}
 	}
-	if l.courier, err = forCourier(&cfg.Web, log); err != nil {
+	if l.courier, err = forCourier(&cfg.Web, b.log); err != nil {
 		return nil, err
 	}
-	if l.policy, err = auth.Load(forAuth(&cfg), log); err != nil {
+	if l.policy, err = auth.Load(b.forAuth(l), b.log); err != nil {
 		return nil, err
 	}
 	l.web = l.forWeb()
 	return l, nil
 }
 
-func forAuth(cfg *Config) auth.Settings {
-	return auth.Settings{
+func (b *Broker) forAuth(l *loaded) auth.Settings {
+	cfg := &l.config
+	settings := auth.Settings{
 		PasswordFile: cfg.PasswordFile, ACLFile: cfg.ACLFile,
-		AllowAnonymous: cfg.AllowAnonymous, CertificateLogin: cfg.CertificateLogin,
+		AllowAnonymous: cfg.AllowAnonymous, CertificateLogin: cfg.CertificateLogin, TrustUserNames: cfg.TrustUserNames,
 
 		JWTKeyFile: cfg.JWT.KeyFile, JWKSURL: cfg.JWT.JWKSURL,
 		JWTIssuer: cfg.JWT.Issuer, JWTAudience: cfg.JWT.Audience, JWTUserClaim: cfg.JWT.UserClaim,
+		KeysWithdrawn: b.recheckLogins,
 
 		LoginHookURL: cfg.Hooks.LoginURL, ACLHookURL: cfg.Hooks.ACLURL, HookTokenFile: cfg.Hooks.TokenFile,
 		HookTimeout: cfg.Hooks.Timeout, HookCacheTTL: cfg.Hooks.CacheTTL,
+	}
+	if l.tls != nil {
+		settings.VerifyClient = l.tls.VerifyClient
+	}
+	if old := b.loaded.Load(); old != nil {
+		settings.Previous = old.policy
+	}
+	return settings
+}
+
+func (b *Broker) recheckLogins() {
+	if e := b.engine.Load(); e != nil {
+		e.broker.RecheckLogins()
 	}
 }
 
@@ -88,12 +103,14 @@ func (l *loaded) forBroker(version string) broker.Settings {
 		Node: l.node, Version: version, SysInterval: cfg.SysInterval,
 		Limits: cfg.Limits, Admission: cfg.Admission, Succession: cfg.Succession,
 		Policy: l.policy, RefuseUnreadable: cfg.RefuseUnreadableFilters, SessionsAcrossUsers: cfg.SessionsAcrossUsers,
-		ClientTagKeys: cfg.ClientTagKeys, TagsFrom: cfg.TagsFrom, Strategies: strategies, Cluster: l.forCluster(),
+		AllowControlCharacters: cfg.AllowControlCharacters,
+		ClientTagKeys:          cfg.ClientTagKeys, TagsFrom: cfg.TagsFrom, Strategies: strategies, Cluster: l.forCluster(),
 	}
 }
 
 // Reload applies new settings, and reads the passwords, ACLs, keys, tokens and
-// certificates again. If anything is wrong, it changes nothing. Listen, HTTP,
+// certificates again. If anything is wrong, it changes nothing. Clients whose logins
+// no longer hold are disconnected. Listen, HTTP,
 // Web.Address, Data, Durability, Node and the cluster's settings keep the values that they started with.
 func (b *Broker) Reload(cfg Config) error {
 	b.mu.Lock()
@@ -112,11 +129,14 @@ func (b *Broker) Reload(cfg Config) error {
 	cfg.Cluster, cfg.ClusterName, cfg.Group, cfg.Lease, cfg.RedisChannels = was.Cluster, was.ClusterName, was.Group, was.Lease, was.RedisChannels
 	cfg.GroupRedis, cfg.BackupMode, cfg.Backups, cfg.BackupCapacity = was.GroupRedis, was.BackupMode, was.Backups, was.BackupCapacity
 	cfg.Web.Address = was.Web.Address
-	if err := checkWebTLS(was, &cfg); err != nil {
+	// Turning allow-anonymous off must work even where that leaves nobody a way in.
+	lenient := cfg
+	lenient.AllowAnonymous = cfg.AllowAnonymous || was.AllowAnonymous
+	if err := cmp.Or(lenient.Validate(), checkWebTLS(was, &cfg)); err != nil {
 		return err
 	}
 
-	settings, err := load(cfg, b.log)
+	settings, err := b.load(cfg)
 	if err != nil {
 		return err
 	}
@@ -139,5 +159,15 @@ func (b *Broker) Reload(cfg Config) error {
 	if !fixed {
 		b.log.Warn("a change to listen, http, web, data, durability, node or a cluster setting needs a restart")
 	}
+	if err := cfg.Validate(); err != nil {
+		b.log.Error("a listener lets nobody in, and the broker would not start with these settings", "cause", err)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), settleTime)
+	defer cancel()
+	settings.policy.Settle(ctx)
 	return nil
 }
+
+// settleTime is how long a reload waits for the JWKS and the login hook, so that it has
+// had its whole effect when it returns. If they take longer, the rest follows by itself.
+const settleTime = time.Second

@@ -38,8 +38,9 @@ func expectConnack(t *testing.T, c *mqtttest.Client, want byte, id string, optio
 	return c
 }
 
+// underACL takes a client's word for its user, unless the test sets a login method.
 func underACL(t *testing.T, rules string) mqtttest.Tweak {
-	return func(cfg *heirmq.Config) { cfg.ACLFile = mqtttest.WriteFile(t, "acl", rules) }
+	return func(cfg *heirmq.Config) { cfg.ACLFile, cfg.TrustUserNames = mqtttest.WriteFile(t, "acl", rules), true }
 }
 
 // withAccounts gives each user the password that ownLogin sends.

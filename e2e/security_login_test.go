@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"crypto/ed25519"
 	"encoding/base64"
 	"fmt"
 	"io"
@@ -139,30 +138,24 @@ func TestOnlyAValidJWTGetsInAndOnlyUntilItExpires(t *testing.T) {
 
 func TestJWKSKeysAreFollowed(t *testing.T) {
 	t.Parallel()
-	newKey := func(seed byte) ed25519.PrivateKey { return ed25519.NewKeyFromSeed(append(make([]byte, 31), seed)) }
-	keysFile := mqtttest.WriteFile(t, "keys.json", "")
-	publish := func(key ed25519.PrivateKey) {
-		public := base64.RawURLEncoding.EncodeToString(key.Public().(ed25519.PublicKey))
-		mqtttest.Check(t, os.WriteFile(keysFile, fmt.Appendf(nil, `{"keys":[{"kty":"OKP","crv":"Ed25519","x":%q}]}`, public), 0o600))
+	keys := newIssuer(t)
+	by := func(seed byte) mqtttest.Option {
+		return mqtttest.Login("ignored", tokenHolder(t, "ann", seed).password)
 	}
-	issuer := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { http.ServeFile(w, r, keysFile) }))
-	defer issuer.Close()
-	by := func(key ed25519.PrivateKey) mqtttest.Option {
-		login, _ := signedLogin(t, jwt.SigningMethodEdDSA, key, jwt.MapClaims{"sub": "ann", "exp": time.Now().Add(time.Hour).Unix()})
-		return login
-	}
-	publish(newKey(1))
-	broker := mqtttest.Start(t, mqtttest.InMemory, func(cfg *heirmq.Config) { cfg.JWT.JWKSURL = issuer.URL })
-	broker.Connect(mqtttest.V5, "first", by(newKey(1)))
+	keys.publish(1)
+	broker := mqtttest.Start(t, mqtttest.InMemory, keys.trusted)
+	first := broker.Connect(mqtttest.V5, "first", by(1))
 
-	publish(newKey(2))
-	broker.Connect(mqtttest.V5, "rotated", by(newKey(2)))
-	expectConnack(t, broker.Dial(mqtttest.V5), loginWrong, "withdrawn", by(newKey(1)))
-	expectConnack(t, broker.Dial(mqtttest.V5), loginWrong, "forged", by(newKey(3)))
+	keys.publish(2)
+	broker.Connect(mqtttest.V5, "rotated", by(2))
+	first.ExpectDisconnect(loginForbidden)
+	expectConnack(t, broker.Dial(mqtttest.V5), loginWrong, "withdrawn", by(1))
+	expectConnack(t, broker.Dial(mqtttest.V5), loginWrong, "forged", by(3))
 
-	mqtttest.Check(t, os.Remove(keysFile))
-	expectBadReload(t, broker, "status 404")
-	broker.Connect(mqtttest.V5, "during the outage", by(newKey(2)))
+	keys.set(http.NotFound)
+	broker.Reload()
+	broker.Log.Await("cannot fetch the JWKS", "status 404")
+	broker.Connect(mqtttest.V5, "during the outage", by(2))
 }
 
 func TestSecretsAppearInNoLogAndNoAnswer(t *testing.T) {
@@ -196,9 +189,7 @@ func TestSecretsAppearInNoLogAndNoAnswer(t *testing.T) {
 	seen = append(seen, string(operator.with("Authorization", "Bearer guess-hush").expect(http.StatusUnauthorized, "GET status", "")))
 	for _, misplace := range []mqtttest.Tweak{
 		func(cfg *heirmq.Config) { cfg.ACLFile = cfg.PasswordFile },
-		func(cfg *heirmq.Config) { cfg.PasswordFile = mqtttest.WriteFile(t, "passwords", "ann:clear-hush\n") },
 		func(cfg *heirmq.Config) { cfg.JWT.KeyFile = cfg.AdminTokenFile },
-		func(cfg *heirmq.Config) { cfg.JWT.KeyFile, cfg.JWT.JWKSURL = "", cfg.Hooks.LoginURL },
 		func(cfg *heirmq.Config) { cfg.Hooks.ACLURL = "ann:url-hush@localhost" },
 	} {
 		bad := broker.Config
@@ -209,6 +200,9 @@ func TestSecretsAppearInNoLogAndNoAnswer(t *testing.T) {
 		}
 		seen = append(seen, err.Error())
 	}
+	broker.Reload(func(cfg *heirmq.Config) { cfg.JWT.KeyFile, cfg.JWT.JWKSURL = "", cfg.Hooks.LoginURL })
+	broker.Log.Await("cannot fetch the JWKS")
+	broker.Reload(func(cfg *heirmq.Config) { cfg.PasswordFile = mqtttest.WriteFile(t, "passwords", "ann:clear-hush\n") })
 	broker.Stop()
 	traced, _ := io.ReadAll(trace.body) // it breaks off with the broker
 	if !strings.Contains(string(traced), "CONNECT") || len(broker.Log.Lines("refusing connection")) != 3 {

@@ -70,7 +70,7 @@ func TestCertificatesReload(t *testing.T) {
 	broker.Reload(demandingCertificatesOf(fresh))
 	connect("after", fresh.ClientTLS(fresh.Issue("ann")))
 	expectNoTLS(t, broker.URL(), oldClient) // nor by resuming its TLS session
-	connected.Ping()
+	connected.ExpectDisconnect(loginForbidden)
 }
 
 func TestAForeignPageGetsInOnlyByALoginOfItsOwn(t *testing.T) {

@@ -53,7 +53,7 @@ func awaitLastFailure(u *apiUser, words string) {
 func TestWebhookPostsSignedMessagesInOrder(t *testing.T) {
 	t.Parallel()
 	in := newInbox(t)
-	broker := mqtttest.Start(t, calling(in.URL))
+	broker := mqtttest.Start(t, calling(in.URL), allowingControlCharacters)
 	u, publisher := newAPIUser(t, &broker.Endpoints), broker.Connect(v5, "publisher")
 	secret := readAPI[api.Webhook](u, "PUT webhooks/h", `{"filter":"a/#","url":"`+in.URL+`","authorization":"Bearer t0ken"}`).Secret
 

@@ -17,7 +17,7 @@ func after(stream *mqtttest.EventStream) string { return "Last-Event-ID: " + str
 func quickKeepAlive(cfg *heirmq.Config) { cfg.Web.KeepAlive = 20 * time.Millisecond }
 
 func TestWebStreamCarriesAnyMessageAsOneEvent(t *testing.T) {
-	broker, web := startWeb(t, mqtttest.InMemory, quickKeepAlive)
+	broker, web := startWeb(t, allowingControlCharacters, mqtttest.InMemory, quickKeepAlive)
 	publisher := broker.Connect(v5, "publisher")
 	publisher.Retain("a/kept", "from before", 1)
 	broker.Settle()

@@ -72,7 +72,7 @@ func checkACLFile(t *testing.T, file *aclFile, lines []string, name string) {
 				names = append(names, strings.NewReplacer("+", "x", "#", "y", "%c", "c", "%u", user).Replace(parts[4]))
 			}
 		}
-		rights := (&Policy{acl: file}).Rights("c", user)
+		rights := (&Policy{acl: file, trustUserNames: true}).Rights("c", user)
 		for _, name := range names {
 			for _, a := range []Action{Read, Write} {
 				if topic.CheckName(name, maxRuleLevels) == nil && (rights.Check(a, name) == Allow) != modelAllows(rules, "c", user, a, name) {

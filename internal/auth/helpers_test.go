@@ -62,9 +62,11 @@ func load(t testing.TB, settings Settings) *Policy {
 func loadLogged(t testing.TB, settings Settings) (*Policy, func() string) {
 	t.Helper()
 	var log bytes.Buffer
+	settings.TrustUserNames = true
 	policy, err := Load(settings, slog.New(slog.NewTextHandler(&log, nil)))
 	check(t, err)
 	t.Cleanup(policy.Close)
+	policy.Settle(t.Context())
 	return policy, func() string {
 		policy.Close()
 		return log.String()

@@ -2,6 +2,7 @@ package auth
 
 import (
 	"crypto/x509"
+	"encoding/asn1"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -37,6 +38,8 @@ type Identity struct {
 	// "jwt:NAME", and a certificate's subject as "cert:CN", "cert:O", "cert:OU",
 	// "cert:L", "cert:ST" and "cert:C". The map is nil if there are none.
 	Attributes map[string][]string
+	// Proof is set by a login that has passed.
+	Proof *Proof
 }
 
 // source names the client's lane in a pool.
@@ -54,8 +57,8 @@ func (i Identity) withCertificate(certificate *x509.Certificate) Identity {
 		return i
 	}
 	subject := &certificate.Subject
-	if subject.CommonName != "" {
-		i.setAttribute("cert:CN", []string{subject.CommonName})
+	if name, _ := commonName(certificate); name != "" {
+		i.setAttribute("cert:CN", []string{name})
 	}
 	i.setAttribute("cert:O", subject.Organization)
 	i.setAttribute("cert:OU", subject.OrganizationalUnit)
@@ -63,6 +66,18 @@ func (i Identity) withCertificate(certificate *x509.Certificate) Identity {
 	i.setAttribute("cert:ST", subject.Province)
 	i.setAttribute("cert:C", subject.Country)
 	return i
+}
+
+// commonName refuses to choose among several. OpenSSL reads the first and Go the last,
+// so an authority may have checked one while the broker believes another.
+func commonName(certificate *x509.Certificate) (string, error) {
+	subject := &certificate.Subject
+	for _, name := range subject.Names {
+		if name.Type.Equal(asn1.ObjectIdentifier{2, 5, 4, 3}) && name.Value != subject.CommonName {
+			return "", errors.New("the subject has more than one")
+		}
+	}
+	return subject.CommonName, nil
 }
 
 func (i *Identity) setAttribute(name string, values []string) {

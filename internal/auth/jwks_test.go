@@ -23,7 +23,7 @@ func keySet(keys ...string) reply { return always(200, `{"keys":[`+strings.Join(
 func passFetchGap(t *testing.T, policy *Policy) {
 	remote, done := policy.tokens.remote, make(chan struct{})
 	remote.fetching.submit(&job{run: func() {
-		remote.lastAttempt = time.Time{}
+		remote.nextAttempt = time.Time{}
 		close(done)
 	}})
 	receive(t, done)
@@ -82,6 +82,9 @@ func TestJWKSTrustsOnlyPublicSigningKeys(t *testing.T) {
 		"the limit of 1048": always(200, strings.Repeat(" ", maxAnswerBytes+1)),
 	} {
 		issuer.set(reply)
-		expectLoadError(t, Settings{JWKSURL: issuer.URL}, "JWKS", want)
+		policy, log := loadLogged(t, Settings{JWKSURL: issuer.URL})
+		if got := receive(t, startLogin(policy, password("", sign("ES256", signing, "sig", claimsOf("ann"))))); got.Reason == packet.Success || !strings.Contains(log(), want) {
+			t.Errorf("got %v and the log %q; want a refusal and %q", got.Reason, log(), want)
+		}
 	}
 }

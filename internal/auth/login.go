@@ -2,10 +2,17 @@ package auth
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"errors"
 	"unicode/utf8"
 
 	"github.com/heirmq/heirmq/internal/packet"
+)
+
+var (
+	errAnonymous   = packet.Errorf(packet.NotAuthorized, "anonymous clients are not allowed")
+	errUnknownUser = packet.Errorf(packet.BadUserNameOrPassword, "the user is not in the password file")
 )
 
 // maxIdenticalLogins bounds the logins that wait for one request to the hook.
@@ -28,19 +35,38 @@ func (p *Policy) Login(c Credentials, done func(Identity, *packet.Error)) {
 		l.Password = bytes.Clone(c.Password)
 	}
 
-	switch {
+	switch refusal := p.verifyChannel(&l.Channel); {
+	case refusal != nil:
+		done(Identity{}, refusal)
 	case !p.ChecksLogins():
-		if p.allowAnonymous || c.vouched() {
-			l.accept(Identity{User: l.Username})
+		if p.allowAnonymous || l.vouched() {
+			l.accept(byNothing, Identity{User: l.Username})
 		} else {
 			l.refuse(packet.NotAuthorized, "no login method is configured, and anonymous clients are not allowed")
 		}
-	case p.certificateLogin && c.certificate() != nil:
+	case p.certificateLogin && l.certificate() != nil:
 		l.byCertificate()
 	case p.tokens != nil && bytes.Count(l.Password, []byte(".")) == 2:
 		l.submit(p.hashing, l.byToken)
 	default:
 		l.byName()
+	}
+}
+
+// AwaitLogin is Login for a caller that can wait. If the context ends first, it returns
+// neither a proof nor a refusal.
+func (p *Policy) AwaitLogin(ctx context.Context, c Credentials) (Identity, *packet.Error) {
+	var identity Identity
+	done := make(chan *packet.Error, 1)
+	p.Login(c, func(proved Identity, refusal *packet.Error) {
+		identity = proved
+		done <- refusal
+	})
+	select {
+	case <-ctx.Done():
+		return Identity{}, nil
+	case refusal := <-done:
+		return identity, refusal
 	}
 }
 
@@ -50,9 +76,18 @@ type login struct {
 	policy        *Policy
 	done          func(Identity, *packet.Error)
 	refreshedKeys bool
+	// tokenBasis is from before the token was checked, since the keys may change meanwhile.
+	tokenBasis []byte
 }
 
-func (l *login) accept(identity Identity) { l.done(identity.withCertificate(l.certificate()), nil) }
+func (l *login) accept(by method, identity Identity) {
+	basis := l.tokenBasis
+	if by != byToken {
+		basis = l.policy.basisOf(by, identity.User)
+	}
+	identity.Proof = &Proof{Credentials: l.Credentials, user: identity.User, method: by, basis: basis}
+	l.done(identity.withCertificate(l.certificate()), nil)
+}
 
 func (l *login) refuse(reason packet.Reason, cause string) {
 	l.done(Identity{}, &packet.Error{Reason: reason, Cause: cause})
@@ -76,27 +111,31 @@ func (l *login) refuseUnchecked(reason packet.Reason) {
 }
 
 func (l *login) byCertificate() {
-	user := l.certificate().Subject.CommonName
-	if err := checkUserName(user); err != nil {
+	user, err := commonName(l.certificate())
+	if err = cmp.Or(err, checkUserName(user)); err != nil {
 		l.refuse(packet.NotAuthorized, "the certificate's CN cannot be a user: "+err.Error())
 		return
 	}
-	l.accept(Identity{User: user})
+	l.accept(byCertificate, Identity{User: user})
 }
 
 func (l *login) byToken() {
 	tokens := l.policy.tokens
+	var known *webKeySet
+	if tokens.remote != nil {
+		known = tokens.remote.current.Load()
+	}
+	l.tokenBasis = tokens.basis()
 	identity, err := tokens.verify(string(l.Password))
 	switch {
 	case err == nil:
-		l.accept(identity)
+		l.accept(byToken, identity)
 	case errors.Is(err, errNotToken):
 		l.byName()
-	case errors.Is(err, errUnknownSigner) && tokens.remote != nil && !l.refreshedKeys:
+	case errors.Is(err, errUnknownSigner) && known != nil && !l.refreshedKeys:
 		// The issuer may have rotated its keys since they were fetched.
-		l.refreshedKeys = true
 		l.submit(tokens.remote.fetching, func() {
-			if tokens.remote.refresh() {
+			if l.refreshedKeys = tokens.remote.current.Load() == known; !l.refreshedKeys || tokens.remote.refresh() {
 				l.submit(l.policy.hashing, l.byToken)
 			} else {
 				l.refuse(packet.ServerUnavailable, "no known key signed the JWT, and the JWKS cannot be fetched")
@@ -113,9 +152,9 @@ func (l *login) byName() {
 	case l.Username == "" && p.tokens != nil && len(l.Password) > 0:
 		l.refuse(packet.BadUserNameOrPassword, errNotToken.Error())
 	case l.Username == "" && p.allowAnonymous:
-		l.accept(Identity{})
+		l.accept(byNothing, Identity{})
 	case l.Username == "":
-		l.refuse(packet.NotAuthorized, "anonymous clients are not allowed")
+		l.done(Identity{}, errAnonymous)
 	case p.passwords != nil:
 		l.submit(p.hashing, l.byPasswordFile)
 	case p.loginHook != nil:
@@ -131,13 +170,13 @@ func (l *login) byPasswordFile() {
 	known, matches := l.policy.passwords.check(l.Username, l.Password)
 	switch {
 	case matches && l.HasPassword:
-		l.accept(Identity{User: l.Username})
+		l.accept(byPassword, Identity{User: l.Username})
 	case known:
 		l.refuse(packet.BadUserNameOrPassword, "the password is wrong or missing")
 	case l.policy.loginHook != nil:
 		l.byHook()
 	default:
-		l.refuse(packet.BadUserNameOrPassword, "the user is not in the password file")
+		l.done(Identity{}, errUnknownUser)
 	}
 }
 
@@ -163,14 +202,14 @@ func (l *login) byHook() {
 		question.Address = l.Address.Unmap().String()
 	}
 	if l.certificate() != nil {
-		question.CertificateCN = l.certificate().Subject.CommonName
+		question.CertificateCN, _ = commonName(l.certificate())
 	}
 	hook := l.policy.loginHook
 	key := hook.key(l.ClientID, l.Username, string(l.Password), question.Address, question.CertificateCN)
 	hook.ask(l.source(), key, encodeQuestion(question), func(reason packet.Reason) {
 		switch {
 		case reason == packet.Success:
-			l.accept(Identity{User: l.Username})
+			l.accept(byHook, Identity{User: l.Username})
 		case reason == packet.NotAuthorized:
 			l.refuse(packet.BadUserNameOrPassword, "the login hook refused")
 		case reason == packet.ServerUnavailable && !l.policy.tasks.stopped():

@@ -9,8 +9,7 @@ import (
 
 const (
 	maxRememberedLogins = 65_536
-	// rememberFor bounds how long a login outlasts a key that has left the JWKS.
-	rememberFor = time.Minute
+	rememberFor         = time.Minute
 )
 
 // A loginMemory spares a client that logs in with each request the slow check
@@ -33,11 +32,11 @@ func newLoginMemory() *loginMemory {
 // key covers all that any method may judge by.
 func (m *loginMemory) key(c *Credentials) hookKey {
 	var certificate [sha256.Size]byte
-	if c.certificate() != nil {
-		certificate = sha256.Sum256(c.certificate().Raw)
+	if len(c.Chain) > 0 {
+		certificate = sha256.Sum256(c.Chain[0].Raw)
 	}
-	var flags [3]byte
-	for i, set := range [...]bool{c.HasUsername, c.HasPassword, c.vouched()} {
+	var flags [5]byte
+	for i, set := range [...]bool{c.HasUsername, c.HasPassword, c.Secure, c.Local, c.Foreign} {
 		if set {
 			flags[i] = 1
 		}
@@ -55,6 +54,8 @@ func (p *Policy) Remember(c *Credentials, identity Identity, now time.Time) {
 	if !identity.Expires.IsZero() && identity.Expires.Before(until) {
 		until = identity.Expires
 	}
+	proof := *identity.Proof
+	proof.Credentials, identity.Proof = Credentials{}, &proof // Recall has them again
 	p.memory.logins.Add(p.memory.key(c), rememberedLogin{identity: identity, until: until})
 }
 
@@ -64,5 +65,8 @@ func (p *Policy) Recall(c *Credentials, now time.Time) (_ Identity, found bool) 
 	if !found || !now.Before(known.until) {
 		return Identity{}, false
 	}
-	return known.identity, true
+	proof := *known.identity.Proof
+	proof.Credentials, known.identity.Proof = *c, &proof
+	verdict, _ := p.Check(&proof) // its key may have left the JWKS
+	return known.identity, verdict == Allow
 }

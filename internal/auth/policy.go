@@ -1,7 +1,9 @@
 package auth
 
 import (
+	"crypto/x509"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"runtime"
@@ -17,7 +19,8 @@ const (
 // A Policy is one loaded set of logins and ACLs. Its files never change: a reload
 // is a new Load, then Close of the old Policy. It is safe for concurrent use.
 type Policy struct {
-	allowAnonymous, certificateLogin bool
+	allowAnonymous, certificateLogin, trustUserNames bool
+	verifyClient                                     func([]*x509.Certificate) (bool, error)
 
 	// Each source is nil unless configured.
 	passwords          *passwordFile
@@ -29,14 +32,19 @@ type Policy struct {
 	tasks   *tasks
 	hashing *pool
 	client  *http.Client
+
+	rechecks, hookRechecks recheckQueue
+	unsettled              workCount
 }
 
-// Load reads every source, or fails naming the file and line. With a JWKS URL it
-// waits for the keys.
+// Load reads every source, or fails naming the file and line. It waits for no other
+// server; [Policy.Settle] does.
 func Load(settings Settings, log *slog.Logger) (*Policy, error) {
 	p := &Policy{
 		allowAnonymous:   settings.AllowAnonymous,
 		certificateLogin: settings.CertificateLogin,
+		trustUserNames:   settings.TrustUserNames,
+		verifyClient:     settings.VerifyClient,
 		memory:           newLoginMemory(),
 		tasks:            newTasks(),
 		client:           newHTTPClient(),
@@ -83,17 +91,25 @@ func (p *Policy) read(settings Settings, log *slog.Logger) (err error) {
 		if err != nil {
 			return err
 		}
-		p.tokens = newTokenVerifier(settings, keys.algorithms, keys.lookup)
+		p.tokens = newTokenVerifier(settings, keys, nil)
 	case settings.JWKSURL != "":
-		keys, err := startRemoteKeys(settings.JWKSURL, p.client, p.tasks, log)
+		keys, err := p.startRemoteKeys(settings, log)
 		if err != nil {
 			return err
 		}
-		p.tokens = newTokenVerifier(settings, publicKeyAlgorithms(), keys.lookup)
-		p.tokens.remote = keys
+		p.tokens = newTokenVerifier(settings, nil, keys)
+	}
+	if p.acl != nil && !p.trustsNames() {
+		if line := p.acl.lineThatNamesUsers(); line != 0 {
+			return fmt.Errorf("%s:%d: this rule goes by the user's name, and with no login method any client may claim any name; "+
+				"set password-file or another login method, or accept that with trust-user-names", settings.ACLFile, line)
+		}
 	}
 	return nil
 }
+
+// trustsNames reports whether rights may depend on the user.
+func (p *Policy) trustsNames() bool { return p.ChecksLogins() || p.trustUserNames }
 
 // Close stops the Policy's goroutines and waits for them. Pending logins are
 // refused with 0x88 and pending Awaits end; since it waits for their callbacks,

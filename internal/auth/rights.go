@@ -53,6 +53,9 @@ func (p *Policy) Rights(clientID, user string) *Rights {
 	if p.acl == nil && p.aclHook == nil {
 		return nil
 	}
+	if !p.trustsNames() { // Load has refused an ACL file that needs one; a hook's rules are unknown
+		user = ""
+	}
 	r := &Rights{policy: p}
 	r.names.text = [nameCount]string{clientName: clientID, userName: user}
 	if p.acl == nil {

@@ -2,41 +2,69 @@ package auth
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
+	"time"
 
 	"github.com/golang-jwt/jwt/v5"
 )
+
+// clockSkew is how far the issuer's clock may be ahead of the broker's. A token's end gets
+// no such allowance, since its connection is closed at that time.
+const clockSkew = 10 * time.Second
 
 var (
 	errNotToken      = errors.New("the password is not a JWT")
 	errUnknownSigner = errors.New("no trusted key and algorithm signed the JWT")
 )
 
+// A tokenVerifier has its keys from a file or from a JWKS.
 type tokenVerifier struct {
-	parser    *jwt.Parser
-	keys      jwt.Keyfunc
-	userClaim string
-	// remote is nil if the keys came from a file.
+	parser                      *jwt.Parser
+	issuer, audience, userClaim string
+
+	lookup jwt.Keyfunc
+	file   *fileKeys
 	remote *remoteKeys
+	// fixed is a digest of the settings and the file's keys.
+	fixed []byte
 }
 
-func newTokenVerifier(settings Settings, algorithms []string, keys jwt.Keyfunc) *tokenVerifier {
-	options := []jwt.ParserOption{jwt.WithValidMethods(algorithms), jwt.WithExpirationRequired(), jwt.WithJSONNumber()}
-	if settings.JWTIssuer != "" {
-		options = append(options, jwt.WithIssuer(settings.JWTIssuer))
+func newTokenVerifier(settings Settings, file *fileKeys, remote *remoteKeys) *tokenVerifier {
+	v := &tokenVerifier{
+		issuer: settings.JWTIssuer, audience: settings.JWTAudience, userClaim: cmp.Or(settings.JWTUserClaim, "sub"),
+		file: file, remote: remote,
 	}
-	if settings.JWTAudience != "" {
-		options = append(options, jwt.WithAudience(settings.JWTAudience))
+	algorithms := publicKeyAlgorithms()
+	if file != nil {
+		algorithms, v.lookup = file.algorithms, file.lookup
+	} else {
+		v.lookup = remote.lookup
 	}
-	return &tokenVerifier{parser: jwt.NewParser(options...), keys: keys, userClaim: cmp.Or(settings.JWTUserClaim, "sub")}
+	v.parser = jwt.NewParser(jwt.WithValidMethods(algorithms), jwt.WithExpirationRequired(), jwt.WithJSONNumber(),
+		jwt.WithLeeway(clockSkew), jwt.WithIssuer(v.issuer))
+	fixed := digest(nil, append(v.signers(), v.issuer, v.audience, v.userClaim)...)
+	v.fixed = fixed[:]
+	return v
+}
+
+// basis changes with anything that could make a token fail that has passed.
+func (v *tokenVerifier) basis() []byte {
+	if v.remote == nil {
+		return v.fixed
+	}
+	return slices.Concat(v.fixed, v.remote.current.Load().generation)
 }
 
 // verify is slow. Its errors quote nothing of the token.
 func (v *tokenVerifier) verify(text string) (Identity, error) {
 	claims := jwt.MapClaims{}
-	token, err := v.parser.ParseWithClaims(text, claims, v.keys)
+	token, err := v.parser.ParseWithClaims(text, claims, v.lookup)
 	switch {
 	case errors.Is(err, jwt.ErrTokenMalformed):
 		return Identity{}, errNotToken
@@ -45,15 +73,21 @@ func (v *tokenVerifier) verify(text string) (Identity, error) {
 	case err != nil:
 		return Identity{}, errUnknownSigner
 	}
-	// RFC 7515, section 4.1.11. The library leaves this to its caller.
-	if _, critical := token.Header["crit"]; critical {
-		return Identity{}, errors.New("the JWT's header has crit, and no extension is supported")
+	if err := checkPurpose(token, claims); err != nil {
+		return Identity{}, err
+	}
+	audience := claimValues(claims["aud"])
+	if list, isList := claims["aud"].([]any); audience == nil && claims["aud"] != nil && (!isList || len(list) > 0) {
+		return Identity{}, errors.New("the JWT's aud is not text")
+	}
+	if err := v.checkAudience(audience); err != nil {
+		return Identity{}, err
+	}
+	expires, err := claims.GetExpirationTime()
+	if err != nil || !time.Now().Before(expires.Time) {
+		return Identity{}, fmt.Errorf("JWT: %w", cmp.Or(err, jwt.ErrTokenExpired))
 	}
 
-	expires, err := claims.GetExpirationTime()
-	if err != nil {
-		return Identity{}, fmt.Errorf("JWT: %w", err)
-	}
 	identity := Identity{Expires: expires.Time}
 	identity.User, _ = claimText(claims[v.userClaim])
 	if err := checkUserName(identity.User); err != nil {
@@ -63,6 +97,35 @@ func (v *tokenVerifier) verify(text string) (Identity, error) {
 		identity.setAttribute("jwt:"+name, claimValues(claim))
 	}
 	return identity, nil
+}
+
+// checkPurpose refuses a token that was made for something other than access (RFC 8725,
+// section 3.11), or whose header asks for what the library leaves to its caller.
+func checkPurpose(token *jwt.Token, claims jwt.MapClaims) error {
+	if _, critical := token.Header["crit"]; critical { // RFC 7515, section 4.1.11
+		return errors.New("the JWT's header has crit, and no extension is supported")
+	}
+	if given := token.Header["typ"]; given != nil {
+		name, _ := given.(string)
+		if !slices.Contains([]string{"jwt", "at+jwt", "jose", "jws"}, strings.TrimPrefix(strings.ToLower(name), "application/")) {
+			return errors.New("the JWT's typ says that it is not an access token")
+		}
+	}
+	if _, reportsEvents := claims["events"].(map[string]any); reportsEvents { // RFC 8417, section 2.2
+		return errors.New("the JWT's events claim says that it reports a logout or another event, and is not an access token")
+	}
+	return nil
+}
+
+// checkAudience refuses a token for somebody else (RFC 7519, section 4.1.3).
+func (v *tokenVerifier) checkAudience(audience []string) error {
+	switch {
+	case v.audience != "" && !slices.Contains(audience, v.audience):
+		return errors.New("the JWT's aud does not hold the audience that jwt-audience names")
+	case v.audience == "" && strings.Join(audience, "") != "":
+		return errors.New("the JWT's aud names an audience, and jwt-audience is not set; set it to the one that stands for this broker")
+	}
+	return nil
 }
 
 func claimText(claim any) (text string, ok bool) {
@@ -89,4 +152,55 @@ func claimValues(claim any) (values []string) {
 		values = append(values, text)
 	}
 	return values
+}
+
+// tokenFacts are what the settings can judge a token by, once the token itself is gone.
+type tokenFacts struct {
+	Signer    string    `json:"signer"`
+	Issuer    string    `json:"issuer,omitempty"`
+	Audience  []string  `json:"audience,omitempty"`
+	UserClaim string    `json:"user_claim"`
+	Expires   time.Time `json:"expires"`
+}
+
+// signers has a fingerprint for each key of the file. A JWKS counts as one signer, since
+// its keys come and go unasked.
+func (v *tokenVerifier) signers() (fingerprints []string) {
+	fingerprint := func(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
+	if v.remote != nil {
+		return []string{fingerprint([]byte(v.remote.endpoint.url))}
+	}
+	for _, key := range v.file.keys.Keys {
+		data, isSecret := key.([]byte)
+		if !isSecret {
+			data, _ = x509.MarshalPKIXPublicKey(key) // it has been parsed from this form
+		}
+		fingerprints = append(fingerprints, fingerprint(data))
+	}
+	return fingerprints
+}
+
+// factsOf takes a token that has passed.
+func (v *tokenVerifier) factsOf(text string) *tokenFacts {
+	facts := &tokenFacts{UserClaim: v.userClaim}
+	for i, signer := range v.signers() {
+		lookup := v.lookup
+		if v.file != nil {
+			lookup = func(*jwt.Token) (any, error) { return v.file.keys.Keys[i], nil }
+		}
+		if token, err := v.parser.Parse(text, lookup); err == nil {
+			expires, _ := token.Claims.GetExpirationTime() // the parser requires it
+			facts.Signer, facts.Expires = signer, expires.Time
+			facts.Issuer, _ = token.Claims.GetIssuer()
+			facts.Audience = claimValues(token.Claims.(jwt.MapClaims)["aud"])
+			break
+		}
+	}
+	return facts
+}
+
+// wouldTake reports whether such a token would pass, if it had not expired.
+func (v *tokenVerifier) wouldTake(facts *tokenFacts) bool {
+	return facts != nil && slices.Contains(v.signers(), facts.Signer) && facts.UserClaim == v.userClaim &&
+		(v.issuer == "" || v.issuer == facts.Issuer) && v.checkAudience(facts.Audience) == nil
 }

@@ -52,6 +52,8 @@ type Settings struct {
 	RefuseUnreadable bool
 	// SessionsAcrossUsers lets a client take over another user's session.
 	SessionsAcrossUsers bool
+	// AllowControlCharacters accepts them in topics, filters, client ids and user names.
+	AllowControlCharacters bool
 	// SysInterval is how often the $SYS statistics are published; 0 for never.
 	SysInterval time.Duration
 	// ClientTagKeys are the keys that a client may set in its CONNECT.
@@ -104,6 +106,7 @@ type Broker struct {
 	timers                        timers
 	journal                       journal
 	stats                         stats
+	hints                         hints
 
 	workers sync.Pool
 	stop    chan struct{}
@@ -131,6 +134,7 @@ func New(settings Settings, store Store, log *slog.Logger) (*Broker, error) {
 	b.admissionTimer.owner = admissionSweep{}
 	b.stats.init(settings.Host)
 	b.sys.init()
+	b.hints.init()
 	b.timers.init()
 	b.journal.init(store)
 	b.estates.init()
@@ -193,6 +197,10 @@ func (b *Broker) Reload(settings Settings) {
 			} else if !c.Queue.Empty() {
 				w.wake(c)
 			}
+		}
+		// Only now that every session has its new rights, since a will may follow.
+		for _, c := range b.sessions {
+			w.recheckLogin(c)
 		}
 	})
 }

@@ -28,7 +28,7 @@ func (c *Conn) passBurst(w *Worker, first packet.Frame, data []byte) (used int) 
 	}
 	// MQTT 5's form is the larger, and its length may need more bytes than it has now.
 	const lengthBytes = 3
-	p := w.publishOf(&session.Entry{Message: &out.borrowed})
+	p := w.maskControls(w.publishOf(&session.Entry{Message: &out.borrowed}))
 	framing := p.Size(packet.V5) - len(p.Payload) + lengthBytes
 	wanted3, wanted5 := len(out.plain[0]) > 0, len(out.plain[1]) > 0
 	burst3, burst5 := out.plain[0][:0], out.plain[1][:0]

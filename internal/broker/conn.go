@@ -71,7 +71,8 @@ type Conn struct {
 
 	// Changed only under the exclusive state lock.
 	client         *client
-	login          *login // until it is accepted
+	login          *login      // until it is accepted
+	proof          *auth.Proof // of its login; nil if it gave no name and no password
 	trace          *trace
 	ticket         *admission.Ticket
 	deadline       message.Time // for CONNECT to arrive, and then for the login to expire

@@ -85,6 +85,9 @@ func (c *Conn) onConnect(w *Worker, frame packet.Frame) error {
 	c.login = nil
 	w.connect(c, &request, login)
 	w.endClaim(login)
+	if c.proof != nil { // its key may have left the JWKS meanwhile
+		w.recheckLogin(c.client)
+	}
 	return nil
 }
 
@@ -102,9 +105,16 @@ func (w *Worker) screen(c *Conn, request *packet.Connect) *packet.Error {
 	case id == "":
 		c.login.clientID = "auto-" + rand.Text()
 	}
+	settings := &w.broker.settings
+	if refusal := settings.checkNames(id, request.Username); refusal != nil {
+		return refusal
+	}
 	if will := request.Will; will != nil {
-		if err := topic.CheckName(will.Topic, w.broker.settings.Limits.MaxTopicLevels); err != nil {
+		if err := topic.CheckName(will.Topic, settings.Limits.MaxTopicLevels); err != nil {
 			return packet.Errorf(packet.TopicNameInvalid, "the will's topic: %v", err)
+		}
+		if settings.refusesTopic(will.Topic, will.Properties) {
+			return packet.Errorf(packet.TopicNameInvalid, "the will's topic or Response Topic %s", holdsControl)
 		}
 	}
 	if request.MaximumPacketSize != 0 {
@@ -205,11 +215,14 @@ func (w *Worker) connect(c *Conn, request *packet.Connect, login *login) {
 	b.online++
 	b.mostOnline = max(b.mostOnline, b.online)
 	c.phase, c.client, client.conn = online, client, c
+	c.keepProof(login.identity.Proof)
 	c.heardAt.Store(int64(w.now))
 	c.trace = client.trace
 	b.users.add(client)
 	w.counts.connects++
 	w.tagsAtConnect(c, request, login)
+	w.hintAtProperties(client.ClientID, packet.TypeConnect, request.UserProperties, "heir-tag")
+	w.hintAtWill(client)
 
 	w.enterRegistry(client)
 	w.touchRecord(client)

@@ -173,7 +173,7 @@ func (w *Worker) sendBorrowed(c *client, entry *session.Entry) bool {
 	}
 	encoded := out.plainFor(conn.version)
 	if len(*encoded) == 0 {
-		*encoded = w.publishOf(&session.Entry{Message: &out.borrowed}).Append(*encoded, conn.version)
+		*encoded = w.maskControls(w.publishOf(&session.Entry{Message: &out.borrowed})).Append(*encoded, conn.version)
 	}
 	if entry.Via != nil || entry.Retain || entry.Redelivered || conn.aliases.maxOut > 0 || conn.trace != nil || len(*encoded) > int(conn.maxPacketSize) {
 		if !c.canSend(w, 0) {

@@ -36,6 +36,9 @@ func (c *Conn) checkAnswerSize(kind packet.Type, answer []byte) *packet.Error {
 
 // publish adds a PUBLISH to the outbox. A large payload must never change again.
 func (c *Conn) publish(w *Worker, p *packet.Publish) {
+	if !c.web { // those clients get a name escaped, in JSON, XML or a header
+		w.maskControls(p)
+	}
 	size := p.Size(c.version)
 	if c.trace != nil {
 		c.tracePublish("sent", p, size)

@@ -174,6 +174,9 @@ func (q *inquiry) run(user *string) (answer routing, _ error) {
 
 	q.lookUp(m.Publisher, m.Topic)
 	refused := refusalFor(q.check(rights, auth.Write, mayPublish(rights, m.Topic)))
+	if b.settings.refusesTopic(m.Topic, nil) {
+		refused = refusedControl
+	}
 	if refused == accepted {
 		refused = q.checkRoom(m)
 	}

@@ -23,7 +23,7 @@ func (c *Conn) onPublish(w *Worker, frame packet.Frame) error {
 			return err
 		}
 	}
-	verdict, err := c.findRoute(w, p.Topic)
+	refused, err := c.findRoute(w, p.Topic)
 	if err != nil {
 		return err
 	}
@@ -38,7 +38,9 @@ func (c *Conn) onPublish(w *Worker, frame packet.Frame) error {
 	if p.HasExpiry {
 		m.Expires = w.now.AddSeconds(p.ExpirySeconds)
 	}
-	refused := refusalFor(verdict)
+	if refused == accepted && len(m.Properties) > 0 && w.broker.settings.refusesTopic("", m.Properties) {
+		refused = refusedControl
+	}
 	if refused == accepted {
 		refused = w.checkRoom(m)
 	}
@@ -105,24 +107,28 @@ func (c *Conn) repeats(w *Worker, packetID uint16) (bool, error) {
 
 // findRoute makes w.route that of the topic, unless the client may not publish
 // to it. Messages that follow one another on one topic are looked up once.
-func (c *Conn) findRoute(w *Worker, name string) (auth.Verdict, error) {
-	publisher := c.client
+func (c *Conn) findRoute(w *Worker, name string) (Refusal, error) {
+	publisher, settings := c.client, &w.broker.settings
 	if w.route.checked == publisher && w.route.topic == name {
-		return auth.Allow, nil
+		return accepted, nil
 	}
-	if err := topic.CheckName(name, w.broker.settings.Limits.MaxTopicLevels); err != nil {
-		return auth.Deny, packet.Errorf(packet.TopicNameInvalid, "PUBLISH: %v", err)
+	if err := topic.CheckName(name, settings.Limits.MaxTopicLevels); err != nil {
+		return refusedDenied, packet.Errorf(packet.TopicNameInvalid, "PUBLISH: %v", err)
+	}
+	if settings.refusesTopic(name, nil) {
+		return refusedControl, nil
 	}
 	verdict := mayPublish(publisher.rights, name)
 	switch verdict {
 	case auth.Pending:
 		publisher.rights.Await(auth.Write, strings.Clone(name), c.link.Resume)
-		return verdict, c.pause()
+		return refusedUnchecked, c.pause()
 	case auth.Allow:
 		w.lookUpTagged(publisher.ClientID, publisher.tags, name)
 		w.route.checked = publisher
+		w.hintAtTopic(publisher.ClientID, name)
 	}
-	return verdict, nil
+	return refusalFor(verdict), nil
 }
 
 // mayPublish keeps clients out of the topics that speak for the broker, and
@@ -134,15 +140,16 @@ func mayPublish(rights *auth.Rights, name string) auth.Verdict {
 	return rights.Check(auth.Write, name)
 }
 
+// A Mosquitto bridge reports its state here, on the broker that it connects to.
+const bridgeStateFilter = "$SYS/broker/connection/+/state"
+
 func reserved(name string) bool {
-	// A Mosquitto bridge reports its state here, on the broker that it connects to.
-	const bridgeState = "$SYS/broker/connection/+/state"
 	first, _, _ := strings.Cut(name, "/")
 	switch first + "/" {
 	case succession.Prefix, topic.SharePrefix, tag.Prefix:
 		return true
 	case sysPrefix:
-		return !topic.Match(bridgeState, name)
+		return !topic.Match(bridgeStateFilter, name)
 	}
 	return false
 }
@@ -212,6 +219,7 @@ func (b *Broker) publish(ctx context.Context, m *message.Message, from origin) (
 		if err != nil {
 			return
 		}
+		w.hintAtTopic(m.Publisher, m.Topic)
 		w.lookUp(m.Publisher, m.Topic)
 		if why := w.checkRoom(m); why != accepted {
 			w.refuse(m.Publisher, m.Topic, why)
@@ -244,6 +252,9 @@ func (b *Broker) checkEmbedded(m *message.Message) error {
 	}
 	if reserved(m.Topic) {
 		return refusedDenied
+	}
+	if b.settings.refusesTopic(m.Topic, m.Properties) {
+		return refusedControl
 	}
 	return b.checkSize(m)
 }

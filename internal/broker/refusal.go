@@ -25,6 +25,7 @@ const (
 	refusedRate
 	refusedHeldFull
 	refusedSequencesFull
+	refusedControl
 	refusalKinds
 )
 
@@ -41,6 +42,7 @@ var refusals = [refusalKinds]struct {
 	refusedRate:          {"rate_limit", packet.Error{Reason: packet.MessageRateTooHigh, Cause: "the user or the address is over its limit of messages a second"}},
 	refusedHeldFull:      {"held_full", packet.Error{Reason: packet.QuotaExceeded, Cause: "the message comes after a gap in its sequence, and no more can be held"}},
 	refusedSequencesFull: {"sequences_full", packet.Error{Reason: packet.QuotaExceeded, Cause: "no more sequences can be opened"}},
+	refusedControl:       {"control_characters", packet.Error{Reason: packet.TopicNameInvalid, Cause: "the topic or the Response Topic " + holdsControl}},
 }
 
 func (r Refusal) Error() string { return refusals[r].Cause }
@@ -112,7 +114,7 @@ func (c *Conn) refusePublish(w *Worker, why Refusal) error {
 	switch {
 	case p.QoS == 0:
 	// MQTT 3 cannot say no. Closing makes the client try again, which is right
-	// unless the answer will never change.
+	// unless the ACL will only refuse it again, and keep back all that follows.
 	case c.version != packet.V5 && why != refusedDenied:
 		return fault
 	case p.QoS == 1:

@@ -85,6 +85,9 @@ func (w *Worker) restore() error {
 	} else {
 		b.cluster.restored = restored // a will must reach the other nodes' clients too
 	}
+	for c, state := range b.endpoints.here {
+		w.noteSuspension(c, state)
+	}
 	retainedExpiry{}.due(w)
 	admissionSweep{}.due(w)
 	b.sys.due(w)

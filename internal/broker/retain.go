@@ -146,13 +146,17 @@ func (w *Worker) replayNext(c *client) step {
 		if !c.canSend(w, entry.QoS) {
 			return blocked
 		}
-		switch w.mayRead(c, c.rights, m.Topic) {
-		case auth.Pending:
+		switch verdict := w.mayRead(c, c.rights, m.Topic); {
+		case verdict == auth.Pending:
 			return idle
-		case auth.Allow:
-			w.send(c, entry)
-		default:
+		case verdict != auth.Allow:
 			w.drop(c, session.DropDenied, 1)
+		case w.broker.settings.refusesTopic(m.Topic, nil):
+			// It stays stored. Masked, it would pass for the value of another topic.
+			w.drop(c, session.DropControlCharacters, 1)
+			w.hint("withholding a retained message, since its topic "+holdsControl+"; heirmq retained rm removes it", m.Topic, c.ClientID, "topic", m.Topic)
+		default:
+			w.send(c, entry)
 		}
 	}
 	page.messages, replay.From = page.messages[1:], retained.After(m.Topic)

@@ -87,6 +87,7 @@ func (c *Conn) onSubscribe(w *Worker, frame packet.Frame) error {
 			asked.TagKeys = cmp.Or(property.Value, ",") // empty keys are refused, not ignored
 		}
 	}
+	w.hintAtProperties(client.ClientID, packet.TypeSubscribe, request.UserProperties, "heir-tags")
 	var requests []*subscription
 	refused := 0
 	// $heir/ filters take effect before the other filters of their packet.
@@ -139,6 +140,9 @@ func (w *Worker) admitSubscription(c *client, asked session.Subscription) (s, ol
 	if err != nil {
 		return nil, nil, packet.Errorf(packet.TopicFilterInvalid, "%v", err)
 	}
+	if refusal := w.broker.settings.checkName("the filter", asked.Filter, packet.TopicFilterInvalid); refusal != nil {
+		return nil, nil, refusal
+	}
 	if !w.maySubscribe(s) {
 		return nil, nil, packet.Errorf(packet.NotAuthorized, "the ACL does not let the client read it")
 	}
@@ -167,6 +171,7 @@ func (w *Worker) subscribe(c *client, asked session.Subscription, st stance) (*s
 	}
 	c.subscriptions.add(s)
 	w.touchFilter(c, asked.Filter)
+	w.hintAtFilter(s)
 	if replays && s.request == nil && !s.shared() && !st.standby { // [MQTT-3.3.1-9] [MQTT-3.3.1-10]
 		w.startReplay(s)
 	}

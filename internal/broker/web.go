@@ -32,7 +32,7 @@ func (b *Broker) enlistWeb(c *client) {
 		b.sequences.add(c)
 	}
 	if c.Endpoint != nil {
-		b.endpoints.add(c)
+		b.restoreEndpoint(c)
 	}
 }
 

@@ -40,7 +40,15 @@ func (b *Broker) Attach(ctx context.Context, caller Caller, a Attachment) (*Port
 	}
 	p, request := b.newPort(), a.request()
 	var known <-chan struct{}
-	err := p.arrival(ctx, Peer{Address: caller.Address, Embedded: caller.Operator}, a.ClientID, func(w *Worker, login *login) error {
+	from := Peer{Address: caller.Address, Embedded: caller.Operator}
+	if proof := caller.Identity.Proof; proof != nil {
+		from.Channel = proof.Channel
+	}
+	var lasting *auth.Proof
+	if a.Endpoint != nil {
+		lasting = caller.lastingProof()
+	}
+	err := p.arrival(ctx, from, a.ClientID, func(w *Worker, login *login) error {
 		if err := w.admitAttachment(p.conn, &caller, &a, request, login); err != nil {
 			return err
 		}
@@ -49,12 +57,14 @@ func (b *Broker) Attach(ctx context.Context, caller Caller, a Attachment) (*Port
 		}
 		c := w.connectPort(p, request, login, a.Window)
 		if a.Endpoint != nil {
-			w.defineEndpoint(c, *a.Endpoint)
+			w.defineEndpoint(c, *a.Endpoint, lasting)
 		}
 		if a.Filters != nil {
 			w.setFilters(c, a.Filters)
 		}
-		w.endClaim(login)
+		if w.endClaim(login); caller.policy != nil {
+			w.recheckLogin(c) // the policy may have changed since the caller's login
+		}
 		known = w.everywhere()
 		return nil
 	})
@@ -102,6 +112,9 @@ func (w *Worker) admitAttachment(c *Conn, caller *Caller, a *Attachment, request
 	login.identity = caller.Identity
 	if err := w.checkCaller(caller, a.ClientID); err != nil {
 		return err
+	}
+	if refusal := b.settings.checkName("the client id", a.ClientID, packet.ClientIDNotValid); refusal != nil {
+		return refusal
 	}
 	if err := w.checkFilters(caller, a); err != nil {
 		return err
@@ -210,7 +223,7 @@ func (b *Broker) AttachEndpoint(ctx context.Context, id string, window int) (*Po
 	operators := strings.HasPrefix(id, HookPrefix)
 	err := p.arrival(ctx, Peer{Embedded: operators}, id, func(w *Worker, login *login) error {
 		c, _ := b.clients.Get(id)
-		if c == nil || c.Endpoint == nil || b.cluster.executes() {
+		if c == nil || c.Endpoint == nil || b.cluster.executes() || b.endpoints.suspended(c) {
 			return ErrNoEndpoint
 		}
 		login.identity = auth.Identity{User: c.User}

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/auth"
 	"github.com/heirmq/heirmq/internal/message"
 	"github.com/heirmq/heirmq/internal/packet"
 	"github.com/heirmq/heirmq/internal/sequence"
@@ -49,20 +51,43 @@ type Trouble struct {
 
 // endpoints lists those on this node. It changes only under the exclusive state lock.
 type endpoints struct {
-	here    map[*client]Trouble
+	here    map[*client]*endpointState
 	changed chan struct{}
 }
 
-func (e *endpoints) init() { e.here, e.changed = make(map[*client]Trouble), make(chan struct{}) }
+// An endpointState is what is known of an endpoint besides its stored definition.
+type endpointState struct {
+	trouble Trouble
+	// proof is that of its maker's login; nil for an operator's webhook.
+	proof *auth.Proof
+	// suspension is why that login does not hold, or nil.
+	suspension *packet.Error
+}
+
+func (e *endpoints) init() {
+	e.here, e.changed = make(map[*client]*endpointState), make(chan struct{})
+}
+
+func (e *endpoints) suspended(c *client) bool { return e.here[c] != nil && e.here[c].suspension != nil }
 
 func (e *endpoints) notify() {
 	close(e.changed)
 	e.changed = make(chan struct{})
 }
 
-func (e *endpoints) add(c *client) {
-	e.here[c] = Trouble{}
+func (e *endpoints) add(c *client, state *endpointState) {
+	e.here[c] = state
 	e.notify()
+}
+
+// restoreEndpoint lists an endpoint that comes from the store, or from another node.
+func (b *Broker) restoreEndpoint(c *client) {
+	state := new(endpointState)
+	if policy := b.settings.Policy; !strings.HasPrefix(c.ClientID, HookPrefix) {
+		state.proof = policy.Restore(c.User, c.Endpoint.Login)
+		state.suspension = policy.CheckRestored(state.proof)
+	}
+	b.endpoints.add(c, state)
 }
 
 func (e *endpoints) remove(c *client) {
@@ -70,12 +95,15 @@ func (e *endpoints) remove(c *client) {
 	e.notify()
 }
 
-func (w *Worker) defineEndpoint(c *client, e Endpoint) {
+func (w *Worker) defineEndpoint(c *client, e Endpoint, proof *auth.Proof) {
+	if proof != nil {
+		e.Login = proof.Encode(false)
+	}
 	if e.Source = (sequence.SourceState{}); c.Endpoint != nil && c.Endpoint.Kind == e.Kind && c.Endpoint.URL == e.URL {
 		e.Source = c.Endpoint.Source
 	}
 	c.Endpoint, c.ExpirySeconds = &e, session.NeverExpires
-	w.broker.endpoints.add(c)
+	w.broker.endpoints.add(c, &endpointState{proof: proof})
 	w.touchRecord(c)
 	w.schedule(c)
 }
@@ -98,8 +126,8 @@ func (b *Broker) LocalEndpoints() (local []EndpointInfo, changed <-chan struct{}
 		if p := b.cluster; p != nil && (p.stage != serving || p.evacuates()) {
 			return
 		}
-		for c := range b.endpoints.here {
-			if !c.arriving() {
+		for c, state := range b.endpoints.here {
+			if !c.arriving() && state.suspension == nil {
 				local = append(local, endpointOf(b, c))
 			}
 		}
@@ -111,8 +139,8 @@ func (b *Broker) LocalEndpoints() (local []EndpointInfo, changed <-chan struct{}
 // ReportEndpoint notes the trouble of an endpoint on this node, until it is defined anew.
 func (b *Broker) ReportEndpoint(id string, trouble Trouble) {
 	b.exclusively(func(*Worker) {
-		if c, found := b.clients.Get(id); found && c.Endpoint != nil {
-			b.endpoints.here[c] = trouble
+		if c, found := b.clients.Get(id); found && b.endpoints.here[c] != nil {
+			b.endpoints.here[c].trouble = trouble
 		}
 	})
 }
@@ -123,10 +151,14 @@ func endpointOf(b *Broker, c *client) EndpointInfo {
 		return EndpointInfo{}
 	}
 	defer c.guard().Unlock()
-	return EndpointInfo{
+	info := EndpointInfo{
 		ID: c.ClientID, User: c.User, Node: b.hostName(), Filters: c.filters(), Endpoint: *c.Endpoint,
-		Online: c.conn != nil, Failed: c.Lost && c.conn == nil, Queued: c.owed(), Trouble: b.endpoints.here[c],
+		Online: c.conn != nil, Failed: c.Lost && c.conn == nil, Queued: c.owed(),
 	}
+	if state := b.endpoints.here[c]; state != nil {
+		info.Trouble = state.trouble
+	}
+	return info
 }
 
 // describeEndpoint leaves to a poll what only another node knows. Of a session
@@ -191,11 +223,19 @@ type endpointChange struct {
 	Operator bool         `json:"operator,omitempty"`
 	End      bool         `json:"end,omitempty"`
 	Expires  message.Time `json:"expires,omitempty"`
+	// Login is that of a renewal, which replaces the maker's. The proof has its
+	// password too, and stays on the caller's node.
+	Login string `json:"login,omitempty"`
+	proof *auth.Proof
 }
 
 // RenewEndpoint sets when an endpoint ends, and leaves its port open.
 func (b *Broker) RenewEndpoint(ctx context.Context, caller Caller, id string, expires message.Time) error {
-	return b.changeEndpoint(ctx, &caller, endpointChange{ID: id, Expires: expires})
+	change := endpointChange{ID: id, Expires: expires, proof: caller.lastingProof()}
+	if change.proof != nil {
+		change.Login = change.proof.Encode(false)
+	}
+	return b.changeEndpoint(ctx, &caller, change)
 }
 
 // EndEndpoint discards an endpoint's session.
@@ -229,6 +269,10 @@ func (b *Broker) changeEndpointHere(ctx context.Context, change endpointChange) 
 			w.endEndpoint(c)
 		default:
 			c.Endpoint.Expires = change.Expires
+			if state := b.endpoints.here[c]; change.Login != "" && state != nil {
+				c.Endpoint.Login, state.proof = change.Login, cmp.Or(change.proof, b.settings.Policy.Restore(c.User, change.Login))
+				w.recheckEndpoint(c, state)
+			}
 			w.touchRecord(c)
 			w.schedule(c)
 		}

@@ -22,9 +22,19 @@ type Caller struct {
 	Address  netip.AddrPort
 	// Operator is under no ACL, ban or rate, and may change any user's endpoint.
 	Operator bool
+	// policy is the one that has let it in.
+	policy *auth.Policy
 }
 
 func (c *Caller) publisher() string { return publisherPrefix + c.Identity.User }
+
+// lastingProof is for an endpoint that the caller makes or renews; nil for an operator's.
+func (c *Caller) lastingProof() *auth.Proof {
+	if c.policy == nil {
+		return nil
+	}
+	return c.policy.Outlast(c.Identity.Proof)
+}
 
 func (c *Caller) who(id string) admission.Who {
 	return admission.Who{ClientID: id, User: c.Identity.User, Address: c.Address.Addr()}
@@ -53,6 +63,7 @@ func (b *Broker) logIn(ctx context.Context, credentials *auth.Credentials, from 
 			return Caller{}, refusal
 		}
 		if known {
+			caller.policy = policy
 			return caller, nil
 		}
 		if caller.Identity, err = checkLogin(ctx, policy, *credentials); err != nil {
@@ -92,24 +103,16 @@ func checkLogin(ctx context.Context, policy *auth.Policy, credentials auth.Crede
 	if !validName(credentials.Username, maxWebUserBytes) {
 		return auth.Identity{}, errWebUser
 	}
-	var identity auth.Identity
-	done := make(chan *packet.Error, 1)
-	policy.Login(credentials, func(proved auth.Identity, refusal *packet.Error) {
-		identity = proved
-		done <- refusal
-	})
-	select {
-	case <-ctx.Done():
+	identity, refusal := policy.AwaitLogin(ctx, credentials)
+	switch {
+	case refusal != nil:
+		return auth.Identity{}, refusal
+	case ctx.Err() != nil:
 		return auth.Identity{}, ctx.Err()
-	case refusal := <-done:
-		switch {
-		case refusal != nil:
-			return auth.Identity{}, refusal
-		case len(identity.User) > maxWebUserBytes:
-			return auth.Identity{}, errWebUser
-		}
-		return identity, nil
+	case len(identity.User) > maxWebUserBytes:
+		return auth.Identity{}, errWebUser
 	}
+	return identity, nil
 }
 
 var errWebUser = packet.Errorf(packet.BadUserNameOrPassword, "a user name is up to %d bytes of UTF-8, without U+0000", maxWebUserBytes)
@@ -129,9 +132,17 @@ func (w *Worker) checkCaller(caller *Caller, id string) error {
 	case caller.Operator:
 		return nil
 	}
+	if refusal := b.settings.checkName("the user name", caller.Identity.User, packet.BadUserNameOrPassword); refusal != nil {
+		return refusal
+	}
 	now := time.Now()
 	if expires := caller.Identity.Expires; !expires.IsZero() && !now.Before(expires) {
 		return packet.Errorf(packet.MaximumConnectTime, "the login has expired")
+	}
+	if policy := b.settings.Policy; caller.policy != nil && caller.policy != policy { // reloaded meanwhile
+		if verdict, refusal := policy.Check(caller.Identity.Proof); verdict == auth.Deny {
+			return loginEnded(refusal)
+		}
 	}
 	if refusal := b.admission.CheckBans(caller.who(id), now); refusal != nil {
 		return refusal

@@ -157,8 +157,12 @@ func (w *Worker) judge(p *posting) error {
 		if err := w.broker.checkSize(m); err != nil {
 			return err
 		}
+		if settings.refusesTopic(m.Topic, m.Properties) {
+			return fmt.Errorf("topic %.200q: %w", m.Topic, w.refusePosting(p, m.Topic, refusedControl))
+		}
 		switch verdict := mayPublish(rights, m.Topic); verdict {
 		case auth.Allow:
+			w.hintAtTopic(p.publisher, m.Topic)
 		case auth.Pending:
 			answered := make(chan struct{})
 			rights.Await(auth.Write, m.Topic, func() { close(answered) })

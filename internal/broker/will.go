@@ -21,7 +21,11 @@ const willAttempts = 60
 
 func (w *Worker) execute(will *session.Will, c *client, attempts int) {
 	b, publisher, rights := w.broker, c.ClientID, w.broker.rightsOf(c)
-	switch verdict := mayPublish(rights, will.Topic); {
+	verdict := mayPublish(rights, will.Topic)
+	if c.User != "" && !b.settings.Policy.MayKnow(c.User) { // removed while the will was delayed, or the broker down
+		verdict = auth.Deny
+	}
+	switch {
 	case verdict == auth.Allow:
 	case verdict != auth.Deny && attempts > 0:
 		b.willsAwaited++

@@ -19,10 +19,12 @@ func configCommand(environ []string) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			warnOfMistakes(newLogger(command.ErrOrStderr(), settings.LogFormat, slog.LevelWarn), settings, environ)
-			if err := heirmq.Check(settings); err != nil {
+			logger := newLogger(command.ErrOrStderr(), settings.LogFormat, slog.LevelWarn)
+			warnOfMisspellings(logger, environ)
+			if err := heirmq.Check(settings, heirmq.WithLogger(logger)); err != nil {
 				return err
 			}
+			warnOfDoubts(logger, settings)
 			return out.done("The settings, and the files that they name, are valid.")
 		})
 	}

@@ -2,11 +2,14 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"log/slog"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"sync"
 	"syscall"
 
@@ -51,7 +54,10 @@ func serve(loader *config.Loader, environ []string, stderr io.Writer) error {
 	var level slog.LevelVar
 	level.Set(settings.LogLevel)
 	logger := newLogger(stderr, settings.LogFormat, &level)
-	warnOfMistakes(logger, settings, environ)
+	warnOfMisspellings(logger, environ)
+	if loader.File(environ) != "" {
+		warnOfNewFolder(logger, settings)
+	}
 
 	ctx, cancel := context.WithCancel(context.Background())
 	var tending sync.WaitGroup
@@ -63,10 +69,11 @@ func serve(loader *config.Loader, environ []string, stderr io.Writer) error {
 	if err != nil {
 		return err
 	}
+	warnOfDoubts(logger, settings)
 	for {
 		select {
 		case <-reloads:
-			reloaded, err := loader.Load(environ)
+			reloaded, err := loader.Read(environ) // Reload checks them against the listeners that are open
 			if err == nil {
 				err = broker.Reload(reloaded)
 			}
@@ -78,6 +85,7 @@ func serve(loader *config.Loader, environ []string, stderr io.Writer) error {
 			if reloaded.LogFormat != settings.LogFormat {
 				logger.Warn("log-format changes only with a restart")
 			}
+			warnOfDoubts(logger, reloaded)
 			logger.Info("settings reloaded")
 
 		case received := <-stops:
@@ -93,12 +101,28 @@ func serve(loader *config.Loader, environ []string, stderr io.Writer) error {
 	}
 }
 
-func warnOfMistakes(logger *slog.Logger, settings config.Config, environ []string) {
-	if doubt := settings.Doubt(); doubt != "" {
+func warnOfDoubts(logger *slog.Logger, settings config.Config) {
+	for _, doubt := range settings.Doubts() {
 		logger.Warn(doubt)
 	}
+}
+
+func warnOfMisspellings(logger *slog.Logger, environ []string) {
 	for _, misspelling := range config.Misspellings(environ) {
 		logger.Warn("unknown environment variable", "name", misspelling.Given, "nearest", misspelling.Meant)
+	}
+}
+
+// warnOfNewFolder is for a broker with a settings' file, whose operator expects the
+// same sessions wherever it is started.
+func warnOfNewFolder(logger *slog.Logger, settings config.Config) {
+	if settings.Data != config.Default().Data || settings.Durability == config.DurabilityMemory {
+		return
+	}
+	if _, err := os.Stat(settings.Data); errors.Is(err, fs.ErrNotExist) {
+		folder, _ := filepath.Abs(settings.Data)
+		logger.Warn("data is not set, so the broker is making a new, empty data folder where it was started; "+
+			"set data in the file to have the same sessions from anywhere", "folder", folder)
 	}
 }
 

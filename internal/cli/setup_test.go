@@ -41,19 +41,24 @@ func TestConfigCheck(t *testing.T) {
 	o.run("config", "check", "--listen", broker.URL(), "--data", broker.Config.Data)
 
 	bad := mqtttest.WriteFile(t, "file", "# comment\nnonsense\n")
-	for _, flag := range []string{"--config", "--password-file", "--acl-file"} {
+	for _, flag := range []string{"--config", "--acl-file"} {
 		o.fails(bad+":2", "config", "check", flag, bad)
 	}
+	o.run("config", "check", "--password-file", bad).shows("are valid", "doubtful", "line=2")
 	o.fails(bad, "config", "check", "--tls-cert", bad, "--tls-key", bad)
 
 	o.environ = []string{"HEIRMQ_MAX_SESSION=1"}
 	o.run("config", "check").shows("HEIRMQ_MAX_SESSIONS")
 }
 
-func TestConfigCheckWarnsOfCopiesThatWillNotBeMade(t *testing.T) {
+func TestConfigCheckWarnsOfSettingsThatWillNotWork(t *testing.T) {
 	o := operator{t: t}
 	const clustered = "--cluster redis://127.0.0.1 "
 	for flags, warning := range map[string]string{
+		"--web-origins https://app.example.com":               "web-origins does nothing without web",
+		"--flap-ban 1h":                                       "flap-ban does nothing without flap-count",
+		"--jwks-url http://127.0.0.1:0":                       "cannot fetch the JWKS",
+		"--acl-hook-url http://127.0.0.1:0":                   "every client is anonymous",
 		"--backups 3":                                         "backups does nothing without cluster",
 		clustered + "--durability memory":                     "this node has no backups",
 		clustered + "--backup-mode local --backups 1":         "backups does nothing with backup-mode local",

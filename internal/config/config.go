@@ -4,9 +4,7 @@
 package config
 
 import (
-	"fmt"
 	"log/slog"
-	"strings"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/admission"
@@ -265,13 +263,7 @@ const (
 func Default() Config {
 	var c Config
 	for _, s := range c.settings() {
-		texts := []string{s.defaultText}
-		if s.value.kind == kindList {
-			texts = strings.Fields(s.defaultText)
-		}
-		if err := s.assign(texts, ""); err != nil {
-			panic(fmt.Sprintf("config: the default of %s is invalid: %v", s.name, err))
-		}
+		s.assignDefault()
 	}
 	return c
 }

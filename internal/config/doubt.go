@@ -1,18 +1,64 @@
 package config
 
-// Doubt says why valid settings promise copies that will not be made, or is empty.
-// That is no error, since nodes of several kinds may share one file.
-func (c Config) Doubt() string {
-	global, tuned := c.BackupMode == BackupModeGlobal, c.Backups != Default().Backups
-	switch {
-	case c.Cluster == "" && tuned:
-		return "backups does nothing without cluster"
-	case c.Cluster == "":
-	case global && c.Durability == DurabilityMemory:
-		return "with durability memory this node has no backups, and its sessions end with it; " +
-			"choose another durability, or set backup-mode local"
-	case !global && tuned:
-		return "backups does nothing with backup-mode local"
+import (
+	"reflect"
+	"slices"
+	"strings"
+)
+
+// Doubts says which of some valid settings will not do what they promise. That is no
+// error, since nodes of several kinds may share one file.
+func (c Config) Doubts() (doubts []string) {
+	if c.Cluster != "" && c.BackupMode == BackupModeGlobal && c.Durability == DurabilityMemory {
+		doubts = append(doubts, "with durability memory this node has no backups, and its sessions end with it; "+
+			"choose another durability, or set backup-mode local")
 	}
-	return ""
+	calls, hooks := len(c.Web.AllowURLs) > 0, c.Hooks.LoginURL != "" || c.Hooks.ACLURL != ""
+	for _, need := range []struct {
+		met          bool
+		why, options string
+	}{
+		{c.Cluster != "", "without cluster", "backups backup-mode backup-capacity lease cluster-name"},
+		{c.Cluster == "" || c.BackupMode == BackupModeGlobal, "with backup-mode local", "backups"},
+		{c.HTTP != HTTPOff, "with http off", "admin-token-file"},
+		{c.Web.Address != HTTPOff, "without web", "web-origins web-max-requests web-max-buffered web-timeout web-keep-alive"},
+		{calls, "without web-allow-urls", "web-call-ca web-call-timeout web-max-backoff web-fail-after"},
+		{c.servesTLS(), "without an mqtts, wss or HTTPS web listener", "tls-cert tls-client-ca tls-crl tls-ciphers tls-max-record-size certificate-login"},
+		{c.takesJWT(), "without jwt-key-file or jwks-url", "jwt-user-claim"},
+		{hooks, "without login-hook-url or acl-hook-url", "hook-timeout hook-cache-ttl"},
+		{c.ACLFile != "" || c.Hooks.ACLURL != "", "without acl-file or acl-hook-url", "trust-user-names"},
+		{!c.hasLoginMethod(), "with a login method, which proves them", "trust-user-names"},
+		{c.hasLoginMethod(), "without a login method", "sessions-across-users"},
+		{c.Admission.FlapCount > 0, "without flap-count", "flap-window flap-ban"},
+	} {
+		for name := range strings.FieldsSeq(need.options) {
+			if !need.met && c.changes(name) {
+				doubts = append(doubts, name+" does nothing "+need.why)
+			}
+		}
+	}
+	if c.Hooks.ACLURL != "" && !c.hasLoginMethod() && !c.TrustUserNames {
+		doubts = append(doubts, "with no login method a user's name proves nothing, so the ACL hook is told that every client is anonymous; "+
+			"set a login method, or trust-user-names")
+	}
+	return doubts
+}
+
+// changes reports whether a setting is other than its default.
+func (c Config) changes(name string) bool {
+	reset := c
+	for _, s := range reset.settings() {
+		if s.name == name {
+			s.assignDefault()
+		}
+	}
+	return !reflect.DeepEqual(c, reset)
+}
+
+func (c *Config) servesTLS() bool {
+	_, secureWeb := c.WebListener()
+	return secureWeb && c.Web.Address != HTTPOff || slices.ContainsFunc(c.Listen, func(text string) bool {
+		listener, _ := ParseListener(text) // the settings are valid
+		return listener.Secure()
+	})
 }

@@ -33,15 +33,29 @@ func NewLoader(flags *pflag.FlagSet) *Loader {
 	return loader
 }
 
-// Load reads the file afresh and returns a valid Config. A flag beats a
-// variable of environ, which has the form of [os.Environ], and that beats the
-// file. An error says where the bad value came from.
+// Load is Read, and returns only a valid Config.
 func (l *Loader) Load(environ []string) (Config, error) {
+	c, err := l.Read(environ)
+	if err = cmp.Or(err, c.Validate()); err != nil {
+		return Config{}, err
+	}
+	return c, nil
+}
+
+// File is the path of the settings' file; empty if there is none.
+func (l *Loader) File(environ []string) string {
+	return cmp.Or(l.file, newEnvironment(environ)[variableName(fileFlag)])
+}
+
+// Read reads the file afresh. A flag beats a variable of environ, which has the
+// form of [os.Environ], and that beats the file. An error says where the bad value
+// came from. The settings may still contradict each other.
+func (l *Loader) Read(environ []string) (Config, error) {
 	c := Default()
 	settings := c.settings()
 	variables := newEnvironment(environ)
 
-	if path := cmp.Or(l.file, variables[variableName(fileFlag)]); path != "" {
+	if path := l.File(environ); path != "" {
 		if err := applyFile(settings, path); err != nil {
 			return Config{}, err
 		}
@@ -55,9 +69,6 @@ func (l *Loader) Load(environ []string) (Config, error) {
 				return Config{}, fmt.Errorf("--%s: %w", s.name, err)
 			}
 		}
-	}
-	if err := c.Validate(); err != nil {
-		return Config{}, err
 	}
 	return c, nil
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"math"
 	"strings"
 	"time"
@@ -146,4 +147,14 @@ func (s setting) assign(texts []string, folder string) error {
 		return err
 	}
 	return s.value.check()
+}
+
+func (s setting) assignDefault() {
+	texts := []string{s.defaultText}
+	if s.value.kind == kindList {
+		texts = strings.Fields(s.defaultText)
+	}
+	if err := s.assign(texts, ""); err != nil {
+		panic(fmt.Sprintf("config: the default of %s is invalid: %v", s.name, err))
+	}
 }

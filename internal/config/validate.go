@@ -22,6 +22,10 @@ func (c Config) Validate() error {
 
 func (c *Config) takesJWT() bool { return c.JWT.KeyFile != "" || c.JWT.JWKSURL != "" }
 
+func (c *Config) hasLoginMethod() bool {
+	return c.PasswordFile != "" || c.takesJWT() || c.Hooks.LoginURL != "" || c.CertificateLogin
+}
+
 // checkPairs refuses a setting that would do nothing without another, since
 // whoever set it believes in a protection that is not there.
 func (c *Config) checkPairs() error {

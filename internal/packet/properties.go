@@ -249,3 +249,27 @@ func appendUserProperties(dst []byte, properties []UserProperty) []byte {
 	}
 	return dst
 }
+
+// propertyTexts lists the strings in a message's encoded properties, without copying them.
+func propertyTexts(encoded []byte) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		var faults reader
+		p := propertyReader{reader: reader{rest: encoded}, allowed: messageProperties}
+		for p.next(&faults) {
+			if kind := propertyKinds[p.id].kind; (kind == kindText || kind == kindPair) && (!yield(p.name) || !yield(p.value)) {
+				return
+			}
+		}
+	}
+}
+
+// ResponseTopic finds that property among a message's encoded ones, without copying it.
+func ResponseTopic(encoded []byte) []byte {
+	var faults reader
+	for p := (propertyReader{reader: reader{rest: encoded}, allowed: messageProperties}); p.next(&faults); {
+		if p.id == propResponseTopic {
+			return p.value
+		}
+	}
+	return nil
+}

@@ -25,6 +25,8 @@ const (
 	DropPurged
 	// DropNotInherited: it was QoS 0, and the successor could not take it.
 	DropNotInherited
+	// DropControlCharacters: it is retained under a topic that would now be refused.
+	DropControlCharacters
 
 	// DropReasons is the number of reasons.
 	DropReasons
@@ -32,6 +34,7 @@ const (
 
 var dropNames = [DropReasons]string{
 	"expired", "queue_full", "slow", "offline", "denied", "too_large", "session_ended", "purged", "not_inherited",
+	"control_characters",
 }
 
 func (r DropReason) String() string { return dropNames[r] }

@@ -13,6 +13,8 @@ type Endpoint struct {
 	Secret string `json:"secret,omitempty"`
 	// Terms mean something only to the sender of that Kind.
 	Terms string `json:"terms,omitempty"`
+	// Login is what package auth keeps of the login of a SOAP subscription's maker.
+	Login string `json:"login,omitempty"`
 	// Expires is when the session ends; zero if it does not.
 	Expires message.Time         `json:"expires,omitempty"`
 	Source  sequence.SourceState `json:"source,omitzero"`

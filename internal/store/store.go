@@ -101,6 +101,7 @@ type Store struct {
 func Open(options Options) (*Store, error) {
 	return openWith(options, func(s *Store, fresh bool) error {
 		if fresh {
+			s.log.Info("making a new data folder", "folder", s.folder.dir)
 			s.keys = keys{shard: 1 + rand.Uint32N(math.MaxUint32)}
 		}
 		if err := s.openEngine(); err != nil {

@@ -86,6 +86,24 @@ func Match(filter, name string) bool {
 	}
 }
 
+// Overlap reports whether some name matches both of two valid filters, neither of which
+// starts with a wildcard.
+func Overlap(a, b string) bool {
+	for {
+		aLevel, aRest, aMore := cut(a)
+		bLevel, bRest, bMore := cut(b)
+		switch {
+		case aLevel == "#" || bLevel == "#":
+			return true
+		case aLevel != "+" && bLevel != "+" && aLevel != bLevel:
+			return false
+		case !aMore || !bMore:
+			return aMore == bMore || aRest == "#" || bRest == "#"
+		}
+		a, b = aRest, bRest
+	}
+}
+
 // SharePrefix starts the filter of a shared subscription.
 const SharePrefix = "$share/"
 

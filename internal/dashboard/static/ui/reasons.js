@@ -13,6 +13,7 @@ export const dropReasons = {
   session_ended: 'Still queued when the session ended',
   purged: 'Purged by an operator',
   not_inherited: 'QoS 0, and the successor could not take it',
+  control_characters: 'A control character in the topic',
 };
 
 export const refusalReasons = {
@@ -25,6 +26,7 @@ export const refusalReasons = {
   rate_limit: 'A web publisher was over its rate',
   held_full: 'Too much waited behind a gap in a sequence',
   sequences_full: 'Too many open sequences',
+  control_characters: 'A control character in the topic',
 };
 
 // reasonTable is false if nothing has been counted.
