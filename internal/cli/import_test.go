@@ -37,6 +37,7 @@ func TestConfigImport(t *testing.T) {
 	for options, fault := range map[string]string{
 		"password_file " + filepath.Join(t.TempDir(), "missing"): "would not start",
 		"plugin auth.so": "every listener is left out",
+		"acl_file " + mqtttest.WriteFile(t, "acl", "user admin\ntopic #\n"): "trust-user-names",
 	} {
 		status, _, stderr := o.try("config", "import", mqtttest.WriteFile(t, "mosquitto.conf", options), "-o", target, "--force")
 		if status != 1 || !strings.Contains(stderr, fault) || !strings.Contains(holds(target), "listen = [") {
