@@ -75,7 +75,7 @@ func readSecret(path string) (*fileKeys, error) {
 }
 
 // publicKeyMarks spots a JWK, .NET's XML, OpenSSH, the remains of PEM, and DER in hexadecimal.
-var publicKeyMarks = regexp.MustCompile(`"kty"|<(RSA|ECDSA)KeyValue|^(ssh|ecdsa)-|-----|^30[[:xdigit:]]*(?i:06092a864886f70d0101|06072a8648ce3d0201|300506032b6570)`)
+var publicKeyMarks = regexp.MustCompile(`"kty"|<(RSA|ECDSA)KeyValue|^(ssh|ecdsa)-|(ssh|ecdsa)-\S+ AAAA|-----|^30[[:xdigit:]]*(?i:06092a864886f70d0101|06072a8648ce3d0201|300506032b6570)`)
 
 func rsaAlgorithms() []string { return []string{"RS256", "RS384", "RS512", "PS256", "PS384", "PS512"} }
 

@@ -46,12 +46,14 @@ func (e entry) advice(wanted kind, path string) string {
 			" -CA ca.pem -CAkey ca.key -copy_extensions copy -days 365 -out cert.pem"
 	case e.kind == encryptedKey && wanted == privateKey:
 		return "remove the passphrase with: openssl pkey -in " + path + " -out key.pem"
+	case e.label == sshLabel && e.kind != damaged && wanted == publicKey:
+		return "take its public key with: ssh-keygen -y -f " + path + " > key.pub"
 	case isKey && wanted == publicKey:
 		return "a PRIVATE KEY is not needed here, so take its public key with: openssl pkey -in " + path + " -pubout -out public.pem"
-	case e.kind == sshPrivateKey && wanted == privateKey:
-		return "openssl cannot read that, so convert a copy with: cp " + path + " key.pem && ssh-keygen -p -N '' -m PKCS8 -f key.pem"
-	case (e.kind == sshPrivateKey || e.kind == sshPublicKey) && wanted == publicKey:
-		return "get its PEM form with: ssh-keygen -e -m PKCS8 -f " + path + " > public.pem"
+	case e.kind == encryptedSSHKey && wanted == privateKey:
+		return "remove the passphrase from a copy with: cp " + path + " key.pem && ssh-keygen -p -N '' -f key.pem"
+	case e.kind == sshPublicKey && wanted == publicKey:
+		return convert + "ssh-keygen -i -f " + path + " > key.pub"
 	case e.kind == puttyKey && wanted == privateKey:
 		return convert + "puttygen " + path + " -O private-openssh -o key.pem"
 	}

@@ -18,7 +18,7 @@ import (
 	"github.com/heirmq/heirmq/internal/textfile"
 )
 
-const maxFileBytes = 64 << 20 // a list of a million revoked certificates
+const maxFileBytes = 64 << 20 // room for the revocation list of a large fleet
 
 // ErrUnknown is the error for a file in which nothing is known, not even as damaged.
 var ErrUnknown = errors.New("nothing in PEM or DER form")
@@ -50,6 +50,9 @@ func parse(saved []byte) []entry {
 	}
 	text := toText(saved)
 	if entries := parsePEM(text); entries != nil {
+		return entries
+	}
+	if entries := parseSSHPublicKeys(text); entries != nil {
 		return entries
 	}
 	if k := foreignKind(text); k != unknown {
@@ -127,8 +130,6 @@ func parseBlock(label, rest string) entry {
 		return entry{kind: damaged, problem: errors.New("it has no END line")}
 	case label == "ENCRYPTED PRIVATE KEY" || strings.Contains(body, "4,ENCRYPTED"):
 		return entry{kind: encryptedKey}
-	case label == "OPENSSH PRIVATE KEY":
-		return entry{kind: sshPrivateKey}
 	case label == "PKCS7" || label == "CMS":
 		return entry{kind: pkcs7}
 	case strings.HasSuffix(label, "PARAMETERS"):
@@ -137,6 +138,9 @@ func parseBlock(label, rest string) entry {
 	der, err := decodeBase64(escapedBreaks.Replace(body))
 	if err != nil {
 		return entry{kind: damaged, problem: err}
+	}
+	if label == sshLabel {
+		return parseSSHPrivateKey(der)
 	}
 	var e entry
 	if label == "TRUSTED CERTIFICATE" {

@@ -5,7 +5,6 @@ import (
 	"crypto/x509/pkix"
 	"encoding/asn1"
 	"errors"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -14,21 +13,21 @@ import (
 type kind string
 
 const (
-	unknown        kind = ""
-	damaged        kind = "a damaged entry"
-	certificate    kind = "a certificate"
-	privateKey     kind = "a private key"
-	publicKey      kind = "a public key"
-	revocationList kind = "a revocation list"
-	request        kind = "a certificate signing request (CSR)"
-	parameters     kind = "key parameters"
-	encryptedKey   kind = "a private key that is encrypted with a passphrase"
-	pkcs7          kind = "a PKCS#7 bundle"
-	pkcs12         kind = "a PKCS#12 (PFX) bundle"
-	keyStore       kind = "a Java key store"
-	sshPrivateKey  kind = "an OpenSSH private key"
-	sshPublicKey   kind = "an OpenSSH public key"
-	puttyKey       kind = "a PuTTY private key"
+	unknown         kind = ""
+	damaged         kind = "a damaged entry"
+	certificate     kind = "a certificate"
+	privateKey      kind = "a private key"
+	publicKey       kind = "a public key"
+	revocationList  kind = "a revocation list"
+	request         kind = "a certificate signing request (CSR)"
+	parameters      kind = "key parameters"
+	encryptedKey    kind = "a private key that is encrypted with a passphrase"
+	pkcs7           kind = "a PKCS#7 bundle"
+	pkcs12          kind = "a PKCS#12 (PFX) bundle"
+	keyStore        kind = "a Java key store"
+	encryptedSSHKey kind = "an OpenSSH private key that is encrypted with a passphrase"
+	sshPublicKey    kind = "an SSH public key in the form of RFC 4716"
+	puttyKey        kind = "a PuTTY private key"
 )
 
 // An entry is one PEM block or DER value.
@@ -99,8 +98,6 @@ func containerKind(der []byte) kind {
 // pkcs7Data is the encoded object identifier 1.2.840.113549.1.7.1.
 const pkcs7Data = "\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x07\x01"
 
-var sshPublicKeyLine = regexp.MustCompile(`(?m)(^|\s)(ssh|ecdsa|sk)-\S+ AAAA|^---- BEGIN SSH2 PUBLIC KEY`)
-
 // foreignKind knows files that are neither PEM nor DER.
 func foreignKind(text string) kind {
 	switch {
@@ -113,7 +110,7 @@ func foreignKind(text string) kind {
 		return keyStore
 	case strings.HasPrefix(text, "PuTTY-User-Key-File"):
 		return puttyKey
-	case sshPublicKeyLine.MatchString(text):
+	case strings.Contains(text, "---- BEGIN SSH2 PUBLIC KEY"):
 		return sshPublicKey
 	}
 	return unknown

@@ -108,7 +108,7 @@ func TestAnErrorSaysWhatIsWrongWithAPair(t *testing.T) {
 		"sed 3d leaf.key > k":                     "the PRIVATE KEY on line 1 is damaged",
 		": > c":                                   "nothing in PEM or DER form",
 		`printf '\376\355\376\355\0\0\0\2' > c`:   "keytool",
-		"sed 's/PRIVATE/OPENSSH &/' leaf.key > k": "ssh-keygen",
+		"sed 's/PRIVATE/OPENSSH &/' leaf.key > k": "the OPENSSH PRIVATE KEY on line 1 is damaged",
 	} {
 		shell(t, "cp chain.pem c; cp leaf.key k; "+script)
 		if _, err := ReadKeyPair("c", "k"); err == nil || !strings.Contains(err.Error(), want) {
