@@ -80,7 +80,9 @@ func Check(cfg Config, options ...Option) error {
 	if err == nil {
 		settings.policy.Settle(context.Background())
 		settings.policy.Close()
-		err = settings.checkCertificate(nil)
+		if err = settings.checkCertificate(nil); err == nil {
+			settings.logExpiry(b.log)
+		}
 	}
 	return err
 }

@@ -10,7 +10,7 @@ import (
 
 func TestARequestThatCannotDoWhatItSeemsToIsExplained(t *testing.T) {
 	t.Parallel()
-	rules := "topic #\ntopic $SYS/#\ntopic $delayed/#\ntopic $CONTROL/#\ntopic deny secret/#\n"
+	rules := "topic #\ntopic $SYS/#\ntopic $delayed/#\ntopic $CONTROL/#\ntopic $heir/#\ntopic deny secret/#\n"
 	broker := mqtttest.Start(t, mqtttest.InMemory, underACL(t, rules))
 	client := broker.Connect(v5, "c", mqtttest.Will("open", "", 0))
 	client.Subscribe(1, "a/#", "$share/g/b", "$tag/k/c", "$SYS/#", "$SYS/broker/clients/+", "$SYS/clients/x/connected")
@@ -31,6 +31,8 @@ func TestARequestThatCannotDoWhatItSeemsToIsExplained(t *testing.T) {
 	broker.Log.Await("read nothing", "secret/+")
 	client.SubscribeWith(&packets.Properties{User: []packets.User{{Key: "heir-tag", Value: "k"}}}, packets.SubOptions{Topic: "e"})
 	broker.Log.Await("takes only heir-tags", "property=heir-tag")
+	client.Subscribe(1, "$heir/successor/c")
+	broker.Log.Await("names only itself")
 	broker.Connect(v5, "doomed", mqtttest.Will("secret/gone", "", 0))
 	broker.Log.Await("will's topic", "client=doomed")
 }

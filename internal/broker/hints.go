@@ -13,6 +13,7 @@ import (
 	"github.com/heirmq/heirmq/internal/auth"
 	"github.com/heirmq/heirmq/internal/message"
 	"github.com/heirmq/heirmq/internal/packet"
+	"github.com/heirmq/heirmq/internal/succession"
 	"github.com/heirmq/heirmq/internal/topic"
 )
 
@@ -77,6 +78,7 @@ func (w *Worker) hintAtFilter(s *subscription) {
 	id := s.client.ClientID
 	switch first, _, _ := strings.Cut(s.pattern, "/"); {
 	case s.request != nil:
+		w.hintAtDeclaration(id, s)
 	case first+"/" == sysPrefix && !w.broker.reportsUnder(s.pattern):
 		w.hint("the broker publishes no $SYS topic that the filter matches", s.pattern, id, "filter", s.Filter)
 	case first+"/" != sysPrefix && strings.HasPrefix(first, "$"):
@@ -84,6 +86,16 @@ func (w *Worker) hintAtFilter(s *subscription) {
 			first, id, "filter", s.Filter)
 	case !w.broker.settings.RefuseUnreadable && s.client.rights.CheckFilter(s.pattern) == auth.Deny:
 		w.hint("the ACL lets the client read nothing that the filter matches", s.client.User+"\x00"+s.pattern, id, "filter", s.Filter)
+	}
+}
+
+func (w *Worker) hintAtDeclaration(clientID string, s *subscription) {
+	switch d := s.request.Declaration; {
+	case d == nil:
+	case !slices.ContainsFunc(d.Successors, func(successor succession.Successor) bool { return successor.ID != clientID }):
+		w.hint("the client names only itself as its successor, so nobody can stand in for it", clientID, clientID, "filter", s.Filter)
+	case d.Vendor != "" && !slices.Contains(d.Successors, succession.Successor{Any: true}):
+		w.hint("vendor chooses only the offers that * stands for, and the list has no *", s.Filter, clientID, "filter", s.Filter)
 	}
 }
 
