@@ -6,11 +6,11 @@ import (
 	"io"
 	"net"
 
-	"github.com/heirmq/heirmq/internal/admin"
+	"github.com/heirmq/heirmq/internal/access/tlsconfig"
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/courier"
+	"github.com/heirmq/heirmq/internal/connector/dispatcher"
+	"github.com/heirmq/heirmq/internal/operate/admin"
 	"github.com/heirmq/heirmq/internal/store"
-	"github.com/heirmq/heirmq/internal/tlsconfig"
 )
 
 func (b *Broker) serveHTTP(cfg Config) error {
@@ -32,7 +32,7 @@ func (b *Broker) serveHTTP(cfg Config) error {
 		Backup:   b.backup,
 		Dial:     b.Dial,
 		Access:   func() *admin.Access { return &b.loaded.Load().access },
-		Webhooks: courier.Webhooks{Broker: b.core, Settings: b.courierSettings},
+		Webhooks: dispatcher.Webhooks{Broker: b.core, Settings: b.dispatcherSettings},
 		Expiries: func() []tlsconfig.Expiry { return b.loaded.Load().expiries() },
 		Version:  b.version,
 		Log:      b.log,

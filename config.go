@@ -4,7 +4,7 @@ import (
 	"context"
 	"log/slog"
 
-	"github.com/heirmq/heirmq/internal/admission"
+	"github.com/heirmq/heirmq/internal/access/admission"
 	"github.com/heirmq/heirmq/internal/config"
 )
 

@@ -8,14 +8,14 @@ import (
 
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/cluster"
-	"github.com/heirmq/heirmq/internal/replica"
+	"github.com/heirmq/heirmq/internal/cluster/replica"
 	"github.com/heirmq/heirmq/internal/store"
 )
 
 // A custodian keeps a node's copies of other nodes, and runs an executor, which is
 // a broker without listeners, on each copy that it takes over from.
 type custodian struct {
-	keeper   *replica.Keeper
+	keeper   *replica.Host
 	settings func() broker.Settings
 	log      *slog.Logger
 	host     *broker.Broker
@@ -32,7 +32,7 @@ func (b *Broker) openCustodian(own *store.Store) (c *custodian, err error) {
 		settings: func() broker.Settings { return b.loaded.Load().forBroker(b.version) },
 		log:      b.log, cancel: func() {}, executors: make(map[*broker.Broker]cluster.Member),
 	}
-	c.keeper, err = replica.OpenKeeper(replica.KeeperOptions{Store: own, Lease: b.loaded.Load().config.Lease, Execute: c.execute, Log: b.log})
+	c.keeper, err = replica.OpenHost(replica.HostOptions{Store: own, Lease: b.loaded.Load().config.Lease, Promote: c.execute, Log: b.log})
 	return c, err
 }
 
@@ -50,7 +50,7 @@ func (c *custodian) close() {
 	}
 }
 
-func (c *custodian) execute(ctx context.Context, copied *store.Store, shard cluster.Member, claim cluster.Custody) error {
+func (c *custodian) execute(ctx context.Context, copied *store.Store, shard cluster.Member, claim cluster.Replicas) error {
 	settings := c.settingsFor(shard)
 	own := settings.Cluster
 	own.Name, own.Group, own.Address, own.Claim = shard.Name, shard.Group, shard.Address, claim

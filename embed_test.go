@@ -11,7 +11,7 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/heirmq/heirmq"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 // An inbox is a subscription whose messages wait in a channel.

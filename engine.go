@@ -43,11 +43,11 @@ func (b *Broker) startEngine() (err error) {
 		if e.custodian, err = b.openCustodian(e.store); err != nil {
 			return errors.Join(err, e.store.Close())
 		}
-		settings.Cluster.Known = e.custodian.keeper.Inherited()
+		settings.Cluster.Known = e.custodian.keeper.Promoted()
 		settings.Cluster.Notice.Holds = e.custodian.keeper.Holds()
 	}
 	e.broker, err = broker.New(settings, durable, b.log)
-	if errors.Is(err, cluster.ErrInherited) {
+	if errors.Is(err, cluster.ErrTakenOver) {
 		b.log.Info("starting empty, since this node's sessions have gone to other nodes")
 		e.custodian.close()
 		if err = e.store.Discard(); err != nil {
@@ -60,7 +60,7 @@ func (b *Broker) startEngine() (err error) {
 	if e.custodian != nil {
 		e.custodian.start(e.broker)
 	}
-	calls := b.startCourier(e.broker)
+	calls := b.startDispatcher(e.broker)
 	e.close = sync.OnceValue(func() error {
 		defer calls.Close()
 		return errors.Join(e.broker.Close(), e.closeStores())

@@ -16,12 +16,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/admin"
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/config"
-	"github.com/heirmq/heirmq/internal/soapweb"
-	"github.com/heirmq/heirmq/internal/transport"
-	"github.com/heirmq/heirmq/internal/web"
+	"github.com/heirmq/heirmq/internal/edge/soapweb"
+	"github.com/heirmq/heirmq/internal/edge/transport"
+	"github.com/heirmq/heirmq/internal/edge/web"
+	"github.com/heirmq/heirmq/internal/operate/admin"
 )
 
 // ErrClosed is returned by a broker that has been closed, or that is
@@ -175,7 +175,7 @@ func (b *Broker) Close() error {
 	}
 	if settings := b.loaded.Load(); settings != nil {
 		settings.policy.Close()
-		settings.courier.Client.Close()
+		settings.calls.Client.Close()
 	}
 	return err
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/heirmq/heirmq/internal/message"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 // A Message is what is published and received.

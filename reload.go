@@ -9,13 +9,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/admin"
-	"github.com/heirmq/heirmq/internal/auth"
+	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/access/tlsconfig"
 	"github.com/heirmq/heirmq/internal/broker"
-	"github.com/heirmq/heirmq/internal/courier"
+	"github.com/heirmq/heirmq/internal/connector/dispatcher"
+	"github.com/heirmq/heirmq/internal/edge/web"
+	"github.com/heirmq/heirmq/internal/operate/admin"
 	"github.com/heirmq/heirmq/internal/textfile"
-	"github.com/heirmq/heirmq/internal/tlsconfig"
-	"github.com/heirmq/heirmq/internal/web"
 )
 
 // loaded is a Config with the files that it names read in. Either all of it
@@ -29,7 +29,7 @@ type loaded struct {
 	access   admin.Access
 	node     string
 	web      web.Settings
-	courier  courier.Settings
+	calls    dispatcher.Settings
 }
 
 // load takes valid settings.
@@ -54,7 +54,7 @@ func (b *Broker) load(cfg Config) (l *loaded, err error) {
 			return nil, fmt.Errorf("set node, since the host has no name: %w", err)
 		}
 	}
-	if l.courier, err = forCourier(&cfg.Web, b.log); err != nil {
+	if l.calls, err = forDispatcher(&cfg.Web, b.log); err != nil {
 		return nil, err
 	}
 	if l.policy, err = auth.Load(b.forAuth(l), b.log); err != nil {
@@ -155,7 +155,7 @@ func (b *Broker) Reload(cfg Config) error {
 	b.core().Reload(settings.forBroker(b.version))
 	b.engine.Load().custodian.reload()
 	old.policy.Close()
-	old.courier.Client.Close()
+	old.calls.Client.Close()
 	if !fixed {
 		b.log.Warn("a change to listen, http, web, data, durability, node or a cluster setting needs a restart")
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/heirmq/heirmq"
-	"github.com/heirmq/heirmq/internal/mqtttest"
-	"github.com/heirmq/heirmq/internal/workload"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/workload"
 )
 
 func TestSequencesThroughPowerCuts(t *testing.T) {

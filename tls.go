@@ -6,8 +6,8 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/tlsconfig"
-	"github.com/heirmq/heirmq/internal/transport"
+	"github.com/heirmq/heirmq/internal/access/tlsconfig"
+	"github.com/heirmq/heirmq/internal/edge/transport"
 )
 
 // expiryNotice is that of the alert in packaging/alerts.yaml too. Let's Encrypt's

@@ -9,16 +9,16 @@ import (
 	"net/url"
 	"os"
 
-	"github.com/heirmq/heirmq/internal/allowlist"
+	"github.com/heirmq/heirmq/internal/access/allowlist"
+	"github.com/heirmq/heirmq/internal/access/certfile"
+	"github.com/heirmq/heirmq/internal/access/tlsconfig"
 	"github.com/heirmq/heirmq/internal/broker"
-	"github.com/heirmq/heirmq/internal/certfile"
 	"github.com/heirmq/heirmq/internal/config"
-	"github.com/heirmq/heirmq/internal/courier"
-	"github.com/heirmq/heirmq/internal/soap"
-	"github.com/heirmq/heirmq/internal/soapweb"
-	"github.com/heirmq/heirmq/internal/tlsconfig"
-	"github.com/heirmq/heirmq/internal/transport"
-	"github.com/heirmq/heirmq/internal/web"
+	"github.com/heirmq/heirmq/internal/connector/dispatcher"
+	"github.com/heirmq/heirmq/internal/edge/soap"
+	"github.com/heirmq/heirmq/internal/edge/soapweb"
+	"github.com/heirmq/heirmq/internal/edge/transport"
+	"github.com/heirmq/heirmq/internal/edge/web"
 )
 
 func (b *Broker) serveWeb(cfg Config) error {
@@ -43,24 +43,24 @@ func (b *Broker) serveWeb(cfg Config) error {
 // WebURL returns the base URL of the applications' HTTP server; empty if it is off.
 func (b *Broker) WebURL() string { return b.webURL }
 
-// startCourier runs on every node, since an endpoint's session may move to any.
-func (b *Broker) startCourier(core *broker.Broker) *courier.Courier {
-	return courier.Start(courier.Options{
-		Broker: core, Settings: b.courierSettings, Log: b.log,
-		Senders: map[string]courier.Sender{
-			courier.KindWebhook: courier.SendWebhook,
-			soapweb.Kind:        b.soap.Send,
+// startDispatcher runs on every node, since an endpoint's session may move to any.
+func (b *Broker) startDispatcher(core *broker.Broker) *dispatcher.Dispatcher {
+	return dispatcher.Start(dispatcher.Options{
+		Broker: core, Settings: b.dispatcherSettings, Log: b.log,
+		Senders: map[string]dispatcher.Sender{
+			dispatcher.KindWebhook: dispatcher.SendWebhook,
+			soapweb.Kind:           b.soap.Send,
 		},
 	})
 }
 
-func (b *Broker) courierSettings() *courier.Settings { return &b.loaded.Load().courier }
+func (b *Broker) dispatcherSettings() *dispatcher.Settings { return &b.loaded.Load().calls }
 
 func (b *Broker) soapSettings() *soapweb.Settings {
 	l := b.loaded.Load()
 	cfg := &l.config.Web
 	return &soapweb.Settings{
-		Limits: soap.Limits{Depth: cfg.SOAPMaxDepth, Messages: cfg.SOAPMaxMessages}, PublicURL: cfg.PublicURL, Client: l.courier.Client,
+		Limits: soap.Limits{Depth: cfg.SOAPMaxDepth, Messages: cfg.SOAPMaxMessages}, PublicURL: cfg.PublicURL, Client: l.calls.Client,
 	}
 }
 
@@ -84,7 +84,7 @@ func (l *loaded) forWeb() web.Settings {
 	return settings
 }
 
-func forCourier(cfg *Web, log *slog.Logger) (courier.Settings, error) {
+func forDispatcher(cfg *Web, log *slog.Logger) (dispatcher.Settings, error) {
 	allowed, err := allowlist.Parse(cfg.AllowURLs)
 	var roots *x509.CertPool
 	if err == nil && cfg.CallCA != "" {
@@ -92,7 +92,7 @@ func forCourier(cfg *Web, log *slog.Logger) (courier.Settings, error) {
 		authorities, err = tlsconfig.LoadAuthorities(cfg.CallCA, certfile.ForServers, log)
 		roots = authorities.Pool()
 	}
-	return courier.Settings{Client: courier.NewClient(allowed, roots, cfg.CallTimeout), MaxBackoff: cfg.MaxBackoff, FailAfter: cfg.FailAfter}, err
+	return dispatcher.Settings{Client: dispatcher.NewClient(allowed, roots, cfg.CallTimeout), MaxBackoff: cfg.MaxBackoff, FailAfter: cfg.FailAfter}, err
 }
 
 // checkWebTLS refuses a reload after which the settings would not describe the

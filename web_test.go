@@ -10,8 +10,8 @@ import (
 
 	"github.com/heirmq/heirmq"
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/apiclient"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/cli/apiclient"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 func TestWebOutlastsAFailedDisk(t *testing.T) {

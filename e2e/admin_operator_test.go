@@ -15,13 +15,13 @@ import (
 
 	"github.com/getkin/kin-openapi/openapi3"
 
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 // apiDescription is openapi.json, made strict: an object in an answer may have
 // no field that it leaves out.
 var apiDescription = sync.OnceValues(func() (*openapi3.T, error) {
-	document, err := openapi3.NewLoader().LoadFromFile("../internal/admin/openapi.json")
+	document, err := openapi3.NewLoader().LoadFromFile("../internal/operate/admin/openapi.json")
 	if err != nil {
 		return nil, err
 	}

@@ -14,8 +14,8 @@ import (
 	"testing"
 
 	"github.com/heirmq/heirmq"
-	"github.com/heirmq/heirmq/internal/mqtttest"
-	"github.com/heirmq/heirmq/internal/redistest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/redistest"
 )
 
 const publishByAPI, publication = "/api/v1/publish", `{"topic":"jobs","payload":"x"}`

@@ -5,8 +5,8 @@ import (
 	"os"
 	"testing"
 
-	"github.com/heirmq/heirmq/internal/demo"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/cli/demo"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 func TestDemoLosesNothingAndLeavesNothing(t *testing.T) {

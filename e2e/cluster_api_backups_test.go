@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 // expectMetrics waits for a node's metrics of the cluster to have those values.

@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 func TestASessionOnANodeThatIsDownIsShownUntilTheNodeIsRemoved(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 // serveBackedUp is serveNodes with a short lease, and returns once the copies are made.

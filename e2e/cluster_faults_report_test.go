@@ -12,8 +12,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/mqtttest"
-	"github.com/heirmq/heirmq/internal/workload"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/workload"
 )
 
 // A faultRun is one start of a node, whose log outlasts the next.

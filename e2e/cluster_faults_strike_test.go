@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 // A faultRepair ends a fault. Undo needs nothing of the cluster, and await does. Either may be nil.

@@ -16,9 +16,9 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/mqtttest"
-	"github.com/heirmq/heirmq/internal/redistest"
-	"github.com/heirmq/heirmq/internal/workload"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/redistest"
+	"github.com/heirmq/heirmq/internal/testkit/workload"
 )
 
 // healingTime bounds each wait, with room for a busy machine. Only a failing test uses it up.

@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/mqtttest"
-	"github.com/heirmq/heirmq/internal/redistest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/redistest"
 )
 
 // sites are the groups east, of a, b and c, and west, of d and e, each with a Redis

@@ -8,8 +8,8 @@ import (
 
 	"github.com/eclipse/paho.golang/packets"
 
-	"github.com/heirmq/heirmq/internal/mqtttest"
-	"github.com/heirmq/heirmq/internal/redistest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/redistest"
 )
 
 func TestClusterRoutesAsSoonAsARestartedNodeIsReady(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 // chosenSeeds reads HEIRMQ_TEST_SEEDS, which is a count or a range such as 50-99. End is one past the last.

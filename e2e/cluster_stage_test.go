@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/mqtttest"
-	"github.com/heirmq/heirmq/internal/redistest"
-	"github.com/heirmq/heirmq/internal/workload"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/redistest"
+	"github.com/heirmq/heirmq/internal/testkit/workload"
 )
 
 // shortLease is for tests that wait for a lease to end. The others keep the

@@ -20,7 +20,7 @@ import (
 	"github.com/coder/websocket"
 	"github.com/eclipse/paho.golang/packets"
 
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 // A comparison serves one mosquitto.conf from Mosquitto, and then its import from HeirMQ.

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/heirmq/heirmq/internal/auth"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 // importConfig returns the path of the settings that stand for a mosquitto.conf.

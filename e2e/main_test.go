@@ -4,7 +4,7 @@ package e2e
 import (
 	"testing"
 
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 func TestMain(m *testing.M) { mqtttest.Main(m) }

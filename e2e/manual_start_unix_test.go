@@ -15,7 +15,7 @@ import (
 	"testing"
 
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 // A terminal is one shell into which a page's examples are typed unchanged. Its

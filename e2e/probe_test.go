@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 // What HAProxy sends for a check with send-proxy, with send-proxy-v2, and with ssl-hello-chk.

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 func mosquittoName(version mqtttest.Version) string {

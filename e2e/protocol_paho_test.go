@@ -8,7 +8,7 @@ import (
 	"github.com/eclipse/paho.golang/paho"
 	mqtt "github.com/eclipse/paho.mqtt.golang"
 
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 func awaitToken(t *testing.T, token mqtt.Token) {

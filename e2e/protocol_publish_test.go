@@ -7,7 +7,7 @@ import (
 
 	"github.com/eclipse/paho.golang/packets"
 
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 func TestEveryQoSReachesEveryVersionAtTheLowerQoS(t *testing.T) {

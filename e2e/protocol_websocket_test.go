@@ -15,7 +15,7 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/heirmq/heirmq"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 const (

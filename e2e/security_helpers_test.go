@@ -11,8 +11,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/heirmq/heirmq"
-	"github.com/heirmq/heirmq/internal/auth"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 // The MQTT 5 codes with which a CONNECT is answered.

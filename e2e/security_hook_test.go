@@ -13,7 +13,7 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/heirmq/heirmq"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 type hookQuestion struct{ Client, User, Password, Address, Action, Topic string }

@@ -8,9 +8,9 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/heirmq/heirmq"
-	"github.com/heirmq/heirmq/internal/admission"
+	"github.com/heirmq/heirmq/internal/access/admission"
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 func admitting(limits heirmq.Admission) mqtttest.Tweak {

@@ -10,8 +10,8 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/heirmq/heirmq"
-	"github.com/heirmq/heirmq/internal/auth"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 func TestPasswordFilesAreSharedWithMosquitto(t *testing.T) {
@@ -133,7 +133,7 @@ func TestOldACLFilesGiveTheRightsOfMosquitto(t *testing.T) {
 	}
 }
 
-// A sampleRight is a row of the table that internal/auth checks without a broker.
+// A sampleRight is a row of the table that internal/access/auth checks without a broker.
 type sampleRight struct {
 	Client, User, Topic string
 	// Rights holds r and w. Mosquitto is given where it allows more.
@@ -143,9 +143,9 @@ type sampleRight struct {
 
 func TestACLsGiveTheDeliveriesOfMosquitto(t *testing.T) {
 	t.Parallel()
-	rules, err := os.ReadFile("../internal/auth/testdata/sample.acl")
+	rules, err := os.ReadFile("../internal/access/auth/testdata/sample.acl")
 	mqtttest.Check(t, err)
-	table, err := os.ReadFile("../internal/auth/testdata/sample_cases.json")
+	table, err := os.ReadFile("../internal/access/auth/testdata/sample_cases.json")
 	mqtttest.Check(t, err)
 	var cases []sampleRight
 	mqtttest.Check(t, json.Unmarshal(table, &cases))

@@ -17,7 +17,7 @@ import (
 	"github.com/pires/go-proxyproto"
 
 	"github.com/heirmq/heirmq"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 const proxyQuery = "?proxy-protocol=true"

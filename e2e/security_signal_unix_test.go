@@ -11,8 +11,8 @@ import (
 
 	"github.com/eclipse/paho.golang/packets"
 
-	"github.com/heirmq/heirmq/internal/auth"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 func TestSIGHUPReloadsTheFilesThatTheConfigNames(t *testing.T) {

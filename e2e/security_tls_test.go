@@ -12,7 +12,7 @@ import (
 	"github.com/coder/websocket"
 
 	"github.com/heirmq/heirmq"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 func demandingCertificatesOf(authority *mqtttest.Authority) mqtttest.Tweak {

@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/mqtttest"
-	"github.com/heirmq/heirmq/internal/redistest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/redistest"
 )
 
 const (

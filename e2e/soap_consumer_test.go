@@ -10,7 +10,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 // A manner is how a consumer deals with WS-ReliableMessaging.

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 // TestSOAPThroughLossAndAKill sends a sequence to the broker, which sends each

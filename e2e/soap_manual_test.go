@@ -3,7 +3,7 @@ package e2e
 import (
 	"testing"
 
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 func TestSOAPManual(t *testing.T) {

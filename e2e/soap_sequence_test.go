@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/heirmq/heirmq"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 func TestSOAPSequenceFromCreationToTermination(t *testing.T) {

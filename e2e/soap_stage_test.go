@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 // These tests write envelopes as text and read them with encoding/xml, so they

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 func TestStorageOutlastsMoreConnectionsThanDescriptors(t *testing.T) {

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/heirmq/heirmq"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 // returnBehindQoS2 leaves the worker offline with job 2 in flight at QoS 2, and

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 // A jobLedger follows every job of a random history, and checks each delivery

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 func TestRebootLoopLeavesFewSessionsAndLosesNothing(t *testing.T) {

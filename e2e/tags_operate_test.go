@@ -12,8 +12,8 @@ import (
 
 	"github.com/heirmq/heirmq"
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/mqtttest"
-	"github.com/heirmq/heirmq/internal/tag"
+	"github.com/heirmq/heirmq/internal/broker/tag"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 func TestCoverageListsPublishersThatReachNoWorker(t *testing.T) {

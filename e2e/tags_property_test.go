@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/mqtttest"
-	"github.com/heirmq/heirmq/internal/topic"
+	"github.com/heirmq/heirmq/internal/mqtt/topic"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 type naiveTags map[string][]string

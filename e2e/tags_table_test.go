@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"testing"
 
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 func TestTagEditsApplyToConnectedClients(t *testing.T) {

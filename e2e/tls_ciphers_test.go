@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/heirmq/heirmq"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 func withCiphers(lists ...string) mqtttest.Tweak {

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 // validFor returns a template whose dates are so far from now.

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 func withRevocations(t *testing.T, lists string) mqtttest.Tweak {

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 // An httpConn is one connection on which a test writes HTTP by hand.

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq"
-	"github.com/heirmq/heirmq/internal/mqtttest"
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/store"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 // Each folder in testdata/web-folders was written by a released version, which

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 func TestWebManualsExamplesRunAsTyped(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/heirmq/heirmq"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 // startOpenWeb serves anonymous applications beyond loopback, and calls them on loopback.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 // busyOnce asks for a pause in answer to the first request, and passes on the others.

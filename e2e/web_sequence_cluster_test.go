@@ -6,9 +6,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/heirmq/heirmq/internal/mqtttest"
-	"github.com/heirmq/heirmq/internal/redistest"
-	"github.com/heirmq/heirmq/internal/workload"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/redistest"
+	"github.com/heirmq/heirmq/internal/testkit/workload"
 )
 
 // wideWindow lets a reader have all that was posted before it answers any.

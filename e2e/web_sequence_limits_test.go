@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 // postNumber posts a number as its own payload to the topic "numbers", and expects an acknowledgement.

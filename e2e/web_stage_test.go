@@ -16,7 +16,7 @@ import (
 
 	"github.com/heirmq/heirmq"
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 // quickBackoff keeps a test from waiting between an endpoint's calls.

@@ -9,7 +9,7 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/heirmq/heirmq"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 func after(stream *mqtttest.EventStream) string { return "Last-Event-ID: " + stream.LastID }

@@ -3,7 +3,7 @@ package api
 import (
 	"time"
 
-	"github.com/heirmq/heirmq/internal/tag"
+	"github.com/heirmq/heirmq/internal/broker/tag"
 )
 
 // A Client is a session, and its connection if it has one.

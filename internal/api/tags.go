@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/tag"
+	"github.com/heirmq/heirmq/internal/broker/tag"
 )
 
 // A TagRow is one client's tags.

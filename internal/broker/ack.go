@@ -1,6 +1,6 @@
 package broker
 
-import "github.com/heirmq/heirmq/internal/packet"
+import "github.com/heirmq/heirmq/internal/mqtt/packet"
 
 func (c *Conn) onAck(w *Worker, frame packet.Frame) error {
 	ack, err := packet.DecodeAck(frame, c.version)

@@ -3,7 +3,7 @@ package broker
 import (
 	"strings"
 
-	"github.com/heirmq/heirmq/internal/packet"
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
 // maxAliasedBytes is the longest topic that the broker gives an alias, which

@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/heirmq/heirmq/internal/broker/succession"
+	"github.com/heirmq/heirmq/internal/broker/tag"
 	"github.com/heirmq/heirmq/internal/store"
-	"github.com/heirmq/heirmq/internal/succession"
-	"github.com/heirmq/heirmq/internal/tag"
 )
 
 // maxAssignments bounds the clients for which operators have set terms.

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/tag"
+	"github.com/heirmq/heirmq/internal/broker/tag"
 )
 
 // BalanceTags spreads a key's values over workers, by the messages that their

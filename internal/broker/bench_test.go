@@ -7,10 +7,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/auth"
+	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/broker/tag"
 	"github.com/heirmq/heirmq/internal/config"
-	"github.com/heirmq/heirmq/internal/packet"
-	"github.com/heirmq/heirmq/internal/tag"
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
 // The broker's behaviour is tested through sockets, in package e2e. Here its hot

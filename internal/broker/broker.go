@@ -28,14 +28,14 @@ import (
 
 	"github.com/tidwall/btree"
 
-	"github.com/heirmq/heirmq/internal/admission"
-	"github.com/heirmq/heirmq/internal/auth"
+	"github.com/heirmq/heirmq/internal/access/admission"
+	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/broker/retained"
+	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/cluster"
 	"github.com/heirmq/heirmq/internal/config"
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/packet"
-	"github.com/heirmq/heirmq/internal/retained"
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
 // Settings are what a reload can change.

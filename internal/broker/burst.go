@@ -3,8 +3,8 @@ package broker
 import (
 	"math"
 
-	"github.com/heirmq/heirmq/internal/packet"
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
 // passBurst follows a PUBLISH that has no flags with those at the start of data that

@@ -9,11 +9,11 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/heirmq/heirmq/internal/access/auth"
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/auth"
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/session"
-	"github.com/heirmq/heirmq/internal/succession"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/broker/succession"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 // A client is a session, and its ties to the rest of the broker.
@@ -49,7 +49,7 @@ type client struct {
 	// In a cluster, one of these is set.
 	resident *resident
 	ghost    *ghost
-	link     *link
+	link     *peerLink
 
 	// lent counts its messages in successors' windows.
 	lent    atomic.Int32
@@ -70,7 +70,7 @@ func (c *client) guard() *sync.Mutex {
 // consumed reports whether anybody is taking from the queue.
 func (c *client) consumed() bool {
 	return c.conn != nil || c.heir != nil || c.Move != nil || c.resident != nil && c.resident.following || c.link != nil && c.link.wire != nil ||
-		c.ghost != nil && (c.ghost.presence.Online || c.ghost.presence.Heir != "")
+		c.ghost != nil && (c.ghost.presence.Online || c.ghost.presence.Successor != "")
 }
 
 // online reports whether its client is connected, to any node.
@@ -78,12 +78,12 @@ func (c *client) online() bool { return c.conn != nil || c.ghost != nil && c.gho
 
 // covered reports whether a successor stands in for it, on any node.
 func (c *client) covered() bool {
-	return c.heir != nil || c.ghost != nil && c.ghost.presence.Heir != ""
+	return c.heir != nil || c.ghost != nil && c.ghost.presence.Successor != ""
 }
 
 // born orders sessions across nodes. One that was made outside a cluster is
 // newer than any that was made in one.
-func (c *client) born() message.Time { return cmp.Or(c.Seat.Born, math.MaxInt64) }
+func (c *client) born() message.Time { return cmp.Or(c.SessionID.Born, math.MaxInt64) }
 
 // olderThan compares two sessions of one client.
 func (c *client) olderThan(other *client) bool {

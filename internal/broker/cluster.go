@@ -11,11 +11,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/cluster"
-	"github.com/heirmq/heirmq/internal/packet"
-	"github.com/heirmq/heirmq/internal/peer"
-	"github.com/heirmq/heirmq/internal/replica"
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/cluster/replica"
+	"github.com/heirmq/heirmq/internal/cluster/wire"
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
 // peers is a broker's side of a cluster. A broker joins once: if the others
@@ -49,10 +49,10 @@ type peers struct {
 	lapses   uint64
 	// released is the end of the lease after which the clients were last closed.
 	released time.Time
-	links    map[uint32]*link
+	links    map[uint32]*peerLink
 	// seats has each session of the cluster, by lineage, and leaving what has
 	// stayed behind of those that have left this node, by their seat here.
-	seats, leaving map[session.Seat]*client
+	seats, leaving map[session.ID]*client
 	// guests counts the ghosts and the links among the broker's sessions.
 	guests     int
 	restored   []restoredClient // to be settled once the node has joined
@@ -60,7 +60,7 @@ type peers struct {
 	claims     map[string]*line
 	lastPing   uint64
 	fenced     map[*Conn]struct{}
-	roster     peer.Roster // changes for the next commit
+	roster     wire.Roster // changes for the next commit
 	recorded   bool        // Redis has been given the whole
 	timer      timer
 	// troubled is set while any link refuses messages.
@@ -98,8 +98,8 @@ var (
 func newPeers(options cluster.Options) *peers {
 	p := &peers{
 		options: options, joined: make(chan struct{}), retired: make(chan struct{}), fenced: make(map[*Conn]struct{}),
-		links: make(map[uint32]*link), claims: make(map[string]*line), roster: make(peer.Roster),
-		seats: make(map[session.Seat]*client), leaving: make(map[session.Seat]*client),
+		links: make(map[uint32]*peerLink), claims: make(map[string]*line), roster: make(wire.Roster),
+		seats: make(map[session.ID]*client), leaving: make(map[session.ID]*client),
 	}
 	p.ctx, p.cancel = context.WithCancelCause(context.Background())
 	p.timer.owner, p.announceJoin = p, sync.OnceFunc(func() { close(p.joined) })
@@ -120,7 +120,7 @@ func (p *peers) due(w *Worker) {
 	for x := range p.wires() {
 		if p.stage != serving || x.link.member.State == cluster.Joining {
 			interval = orderInterval
-			tell(w, x.link, peer.KindOrder, peer.Order{Order: w.broker.lastSeq.Load()})
+			tell(w, x.link, wire.KindOrder, wire.Order{Order: w.broker.lastSeq.Load()})
 		}
 	}
 	if w.reviewHeirs(); p.evacuates() {
@@ -181,7 +181,7 @@ func (p *peers) quit() {
 }
 
 // noteMember logs news of another node, unless the node that hosts this broker does.
-func (w *Worker) noteMember(level slog.Level, text string, l *link, attrs ...slog.Attr) {
+func (w *Worker) noteMember(level slog.Level, text string, l *peerLink, attrs ...slog.Attr) {
 	if !w.broker.cluster.executes() {
 		w.note(level, text, append([]slog.Attr{slog.String("node", l.member.Name)}, attrs...)...)
 	}

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/peer"
+	"github.com/heirmq/heirmq/internal/cluster/wire"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 const (
@@ -43,13 +43,13 @@ type calls struct {
 	// mu is a leaf.
 	mu      sync.Mutex
 	last    uint64
-	replies map[uint64]chan peer.Call
+	replies map[uint64]chan wire.Call
 }
 
 type handler func(context.Context, json.RawMessage) (json.RawMessage, error)
 
 func (c *calls) init(b *Broker) {
-	c.handlers, c.replies = make(map[string]handler), make(map[uint64]chan peer.Call)
+	c.handlers, c.replies = make(map[string]handler), make(map[uint64]chan wire.Call)
 	c.asking, c.answering = make(chan struct{}, maxCalls), make(chan struct{}, maxCalls)
 	c.procedures = b.defineProcedures()
 }
@@ -77,11 +77,11 @@ func define[Request, Reply any](b *Broker, name string, do func(context.Context,
 }
 
 // call runs the procedure at the other end of a wire, or with none on this node.
-func (p procedure[Request, Reply]) call(ctx context.Context, x *wire, request Request) (reply Reply, err error) {
+func (p procedure[Request, Reply]) call(ctx context.Context, x *peerConn, request Request) (reply Reply, err error) {
 	if x == nil {
 		return p.do(ctx, request)
 	}
-	body, err := p.broker.exchange(ctx, x, peer.Call{Method: p.name, Body: mustJSON(request)})
+	body, err := p.broker.exchange(ctx, x, wire.Call{Method: p.name, Body: mustJSON(request)})
 	if err != nil {
 		return reply, err
 	}
@@ -93,13 +93,13 @@ func (p procedure[Request, Reply]) call(ctx context.Context, x *wire, request Re
 
 // An outcome is what came of a call to one of several nodes.
 type outcome[Reply any] struct {
-	wire  *wire
+	wire  *peerConn
 	reply Reply
 	err   error
 }
 
 // callEach calls several nodes at once.
-func (p procedure[Request, Reply]) callEach(ctx context.Context, wires []*wire, request Request) []outcome[Reply] {
+func (p procedure[Request, Reply]) callEach(ctx context.Context, wires []*peerConn, request Request) []outcome[Reply] {
 	outcomes := make([]outcome[Reply], len(wires))
 	var calling sync.WaitGroup
 	for i, x := range wires {
@@ -139,13 +139,13 @@ func (p procedure[Request, Reply]) glance(ctx context.Context, request Request) 
 }
 
 // liveNodes is liveShards without the executors, which have no connections.
-func (b *Broker) liveNodes() []*wire {
-	return slices.DeleteFunc(b.liveShards(), func(x *wire) bool { return x != nil && x.member.Inherited() })
+func (b *Broker) liveNodes() []*peerConn {
+	return slices.DeleteFunc(b.liveShards(), func(x *peerConn) bool { return x != nil && x.member.Promoted() })
 }
 
 // liveShards lists nil, for this node, and then the wires to the others that can be called.
-func (b *Broker) liveShards() []*wire {
-	wires := []*wire{nil}
+func (b *Broker) liveShards() []*peerConn {
+	wires := []*peerConn{nil}
 	if b.cluster != nil {
 		b.sharing(func(*Worker) {
 			for x := range b.cluster.wires() {
@@ -159,9 +159,9 @@ func (b *Broker) liveShards() []*wire {
 }
 
 // reachable reports whether the link's node is live, and has caught up with this one.
-func (l *link) reachable() bool { return l.wire != nil && l.wire.counted }
+func (l *peerLink) reachable() bool { return l.wire != nil && l.wire.counted }
 
-func (b *Broker) exchange(ctx context.Context, x *wire, request peer.Call) (json.RawMessage, error) {
+func (b *Broker) exchange(ctx context.Context, x *peerConn, request wire.Call) (json.RawMessage, error) {
 	c, node := &b.calls, x.member.Name
 	if len(request.Body) > maxCallBytes {
 		return nil, invalid("the request is over the %d bytes that can go to node %q", maxCallBytes, node)
@@ -172,7 +172,7 @@ func (b *Broker) exchange(ctx context.Context, x *wire, request peer.Call) (json
 	default:
 		return nil, fmt.Errorf("cannot ask node %q: %d requests to other nodes are under way already", node, maxCalls)
 	}
-	replied := make(chan peer.Call, 1)
+	replied := make(chan wire.Call, 1)
 	c.mu.Lock()
 	c.last++
 	request.Number, c.replies[c.last] = c.last, replied
@@ -183,10 +183,10 @@ func (b *Broker) exchange(ctx context.Context, x *wire, request peer.Call) (json
 		delete(c.replies, request.Number)
 	}()
 
-	b.sendCall(x, peer.KindCall, request)
+	b.sendCall(x, wire.KindCall, request)
 	select {
 	case reply := <-replied:
-		if reply.Fault == peer.FaultUnavailable && x.member.Inherited() { // it has yet to serve, or has just retired
+		if reply.Fault == wire.FaultUnavailable && x.member.Promoted() { // it has yet to serve, or has just retired
 			return nil, &api.Error{Kind: errMoving, Cause: fmt.Sprintf("node %q is being taken over: %s", node, reply.Cause)}
 		}
 		return reply.Body, errorOf(node, reply)
@@ -202,19 +202,19 @@ func (b *Broker) exchange(ctx context.Context, x *wire, request peer.Call) (json
 	}
 }
 
-func (b *Broker) sendCall(x *wire, kind peer.Kind, call peer.Call) {
+func (b *Broker) sendCall(x *peerConn, kind wire.Kind, call wire.Call) {
 	m := &message.Message{Payload: mustJSON(call)}
 	b.sharing(func(w *Worker) { w.postOn(x, []byte{byte(kind)}, m) })
 }
 
 // onCall takes a call or a reply from a wire's reader, which holds no lock.
-func (b *Broker) onCall(x *wire, kind peer.Kind, payload []byte) error {
+func (b *Broker) onCall(x *peerConn, kind wire.Kind, payload []byte) error {
 	c := &b.calls
-	var call peer.Call
+	var call wire.Call
 	if err := json.Unmarshal(payload, &call); err != nil {
 		return err
 	}
-	if kind == peer.KindReply {
+	if kind == wire.KindReply {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if replied := c.replies[call.Number]; replied != nil { // or else its caller has given up
@@ -228,15 +228,15 @@ func (b *Broker) onCall(x *wire, kind peer.Kind, payload []byte) error {
 		b.running.Go(func() {
 			defer func() { <-c.answering }()
 			body, err := c.answer(x.ctx, call)
-			b.sendCall(x, peer.KindReply, replyTo(call, body, err))
+			b.sendCall(x, wire.KindReply, replyTo(call, body, err))
 		})
 	default:
-		b.sendCall(x, peer.KindReply, replyTo(call, nil, fmt.Errorf("it is answering %d requests already", maxCalls)))
+		b.sendCall(x, wire.KindReply, replyTo(call, nil, fmt.Errorf("it is answering %d requests already", maxCalls)))
 	}
 	return nil
 }
 
-func (c *calls) answer(ctx context.Context, call peer.Call) (json.RawMessage, error) {
+func (c *calls) answer(ctx context.Context, call wire.Call) (json.RawMessage, error) {
 	handle := c.handlers[call.Method]
 	if handle == nil {
 		return nil, fmt.Errorf("its version does not know the request %q", call.Method)
@@ -251,16 +251,16 @@ func (c *calls) answer(ctx context.Context, call peer.Call) (json.RawMessage, er
 }
 
 // faults are the kinds of failure that keep their meaning from node to node.
-var faults = map[peer.Fault]error{
-	peer.FaultNotFound: api.ErrNotFound, peer.FaultInvalid: api.ErrInvalid,
-	peer.FaultConflict: api.ErrConflict, peer.FaultMoving: errMoving,
+var faults = map[wire.Fault]error{
+	wire.FaultNotFound: api.ErrNotFound, wire.FaultInvalid: api.ErrInvalid,
+	wire.FaultConflict: api.ErrConflict, wire.FaultMoving: errMoving,
 }
 
-func replyTo(call peer.Call, body json.RawMessage, err error) peer.Call {
+func replyTo(call wire.Call, body json.RawMessage, err error) wire.Call {
 	if err == nil {
-		return peer.Call{Number: call.Number, Body: body}
+		return wire.Call{Number: call.Number, Body: body}
 	}
-	reply := peer.Call{Number: call.Number, Fault: peer.FaultUnavailable, Cause: err.Error()}
+	reply := wire.Call{Number: call.Number, Fault: wire.FaultUnavailable, Cause: err.Error()}
 	for fault, kind := range faults {
 		if errors.Is(err, kind) {
 			reply.Fault = fault
@@ -269,7 +269,7 @@ func replyTo(call peer.Call, body json.RawMessage, err error) peer.Call {
 	return reply
 }
 
-func errorOf(node string, reply peer.Call) error {
+func errorOf(node string, reply wire.Call) error {
 	if reply.Fault == "" {
 		return nil
 	}

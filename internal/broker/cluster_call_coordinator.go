@@ -21,7 +21,7 @@ func (p procedure[Request, Reply]) edit(ctx context.Context, request Request) (r
 }
 
 // coordinator returns the wire to that node; nil if it is this one, or out of reach.
-func (b *Broker) coordinator() *wire {
+func (b *Broker) coordinator() *peerConn {
 	if b.cluster == nil {
 		return nil
 	}

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/peer"
+	"github.com/heirmq/heirmq/internal/cluster/wire"
 )
 
 // confirmPatience lets the other nodes apply the largest batch of tags.
@@ -42,9 +42,9 @@ func (b *Broker) awaitFence(ctx context.Context, patience time.Duration) error {
 	var shallow, deep uint64
 	b.exclusively(func(w *Worker) {
 		// One silent node holds up everybody's answer to a deep ping. A shallow one tells which.
-		w.fence(peer.Ping{}, func(*Worker) {})
+		w.fence(wire.Ping{}, func(*Worker) {})
 		w.later(func(*Worker) { shallow = p.lastPing })
-		w.fence(peer.Ping{Deep: true}, func(*Worker) { close(done) })
+		w.fence(wire.Ping{Deep: true}, func(*Worker) { close(done) })
 		w.later(func(*Worker) { deep = p.lastPing })
 	})
 	for waited := callPatience; ; waited += callPatience {

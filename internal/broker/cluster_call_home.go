@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/cluster"
-	"github.com/heirmq/heirmq/internal/session"
 )
 
 // A session's home is the node that holds it. A request goes where the ghost
@@ -57,7 +57,7 @@ func reread[Answer any](ctx context.Context, b *Broker, read func() (Answer, err
 }
 
 // home returns the wire to a session's node; nil if that is this one.
-func (b *Broker) home(c *client) (*wire, error) {
+func (b *Broker) home(c *client) (*peerConn, error) {
 	switch {
 	case c.ghost == nil:
 		return nil, nil
@@ -71,8 +71,8 @@ func (b *Broker) home(c *client) (*wire, error) {
 func (c *client) stranded() bool { return c.ghost != nil && !c.ghost.link.reachable() }
 
 // absence says why a link is not reachable.
-func (l *link) absence() string {
-	if l.member.Inherited() {
+func (l *peerLink) absence() string {
+	if l.member.Promoted() {
 		return "being taken over"
 	}
 	if l.wire != nil {
@@ -83,7 +83,7 @@ func (l *link) absence() string {
 
 // outOfReach is the failure of a request for what lies on a link that is not
 // reachable. It matches errMoving if that is about to change unaided.
-func (b *Broker) outOfReach(l *link, what string) error {
+func (b *Broker) outOfReach(l *peerLink, what string) error {
 	cause := fmt.Sprintf("%s is on node %q, which is %s", what, l.member.Name, l.absence())
 	if l.member.Live() || hasHeir(&b.cluster.view, l.member) {
 		return &api.Error{Kind: errMoving, Cause: cause}
@@ -94,7 +94,7 @@ func (b *Broker) outOfReach(l *link, what string) error {
 // hasHeir reports whether a shard is being taken over, or is down and can be.
 func hasHeir(view *cluster.View, m cluster.Member) bool {
 	if m.Live() {
-		return m.Inherited()
+		return m.Promoted()
 	}
 	return m.State == cluster.Down && slices.ContainsFunc(m.Backups, func(backup cluster.Backup) bool {
 		_, held := view.Holder(backup)
@@ -108,7 +108,7 @@ func noSession(id string) error { return notFound("client %q has no session", id
 func (p procedure[Request, Reply]) callHome(ctx context.Context, id string, request Request) (reply Reply, err error) {
 	b := p.broker
 	err = b.follow(ctx, func() (err error) {
-		var x *wire
+		var x *peerConn
 		b.sharing(func(*Worker) {
 			if c, found := b.clients.Get(id); found {
 				x, err = b.home(c)
@@ -126,7 +126,7 @@ func (p procedure[Request, Reply]) callHome(ctx context.Context, id string, requ
 
 // callAtHome is call for a node that was last known to have a session. One that
 // has retired before it answered had given that session away.
-func (p procedure[Request, Reply]) callAtHome(ctx context.Context, x *wire, request Request) (Reply, error) {
+func (p procedure[Request, Reply]) callAtHome(ctx context.Context, x *peerConn, request Request) (Reply, error) {
 	reply, err := p.call(ctx, x, request)
 	if errors.Is(err, errDown) && p.broker.hasRetired(x.member.Shard) {
 		err = errMoving
@@ -137,7 +137,7 @@ func (p procedure[Request, Reply]) callAtHome(ctx context.Context, x *wire, requ
 func (b *Broker) hasRetired(shard uint32) bool {
 	view := b.cluster.node.View()
 	m, _ := view.Member(shard)
-	return m.Retired || m.Inherited() && m.State == cluster.Removed
+	return m.Retired || m.Promoted() && m.State == cluster.Removed
 }
 
 // findHere returns a client's session, if it has settled on this node.
@@ -185,8 +185,8 @@ func (b *Broker) selected(s selection) []*client {
 
 // A tally is the sessions that a change has been tried on, and the sum of what it counted.
 type tally struct {
-	Lineages []session.Seat `json:"lineages"`
-	Count    int            `json:"count"`
+	Lineages []session.ID `json:"lineages"`
+	Count    int          `json:"count"`
 }
 
 // changing makes the procedure that changes the selected sessions on one node.
@@ -203,7 +203,7 @@ func changing(b *Broker, do func(*Worker, *client) int) func(context.Context, se
 				}
 			}
 			for _, c := range sessions {
-				done.Lineages, done.Count = append(done.Lineages, c.Seat.Lineage()), done.Count+do(w, c)
+				done.Lineages, done.Count = append(done.Lineages, c.SessionID.Base()), done.Count+do(w, c)
 			}
 			return nil
 		})
@@ -214,10 +214,10 @@ func changing(b *Broker, do func(*Worker, *client) int) func(context.Context, se
 // changeSessions changes the selected sessions, each at its home. It does not
 // begin if one of those is down.
 func (b *Broker) changeSessions(ctx context.Context, p procedure[selection, tally], s selection) (total tally, err error) {
-	var wanted []session.Seat
+	var wanted []session.ID
 	b.sharing(func(*Worker) {
 		for _, c := range b.selected(s) {
-			wanted = append(wanted, c.Seat.Lineage())
+			wanted = append(wanted, c.SessionID.Base())
 		}
 	})
 	err = b.follow(ctx, func() error {
@@ -232,7 +232,7 @@ func (b *Broker) changeSessions(ctx context.Context, p procedure[selection, tall
 			}
 			total.Lineages, total.Count = append(total.Lineages, done.Lineages...), total.Count+done.Count
 			before := len(wanted)
-			if wanted = slices.DeleteFunc(wanted, func(l session.Seat) bool { return slices.Contains(done.Lineages, l) }); len(wanted) == before {
+			if wanted = slices.DeleteFunc(wanted, func(l session.ID) bool { return slices.Contains(done.Lineages, l) }); len(wanted) == before {
 				return errMoving
 			}
 		}
@@ -244,11 +244,11 @@ func (b *Broker) changeSessions(ctx context.Context, p procedure[selection, tall
 }
 
 // homesOf finds those of the selected sessions that are wanted.
-func (b *Broker) homesOf(s selection, wanted []session.Seat) (homes []*wire, err error) {
+func (b *Broker) homesOf(s selection, wanted []session.ID) (homes []*peerConn, err error) {
 	b.sharing(func(*Worker) {
 		for _, c := range b.selected(s) {
-			if err == nil && slices.Contains(wanted, c.Seat.Lineage()) {
-				var x *wire
+			if err == nil && slices.Contains(wanted, c.SessionID.Base()) {
+				var x *peerConn
 				x, err = b.home(c)
 				homes = append(homes, x)
 			}

@@ -1,9 +1,9 @@
 package broker
 
 import (
-	"github.com/heirmq/heirmq/internal/admission"
+	"github.com/heirmq/heirmq/internal/access/admission"
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/tag"
+	"github.com/heirmq/heirmq/internal/broker/tag"
 )
 
 // procedures is all that one node can ask of another. Each speaks only of the node

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/broker/session"
 )
 
 // A survey asks a node one question about each of several sessions, for what
@@ -19,8 +19,8 @@ type survey[Question any] struct {
 
 // A subject is a session, or one of its subscriptions.
 type subject struct {
-	Lineage session.Seat `json:"lineage"`
-	Filter  string       `json:"filter,omitempty"`
+	Lineage session.ID `json:"lineage"`
+	Filter  string     `json:"filter,omitempty"`
 }
 
 // subjectHere returns nil unless this node is the session's home.
@@ -57,7 +57,7 @@ type polled[Answer any] struct {
 // add includes a session, if it is on another node that can be asked.
 func (p *poll[Answer]) add(c *client, take func(Answer)) {
 	if c.ghost != nil && !c.stranded() {
-		*p = append(*p, polled[Answer]{subject{Lineage: c.Seat.Lineage()}, take})
+		*p = append(*p, polled[Answer]{subject{Lineage: c.SessionID.Base()}, take})
 	}
 }
 
@@ -99,15 +99,15 @@ func conduct[Question, Answer any](ctx context.Context, p procedure[survey[Quest
 	})
 }
 
-func (p poll[Answer]) byHome(b *Broker) (homes map[*wire]poll[Answer], err error) {
+func (p poll[Answer]) byHome(b *Broker) (homes map[*peerConn]poll[Answer], err error) {
 	if len(p) == 0 {
 		return nil, nil
 	}
-	homes = make(map[*wire]poll[Answer])
+	homes = make(map[*peerConn]poll[Answer])
 	b.sharing(func(*Worker) {
 		for _, one := range p {
 			if c := b.cluster.seats[one.Lineage]; c != nil && err == nil {
-				var x *wire
+				var x *peerConn
 				if x, err = b.home(c); err != nil {
 					err = &api.Error{Kind: errDown, Cause: err.Error()}
 				}

@@ -7,22 +7,22 @@ import (
 	"strings"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/peer"
-	"github.com/heirmq/heirmq/internal/retained"
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/broker/retained"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/cluster/wire"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/store"
 )
 
 // greet asks a node for the rows that this one lacks.
-func (w *Worker) greet(x *wire) { x.say(w, peer.KindHello, mustJSON(w.hello())) }
+func (w *Worker) greet(x *peerConn) { x.say(w, wire.KindHello, mustJSON(w.hello())) }
 
-func (w *Worker) hello() peer.Hello {
+func (w *Worker) hello() wire.Hello {
 	p := w.broker.cluster
-	return peer.Hello{Clocks: w.clocks(), Heard: maps.Clone(p.tables.heard), Channels: slices.Sorted(slices.Values(p.options.Channels))}
+	return wire.Hello{Clocks: w.clocks(), Heard: maps.Clone(p.tables.heard), Channels: slices.Sorted(slices.Values(p.options.Channels))}
 }
 
-func (w *Worker) onHello(x *wire, hello peer.Hello) {
+func (w *Worker) onHello(x *peerConn, hello wire.Hello) {
 	w.setClocks(hello.Clocks)
 	select {
 	case <-x.hellos: // the newer asks for no less than is still lacking
@@ -31,7 +31,7 @@ func (w *Worker) onHello(x *wire, hello peer.Hello) {
 	x.hellos <- hello
 }
 
-func (w *Worker) onCaughtUp(x *wire, hello peer.Hello) {
+func (w *Worker) onCaughtUp(x *peerConn, hello wire.Hello) {
 	w.setClocks(hello.Clocks)
 	t := &w.broker.cluster.tables
 	for shard, until := range hello.Heard {
@@ -44,26 +44,26 @@ func (w *Worker) onCaughtUp(x *wire, hello peer.Hello) {
 				slog.String("there", strings.Join(hello.Channels, " ")), slog.String("here", strings.Join(own, " ")))
 		}
 		x.caughtUp = true
-		tell(w, x.link, peer.KindCountMe, struct{}{})
+		tell(w, x.link, wire.KindCountMe, struct{}{})
 		w.advance()
 	}
 }
 
 // catchUp brings another node up to date, and again whenever it asks.
-func (b *Broker) catchUp(x *wire) {
+func (b *Broker) catchUp(x *peerConn) {
 	for err := b.sendRoster(x); err == nil; {
 		select {
 		case <-x.ctx.Done():
 			return
 		case theirs := <-x.hellos:
-			var ours peer.Hello
+			var ours wire.Hello
 			b.exclusively(func(w *Worker) { ours = w.hello() })
 			for table := tableRetained; table <= store.TableTags && err == nil; table++ {
 				err = b.sendTable(x, table, theirs.Heard)
 			}
 			if err == nil {
 				b.sharing(func(w *Worker) {
-					w.postOn(x, []byte{byte(peer.KindCaughtUp)}, &message.Message{Payload: mustJSON(ours)})
+					w.postOn(x, []byte{byte(wire.KindCaughtUp)}, &message.Message{Payload: mustJSON(ours)})
 				})
 			} else if x.ctx.Err() == nil {
 				b.cluster.expel(x.member, err)
@@ -73,7 +73,7 @@ func (b *Broker) catchUp(x *wire) {
 }
 
 // postOn posts a frame that means nothing on a later wire of the same link.
-func (w *Worker) postOn(x *wire, envelope []byte, m *message.Message) {
+func (w *Worker) postOn(x *peerConn, envelope []byte, m *message.Message) {
 	if x.link.wire == x {
 		w.post(x.link, envelope, m, false)
 	}
@@ -81,12 +81,12 @@ func (w *Worker) postOn(x *wire, envelope []byte, m *message.Message) {
 
 type stampedItem struct {
 	retained.Item
-	stamp   peer.Stamp
+	stamp   wire.Stamp
 	deleted bool
 }
 
 // sendTable sends the rows that were stamped after a node last heard from their shards.
-func (b *Broker) sendTable(x *wire, table store.Table, heard map[uint32]message.Time) error {
+func (b *Broker) sendTable(x *peerConn, table store.Table, heard map[uint32]message.Time) error {
 	t := &b.cluster.tables
 	for from, more := "", true; more; {
 		var rows []byte
@@ -94,7 +94,7 @@ func (b *Broker) sendTable(x *wire, table store.Table, heard map[uint32]message.
 		b.exclusively(func(w *Worker) {
 			visits, size := 0, int64(0)
 			more = false
-			t.stamps[table].Ascend(from, func(key string, stamp peer.Stamp) bool {
+			t.stamps[table].Ascend(from, func(key string, stamp wire.Stamp) bool {
 				if visits++; visits > visitsAtOnce || size+int64(len(rows)) > session.PageBytes {
 					from, more = key, true
 					return false
@@ -106,12 +106,12 @@ func (b *Broker) sendTable(x *wire, table store.Table, heard map[uint32]message.
 					item.Topic, size = key, size+item.Size
 					items = append(items, stampedItem{Item: item, stamp: stamp, deleted: !found})
 				default:
-					rows = peer.AppendRow(rows, peer.Row{Table: byte(table), Stamp: stamp, Key: key, Value: b.valueOf(table, key)})
+					rows = wire.AppendRow(rows, wire.Row{Table: byte(table), Stamp: stamp, Key: key, Value: b.valueOf(table, key)})
 				}
 				return true
 			})
 			if len(rows) > 0 {
-				w.postOn(x, []byte{byte(peer.KindRows)}, &message.Message{Payload: rows})
+				w.postOn(x, []byte{byte(wire.KindRows)}, &message.Message{Payload: rows})
 			}
 		})
 		if err := b.sendRetained(x, items); err != nil {
@@ -125,7 +125,7 @@ func (b *Broker) sendTable(x *wire, table store.Table, heard map[uint32]message.
 }
 
 // sendRetained may send a message that is newer than its stamp, which its own stamp will follow.
-func (b *Broker) sendRetained(x *wire, items []stampedItem) error {
+func (b *Broker) sendRetained(x *peerConn, items []stampedItem) error {
 	if len(items) == 0 {
 		return nil
 	}
@@ -145,14 +145,14 @@ func (b *Broker) sendRetained(x *wire, items []stampedItem) error {
 			if item.Message == nil {
 				item.Message = &message.Message{Topic: item.Topic, Retain: true}
 			}
-			w.postOn(x, item.stamp.Append([]byte{byte(peer.KindRetained)}), item.Message)
+			w.postOn(x, item.stamp.Append([]byte{byte(wire.KindRetained)}), item.Message)
 		}
 	})
 	return nil
 }
 
 // awaitLink waits until little that cannot go to the disk is queued for a wire.
-func (b *Broker) awaitLink(x *wire) error {
+func (b *Broker) awaitLink(x *peerConn) error {
 	for {
 		var waiting int64
 		b.sharing(func(*Worker) {

@@ -4,10 +4,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/packet"
-	"github.com/heirmq/heirmq/internal/peer"
-	"github.com/heirmq/heirmq/internal/succession"
+	"github.com/heirmq/heirmq/internal/broker/succession"
+	"github.com/heirmq/heirmq/internal/cluster/wire"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
 // A claim is a connection's hold on its client id, from its login to its CONNACK.
@@ -18,7 +18,7 @@ import (
 // and sees to it that what the client has published elsewhere has arrived.
 type claim struct {
 	conn  *Conn
-	stamp peer.Stamp
+	stamp wire.Stamp
 	// waiting is set during a fence.
 	waiting   bool
 	evictions int
@@ -34,7 +34,7 @@ type line struct {
 }
 
 type owedAnswer struct {
-	stamp  peer.Stamp
+	stamp  wire.Stamp
 	answer func(*Worker)
 }
 
@@ -64,7 +64,7 @@ func (w *Worker) awaitTurn(c *Conn, login *login) error {
 		}
 		l := p.claims[login.clientID]
 		l.claims = append(l.claims, login.claim)
-		w.fenceClaim(login.claim, &peer.Claim{ClientID: login.clientID, Stamp: login.claim.stamp})
+		w.fenceClaim(login.claim, &wire.Claim{ClientID: login.clientID, Stamp: login.claim.stamp})
 	}
 	if login.claim.waiting || p.claims[login.clientID].claims[0] != login.claim {
 		return c.pause()
@@ -72,10 +72,10 @@ func (w *Worker) awaitTurn(c *Conn, login *login) error {
 	return nil
 }
 
-func (w *Worker) fenceClaim(own *claim, told *peer.Claim) {
+func (w *Worker) fenceClaim(own *claim, told *wire.Claim) {
 	own.waiting = true
 	ended := w.broker.cluster.interregnum.ended
-	w.fence(peer.Ping{Deep: true, Claim: told}, func(w *Worker) {
+	w.fence(wire.Ping{Deep: true, Claim: told}, func(w *Worker) {
 		if w.repeatsClaim(own, told, ended) {
 			return
 		}
@@ -88,7 +88,7 @@ func (w *Worker) fenceClaim(own *claim, told *peer.Claim) {
 }
 
 // yields puts off the answer to another node's claim, if one of this node's is earlier.
-func (w *Worker) yields(other *peer.Claim, answer func(*Worker)) bool {
+func (w *Worker) yields(other *wire.Claim, answer func(*Worker)) bool {
 	l := w.broker.cluster.claims[other.ClientID]
 	if l == nil || l.claims[0].stamp.After(other.Stamp) {
 		return false
@@ -118,15 +118,15 @@ func (w *Worker) fetchSession(c *Conn, request *packet.Connect, login *login) er
 	if home.wire == nil || own.until.Passed(w.now) {
 		return packet.Errorf(packet.ServerUnavailable, "the client's session is on node %q, which is down", home.member.Name)
 	}
-	tell(w, home, peer.KindEvict, peer.Evict{Seat: old.Seat, CleanStart: request.CleanStart})
+	tell(w, home, wire.KindEvict, wire.Evict{Session: old.SessionID, CleanStart: request.CleanStart})
 	w.fenceClaim(own, nil)
 	return c.pause()
 }
 
 // onEvict gives up a session to the node that has its client's new connection.
-func (w *Worker) onEvict(to *link, evict peer.Evict) {
+func (w *Worker) onEvict(to *peerLink, evict wire.Evict) {
 	b, p := w.broker, w.broker.cluster
-	c := p.seats[evict.Seat.Lineage()]
+	c := p.seats[evict.Session.Base()]
 	if c == nil || c.ghost != nil || p.stage != serving || b.closed {
 		return
 	}
@@ -138,7 +138,7 @@ func (w *Worker) onEvict(to *link, evict peer.Evict) {
 			to.wire.hold(w)
 		}
 		if covers := w.supersede(c); len(covers) > 0 {
-			tell(w, to, peer.KindCovers, peer.Covers{ClientID: c.ClientID, Covers: covers})
+			tell(w, to, wire.KindCovers, wire.Covers{ClientID: c.ClientID, Covers: covers})
 		}
 		return
 	}
@@ -148,7 +148,7 @@ func (w *Worker) onEvict(to *link, evict peer.Evict) {
 	w.sendAway(c, to, nil)
 }
 
-func (w *Worker) onCovers(told peer.Covers) {
+func (w *Worker) onCovers(told wire.Covers) {
 	if l := w.broker.cluster.claims[told.ClientID]; l != nil {
 		l.claims[0].covers = told.Covers
 	}

@@ -3,15 +3,15 @@ package broker
 import (
 	"cmp"
 
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/peer"
+	"github.com/heirmq/heirmq/internal/cluster/wire"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 // stamp returns one that is later than any that this node has made or seen.
-func (w *Worker) stamp() peer.Stamp {
+func (w *Worker) stamp() wire.Stamp {
 	clock := &w.broker.cluster.clock
 	raise(clock, int64(w.now))
-	return peer.Stamp{Time: message.Time(clock.Add(1)), Shard: w.broker.shard}
+	return wire.Stamp{Time: message.Time(clock.Add(1)), Shard: w.broker.shard}
 }
 
 func raise[T cmp.Ordered](counter interface {
@@ -23,12 +23,12 @@ func raise[T cmp.Ordered](counter interface {
 	}
 }
 
-func (w *Worker) clocks() peer.Clocks {
+func (w *Worker) clocks() wire.Clocks {
 	b := w.broker
-	return peer.Clocks{Time: w.stamp().Time, Order: b.lastSeq.Load(), Term: b.estates.registry.LastTerm()}
+	return wire.Clocks{Time: w.stamp().Time, Order: b.lastSeq.Load(), Term: b.estates.registry.LastTerm()}
 }
 
-func (w *Worker) setClocks(other peer.Clocks) {
+func (w *Worker) setClocks(other wire.Clocks) {
 	b := w.broker
 	raise(&b.cluster.clock, int64(other.Time))
 	raise(&b.lastSeq, other.Order)

@@ -6,17 +6,17 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/heirmq/heirmq/internal/peer"
+	"github.com/heirmq/heirmq/internal/cluster/wire"
 	"github.com/heirmq/heirmq/internal/store"
 )
 
 // A clusterCut is the cluster's part in a batch.
 type clusterCut struct {
-	stamps map[stampKey]peer.Stamp
+	stamps map[stampKey]wire.Stamp
 	heard  []byte
-	roster peer.Roster
+	roster wire.Roster
 	// wires may hold frames that wait for the batch.
-	wires []*wire
+	wires []*peerConn
 }
 
 // cut takes that part, under the exclusive state lock.
@@ -26,13 +26,13 @@ func (p *peers) cut() (c clusterCut) {
 	}
 	t := &p.tables
 	if len(t.unsaved) > 0 {
-		c.stamps, t.unsaved = t.unsaved, make(map[stampKey]peer.Stamp)
+		c.stamps, t.unsaved = t.unsaved, make(map[stampKey]wire.Stamp)
 	}
 	if t.heardUnsaved {
 		c.heard, t.heardUnsaved = mustJSON(t.heard), false
 	}
 	if len(p.roster) > 0 || !p.recorded {
-		c.roster, p.roster, p.recorded = p.roster, make(peer.Roster), true
+		c.roster, p.roster, p.recorded = p.roster, make(wire.Roster), true
 	}
 	c.wires = slices.Collect(p.wires())
 	return c
@@ -44,7 +44,7 @@ func (c *clusterCut) save(batch *store.Batch) {
 	}
 	var value []byte
 	for at, stamp := range c.stamps {
-		if key := string(rune(at.table)) + at.key; stamp == (peer.Stamp{}) {
+		if key := string(rune(at.table)) + at.key; stamp == (wire.Stamp{}) {
 			batch.DeleteRow(store.TableStamps, key)
 		} else {
 			value = stamp.Append(value[:0])

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/heirmq/heirmq/internal/cluster"
-	"github.com/heirmq/heirmq/internal/replica"
+	"github.com/heirmq/heirmq/internal/cluster/replica"
 	"github.com/heirmq/heirmq/internal/store"
 )
 

@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 
 	"github.com/heirmq/heirmq/internal/cluster"
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/packet"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
 // movesAtOnce bounds the sessions that are on their way out, and so how long one
@@ -102,12 +102,12 @@ func (c *client) movable() bool {
 }
 
 // refuge chooses the node for the next session, or nil if there is none.
-func (p *peers) refuge() *link {
+func (p *peers) refuge() *peerLink {
 	self := p.view.Self
-	var fit []*link
+	var fit []*peerLink
 	for x := range p.wires() {
 		m := &x.link.member
-		if x.counted && m.State == cluster.Up && !m.Inherited() && !m.Notice.Draining && !x.link.parting && !x.link.diskFull &&
+		if x.counted && m.State == cluster.Up && !m.Promoted() && !m.Notice.Draining && !x.link.parting && !x.link.diskFull &&
 			(self.Volatile || !m.Volatile) {
 			fit = append(fit, x.link)
 		}
@@ -115,11 +115,11 @@ func (p *peers) refuge() *link {
 	if len(fit) == 0 {
 		return nil
 	}
-	return slices.MinFunc(fit, func(a, b *link) int {
+	return slices.MinFunc(fit, func(a, b *peerLink) int {
 		return cmp.Or(
 			prefer(a.member.Notice.Global == self.Notice.Global, b.member.Notice.Global == self.Notice.Global),
 			prefer(a.member.Group == self.Group, b.member.Group == self.Group),
-			prefer(a.member.Shard == self.Heir.Shard, b.member.Shard == self.Heir.Shard),
+			prefer(a.member.Shard == self.Host.Shard, b.member.Shard == self.Host.Shard),
 			cmp.Compare(len(a.ghosts), len(b.ghosts)),
 		)
 	})

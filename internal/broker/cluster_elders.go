@@ -30,7 +30,7 @@ func (w *Worker) reviewElders(id string) {
 				c.resident.behindElder = behind
 				w.wake(c)
 			}
-		case g.identity.ReplacedAt != 0 && g.presence.Heir == "" && g.link.wire != nil:
+		case g.identity.ReplacedAt != 0 && g.presence.Successor == "" && g.link.wire != nil:
 			if heir := e.registry.Choose(c.party); heir != nil && !heir.Abroad() {
 				if awaiting == nil {
 					awaiting = make(map[*client]bool)

@@ -1,6 +1,6 @@
 package broker
 
-import "github.com/heirmq/heirmq/internal/peer"
+import "github.com/heirmq/heirmq/internal/cluster/wire"
 
 // A fence is a ping through every link that is up. Once all have been answered,
 // each other node has acted on all that this one had told it, and this one on
@@ -22,11 +22,11 @@ type ping struct {
 func (w *Worker) later(do func(*Worker)) { w.afterTelling = append(w.afterTelling, do) }
 
 // fence has then called, under the exclusive state lock, once a fence is complete.
-func (w *Worker) fence(request peer.Ping, then func(*Worker)) {
-	w.fenceAmong(func(*wire) bool { return true }, request, then)
+func (w *Worker) fence(request wire.Ping, then func(*Worker)) {
+	w.fenceAmong(func(*peerConn) bool { return true }, request, then)
 }
 
-func (w *Worker) fenceAmong(chosen func(*wire) bool, request peer.Ping, then func(*Worker)) {
+func (w *Worker) fenceAmong(chosen func(*peerConn) bool, request wire.Ping, then func(*Worker)) {
 	w.later(func(w *Worker) {
 		p, f := w.broker.cluster, &fence{then: then}
 		p.lastPing++
@@ -35,7 +35,7 @@ func (w *Worker) fenceAmong(chosen func(*wire) bool, request peer.Ping, then fun
 			if x.counted && chosen(x) {
 				f.unanswered++
 				x.pings[request.Number] = ping{fence: f, news: x.news}
-				tell(w, x.link, peer.KindPing, request)
+				tell(w, x.link, wire.KindPing, request)
 			}
 		}
 		if f.unanswered == 0 {
@@ -44,7 +44,7 @@ func (w *Worker) fenceAmong(chosen func(*wire) bool, request peer.Ping, then fun
 	})
 }
 
-func (w *Worker) onPing(x *wire, request peer.Ping) {
+func (w *Worker) onPing(x *peerConn, request wire.Ping) {
 	w.setClocks(request.Clocks)
 	pong := func(w *Worker) {
 		if b := w.broker; x.link.wire == x {
@@ -52,7 +52,7 @@ func (w *Worker) onPing(x *wire, request peer.Ping) {
 				x.link.parting = true
 				x.hold(w)
 			}
-			tell(w, x.link, peer.KindPong, peer.Pong{
+			tell(w, x.link, wire.KindPong, wire.Pong{
 				Number: request.Number, Clocks: w.clocks(), DiskFull: b.diskFull(), Owes: request.Leaving && x.link.owes(),
 			})
 		}
@@ -60,7 +60,7 @@ func (w *Worker) onPing(x *wire, request peer.Ping) {
 	answer := func(w *Worker) { w.later(pong) }
 	if request.Deep {
 		answer = func(w *Worker) {
-			w.fenceAmong(func(other *wire) bool { return other != x && other.news != other.known }, peer.Ping{},
+			w.fenceAmong(func(other *peerConn) bool { return other != x && other.news != other.known }, wire.Ping{},
 				func(w *Worker) { w.later(pong) })
 		}
 	}
@@ -69,7 +69,7 @@ func (w *Worker) onPing(x *wire, request peer.Ping) {
 	}
 }
 
-func (w *Worker) onPong(x *wire, pong peer.Pong) {
+func (w *Worker) onPong(x *peerConn, pong wire.Pong) {
 	w.setClocks(pong.Clocks)
 	if x.link.diskFull = pong.DiskFull; pong.Owes {
 		w.broker.cluster.evacuation.farewell.spoilt = true
@@ -80,7 +80,7 @@ func (w *Worker) onPong(x *wire, pong peer.Pong) {
 	w.answered(x, pong.Number)
 }
 
-func (w *Worker) answered(x *wire, number uint64) {
+func (w *Worker) answered(x *peerConn, number uint64) {
 	sent, known := x.pings[number]
 	if !known {
 		return
@@ -106,7 +106,7 @@ func (c *Conn) fenceOutput(w *Worker, then func(*Worker)) {
 	}
 	o.mu.Unlock()
 	p.fenced[c] = struct{}{}
-	w.fence(peer.Ping{}, func(w *Worker) {
+	w.fence(wire.Ping{}, func(w *Worker) {
 		o.mu.Lock()
 		if o.fences--; o.fences == 0 {
 			delete(p.fenced, c)
@@ -126,7 +126,7 @@ func (w *Worker) everywhere() <-chan struct{} {
 		return stored
 	}
 	done := make(chan struct{})
-	w.fence(peer.Ping{}, func(*Worker) {
+	w.fence(wire.Ping{}, func(*Worker) {
 		b.running.Go(func() {
 			if b.journal.await(b.cluster.ctx, stored) == nil {
 				close(done)

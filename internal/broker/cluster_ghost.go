@@ -8,12 +8,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/admission"
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/peer"
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/access/admission"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/broker/succession"
+	"github.com/heirmq/heirmq/internal/cluster/wire"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/store"
-	"github.com/heirmq/heirmq/internal/succession"
 )
 
 // A ghost makes a client stand for a session on another node. It has that
@@ -22,12 +22,12 @@ import (
 // a broker that has no cluster.
 type ghost struct {
 	// Changed only under the exclusive state lock.
-	link     *link
-	identity peer.Identity
-	presence peer.Presence
+	link     *peerLink
+	identity wire.Identity
+	presence wire.Presence
 	ticket   *admission.Ticket
 	// toldBy is the wire that last told of it whole.
-	toldBy *wire
+	toldBy *peerConn
 	// remnant takes the messages of a session that has left this node, until its
 	// new node announces it. So this node changes its route when the others do.
 	remnant *client
@@ -45,32 +45,32 @@ func (g *ghost) expect(c *client, entry *session.Entry, m *message.Message) {
 }
 
 // learn applies what a shard has said of one of its sessions.
-func (w *Worker) learn(l *link, u *peer.Update) {
+func (w *Worker) learn(l *peerLink, u *wire.Update) {
 	b, p := w.broker, w.broker.cluster
-	c := p.seats[u.Seat.Lineage()]
-	if c != nil && c.ghost == nil && u.Whole && c.Seat.Moves < u.Seat.Moves {
+	c := p.seats[u.ID.Base()]
+	if c != nil && c.ghost == nil && u.Whole && c.SessionID.Moves < u.ID.Moves {
 		w.discardStale(c)
 		c = nil
 	}
 	switch {
-	case c != nil && (c.ghost == nil || c.Seat.Moves > u.Seat.Moves): // it has moved on since
+	case c != nil && (c.ghost == nil || c.SessionID.Moves > u.ID.Moves): // it has moved on since
 		return
-	case !u.Whole && (c == nil || c.Seat != u.Seat):
+	case !u.Whole && (c == nil || c.SessionID != u.ID):
 		return
 	case u.Gone:
 		w.dropGhost(c)
 		return
 	case c == nil:
 		b.lastSession++
-		c = b.enlist(&session.Session{Key: b.lastSession, Record: session.Record{ClientID: u.Identity.ClientID, Seat: u.Seat}})
+		c = b.enlist(&session.Session{Key: b.lastSession, Record: session.Record{ClientID: u.Identity.ClientID, SessionID: u.ID}})
 		c.ghost = &ghost{link: l}
-		p.seats[u.Seat.Lineage()] = c
+		p.seats[u.ID.Base()] = c
 		p.guests++
-		raise(&p.clock, int64(u.Seat.Born))
-	case c.Seat != u.Seat:
+		raise(&p.clock, int64(u.ID.Born))
+	case c.SessionID != u.ID:
 		w.unstoreGhost(c)
 		delete(c.ghost.link.ghosts, c)
-		c.Seat, c.ghost.link = u.Seat, l
+		c.SessionID, c.ghost.link = u.ID, l
 	}
 	g := c.ghost
 	g.remnant = nil
@@ -79,7 +79,7 @@ func (w *Worker) learn(l *link, u *peer.Update) {
 		c.narrow(u)
 	}
 	for key, value := range u.Rows(g.identity) {
-		w.putRow(store.TableGhosts, shardKey(l.member.Shard)+key, value)
+		w.putRow(store.TableRemoteSessions, shardKey(l.member.Shard)+key, value)
 	}
 	w.embody(c, u)
 }
@@ -91,20 +91,20 @@ func (w *Worker) discardStale(c *client) {
 	if c.conn != nil {
 		w.disconnect(c.conn, byResumption, errTakenOver)
 	}
-	delete(w.broker.cluster.seats, c.Seat.Lineage())
+	delete(w.broker.cluster.seats, c.SessionID.Base())
 	c.Will, c.Ended = nil, true
 	w.dissolve(c)
 }
 
 // narrow makes a whole update of a ghost into one that lists what differs.
-func (c *client) narrow(u *peer.Update) {
+func (c *client) narrow(u *wire.Update) {
 	listed := make(map[string]bool, len(u.Put))
 	for _, s := range u.Put {
 		listed[s.Filter] = true
 	}
 	u.Drop = slices.DeleteFunc(c.filters(), func(filter string) bool { return listed[filter] })
 	if u.Identity.Durable == c.ghost.identity.Durable { // or else none is stored yet
-		u.Put = slices.DeleteFunc(u.Put, func(s peer.Subscription) bool {
+		u.Put = slices.DeleteFunc(u.Put, func(s wire.Subscription) bool {
 			old := c.subscription(s.Filter)
 			return old != nil && old.Subscription == s.Asked()
 		})
@@ -112,7 +112,7 @@ func (c *client) narrow(u *peer.Update) {
 }
 
 // embody puts an update in force.
-func (w *Worker) embody(c *client, u *peer.Update) {
+func (w *Worker) embody(c *client, u *wire.Update) {
 	b, g := w.broker, c.ghost
 	before, renamed := g.presence, g.identity != u.Identity
 	arrives := u.Presence.Online && (!before.Online || before.Address != u.Presence.Address || renamed && c.User != u.Identity.User)
@@ -159,13 +159,13 @@ func (w *Worker) embody(c *client, u *peer.Update) {
 		w.name(c, u.Identity.ReplacedAt != 0)
 	}
 	w.reflect(c)
-	if renamed || requests || before.Online != g.presence.Online || before.Heir != g.presence.Heir {
+	if renamed || requests || before.Online != g.presence.Online || before.Successor != g.presence.Successor {
 		w.relist(c)
 	}
 }
 
 // understand returns nil for a filter that only a newer node knows.
-func (w *Worker) understand(c *client, told peer.Subscription) *subscription {
+func (w *Worker) understand(c *client, told wire.Subscription) *subscription {
 	s, err := newSubscription(c, told.Asked(), math.MaxInt)
 	if err != nil {
 		w.note(slog.LevelError, "another node has a subscription that this one cannot read",
@@ -220,7 +220,7 @@ func (w *Worker) reflect(c *client) {
 	}
 	e.registry.Reflect(c.party, succession.Reflection{
 		User: c.User, Declaration: terms.Declaration, Offer: terms.Offer, Offers: g.presence.Offers,
-		Load: g.presence.Wards, Heir: g.presence.Heir, ReplacedAt: g.identity.ReplacedAt, Closed: g.identity.Closed,
+		Load: g.presence.Covering, Heir: g.presence.Successor, ReplacedAt: g.identity.ReplacedAt, Closed: g.identity.Closed,
 	})
 	if c.party.Overlaps() {
 		e.overlapping++
@@ -234,16 +234,16 @@ func (w *Worker) reflect(c *client) {
 // outlive leaves of a ghost what lasts while its node is down.
 func (w *Worker) outlive(c *client) {
 	if g := c.ghost; g.identity.Durable {
-		w.embody(c, &peer.Update{Identity: g.identity, Presence: peer.Presence{OwedBytes: g.presence.OwedBytes}})
+		w.embody(c, &wire.Update{Identity: g.identity, Presence: wire.Presence{OwedBytes: g.presence.OwedBytes}})
 	} else {
 		w.dropGhost(c)
 	}
 }
 
 func (w *Worker) unstoreGhost(c *client) {
-	gone := peer.Update{Seat: c.Seat, Gone: true, Identity: c.ghost.identity, Drop: c.filters()}
+	gone := wire.Update{ID: c.SessionID, Gone: true, Identity: c.ghost.identity, Drop: c.filters()}
 	for key := range gone.Rows(c.ghost.identity) {
-		w.putRow(store.TableGhosts, shardKey(c.ghost.link.member.Shard)+key, nil)
+		w.putRow(store.TableRemoteSessions, shardKey(c.ghost.link.member.Shard)+key, nil)
 	}
 	c.ghost.identity.Durable = false
 }
@@ -254,12 +254,12 @@ func (w *Worker) dropGhost(c *client) {
 		b.users.remove(c)
 		b.admission.Release(g.ticket)
 	}
-	c.dissolving, c.gone, g.presence = true, true, peer.Presence{}
+	c.dissolving, c.gone, g.presence = true, true, wire.Presence{}
 	w.relist(c)
 	b.unname(c)
 	delete(g.link.ghosts, c)
-	if p.seats[c.Seat.Lineage()] == c {
-		delete(p.seats, c.Seat.Lineage())
+	if p.seats[c.SessionID.Base()] == c {
+		delete(p.seats, c.SessionID.Base())
 	}
 	if w.leaveRegistry(c); g.identity.ReplacedAt != 0 {
 		w.reviewElders(c.ClientID)
@@ -271,15 +271,15 @@ func (w *Worker) dropGhost(c *client) {
 
 // keepGhosts drops the ghosts that a shard has not listed, but for those that
 // this node has sent it and it may not have taken in yet.
-func (w *Worker) keepGhosts(l *link, listed func(*client) bool) {
+func (w *Worker) keepGhosts(l *peerLink, listed func(*client) bool) {
 	for _, c := range slices.Collect(maps.Keys(l.ghosts)) {
-		if sent := w.broker.cluster.leaving[c.Seat.Previous()]; !listed(c) && (sent == nil || sent.Move.Rerouted) {
+		if sent := w.broker.cluster.leaving[c.SessionID.Previous()]; !listed(c) && (sent == nil || sent.Move.Rerouted) {
 			w.dropGhost(c)
 		}
 	}
 }
 
-func (w *Worker) onRosterEnd(x *wire) {
+func (w *Worker) onRosterEnd(x *peerConn) {
 	w.keepGhosts(x.link, func(c *client) bool { return c.ghost.toldBy == x })
 	x.link.acquainted = true
 	w.advance()

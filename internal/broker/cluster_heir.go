@@ -5,9 +5,9 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/cluster"
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/peer"
-	"github.com/heirmq/heirmq/internal/replica"
+	"github.com/heirmq/heirmq/internal/cluster/replica"
+	"github.com/heirmq/heirmq/internal/cluster/wire"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 // heirPatience bounds how long new connections wait for each step of a takeover,
@@ -26,18 +26,18 @@ type interregnum struct {
 
 type parkedClaim struct {
 	own  *claim
-	told *peer.Claim
+	told *wire.Claim
 }
 
 // executes reports whether this broker runs another node's shard, for its heir.
 func (p *peers) executes() bool { return p != nil && p.options.Claim.Epoch > 0 }
 
-func (p *peers) awaitsHeir(l *link, now message.Time) bool {
+func (p *peers) awaitsHeir(l *peerLink, now message.Time) bool {
 	switch m := &l.member; {
 	case l.changedAt.Add(heirPatience + replica.ReturnLeases*p.options.Lease).Passed(now):
 		return false
 	case m.Live(): // without a wire it is down, and the view has yet to say so
-		return l.wire == nil || m.Inherited() && m.State == cluster.Joining
+		return l.wire == nil || m.Promoted() && m.State == cluster.Joining
 	default:
 		return !m.Unsure && slices.ContainsFunc(m.Backups, func(backup cluster.Backup) bool {
 			_, held := p.view.Holder(backup)
@@ -70,7 +70,7 @@ func (w *Worker) reviewHeirs() {
 
 // repeatsClaim has a claim's fence made again if it may have missed an heir.
 // The count is that of the interregna that were over when the fence began.
-func (w *Worker) repeatsClaim(own *claim, told *peer.Claim, ended uint64) bool {
+func (w *Worker) repeatsClaim(own *claim, told *wire.Claim, ended uint64) bool {
 	switch i := &w.broker.cluster.interregnum; {
 	case i.lasts:
 		i.parked = append(i.parked, parkedClaim{own, told})

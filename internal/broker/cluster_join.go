@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/cluster"
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/peer"
-	"github.com/heirmq/heirmq/internal/replica"
+	"github.com/heirmq/heirmq/internal/cluster/replica"
+	"github.com/heirmq/heirmq/internal/cluster/wire"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 // join announces a restored broker.
@@ -80,7 +80,7 @@ func (w *Worker) observe(view cluster.View) {
 	w.reviewHeirs()
 	if lapsed {
 		// Those who have given this node up meanwhile will not answer.
-		w.fence(peer.Ping{}, func(w *Worker) {
+		w.fence(wire.Ping{}, func(w *Worker) {
 			p.lapses = max(p.lapses, view.Lapses)
 			w.renew()
 		})
@@ -151,7 +151,7 @@ func (w *Worker) advance() {
 		// Deep, so that what this node had left unsent has reached the sessions
 		// that have moved since, before anything new can.
 		p.stage = fencing
-		w.fence(peer.Ping{Deep: true}, (*Worker).serveClients)
+		w.fence(wire.Ping{Deep: true}, (*Worker).serveClients)
 	}
 }
 

@@ -7,25 +7,25 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/cluster"
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/peer"
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/cluster/wire"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/store"
 )
 
-// A link is all that a broker has to do with one other shard, up or down.
+// A peerLink is all that a broker has to do with one other shard, up or down.
 //
 // What is for that shard goes through the queue of a session that is no
 // client's, so it is stored in the same batch as whatever caused it, paged like
 // any backlog, and kept until the other has stored it.
-type link struct {
+type peerLink struct {
 	// queue's guard may be taken while a client's is held.
 	queue *client
 
 	// Changed only under the exclusive state lock.
 	member cluster.Member
-	wire   *wire // nil while the shard is down
+	wire   *peerConn // nil while the shard is down
 	// wired is the last incarnation that has had a wire.
 	wired uint64
 	// changedAt is when the shard last started, came up or ended.
@@ -46,8 +46,8 @@ type link struct {
 }
 
 // wires lists the connections to the other nodes.
-func (p *peers) wires() iter.Seq[*wire] {
-	return func(yield func(*wire) bool) {
+func (p *peers) wires() iter.Seq[*peerConn] {
+	return func(yield func(*peerConn) bool) {
 		for _, l := range p.links {
 			if l.wire != nil && !yield(l.wire) {
 				return
@@ -56,10 +56,10 @@ func (p *peers) wires() iter.Seq[*wire] {
 	}
 }
 
-func (p *peers) linkTo(shard uint32) *link {
+func (p *peers) linkTo(shard uint32) *peerLink {
 	l := p.links[shard]
 	if l == nil {
-		l = &link{member: cluster.Member{Shard: shard, State: cluster.Down}, ghosts: make(map[*client]struct{})}
+		l = &peerLink{member: cluster.Member{Shard: shard, State: cluster.Down}, ghosts: make(map[*client]struct{})}
 		p.links[shard] = l
 	}
 	return l
@@ -75,12 +75,12 @@ func (w *Worker) meet(member cluster.Member) {
 	}
 	l := p.linkTo(member.Shard)
 	if l.queue == nil {
-		record := session.Link{Shard: member.Shard}
+		record := session.Outbound{Shard: member.Shard}
 		if p.newcomer && !member.Live() {
 			record.Forerunner = member.Incarnation
 		}
 		b.lastSession++
-		b.attachLink(b.enlist(&session.Session{Key: b.lastSession, Record: session.Record{Link: &record}}))
+		b.attachLink(b.enlist(&session.Session{Key: b.lastSession, Record: session.Record{Outbound: &record}}))
 		w.touchRecord(l.queue)
 	}
 	if !l.member.StoredAs(member) {
@@ -95,8 +95,8 @@ func (w *Worker) meet(member cluster.Member) {
 	case member.State == cluster.Removed:
 		w.dropLink(l)
 	case member.Live() && member.Incarnation != l.wired:
-		if w.openWire(l); member.Inherited() {
-			w.noteMember(slog.LevelInfo, "a node is being taken over", l, slog.String("heir", member.Heir.Name))
+		if w.openWire(l); member.Promoted() {
+			w.noteMember(slog.LevelInfo, "a node is being taken over", l, slog.String("heir", member.Host.Name))
 		} else {
 			w.noteMember(slog.LevelInfo, "a node is joining", l)
 		}
@@ -107,7 +107,7 @@ func (w *Worker) meet(member cluster.Member) {
 }
 
 func (b *Broker) attachLink(queue *client) *client {
-	l := b.cluster.linkTo(queue.Link.Shard)
+	l := b.cluster.linkTo(queue.Outbound.Shard)
 	l.queue, queue.link, queue.durable = queue, l, true
 	// Positions must never go back, though a power cut or a restore may take the disk back.
 	queue.Queue.SkipTo(uint64(b.now()))
@@ -117,7 +117,7 @@ func (b *Broker) attachLink(queue *client) *client {
 
 // inquire asks Redis about the sessions of a shard that is down, since they may
 // have changed while this node was. If Redis has lost them, the disk's word stands.
-func (b *Broker) inquire(l *link, member cluster.Member) {
+func (b *Broker) inquire(l *peerLink, member cluster.Member) {
 	p := b.cluster
 	updates, found, err := p.readRoster(member.Shard)
 	if err != nil {
@@ -128,29 +128,29 @@ func (b *Broker) inquire(l *link, member cluster.Member) {
 		if l.inquiring = false; l.wire != nil || l.acquainted || p.links[member.Shard] != l {
 			return
 		}
-		listed := make(map[session.Seat]bool, len(updates))
+		listed := make(map[session.ID]bool, len(updates))
 		for i := range updates {
 			w.learn(l, &updates[i])
-			listed[updates[i].Seat] = true
+			listed[updates[i].ID] = true
 		}
 		if found {
-			w.keepGhosts(l, func(c *client) bool { return listed[c.Seat] })
+			w.keepGhosts(l, func(c *client) bool { return listed[c.SessionID] })
 		}
 		l.acquainted = true
 		w.advance()
 	})
 }
 
-func (p *peers) readRoster(shard uint32) (updates []peer.Update, found bool, err error) {
+func (p *peers) readRoster(shard uint32) (updates []wire.Update, found bool, err error) {
 	rows, found, err := p.node.Roster(p.ctx, shard)
 	if err == nil {
-		updates, err = peer.Roster(rows).Updates()
+		updates, err = wire.Roster(rows).Updates()
 	}
 	return updates, found, err
 }
 
 // cutWire acts on the end of another node's incarnation.
-func (w *Worker) cutWire(x *wire) {
+func (w *Worker) cutWire(x *peerConn) {
 	l, p := x.link, w.broker.cluster
 	l.wire, l.changedAt, p.evacuation.farewell.spoilt = nil, w.now, true
 	p.merge.remove(x)

@@ -17,10 +17,10 @@ type merge struct {
 	// begun is set once the node knows where every session is.
 	begun bool
 	// floors has, for each wire, the Order below which it has nothing more.
-	floors map[*wire]uint64
+	floors map[*peerConn]uint64
 }
 
-func (m *merge) init() { m.changed.L, m.floors = &m.mu, make(map[*wire]uint64) }
+func (m *merge) init() { m.changed.L, m.floors = &m.mu, make(map[*peerConn]uint64) }
 
 func (m *merge) change(do func()) {
 	m.mu.Lock()
@@ -29,19 +29,19 @@ func (m *merge) change(do func()) {
 	m.changed.Broadcast()
 }
 
-func (m *merge) add(x *wire) {
+func (m *merge) add(x *peerConn) {
 	m.change(func() { m.floors[x] = 0 })
 	context.AfterFunc(x.ctx, func() { m.change(func() {}) })
 }
 
-func (m *merge) remove(x *wire) { m.change(func() { delete(m.floors, x) }) }
+func (m *merge) remove(x *peerConn) { m.change(func() { delete(m.floors, x) }) }
 
 func (m *merge) begin() { m.change(func() { m.begun = true }) }
 
 func (m *merge) end() { m.change(func() { m.over.Store(true) }) }
 
 // admits notes how far a wire has come, and reports whether it is that wire's turn.
-func (m *merge) admits(x *wire, order uint64) (admitted bool) {
+func (m *merge) admits(x *peerConn, order uint64) (admitted bool) {
 	if m.over.Load() {
 		return true
 	}
@@ -52,7 +52,7 @@ func (m *merge) admits(x *wire, order uint64) (admitted bool) {
 	return admitted
 }
 
-func (m *merge) leads(x *wire) bool {
+func (m *merge) leads(x *peerConn) bool {
 	for _, floor := range m.floors {
 		if floor < m.floors[x] {
 			return false
@@ -62,7 +62,7 @@ func (m *merge) leads(x *wire) bool {
 }
 
 // await returns at the wire's turn, or with false at its end.
-func (m *merge) await(x *wire) bool {
+func (m *merge) await(x *peerConn) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for !m.over.Load() && !m.leads(x) {

@@ -3,10 +3,10 @@ package broker
 import (
 	"log/slog"
 
-	"github.com/heirmq/heirmq/internal/peer"
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/broker/succession"
+	"github.com/heirmq/heirmq/internal/cluster/wire"
 	"github.com/heirmq/heirmq/internal/store"
-	"github.com/heirmq/heirmq/internal/succession"
 )
 
 // A session moves from node A to node B in these steps. Each is stored before the
@@ -24,15 +24,15 @@ import (
 func (c *client) left() bool { return c.Move != nil && c.Move.To != 0 }
 
 // sendAway moves a durable session that has no connection, for its client or for an heir.
-func (w *Worker) sendAway(c *client, to *link, heir *client) {
+func (w *Worker) sendAway(c *client, to *peerLink, heir *client) {
 	b, p := w.broker, w.broker.cluster
 	w.recallLoans(c)
 	w.returnLoans()
 	b.delistWeb(c)
-	handover := peer.Handover{Clocks: w.clocks(), Record: c.Record, Subscriptions: c.peerSubscriptions(), Luggage: c.Pack()}
-	handover.Record.Seat, handover.Record.Move = c.Seat.Next(), nil
+	handover := wire.Handover{Clocks: w.clocks(), Record: c.Record, Subscriptions: c.peerSubscriptions(), Packets: c.Pack()}
+	handover.Record.SessionID, handover.Record.Move = c.SessionID.Next(), nil
 	if heir != nil {
-		handover.Heir = heir.Seat
+		handover.Successor = heir.SessionID
 	}
 	if c.Move == nil {
 		c.Move = new(session.Move)
@@ -40,18 +40,18 @@ func (w *Worker) sendAway(c *client, to *link, heir *client) {
 	if c.party != nil {
 		handover.Standing, c.Move.ReplacedAt = &c.party.Standing, c.party.ReplacedAt
 	}
-	promise(w, to, peer.KindHandover, handover)
+	promise(w, to, wire.KindHandover, handover)
 
 	there := w.wholeUpdate(c)
-	there.Seat, there.Presence.Heir, there.Presence.Wards = handover.Record.Seat, "", 0
+	there.ID, there.Presence.Successor, there.Presence.Covering = handover.Record.SessionID, "", 0
 	c.Move.To, c.Will, c.PassingTags, c.replay, c.resident.unsettled = to.member.Shard, nil, false, nil, false
 	c.Endpoint = nil
 	w.relist(c)
 	b.unname(c)
 	b.timers.set(&c.timer, 0)
 	delete(b.estates.covers, c)
-	delete(p.seats, c.Seat.Lineage())
-	p.leaving[c.Seat] = c
+	delete(p.seats, c.SessionID.Base())
+	p.leaving[c.SessionID] = c
 	// The ghost first, so that those whom the session stands in for follow it.
 	w.learn(to, &there)
 	p.detour(c)
@@ -66,7 +66,7 @@ func (w *Worker) sendAway(c *client, to *link, heir *client) {
 
 // detour has this node's messages for a session that has left go by its remnant.
 func (p *peers) detour(remnant *client) {
-	if c := p.seats[remnant.Seat.Lineage()]; c != nil && c.ghost != nil && c.Seat == remnant.Seat.Next() && !remnant.Move.Rerouted {
+	if c := p.seats[remnant.SessionID.Base()]; c != nil && c.ghost != nil && c.SessionID == remnant.SessionID.Next() && !remnant.Move.Rerouted {
 		c.ghost.remnant = remnant
 	}
 }
@@ -81,7 +81,7 @@ func (w *Worker) followHeir(c *client) {
 	}
 }
 
-func (w *Worker) follow(c *client, answered *wire) {
+func (w *Worker) follow(c *client, answered *peerConn) {
 	var chosen *succession.Party
 	if c.party != nil && c.party.NeedsHeir() && c.heir == nil && c.conn == nil {
 		chosen = w.broker.estates.registry.Choose(c.party)
@@ -89,7 +89,7 @@ func (w *Worker) follow(c *client, answered *wire) {
 	if chosen != nil && chosen.Abroad() {
 		heir := w.broker.clientOf(chosen)
 		if to := heir.ghost.link.wire; to != answered {
-			w.fenceAmong(func(x *wire) bool { return x == to }, peer.Ping{}, func(w *Worker) { w.follow(c, to) })
+			w.fenceAmong(func(x *peerConn) bool { return x == to }, wire.Ping{}, func(w *Worker) { w.follow(c, to) })
 			return
 		}
 		chosen.Expect()
@@ -120,18 +120,18 @@ func (w *Worker) passOn(c *client) {
 			return
 		}
 		taken := w.take(c)
-		w.forward(l, c.Seat.Next(), &taken, !c.Move.PassedOn || taken.Redelivered)
+		w.forward(l, c.SessionID.Next(), &taken, !c.Move.PassedOn || taken.Redelivered)
 	}
 	if r.drains && !c.Move.PassedOn && !c.Queue.Gated() {
 		c.Move.PassedOn, c.recordChanged = true, true
 		w.touch(c)
-		promise(w, l, peer.KindPassedOn, c.Seat.Next())
+		promise(w, l, wire.KindPassedOn, c.SessionID.Next())
 		w.broker.timers.advance(&c.timer, w.now)
 	}
 }
 
 // roomToPass keeps a long backlog from standing in the way of all other traffic.
-func (w *Worker) roomToPass(l *link, c *client) bool {
+func (w *Worker) roomToPass(l *peerLink, c *client) bool {
 	l.queue.mu.Lock()
 	defer l.queue.mu.Unlock()
 	if l.wire != nil && l.roomy() {
@@ -167,13 +167,13 @@ func (w *Worker) tendRemnant(c *client) {
 }
 
 // adopt takes in a session from another node.
-func (w *Worker) adopt(from *link, h *peer.Handover) {
+func (w *Worker) adopt(from *peerLink, h *wire.Handover) {
 	b, p := w.broker, w.broker.cluster
 	w.setClocks(h.Clocks)
-	shadow := p.seats[h.Record.Seat.Lineage()]
+	shadow := p.seats[h.Record.SessionID.Base()]
 	b.lastSession++
 	saved := store.Saved{Session: session.Session{Key: b.lastSession, Record: h.Record}}
-	saved.Session.Unpack(&h.Luggage, from.member.Shard, b.nextID)
+	saved.Session.Unpack(&h.Packets, from.member.Shard, b.nextID)
 	c := b.enlist(&saved.Session)
 	c.rights = b.rightsOf(c)
 	w.seat(c)
@@ -191,7 +191,7 @@ func (w *Worker) adopt(from *link, h *peer.Handover) {
 	w.name(c, h.Standing != nil && h.Standing.ReplacedAt != 0)
 
 	c.resident.unsettled = true
-	heir := p.seats[h.Heir.Lineage()]
+	heir := p.seats[h.Successor.Base()]
 	if heir != nil && heir.resident != nil {
 		heir.resident.insist = true // the sender has counted this ward against its capacity
 		w.announceSoon(heir)
@@ -257,20 +257,20 @@ func (w *Worker) reroute(c *client) {
 	if !c.Queue.Gated() {
 		return
 	}
-	p, from, seat := w.broker.cluster, c.Move.From, c.Seat.Previous()
-	w.fence(peer.Ping{}, func(w *Worker) {
+	p, from, seat := w.broker.cluster, c.Move.From, c.SessionID.Previous()
+	w.fence(wire.Ping{}, func(w *Worker) {
 		if l := p.links[from]; l != nil {
-			promise(w, l, peer.KindRerouted, seat)
+			promise(w, l, wire.KindRerouted, seat)
 		}
 	})
 }
 
-func (w *Worker) onRerouted(seat session.Seat) {
+func (w *Worker) onRerouted(seat session.ID) {
 	p := w.broker.cluster
 	if c := p.leaving[seat]; c != nil && !c.Move.Rerouted {
 		c.Move.Rerouted = true
 		// Its new node has not spoken of it, so it ended there while this one was down.
-		if g := p.seats[seat.Lineage()]; g != nil && g.ghost != nil && g.ghost.remnant == c {
+		if g := p.seats[seat.Base()]; g != nil && g.ghost != nil && g.ghost.remnant == c {
 			w.dropGhost(g)
 		}
 		if w.touchRecord(c); p.stage == serving {
@@ -281,27 +281,27 @@ func (w *Worker) onRerouted(seat session.Seat) {
 
 func (w *Worker) drain(c *client) {
 	if c.Move.Rerouted && !c.Move.PassedOn {
-		w.fence(peer.Ping{}, func(w *Worker) {
+		w.fence(wire.Ping{}, func(w *Worker) {
 			c.resident.drains = true
 			w.wake(c)
 		})
 	}
 }
 
-func (w *Worker) onPassedOn(seat session.Seat) {
-	if c := w.broker.cluster.seated(seat); c != nil && c.Seat == seat && c.Queue.Gated() {
+func (w *Worker) onPassedOn(seat session.ID) {
+	if c := w.broker.cluster.seated(seat); c != nil && c.SessionID == seat && c.Queue.Gated() {
 		w.openGate(c)
 	}
 }
 
 // seated finds who takes what is sent to a seat: its remnant, or else the session or its ghost.
-func (p *peers) seated(seat session.Seat) *client {
+func (p *peers) seated(seat session.ID) *client {
 	if len(p.leaving) > 0 {
 		if c := p.leaving[seat]; c != nil {
 			return c
 		}
 	}
-	return p.seats[seat.Lineage()]
+	return p.seats[seat.Base()]
 }
 
 func (w *Worker) openGate(c *client) {

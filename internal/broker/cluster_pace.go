@@ -3,17 +3,17 @@ package broker
 import (
 	"context"
 
-	"github.com/heirmq/heirmq/internal/message"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 // roomy reports whether a link's guarded queue is short.
-func (l *link) roomy() bool {
+func (l *peerLink) roomy() bool {
 	return l.queue.Queue.Bytes()+l.queue.Queue.TransientBytes() < roomyLinkBytes
 }
 
 // gaugeLink stops and starts those who feed a link's guarded queue. The backlog
 // of a node that is down or joining stops nobody: it is safe on the disk.
-func (w *Worker) gaugeLink(l *link) {
+func (w *Worker) gaugeLink(l *peerLink) {
 	p, waiting := w.broker.cluster, l.queue.Queue.TransientBytes()
 	if l.wire != nil && l.wire.counted {
 		waiting += l.queue.Queue.Bytes()

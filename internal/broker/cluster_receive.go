@@ -9,10 +9,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/auth"
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/peer"
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/cluster/wire"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 const (
@@ -25,20 +25,20 @@ const (
 // A reception is the state of a wire's reader.
 type reception struct {
 	*Worker
-	wire  *wire
-	frame peer.Frame
+	wire  *peerConn
+	frame wire.Frame
 
 	// What the last envelope said.
-	kind      peer.Kind
-	stamp     peer.Stamp
-	addresses []peer.Address
+	kind      wire.Kind
+	stamp     wire.Stamp
+	addresses []wire.Address
 
 	publisher string
 	// acknowledge is the position of the last durable frame since it was last zero.
 	acknowledge uint64
 }
 
-func (b *Broker) readWire(x *wire) {
+func (b *Broker) readWire(x *peerConn) {
 	r := reception{Worker: b.NewWorker(), wire: x}
 	buffer := make([]byte, 0, readBufferBytes)
 	for {
@@ -86,7 +86,7 @@ func (r *reception) receive(data []byte) (used, needed int, err error) {
 				return used, 0, nil
 			}
 			// Only this goroutine changes it, and only one wire reads for a link at a time.
-			if r.acknowledge = f.Position; f.Position <= r.wire.link.queue.Link.Received {
+			if r.acknowledge = f.Position; f.Position <= r.wire.link.queue.Outbound.Received {
 				continue
 			}
 		}
@@ -102,9 +102,9 @@ func (r *reception) receive(data []byte) (used, needed int, err error) {
 func (r *reception) open(envelope []byte) (err error) {
 	var rest []byte
 	var isMessage bool
-	r.kind, r.addresses = peer.Kind(envelope[0]), emptied(r.addresses)
-	if r.stamp, rest, isMessage, err = peer.OpenEnvelope(envelope); isMessage {
-		r.addresses, err = peer.DecodeAddresses(r.addresses, rest)
+	r.kind, r.addresses = wire.Kind(envelope[0]), emptied(r.addresses)
+	if r.stamp, rest, isMessage, err = wire.OpenEnvelope(envelope); isMessage {
+		r.addresses, err = wire.DecodeAddresses(r.addresses, rest)
 	}
 	return err
 }
@@ -128,7 +128,7 @@ func (r *reception) rest() {
 	if r.acknowledge != 0 {
 		r.acquire(shared)
 		r.wire.hold(r.Worker)
-		r.wire.say(r.Worker, peer.KindStored, strconv.AppendUint(nil, r.acknowledge, 10))
+		r.wire.say(r.Worker, wire.KindStored, strconv.AppendUint(nil, r.acknowledge, 10))
 		r.acknowledge = 0
 	}
 	if j.congested() {
@@ -147,59 +147,59 @@ func (r *reception) rest() {
 func (r *reception) handle() (err error) {
 	w, x, f := r.Worker, r.wire, &r.frame
 	switch r.kind {
-	case peer.KindMessage, peer.KindRetained:
+	case wire.KindMessage, wire.KindRetained:
 		r.acquire(shared)
 		r.deliverFrame()
-	case peer.KindStored:
+	case wire.KindStored:
 		err = on(r, shared, func(position uint64) { w.stored(x.link, position) })
-	case peer.KindHello:
-		err = on(r, exclusive, func(hello peer.Hello) { w.onHello(x, hello) })
-	case peer.KindSessions:
-		err = on(r, exclusive, func(updates []peer.Update) {
+	case wire.KindHello:
+		err = on(r, exclusive, func(hello wire.Hello) { w.onHello(x, hello) })
+	case wire.KindSessions:
+		err = on(r, exclusive, func(updates []wire.Update) {
 			for i := range updates {
 				w.learn(x.link, &updates[i])
 			}
 		})
-	case peer.KindRosterEnd:
+	case wire.KindRosterEnd:
 		r.acquire(exclusive)
 		w.onRosterEnd(x)
-	case peer.KindRows:
+	case wire.KindRows:
 		r.release()
 		err = w.onRows(f.Message.Payload)
-	case peer.KindCaughtUp:
-		err = on(r, exclusive, func(hello peer.Hello) { w.onCaughtUp(x, hello) })
-	case peer.KindCountMe:
+	case wire.KindCaughtUp:
+		err = on(r, exclusive, func(hello wire.Hello) { w.onCaughtUp(x, hello) })
+	case wire.KindCountMe:
 		r.acquire(exclusive)
 		x.counted = true
 		w.advance()
-	case peer.KindPing:
-		err = on(r, exclusive, func(ping peer.Ping) { w.onPing(x, ping) })
-	case peer.KindPong:
-		err = on(r, exclusive, func(pong peer.Pong) { w.onPong(x, pong) })
-	case peer.KindOrder:
-		err = on(r, shared, func(o peer.Order) {
+	case wire.KindPing:
+		err = on(r, exclusive, func(ping wire.Ping) { w.onPing(x, ping) })
+	case wire.KindPong:
+		err = on(r, exclusive, func(pong wire.Pong) { w.onPong(x, pong) })
+	case wire.KindOrder:
+		err = on(r, shared, func(o wire.Order) {
 			raise(&w.broker.lastSeq, o.Order)
 			w.broker.cluster.merge.admits(x, o.Order)
 		})
-	case peer.KindEvict:
-		err = on(r, exclusive, func(evict peer.Evict) { w.onEvict(x.link, evict) })
-	case peer.KindCovers:
+	case wire.KindEvict:
+		err = on(r, exclusive, func(evict wire.Evict) { w.onEvict(x.link, evict) })
+	case wire.KindCovers:
 		err = on(r, exclusive, w.onCovers)
-	case peer.KindHandover:
-		err = on(r, exclusive, func(h *peer.Handover) { w.adopt(x.link, h) })
-	case peer.KindRerouted:
+	case wire.KindHandover:
+		err = on(r, exclusive, func(h *wire.Handover) { w.adopt(x.link, h) })
+	case wire.KindRerouted:
 		err = on(r, exclusive, w.onRerouted)
-	case peer.KindPassedOn:
+	case wire.KindPassedOn:
 		err = on(r, exclusive, w.onPassedOn)
-	case peer.KindCall, peer.KindReply:
+	case wire.KindCall, wire.KindReply:
 		r.release()
 		err = w.broker.onCall(x, r.kind, f.Message.Payload)
 	default:
-		err = peer.ErrMalformed
+		err = wire.ErrMalformed
 	}
 	if q := x.link.queue; err == nil && f.Position != 0 {
 		q.mu.Lock()
-		q.Link.Received, q.recordChanged = f.Position, true
+		q.Outbound.Received, q.recordChanged = f.Position, true
 		w.touch(q)
 		q.mu.Unlock()
 	}
@@ -224,21 +224,21 @@ func (r *reception) deliverFrame() {
 	out.borrowed = r.frame.Message
 	m := &out.borrowed
 	m.Publisher = r.publisherNamed(m.Publisher)
-	if r.kind == peer.KindRetained {
+	if r.kind == wire.KindRetained {
 		w.retainStamped(r.stamp)
 	}
 	w.counts.arrived++
 	w.deliverAddresses(r.addresses)
 }
 
-func (w *Worker) deliverAddresses(addresses []peer.Address) {
+func (w *Worker) deliverAddresses(addresses []wire.Address) {
 	out := &w.outgoing
 	m := &out.borrowed
 	w.deliveries += len(addresses)
 	for i := range addresses {
 		a := &addresses[i]
-		switch c := w.broker.cluster.seated(a.Seat); {
-		case c == nil || c.ghost != nil && c.Seat.Moves <= a.Seat.Moves:
+		switch c := w.broker.cluster.seated(a.Session); {
+		case c == nil || c.ghost != nil && c.SessionID.Moves <= a.Session.Moves:
 			if !w.chooseAgain(&a.Entry) {
 				w.lose(session.DropSessionEnded, 1)
 			}
@@ -274,7 +274,7 @@ func (w *Worker) chooseAgain(entry *session.Entry) (given bool) {
 	return true
 }
 
-func (w *Worker) deliverAddressed(c *client, a *peer.Address, m *message.Message) {
+func (w *Worker) deliverAddressed(c *client, a *wire.Address, m *message.Message) {
 	defer c.guard().Unlock()
 	entry := a.Entry
 	if entry.QoS > 0 && (entry.Shared() || c.conn == nil && w.broker.rejects()) {
@@ -284,7 +284,7 @@ func (w *Worker) deliverAddressed(c *client, a *peer.Address, m *message.Message
 	switch {
 	case m.Expires != 0 && m.Expires.Add(crossingTime).Passed(w.now):
 		w.drop(c, session.DropExpired, 1)
-	case a.Earlier && (c.Seat == a.Seat && c.Queue.Gated() || entry.Redelivered && entry.QoS > 0):
+	case a.Earlier && (c.SessionID == a.Session && c.Queue.Gated() || entry.Redelivered && entry.QoS > 0):
 		entry.Message = w.keep()
 		c.Queue.PushEarlier(&c.resident.inlet, entry)
 		if w.wake(c); entry.QoS > 0 {

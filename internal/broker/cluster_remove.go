@@ -5,15 +5,15 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/heirmq/heirmq/internal/peer"
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/cluster/wire"
 	"github.com/heirmq/heirmq/internal/store"
 )
 
 // dropLink gives up a shard that has been removed, and its sessions.
-func (w *Worker) dropLink(l *link) {
+func (w *Worker) dropLink(l *peerLink) {
 	b, p, shard := w.broker, w.broker.cluster, l.member.Shard
-	if (l.member.Retired || l.member.Inherited()) && len(l.ghosts) == 0 {
+	if (l.member.Retired || l.member.Promoted()) && len(l.ghosts) == 0 {
 		w.noteMember(slog.LevelInfo, "a node's sessions have all moved to other nodes", l)
 	} else {
 		w.noteMember(slog.LevelWarn, "a node has been removed", l, slog.Int("sessions", len(l.ghosts)), slog.Int("unsent", l.queue.owed()))
@@ -36,7 +36,7 @@ func (w *Worker) dropLink(l *link) {
 
 // stranded reports whether a link's queue or a remnant holds messages for a shard that is gone.
 func (p *peers) stranded(c *client) bool {
-	return c.link != nil && p.links[c.Link.Shard] != c.link || c.left() && p.links[c.Move.To] == nil
+	return c.link != nil && p.links[c.Outbound.Shard] != c.link || c.left() && p.links[c.Move.To] == nil
 }
 
 // salvage empties a stranded queue, a page at a time, and then forgets it. Some
@@ -70,16 +70,16 @@ func (w *Worker) salvage(c *client) {
 	}
 	if w.forget(c); c.link != nil {
 		b.cluster.guests--
-		w.putRow(store.TableMembers, shardKey(c.Link.Shard), nil)
+		w.putRow(store.TableMembers, shardKey(c.Outbound.Shard), nil)
 	}
 }
 
 func (w *Worker) redirect(from *client, entry *session.Entry) {
-	var addresses []peer.Address
+	var addresses []wire.Address
 	if from.link != nil {
 		addresses = addressesOf(entry)
 	} else {
-		addresses = []peer.Address{{Seat: from.Seat.Next(), Entry: *entry}}
+		addresses = []wire.Address{{Session: from.SessionID.Next(), Entry: *entry}}
 	}
 	w.prepare().borrowed = *entry.Message
 	w.deliverAddresses(addresses)

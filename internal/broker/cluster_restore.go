@@ -7,10 +7,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/heirmq/heirmq/internal/broker/retained"
 	"github.com/heirmq/heirmq/internal/cluster"
-	"github.com/heirmq/heirmq/internal/peer"
-	"github.com/heirmq/heirmq/internal/replica"
-	"github.com/heirmq/heirmq/internal/retained"
+	"github.com/heirmq/heirmq/internal/cluster/replica"
+	"github.com/heirmq/heirmq/internal/cluster/wire"
 	"github.com/heirmq/heirmq/internal/store"
 )
 
@@ -25,7 +25,7 @@ const (
 type clusterRows struct {
 	name    string
 	members []cluster.Member
-	rosters map[uint32]peer.Roster
+	rosters map[uint32]wire.Roster
 	annal   annal
 }
 
@@ -42,19 +42,19 @@ func (r *clusterRows) add(p *peers, table store.Table, key string, value []byte)
 		err = json.Unmarshal(value, &p.tables.heard)
 	case table == store.TableCluster && strings.HasPrefix(key, replica.MemberPrefix):
 		err = r.annal.load(value)
-	case table == store.TableGhosts && len(key) > 4:
+	case table == store.TableRemoteSessions && len(key) > 4:
 		shard := binary.BigEndian.Uint32([]byte(key))
 		if r.rosters[shard] == nil {
-			r.rosters[shard] = make(peer.Roster)
+			r.rosters[shard] = make(wire.Roster)
 		}
 		r.rosters[shard][key[4:]] = value
 	case table == store.TableStamps && key != "" && int(key[0]) < len(p.tables.stamps):
-		var stamp peer.Stamp
-		stamp, _, err = peer.CutStamp(value)
+		var stamp wire.Stamp
+		stamp, _, err = wire.CutStamp(value)
 		p.tables.stamps[key[0]].Load(key[1:], stamp)
 		raise(&p.clock, int64(stamp.Time))
 	default:
-		err = peer.ErrMalformed
+		err = wire.ErrMalformed
 	}
 	if err != nil {
 		return fmt.Errorf("table %d, row %q: %w", table, key, err)
@@ -115,7 +115,7 @@ func (w *Worker) restoreCluster(rows *clusterRows) error {
 // nodes, and lose against any row that they have.
 func (w *Worker) stampOldRows() {
 	b := w.broker
-	oldest := peer.Stamp{Time: 1, Shard: b.shard}
+	oldest := wire.Stamp{Time: 1, Shard: b.shard}
 	b.tags.rows.Scan(func(id string, _ *tagRow) bool {
 		w.restamp(store.TableTags, id, oldest)
 		return true

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/heirmq/heirmq/internal/cluster"
-	"github.com/heirmq/heirmq/internal/peer"
+	"github.com/heirmq/heirmq/internal/cluster/wire"
 )
 
 var errRetired = errors.New("the node has retired")
@@ -37,7 +37,7 @@ func (w *Worker) bidFarewell() {
 	}
 	*f = farewell{asking: true}
 	received := p.received()
-	w.fence(peer.Ping{Leaving: true}, func(w *Worker) {
+	w.fence(wire.Ping{Leaving: true}, func(w *Worker) {
 		if f.asking = false; f.spoilt || b.closed || !w.dispensable() || p.received() != received {
 			return
 		}
@@ -81,15 +81,15 @@ func (p *peers) ghosts() (count int) {
 // received changes with each durable frame that arrives.
 func (p *peers) received() (sum uint64) {
 	for _, l := range p.links {
-		sum += l.queue.Link.Received
+		sum += l.queue.Outbound.Received
 	}
 	return sum
 }
 
 // stranger reports whether the other node has been down for all of this shard's life.
-func (l *link) stranger() bool {
-	return !l.member.Live() && l.queue.Link.Forerunner == l.member.Incarnation
+func (l *peerLink) stranger() bool {
+	return !l.member.Live() && l.queue.Outbound.Forerunner == l.member.Incarnation
 }
 
 // owes reports whether the other node has yet to store anything. It needs the exclusive state lock.
-func (l *link) owes() bool { return l.queue.Queue.Len()+l.queue.Window.Len() > 0 }
+func (l *peerLink) owes() bool { return l.queue.Queue.Len()+l.queue.Window.Len() > 0 }

@@ -3,16 +3,16 @@ package broker
 import (
 	"slices"
 
-	"github.com/heirmq/heirmq/internal/peer"
-	"github.com/heirmq/heirmq/internal/session"
-	"github.com/heirmq/heirmq/internal/succession"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/broker/succession"
+	"github.com/heirmq/heirmq/internal/cluster/wire"
 )
 
 // A resident is what a session on this node needs in a cluster.
 type resident struct {
 	// Changed only under the exclusive state lock.
-	identity  peer.Identity // as last announced
-	presence  peer.Presence
+	identity  wire.Identity // as last announced
+	presence  wire.Presence
 	filters   []string // changed since
 	announced bool
 	withdrawn bool
@@ -44,25 +44,25 @@ func (w *Worker) seat(c *client) {
 	if p == nil {
 		return
 	}
-	if c.Seat == (session.Seat{}) {
+	if c.SessionID == (session.ID{}) {
 		born := w.stamp()
-		c.Seat = session.Seat{Born: born.Time, Shard: born.Shard}
+		c.SessionID = session.ID{Born: born.Time, Shard: born.Shard}
 		c.recordChanged = c.recordChanged || c.recorded
 		w.touch(c)
 	}
-	raise(&p.clock, int64(c.Seat.Born))
+	raise(&p.clock, int64(c.SessionID.Born))
 	if c.resident = new(resident); c.left() {
-		p.leaving[c.Seat] = c
+		p.leaving[c.SessionID] = c
 	} else {
-		p.seats[c.Seat.Lineage()] = c
+		p.seats[c.SessionID.Base()] = c
 	}
 	w.announceSoon(c)
 }
 
 func (w *Worker) unseat(c *client) {
 	if p := w.broker.cluster; c.resident != nil {
-		if delete(p.leaving, c.Seat); p.seats[c.Seat.Lineage()] == c {
-			delete(p.seats, c.Seat.Lineage())
+		if delete(p.leaving, c.SessionID); p.seats[c.SessionID.Base()] == c {
+			delete(p.seats, c.SessionID.Base())
 		}
 		w.announceSoon(c)
 	}
@@ -99,7 +99,7 @@ const updatesAtOnce = 256
 func (w *Worker) announceSessions() {
 	p := w.broker.cluster
 	for sessions := range slices.Chunk(w.unannounced, updatesAtOnce) {
-		var updates []peer.Update
+		var updates []wire.Update
 		lasting := false
 		for _, c := range sessions {
 			if update, changed := w.updateOf(c); changed {
@@ -115,7 +115,7 @@ func (w *Worker) announceSessions() {
 			if x.news++; lasting {
 				x.hold(w)
 			}
-			x.say(w, peer.KindSessions, payload)
+			x.say(w, wire.KindSessions, payload)
 		}
 	}
 	w.unannounced = emptied(w.unannounced)
@@ -125,7 +125,7 @@ func (w *Worker) announceSessions() {
 func (c *client) absent() bool { return c.gone || c.dissolving || c.left() && c.Move.Rerouted }
 
 // updateOf says what has changed since a session was last announced.
-func (w *Worker) updateOf(c *client) (u peer.Update, changed bool) {
+func (w *Worker) updateOf(c *client) (u wire.Update, changed bool) {
 	r := c.resident
 	filters, insist := r.filters, r.insist
 	r.listed, r.filters, r.insist = false, nil, false
@@ -134,16 +134,16 @@ func (w *Worker) updateOf(c *client) (u peer.Update, changed bool) {
 		return u, false
 	case c.absent():
 		r.withdrawn = true
-		return peer.Update{Seat: c.Seat, Gone: true, Identity: r.identity, Drop: append(filters, c.filters()...)}, r.announced
+		return wire.Update{ID: c.SessionID, Gone: true, Identity: r.identity, Drop: append(filters, c.filters()...)}, r.announced
 	}
-	u = peer.Update{Seat: c.Seat, Identity: w.identityOf(c), Presence: c.presence()}
+	u = wire.Update{ID: c.SessionID, Identity: w.identityOf(c), Presence: c.presence()}
 	if !r.announced || u.Identity.Durable != r.identity.Durable {
 		return w.wholeUpdate(c), true
 	}
 	slices.Sort(filters)
 	for _, filter := range slices.Compact(filters) {
 		if s := c.subscription(filter); s != nil {
-			u.Put = append(u.Put, peer.SubscriptionOf(s.Subscription))
+			u.Put = append(u.Put, wire.SubscriptionOf(s.Subscription))
 		} else {
 			u.Drop = append(u.Drop, filter)
 		}
@@ -159,19 +159,19 @@ func (c *client) filters() (filters []string) {
 	return filters
 }
 
-func (c *client) peerSubscriptions() (all []peer.Subscription) {
+func (c *client) peerSubscriptions() (all []wire.Subscription) {
 	for s := range c.subscriptions.all {
-		all = append(all, peer.SubscriptionOf(s.Subscription))
+		all = append(all, wire.SubscriptionOf(s.Subscription))
 	}
 	return all
 }
 
-func (w *Worker) wholeUpdate(c *client) peer.Update {
-	return peer.Update{Seat: c.Seat, Whole: true, Identity: w.identityOf(c), Presence: c.presence(), Put: c.peerSubscriptions()}
+func (w *Worker) wholeUpdate(c *client) wire.Update {
+	return wire.Update{ID: c.SessionID, Whole: true, Identity: w.identityOf(c), Presence: c.presence(), Put: c.peerSubscriptions()}
 }
 
-func (w *Worker) identityOf(c *client) peer.Identity {
-	identity := peer.Identity{ClientID: c.ClientID, User: c.User, Durable: c.durable, Persistent: c.ExpirySeconds > 0, Ended: c.Ended}
+func (w *Worker) identityOf(c *client) wire.Identity {
+	identity := wire.Identity{ClientID: c.ClientID, User: c.User, Durable: c.durable, Persistent: c.ExpirySeconds > 0, Ended: c.Ended}
 	if c.party != nil {
 		identity.ReplacedAt, identity.Closed = c.party.ReplacedAt, !c.party.Collects()
 	} else if c.left() && c.Move.ReplacedAt != 0 {
@@ -180,16 +180,16 @@ func (w *Worker) identityOf(c *client) peer.Identity {
 	return identity
 }
 
-func (c *client) presence() peer.Presence {
-	presence := peer.Presence{Owed: c.resident.owed, OwedBytes: c.resident.owedBytes}
+func (c *client) presence() wire.Presence {
+	presence := wire.Presence{Owed: c.resident.owed, OwedBytes: c.resident.owedBytes}
 	if c.conn != nil {
 		presence.Online, presence.Address, presence.Embedded = true, c.conn.peer.Address, c.embedded
 	}
 	if c.party != nil {
-		presence.Offers, presence.Wards = c.party.Offers(), c.party.Load()
+		presence.Offers, presence.Covering = c.party.Offers(), c.party.Load()
 	}
 	if c.heir != nil {
-		presence.Heir = c.heir.ClientID
+		presence.Successor = c.heir.ClientID
 	}
 	return presence
 }
@@ -197,7 +197,7 @@ func (c *client) presence() peer.Presence {
 // record notes an update as announced, and reports whether it changes the
 // roster. That goes to Redis with the next commit, for nodes that start while
 // this one is down.
-func (w *Worker) record(c *client, u *peer.Update) (lasting bool) {
+func (w *Worker) record(c *client, u *wire.Update) (lasting bool) {
 	r := c.resident
 	if w.broker.journal.store != nil {
 		for key, value := range u.Rows(r.identity) {
@@ -210,7 +210,7 @@ func (w *Worker) record(c *client, u *peer.Update) (lasting bool) {
 }
 
 // sendRoster tells a node that has just been met of every session here.
-func (b *Broker) sendRoster(x *wire) error {
+func (b *Broker) sendRoster(x *peerConn) error {
 	var residents []*client
 	b.sharing(func(*Worker) {
 		for _, c := range b.sessions {
@@ -221,14 +221,14 @@ func (b *Broker) sendRoster(x *wire) error {
 	})
 	for sessions := range slices.Chunk(residents, updatesAtOnce) {
 		b.exclusively(func(w *Worker) {
-			var updates []peer.Update
+			var updates []wire.Update
 			for _, c := range sessions {
 				if !c.absent() {
 					updates = append(updates, w.wholeUpdate(c))
 				}
 			}
 			x.hold(w)
-			x.say(w, peer.KindSessions, mustJSON(updates))
+			x.say(w, wire.KindSessions, mustJSON(updates))
 		})
 		for !x.hasRoom() {
 			if err := b.journal.await(x.ctx, x.fed); err != nil {
@@ -237,7 +237,7 @@ func (b *Broker) sendRoster(x *wire) error {
 		}
 	}
 	b.exclusively(func(w *Worker) {
-		x.say(w, peer.KindRosterEnd, nil)
+		x.say(w, wire.KindRosterEnd, nil)
 		x.open = true
 		w.wake(x.link.queue)
 	})

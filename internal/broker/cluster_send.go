@@ -4,10 +4,10 @@ import (
 	"slices"
 	"unsafe"
 
-	"github.com/heirmq/heirmq/internal/auth"
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/peer"
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/cluster/wire"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 const (
@@ -25,13 +25,13 @@ const (
 // A parcel is the envelope that a worker is filling for one link, for the
 // message that it is dispatching.
 type parcel struct {
-	link      *link
+	link      *peerLink
 	envelope  []byte
 	addresses int
 	durable   bool
 }
 
-func (w *Worker) parcelFor(l *link) *parcel {
+func (w *Worker) parcelFor(l *peerLink) *parcel {
 	for i := range w.parcels {
 		if w.parcels[i].link == l {
 			return &w.parcels[i]
@@ -43,8 +43,8 @@ func (w *Worker) parcelFor(l *link) *parcel {
 	return p
 }
 
-func (p *parcel) reset(l *link) {
-	*p = parcel{link: l, envelope: append(p.envelope[:0], byte(peer.KindMessage))}
+func (p *parcel) reset(l *peerLink) {
+	*p = parcel{link: l, envelope: append(p.envelope[:0], byte(wire.KindMessage))}
 }
 
 // address has the message being dispatched go to a session on another node.
@@ -55,7 +55,7 @@ func (w *Worker) address(c *client, entry *session.Entry) {
 		return
 	}
 	p := w.parcelFor(c.ghost.link)
-	p.envelope = peer.AppendAddress(p.envelope, c.Seat, entry, false)
+	p.envelope = wire.AppendAddress(p.envelope, c.SessionID, entry, false)
 	p.addresses++
 	if entry.QoS > 0 {
 		p.durable = true
@@ -84,7 +84,7 @@ func (w *Worker) ship(p *parcel) {
 	case p.durable:
 		w.willStore(w.keep())
 		w.broker.journal.unsavedBytes.Add(int64(len(p.envelope)))
-	case peer.Kind(p.envelope[0]) == peer.KindRetained:
+	case wire.Kind(p.envelope[0]) == wire.KindRetained:
 	case p.addresses == 0:
 		return
 	case l.wire == nil || !l.wire.counted:
@@ -108,9 +108,9 @@ func (w *Worker) lose(reason session.DropReason, count int) {
 // countAddresses says for how many sessions an entry of a link's queue is.
 func countAddresses(entry *session.Entry) int { return len(addressesOf(entry)) }
 
-func addressesOf(entry *session.Entry) (addresses []peer.Address) {
-	if _, rest, isMessage, _ := peer.OpenEnvelope(envelopeOf(entry)); isMessage {
-		addresses, _ = peer.DecodeAddresses(nil, rest) // This node wrote it.
+func addressesOf(entry *session.Entry) (addresses []wire.Address) {
+	if _, rest, isMessage, _ := wire.OpenEnvelope(envelopeOf(entry)); isMessage {
+		addresses, _ = wire.DecodeAddresses(nil, rest) // This node wrote it.
 	}
 	return addresses
 }
@@ -121,35 +121,35 @@ func envelopeOf(entry *session.Entry) []byte {
 }
 
 // forward sends a message that has been kept to one session on another node.
-func (w *Worker) forward(l *link, seat session.Seat, entry *session.Entry, earlier bool) {
+func (w *Worker) forward(l *peerLink, seat session.ID, entry *session.Entry, earlier bool) {
 	if entry.QoS == 0 && l.wire == nil {
 		w.lose(session.DropOffline, 1)
 		return
 	}
-	w.envelope = peer.AppendAddress(append(w.envelope[:0], byte(peer.KindMessage)), seat, entry, earlier)
+	w.envelope = wire.AppendAddress(append(w.envelope[:0], byte(wire.KindMessage)), seat, entry, earlier)
 	w.post(l, w.envelope, entry.Message, entry.QoS > 0)
 	w.counts.forwarded++
 }
 
 // tell sends a node something behind all that is queued for it, if it is up.
-func tell[Body any](w *Worker, l *link, kind peer.Kind, body Body) {
+func tell[Body any](w *Worker, l *peerLink, kind wire.Kind, body Body) {
 	if l.wire != nil {
 		w.post(l, []byte{byte(kind)}, &message.Message{Payload: mustJSON(body)}, false)
 	}
 }
 
 // promise is tell for what must arrive once, whoever dies meanwhile.
-func promise[Body any](w *Worker, l *link, kind peer.Kind, body Body) {
+func promise[Body any](w *Worker, l *peerLink, kind wire.Kind, body Body) {
 	w.post(l, []byte{byte(kind)}, &message.Message{ID: w.broker.nextID(), Payload: mustJSON(body)}, true)
 }
 
-func (w *Worker) post(l *link, envelope []byte, m *message.Message, durable bool) {
+func (w *Worker) post(l *peerLink, envelope []byte, m *message.Message, durable bool) {
 	l.queue.mu.Lock()
 	defer l.queue.mu.Unlock()
 	w.postGuarded(l, envelope, m, durable)
 }
 
-func (w *Worker) postGuarded(l *link, envelope []byte, m *message.Message, durable bool) {
+func (w *Worker) postGuarded(l *peerLink, envelope []byte, m *message.Message, durable bool) {
 	q, x := l.queue, l.wire
 	if x != nil && (durable || m.Topic != "") {
 		x.news++
@@ -175,7 +175,7 @@ func (w *Worker) postGuarded(l *link, envelope []byte, m *message.Message, durab
 
 // pumpLink moves frames from a link's guarded queue to its wire. A durable one
 // leaves only once it is stored, so its position never stands for another.
-func (w *Worker) pumpLink(l *link) {
+func (w *Worker) pumpLink(l *peerLink) {
 	q, x := l.queue, l.wire
 	for held := false; x != nil && x.open && x.hasRoom(); {
 		var entry session.Entry
@@ -204,7 +204,7 @@ func (w *Worker) pumpLink(l *link) {
 }
 
 // stored lets go of the durable frames that the other node has acknowledged.
-func (w *Worker) stored(l *link, position uint64) {
+func (w *Worker) stored(l *peerLink, position uint64) {
 	q := l.queue
 	defer q.guard().Unlock()
 	for q.Window.Len() > 0 && q.Window.Flights()[0].Seq < position {

@@ -10,11 +10,11 @@ import (
 
 	"github.com/tidwall/btree"
 
-	"github.com/heirmq/heirmq/internal/admission"
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/peer"
+	"github.com/heirmq/heirmq/internal/access/admission"
+	"github.com/heirmq/heirmq/internal/broker/tag"
+	"github.com/heirmq/heirmq/internal/cluster/wire"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/store"
-	"github.com/heirmq/heirmq/internal/tag"
 )
 
 // tableRetained stands for the retained messages among the operators' tables.
@@ -28,8 +28,8 @@ type tables struct {
 	// mu comes before the retained index's lock, and makes a retained message
 	// and its stamp change together.
 	mu      sync.Mutex
-	stamps  [store.TableTags + 1]btree.Map[string, peer.Stamp]
-	unsaved map[stampKey]peer.Stamp // the zero stamp deletes
+	stamps  [store.TableTags + 1]btree.Map[string, wire.Stamp]
+	unsaved map[stampKey]wire.Stamp // the zero stamp deletes
 
 	// Changed only under the exclusive state lock.
 	heard        map[uint32]message.Time
@@ -43,14 +43,14 @@ type stampKey struct {
 }
 
 func (t *tables) init() {
-	t.unsaved, t.heard = make(map[stampKey]peer.Stamp), make(map[uint32]message.Time)
+	t.unsaved, t.heard = make(map[stampKey]wire.Stamp), make(map[uint32]message.Time)
 }
 
 // hear notes that this node has all the rows that a shard had stamped by some time.
 func (t *tables) hear(shard uint32, until message.Time) { t.heard[shard] = max(t.heard[shard], until) }
 
 // restamp notes a change to a row, unless a later one is known. The mutex is held.
-func (w *Worker) restamp(table store.Table, key string, stamp peer.Stamp) bool {
+func (w *Worker) restamp(table store.Table, key string, stamp wire.Stamp) bool {
 	t := &w.broker.cluster.tables
 	if known, _ := t.stamps[table].Get(key); !stamp.After(known) {
 		return false
@@ -79,7 +79,7 @@ func (w *Worker) shareRows(rows []row) {
 	for _, r := range rows {
 		stamp := w.stamp()
 		w.restamp(r.table, r.key, stamp)
-		w.unshared = peer.AppendRow(w.unshared, peer.Row{Table: byte(r.table), Stamp: stamp, Key: r.key, Value: r.value})
+		w.unshared = wire.AppendRow(w.unshared, wire.Row{Table: byte(r.table), Stamp: stamp, Key: r.key, Value: r.value})
 	}
 }
 
@@ -91,14 +91,14 @@ func (w *Worker) broadcastRows() {
 	}
 	for x := range w.broker.cluster.wires() {
 		x.news++
-		x.say(w, peer.KindRows, w.unshared)
+		x.say(w, wire.KindRows, w.unshared)
 	}
 	w.unshared = nil
 }
 
 // onRows reads a frame of rows with no lock held, and then applies it.
 func (w *Worker) onRows(payload []byte) error {
-	rows, err := peer.DecodeRows(append([]byte(nil), payload...))
+	rows, err := wire.DecodeRows(append([]byte(nil), payload...))
 	changes := make([]func(), len(rows))
 	for i := 0; i < len(rows) && err == nil; i++ {
 		changes[i], err = w.changeFor(&rows[i])
@@ -127,7 +127,7 @@ func (w *Worker) onRows(payload []byte) error {
 	return nil
 }
 
-func (w *Worker) changeFor(r *peer.Row) (change func(), err error) {
+func (w *Worker) changeFor(r *wire.Row) (change func(), err error) {
 	decode := func(into json.Unmarshaler) error {
 		if r.Value == nil {
 			return nil
@@ -156,7 +156,7 @@ func (w *Worker) changeFor(r *peer.Row) (change func(), err error) {
 			}
 		}
 	default:
-		err = peer.ErrMalformed
+		err = wire.ErrMalformed
 	}
 	if err != nil {
 		return nil, fmt.Errorf("table %d, row %q: %w", r.Table, r.Key, err)
@@ -189,12 +189,12 @@ func (w *Worker) retainEverywhere() {
 	w.retainStamped(stamp)
 	for x := range w.broker.cluster.wires() {
 		p := w.parcelFor(x.link)
-		p.envelope = stamp.Append(append(p.envelope[:0], byte(peer.KindRetained)))
+		p.envelope = stamp.Append(append(p.envelope[:0], byte(wire.KindRetained)))
 	}
 }
 
 // retainStamped retains the message being dispatched, unless a later one has been.
-func (w *Worker) retainStamped(stamp peer.Stamp) {
+func (w *Worker) retainStamped(stamp wire.Stamp) {
 	t := &w.broker.cluster.tables
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -228,7 +228,7 @@ func (w *Worker) tidyTables() {
 	if !walk.fencing && walk.next <= w.now {
 		walk.fencing = true
 		began, whole := w.stamp().Time, p.allUp()
-		w.fence(peer.Ping{Deep: true}, func(w *Worker) {
+		w.fence(wire.Ping{Deep: true}, func(w *Worker) {
 			walk.fencing, walk.next = false, w.now.Add(settleInterval)
 			if whole && p.allUp() {
 				walk.horizon, walk.previous = max(walk.horizon, walk.previous), began
@@ -242,7 +242,7 @@ func (w *Worker) tidyTables() {
 	var dead []string
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.stamps[table].Ascend(walk.at.key, func(key string, stamp peer.Stamp) bool {
+	t.stamps[table].Ascend(walk.at.key, func(key string, stamp wire.Stamp) bool {
 		if stamp.Time < walk.horizon && !w.broker.hasRow(table, key) {
 			dead = append(dead, key)
 		}
@@ -255,7 +255,7 @@ func (w *Worker) tidyTables() {
 	}
 	for _, key := range dead {
 		if t.stamps[table].Delete(key); w.broker.journal.store != nil {
-			t.unsaved[stampKey{table, key}], w.commitSoon = peer.Stamp{}, true
+			t.unsaved[stampKey{table, key}], w.commitSoon = wire.Stamp{}, true
 		}
 	}
 }

@@ -8,19 +8,19 @@ import (
 	"slices"
 
 	"github.com/heirmq/heirmq/internal/cluster"
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/peer"
+	"github.com/heirmq/heirmq/internal/cluster/wire"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 // wireFullBytes is where frames stop going into a wire's outbox, and wait in its link's queue.
 const wireFullBytes = 1 << 20
 
-// A wire is a link's connection to one incarnation of its shard. It has three
+// A peerConn is a link's connection to one incarnation of its shard. It has three
 // goroutines: one reads, one writes, and one brings the other node up to date.
-type wire struct {
-	link   *link
+type peerConn struct {
+	link   *peerLink
 	member cluster.Member
-	pipe   cluster.Wire
+	pipe   cluster.Stream
 	ctx    context.Context
 	cancel context.CancelFunc
 	// abroad is set if the other node runs in another group.
@@ -34,7 +34,7 @@ type wire struct {
 	length       uint64
 	bodies       []cluster.Body
 	written, fed chan struct{}
-	hellos       chan peer.Hello
+	hellos       chan wire.Hello
 
 	// Changed only under the exclusive state lock.
 	open     bool // the roster is out, so the queue may follow
@@ -46,15 +46,15 @@ type wire struct {
 	news, known uint64
 }
 
-func (w *Worker) openWire(l *link) {
+func (w *Worker) openWire(l *peerLink) {
 	b, p := w.broker, w.broker.cluster
 	if p.ctx.Err() != nil {
 		return
 	}
-	x := &wire{
-		link: l, member: l.member, pipe: p.node.Pipe(l.member), pings: make(map[uint64]ping), news: 1,
+	x := &peerConn{
+		link: l, member: l.member, pipe: p.node.StreamTo(l.member), pings: make(map[uint64]ping), news: 1,
 		abroad:  l.member.Site() != p.node.View().Self.Site(),
-		written: make(chan struct{}, 1), fed: make(chan struct{}, 1), hellos: make(chan peer.Hello, 1),
+		written: make(chan struct{}, 1), fed: make(chan struct{}, 1), hellos: make(chan wire.Hello, 1),
 	}
 	x.ctx, x.cancel = context.WithCancel(p.ctx)
 	context.AfterFunc(x.ctx, func() { _ = x.pipe.Close() })
@@ -69,7 +69,7 @@ func (w *Worker) openWire(l *link) {
 
 // hasRoom reports whether more may go into the outbox, and if not has the queue
 // woken when it may.
-func (x *wire) hasRoom() bool {
+func (x *peerConn) hasRoom() bool {
 	x.out.mu.Lock()
 	defer x.out.mu.Unlock()
 	x.out.hungry = x.out.hungry || x.out.size >= wireFullBytes
@@ -77,7 +77,7 @@ func (x *wire) hasRoom() bool {
 }
 
 // hold keeps back all further frames until everything done so far is stored.
-func (x *wire) hold(w *Worker) {
+func (x *peerConn) hold(w *Worker) {
 	if j := &w.broker.journal; j.store != nil {
 		x.out.mu.Lock()
 		x.out.after = j.open
@@ -87,7 +87,7 @@ func (x *wire) hold(w *Worker) {
 }
 
 // write adds a frame to the outbox.
-func (x *wire) write(w *Worker, position uint64, envelope []byte, m *message.Message) {
+func (x *peerConn) write(w *Worker, position uint64, envelope []byte, m *message.Message) {
 	o := &x.out
 	o.mu.Lock()
 	if bytes.Equal(envelope, x.envelope) {
@@ -95,7 +95,7 @@ func (x *wire) write(w *Worker, position uint64, envelope []byte, m *message.Mes
 	} else {
 		x.envelope = append(x.envelope[:0], envelope...)
 	}
-	w.head = peer.AppendHead(w.head[:0], position, envelope, m)
+	w.head = wire.AppendHead(w.head[:0], position, envelope, m)
 	if o.add(w.head); len(m.Payload) >= sharedPayloadBytes && m != &w.outgoing.borrowed {
 		o.addShared(m.Payload)
 	} else if len(m.Payload) > 0 {
@@ -103,8 +103,8 @@ func (x *wire) write(w *Worker, position uint64, envelope []byte, m *message.Mes
 	}
 	if x.abroad {
 		x.length += uint64(len(w.head) + len(m.Payload))
-		if _, _, isMessage, _ := peer.OpenEnvelope(x.envelope); isMessage {
-			size := peer.BodyBytes(m)
+		if _, _, isMessage, _ := wire.OpenEnvelope(x.envelope); isMessage {
+			size := wire.BodyBytes(m)
 			x.bodies = append(x.bodies, cluster.Body{Start: x.length - uint64(size), Size: size})
 		}
 	}
@@ -119,11 +119,11 @@ func (x *wire) write(w *Worker, position uint64, envelope []byte, m *message.Mes
 }
 
 // say sends a frame ahead of the link's queue.
-func (x *wire) say(w *Worker, kind peer.Kind, payload []byte) {
+func (x *peerConn) say(w *Worker, kind wire.Kind, payload []byte) {
 	x.write(w, 0, []byte{byte(kind)}, &message.Message{Payload: payload})
 }
 
-func (b *Broker) writeWire(x *wire) {
+func (b *Broker) writeWire(x *peerConn) {
 	o := &x.out
 	var vector [][]byte
 	var joined []byte

@@ -4,8 +4,8 @@ import (
 	"log/slog"
 
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/packet"
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
 // A departure is how a connection ended, as far as its successors care.

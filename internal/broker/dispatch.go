@@ -1,11 +1,11 @@
 package broker
 
 import (
-	"github.com/heirmq/heirmq/internal/auth"
+	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/config"
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/packet"
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
 	"github.com/heirmq/heirmq/internal/store"
 )
 

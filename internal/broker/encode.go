@@ -1,8 +1,8 @@
 package broker
 
 import (
-	"github.com/heirmq/heirmq/internal/packet"
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
 // publishOf lays out the PUBLISH for an entry, valid until the next call. It is

@@ -8,9 +8,9 @@ import (
 
 	"github.com/tidwall/btree"
 
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/session"
-	"github.com/heirmq/heirmq/internal/succession"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/broker/succession"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 // spentCheck is how often a replaced session is looked at, to see whether its

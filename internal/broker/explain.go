@@ -7,12 +7,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/heirmq/heirmq/internal/access/auth"
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/auth"
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/session"
-	"github.com/heirmq/heirmq/internal/tag"
-	"github.com/heirmq/heirmq/internal/topic"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/broker/tag"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
+	"github.com/heirmq/heirmq/internal/mqtt/topic"
 )
 
 // Explain routes a message without publishing it, and tells what would come of
@@ -26,7 +26,7 @@ func (b *Broker) Explain(ctx context.Context, question api.Question) (api.Explan
 }
 
 func (b *Broker) explain(ctx context.Context, question api.Question) (api.Explanation, error) {
-	var publishersNode *wire
+	var publishersNode *peerConn
 	b.sharing(func(*Worker) {
 		if c, found := b.clients.Get(question.From); found && c.online() {
 			publishersNode, _ = b.home(c) // If that is down, any will do.
@@ -39,7 +39,7 @@ func (b *Broker) explain(ctx context.Context, question api.Question) (api.Explan
 	answer := api.Explanation{Refused: routed.Refused, Omitted: routed.Omitted, Subscribers: make([]api.Decision, len(routed.Rulings))}
 	var abroad poll[api.Decision]
 	for i, r := range routed.Rulings {
-		if answer.Subscribers[i] = r.Decision; r.Referred != (session.Seat{}) {
+		if answer.Subscribers[i] = r.Decision; r.Referred != (session.ID{}) {
 			abroad = append(abroad, polled[api.Decision]{subject{r.Referred, r.Filter}, func(d api.Decision) {
 				if d.Code != "" {
 					d.Client, d.Filter = r.Client, r.Filter
@@ -68,7 +68,7 @@ type routing struct {
 // A ruling is a decision, which is only a guess if it is Referred to the home of that lineage.
 type ruling struct {
 	api.Decision
-	Referred session.Seat `json:"referred,omitzero"`
+	Referred session.ID `json:"referred,omitzero"`
 }
 
 func (b *Broker) routeHere(ctx context.Context, question api.Question) (routed routing, err error) {
@@ -144,7 +144,7 @@ type inquiry struct {
 	// asked holds a channel for each question put to the ACL hook.
 	asked []chan struct{}
 	// referred is the ghost that has just been judged, if its home should be asked.
-	referred session.Seat
+	referred session.ID
 }
 
 func (q *inquiry) check(rights *auth.Rights, action auth.Action, verdict auth.Verdict) auth.Verdict {
@@ -205,7 +205,7 @@ func (q *inquiry) decideAll() (rulings []ruling) {
 	r := &q.route
 	decide := func(list members, judge func(*subscription) api.Decision) {
 		for _, s := range list {
-			q.referred = session.Seat{}
+			q.referred = session.ID{}
 			d := judge(s)
 			d.Client, d.Filter = s.client.ClientID, s.Filter
 			rulings = append(rulings, ruling{Decision: d, Referred: q.referred})
@@ -283,7 +283,7 @@ func (q *inquiry) judgeTarget(t target) api.Decision {
 	c, m := t.client, q.message
 	entry := session.Entry{Message: m, Via: t.via, QoS: min(m.QoS, t.qos)}
 	if c.ghost != nil && !c.stranded() {
-		q.referred = c.Seat.Lineage()
+		q.referred = c.SessionID.Base()
 		return delivered("sent", fmt.Sprintf("it goes to the client's node %q", hostOf(c.ghost.link.member)))
 	}
 	if !q.mayRead(c) {
@@ -318,7 +318,7 @@ func (q *inquiry) judgeTarget(t target) api.Decision {
 	return delivered("queued", "the client is offline, so the message waits in its queue")
 }
 
-func judgeStranded(l *link, qos byte) api.Decision {
+func judgeStranded(l *peerLink, qos byte) api.Decision {
 	if qos == 0 {
 		return withheld("offline", fmt.Sprintf("the client's node %q is %s, and QoS 0 is not queued", l.member.Name, l.absence()))
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/message"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 // maxGaps bounds the publishers that are remembered. All are counted.

@@ -10,11 +10,11 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"golang.org/x/time/rate"
 
-	"github.com/heirmq/heirmq/internal/auth"
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/packet"
-	"github.com/heirmq/heirmq/internal/succession"
-	"github.com/heirmq/heirmq/internal/topic"
+	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/broker/succession"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
+	"github.com/heirmq/heirmq/internal/mqtt/topic"
 )
 
 const (

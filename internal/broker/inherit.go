@@ -5,11 +5,11 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/heirmq/heirmq/internal/auth"
-	"github.com/heirmq/heirmq/internal/packet"
-	"github.com/heirmq/heirmq/internal/session"
-	"github.com/heirmq/heirmq/internal/succession"
-	"github.com/heirmq/heirmq/internal/topic"
+	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/broker/succession"
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
+	"github.com/heirmq/heirmq/internal/mqtt/topic"
 )
 
 // An inheritance is a successor's side of its hand-overs, under its guard.

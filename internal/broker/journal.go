@@ -10,9 +10,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/replica"
-	"github.com/heirmq/heirmq/internal/retained"
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/broker/retained"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/cluster/replica"
 	"github.com/heirmq/heirmq/internal/store"
 )
 

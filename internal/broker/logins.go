@@ -3,8 +3,8 @@ package broker
 import (
 	"log/slog"
 
-	"github.com/heirmq/heirmq/internal/auth"
-	"github.com/heirmq/heirmq/internal/packet"
+	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
 // RecheckLogins judges every login again, as a reload does.

@@ -3,7 +3,7 @@ package broker
 import (
 	"cmp"
 
-	"github.com/heirmq/heirmq/internal/packet"
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
 // checkName refuses a filter, a client id or a user name with a control character, which

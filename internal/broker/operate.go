@@ -11,7 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/message"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 // change makes an operator's change, and returns once it is stored, and every

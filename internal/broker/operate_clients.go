@@ -6,9 +6,9 @@ import (
 	"strings"
 
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/packet"
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
 // Client describes one session.

@@ -37,7 +37,7 @@ func (b *Broker) Cluster(ctx context.Context) api.Cluster {
 		shown.Groups = append(shown.Groups, api.Group{Name: node.Group, Representative: view.Representatives[node.Group]})
 	}
 	for _, m := range t.takeovers() {
-		shown.Takeovers = append(shown.Takeovers, api.Takeover{Node: m.Name, Heir: m.Heir.Name, Sessions: counted[m.Shard].sessions, WaitingFor: t.awaitedBy(m)})
+		shown.Takeovers = append(shown.Takeovers, api.Takeover{Node: m.Name, Heir: m.Host.Name, Sessions: counted[m.Shard].sessions, WaitingFor: t.awaitedBy(m)})
 	}
 	slices.SortFunc(shown.Groups, func(a, b api.Group) int { return cmp.Compare(a.Name, b.Name) })
 	shown.Groups = slices.Compact(shown.Groups)
@@ -77,8 +77,8 @@ func (b *Broker) view() (view cluster.View, name string) {
 
 // hostName names the node whose process this is. It needs the state lock.
 func (b *Broker) hostName() string {
-	if b.cluster != nil && b.cluster.view.Self.Inherited() {
-		return b.cluster.view.Self.Heir.Name
+	if b.cluster != nil && b.cluster.view.Self.Promoted() {
+		return b.cluster.view.Self.Host.Name
 	}
 	return b.settings.Node
 }

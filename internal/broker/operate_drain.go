@@ -39,7 +39,7 @@ func (b *Broker) DrainNode(ctx context.Context, name string) error {
 }
 
 // wireToDrain returns nil for this node.
-func (b *Broker) wireToDrain(node cluster.Member) (x *wire, err error) {
+func (b *Broker) wireToDrain(node cluster.Member) (x *peerConn, err error) {
 	if node.Shard == b.shard && b.cluster.drains() {
 		return nil, nil
 	}

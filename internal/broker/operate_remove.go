@@ -68,8 +68,8 @@ func (t topology) explainTakeover(name string) string {
 	for _, m := range membersWhere(t.members, func(m cluster.Member) bool { return m.Name == name && !m.Retired }) {
 		var who string
 		switch held := slices.IndexFunc(m.Backups, func(backup cluster.Backup) bool { return t.holders[backup.Copy] != nil }); {
-		case m.Live() && m.Inherited():
-			who = fmt.Sprintf("node %q is taking over the sessions of node %q", m.Heir.Name, name)
+		case m.Live() && m.Promoted():
+			who = fmt.Sprintf("node %q is taking over the sessions of node %q", m.Host.Name, name)
 		case !m.Live() && held >= 0:
 			who = fmt.Sprintf("node %q has a copy of the sessions of node %q, so a takeover is due", t.holders[m.Backups[held].Copy].Name, name)
 		default:

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/succession"
+	"github.com/heirmq/heirmq/internal/broker/succession"
 )
 
 // Successors returns the declaration in force for a client.
@@ -251,7 +251,7 @@ func (b *Broker) HandOver(ctx context.Context, id string) (api.Succession, error
 	var moved poll[api.Succession]
 	b.sharing(func(*Worker) {
 		if c, _ := b.clients.Get(id); c != nil && b.cluster != nil {
-			moved = append(moved, polled[api.Succession]{subject{Lineage: c.Seat.Lineage()}, func(told api.Succession) { shown = told }})
+			moved = append(moved, polled[api.Succession]{subject{Lineage: c.SessionID.Base()}, func(told api.Succession) { shown = told }})
 		}
 	})
 	err = conduct(ctx, b.calls.successions, struct{}{}, moved)

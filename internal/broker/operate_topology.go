@@ -58,16 +58,16 @@ func (t topology) node(name string) (node cluster.Member, found bool) {
 	return t.members[at], true
 }
 
-func takingOver(m cluster.Member) bool { return m.Inherited() && m.State != cluster.Removed }
+func takingOver(m cluster.Member) bool { return m.Promoted() && m.State != cluster.Removed }
 
 // runsItself reports whether the member is live in a process of its own.
-func runsItself(m cluster.Member) bool { return m.Live() && !m.Inherited() }
+func runsItself(m cluster.Member) bool { return m.Live() && !m.Promoted() }
 
 // hostOf names the node under which a member's sessions are shown: the one in
 // whose process it runs.
 func hostOf(m cluster.Member) string {
-	if m.Inherited() && m.Live() {
-		return m.Heir.Name
+	if m.Promoted() && m.Live() {
+		return m.Host.Name
 	}
 	return m.Name
 }
@@ -127,11 +127,11 @@ func (t topology) describe(m cluster.Member, wards []cluster.Member) api.Node {
 	backups := t.backupsOf(m)
 	node := api.Node{
 		Name: m.Name, Group: m.Group, Address: m.Address, State: stateOf(m), Mode: api.ModeLocal,
-		Backups: namesOf(backups), BacksUp: namesOf(wards), Heir: m.Heir.Name, TakingOver: takingOver(m), Retired: m.Retired,
+		Backups: namesOf(backups), BacksUp: namesOf(wards), Heir: m.Host.Name, TakingOver: takingOver(m), Retired: m.Retired,
 		Neighbours: api.Neighbours{Backups: neighboursOf(backups), BacksUp: neighboursOf(wards)},
 	}
 	// A member's notice is lost with Redis's data, but its list is not.
-	if m.Notice.Global || len(m.Backups) > 0 || m.Inherited() {
+	if m.Notice.Global || len(m.Backups) > 0 || m.Promoted() {
 		node.Mode = api.ModeGlobal
 	}
 	if !m.Retired {

@@ -25,7 +25,7 @@ func memberWith(shard uint32, name string, state cluster.State, backups, holds s
 }
 
 func inheritedBy(heir string, m cluster.Member) cluster.Member {
-	m.Epoch, m.Heir.Name, m.Retired = 1, heir, m.State == cluster.Removed
+	m.Epoch, m.Host.Name, m.Retired = 1, heir, m.State == cluster.Removed
 	return m
 }
 

@@ -3,7 +3,7 @@ package broker
 import (
 	"math"
 
-	"github.com/heirmq/heirmq/internal/packet"
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
 // added lists the connection for the worker's next Flush. The outbox is locked.

@@ -4,11 +4,11 @@ import (
 	"log/slog"
 	"strings"
 
+	"github.com/heirmq/heirmq/internal/access/auth"
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/auth"
 	"github.com/heirmq/heirmq/internal/config"
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/packet"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
 // A Refusal is why a message was not accepted from its publisher.

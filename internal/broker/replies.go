@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/peer"
-	"github.com/heirmq/heirmq/internal/session"
-	"github.com/heirmq/heirmq/internal/succession"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/broker/succession"
+	"github.com/heirmq/heirmq/internal/cluster/wire"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 // isReply reports whether a message is the broker's answer to a $heir/ filter.
@@ -29,7 +29,7 @@ func (w *Worker) respond(s *subscription, body []byte) {
 }
 
 // mustJSON encodes one of the broker's own types, which cannot fail.
-func mustJSON[T any](value T) []byte { return peer.Encode(value) }
+func mustJSON[T any](value T) []byte { return wire.Encode(value) }
 
 // answer gives a $heir/ filter its first reply of a connection: on resuming, or
 // when it has just been subscribed to.

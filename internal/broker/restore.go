@@ -6,10 +6,10 @@ import (
 	"math"
 	"math/rand/v2"
 
-	"github.com/heirmq/heirmq/internal/peer"
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/broker/succession"
+	"github.com/heirmq/heirmq/internal/cluster/wire"
 	"github.com/heirmq/heirmq/internal/store"
-	"github.com/heirmq/heirmq/internal/succession"
 )
 
 // restore loads the store, and then treats each client that was connected as
@@ -19,7 +19,7 @@ func (w *Worker) restore() error {
 	b := w.broker
 	var restored []restoredClient
 	var counters store.Counters
-	rows := clusterRows{rosters: make(map[uint32]peer.Roster), annal: make(annal)}
+	rows := clusterRows{rosters: make(map[uint32]wire.Roster), annal: make(annal)}
 	if b.cluster != nil {
 		b.shard = 1 + rand.Uint32N(math.MaxUint32) // unless the store has one
 	}
@@ -35,7 +35,7 @@ func (w *Worker) restore() error {
 				return w.restoreRow(table, key, value)
 			},
 			Session: func(saved *store.Saved) error {
-				if saved.Session.Link != nil {
+				if saved.Session.Outbound != nil {
 					if b.cluster != nil {
 						b.attachLink(b.enlist(&saved.Session)).recorded = true
 					}

@@ -3,11 +3,11 @@ package broker
 import (
 	"strings"
 
-	"github.com/heirmq/heirmq/internal/auth"
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/retained"
-	"github.com/heirmq/heirmq/internal/session"
-	"github.com/heirmq/heirmq/internal/tag"
+	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/broker/retained"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/broker/tag"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 // retain keeps the message being dispatched for later subscribers, or with an

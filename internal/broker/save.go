@@ -3,9 +3,9 @@ package broker
 import (
 	"slices"
 
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/broker/succession"
 	"github.com/heirmq/heirmq/internal/store"
-	"github.com/heirmq/heirmq/internal/succession"
 )
 
 // touch notes that a session's messages or packet ids have changed. The session

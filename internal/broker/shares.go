@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 const (
@@ -183,7 +183,7 @@ func (w *Worker) reshare(s share) {
 	}
 	if c.ghost != nil {
 		c.ghost.expect(c, &entry, m)
-		w.forward(c.ghost.link, c.Seat, &entry, false)
+		w.forward(c.ghost.link, c.SessionID, &entry, false)
 		return
 	}
 	w.enqueue(c, entry)

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/cluster"
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 // counts are a worker's own, so that counting a message touches no shared
@@ -98,7 +98,7 @@ func (b *Broker) Status(ctx context.Context) api.Status {
 	for _, m := range view.Members {
 		if other, answered := others[m.Shard]; answered {
 			status.Add(other)
-		} else if m.State != cluster.Removed && (!m.Inherited() || b.sessionsOn(m.Shard) > 0) {
+		} else if m.State != cluster.Removed && (!m.Promoted() || b.sessionsOn(m.Shard) > 0) {
 			status.Missing = append(status.Missing, m.Name)
 		}
 	}
@@ -187,7 +187,7 @@ func (b *Broker) peering() *api.Peering {
 	for _, m := range t.nodes() {
 		peering.Nodes[stateOf(m)]++
 	}
-	for _, m := range membersWhere(t.takeovers(), func(m cluster.Member) bool { return m.Live() && m.Heir.Shard == b.shard }) {
+	for _, m := range membersWhere(t.takeovers(), func(m cluster.Member) bool { return m.Live() && m.Host.Shard == b.shard }) {
 		peering.TakeoverSessions += b.sessionsOn(m.Shard)
 	}
 	for _, held := range b.backlogs() {

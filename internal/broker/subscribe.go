@@ -9,12 +9,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/heirmq/heirmq/internal/auth"
-	"github.com/heirmq/heirmq/internal/packet"
-	"github.com/heirmq/heirmq/internal/session"
-	"github.com/heirmq/heirmq/internal/succession"
-	"github.com/heirmq/heirmq/internal/tag"
-	"github.com/heirmq/heirmq/internal/topic"
+	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/broker/succession"
+	"github.com/heirmq/heirmq/internal/broker/tag"
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
+	"github.com/heirmq/heirmq/internal/mqtt/topic"
 )
 
 // The filter $heir/tags/KEYS is a request like those of succession, and a new

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/heirmq/heirmq/internal/succession"
+	"github.com/heirmq/heirmq/internal/broker/succession"
 )
 
 // maxListed is where a set's slice stops growing. An insert moves half of it, and

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/heirmq/heirmq/internal/session"
-	"github.com/heirmq/heirmq/internal/succession"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/broker/succession"
 )
 
 func TestASubscriptionSetAgreesWithAMapAtEverySize(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/retained"
+	"github.com/heirmq/heirmq/internal/broker/retained"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 // sysPrefix starts the topics on which the broker reports on itself.

@@ -14,11 +14,11 @@ import (
 
 	"github.com/tidwall/btree"
 
+	"github.com/heirmq/heirmq/internal/access/auth"
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/auth"
-	"github.com/heirmq/heirmq/internal/packet"
+	"github.com/heirmq/heirmq/internal/broker/tag"
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
 	"github.com/heirmq/heirmq/internal/store"
-	"github.com/heirmq/heirmq/internal/tag"
 )
 
 // maxTaggedClients bounds the tag table.

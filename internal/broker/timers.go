@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/message"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 const (

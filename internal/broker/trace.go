@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/packet"
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
 const (

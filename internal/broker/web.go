@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/packet"
-	"github.com/heirmq/heirmq/internal/peer"
+	"github.com/heirmq/heirmq/internal/cluster/wire"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
 // Web clients are sessions whose ids have these prefixes, which MQTT clients cannot take.
@@ -83,7 +83,7 @@ func (w *Worker) expireWeb(c *client) {
 		return
 	}
 	s.fencing = true
-	w.fence(peer.Ping{Deep: true}, func(w *Worker) {
+	w.fence(wire.Ping{Deep: true}, func(w *Worker) {
 		if s.fencing, s.inOrder = false, true; !b.closed {
 			c.due(w)
 		}

@@ -8,9 +8,9 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/heirmq/heirmq/internal/admission"
-	"github.com/heirmq/heirmq/internal/auth"
-	"github.com/heirmq/heirmq/internal/packet"
+	"github.com/heirmq/heirmq/internal/access/admission"
+	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
 // maxWebUserBytes leaves room in a client id for a name that is percent-encoded.

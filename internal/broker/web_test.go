@@ -14,11 +14,11 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/heirmq/heirmq/internal/admission"
-	"github.com/heirmq/heirmq/internal/auth"
+	"github.com/heirmq/heirmq/internal/access/admission"
+	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/broker/sequence"
 	"github.com/heirmq/heirmq/internal/config"
-	"github.com/heirmq/heirmq/internal/packet"
-	"github.com/heirmq/heirmq/internal/sequence"
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
 	"github.com/heirmq/heirmq/internal/store"
 )
 

@@ -1,9 +1,9 @@
 package broker
 
 import (
-	"github.com/heirmq/heirmq/internal/auth"
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 // publishWill publishes the session's will, once [MQTT-3.1.2-10].

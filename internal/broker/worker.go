@@ -5,9 +5,9 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/packet"
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
 // A Worker is one goroutine's way into the broker. It holds the state lock on
@@ -48,7 +48,7 @@ type Worker struct {
 
 	// Put off until Flush.
 	unflushed, flushing []*Conn
-	wires               []*wire
+	wires               []*peerConn
 	vector              [][]byte
 	pressing            bool
 	deliveries          int

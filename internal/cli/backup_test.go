@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/heirmq/heirmq"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 func TestBackupAndRestore(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/heirmq/heirmq/internal/admission"
+	"github.com/heirmq/heirmq/internal/access/admission"
 )
 
 func banCommand(r *remote) *cobra.Command {

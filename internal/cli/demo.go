@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/heirmq/heirmq/internal/cli/demo"
 	"github.com/heirmq/heirmq/internal/config"
-	"github.com/heirmq/heirmq/internal/demo"
 )
 
 func demoCommand(environ []string) *cobra.Command {

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 // An operator types commands, in one environment.

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/heirmq/heirmq"
+	"github.com/heirmq/heirmq/internal/cli/mosquitto"
 	"github.com/heirmq/heirmq/internal/config"
-	"github.com/heirmq/heirmq/internal/mosquitto"
 )
 
 func configImportCommand() *cobra.Command {

@@ -15,7 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/apiclient"
+	"github.com/heirmq/heirmq/internal/cli/apiclient"
 	"github.com/heirmq/heirmq/internal/config"
 	"github.com/heirmq/heirmq/internal/store"
 	"github.com/heirmq/heirmq/internal/textfile"

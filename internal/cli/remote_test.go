@@ -11,7 +11,7 @@ import (
 
 	"github.com/heirmq/heirmq"
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
 // impostor is a server that is not a broker, or not a sound one.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/heirmq/heirmq/internal/apiclient"
+	"github.com/heirmq/heirmq/internal/cli/apiclient"
 )
 
 func statusCommand(r *remote) *cobra.Command {

@@ -3,7 +3,7 @@ package cluster
 import (
 	"sync"
 
-	"github.com/heirmq/heirmq/internal/backplane"
+	"github.com/heirmq/heirmq/internal/cluster/backplane"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/backplane"
+	"github.com/heirmq/heirmq/internal/cluster/backplane"
 )
 
 // A border has what a node remembers of the frames that go between groups:

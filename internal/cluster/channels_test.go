@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/backplane"
-	"github.com/heirmq/heirmq/internal/redistest"
+	"github.com/heirmq/heirmq/internal/cluster/backplane"
+	"github.com/heirmq/heirmq/internal/testkit/redistest"
 )
 
 // An audience collects what the nodes of a cluster relay, as "node topic payload".

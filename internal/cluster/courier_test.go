@@ -5,7 +5,7 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/heirmq/heirmq/internal/backplane"
+	"github.com/heirmq/heirmq/internal/cluster/backplane"
 )
 
 func TestCourierCountsWhatItCannotCarry(t *testing.T) {

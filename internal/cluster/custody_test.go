@@ -4,7 +4,7 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/heirmq/heirmq/internal/redistest"
+	"github.com/heirmq/heirmq/internal/testkit/redistest"
 )
 
 // keeping has a node hold a copy of that name, and returns its entry in a list of backups.
@@ -16,7 +16,7 @@ func keeping(n *testNode, name string) Backup {
 
 func claiming(url string, epoch uint32, from Backup) Options {
 	options := named(url, "a", longLease)
-	options.Claim = Custody{Epoch: epoch, Heir: Heir{Shard: from.Shard, Name: from.Name}, Backups: []Backup{from}}
+	options.Claim = Replicas{Epoch: epoch, Host: Host{Shard: from.Shard, Name: from.Name}, Backups: []Backup{from}}
 	return options
 }
 
@@ -43,7 +43,7 @@ func TestOnlyOneListedCopyTakesOverAShardThatIsDown(t *testing.T) {
 	}
 	_ = refused(t, claiming(url, 1, first), outbid)
 	_ = refused(t, claiming(url, 2, first), outbid)
-	_ = refused(t, named(url, "a", longLease), ErrInherited.Error())
+	_ = refused(t, named(url, "a", longLease), ErrTakenOver.Error())
 
 	heir.Close()
 	start(t, claiming(url, 2, first)).Retire()

@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/heirmq/heirmq/internal/backplane"
-	"github.com/heirmq/heirmq/internal/redistest"
+	"github.com/heirmq/heirmq/internal/cluster/backplane"
+	"github.com/heirmq/heirmq/internal/testkit/redistest"
 )
 
 const password = "s3cr3t/@?&: word"

@@ -29,7 +29,7 @@ func (v *View) elect(since map[uint32]int64) (seniors int) {
 		}
 		return serving
 	}
-	candidates := slices.DeleteFunc(append([]Member{v.Self}, v.Members...), func(m Member) bool { return !m.Live() || m.Inherited() })
+	candidates := slices.DeleteFunc(append([]Member{v.Self}, v.Members...), func(m Member) bool { return !m.Live() || m.Promoted() })
 	slices.SortFunc(candidates, func(a, b Member) int {
 		if a.State == Joining && b.State == Joining {
 			return cmp.Compare(a.Name, b.Name)
@@ -45,7 +45,7 @@ func (v *View) elect(since map[uint32]int64) (seniors int) {
 	if len(up) > 0 {
 		v.Coordinator, v.Plan = up[0].Name, up[0].Notice.Plan
 	}
-	if v.Self.Inherited() {
+	if v.Self.Promoted() {
 		return math.MaxInt
 	}
 	if seniors = slices.IndexFunc(up, func(m Member) bool { return m.Shard == v.Self.Shard }); seniors < 0 {

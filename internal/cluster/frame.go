@@ -3,7 +3,7 @@ package cluster
 import (
 	"encoding/binary"
 
-	"github.com/heirmq/heirmq/internal/backplane"
+	"github.com/heirmq/heirmq/internal/cluster/backplane"
 )
 
 // A frame is one entry of an inbox. Its header is, big-endian:

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/backplane"
+	"github.com/heirmq/heirmq/internal/cluster/backplane"
 )
 
 // watchGroup logs what an operator should know of the node's group, until the node stops.
@@ -63,7 +63,7 @@ func (d *disputes) review(view *View, now time.Time) (due []Member) {
 	d.since = map[backplane.Run]time.Time{}
 	for _, m := range view.Members {
 		// An inherited shard has the setting of its heir, who is a member too.
-		if !m.Live() || m.Inherited() || m.Legacy || m.Group != view.Self.Group || difference(view.Self, m) == "" {
+		if !m.Live() || m.Promoted() || m.Legacy || m.Group != view.Self.Group || difference(view.Self, m) == "" {
 			continue
 		}
 		since, known := before[m.run()]

@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/backplane"
-	"github.com/heirmq/heirmq/internal/redistest"
+	"github.com/heirmq/heirmq/internal/cluster/backplane"
+	"github.com/heirmq/heirmq/internal/testkit/redistest"
 )
 
 func grouped(url, name, group string, lease time.Duration) Options {
@@ -54,7 +54,7 @@ func twoGroups(t *testing.T, lease time.Duration) (a, b, c, d, e *testNode) {
 func broadcast(body []byte, from *testNode, to ...*testNode) {
 	from.t.Helper()
 	for _, other := range to {
-		pipe := from.Pipe(other.View().Self)
+		pipe := from.StreamTo(other.View().Self)
 		pipe.Mark([]Body{{Start: uint64(len(other.options.Name)), Size: len(body)}})
 		send(from.t, pipe, slices.Concat([]byte(other.options.Name), body))
 	}
@@ -87,7 +87,7 @@ func TestMessageCrossesOnceThroughTheRepresentatives(t *testing.T) {
 	// It is larger than a window.
 	body := bytes.Repeat(noise(), 5)
 	for _, to := range []*testNode{d, e} {
-		pipe := b.Pipe(to.View().Self)
+		pipe := b.StreamTo(to.View().Self)
 		pipe.Mark([]Body{{Size: len(body)}})
 		go func() { _, _ = pipe.Write(body) }()
 	}
@@ -186,7 +186,7 @@ func TestInheritedShardIsReachedAtItsHeirsSite(t *testing.T) {
 	check(t, a.Entrust(t.Context(), backups))
 	a.Close()
 	options := a.options
-	options.Claim = Custody{Epoch: 1, Backups: backups, Heir: Heir{Shard: e.options.Shard, Name: "e", Group: "west"}}
+	options.Claim = Replicas{Epoch: 1, Backups: backups, Host: Host{Shard: e.options.Shard, Name: "e", Group: "west"}}
 	executor := start(t, options)
 	for _, n := range []*testNode{b, c, d} {
 		n.sees(executor, Up)

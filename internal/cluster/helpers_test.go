@@ -147,7 +147,7 @@ func (n *testNode) ails(cause error) {
 	n.await(fmt.Sprintf("to report %q", cause), func(v View) bool { return errors.Is(v.Problem, cause) })
 }
 
-func (n *testNode) pipeTo(other *testNode) io.ReadWriteCloser { return n.Pipe(other.View().Self) }
+func (n *testNode) pipeTo(other *testNode) io.ReadWriteCloser { return n.StreamTo(other.View().Self) }
 
 func memberIn(v View, shard uint32) Member {
 	for _, member := range v.Members {

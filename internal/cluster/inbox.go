@@ -5,7 +5,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/backplane"
+	"github.com/heirmq/heirmq/internal/cluster/backplane"
 )
 
 const maxReadEntries = 64

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/backplane"
+	"github.com/heirmq/heirmq/internal/cluster/backplane"
 )
 
 var (
@@ -39,7 +39,7 @@ func newApplicant(n *Node) *applicant {
 		}
 		request.Known = append(request.Known, backplane.Record{
 			Run: member.run(), Name: member.Name, Group: member.Group, Address: member.Address,
-			State: string(member.State), Volatile: member.Volatile, Custody: member.Custody,
+			State: string(member.State), Volatile: member.Volatile, Replicas: member.Replicas,
 		})
 	}
 	return &applicant{node: n, request: request, version: version}
@@ -63,7 +63,7 @@ func (a *applicant) join() error {
 			return nil
 		case backplane.Removed:
 			if reply.Holder.Retired {
-				return refusal(ErrInherited)
+				return refusal(ErrTakenOver)
 			}
 			return refusal(errFolderRemoved)
 		case backplane.Outbid:
@@ -71,9 +71,9 @@ func (a *applicant) join() error {
 		case backplane.Inherited:
 			if reply.Holder.Basis < a.version {
 				return refusal(fmt.Errorf("node %s has taken over from a copy that may lack messages which this data folder has, "+
-					"since Redis had gone back; move the folder away, and start with an empty one", reply.Holder.Heir.Name))
+					"since Redis had gone back; move the folder away, and start with an empty one", reply.Holder.Host.Name))
 			}
-			return refusal(ErrInherited)
+			return refusal(ErrTakenOver)
 		case backplane.NameReserved:
 			return refusal(fmt.Errorf("node name %[1]s belongs to another data folder, which may hold messages; start on that folder, "+
 				"take another name, or give it up with \"heirmq cluster remove %[1]s\" on a running node", reply.Holder.Name))

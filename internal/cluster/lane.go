@@ -1,6 +1,6 @@
 package cluster
 
-import "github.com/heirmq/heirmq/internal/backplane"
+import "github.com/heirmq/heirmq/internal/cluster/backplane"
 
 // A lane is one of the pipes between two nodes, as one of them calls it.
 type lane byte

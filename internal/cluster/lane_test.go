@@ -6,7 +6,7 @@ import (
 	"io"
 	"testing"
 
-	"github.com/heirmq/heirmq/internal/redistest"
+	"github.com/heirmq/heirmq/internal/testkit/redistest"
 )
 
 func TestLanesAreApartAndEndTogether(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/backplane"
+	"github.com/heirmq/heirmq/internal/cluster/backplane"
 )
 
 var (

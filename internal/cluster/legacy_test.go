@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/backplane"
-	"github.com/heirmq/heirmq/internal/redistest"
+	"github.com/heirmq/heirmq/internal/cluster/backplane"
+	"github.com/heirmq/heirmq/internal/testkit/redistest"
 )
 
 // A legacyNode is a member without a notice, whose inbox the test reads.
@@ -74,7 +74,7 @@ func TestLegacyNodeIsSentOnlyWhatItCanRead(t *testing.T) {
 	}
 	send(t, a.Feed(member), []byte("journal"))
 	send(t, a.FeedFrom(member), []byte("stored"))
-	send(t, a.Pipe(member), []byte("hello"))
+	send(t, a.StreamTo(member), []byte("hello"))
 	old.readUntil("the wire's bytes", func(_ frame, data string) bool { return data == "hello" })
 	old.readUntil("a probe", func(f frame, _ string) bool { return f.flags&flagProbe != 0 })
 
@@ -82,7 +82,7 @@ func TestLegacyNodeIsSentOnlyWhatItCanRead(t *testing.T) {
 	e := start(t, grouped(redis.URL(), "e", "west", longLease))
 	a.sees(e, Up)
 	startDuplex(t, a, e).finish()
-	send(t, a.Pipe(member), []byte("goodbye"))
+	send(t, a.StreamTo(member), []byte("goodbye"))
 	old.readUntil("the last bytes", func(_ frame, data string) bool { return data == "goodbye" })
 }
 

@@ -31,8 +31,8 @@ var (
 	ErrNodeLive = errors.New("the node is running; stop it before removing it")
 	// ErrTakingOver means that a backup is taking over the member, or is about to.
 	ErrTakingOver = errors.New("a backup is taking over the node's sessions")
-	// ErrInherited refuses a folder whose shard has gone on elsewhere with all that it had acknowledged.
-	ErrInherited = errors.New("a backup has taken over this data folder's sessions")
+	// ErrTakenOver refuses a folder whose shard has gone on elsewhere with all that it had acknowledged.
+	ErrTakenOver = errors.New("a backup has taken over this data folder's sessions")
 	// ErrPeerDown means that the other end of a pipe has been declared down.
 	ErrPeerDown = errors.New("the other node is down")
 	// ErrClosed means that the Node has been closed.
@@ -53,16 +53,16 @@ type Member struct {
 	State       State  `json:"state"`
 	// A Volatile member has no disk to return with, so once down it is removed.
 	Volatile bool `json:"volatile,omitempty"`
-	Custody
+	Replicas
 	Notice Notice `json:"-"`
 	// Legacy is set for a live member of a release that posts no Notice. It knows
 	// no lane but the wire, and nothing of backups, drains or representatives.
 	Legacy bool `json:"-"`
 }
 
-// Inherited reports whether the shard has been taken over. If it is live, it runs
+// Promoted reports whether the shard has been taken over. If it is live, it runs
 // in its heir's process, with no clients, until it has given its sessions away.
-func (m Member) Inherited() bool { return m.Epoch > 0 }
+func (m Member) Promoted() bool { return m.Epoch > 0 }
 
 // StoredAs reports whether two members differ only in their notices.
 func (m Member) StoredAs(other Member) bool {
@@ -72,8 +72,8 @@ func (m Member) StoredAs(other Member) bool {
 
 // Site is the group on whose network the shard runs.
 func (m Member) Site() string {
-	if m.Inherited() {
-		return m.Heir.Group
+	if m.Promoted() {
+		return m.Host.Group
 	}
 	return m.Group
 }
@@ -130,7 +130,7 @@ func (v *View) Mixed() bool {
 
 // Coordinates reports whether this node is the coordinator. An inherited shard
 // can have the name of the node that is.
-func (v *View) Coordinates() bool { return v.Coordinator == v.Self.Name && !v.Self.Inherited() }
+func (v *View) Coordinates() bool { return v.Coordinator == v.Self.Name && !v.Self.Promoted() }
 
 // Holder finds the live member that has a copy, which may be this node.
 func (v *View) Holder(backup Backup) (holder Member, found bool) {
@@ -160,7 +160,7 @@ type Options struct {
 	Notice Notice
 	// Claim, if it has an Epoch, makes the join a takeover by its Heir, from the
 	// one copy in its Backups.
-	Claim Custody
+	Claim Replicas
 	// Known are the members on the node's disk. Those that Redis does not have
 	// are put back, as down or removed.
 	Known []Member

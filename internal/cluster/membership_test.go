@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/backplane"
-	"github.com/heirmq/heirmq/internal/redistest"
+	"github.com/heirmq/heirmq/internal/cluster/backplane"
+	"github.com/heirmq/heirmq/internal/testkit/redistest"
 )
 
 const membersKey = "heirmq:{test}:v1:members"

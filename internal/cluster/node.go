@@ -11,8 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/backplane"
-	"github.com/heirmq/heirmq/internal/topic"
+	"github.com/heirmq/heirmq/internal/cluster/backplane"
+	"github.com/heirmq/heirmq/internal/mqtt/topic"
 )
 
 const (
@@ -72,7 +72,7 @@ type Node struct {
 	// These go with the next renewal. News counts the notice's urgent changes.
 	notice         Notice
 	news, newsTold uint64
-	entrusted      Custody
+	entrusted      Replicas
 	retiring       bool
 }
 
@@ -138,7 +138,7 @@ func newNode(options Options) (*Node, error) {
 		notice: options.Notice,
 		self: backplane.Record{
 			Run: backplane.Run{Shard: options.Shard}, Name: options.Name, Group: options.Group, Address: options.Address,
-			State: string(Joining), Volatile: options.Volatile, Custody: options.Claim, Token: rand.Text(),
+			State: string(Joining), Volatile: options.Volatile, Replicas: options.Claim, Token: rand.Text(),
 			Lease: (options.Lease + time.Millisecond - 1).Milliseconds(),
 		},
 	}

@@ -5,16 +5,16 @@ import (
 	"encoding/json"
 	"slices"
 
-	"github.com/heirmq/heirmq/internal/backplane"
+	"github.com/heirmq/heirmq/internal/cluster/backplane"
 )
 
 type (
-	// Custody says where a shard's copies are.
-	Custody = backplane.Custody
+	// Replicas says where a shard's copies are.
+	Replicas = backplane.Replicas
 	// A Backup is one of them.
 	Backup = backplane.Backup
-	// An Heir runs a shard from its copy.
-	Heir = backplane.Heir
+	// An Host runs a shard from its copy.
+	Host = backplane.Host
 )
 
 // A Notice is what a member says of itself with each renewal. No disk keeps it.
@@ -89,7 +89,7 @@ func (n *Node) Weigh(bytes int64) {
 func (n *Node) Entrust(ctx context.Context, backups []Backup) error {
 	n.mutex.Lock()
 	version := max(n.entrusted.Version, n.self.Version) + 1
-	n.entrusted = Custody{Backups: backups, Version: version}
+	n.entrusted = Replicas{Backups: backups, Version: version}
 	n.mutex.Unlock()
 	n.renewNow.raise()
 	for {

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/backplane"
+	"github.com/heirmq/heirmq/internal/cluster/backplane"
 )
 
 // loadOf is a frame that has each body behind a head of the shard's own.

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/backplane"
+	"github.com/heirmq/heirmq/internal/cluster/backplane"
 )
 
 // One command carries about this much of a roster at most.

@@ -3,7 +3,7 @@ package cluster
 import (
 	"time"
 
-	"github.com/heirmq/heirmq/internal/backplane"
+	"github.com/heirmq/heirmq/internal/cluster/backplane"
 )
 
 // A route is the way that a pipe's frames take.
@@ -51,7 +51,7 @@ func planRoutes(view *View, groupRedis string) routes {
 		if !m.Live() {
 			continue
 		}
-		if sizes[m.Site()]++; !m.Inherited() && view.Representatives[m.Group] == m.Name {
+		if sizes[m.Site()]++; !m.Promoted() && view.Representatives[m.Group] == m.Name {
 			gates[m.Group] = m.run()
 		}
 		if m.Site() == home && inUse(groupRedis) && m.Notice.GroupRedis == groupRedis {

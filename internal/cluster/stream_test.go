@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/backplane"
+	"github.com/heirmq/heirmq/internal/cluster/backplane"
 )
 
 // An end is a stream, with the frames that are on their way to it.

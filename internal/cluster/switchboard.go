@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/backplane"
+	"github.com/heirmq/heirmq/internal/cluster/backplane"
 )
 
 // A switchboard owns a node's pipes, their senders, and the readers of its inboxes.
@@ -42,21 +42,21 @@ type switchboard struct {
 	aborted         error
 }
 
-// A Wire is a pipe that can be told where the messages lie in it, so that those
+// A Stream is a pipe that can be told where the messages lie in it, so that those
 // for several nodes of another group cross to it once.
-type Wire interface {
+type Stream interface {
 	io.ReadWriteCloser
 	// Mark takes bodies in order, before any of their bytes are written. The end of
 	// a Write that falls within a body may wait for the next Write.
 	Mark(bodies []Body)
 }
 
-// Pipe returns the reliable, ordered byte stream to a member's incarnation.
+// StreamTo returns the reliable, ordered byte stream to a member's incarnation.
 //
 // Once that is down, Write fails with ErrPeerDown, and Read returns what had
 // arrived and then io.EOF. If this node is closed or expelled instead, both end
 // with that error.
-func (n *Node) Pipe(to Member) Wire { return n.pipes.find(line{to.run(), wireLane}) }
+func (n *Node) StreamTo(to Member) Stream { return n.pipes.find(line{to.run(), wireLane}) }
 
 // Feed returns a stream like Pipe's, with a window of its own, whose other end
 // is the member's FeedFrom. It passes through no representative and no group's Redis.

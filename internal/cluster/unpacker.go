@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/backplane"
+	"github.com/heirmq/heirmq/internal/cluster/backplane"
 )
 
 const (

@@ -5,14 +5,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/backplane"
+	"github.com/heirmq/heirmq/internal/cluster/backplane"
 )
 
 func memberOf(record backplane.Record) Member {
 	return Member{
 		Shard: record.Shard, Incarnation: record.Incarnation, Name: record.Name, Group: record.Group,
 		Address: record.Address, State: State(record.State), Volatile: record.Volatile,
-		Custody: record.Custody, Notice: decodeNotice(record.Notice), Legacy: legacy(record),
+		Replicas: record.Replicas, Notice: decodeNotice(record.Notice), Legacy: legacy(record),
 	}
 }
 

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/heirmq/heirmq/internal/backplane"
-	"github.com/heirmq/heirmq/internal/topic"
+	"github.com/heirmq/heirmq/internal/cluster/backplane"
+	"github.com/heirmq/heirmq/internal/mqtt/topic"
 )
 
 // redisURL never quotes its value, which may hold a password.

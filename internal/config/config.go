@@ -7,7 +7,7 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/admission"
+	"github.com/heirmq/heirmq/internal/access/admission"
 )
 
 // Config is everything that an operator can set. Start from [Default]: the

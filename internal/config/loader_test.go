@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/heirmq/heirmq/internal/admission"
+	"github.com/heirmq/heirmq/internal/access/admission"
 )
 
 func save(t *testing.T, text string) string {

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/heirmq/heirmq/internal/tag"
+	"github.com/heirmq/heirmq/internal/broker/tag"
 )
 
 // The starts of a tag's source.

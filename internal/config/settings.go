@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/tlsconfig"
+	"github.com/heirmq/heirmq/internal/access/tlsconfig"
 )
 
 // A setting ties one name to one field of a Config.

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/allowlist"
+	"github.com/heirmq/heirmq/internal/access/allowlist"
 )
 
 // Web holds the settings of messaging over HTTP.

@@ -8,9 +8,9 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/session"
-	"github.com/heirmq/heirmq/internal/succession"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/broker/succession"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 // A Table is a small table of the operator's, whose rows the store does not read.
@@ -24,7 +24,7 @@ const (
 	// These are for a cluster: the other shards, their sessions, when each shared
 	// row last changed, and single values.
 	TableMembers
-	TableGhosts
+	TableRemoteSessions
 	TableStamps
 	TableCluster
 )

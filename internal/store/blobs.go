@@ -8,8 +8,8 @@ import (
 	"strings"
 	"weak"
 
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 // A blob is a large payload, stored once under its message's ID with a count of

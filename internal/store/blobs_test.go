@@ -3,7 +3,7 @@ package store
 import (
 	"testing"
 
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/broker/session"
 )
 
 func TestLargePayloadIsStoredOnceUntilItsLastUse(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/broker/session"
 )
 
 // A reach is how far a commit must get before it returns.

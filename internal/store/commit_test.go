@@ -3,7 +3,7 @@ package store
 import (
 	"testing"
 
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/broker/session"
 )
 
 // BenchmarkCommit is a busy broker's commit: each of 50 sessions has had its 16

@@ -6,8 +6,8 @@ import (
 	"math"
 	"unsafe"
 
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 // Messages are stored in these forms. Numbers are uvarints unless a size is

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/broker/session"
 )
 
 func TestNewerFormatIsRefusedUntouched(t *testing.T) {

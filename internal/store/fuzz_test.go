@@ -4,8 +4,8 @@ import (
 	"math"
 	"testing"
 
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 // Whatever decodes must encode to something that decodes the same.

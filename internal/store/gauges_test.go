@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/broker/session"
 )
 
 // Each flush of a steady queue overlaps only the few before it, whose payloads it

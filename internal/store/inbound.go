@@ -1,9 +1,9 @@
 package store
 
 import (
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/sequence"
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/broker/sequence"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 // A web publisher's sequence is stored in these forms, with numbers, text and

@@ -5,9 +5,9 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/sequence"
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/broker/sequence"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 func TestSequenceAndEndpointSurviveAPowerCut(t *testing.T) {

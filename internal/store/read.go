@@ -8,9 +8,9 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
-	"github.com/heirmq/heirmq/internal/message"
-	"github.com/heirmq/heirmq/internal/retained"
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/broker/retained"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 var errHole = fmt.Errorf("%w: a queued message is missing", ErrDamaged)

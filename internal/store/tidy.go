@@ -6,7 +6,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/session"
+	"github.com/heirmq/heirmq/internal/broker/session"
 )
 
 // A trim asks for the runs of a lane that end above from, and at or below head,

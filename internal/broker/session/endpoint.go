@@ -1,0 +1,21 @@
+package session
+
+import (
+	"github.com/heirmq/heirmq/internal/broker/sequence"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
+)
+
+// An Endpoint is where and how a session's messages are sent, if it is a webhook
+// or a SOAP subscription. Its JSON form is stored.
+type Endpoint struct {
+	Kind   string `json:"kind"`
+	URL    string `json:"url"`
+	Secret string `json:"secret,omitempty"`
+	// Terms mean something only to the sender of that Kind.
+	Terms string `json:"terms,omitempty"`
+	// Login is what package auth keeps of the login of a SOAP subscription's maker.
+	Login string `json:"login,omitempty"`
+	// Expires is when the session ends; zero if it does not.
+	Expires message.Time         `json:"expires,omitempty"`
+	Source  sequence.SourceState `json:"source,omitzero"`
+}

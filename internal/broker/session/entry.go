@@ -1,0 +1,38 @@
+package session
+
+import "github.com/heirmq/heirmq/internal/mqtt/message"
+
+// An Entry is a message on its way to one session.
+type Entry struct {
+	Message *message.Message
+	// Via is nil for the usual subscription: not shared, and with no id.
+	Via *Via
+	// Seq is the entry's place in its session's order. It keeps it for good,
+	// through being set aside, lent and given back.
+	Seq    uint64
+	QoS    byte
+	Retain bool
+	// Redelivered marks an entry that has been sent to somebody before.
+	Redelivered bool
+}
+
+// Via describes the subscriptions that a message matched. It never changes, so
+// entries share it.
+type Via struct {
+	SubscriptionIDs []uint32
+	// Share is the whole filter of a shared subscription.
+	Share string
+	// Envelope is set, alone, in a link's queue. It tells the other node what to do.
+	Envelope string
+}
+
+// IDs returns the subscription ids to send with the message.
+func (v *Via) IDs() []uint32 {
+	if v == nil {
+		return nil
+	}
+	return v.SubscriptionIDs
+}
+
+// Shared reports whether the entry is its session's share of a group's messages.
+func (e *Entry) Shared() bool { return e.Via != nil && e.Via.Share != "" }

@@ -1,0 +1,408 @@
+package succession
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/heirmq/heirmq/internal/mqtt/message"
+)
+
+// An ActionKind is something that the registry asks its caller to do.
+type ActionKind byte
+
+// The kinds of action.
+const (
+	// Lend the party's queue to the heir.
+	Lend ActionKind = iota + 1
+	// Recall the party's queue from the heir. What the heir has been sent stays
+	// with it for as long as it is connected.
+	Recall
+	// CloseFilters of a replaced session: its queue only drains from now on.
+	CloseFilters
+	// Dissolve a session that was kept only for a successor, and call Remove.
+	Dissolve
+	// OffersChanged says that lists of candidates may be out of date.
+	OffersChanged
+	// Move the party to the node of the heir that Choose gives, unless that has
+	// changed. It waits meanwhile.
+	Move
+)
+
+// An Action is one step for the caller, to be taken in order.
+type Action struct {
+	Kind        ActionKind
+	Party, Heir *Party
+	Term        uint64
+}
+
+// A Registry knows every party, and pairs those that need an heir with those
+// that offer. After each call, take its Actions.
+//
+// A party keeps its heir while that one qualifies, even if a better one comes
+// online: each move would repeat the messages in flight.
+type Registry struct {
+	acrossUsers bool
+	suspended   bool
+	lastTerm    uint64
+
+	byID      map[string]*Party   // the newest party of each client id
+	byVendor  map[string][]*Party // open offers, longest online first
+	byMAC     map[string][]*Party // likewise; the first owns the address
+	lastOwner map[string]*Party   // of a MAC that no open offer gives
+	waiting   []*Party            // those with no heir, longest waiting first
+	// covered has the parties on other nodes that have an heir there, by client id.
+	covered map[string][]*Party
+	// relinked is set when a MAC has come to lead elsewhere, until the next review.
+	relinked bool
+
+	actions []Action
+}
+
+// NewRegistry starts with no parties. Terms go on from lastTerm.
+func NewRegistry(lastTerm uint64) *Registry {
+	return &Registry{
+		lastTerm:  lastTerm,
+		byID:      make(map[string]*Party),
+		byVendor:  make(map[string][]*Party),
+		byMAC:     make(map[string][]*Party),
+		lastOwner: make(map[string]*Party),
+		covered:   make(map[string][]*Party),
+	}
+}
+
+// LastTerm is the number of the latest hand-over, which must be stored.
+func (r *Registry) LastTerm() uint64 { return r.lastTerm }
+
+// Waiting counts the parties that need an heir and have none.
+func (r *Registry) Waiting() int { return len(r.waiting) }
+
+// Actions returns what is to be done, once.
+func (r *Registry) Actions() []Action {
+	actions := r.actions
+	r.actions = nil
+	return actions
+}
+
+// OpenAcrossUsers says whether an offer without For is open to every user's clients.
+func (r *Registry) OpenAcrossUsers(open bool) {
+	if r.acrossUsers == open {
+		return
+	}
+	r.acrossUsers = open
+	r.reviewAllWards()
+	r.actions = append(r.actions, Action{Kind: OffersChanged})
+	r.settle(nil)
+}
+
+// Suspend recalls every queue and lends none until Resume, so that a broker that is
+// stopping does not pass a queue from one departing heir to the next.
+func (r *Registry) Suspend() {
+	r.suspended = true
+	r.reviewAllWards()
+}
+
+// Resume finds heirs for those who have had to wait since Suspend.
+func (r *Registry) Resume() {
+	r.suspended = false
+	r.settle(nil)
+}
+
+func (r *Registry) reviewAllWards() {
+	for _, vendor := range slices.Sorted(maps.Keys(r.byVendor)) {
+		for _, heir := range r.byVendor[vendor] {
+			r.reviewWards(heir, func(*Party) bool { return !r.suspended })
+		}
+	}
+}
+
+// Add makes a session a party, as yet with neither declaration nor offer.
+func (r *Registry) Add(key uint64, born message.Time, id, user string, standing Standing) *Party {
+	p := &Party{Key: key, Born: born, ID: id, User: user, Standing: standing}
+	if older := r.byID[id]; older == nil || older.olderThan(p) {
+		r.byID[id] = p
+	}
+	return p
+}
+
+// Remove forgets a party.
+func (r *Registry) Remove(p *Party) {
+	if r.byID[p.ID] == p {
+		delete(r.byID, p.ID)
+	}
+	r.noteCover(p, "")
+	r.SetOffer(p, nil)
+	p.Declaration = nil
+	r.review(p)
+}
+
+// Declare replaces a party's declaration; nil withdraws it.
+func (r *Registry) Declare(p *Party, declaration *Declaration) {
+	p.Declaration = declaration
+	if declaration == nil {
+		r.standDown(p)
+		return
+	}
+	if heir := p.heir; heir != nil && !r.reaches(p, heir) {
+		r.recall(p)
+		defer r.settle(heir)
+	}
+	r.review(p)
+	r.settle(nil) // the new list may lengthen the chain of one who waits
+}
+
+// SetOffer replaces a party's offer; nil withdraws it. The party keeps its place
+// among a vendor's offers, and its claim to a MAC, for as long as it gives them.
+func (r *Registry) SetOffer(p *Party, offer *Offer) {
+	old := p.Offer
+	if old != nil && (offer == nil || offer.MAC != old.MAC) && r.lastOwner[old.MAC] == p {
+		delete(r.lastOwner, old.MAC)
+	}
+	if p.Offer = offer; p.listed {
+		r.refile(p, old, offer)
+		p.listed = offer != nil
+	}
+	if p.listed && (offer.Vendor != old.Vendor || offer.MAC != old.MAC) {
+		r.reviewWards(p, func(ward *Party) bool { return r.reaches(ward, p) })
+	}
+	r.review(p)
+}
+
+// Connected reports that the party's client has resumed its session.
+func (r *Registry) Connected(p *Party, user string) {
+	if p.listed && p.User != user {
+		r.actions = append(r.actions, Action{Kind: OffersChanged})
+	}
+	p.User, p.Phase, p.graceEnds = user, Present, 0
+	r.review(p)
+}
+
+// Disconnected reports the end of the party's connection, which failed unless
+// the client said goodbye.
+func (r *Registry) Disconnected(p *Party, failed bool, now message.Time) {
+	switch d := p.Declaration; {
+	case d == nil || !failed && !d.OnAny:
+		p.Phase = Away
+	case d.Grace > 0:
+		p.Phase, p.graceEnds = InGrace, now.Add(d.Grace)
+	default:
+		p.Phase = Failed
+	}
+	// What the client leaves unacknowledged is older than what its heir has had
+	// meanwhile, so it goes out in a term of its own.
+	if heir := p.heir; heir != nil {
+		r.recall(p)
+		r.lend(p, heir)
+	}
+	r.review(p)
+}
+
+// Interrupted reports that the broker, not the client, ended the connection or
+// the wait for it. The client has its grace to come back, or else patience.
+func (r *Registry) Interrupted(p *Party, patience time.Duration, now message.Time) {
+	switch d := p.Declaration; {
+	case d == nil:
+		p.Phase = Away
+	case p.Phase == Present || p.Phase == InGrace:
+		if d.Grace > 0 {
+			patience = d.Grace
+		}
+		p.Phase, p.graceEnds = InGrace, now.Add(patience)
+	}
+	r.review(p)
+}
+
+// Ended reports that MQTT has ended a session that Outlives.
+func (r *Registry) Ended(p *Party, now message.Time) { p.EndedAt = now }
+
+// Replaced reports that the client of an ended session has started a new one.
+// It is not coming back for the old queue, so any grace is over.
+func (r *Registry) Replaced(p *Party, now message.Time) {
+	p.ReplacedAt = now
+	p.giveUp(now)
+	r.review(p)
+}
+
+// Tick acts on the party's deadlines.
+func (r *Registry) Tick(p *Party, now message.Time) {
+	if p.graceEnds.Passed(now) {
+		p.giveUp(now)
+		r.review(p)
+	}
+	if p.overlapEnds().Passed(now) {
+		r.EndOverlap(p)
+	}
+	if p.expires().Passed(now) {
+		r.actions = append(r.actions, Action{Kind: Dissolve, Party: p})
+	}
+}
+
+// EndOverlap closes a replaced session's filters, if they are still open.
+func (r *Registry) EndOverlap(p *Party) {
+	if p.overlapEnds() != 0 {
+		p.closed = true
+		r.actions = append(r.actions, Action{Kind: CloseFilters, Party: p})
+	}
+}
+
+// ErrNoSuccessor refuses a hand-over that would leave messages waiting.
+var ErrNoSuccessor = errors.New("no successor of the client is online with an offer that is open to it and has room")
+
+// HandOver lends a party's queue at an operator's wish, until Release, whether
+// or not its client is connected.
+func (r *Registry) HandOver(p *Party) error {
+	if p.heir == nil && r.Choose(p) == nil {
+		return ErrNoSuccessor
+	}
+	held := p.Held
+	if p.Held = true; p.heir == nil && r.Choose(p) == nil {
+		p.Held = held
+		return ErrOtherNode
+	}
+	if p.heir == nil {
+		r.place(p) // before its own wards look for room there
+	}
+	r.review(p)
+	return nil
+}
+
+// Release ends a hand-over at an operator's wish. A client that is away keeps
+// its messages until it returns; a session that has ended is dissolved.
+func (r *Registry) Release(p *Party) { r.standDown(p) }
+
+func (r *Registry) standDown(p *Party) {
+	p.Held, p.graceEnds = false, 0
+	if p.Phase != Present {
+		p.Phase = Away
+	}
+	r.review(p)
+	if p.EndedAt != 0 {
+		r.actions = append(r.actions, Action{Kind: Dissolve, Party: p})
+	}
+}
+
+// review brings the pairs in line with a change to one party.
+func (r *Registry) review(p *Party) {
+	freed := p.heir
+	if !p.NeedsHeir() {
+		r.recall(p)
+		r.setWaiting(p, false)
+	} else if p.heir != nil && !r.openTo(p.heir, p.ID, p.User) {
+		r.recall(p)
+	}
+	r.relist(p)
+	r.reviewWards(p, nil)
+	if p.NeedsHeir() && p.heir == nil {
+		r.place(p)
+	}
+	if r.relinked {
+		r.relinked = false
+		r.settle(nil)
+		return
+	}
+	if freed != nil && p.heir != freed {
+		r.settle(freed)
+	}
+	if p.Offers() {
+		r.settle(p)
+	}
+}
+
+// reviewWards moves on those whom an heir can no longer stand in for, and
+// those who fail a further test, if there is one.
+func (r *Registry) reviewWards(heir *Party, stays func(ward *Party) bool) {
+	var moved []*Party
+	kept := make(map[string]bool) // client ids, if the capacity is exceeded
+	for _, ward := range slices.Clone(heir.wards) {
+		open := heir.Offers() && r.openTo(heir, ward.ID, ward.User) && (stays == nil || stays(ward))
+		if open && (heir.Offer.Capacity == 0 || len(heir.wardsByID) <= heir.Offer.Capacity) {
+			continue
+		}
+		if open && (kept[ward.ID] || len(kept) < heir.Offer.Capacity) {
+			kept[ward.ID] = true
+			continue
+		}
+		r.recall(ward)
+		moved = append(moved, ward)
+	}
+	for _, ward := range moved {
+		r.place(ward)
+	}
+}
+
+// place finds an heir for a party that needs one, or lets it wait.
+func (r *Registry) place(p *Party) {
+	if heir := r.chooseHere(p); heir != nil {
+		r.lend(p, heir)
+	} else {
+		r.setWaiting(p, true)
+	}
+}
+
+// settle tries again for those who wait. If it is one offer that has opened,
+// only those to whom it is open can have gained.
+func (r *Registry) settle(opened *Party) {
+	if len(r.byVendor) == 0 || r.suspended {
+		return
+	}
+	r.waiting = slices.DeleteFunc(r.waiting, func(p *Party) bool {
+		if opened != nil && !r.accepts(opened, p) {
+			return false
+		}
+		heir := r.chooseHere(p)
+		if heir != nil {
+			p.waiting = false
+			r.lend(p, heir)
+		}
+		return heir != nil
+	})
+}
+
+func (r *Registry) setWaiting(p *Party, waiting bool) {
+	if waiting && !p.waiting {
+		r.waiting = append(r.waiting, p)
+	} else if !waiting && p.waiting {
+		r.waiting = without(r.waiting, p)
+	}
+	p.waiting = waiting
+}
+
+// lend keeps the terms of one client's sessions in order of age, which is the
+// order in which the heir is sent their messages.
+func (r *Registry) lend(p, heir *Party) {
+	r.setWaiting(p, false)
+	newer := heir.addWard(p)
+	r.beginTerm(p, heir)
+	for _, ward := range newer {
+		r.actions = append(r.actions, Action{Kind: Recall, Party: ward, Heir: heir, Term: ward.Term()})
+		r.beginTerm(ward, heir)
+	}
+}
+
+func (r *Registry) beginTerm(p, heir *Party) {
+	r.lastTerm++
+	p.heir = heir
+	p.Covers = append(p.Covers[max(len(p.Covers)+1-maxCovers, 0):], Cover{Successor: heir.ID, Term: r.lastTerm})
+	r.actions = append(r.actions, Action{Kind: Lend, Party: p, Heir: heir, Term: r.lastTerm})
+}
+
+func (r *Registry) recall(p *Party) {
+	if p.heir == nil {
+		return
+	}
+	r.actions = append(r.actions, Action{Kind: Recall, Party: p, Heir: p.heir, Term: p.Term()})
+	p.heir.removeWard(p)
+	p.heir = nil
+}
+
+// TakeCovers returns who has stood in for a party since it was last asked. An
+// heir that goes on standing in is counted afresh from here.
+func (r *Registry) TakeCovers(p *Party) []Cover {
+	covers, term := p.Covers, p.Term()
+	p.Covers = nil
+	if p.heir != nil {
+		p.Covers = []Cover{{Successor: p.heir.ID, Term: term}}
+	}
+	return covers
+}

@@ -1,0 +1,170 @@
+package soapweb
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/broker/sequence"
+	"github.com/heirmq/heirmq/internal/connector/dispatcher"
+	"github.com/heirmq/heirmq/internal/edge/soap"
+)
+
+// A sender takes one subscription's messages to its consumer, one call at a time.
+type sender struct {
+	*dispatcher.Run
+	terms
+	service  *Service
+	consumer soap.Reference
+	// ended is a context that has, with which the port is polled.
+	ended context.Context
+
+	// held are the messages that the port has given, and that are not acknowledged.
+	held []*broker.Delivery
+	// plain is set while the consumer gets them in no sequence.
+	plain bool
+
+	source *sequence.Source[*broker.Delivery]
+	// round is the time by which resends are judged. It moves only when all has been
+	// sent, so a consumer that acknowledges late is not sent everything twice.
+	round time.Time
+	// reliable is set once the consumer is known to speak WS-ReliableMessaging.
+	reliable bool
+	// begun is set if the sequence was made by this sender, and fruitless while
+	// nothing in it has been acknowledged.
+	begun, fruitless bool
+	acks             ackRoute
+	mailbox          *mailbox // only while acks is byMailbox
+}
+
+// Send is the [dispatcher.Sender] of SOAP subscribers.
+func (s *Service) Send(ctx context.Context, run *dispatcher.Run) error {
+	e := run.Port.Endpoint()
+	ended, end := context.WithCancel(ctx)
+	end()
+	to := &sender{Run: run, service: s, ended: ended}
+	if err := json.Unmarshal([]byte(e.Terms), &to.terms); err != nil {
+		return err
+	}
+	to.consumer = soap.Reference{Address: e.URL, Parameters: to.Parameters}
+	to.plain, to.reliable = to.Reliability == soap.Plain, to.Reliability == soap.Reliable || e.Source.ID != ""
+	to.resume(e.Source)
+	defer to.route(byReply)
+	for {
+		step := to.stepReliably
+		if to.plain {
+			step = to.stepPlainly
+		}
+		if err := to.gather(); err != nil {
+			return err
+		}
+		if err := step(ctx); err != nil {
+			return err
+		}
+		// A step may go on without a retry, as after a refused TerminateSequence.
+		if err := cmp.Or(ctx.Err(), run.Pause(ctx)); err != nil {
+			return err
+		}
+	}
+}
+
+// gather takes all that the port has ready, which its window bounds.
+func (s *sender) gather() error {
+	for {
+		d, err := s.Port.Next(s.ended)
+		if errors.Is(err, context.Canceled) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if s.held = append(s.held, &d); !s.plain {
+			s.source.Add(d.Position, &d)
+		}
+	}
+}
+
+// await returns when there may be something to do, and reports whether the time has run out.
+func (s *sender) await(ctx context.Context, limit time.Duration) bool {
+	var arrived <-chan struct{}
+	if s.mailbox != nil {
+		arrived = s.mailbox.arrived
+	}
+	select {
+	case <-s.Port.Ready():
+	case <-arrived:
+	case <-ctx.Done():
+	case <-time.After(limit):
+		return true
+	}
+	return false
+}
+
+// stepPlainly also follows a CreateSequence that the consumer has not understood.
+// That may be a passing fault, so it counts as plain only once it has taken a message so.
+func (s *sender) stepPlainly(ctx context.Context) error {
+	if len(s.held) == 0 {
+		s.await(ctx, idleTime)
+		return nil
+	}
+	if d := s.held[0]; s.Port.Holds(d.Position) {
+		_, err := s.call(ctx, &soap.Envelope{Body: s.delivery(d)})
+		if problemOf(err) == soap.WSRMRequired && s.Reliability == soap.Automatic {
+			s.plain, s.reliable = false, true
+		}
+		if err != nil {
+			return s.Retry(ctx, err)
+		}
+		s.Port.Ack(d.Position)
+		s.Succeeded(ctx)
+		s.plain, s.source = true, sequence.NewSource[*broker.Delivery](sequence.SourceState{}, sequence.Backoff{})
+	}
+	s.held = slices.Delete(s.held, 0, 1)
+	return nil
+}
+
+func (s *sender) delivery(d *broker.Delivery) *soap.Delivery {
+	return &soap.Delivery{
+		Subscription: s.Address, Expression: s.Expression, Topic: d.Topic, Payload: d.Payload,
+		ContentType: d.Properties.ContentType, Retained: d.Retain, Properties: d.Properties.User,
+	}
+}
+
+// A rejection is an answer that does not tell of a server that is down or busy.
+type rejection struct{ error }
+
+func (r rejection) Unwrap() error { return r.error }
+
+// replyLimits are for a consumer's answers, which hold no messages.
+var replyLimits = soap.Limits{Depth: 64}
+
+// call returns the consumer's answer, which is never nil. One that is not SOAP is empty.
+func (s *sender) call(ctx context.Context, e *soap.Envelope) (*soap.Envelope, error) {
+	e.Version, e.To = s.Version, s.consumer
+	reply, err := post(ctx, s.Client(), e)
+	if err != nil {
+		return &soap.Envelope{}, err
+	}
+	s.Heed(reply)
+	answer, _ := soap.Read(reply.Body, reply.Header.Get("Content-Type"), replyLimits)
+	if fault, is := answer.Body.(*soap.Fault); is {
+		err = fault
+	} else if err = reply.Refusal(); err == nil {
+		return answer, nil
+	}
+	if reply.Status > http.StatusNotImplemented || reply.Status == http.StatusRequestTimeout || reply.Status == http.StatusTooManyRequests {
+		return answer, err
+	}
+	return answer, rejection{err}
+}
+
+func rejected(err error) bool { return errors.As(err, new(rejection)) }
+
+func problemOf(err error) soap.SequenceProblem {
+	fault, _ := errors.AsType[*soap.Fault](err)
+	return fault.About()
+}

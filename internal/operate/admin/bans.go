@@ -1,0 +1,32 @@
+package admin
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/heirmq/heirmq/internal/access/admission"
+	"github.com/heirmq/heirmq/internal/api"
+)
+
+type bans interface {
+	Bans(context.Context, api.BanQuery) (api.Page[admission.Ban], error)
+	Ban(context.Context, admission.Ban) (admission.Ban, error)
+	Unban(ctx context.Context, id string) error
+}
+
+func listBans(c *call) (api.Page[admission.Ban], error) {
+	return c.broker.Bans(c.Context(), api.BanQuery{Paging: c.paging, Search: c.query.Get("search")})
+}
+
+func addBan(c *call) error {
+	ban, err := readBody[admission.Ban](c)
+	if err != nil {
+		return err
+	}
+	if ban, err = c.broker.Ban(c.Context(), ban); err != nil {
+		return err
+	}
+	return sendJSON(c, http.StatusCreated, ban)
+}
+
+func removeBan(c *call) error { return c.broker.Unban(c.Context(), c.id) }

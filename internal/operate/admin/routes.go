@@ -1,0 +1,137 @@
+package admin
+
+import (
+	"cmp"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/edge/probe"
+)
+
+const metricsPath = "/metrics"
+
+// A route is one operation of openapi.json.
+type route struct {
+	method string
+	// path has at most one {variable}, which stands for a whole segment.
+	path   string
+	handle handler
+	// query names the parameters that it takes.
+	query  []string
+	public bool
+}
+
+func (s *Server) allRoutes() []route {
+	const (
+		get, put, post, remove = http.MethodGet, http.MethodPut, http.MethodPost, http.MethodDelete
+
+		client = "/clients/{id}"
+	)
+	v1 := func(method, path string, handle handler, query ...string) route {
+		return route{method: method, path: "/api/v1" + path, handle: handle, query: query}
+	}
+	list := func(path string, handle handler, query ...string) route {
+		return v1(get, path, current(handle), append(query, "limit", "after")...)
+	}
+	return []route{
+		{method: get, path: "/healthz", handle: sayOK, public: true},
+		{method: get, path: "/readyz", handle: checkReady, public: true},
+		{method: get, path: metricsPath, handle: s.metrics()},
+		v1(get, "/openapi.json", describeAPI),
+		v1(get, "/status", answers(s.status)),
+		v1(get, "/backup", s.backup),
+		v1(get, "/cluster", answers(getCluster)),
+		v1(remove, "/cluster/nodes/{name}", acts(removeNode)),
+		v1(post, "/cluster/nodes/{name}/drain", acts(drainNode)),
+
+		list("/clients", answers(listClients), "search", "user", "online"),
+		v1(get, client, current(answers(getClient))),
+		v1(remove, client, current(acts(endSession))),
+		v1(remove, client+"/connection", current(acts(kick))),
+		v1(get, client+"/trace", current(trace)),
+		list("/users", answers(listUsers), "search", "connections"),
+		v1(get, "/users/{name}", current(answers(getUser))),
+
+		list("/bans", answers(listBans), "search"),
+		v1(post, "/bans", addBan),
+		v1(remove, "/bans/{id}", acts(removeBan)),
+
+		list(client+"/queue", answers(listQueue)),
+		v1(remove, client+"/queue", current(answers(purgeQueue))),
+		list("/retained", answers(listRetained), "filter"),
+		v1(remove, "/retained", current(answers(deleteRetained)), "filter"),
+		v1(post, "/explain", current(takes(explain))),
+		v1(post, "/publish", current(acts(publish))),
+		v1(get, "/watch", current(s.watch), "filter"),
+
+		v1(get, client+"/successors", current(answers(getSuccessors))),
+		v1(put, client+"/successors", takes(putSuccessors)),
+		v1(remove, client+"/successors", acts(clearSuccessors)),
+		v1(get, client+"/offer", current(answers(getOffer))),
+		v1(put, client+"/offer", takes(putOffer)),
+		v1(remove, client+"/offer", acts(clearOffer)),
+		v1(post, client+"/hand-over", current(answers(handOver))),
+		v1(remove, client+"/hand-over", current(acts(release))),
+		list("/successions", answers(listSuccessions), "search", "state", "uncovered"),
+
+		v1(get, client+"/tags", current(answers(getTags))),
+		v1(put, client+"/tags", takes(putTags)),
+		v1(http.MethodPatch, client+"/tags", takes(patchTags)),
+		v1(remove, client+"/tags", acts(clearTags)),
+		v1(get, client+"/tag-keys", current(answers(getTagKeys))),
+		v1(put, client+"/tag-keys", takes(putTagKeys)),
+		v1(remove, client+"/tag-keys", acts(clearTagKeys)),
+		list("/tags", answers(listTags), "key", "value"),
+		v1(get, "/tags/export", current(exportTags), "key", "value"),
+		v1(post, "/tags", acts(editTags)),
+		v1(post, "/tags/move", acts(moveTags)),
+		v1(post, "/tags/balance", current(takes(balanceTags))),
+		list("/tags/coverage", answers(listGaps)),
+
+		list("/webhooks", answers(s.listWebhooks)),
+		v1(get, "/webhooks/{id}", current(answers(s.getWebhook))),
+		v1(put, "/webhooks/{id}", current(takes(s.putWebhook))),
+		v1(remove, "/webhooks/{id}", current(acts(s.removeWebhook))),
+	}
+}
+
+// find returns a call's route, and fills in its id. An http.ServeMux would not
+// do: it redirects the ids "." and "..", and does not match the id "/".
+func (s *Server) find(c *call) (route, error) {
+	path := cmp.Or(c.URL.RawPath, c.URL.EscapedPath())
+	var allowed []string
+	for _, r := range s.routes {
+		id, matches := r.match(path)
+		if !matches {
+			continue
+		}
+		// Some health checkers ask with HEAD or OPTIONS.
+		if r.method == c.Method || r.public && probe.Asks(c.Request) || r.path == metricsPath && c.Method == http.MethodHead {
+			c.id = id
+			return r, nil
+		}
+		allowed = append(allowed, r.method)
+	}
+	if len(allowed) == 0 {
+		return route{}, api.Problemf(http.StatusNotFound, "there is no route %.200q; /api/v1/openapi.json lists them, and a / in an id is written %%2F", path)
+	}
+	slices.Sort(allowed)
+	methods := strings.Join(allowed, ", ")
+	c.out.Header().Set("Allow", methods)
+	return route{}, api.Problemf(http.StatusMethodNotAllowed, "this route takes %s", methods)
+}
+
+func (r *route) match(path string) (id string, matches bool) {
+	before, variable, found := strings.Cut(r.path, "{")
+	if !found {
+		return "", path == r.path
+	}
+	_, after, _ := strings.Cut(variable, "}")
+	segment, starts := strings.CutPrefix(path, before)
+	segment, ends := strings.CutSuffix(segment, after)
+	id, err := url.PathUnescape(segment)
+	return id, starts && ends && err == nil && id != "" && !strings.Contains(segment, "/")
+}

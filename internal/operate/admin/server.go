@@ -1,0 +1,138 @@
+// Package admin is the HTTP server for operators: the API, the dashboard, the
+// health checks and the metrics.
+package admin
+
+import (
+	"context"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/heirmq/heirmq/internal/access/tlsconfig"
+	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/edge/probe"
+	"github.com/heirmq/heirmq/internal/operate/dashboard"
+)
+
+// A Broker is what the API shows and steers.
+type Broker interface {
+	Ready() error
+	nodes
+	clients
+	bans
+	messages
+	successions
+	tags
+}
+
+// Options connect a server to its node. The functions are called anew for each
+// request, because a reload or a disk failure changes what they return.
+type Options struct {
+	Broker func() Broker
+	// Status is that of this node alone.
+	Status func() api.Status
+	// Backup writes a copy of the node's store.
+	Backup func(io.Writer) error
+	// Dial opens an MQTT connection that has every right.
+	Dial     func() (net.Conn, error)
+	Access   func() *Access
+	Webhooks Webhooks
+	Version  string
+	// Expiries, if set, returns when the TLS files run out.
+	Expiries func() []tlsconfig.Expiry
+	Log      *slog.Logger
+}
+
+const (
+	headerTimeout = 10 * time.Second
+	// stallTimeout bounds the reading of a request, each write of an answer, and
+	// the rest between requests.
+	stallTimeout = time.Minute
+)
+
+// A Server answers operators on one listener.
+type Server struct {
+	options Options
+	routes  []route
+	http    *http.Server
+	stop    context.CancelFunc
+	running sync.WaitGroup
+	watches atomic.Int32
+}
+
+// Serve answers on listener until Close.
+func Serve(listener net.Listener, options Options) *Server {
+	stopping, stop := context.WithCancel(context.Background())
+	s := &Server{options: options, stop: stop}
+	s.routes = s.allRoutes()
+	s.http = &http.Server{
+		Handler:           http.HandlerFunc(s.serve),
+		BaseContext:       func(net.Listener) context.Context { return stopping },
+		ConnState:         s.track,
+		ReadHeaderTimeout: headerTimeout,
+		ReadTimeout:       stallTimeout,
+		ErrorLog:          slog.NewLogLogger(options.Log.Handler(), slog.LevelInfo),
+	}
+	s.running.Go(func() { _ = s.http.Serve(probe.Listener{Listener: listener}) })
+	return s
+}
+
+// track lets Close wait for the handlers, which net/http does only for a
+// shutdown that no trace or backup may hold up.
+func (s *Server) track(_ net.Conn, state http.ConnState) {
+	switch state {
+	case http.StateNew:
+		s.running.Add(1)
+	case http.StateClosed:
+		s.running.Done()
+	}
+}
+
+// Close ends the requests that are under way, and waits for them.
+func (s *Server) Close() error {
+	s.stop()
+	defer s.running.Wait()
+	return s.http.Close()
+}
+
+func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
+	c := &call{Request: r, out: w, broker: s.options.Broker()}
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Cache-Control", "no-store")
+	if err := s.answer(c); err != nil {
+		c.fail(err)
+	}
+}
+
+func (s *Server) answer(c *call) error {
+	access := s.options.Access()
+	if file, found := dashboard.Find(c.URL.Path); found && (c.Method == http.MethodGet || c.Method == http.MethodHead) {
+		return sendDashboard(c, file, access)
+	}
+	if probe.Asks(c.Request) && c.URL.Path == "/" {
+		return checkReady(c)
+	}
+	found, notFound := s.find(c)
+	if found.public {
+		return found.handle(c)
+	}
+	admit := access.admit
+	if found.path == metricsPath {
+		admit = access.admitScraper
+	}
+	// A stranger is refused alike on every path.
+	if err := admit(c); err != nil {
+		return err
+	}
+	if notFound != nil {
+		return notFound
+	}
+	if err := c.readQuery(found.query); err != nil {
+		return err
+	}
+	return s.whileAdmitted(c, access, found.handle)
+}
