@@ -66,6 +66,7 @@ func (b *Broker) startEngine() (err error) {
 		return errors.Join(e.broker.Close(), e.closeStores())
 	})
 	b.engine.Store(e)
+	b.recheckLogins() // the JWKS may have answered meanwhile
 	return nil
 }
 

@@ -89,6 +89,7 @@ func (b *Broker) start(cfg Config) error {
 	}
 	b.loaded.Store(settings)
 	b.watchExpiry()
+	settings.settle()
 	if err := b.startEngine(); err != nil {
 		return err
 	}

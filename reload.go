@@ -72,7 +72,7 @@ func (b *Broker) forAuth(l *loaded) auth.Settings {
 
 		JWTKeyFile: cfg.JWT.KeyFile, JWKSURL: cfg.JWT.JWKSURL,
 		JWTIssuer: cfg.JWT.Issuer, JWTAudience: cfg.JWT.Audience, JWTUserClaim: cfg.JWT.UserClaim,
-		KeysWithdrawn: b.recheckLogins,
+		KeysChanged: b.recheckLogins,
 
 		LoginHookURL: cfg.Hooks.LoginURL, ACLHookURL: cfg.Hooks.ACLURL, HookTokenFile: cfg.Hooks.TokenFile,
 		HookTimeout: cfg.Hooks.Timeout, HookCacheTTL: cfg.Hooks.CacheTTL,
@@ -162,12 +162,16 @@ func (b *Broker) Reload(cfg Config) error {
 	if err := cfg.Validate(); err != nil {
 		b.log.Error("a listener lets nobody in, and the broker would not start with these settings", "cause", err)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), settleTime)
-	defer cancel()
-	settings.policy.Settle(ctx)
+	settings.settle()
 	return nil
 }
 
-// settleTime is how long a reload waits for the JWKS and the login hook, so that it has
+func (l *loaded) settle() {
+	ctx, cancel := context.WithTimeout(context.Background(), settleTime)
+	defer cancel()
+	l.policy.Settle(ctx)
+}
+
+// settleTime is how long a start or a reload waits for the JWKS and the login hook, so that it has
 // had its whole effect when it returns. If they take longer, the rest follows by itself.
 const settleTime = time.Second

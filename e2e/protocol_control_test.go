@@ -38,6 +38,7 @@ func TestNamesWithControlCharactersAreRefused(t *testing.T) {
 	expectProblem(t, web.Do(http.MethodPost, "/publish?topic=a%09b", ""), http.StatusBadRequest, "allow-control-characters")
 	expectProblem(t, web.Do(http.MethodGet, "/subscribe?filter=a%09b", ""), http.StatusBadRequest, "allow-control-characters")
 	expectProblem(t, web.Do(http.MethodGet, "/subscribe?filter=a&client=a%09b", ""), http.StatusBadRequest, "allow-control-characters")
+	expectProblem(t, web.Do(http.MethodPost, "/publish?topic=a", "", inSequence("a\tb", 1)...), http.StatusBadRequest, "allow-control-characters")
 	operator := newAPIUser(t, &broker.Endpoints)
 	operator.refused(http.StatusBadRequest, "POST publish", `{"topic":"a\tb"}`, "allow-control-characters")
 	operator.sees("GET retained", "", `{"items":[]}`)

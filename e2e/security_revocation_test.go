@@ -119,19 +119,24 @@ func account(name string) credential {
 func TestARemovedUserStopsReceivingEverywhere(t *testing.T) {
 	s := startRevocation(t, withAccounts(t, "ann", "bob"))
 	ann, bob := s.subscribe(account("ann")), s.subscribe(account("bob"))
+	before := s.Config.PasswordFile
 	s.Reload(withAccounts(t, "bob")) // whose password is hashed anew
 	s.expectCutOff(ann, bob)
 
 	for _, client := range bob.clients {
 		client.Disconnect()
 	}
-	s.Restart(withAccounts(t, "bob"))
+	s.Restart()
 	s.Log.AwaitCount(2, "suspending a SOAP subscription", "user=ann")
 	s.expectSuspended(ann)
 	bob.consumer.take("secret")
 
-	s.Reload(withAccounts(t, "ann", "bob"))
-	ann.consumer.take("secret", "secret")
+	// Whoever gets the name next has no part in it.
+	mqtttest.Check(t, auth.SetPassword(s.Config.PasswordFile, "ann", []byte("another's")))
+	s.Reload()
+	s.expectSuspended(ann)
+	s.Reload(func(cfg *heirmq.Config) { cfg.PasswordFile = before })
+	ann.consumer.take("secret", "secret", "secret")
 }
 
 func TestAChangedPasswordStopsWhoeverHadTheOldOne(t *testing.T) {
@@ -151,10 +156,10 @@ func TestAChangedPasswordStopsWhoeverHadTheOldOne(t *testing.T) {
 	renewer.call("", soapRenew("PT1H"))
 	ann.consumer.take("secret", "secret")
 
-	// After a restart the broker no longer has bob's password to try.
 	bob.consumer.take("secret")
+	s.Stop()
 	mqtttest.Check(t, auth.SetPassword(s.Config.PasswordFile, "bob", []byte("new")))
-	s.Reload()
+	s.Restart()
 	s.expectSuspended(bob)
 }
 
@@ -284,7 +289,7 @@ func TestAKeyThatLeavesTheJWKSStopsItsTokens(t *testing.T) {
 	s.expectCutOff(bob)
 }
 
-func TestAnAudienceThatIsSetStopsTokensWithoutIt(t *testing.T) {
+func TestAStoredSubscriptionIsJudgedByItsToken(t *testing.T) {
 	keys := newIssuer(t)
 	keys.publish(1)
 	s := startRevocation(t, keys.trusted)
@@ -297,6 +302,40 @@ func TestAnAudienceThatIsSetStopsTokensWithoutIt(t *testing.T) {
 	ann.consumer.take("kept")
 	s.Restart(func(cfg *heirmq.Config) { cfg.JWT.Audience = "mqtt" })
 	s.expectSuspended(ann)
+	s.Reload(func(cfg *heirmq.Config) { cfg.JWT.Audience = "" })
+	ann.consumer.take("secret")
+	keys.publish(2)
+	s.Reload()
+	s.expectSuspended(ann)
+}
+
+func TestARemovedUserDoesNotWaitForTheHook(t *testing.T) {
+	s := startRevocation(t, withAccounts(t, "ann"), withHooks(t, func(w http.ResponseWriter, r *http.Request, _ hookQuestion) {
+		if r.URL.Path == "/login" {
+			<-r.Context().Done()
+		}
+		answerHook(w, true)
+	}), func(cfg *heirmq.Config) { cfg.Hooks.Timeout = time.Hour })
+	ann := s.subscribe(account("ann"))
+	s.Reload(withAccounts(t, "bob"))
+	s.expectCutOff(ann)
+}
+
+func TestARightThatIsTakenAwayHoldsForAConsumersBacklog(t *testing.T) {
+	s := startRevocation(t, withAccounts(t, "ann"), underACL(t, "pattern read #\n"))
+	ann := s.subscribe(account("ann"))
+	ann.consumer.change(func() { ann.consumer.down = true })
+	for range 3 {
+		s.publish("secret")
+	}
+	operator := newAPIUser(t, &s.Endpoints)
+	operator.awaits("GET "+ann.soapRoute, `{"in_flight":3}`)
+	s.Reload(underACL(t, ""))
+	operator.awaits("GET "+ann.soapRoute, `{"queued":0,"drops":{"denied":3}}`)
+	ann.consumer.change(func() { ann.consumer.down = false })
+	s.Reload(underACL(t, "pattern read #\n"))
+	s.publish("open")
+	ann.consumer.take("open")
 }
 
 func TestAJWKSThatIsDownBlocksNoReloadAndNoStart(t *testing.T) {

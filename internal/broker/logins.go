@@ -21,6 +21,7 @@ func (b *Broker) RecheckLogins() {
 func (w *Worker) recheckLogin(c *client) {
 	if state := w.broker.endpoints.here[c]; state != nil {
 		w.recheckEndpoint(c, state)
+		w.recheckWindow(c)
 		return
 	}
 	conn := c.conn
@@ -90,6 +91,17 @@ func (w *Worker) recheckEndpoint(c *client, state *endpointState) {
 			w.disconnect(c.conn, byFailure, loginEnded(result.refusal))
 		}
 	})
+}
+
+// recheckWindow has an endpoint attach anew if it holds a message that it may no longer
+// read. Unlike a client's, its window is still in this process.
+func (w *Worker) recheckWindow(c *client) {
+	for flight := range c.ownFlights() {
+		if c.conn != nil && c.rights.Check(auth.Read, flight.Message.Topic) != auth.Allow {
+			w.disconnect(c.conn, byResumption, nil)
+			return
+		}
+	}
 }
 
 func (w *Worker) noteSuspension(c *client, state *endpointState) {

@@ -86,7 +86,10 @@ func (w *Worker) restore() error {
 		b.cluster.restored = restored // a will must reach the other nodes' clients too
 	}
 	for c, state := range b.endpoints.here {
-		w.noteSuspension(c, state)
+		if w.noteSuspension(c, state); state.proof != nil && state.suspension == nil && c.Endpoint.Login == "" {
+			c.Endpoint.Login = state.proof.Encode(false)
+			w.touchRecord(c)
+		}
 	}
 	retainedExpiry{}.due(w)
 	admissionSweep{}.due(w)

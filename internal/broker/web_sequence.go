@@ -125,6 +125,9 @@ func (b *Broker) inSequence(ctx context.Context, r *sequenceRequest, id string, 
 	}
 	r.clientID = sequencePrefix + escapeLevel(r.caller.Identity.User) + "/" + escapeLevel(id)
 	err := b.submit(ctx, &r.posting, messages, func(w *Worker) error {
+		if refusal := b.settings.checkName("the sequence's id", id, packet.ProtocolError); refusal != nil {
+			return refusal
+		}
 		if err := w.checkSequenceCaller(r); err != nil {
 			return err
 		}

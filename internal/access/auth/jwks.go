@@ -36,6 +36,7 @@ type webKeySet struct {
 	// share an id, and the library would look only at the first.
 	byAlgorithm map[string]keyfunc.Keyfunc
 	keys        []jwkset.JWKMarshal
+	public      []jwt.VerificationKey // the same, parsed
 	// generation is the same from one set to the next, unless a key has been withdrawn.
 	generation []byte
 }
@@ -51,10 +52,10 @@ func (s *webKeySet) hasAllOf(older *webKeySet) bool {
 // keyfunc could fetch them too, but would do so inside a lookup, on a hashing
 // worker, and leave a goroutine that cannot be waited for.
 type remoteKeys struct {
-	endpoint  *endpoint
-	log       *slog.Logger
-	withdrawn func()
-	current   atomic.Pointer[webKeySet]
+	endpoint *endpoint
+	log      *slog.Logger
+	changed  func()
+	current  atomic.Pointer[webKeySet]
 
 	// fetching has one worker, which owns the field below.
 	fetching    *pool
@@ -69,7 +70,7 @@ func (p *Policy) startRemoteKeys(settings Settings, log *slog.Logger) (*remoteKe
 	if err != nil {
 		return nil, fmt.Errorf("JWKS: %w", err)
 	}
-	k := &remoteKeys{endpoint: endpoint, log: log, withdrawn: settings.KeysWithdrawn, fetching: newPool(p.tasks, 1)}
+	k := &remoteKeys{endpoint: endpoint, log: log, changed: settings.KeysChanged, fetching: newPool(p.tasks, 1)}
 	k.current.Store(&webKeySet{generation: randomBytes(keySaltBytes)})
 	if old := settings.Previous; old != nil && old.tokens != nil && old.tokens.remote != nil && old.tokens.remote.endpoint.url == endpoint.url {
 		k.current.Store(old.tokens.remote.current.Load())
@@ -133,8 +134,8 @@ func (k *remoteKeys) install(fresh *webKeySet) {
 	if fresh.generation = old.generation; !kept {
 		fresh.generation = randomBytes(keySaltBytes)
 	}
-	if k.current.Store(fresh); !kept && k.withdrawn != nil {
-		k.withdrawn()
+	if k.current.Store(fresh); (!kept || len(fresh.keys) > len(old.keys)) && k.changed != nil {
+		k.changed()
 	}
 }
 
@@ -162,7 +163,7 @@ func (k *remoteKeys) fetch() (*webKeySet, error) {
 		if err != nil || key.Marshal().USE == jwkset.UseEnc || algorithmsOf(key.Key()) == nil {
 			continue
 		}
-		fresh.keys = append(fresh.keys, key.Marshal())
+		fresh.keys, fresh.public = append(fresh.keys, key.Marshal()), append(fresh.public, key.Key())
 		for _, algorithm := range algorithmsOf(key.Key()) {
 			if keys[algorithm] == nil {
 				if keys[algorithm], err = keyfunc.New(keyfunc.Options{Storage: jwkset.NewMemoryStorage()}); err != nil {

@@ -59,7 +59,7 @@ func (p *Policy) Check(proof *Proof) (Verdict, *packet.Error) {
 		return Pending, nil
 	case proof.Anonymous():
 		return verdictFor(p.allowAnonymous, errAnonymous)
-	case proof.method == byPassword && p.loginHook == nil && p.passwordBasis(proof.user) == nil:
+	case proof.method == byPassword && p.passwordBasis(proof.user) == nil:
 		return Deny, errUnknownUser
 	case proof.basis != nil && bytes.Equal(proof.basis, p.basisOf(proof.method, proof.user)):
 		return Allow, nil

@@ -24,8 +24,8 @@ type Settings struct {
 	JWTIssuer, JWTAudience string
 	// JWTUserClaim is the claim that names the user; "sub" if empty.
 	JWTUserClaim string
-	// KeysWithdrawn, unless nil, is called when a key has left the JWKS.
-	KeysWithdrawn func()
+	// KeysChanged, unless nil, is called when a key has left or joined the JWKS.
+	KeysChanged func()
 
 	LoginHookURL, ACLHookURL string
 	// HookTokenFile holds a bearer token that goes with each request to a hook.

@@ -1,8 +1,10 @@
 package auth
 
 import (
+	"crypto/sha256"
 	"crypto/x509"
 	"encoding/json"
+	"fmt"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
@@ -16,16 +18,19 @@ type storedLogin struct {
 	Local  bool     `json:"local,omitempty"`
 	Secure bool     `json:"secure,omitempty"`
 	Chain  [][]byte `json:"chain,omitempty"`
+	// Hash is a fingerprint of the user's hash, for the method byPassword. It lacks the
+	// salt, so no password can be tried against it.
+	Hash string `json:"hash,omitempty"`
 	// Token is set for the method byToken.
 	Token *tokenFacts `json:"token,omitempty"`
-	// Refused is set once the password or the token has failed, which the next
-	// process could not find out.
+	// Refused is set once the hook has refused the password, which the next process
+	// could not find out.
 	Refused bool `json:"refused,omitempty"`
 
 	restored bool // so the credentials lack their password
 }
 
-var errLoginChanged = packet.Errorf(packet.NotAuthorized, "the user's login has changed since it was made")
+var errLoginChanged = packet.Errorf(packet.NotAuthorized, "the broker cannot tell that the login which made it would still pass")
 
 // Outlast returns the proof for a session that goes on without its client.
 func (p *Policy) Outlast(proof *Proof) *Proof {
@@ -33,6 +38,9 @@ func (p *Policy) Outlast(proof *Proof) *Proof {
 	lasting.stored = &storedLogin{Method: proof.method, Local: proof.Local, Secure: proof.Secure}
 	for _, certificate := range proof.Chain {
 		lasting.stored.Chain = append(lasting.stored.Chain, certificate.Raw)
+	}
+	if proof.method == byPassword {
+		lasting.stored.Hash = fingerprint(proof.basis)
 	}
 	if proof.method == byToken && p.tokens != nil {
 		lasting.stored.Token = p.tokens.factsOf(string(proof.Password))
@@ -44,20 +52,22 @@ func (p *Policy) Outlast(proof *Proof) *Proof {
 // Recheck has refused it.
 func (p *Proof) Encode(refused bool) string {
 	stored := *p.stored
-	stored.Refused = refused
+	stored.Refused = refused && stored.Method == byHook
 	text, _ := json.Marshal(stored) // strings and bytes always encode
 	return string(text)
 }
 
-// Restore reads what Encode has written. A session that was stored without that text
-// stands for as long as some method may know its user.
-//
-// The password is gone, so a hash that has changed meanwhile cannot be told from the same
-// password hashed anew. The proof rests on the hash that the user has now.
+// Restore reads what Encode has written. With no text, it is not known how the user had
+// logged in: one who is in the password file is taken to have used that, and one whom
+// only another method can have proved must log in again.
 func (p *Policy) Restore(user, text string) *Proof {
 	stored := &storedLogin{restored: true}
 	if json.Unmarshal([]byte(text), stored) != nil {
-		stored.Local, stored.Method = true, p.likelyMethod(user)
+		// Where only a certificate can have let a stranger in, there is none to show.
+		stored.Method, stored.Local, stored.Secure = byNothing, true, !p.ChecksLogins() && !p.allowAnonymous
+		if hash := p.passwordBasis(user); hash != nil {
+			stored.Method, stored.Hash = byPassword, fingerprint(hash)
+		}
 	}
 	proof := &Proof{user: user, method: stored.Method, stored: stored}
 	proof.Local, proof.Secure = stored.Local, stored.Secure
@@ -65,9 +75,6 @@ func (p *Policy) Restore(user, text string) *Proof {
 		if certificate, err := x509.ParseCertificate(raw); err == nil {
 			proof.Chain = append(proof.Chain, certificate)
 		}
-	}
-	if stored.Method == byPassword && !stored.Refused {
-		proof.basis = p.passwordBasis(user)
 	}
 	return proof
 }
@@ -86,17 +93,6 @@ func (p *Policy) MayKnow(user string) bool {
 	return !p.ChecksLogins() || p.passwordBasis(user) != nil || p.tokens != nil || p.loginHook != nil || p.certificateLogin
 }
 
-// likelyMethod is empty for a user whom only a certificate, a token or the hook can have proved.
-func (p *Policy) likelyMethod(user string) method {
-	switch {
-	case user == "":
-		return byNothing
-	case p.passwordBasis(user) != nil:
-		return byPassword
-	}
-	return ""
-}
-
 // repeatable reports whether the login can be made again with the same credentials.
 // A stored one outlasts its token.
 func (p *Proof) repeatable() bool {
@@ -112,20 +108,16 @@ func (p *Proof) repeatable() bool {
 
 // checkStored judges a login that cannot be made again by what is known of it.
 func (p *Policy) checkStored(proof *Proof) (Verdict, *packet.Error) {
-	inFile := p.passwordBasis(proof.user) != nil
-	switch m := proof.method; {
-	case proof.stored.Refused:
-		return Deny, errLoginChanged
-	case m == byToken:
-		return verdictFor(p.tokens != nil && p.tokens.wouldTake(proof.stored.Token), errLoginChanged)
-	case m == byHook:
-		return verdictFor(p.loginHook != nil && !inFile, errLoginChanged)
-	case m == byPassword && inFile && proof.basis != nil:
-		return Pending, nil // the hash has changed, and the refusal is Recheck's so that it is stored
-	case m == byPassword:
-		return verdictFor(inFile, errUnknownUser)
-	case m == "":
-		return verdictFor(p.MayKnow(proof.user), errUnknownUser)
+	hash, holds := p.passwordBasis(proof.user), false
+	switch stored := proof.stored; proof.method {
+	case byPassword:
+		holds = fingerprint(hash) == stored.Hash
+	case byToken:
+		holds = p.tokens != nil && p.tokens.wouldTake(stored.Token)
+	case byHook:
+		holds = p.loginHook != nil && hash == nil && !stored.Refused
 	}
-	return Deny, errLoginChanged
+	return verdictFor(holds, errLoginChanged)
 }
+
+func fingerprint(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }

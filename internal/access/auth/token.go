@@ -2,7 +2,6 @@ package auth
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"crypto/x509"
 	"encoding/json"
 	"errors"
@@ -48,7 +47,13 @@ func newTokenVerifier(settings Settings, file *fileKeys, remote *remoteKeys) *to
 	}
 	v.parser = jwt.NewParser(jwt.WithValidMethods(algorithms), jwt.WithExpirationRequired(), jwt.WithJSONNumber(),
 		jwt.WithLeeway(clockSkew), jwt.WithIssuer(v.issuer))
-	fixed := digest(nil, append(v.signers(), v.issuer, v.audience, v.userClaim)...)
+	fields := []string{v.issuer, v.audience, v.userClaim}
+	if file != nil {
+		for _, key := range file.keys.Keys {
+			fields = append(fields, keyFingerprint(key))
+		}
+	}
+	fixed := digest(nil, fields...)
 	v.fixed = fixed[:]
 	return v
 }
@@ -163,34 +168,29 @@ type tokenFacts struct {
 	Expires   time.Time `json:"expires"`
 }
 
-// signers has a fingerprint for each key of the file. A JWKS counts as one signer, since
-// its keys come and go unasked.
-func (v *tokenVerifier) signers() (fingerprints []string) {
-	fingerprint := func(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
+// keys are those that are trusted now.
+func (v *tokenVerifier) keys() []jwt.VerificationKey {
 	if v.remote != nil {
-		return []string{fingerprint([]byte(v.remote.endpoint.url))}
+		return v.remote.current.Load().public
 	}
-	for _, key := range v.file.keys.Keys {
-		data, isSecret := key.([]byte)
-		if !isSecret {
-			data, _ = x509.MarshalPKIXPublicKey(key) // it has been parsed from this form
-		}
-		fingerprints = append(fingerprints, fingerprint(data))
+	return v.file.keys.Keys
+}
+
+func keyFingerprint(key jwt.VerificationKey) string {
+	data, isSecret := key.([]byte)
+	if !isSecret {
+		data, _ = x509.MarshalPKIXPublicKey(key) // algorithmsOf has let in no other kind
 	}
-	return fingerprints
+	return fingerprint(data)
 }
 
 // factsOf takes a token that has passed.
 func (v *tokenVerifier) factsOf(text string) *tokenFacts {
 	facts := &tokenFacts{UserClaim: v.userClaim}
-	for i, signer := range v.signers() {
-		lookup := v.lookup
-		if v.file != nil {
-			lookup = func(*jwt.Token) (any, error) { return v.file.keys.Keys[i], nil }
-		}
-		if token, err := v.parser.Parse(text, lookup); err == nil {
+	for _, key := range v.keys() {
+		if token, err := v.parser.Parse(text, func(*jwt.Token) (any, error) { return key, nil }); err == nil {
 			expires, _ := token.Claims.GetExpirationTime() // the parser requires it
-			facts.Signer, facts.Expires = signer, expires.Time
+			facts.Signer, facts.Expires = keyFingerprint(key), expires.Time
 			facts.Issuer, _ = token.Claims.GetIssuer()
 			facts.Audience = claimValues(token.Claims.(jwt.MapClaims)["aud"])
 			break
@@ -201,6 +201,7 @@ func (v *tokenVerifier) factsOf(text string) *tokenFacts {
 
 // wouldTake reports whether such a token would pass, if it had not expired.
 func (v *tokenVerifier) wouldTake(facts *tokenFacts) bool {
-	return facts != nil && slices.Contains(v.signers(), facts.Signer) && facts.UserClaim == v.userClaim &&
+	signed := func(key jwt.VerificationKey) bool { return keyFingerprint(key) == facts.Signer }
+	return facts != nil && slices.ContainsFunc(v.keys(), signed) && facts.UserClaim == v.userClaim &&
 		(v.issuer == "" || v.issuer == facts.Issuer) && v.checkAudience(facts.Audience) == nil
 }
