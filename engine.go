@@ -32,7 +32,7 @@ func (b *Broker) startEngine() (err error) {
 	if cfg := &loaded.config; cfg.Durability != DurabilityMemory {
 		e.store, err = store.Open(store.Options{
 			Dir: cfg.Data, Async: cfg.Durability == DurabilityAsync, FS: b.disk, Log: b.log,
-			Journaled: settings.Cluster != nil && settings.Cluster.Notice.Global,
+			KeepLog: settings.Cluster != nil && settings.Cluster.Notice.Global,
 		})
 		if err != nil {
 			return err

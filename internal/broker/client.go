@@ -42,7 +42,7 @@ type client struct {
 	trace         *trace
 	subscriptions subscriptionSet
 	changed       []string // filters to be saved
-	party         *succession.Party
+	party         *succession.Participant
 	heir          *client
 	marks         *marks // while it has an heir
 	inheritance   *inheritance

@@ -31,7 +31,7 @@ func (w *Worker) reviewElders(id string) {
 				w.wake(c)
 			}
 		case g.identity.ReplacedAt != 0 && g.presence.Successor == "" && g.link.wire != nil:
-			if heir := e.registry.Choose(c.party); heir != nil && !heir.Abroad() {
+			if heir := e.registry.Choose(c.party); heir != nil && !heir.Remote() {
 				if awaiting == nil {
 					awaiting = make(map[*client]bool)
 				}

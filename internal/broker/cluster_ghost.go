@@ -218,7 +218,7 @@ func (w *Worker) reflect(c *client) {
 	if c.party.Overlaps() {
 		e.overlapping--
 	}
-	e.registry.Reflect(c.party, succession.Reflection{
+	e.registry.SetRemote(c.party, succession.RemoteState{
 		User: c.User, Declaration: terms.Declaration, Offer: terms.Offer, Offers: g.presence.Offers,
 		Load: g.presence.Covering, Heir: g.presence.Successor, ReplacedAt: g.identity.ReplacedAt, Closed: g.identity.Closed,
 	})

@@ -82,11 +82,11 @@ func (w *Worker) followHeir(c *client) {
 }
 
 func (w *Worker) follow(c *client, answered *peerConn) {
-	var chosen *succession.Party
+	var chosen *succession.Participant
 	if c.party != nil && c.party.NeedsHeir() && c.heir == nil && c.conn == nil {
 		chosen = w.broker.estates.registry.Choose(c.party)
 	}
-	if chosen != nil && chosen.Abroad() {
+	if chosen != nil && chosen.Remote() {
 		heir := w.broker.clientOf(chosen)
 		if to := heir.ghost.link.wire; to != answered {
 			w.fenceAmong(func(x *peerConn) bool { return x == to }, wire.Ping{}, func(w *Worker) { w.follow(c, to) })
@@ -95,7 +95,7 @@ func (w *Worker) follow(c *client, answered *peerConn) {
 		chosen.Expect()
 		w.sendAway(c, heir.ghost.link, heir)
 	}
-	if c.resident.following = false; chosen != nil && !chosen.Abroad() {
+	if c.resident.following = false; chosen != nil && !chosen.Remote() {
 		w.broker.estates.registry.Arrived(c.party, chosen)
 		w.applyActions()
 	}
@@ -220,7 +220,7 @@ func (w *Worker) settleIn(c *client, heir *client) {
 		w.broker.endpoints.notify()
 	}
 	if registry := w.broker.estates.registry; c.party != nil {
-		var intended *succession.Party
+		var intended *succession.Participant
 		if heir != nil {
 			intended = heir.party
 		}

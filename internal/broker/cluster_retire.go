@@ -51,7 +51,7 @@ func (w *Worker) bidFarewell() {
 // may have, for it may have been sending a session here, unless it never knew of it.
 func (w *Worker) dispensable() bool {
 	b, p := w.broker, w.broker.cluster
-	if !p.serves(w.now) || p.ctx.Err() != nil || p.view.Mixed() { // an earlier version cannot answer a farewell
+	if !p.serves(w.now) || p.ctx.Err() != nil {
 		return false
 	}
 	if b.ownSessions()+len(p.leaving)+b.willsAwaited > 0 || p.guests > len(p.links)+p.ghosts() {

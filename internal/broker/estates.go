@@ -188,7 +188,7 @@ func (w *Worker) applyActions() {
 			b.estates.watchers.outdate(w)
 			continue
 		}
-		c := b.clientOf(action.Party)
+		c := b.clientOf(action.Participant)
 		switch action.Kind {
 		case succession.Lend:
 			w.lend(c, b.clientOf(action.Heir), action.Term)
@@ -214,7 +214,7 @@ func (w *Worker) applyActions() {
 	}
 }
 
-func (b *Broker) clientOf(party *succession.Party) *client { return b.sessions[session.Key(party.Key)] }
+func (b *Broker) clientOf(party *succession.Participant) *client { return b.sessions[session.Key(party.Key)] }
 
 func (w *Worker) lend(ward, heir *client, term uint64) {
 	b := w.broker
@@ -246,7 +246,7 @@ func (w *Worker) recall(ward *client, term uint64) {
 		h.ready, ward.ready = slices.DeleteFunc(h.ready, func(c *client) bool { return c == ward }), false
 	}
 	if heir.party != nil {
-		if same := heir.party.WardsOf(ward.ClientID); len(same) > 0 {
+		if same := heir.party.CoveredOf(ward.ClientID); len(same) > 0 {
 			w.wake(w.broker.clientOf(same[0])) // it may have waited behind this one
 		}
 	}
@@ -267,7 +267,7 @@ func (w *Worker) filtersChanged(heir *client) {
 		return
 	}
 	heir.inheritance.filters = nil
-	for _, ward := range heir.party.Wards() {
+	for _, ward := range heir.party.Covered() {
 		w.retry(w.broker.clientOf(ward))
 	}
 }
@@ -296,6 +296,6 @@ func (c *client) standsIn() bool {
 	if c.inheritance == nil {
 		return false
 	}
-	return c.party != nil && len(c.party.Wards()) > 0 ||
+	return c.party != nil && len(c.party.Covered()) > 0 ||
 		slices.ContainsFunc(c.Window.Flights(), func(f session.Flight) bool { return f.Loan != nil })
 }

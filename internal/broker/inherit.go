@@ -66,7 +66,7 @@ func (w *Worker) sendInherited(heir *client) step {
 // inheritOldest takes from the oldest of a client's sessions that has anything,
 // so that a crash loop does not mix up a publisher's messages.
 func (w *Worker) inheritOldest(heir *client, id string) step {
-	for _, party := range heir.party.WardsOf(id) {
+	for _, party := range heir.party.CoveredOf(id) {
 		ward := w.broker.clientOf(party)
 		if ward.resident != nil && ward.resident.behindElder {
 			return pending

@@ -20,9 +20,6 @@ func (b *Broker) DrainNode(ctx context.Context, name string) error {
 		return conflict("this broker runs alone, so no node can take its sessions")
 	case node.Retired:
 		return nil
-	case view.Mixed():
-		legacy := membersWhere(view.Members, func(m cluster.Member) bool { return m.Legacy })
-		return conflict("node %q runs a version that knows no drains; upgrade it first", legacy[0].Name)
 	}
 	x, err := b.wireToDrain(node)
 	if err != nil {

@@ -227,8 +227,8 @@ func successionOf(b *Broker, c *client) api.Succession {
 	if shown.Uncovered = heir == nil && p.Declaration != nil; heir != nil {
 		shown.Successor = heir.ID
 	}
-	for _, ward := range p.Wards() {
-		if p.WardsOf(ward.ID)[0] == ward { // a client's other sessions are not named again
+	for _, ward := range p.Covered() {
+		if p.CoveredOf(ward.ID)[0] == ward { // a client's other sessions are not named again
 			shown.Covers = append(shown.Covers, ward.ID)
 		}
 	}

@@ -48,7 +48,7 @@ func (w *Worker) answer(s *subscription, subscribed bool) {
 		}
 		delete(e.covers, c)
 		if c.party != nil && subscribed {
-			for _, ward := range c.party.Wards() {
+			for _, ward := range c.party.Covered() {
 				w.tellInherited(c, w.broker.clientOf(ward), ward.Term())
 			}
 		}

@@ -30,7 +30,7 @@ var (
 
 // NewCopy begins a copy, in a new folder, of a shard whose next commit follows head.
 func NewCopy(options Options, shard uint32, head Head) (*Copy, error) {
-	options.Journaled = true
+	options.KeepLog = true
 	s, err := openWith(options, func(s *Store, fresh bool) error {
 		if !fresh {
 			return errors.New("it is not new")
@@ -46,7 +46,7 @@ func NewCopy(options Options, shard uint32, head Head) (*Copy, error) {
 
 // OpenCopy opens one that is whole.
 func OpenCopy(options Options) (*Copy, error) {
-	options.Journaled = true
+	options.KeepLog = true
 	s, err := openWith(options, func(s *Store, fresh bool) error {
 		if fresh {
 			return errUnfinished
@@ -60,8 +60,8 @@ func OpenCopy(options Options) (*Copy, error) {
 	return &Copy{store: s, whole: true}, nil
 }
 
-// Journal has the commits that it has taken, until they are trimmed.
-func (c *Copy) Journal() *Journal { return &c.store.journal }
+// Log has the commits that it has taken, until they are trimmed.
+func (c *Copy) Log() *Log { return &c.store.journal }
 
 // Whole reports whether the last stretch has come.
 func (c *Copy) Whole() bool { return c.whole }

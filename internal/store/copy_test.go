@@ -21,15 +21,15 @@ func follow(t *testing.T, s *Store) *follower {
 	t.Helper()
 	f := &follower{t: t, disk: smallDisk()}
 	var err error
-	f.copy, err = NewCopy(Options{Dir: testDir, FS: f.disk}, s.Shard(), s.Journal().Head())
+	f.copy, err = NewCopy(Options{Dir: testDir, FS: f.disk}, s.Shard(), s.Log().Head())
 	check(t, err)
 	t.Cleanup(func() { _ = f.copy.Close() })
 	return f
 }
 
-func (f *follower) catchUp(journal *Journal) {
+func (f *follower) catchUp(journal *Log) {
 	f.t.Helper()
-	changes, _, found := journal.Since(f.copy.Journal().Head())
+	changes, _, found := journal.Since(f.copy.Log().Head())
 	if !found {
 		f.t.Fatal("the journal does not go on from the copy")
 	}
@@ -38,7 +38,7 @@ func (f *follower) catchUp(journal *Journal) {
 
 func (f *follower) fill(s *Store, size int) {
 	f.t.Helper()
-	f.catchUp(s.Journal())
+	f.catchUp(s.Log())
 	stretch, err := s.ReadStretch(f.next, size)
 	check(f.t, err)
 	check(f.t, f.copy.Fill(stretch))
@@ -64,7 +64,7 @@ func expectSameKeys(t *testing.T, original, copied *Store) {
 func TestCopyMadeAmidCommitsGoesOnAsTheStore(t *testing.T) {
 	eachSeed(t, func(t *testing.T, seed uint64, _ bool) {
 		w := newWorld(t, seed)
-		w.resume(open(t, Options{FS: smallDisk(), Journaled: true}), 0)
+		w.resume(open(t, Options{FS: smallDisk(), KeepLog: true}), 0)
 		check(t, w.run(20))
 		for _, reopened := range []bool{false, true} {
 			original := w.store
@@ -74,14 +74,14 @@ func TestCopyMadeAmidCommitsGoesOnAsTheStore(t *testing.T) {
 				f.fill(original, size)
 			}
 			check(t, w.run(10))
-			f.catchUp(original.Journal())
+			f.catchUp(original.Log())
 			if reopened {
 				cut := powerCut(f.disk)
 				check(t, f.copy.Close())
 				var err error
 				f.copy, err = OpenCopy(Options{Dir: testDir, FS: cut})
 				check(t, err)
-				f.catchUp(original.Journal())
+				f.catchUp(original.Log())
 			}
 			expectSameKeys(t, original, f.copy.store)
 			promoted, err := f.copy.Promote()
@@ -93,26 +93,26 @@ func TestCopyMadeAmidCommitsGoesOnAsTheStore(t *testing.T) {
 }
 
 func TestPromotedCopyBringsALaggingOneUpToDate(t *testing.T) {
-	s := open(t, Options{FS: smallDisk(), Journaled: true})
+	s := open(t, Options{FS: smallDisk(), KeepLog: true})
 	ahead, behind := follow(t, s), follow(t, s)
 	ahead.fill(s, 1<<20)
 	behind.fill(s, 1<<20)
 	commit(t, s, func(b *Batch) { b.PutRow(TableTags, "sent to one", []byte("x")) })
-	ahead.catchUp(s.Journal())
+	ahead.catchUp(s.Log())
 	commit(t, s, func(b *Batch) { b.PutRow(TableTags, "sent to none", []byte("x")) })
 
 	promoted, err := ahead.copy.Promote()
 	check(t, err)
-	behind.catchUp(promoted.Journal())
+	behind.catchUp(promoted.Log())
 	expectSameKeys(t, promoted, behind.copy.store)
 
 	// The old store has gone as far, by another way.
-	if old := s.Journal().Head(); old.Position != promoted.Journal().Head().Position {
-		t.Fatalf("the heads are %v and %v", old, promoted.Journal().Head())
-	} else if _, _, found := promoted.Journal().Since(old); found {
+	if old := s.Log().Head(); old.Position != promoted.Log().Head().Position {
+		t.Fatalf("the heads are %v and %v", old, promoted.Log().Head())
+	} else if _, _, found := promoted.Log().Since(old); found {
 		t.Error("the journal goes on from a commit that it never had")
 	}
-	stale, _, _ := s.Journal().Since(Head{Run: s.run, Position: s.ledger.position - 1})
+	stale, _, _ := s.Log().Since(Head{Run: s.run, Position: s.ledger.position - 1})
 	if err := behind.copy.Apply(stale); !errors.Is(err, errOutOfStep) {
 		t.Errorf("a commit of the old store: %v", err)
 	}
@@ -123,7 +123,7 @@ func TestShelfKeepsWholeCopiesThroughADiscard(t *testing.T) {
 	s, other := open(t, Options{FS: disk}), open(t, Options{FS: smallDisk()})
 	whole := Label{Shard: other.Shard(), Name: "WHOLE"}
 	for label, size := range map[Label]int{whole: 1 << 20, {Shard: other.Shard(), Name: "BEGUN"}: 1} {
-		c, err := NewCopy(s.Shelf().Options(label), label.Shard, other.Journal().Head())
+		c, err := NewCopy(s.Shelf().Options(label), label.Shard, other.Log().Head())
 		check(t, err)
 		(&follower{t: t, copy: c}).fill(other, size)
 		check(t, c.Close())

@@ -24,9 +24,9 @@ type Change struct {
 	FreedBytes uint64
 }
 
-// A Journal is the latest commits, in memory. It has each before the disk does, so
+// A Log is the latest commits, in memory. It has each before the disk does, so
 // that other disks can store it meanwhile. Any goroutine may use it.
-type Journal struct {
+type Log struct {
 	// keeps is false if it only follows the head.
 	keeps bool
 
@@ -36,10 +36,10 @@ type Journal struct {
 	grown   chan struct{}
 }
 
-// Journal returns the store's, which is empty unless its Options say Journaled.
-func (s *Store) Journal() *Journal { return &s.journal }
+// Log returns the store's, which is empty unless its Options say Journaled.
+func (s *Store) Log() *Log { return &s.journal }
 
-func (j *Journal) add(change Change) {
+func (j *Log) add(change Change) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.head = change.To; j.keeps {
@@ -52,7 +52,7 @@ func (j *Journal) add(change Change) {
 }
 
 // Head is that of the last commit.
-func (j *Journal) Head() Head {
+func (j *Log) Head() Head {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return j.head
@@ -60,7 +60,7 @@ func (j *Journal) Head() Head {
 
 // Since returns the commits after a head, and a channel that is closed at the
 // next. It finds none if the head is too old, or is not of this stream.
-func (j *Journal) Since(head Head) (changes []Change, grown <-chan struct{}, found bool) {
+func (j *Log) Since(head Head) (changes []Change, grown <-chan struct{}, found bool) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.grown == nil {
@@ -73,13 +73,13 @@ func (j *Journal) Since(head Head) (changes []Change, grown <-chan struct{}, fou
 }
 
 // Trim forgets the commits up to a position.
-func (j *Journal) Trim(position uint64) {
+func (j *Log) Trim(position uint64) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.changes = slices.Delete(j.changes, 0, j.after(position))
 }
 
-func (j *Journal) after(position uint64) int {
+func (j *Log) after(position uint64) int {
 	first, _ := slices.BinarySearchFunc(j.changes, position, func(c Change, position uint64) int { return cmp.Compare(c.From.Position, position) })
 	return first
 }

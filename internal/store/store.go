@@ -44,8 +44,8 @@ type Options struct {
 	// Async lets a commit return once the operating system has it, which
 	// survives a kill but not a power cut.
 	Async bool
-	// Journaled keeps each commit in the [Journal] until it is trimmed.
-	Journaled bool
+	// KeepLog keeps each commit in the [Journal] until it is trimmed.
+	KeepLog bool
 	// FS is nil for the real disk.
 	FS vfs.FS
 	// Log may be nil.
@@ -80,7 +80,7 @@ type Store struct {
 	space            space
 	reclaim          reclaim
 
-	journal Journal
+	journal Log
 	// publishing is held while the journal is ahead of the database.
 	publishing sync.Mutex
 
@@ -117,7 +117,7 @@ func Open(options Options) (*Store, error) {
 // openWith locks and inspects a folder, and leaves the rest to finish.
 func openWith(options Options, finish func(s *Store, fresh bool) error) (*Store, error) {
 	s := &Store{log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), async: options.Async}
-	s.journal.keeps = options.Journaled
+	s.journal.keeps = options.KeepLog
 	s.running, s.stop = context.WithCancel(context.Background())
 	// Despite its name, this is Pebble's usual scheduler, less the timer that only a
 	// varying number of compactions needs. It is the only one that can be reached.

@@ -7,9 +7,9 @@ import (
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
-// A Reflection is what another node has said of one of its parties. That node
+// A RemoteState is what another node has said of one of its parties. That node
 // decides for it; here it is only a link in chains, and an offer.
-type Reflection struct {
+type RemoteState struct {
 	User        string
 	Declaration *Declaration
 	Offer       *Offer
@@ -32,13 +32,13 @@ type abroad struct {
 var ErrOtherNode = errors.New("the client is connected, and its successors are on other nodes; stop the client first, or connect both to one node")
 
 // pinned reports whether a party that needs an heir cannot leave its node.
-func (p *Party) pinned() bool { return p.Held && p.Phase == Present }
+func (p *Participant) pinned() bool { return p.Held && p.Phase == Present }
 
-// Abroad reports whether the party's session is on another node.
-func (p *Party) Abroad() bool { return p.abroad != nil }
+// Remote reports whether the party's session is on another node.
+func (p *Participant) Remote() bool { return p.abroad != nil }
 
 // Load counts the clients that the party stands in for.
-func (p *Party) Load() int {
+func (p *Participant) Load() int {
 	if p.abroad != nil {
 		return p.abroad.load
 	}
@@ -46,10 +46,10 @@ func (p *Party) Load() int {
 }
 
 // Expect counts a ward that is on its way to a party abroad, until the next Reflect.
-func (p *Party) Expect() { p.abroad.load++ }
+func (p *Participant) Expect() { p.abroad.load++ }
 
-// Reflect makes a party one on another node, and brings it up to date.
-func (r *Registry) Reflect(p *Party, told Reflection) {
+// SetRemote makes a party one on another node, and brings it up to date.
+func (r *Registry) SetRemote(p *Participant, told RemoteState) {
 	if p.abroad == nil {
 		p.abroad = new(abroad)
 	}
@@ -70,7 +70,7 @@ func (r *Registry) Reflect(p *Party, told Reflection) {
 	r.review(p)
 }
 
-func (r *Registry) noteCover(p *Party, heir string) {
+func (r *Registry) noteCover(p *Participant, heir string) {
 	if p.abroad == nil || p.abroad.heir == heir {
 		return
 	}
@@ -81,24 +81,24 @@ func (r *Registry) noteCover(p *Party, heir string) {
 }
 
 // coversAbroad reports whether an heir on another node has a session of the client already.
-func (r *Registry) coversAbroad(heir *Party, id string) bool {
-	return heir.abroad != nil && slices.ContainsFunc(r.covered[id], func(ward *Party) bool { return ward.abroad.heir == heir.ID })
+func (r *Registry) coversAbroad(heir *Participant, id string) bool {
+	return heir.abroad != nil && slices.ContainsFunc(r.covered[id], func(ward *Participant) bool { return ward.abroad.heir == heir.ID })
 }
 
 // chooseHere is Choose, but asks for a Move instead of returning an heir abroad.
-func (r *Registry) chooseHere(p *Party) *Party {
+func (r *Registry) chooseHere(p *Participant) *Participant {
 	heir := r.Choose(p)
 	if heir == nil || heir.abroad == nil {
 		return heir
 	}
-	r.actions = append(r.actions, Action{Kind: Move, Party: p})
+	r.actions = append(r.actions, Action{Kind: Move, Participant: p})
 	return nil
 }
 
 // Arrived reports that a party has come from another node, which may have meant
 // it for an heir here. That choice stands if it can, or else two nodes that count
 // loads differently could send the party to and fro.
-func (r *Registry) Arrived(p, intended *Party) {
+func (r *Registry) Arrived(p, intended *Participant) {
 	if intended != nil && intended.abroad == nil && !r.suspended && p.NeedsHeir() && p.heir == nil &&
 		r.accepts(intended, p) && r.reaches(p, intended) {
 		r.lend(p, intended)

@@ -10,7 +10,7 @@ const maxChain = 256
 
 // Choose returns who would inherit from the party now, or nil: the first of its
 // list that qualifies, or else the first of their lists, and so on.
-func (r *Registry) Choose(p *Party) *Party {
+func (r *Registry) Choose(p *Participant) *Participant {
 	if r.suspended {
 		return nil
 	}
@@ -27,7 +27,7 @@ func (r *Registry) Choose(p *Party) *Party {
 }
 
 // reaches reports whether the party's list leads to heir.
-func (r *Registry) reaches(p, heir *Party) bool {
+func (r *Registry) reaches(p, heir *Participant) bool {
 	for successor, vendor := range r.chain(p) {
 		if successor.Any && heir.Offer.Vendor == vendor || r.named(successor) == heir {
 			return true
@@ -38,9 +38,9 @@ func (r *Registry) reaches(p, heir *Party) bool {
 
 // chain lists a party's successors, then theirs, breadth first and without
 // looping, each with the vendor of the declaration that names it.
-func (r *Registry) chain(p *Party) iter.Seq2[Successor, string] {
+func (r *Registry) chain(p *Participant) iter.Seq2[Successor, string] {
 	return func(yield func(Successor, string) bool) {
-		chain := append(make([]*Party, 0, 8), p)
+		chain := append(make([]*Participant, 0, 8), p)
 		for i := 0; i < len(chain); i++ {
 			declaration := chain[i].Declaration
 			if declaration == nil {
@@ -59,7 +59,7 @@ func (r *Registry) chain(p *Party) iter.Seq2[Successor, string] {
 }
 
 // named returns the party that an id or a MAC stands for now.
-func (r *Registry) named(successor Successor) *Party {
+func (r *Registry) named(successor Successor) *Participant {
 	if owners := r.byMAC[successor.MAC]; len(owners) > 0 {
 		return owners[0]
 	}
@@ -68,14 +68,14 @@ func (r *Registry) named(successor Successor) *Party {
 
 // linked is named, but a MAC with no online owner leads to its last one, so
 // that a chain goes on through a successor that has failed.
-func (r *Registry) linked(successor Successor) *Party {
+func (r *Registry) linked(successor Successor) *Participant {
 	if p := r.named(successor); p != nil {
 		return p
 	}
 	return r.lastOwner[successor.MAC]
 }
 
-func (r *Registry) leastLoaded(vendor string, p *Party) (best *Party) {
+func (r *Registry) leastLoaded(vendor string, p *Participant) (best *Participant) {
 	for _, heir := range r.byVendor[vendor] {
 		if (best == nil || heir.Load() < best.Load()) && r.accepts(heir, p) {
 			if best = heir; best.Load() == 0 {
@@ -86,12 +86,12 @@ func (r *Registry) leastLoaded(vendor string, p *Party) (best *Party) {
 	return best
 }
 
-func (r *Registry) accepts(heir, p *Party) bool {
+func (r *Registry) accepts(heir, p *Participant) bool {
 	return heir.listed && heir.Offers() && (heir.hasRoomFor(p.ID) || r.coversAbroad(heir, p.ID)) &&
 		r.openTo(heir, p.ID, p.User) && (heir.abroad == nil || !p.pinned())
 }
 
-func (r *Registry) openTo(heir *Party, id, user string) bool {
+func (r *Registry) openTo(heir *Participant, id, user string) bool {
 	if len(heir.Offer.For) > 0 {
 		return heir.ID != id && slices.Contains(heir.Offer.For, id)
 	}
@@ -123,7 +123,7 @@ func (r *Registry) Candidates(id, user, vendor string) []Candidate {
 }
 
 // relist puts a party among the open offers, or takes it out, as its state says.
-func (r *Registry) relist(p *Party) {
+func (r *Registry) relist(p *Participant) {
 	if open := p.Offers(); open && !p.listed {
 		r.refile(p, nil, p.Offer)
 	} else if !open && p.listed {
@@ -137,7 +137,7 @@ func (r *Registry) relist(p *Party) {
 }
 
 // refile moves a party from one open offer to another; nil stands for none.
-func (r *Registry) refile(p *Party, from, to *Offer) {
+func (r *Registry) refile(p *Participant, from, to *Offer) {
 	r.actions = append(r.actions, Action{Kind: OffersChanged})
 	if from == nil || to == nil || from.Vendor != to.Vendor {
 		if from != nil {
@@ -171,7 +171,7 @@ func (o *Offer) address() string {
 	return o.MAC
 }
 
-func removeFrom(lists map[string][]*Party, key string, p *Party) {
+func removeFrom(lists map[string][]*Participant, key string, p *Participant) {
 	if lists[key] = without(lists[key], p); len(lists[key]) == 0 {
 		delete(lists, key)
 	}

@@ -94,7 +94,7 @@ func (a *audit) require(holds bool, format string, args ...any) {
 }
 
 func (a *audit) observe(action Action) {
-	switch p := action.Party; action.Kind {
+	switch p := action.Participant; action.Kind {
 	case Lend:
 		a.require(a.lent[p.Key].Heir == nil, "%s has two heirs", p.ID)
 		a.require(action.Term > a.lastTerm, "term %d follows term %d", action.Term, a.lastTerm)
@@ -105,7 +105,7 @@ func (a *audit) observe(action Action) {
 	}
 }
 
-func (a *audit) load(heir *Party) (wards int) {
+func (a *audit) load(heir *Participant) (wards int) {
 	for _, loan := range a.lent {
 		if loan.Heir == heir {
 			wards++
@@ -115,17 +115,17 @@ func (a *audit) load(heir *Party) (wards int) {
 }
 
 // clients counts the ids that an heir covers, with any further ones.
-func (a *audit) clients(heir *Party, ids ...string) int {
+func (a *audit) clients(heir *Participant, ids ...string) int {
 	for _, loan := range a.lent {
 		if loan.Heir == heir {
-			ids = append(ids, loan.Party.ID)
+			ids = append(ids, loan.Participant.ID)
 		}
 	}
 	slices.Sort(ids)
 	return len(slices.Compact(ids))
 }
 
-func (a *audit) willing(heir, p *Party) bool {
+func (a *audit) willing(heir, p *Participant) bool {
 	switch {
 	case heir.Offer == nil || heir.Phase != Present || heir.Held || heir.ID == p.ID:
 		return false
@@ -136,7 +136,7 @@ func (a *audit) willing(heir, p *Party) bool {
 }
 
 // reachable is the slow, obvious walk of a party's chain.
-func (a *audit) reachable(p *Party, seen map[*Party]bool) (found []*Party) {
+func (a *audit) reachable(p *Participant, seen map[*Participant]bool) (found []*Participant) {
 	if p == nil || seen[p] || p.Declaration == nil {
 		return nil
 	}
@@ -158,21 +158,21 @@ func (a *audit) check() {
 	waiting, covered := 0, 0
 	for _, p := range a.parties {
 		loan, load := a.lent[p.Key], a.load(p)
-		a.require(loan.Heir == p.Heir() && loan.Term == p.Term() && load == len(p.Wards()), "the actions and the registry differ on %s", p.ID)
+		a.require(loan.Heir == p.Heir() && loan.Term == p.Term() && load == len(p.Covered()), "the actions and the registry differ on %s", p.ID)
 		a.require(p.Offer == nil || p.Offer.Capacity == 0 || a.clients(p) <= p.Offer.Capacity, "%s is over its capacity", p.ID)
 		a.require(len(p.Covers) <= maxCovers, "%s has %d covers", p.ID, len(p.Covers))
 		a.require(p.Phase != InGrace && p.EndedAt == 0 || p.Deadline() > a.now, "%s would stay as it is for good", p.ID)
 		switch {
 		case loan.Heir != nil:
 			covered++
-			for _, other := range loan.Heir.Wards() {
+			for _, other := range loan.Heir.Covered() {
 				a.require(other.ID != p.ID || other.Key <= p.Key || other.Term() > p.Term(), "the terms of %s go backwards", p.ID)
 			}
 			a.require(p.NeedsHeir(), "%s has an heir and needs none", p.ID)
 			a.require(a.willing(loan.Heir, p), "%s has no offer for %s", loan.Heir.ID, p.ID)
 		case p.NeedsHeir():
 			waiting++
-			for _, heir := range a.reachable(p, make(map[*Party]bool)) {
+			for _, heir := range a.reachable(p, make(map[*Participant]bool)) {
 				qualifies := a.willing(heir, p) && (heir.Offer.Capacity == 0 || a.clients(heir, p.ID) <= heir.Offer.Capacity)
 				a.require(!qualifies, "%s waits, though %s qualifies", p.ID, heir.ID)
 			}

@@ -46,9 +46,9 @@ type Cover struct {
 // maxCovers bounds Standing.Covers against a successor that flaps; the oldest go.
 const maxCovers = 16
 
-// A Party is a session that has a declaration or an offer. The registry alone
+// A Participant is a session that has a declaration or an offer. The registry alone
 // changes it, but for Took.
-type Party struct {
+type Participant struct {
 	// Key is the caller's name for the session.
 	Key uint64
 	// Born orders a client's sessions where Key does not: in a cluster.
@@ -59,9 +59,9 @@ type Party struct {
 	Declaration *Declaration
 	Offer       *Offer
 
-	heir      *Party
-	wards     []*Party
-	wardsByID map[string][]*Party // each oldest first
+	heir      *Participant
+	wards     []*Participant
+	wardsByID map[string][]*Participant // each oldest first
 	graceEnds message.Time
 	closed    bool // the overlap has ended
 	waiting   bool
@@ -70,23 +70,23 @@ type Party struct {
 }
 
 // Heir returns who stands in for the party, or nil.
-func (p *Party) Heir() *Party { return p.heir }
+func (p *Participant) Heir() *Participant { return p.heir }
 
-// Wards returns whom the party stands in for. The caller must not change it.
-func (p *Party) Wards() []*Party { return p.wards }
+// Covered returns whom the party stands in for. The caller must not change it.
+func (p *Participant) Covered() []*Participant { return p.wards }
 
-// WardsOf returns those of Wards that are sessions of one client, oldest first.
-func (p *Party) WardsOf(id string) []*Party { return p.wardsByID[id] }
+// CoveredOf returns those of Wards that are sessions of one client, oldest first.
+func (p *Participant) CoveredOf(id string) []*Participant { return p.wardsByID[id] }
 
 // olderThan compares two sessions of one client.
-func (p *Party) olderThan(other *Party) bool {
+func (p *Participant) olderThan(other *Participant) bool {
 	return p.Born < other.Born || p.Born == other.Born && p.Key < other.Key
 }
 
 // addWard returns the wards that are newer sessions of the same client.
-func (p *Party) addWard(ward *Party) (newer []*Party) {
+func (p *Participant) addWard(ward *Participant) (newer []*Participant) {
 	if p.wardsByID == nil {
-		p.wardsByID = make(map[string][]*Party)
+		p.wardsByID = make(map[string][]*Participant)
 	}
 	same := p.wardsByID[ward.ID]
 	place := len(same)
@@ -98,13 +98,13 @@ func (p *Party) addWard(ward *Party) (newer []*Party) {
 	return newer
 }
 
-func (p *Party) removeWard(ward *Party) {
+func (p *Participant) removeWard(ward *Participant) {
 	p.wards = without(p.wards, ward)
 	removeFrom(p.wardsByID, ward.ID, ward)
 }
 
 // Term is the number of the present hand-over; 0 without one.
-func (p *Party) Term() uint64 {
+func (p *Participant) Term() uint64 {
 	if p.heir == nil {
 		return 0
 	}
@@ -112,26 +112,26 @@ func (p *Party) Term() uint64 {
 }
 
 // Took counts a message that the heir has taken.
-func (p *Party) Took() { p.Covers[len(p.Covers)-1].Messages++ }
+func (p *Participant) Took() { p.Covers[len(p.Covers)-1].Messages++ }
 
 // NeedsHeir reports whether the party's messages are for a successor.
-func (p *Party) NeedsHeir() bool { return p.Declaration != nil && (p.Phase == Failed || p.Held) }
+func (p *Participant) NeedsHeir() bool { return p.Declaration != nil && (p.Phase == Failed || p.Held) }
 
 // Outlives reports whether the session must be kept for a successor when MQTT ends it.
-func (p *Party) Outlives() bool { return p.NeedsHeir() || p.Phase == InGrace }
+func (p *Participant) Outlives() bool { return p.NeedsHeir() || p.Phase == InGrace }
 
 // Collects reports whether the party's filters still feed its queue.
-func (p *Party) Collects() bool { return !p.closed }
+func (p *Participant) Collects() bool { return !p.closed }
 
 // Overlaps reports whether they do so beside a newer session of its client.
-func (p *Party) Overlaps() bool { return p.ReplacedAt != 0 && !p.closed }
+func (p *Participant) Overlaps() bool { return p.ReplacedAt != 0 && !p.closed }
 
 // Deadline is when Registry.Tick should next be called; zero for never.
-func (p *Party) Deadline() message.Time {
+func (p *Participant) Deadline() message.Time {
 	return message.Earliest(p.graceEnds, message.Earliest(p.overlapEnds(), p.expires()))
 }
 
-func (p *Party) overlapEnds() message.Time {
+func (p *Participant) overlapEnds() message.Time {
 	if p.ReplacedAt == 0 || p.closed {
 		return 0
 	}
@@ -139,7 +139,7 @@ func (p *Party) overlapEnds() message.Time {
 }
 
 // expires never falls within the grace, which would leave nobody time to inherit.
-func (p *Party) expires() message.Time {
+func (p *Participant) expires() message.Time {
 	if p.EndedAt == 0 || p.Declaration == nil || p.Phase == InGrace {
 		return 0
 	}
@@ -147,7 +147,7 @@ func (p *Party) expires() message.Time {
 }
 
 // giveUp stops waiting for the party's client.
-func (p *Party) giveUp(now message.Time) {
+func (p *Participant) giveUp(now message.Time) {
 	if p.Phase == InGrace && p.EndedAt != 0 {
 		p.EndedAt = now
 	}
@@ -156,14 +156,14 @@ func (p *Party) giveUp(now message.Time) {
 
 // Offers reports whether the party can inherit now. One whose own queue is lent
 // cannot, which keeps every hand-over one step long.
-func (p *Party) Offers() bool { return p.Offer != nil && p.Phase == Present && !p.Held }
+func (p *Participant) Offers() bool { return p.Offer != nil && p.Phase == Present && !p.Held }
 
 // hasRoomFor counts clients, however many sessions each has left behind.
-func (p *Party) hasRoomFor(id string) bool {
+func (p *Participant) hasRoomFor(id string) bool {
 	return p.Offer.Capacity == 0 || p.Load() < p.Offer.Capacity || len(p.wardsByID[id]) > 0
 }
 
-func without(parties []*Party, party *Party) []*Party {
+func without(parties []*Participant, party *Participant) []*Participant {
 	if i := slices.Index(parties, party); i >= 0 {
 		return slices.Delete(parties, i, i+1)
 	}

@@ -33,7 +33,7 @@ const (
 // An Action is one step for the caller, to be taken in order.
 type Action struct {
 	Kind        ActionKind
-	Party, Heir *Party
+	Participant, Heir *Participant
 	Term        uint64
 }
 
@@ -47,13 +47,13 @@ type Registry struct {
 	suspended   bool
 	lastTerm    uint64
 
-	byID      map[string]*Party   // the newest party of each client id
-	byVendor  map[string][]*Party // open offers, longest online first
-	byMAC     map[string][]*Party // likewise; the first owns the address
-	lastOwner map[string]*Party   // of a MAC that no open offer gives
-	waiting   []*Party            // those with no heir, longest waiting first
+	byID      map[string]*Participant   // the newest party of each client id
+	byVendor  map[string][]*Participant // open offers, longest online first
+	byMAC     map[string][]*Participant // likewise; the first owns the address
+	lastOwner map[string]*Participant   // of a MAC that no open offer gives
+	waiting   []*Participant            // those with no heir, longest waiting first
 	// covered has the parties on other nodes that have an heir there, by client id.
-	covered map[string][]*Party
+	covered map[string][]*Participant
 	// relinked is set when a MAC has come to lead elsewhere, until the next review.
 	relinked bool
 
@@ -64,11 +64,11 @@ type Registry struct {
 func NewRegistry(lastTerm uint64) *Registry {
 	return &Registry{
 		lastTerm:  lastTerm,
-		byID:      make(map[string]*Party),
-		byVendor:  make(map[string][]*Party),
-		byMAC:     make(map[string][]*Party),
-		lastOwner: make(map[string]*Party),
-		covered:   make(map[string][]*Party),
+		byID:      make(map[string]*Participant),
+		byVendor:  make(map[string][]*Participant),
+		byMAC:     make(map[string][]*Participant),
+		lastOwner: make(map[string]*Participant),
+		covered:   make(map[string][]*Participant),
 	}
 }
 
@@ -112,14 +112,14 @@ func (r *Registry) Resume() {
 func (r *Registry) reviewAllWards() {
 	for _, vendor := range slices.Sorted(maps.Keys(r.byVendor)) {
 		for _, heir := range r.byVendor[vendor] {
-			r.reviewWards(heir, func(*Party) bool { return !r.suspended })
+			r.reviewWards(heir, func(*Participant) bool { return !r.suspended })
 		}
 	}
 }
 
 // Add makes a session a party, as yet with neither declaration nor offer.
-func (r *Registry) Add(key uint64, born message.Time, id, user string, standing Standing) *Party {
-	p := &Party{Key: key, Born: born, ID: id, User: user, Standing: standing}
+func (r *Registry) Add(key uint64, born message.Time, id, user string, standing Standing) *Participant {
+	p := &Participant{Key: key, Born: born, ID: id, User: user, Standing: standing}
 	if older := r.byID[id]; older == nil || older.olderThan(p) {
 		r.byID[id] = p
 	}
@@ -127,7 +127,7 @@ func (r *Registry) Add(key uint64, born message.Time, id, user string, standing 
 }
 
 // Remove forgets a party.
-func (r *Registry) Remove(p *Party) {
+func (r *Registry) Remove(p *Participant) {
 	if r.byID[p.ID] == p {
 		delete(r.byID, p.ID)
 	}
@@ -138,7 +138,7 @@ func (r *Registry) Remove(p *Party) {
 }
 
 // Declare replaces a party's declaration; nil withdraws it.
-func (r *Registry) Declare(p *Party, declaration *Declaration) {
+func (r *Registry) Declare(p *Participant, declaration *Declaration) {
 	p.Declaration = declaration
 	if declaration == nil {
 		r.standDown(p)
@@ -154,7 +154,7 @@ func (r *Registry) Declare(p *Party, declaration *Declaration) {
 
 // SetOffer replaces a party's offer; nil withdraws it. The party keeps its place
 // among a vendor's offers, and its claim to a MAC, for as long as it gives them.
-func (r *Registry) SetOffer(p *Party, offer *Offer) {
+func (r *Registry) SetOffer(p *Participant, offer *Offer) {
 	old := p.Offer
 	if old != nil && (offer == nil || offer.MAC != old.MAC) && r.lastOwner[old.MAC] == p {
 		delete(r.lastOwner, old.MAC)
@@ -164,13 +164,13 @@ func (r *Registry) SetOffer(p *Party, offer *Offer) {
 		p.listed = offer != nil
 	}
 	if p.listed && (offer.Vendor != old.Vendor || offer.MAC != old.MAC) {
-		r.reviewWards(p, func(ward *Party) bool { return r.reaches(ward, p) })
+		r.reviewWards(p, func(ward *Participant) bool { return r.reaches(ward, p) })
 	}
 	r.review(p)
 }
 
 // Connected reports that the party's client has resumed its session.
-func (r *Registry) Connected(p *Party, user string) {
+func (r *Registry) Connected(p *Participant, user string) {
 	if p.listed && p.User != user {
 		r.actions = append(r.actions, Action{Kind: OffersChanged})
 	}
@@ -180,7 +180,7 @@ func (r *Registry) Connected(p *Party, user string) {
 
 // Disconnected reports the end of the party's connection, which failed unless
 // the client said goodbye.
-func (r *Registry) Disconnected(p *Party, failed bool, now message.Time) {
+func (r *Registry) Disconnected(p *Participant, failed bool, now message.Time) {
 	switch d := p.Declaration; {
 	case d == nil || !failed && !d.OnAny:
 		p.Phase = Away
@@ -200,7 +200,7 @@ func (r *Registry) Disconnected(p *Party, failed bool, now message.Time) {
 
 // Interrupted reports that the broker, not the client, ended the connection or
 // the wait for it. The client has its grace to come back, or else patience.
-func (r *Registry) Interrupted(p *Party, patience time.Duration, now message.Time) {
+func (r *Registry) Interrupted(p *Participant, patience time.Duration, now message.Time) {
 	switch d := p.Declaration; {
 	case d == nil:
 		p.Phase = Away
@@ -214,18 +214,18 @@ func (r *Registry) Interrupted(p *Party, patience time.Duration, now message.Tim
 }
 
 // Ended reports that MQTT has ended a session that Outlives.
-func (r *Registry) Ended(p *Party, now message.Time) { p.EndedAt = now }
+func (r *Registry) Ended(p *Participant, now message.Time) { p.EndedAt = now }
 
 // Replaced reports that the client of an ended session has started a new one.
 // It is not coming back for the old queue, so any grace is over.
-func (r *Registry) Replaced(p *Party, now message.Time) {
+func (r *Registry) Replaced(p *Participant, now message.Time) {
 	p.ReplacedAt = now
 	p.giveUp(now)
 	r.review(p)
 }
 
 // Tick acts on the party's deadlines.
-func (r *Registry) Tick(p *Party, now message.Time) {
+func (r *Registry) Tick(p *Participant, now message.Time) {
 	if p.graceEnds.Passed(now) {
 		p.giveUp(now)
 		r.review(p)
@@ -234,15 +234,15 @@ func (r *Registry) Tick(p *Party, now message.Time) {
 		r.EndOverlap(p)
 	}
 	if p.expires().Passed(now) {
-		r.actions = append(r.actions, Action{Kind: Dissolve, Party: p})
+		r.actions = append(r.actions, Action{Kind: Dissolve, Participant: p})
 	}
 }
 
 // EndOverlap closes a replaced session's filters, if they are still open.
-func (r *Registry) EndOverlap(p *Party) {
+func (r *Registry) EndOverlap(p *Participant) {
 	if p.overlapEnds() != 0 {
 		p.closed = true
-		r.actions = append(r.actions, Action{Kind: CloseFilters, Party: p})
+		r.actions = append(r.actions, Action{Kind: CloseFilters, Participant: p})
 	}
 }
 
@@ -251,7 +251,7 @@ var ErrNoSuccessor = errors.New("no successor of the client is online with an of
 
 // HandOver lends a party's queue at an operator's wish, until Release, whether
 // or not its client is connected.
-func (r *Registry) HandOver(p *Party) error {
+func (r *Registry) HandOver(p *Participant) error {
 	if p.heir == nil && r.Choose(p) == nil {
 		return ErrNoSuccessor
 	}
@@ -269,21 +269,21 @@ func (r *Registry) HandOver(p *Party) error {
 
 // Release ends a hand-over at an operator's wish. A client that is away keeps
 // its messages until it returns; a session that has ended is dissolved.
-func (r *Registry) Release(p *Party) { r.standDown(p) }
+func (r *Registry) Release(p *Participant) { r.standDown(p) }
 
-func (r *Registry) standDown(p *Party) {
+func (r *Registry) standDown(p *Participant) {
 	p.Held, p.graceEnds = false, 0
 	if p.Phase != Present {
 		p.Phase = Away
 	}
 	r.review(p)
 	if p.EndedAt != 0 {
-		r.actions = append(r.actions, Action{Kind: Dissolve, Party: p})
+		r.actions = append(r.actions, Action{Kind: Dissolve, Participant: p})
 	}
 }
 
 // review brings the pairs in line with a change to one party.
-func (r *Registry) review(p *Party) {
+func (r *Registry) review(p *Participant) {
 	freed := p.heir
 	if !p.NeedsHeir() {
 		r.recall(p)
@@ -311,8 +311,8 @@ func (r *Registry) review(p *Party) {
 
 // reviewWards moves on those whom an heir can no longer stand in for, and
 // those who fail a further test, if there is one.
-func (r *Registry) reviewWards(heir *Party, stays func(ward *Party) bool) {
-	var moved []*Party
+func (r *Registry) reviewWards(heir *Participant, stays func(ward *Participant) bool) {
+	var moved []*Participant
 	kept := make(map[string]bool) // client ids, if the capacity is exceeded
 	for _, ward := range slices.Clone(heir.wards) {
 		open := heir.Offers() && r.openTo(heir, ward.ID, ward.User) && (stays == nil || stays(ward))
@@ -332,7 +332,7 @@ func (r *Registry) reviewWards(heir *Party, stays func(ward *Party) bool) {
 }
 
 // place finds an heir for a party that needs one, or lets it wait.
-func (r *Registry) place(p *Party) {
+func (r *Registry) place(p *Participant) {
 	if heir := r.chooseHere(p); heir != nil {
 		r.lend(p, heir)
 	} else {
@@ -342,11 +342,11 @@ func (r *Registry) place(p *Party) {
 
 // settle tries again for those who wait. If it is one offer that has opened,
 // only those to whom it is open can have gained.
-func (r *Registry) settle(opened *Party) {
+func (r *Registry) settle(opened *Participant) {
 	if len(r.byVendor) == 0 || r.suspended {
 		return
 	}
-	r.waiting = slices.DeleteFunc(r.waiting, func(p *Party) bool {
+	r.waiting = slices.DeleteFunc(r.waiting, func(p *Participant) bool {
 		if opened != nil && !r.accepts(opened, p) {
 			return false
 		}
@@ -359,7 +359,7 @@ func (r *Registry) settle(opened *Party) {
 	})
 }
 
-func (r *Registry) setWaiting(p *Party, waiting bool) {
+func (r *Registry) setWaiting(p *Participant, waiting bool) {
 	if waiting && !p.waiting {
 		r.waiting = append(r.waiting, p)
 	} else if !waiting && p.waiting {
@@ -370,35 +370,35 @@ func (r *Registry) setWaiting(p *Party, waiting bool) {
 
 // lend keeps the terms of one client's sessions in order of age, which is the
 // order in which the heir is sent their messages.
-func (r *Registry) lend(p, heir *Party) {
+func (r *Registry) lend(p, heir *Participant) {
 	r.setWaiting(p, false)
 	newer := heir.addWard(p)
 	r.beginTerm(p, heir)
 	for _, ward := range newer {
-		r.actions = append(r.actions, Action{Kind: Recall, Party: ward, Heir: heir, Term: ward.Term()})
+		r.actions = append(r.actions, Action{Kind: Recall, Participant: ward, Heir: heir, Term: ward.Term()})
 		r.beginTerm(ward, heir)
 	}
 }
 
-func (r *Registry) beginTerm(p, heir *Party) {
+func (r *Registry) beginTerm(p, heir *Participant) {
 	r.lastTerm++
 	p.heir = heir
 	p.Covers = append(p.Covers[max(len(p.Covers)+1-maxCovers, 0):], Cover{Successor: heir.ID, Term: r.lastTerm})
-	r.actions = append(r.actions, Action{Kind: Lend, Party: p, Heir: heir, Term: r.lastTerm})
+	r.actions = append(r.actions, Action{Kind: Lend, Participant: p, Heir: heir, Term: r.lastTerm})
 }
 
-func (r *Registry) recall(p *Party) {
+func (r *Registry) recall(p *Participant) {
 	if p.heir == nil {
 		return
 	}
-	r.actions = append(r.actions, Action{Kind: Recall, Party: p, Heir: p.heir, Term: p.Term()})
+	r.actions = append(r.actions, Action{Kind: Recall, Participant: p, Heir: p.heir, Term: p.Term()})
 	p.heir.removeWard(p)
 	p.heir = nil
 }
 
 // TakeCovers returns who has stood in for a party since it was last asked. An
 // heir that goes on standing in is counted afresh from here.
-func (r *Registry) TakeCovers(p *Party) []Cover {
+func (r *Registry) TakeCovers(p *Participant) []Cover {
 	covers, term := p.Covers, p.Term()
 	p.Covers = nil
 	if p.heir != nil {

@@ -30,8 +30,8 @@ type world struct {
 	registry *Registry
 	now      message.Time
 	lastKey  uint64
-	parties  []*Party          // oldest first
-	current  map[string]*Party // each client's newest session
+	parties  []*Participant          // oldest first
+	current  map[string]*Participant // each client's newest session
 	// observe, if set, sees every action.
 	observe func(Action)
 	output  strings.Builder
@@ -40,12 +40,12 @@ type world struct {
 const restartPatience = 30 * time.Second
 
 func newWorld(t testing.TB) *world {
-	return &world{t: t, registry: NewRegistry(0), now: 1, current: make(map[string]*Party)}
+	return &world{t: t, registry: NewRegistry(0), now: 1, current: make(map[string]*Participant)}
 }
 
 func (w *world) say(format string, args ...any) { fmt.Fprintf(&w.output, format+"\n", args...) }
 
-func nameOf(p *Party) string {
+func nameOf(p *Participant) string {
 	if p.ReplacedAt != 0 {
 		return "old " + p.ID
 	}
@@ -82,7 +82,7 @@ func (w *world) run(line string) {
 	w.apply()
 }
 
-func (w *world) runOn(p *Party, verb string, args []string) {
+func (w *world) runOn(p *Participant, verb string, args []string) {
 	switch r := w.registry; verb {
 	case "subscribe":
 		w.subscribe(p, args)
@@ -122,7 +122,7 @@ func cutUser(args []string) (user string, rest []string) {
 	return "", args
 }
 
-func (w *world) connect(id, user string) *Party {
+func (w *world) connect(id, user string) *Participant {
 	if old := w.current[id]; old != nil {
 		if old.Phase == Present {
 			w.registry.Disconnected(old, true, w.now)
@@ -137,7 +137,7 @@ func (w *world) connect(id, user string) *Party {
 	return p
 }
 
-func (w *world) subscribe(p *Party, filters []string) {
+func (w *world) subscribe(p *Participant, filters []string) {
 	for _, filter := range filters {
 		switch request, err := Parse(Prefix + filter); {
 		case err != nil:
@@ -150,7 +150,7 @@ func (w *world) subscribe(p *Party, filters []string) {
 	}
 }
 
-func (w *world) end(p *Party) {
+func (w *world) end(p *Participant) {
 	if !p.Outlives() {
 		w.remove(p)
 	} else if p.EndedAt == 0 {
@@ -158,7 +158,7 @@ func (w *world) end(p *Party) {
 	}
 }
 
-func (w *world) remove(p *Party) {
+func (w *world) remove(p *Participant) {
 	w.parties = without(w.parties, p)
 	if w.current[p.ID] == p {
 		delete(w.current, p.ID)
@@ -169,7 +169,7 @@ func (w *world) remove(p *Party) {
 // wait ticks a party only when its deadline says so, as the broker does.
 func (w *world) wait(duration time.Duration) {
 	for until := w.now.Add(duration); ; {
-		var next *Party
+		var next *Participant
 		for _, p := range w.parties {
 			if p.Deadline().Passed(until) && (next == nil || p.Deadline() < next.Deadline()) {
 				next = p
@@ -216,14 +216,14 @@ func (w *world) apply() {
 			}
 			switch action.Kind {
 			case Lend:
-				w.say("lend %s to %s, term %d", nameOf(action.Party), action.Heir.ID, action.Term)
+				w.say("lend %s to %s, term %d", nameOf(action.Participant), action.Heir.ID, action.Term)
 			case Recall:
-				w.say("recall %s from %s, term %d", nameOf(action.Party), action.Heir.ID, action.Term)
+				w.say("recall %s from %s, term %d", nameOf(action.Participant), action.Heir.ID, action.Term)
 			case CloseFilters:
-				w.say("close the filters of %s", nameOf(action.Party))
+				w.say("close the filters of %s", nameOf(action.Participant))
 			case Dissolve:
-				w.say("dissolve %s", nameOf(action.Party))
-				w.remove(action.Party)
+				w.say("dissolve %s", nameOf(action.Participant))
+				w.remove(action.Participant)
 			}
 		}
 	}

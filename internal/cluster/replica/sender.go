@@ -13,7 +13,7 @@ import (
 
 // A Source is the store whose commits are sent.
 type Source interface {
-	Journal() *store.Journal
+	Log() *store.Log
 	ReadStretch(from []byte, size int) (store.Stretch, error)
 	LiveBytes() uint64
 }
@@ -22,7 +22,7 @@ type Source interface {
 type Sender struct {
 	node    *cluster.Node
 	source  Source
-	journal *store.Journal
+	journal *store.Log
 	lease   time.Duration
 	log     *slog.Logger
 	workers sync.WaitGroup
@@ -43,7 +43,7 @@ type Sender struct {
 // NewSender returns one that confirms nothing until it is Run.
 func NewSender(node *cluster.Node, source Source, lease time.Duration, log *slog.Logger) *Sender {
 	return &Sender{
-		node: node, source: source, journal: source.Journal(), lease: lease, log: log,
+		node: node, source: source, journal: source.Log(), lease: lease, log: log,
 		steering: make(signal, 1), confirming: make(signal, 1), feeds: make(map[uint32]*feed),
 	}
 }

@@ -72,7 +72,7 @@ func (w *ward) obey(incarnation uint64, next *order) receipt {
 		r.Fault = err.Error()
 		w.discard()
 	} else if w.copy != nil {
-		r.Copy, r.Head, r.Whole = w.label.Name, w.copy.Journal().Head(), w.copy.Whole()
+		r.Copy, r.Head, r.Whole = w.label.Name, w.copy.Log().Head(), w.copy.Whole()
 	}
 	if after, _ := w.hold(); after != before {
 		w.keeper.wake.raise()
@@ -97,7 +97,7 @@ func (w *ward) store(next *order) (err error) {
 	if err = w.copy.Apply(next.Changes); err == nil && next.Stretch != nil {
 		err = w.copy.Fill(*next.Stretch)
 	}
-	w.copy.Journal().Trim(next.Floor)
+	w.copy.Log().Trim(next.Floor)
 	return err
 }
 
@@ -106,7 +106,7 @@ func (w *ward) hold() (hold cluster.Hold, whole bool) {
 		return w.bid, w.executing
 	}
 	if hold.Copy = w.label.Name; w.ended >= w.feeder {
-		hold.After, hold.Position = w.ended, w.copy.Journal().Head().Position
+		hold.After, hold.Position = w.ended, w.copy.Log().Head().Position
 	}
 	return hold, true
 }
