@@ -18,13 +18,11 @@ const (
 // elect fills in the coordinator, its plan and the representatives, given when each
 // shard came up. It returns how many nodes would be the coordinator before this one.
 func (v *View) elect(since map[uint32]int64) (seniors int) {
-	// All must agree on who relays the Redis channels, and a legacy node cannot see a drain.
-	mixed := v.Mixed()
 	standingOf := func(m Member) standing {
 		switch {
 		case m.State == Joining:
 			return arriving
-		case m.Notice.Draining && !mixed:
+		case m.Notice.Draining:
 			return leaving
 		}
 		return serving

@@ -12,7 +12,6 @@ func TestElection(t *testing.T) {
 		joining   = func(m *Member) { m.State = Joining }
 		down      = func(m *Member) { m.State = Down }
 		inherited = func(m *Member) { m.Epoch = 1 }
-		released  = func(m *Member) { m.Legacy = true }
 	)
 	type changes map[string]func(*Member)
 	// The order of standing is b, d, a, c. Only d is in the west, and the view is a's.
@@ -26,7 +25,6 @@ func TestElection(t *testing.T) {
 		"no inherited shard":             {changes{"b": inherited, "a": inherited}, "d", "c", math.MaxInt},
 		"one that drains gives way":      {changes{"b": draining, "d": draining}, "a", "a", 0},
 		"but not to one that is joining": {changes{"b": draining, "a": joining, "c": joining}, "d", "b", 2},
-		"nor beside a legacy node":       {changes{"b": draining, "c": released}, "b", "b", 2},
 		"all drain":                      {changes{"a": draining, "b": draining, "c": draining, "d": draining}, "b", "b", 2},
 		"those that join go by name":     {changes{"a": joining, "b": joining, "c": joining}, "d", "a", 1},
 	} {

@@ -33,7 +33,7 @@ func (n *Node) watchGroup() {
 
 // represents reports whether the node stands for its group before some other.
 func (v *View) represents() bool {
-	return v.Self.State == Up && !v.Mixed() && v.Representatives[v.Self.Group] == v.Self.Name &&
+	return v.Self.State == Up && v.Representatives[v.Self.Group] == v.Self.Name &&
 		slices.ContainsFunc(v.Members, func(m Member) bool { return m.Live() && m.Site() != v.Self.Group })
 }
 
@@ -63,7 +63,7 @@ func (d *disputes) review(view *View, now time.Time) (due []Member) {
 	d.since = map[backplane.Run]time.Time{}
 	for _, m := range view.Members {
 		// An inherited shard has the setting of its heir, who is a member too.
-		if !m.Live() || m.Promoted() || m.Legacy || m.Group != view.Self.Group || difference(view.Self, m) == "" {
+		if !m.Live() || m.Promoted() || m.Group != view.Self.Group || difference(view.Self, m) == "" {
 			continue
 		}
 		since, known := before[m.run()]

@@ -55,9 +55,6 @@ type Member struct {
 	Volatile bool `json:"volatile,omitempty"`
 	Replicas
 	Notice Notice `json:"-"`
-	// Legacy is set for a live member of a release that posts no Notice. It knows
-	// no lane but the wire, and nothing of backups, drains or representatives.
-	Legacy bool `json:"-"`
 }
 
 // Promoted reports whether the shard has been taken over. If it is live, it runs
@@ -66,7 +63,7 @@ func (m Member) Promoted() bool { return m.Epoch > 0 }
 
 // StoredAs reports whether two members differ only in their notices.
 func (m Member) StoredAs(other Member) bool {
-	m.Notice, m.Legacy = other.Notice, other.Legacy
+	m.Notice = other.Notice
 	return reflect.DeepEqual(m, other)
 }
 
@@ -121,11 +118,6 @@ func (v *View) Member(shard uint32) (found Member, ok bool) {
 		return found, false
 	}
 	return v.Members[at], true
-}
-
-// Mixed reports whether any member is Legacy, as during a rolling upgrade.
-func (v *View) Mixed() bool {
-	return slices.ContainsFunc(v.Members, func(m Member) bool { return m.Legacy })
 }
 
 // Coordinates reports whether this node is the coordinator. An inherited shard

@@ -31,8 +31,6 @@ type pipe struct {
 	alarmAt            time.Time
 	// inFlight is set while a frame is on its way to Redis.
 	inFlight bool
-	// withheld is set while no frame may go to the peer.
-	withheld bool
 	closed   bool
 	// readErr follows what has arrived.
 	readErr, writeErr error
@@ -162,10 +160,6 @@ func (p *pipe) take(buffer []byte) (f frame, l load, ok bool) {
 	now := time.Now()
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	if p.withheld {
-		p.inFlight = false
-		return f, l, false
-	}
 	f, data, fresh, ok := p.stream.next(now)
 	if p.inFlight = ok; !ok {
 		p.setAlarm(now)
@@ -185,24 +179,11 @@ func (p *pipe) reroute(now time.Time) {
 	p.wake.raise()
 }
 
-func (p *pipe) withhold(withheld bool) {
+func (p *pipe) nudge() {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	if p.withheld != withheld {
-		p.withheld = withheld
-		p.wake.raise()
-	}
-}
-
-// nudge reports whether this pipe can carry it.
-func (p *pipe) nudge() bool {
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	if !p.withheld {
-		p.stream.nudging = true
-		p.wake.raise()
-	}
-	return !p.withheld
+	p.stream.nudging = true
+	p.wake.raise()
 }
 
 // arrived reports whether the peer has all that was written.
@@ -216,5 +197,5 @@ func (p *pipe) arrived() bool {
 func (p *pipe) flushed() bool {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	return !p.inFlight && (p.withheld || !p.stream.urgent())
+	return !p.inFlight && !p.stream.urgent()
 }

@@ -40,10 +40,6 @@ func (table routes) direct(peer backplane.Run) route {
 // planRoutes takes what the node calls its group's Redis at this moment, which
 // the View may not show yet.
 func planRoutes(view *View, groupRedis string) routes {
-	if view.Mixed() {
-		// A legacy node can read no waybill, and may be anybody's representative.
-		return nil
-	}
 	home, table := view.Self.Site(), routes{}
 	// The node itself is in neither map.
 	gates, sizes := map[string]backplane.Run{}, map[string]int{}

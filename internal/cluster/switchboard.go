@@ -96,8 +96,7 @@ func (s *switchboard) follow(members map[uint32]backplane.Record, asked time.Tim
 		}
 		s.dead[shard] = record.Incarnation - 1
 		for lane := range lanes {
-			// A legacy node would take another lane's frames for the wire's.
-			s.connect(line{record.Run, lane}, lane != wireLane && legacy(record))
+			s.connect(line{record.Run, lane})
 		}
 	}
 	for peer, p := range s.pipes {
@@ -120,12 +119,11 @@ func (s *switchboard) follow(members map[uint32]backplane.Record, asked time.Tim
 }
 
 // connect needs the mutex.
-func (s *switchboard) connect(to line, withheld bool) {
+func (s *switchboard) connect(to line) {
 	if s.pipes[to] == nil {
 		s.pipes[to] = newPipe(s.counters)
 	}
-	p := s.pipes[to]
-	if p.withhold(withheld); p.stopSender == nil {
+	if p := s.pipes[to]; p.stopSender == nil {
 		ctx, cancel := context.WithCancel(s.ctx)
 		p.stopSender = cancel
 		s.workers.Go(func() { s.send(ctx, p, to) })
@@ -177,10 +175,9 @@ func (s *switchboard) send(ctx context.Context, p *pipe, to line) {
 // nudge has every live member renew at once. It takes the lane that has the least
 // to carry, and does not depend on a representative, whose end may be the news.
 func (s *switchboard) nudge() {
-	pipes := s.sending()
-	for to, p := range pipes {
-		if to.lane == fedLane && !p.nudge() {
-			pipes[line{to.Run, wireLane}].nudge()
+	for to, p := range s.sending() {
+		if to.lane == fedLane {
+			p.nudge()
 		}
 	}
 }

@@ -12,13 +12,11 @@ func memberOf(record backplane.Record) Member {
 	return Member{
 		Shard: record.Shard, Incarnation: record.Incarnation, Name: record.Name, Group: record.Group,
 		Address: record.Address, State: State(record.State), Volatile: record.Volatile,
-		Replicas: record.Replicas, Notice: decodeNotice(record.Notice), Legacy: legacy(record),
+		Replicas: record.Replicas, Notice: decodeNotice(record.Notice),
 	}
 }
 
 func live(record backplane.Record) bool { return Member{State: State(record.State)}.Live() }
-
-func legacy(record backplane.Record) bool { return live(record) && record.Notice == "" }
 
 func (m Member) run() backplane.Run { return backplane.Run{Shard: m.Shard, Incarnation: m.Incarnation} }
 
@@ -42,10 +40,6 @@ func (n *Node) merge(reply backplane.Reply) (behind bool) {
 			var ahead bool
 			record, ahead = record.Merge(before)
 			behind = behind || ahead
-			// A legacy node that puts back what Redis has lost leaves the notices out.
-			if legacy(record) && record.Run == before.Run {
-				record.Notice = before.Notice
-			}
 		}
 		n.others[record.Shard] = record
 		if known && before.Run != record.Run {
@@ -92,7 +86,6 @@ func (n *Node) publish() {
 	view := &View{
 		Self: memberOf(n.self), LeaseEnds: n.leaseEnds, Lapses: n.lapses, Problem: n.health.problem(), Expelled: n.expelled,
 	}
-	view.Self.Legacy = false
 	since := map[uint32]int64{n.self.Shard: n.self.Since}
 	for shard, record := range n.others {
 		view.Members, since[shard] = append(view.Members, memberOf(record)), record.Since
