@@ -6,8 +6,9 @@ import (
 	"time"
 )
 
-// patience gives the requests that begin together one context, and so one timer.
-// It ends up to a sixteenth of the timeout late.
+// patience limits how long a request waits for the broker. Requests that begin at
+// about the same time share one context, which saves a timer for each of them. The
+// price is that a request may wait up to a sixteenth longer than the timeout.
 type patience struct{ latest atomic.Pointer[deadline] }
 
 type deadline struct {

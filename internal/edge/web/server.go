@@ -1,5 +1,6 @@
 // Package web is the HTTP server for applications: it publishes what they post,
-// and streams what they subscribe to.
+// and streams what they subscribe to. It owns the routes, the rules on origins and
+// the limits on connections, requests and bodies. The sessions belong to the broker.
 package web
 
 import (
@@ -47,8 +48,6 @@ type Options struct {
 	Log      *slog.Logger
 }
 
-const publishPath = "/publish"
-
 const (
 	headerTimeout = 10 * time.Second
 	idleTimeout   = 2 * time.Minute
@@ -71,19 +70,14 @@ type Server struct {
 	connections, requests, bufferedBytes gauge
 	patience                             patience
 	listener                             net.Listener
-	returns                              *returns
-	// closing ends the connections that net/http no longer knows of.
-	closing      context.Context
-	beginClosing context.CancelFunc
-	running      sync.WaitGroup
+	running                              sync.WaitGroup
 }
 
 // New returns a server that does not listen yet.
 func New(options Options) *Server {
 	s := &Server{options: options}
-	s.closing, s.beginClosing = context.WithCancel(context.Background())
 	s.routes = map[string]map[string]handler{
-		publishPath: {
+		"/publish": {
 			http.MethodPost:   s.counted(s.publish),
 			http.MethodGet:    s.counted(s.askSequence),
 			http.MethodDelete: s.counted(s.endSequence),
@@ -119,11 +113,10 @@ func (s *Server) Mount(path string, mounted http.Handler) {
 
 // Serve answers on listener until Close.
 func (s *Server) Serve(listener net.Listener) {
-	s.listener, s.returns = listener, newReturns(listener.Addr())
+	s.listener = listener
 	s.running.Go(func() {
 		_ = s.http.Serve(probe.Listener{Listener: listener, HandshakeTimeout: headerTimeout, Log: s.options.Log})
 	})
-	s.running.Go(func() { _ = s.http.Serve(s.returns) })
 }
 
 // track limits the connections, and lets Close wait for their handlers.
@@ -144,20 +137,17 @@ func (s *Server) track(conn net.Conn, state http.ConnState) {
 // so that it does not take their end for their clients' failure.
 func (s *Server) StopListening() { _ = s.listener.Close() }
 
-// Close follows the broker's. It lets the last answers out, and waits for the handlers.
+// Close lets the last answers out, and waits for the handlers. Close the broker first,
+// since that is what ends the streams.
 func (s *Server) Close() {
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
-	s.beginClosing()
 	_ = s.http.Shutdown(ctx)
 	_ = s.http.Close()
 	s.running.Wait()
 }
 
 func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
-	if isPlainPost(r) && s.serveExpress(w, r) == nil {
-		return
-	}
 	settings := s.options.Settings()
 	// Reading, the broker's work and writing each get the timeout.
 	now, control := time.Now(), http.NewResponseController(w)
