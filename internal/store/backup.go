@@ -35,7 +35,8 @@ func (s *Store) Backup(w io.Writer) (err error) {
 	}
 	defer s.backingUp.Store(false)
 
-	// The name is random because this backup may outlive the store, and the next's begin.
+	// The name is random because this backup may still be sending after the store has been
+	// closed and opened again, when another backup can begin.
 	dir := s.folder.path(databaseName, checkpointsName, rand.Text())
 	defer func() { err = errors.Join(err, s.folder.fs.RemoveAll(dir)) }()
 	position := s.logged.Load()
@@ -52,7 +53,7 @@ func (s *Store) Backup(w io.Writer) (err error) {
 	if err := archive.addBytes(formatName, formatLine()); err != nil {
 		return err
 	}
-	if err := archive.addBytes(witnessName, encodeWitness(position)); err != nil {
+	if err := archive.addBytes(syncMarkerName, encodeSyncMarker(position)); err != nil {
 		return err
 	}
 	for _, name := range names {

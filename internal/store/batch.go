@@ -21,8 +21,8 @@ const (
 	TableAssignments Table = iota + 1
 	TableBans
 	TableTags
-	// These are for a cluster: the other shards, their sessions, when each shared
-	// row last changed, and single values.
+	// These are for a cluster: the other shards, their sessions, the time at which each shared
+	// row last changed, and settings that have one value each.
 	TableMembers
 	TableRemoteSessions
 	TableStamps
@@ -30,11 +30,13 @@ const (
 )
 
 const (
-	// runBytes is where a run is cut, by Message.Size.
+	// runBytes is the size, by Message.Size, at which a run is cut. A run is some consecutive
+	// entries of a lane that are stored under one key.
 	runBytes = 32 << 10
 	// maxBatchBytes keeps clear of the size at which Pebble panics.
 	maxBatchBytes = 2000 << 20
-	// flightsGuessBytes stands for the size of flights that are deleted unread.
+	// flightsGuessBytes is the size assumed for a record of flights, which is deleted without
+	// being read.
 	flightsGuessBytes = 512
 )
 
@@ -58,13 +60,15 @@ type Batch struct {
 	flights         []flightsChange
 	trims           []trim
 	deletedSessions []session.Key
-	// replacedTopics may have a blob in the store, and topicBlobs has the blob,
-	// or the zero ID, that this batch leaves with each topic that had or got one.
+	// replacedTopics are the topics whose stored retained message may have a blob, which
+	// Commit must look up and release. topicBlobs gives, for each topic that had or got a
+	// blob, the blob that this batch leaves it with, or the zero ID for none.
 	replacedTopics []string
 	topicBlobs     map[string]message.ID
 }
 
-// A flightsChange stores flights with blobs or, if there are none, deletes any flights.
+// A flightsChange notes a record of flights that the batch stores with these blobs or, if
+// blobs is nil, one that the batch deletes.
 type flightsChange struct {
 	key   session.Key
 	last  uint64
@@ -84,7 +88,7 @@ func (s *Store) NewBatch() *Batch {
 		b = &Batch{keys: s.keys}
 	}
 	b.writes = s.db.NewBatch()
-	b.stored, b.counters = s.ledger.Counters, s.ledger.Counters
+	b.stored, b.counters = s.lastCommit.Counters, s.lastCommit.Counters
 	b.counters.LastSeq = s.lastSeq
 	return b
 }
@@ -117,7 +121,7 @@ func (b *Batch) set(key, value []byte) {
 	b.check(b.writes.Set(key, value, nil))
 }
 
-// delete tells Pebble, and the ledger, how much is freed; 0 if that is unknown.
+// delete tells Pebble, and the commit record, how much is freed; 0 if that is unknown.
 func (b *Batch) delete(key []byte, valueBytes int) {
 	b.freedBytes += uint64(len(key) + valueBytes)
 	b.check(b.writes.DeleteSized(key, uint32(valueBytes), nil))

@@ -16,12 +16,14 @@ import (
 // the entries, flights and retained topics that refer to it. Large properties
 // make a blob too, together with their payload of any size.
 //
-// Whoever deletes one of those must know its blobs. A run has them listed under
-// a key of their own, as shard (4) | Seq (8) each, so that a backlog can be freed
-// without being read. Those of flights are remembered in memory.
+// To delete one of those, the store must know which blobs it refers to. A run of queue
+// entries has them listed under a key of their own, as shard (4) | Seq (8) each, so that a
+// backlog can be freed without being read. The blobs of messages in flight are remembered
+// in memory.
 const blobThresholdBytes = 4 << 10
 
-// hasBlob leaves a message without an ID whole: it has no name to be shared by.
+// hasBlob reports whether a message's payload is stored apart. One without an ID never is,
+// because the ID is the blob's key.
 func hasBlob(m *message.Message) bool {
 	return max(len(m.Payload), len(m.Properties)) >= blobThresholdBytes && m.ID.Seq != 0
 }
@@ -70,7 +72,8 @@ type blobs struct {
 	inFlight map[session.Key]map[uint64][]message.ID
 	// read lets all who page in the same large message share one copy of it.
 	read map[message.ID]weak.Pointer[message.Message]
-	// publisher is the last that was read, which the next is likely to share.
+	// publisher is that of the last message read. The next is likely to have the same one, and
+	// then shares the string.
 	publisher string
 }
 
@@ -108,7 +111,7 @@ func (b *blobs) noteRead(m *message.Message) {
 	b.read[m.ID] = weak.Make(m)
 }
 
-// keep is the store's keeper.
+// keep is the store's messageLoader.
 func (s *Store) keep(stored storedMessage) (*message.Message, error) {
 	if stored.Publisher != s.blobs.publisher {
 		s.blobs.publisher = strings.Clone(stored.Publisher)

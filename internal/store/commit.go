@@ -11,17 +11,17 @@ import (
 	"github.com/heirmq/heirmq/internal/broker/session"
 )
 
-// A reach is how far a commit must get before it returns.
-type reach int
+// A durability is how far a commit must get before it returns.
+type durability int
 
 const (
-	toBuffer reach = iota // Pebble's own, which a kill loses
+	toBuffer durability = iota // Pebble's buffer, which is lost if the process is killed
 	toKernel
 	toDisk
 )
 
-// syncInterval is how long a commit that was not synced may stay so, give or
-// take the time to the next call of Tidy.
+// syncInterval is how long a commit may stay unsynced. Tidy does the sync, so the time
+// until its next call comes on top.
 const syncInterval = time.Second
 
 // Commit stores a batch, which must not be used again. After an error the batch
@@ -33,18 +33,18 @@ func (s *Store) Commit(b *Batch) error {
 		s.recycle(b)
 		return s.usable()
 	}
-	s.promised = s.ledger.position + 1
-	return s.commit(b, s.promisedReach())
+	s.promised = s.lastCommit.position + 1
+	return s.commit(b, s.promisedDurability())
 }
 
-func (s *Store) promisedReach() reach {
+func (s *Store) promisedDurability() durability {
 	if s.async {
 		return toKernel
 	}
 	return toDisk
 }
 
-func (s *Store) commit(b *Batch, to reach) error {
+func (s *Store) commit(b *Batch, to durability) error {
 	defer s.recycle(b)
 	s.awaitCompactions()
 	if err := s.usable(); err != nil {
@@ -53,12 +53,12 @@ func (s *Store) commit(b *Batch, to reach) error {
 	if err := s.settle(b); err != nil {
 		return s.guard.fail(err)
 	}
-	s.ledger = ledger{
-		commits: 1, position: s.ledger.position + 1,
-		Counters: b.counters, freedBytes: s.ledger.freedBytes + b.freedBytes,
+	s.lastCommit = commitRecord{
+		commits: 1, position: s.lastCommit.position + 1,
+		Counters: b.counters, freedBytes: s.lastCommit.freedBytes + b.freedBytes,
 	}
 	s.lastSeq = b.counters.LastSeq
-	b.key, b.value = s.keys.kind(b.key, kindLedger), s.ledger.encode(b.value[:0])
+	b.key, b.value = s.keys.kind(b.key, kindCommitRecord), s.lastCommit.encode(b.value[:0])
 	if b.check(b.writes.Merge(b.key, b.value, nil)); b.err != nil {
 		return s.guard.fail(b.err)
 	}
@@ -70,7 +70,7 @@ func (s *Store) commit(b *Batch, to reach) error {
 	return nil
 }
 
-func (s *Store) write(writes *pebble.Batch, to reach) error {
+func (s *Store) write(writes *pebble.Batch, to durability) error {
 	options := pebble.NoSync
 	if to != toBuffer {
 		// Only a sync makes Pebble empty its buffer.
@@ -85,16 +85,16 @@ func (s *Store) write(writes *pebble.Batch, to reach) error {
 	}
 	s.logged.Store(s.promised)
 	if to == toDisk {
-		s.synced = s.ledger.position
-		s.witness.note(s.promised)
+		s.synced = s.lastCommit.position
+		s.syncMarker.note(s.promised)
 	}
 	return nil
 }
 
-// sync takes every commit so far to the disk, and the witness after them.
+// sync syncs every commit so far, and then the sync marker.
 func (s *Store) sync() error {
 	s.syncedAt = time.Now()
-	if s.synced != s.ledger.position && s.guard.failure() == nil {
+	if s.synced != s.lastCommit.position && s.guard.failure() == nil {
 		b := s.NewBatch()
 		defer s.recycle(b)
 		if err := b.writes.LogData(nil, nil); err != nil {
@@ -104,12 +104,13 @@ func (s *Store) sync() error {
 			return err
 		}
 	}
-	s.witness.sync()
+	s.syncMarker.sync()
 	return s.guard.failure()
 }
 
-// settle adds to a batch the changes that depend on what is stored. What it
-// changes in memory stays changed if the commit fails, as the store then has.
+// settle adds to a batch the changes that depend on what is already stored, such as the
+// reference counts of blobs. It does not undo its changes in memory if the commit fails,
+// because a failed commit stops the store for good.
 func (s *Store) settle(b *Batch) error {
 	for _, change := range b.flights {
 		if change.blobs != nil {
@@ -172,7 +173,8 @@ func (s *Store) settleDeletedSessions(b *Batch) error {
 	return nil
 }
 
-// setKeysOf finds what the batch itself stores of some sessions, given in order.
+// setKeysOf returns the keys that the batch itself sets for any of the sessions, which
+// must be sorted.
 func (b *Batch) setKeysOf(sessions []session.Key) (found [][]byte, _ error) {
 	for reader := b.writes.Reader(); ; {
 		operation, key, _, more, err := reader.Next()

@@ -10,12 +10,13 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 )
 
-// A Copy is another node's shard in a data folder of its own, which takes that
-// shard's commits as they are. It is for one goroutine at a time.
+// A Copy is a replica of another node's shard, in a data folder of its own. It applies
+// that shard's commits unchanged. It is for one goroutine at a time.
 //
-// It begins empty and is filled in the order of its keys. Until then a commit
-// applies only to the keys that have come: a later stretch brings the others, and
-// Pebble's SingleDelete is wrong for a key that has been set twice.
+// It begins empty, and a snapshot fills it in the order of its keys. Until it is whole, a
+// commit is applied only to the keys that the snapshot has already covered. A later
+// stretch brings the other keys, and setting them now as well would break Pebble's
+// SingleDelete, which needs a key to have been set only once.
 type Copy struct {
 	store *Store
 	whole bool
@@ -35,7 +36,7 @@ func NewCopy(options Options, shard uint32, head Head) (*Copy, error) {
 		if !fresh {
 			return errors.New("it is not new")
 		}
-		s.keys.shard, s.journal.head = shard, head
+		s.keys.shard, s.commitLog.head = shard, head
 		return s.openEngine()
 	})
 	if err != nil {
@@ -44,14 +45,14 @@ func NewCopy(options Options, shard uint32, head Head) (*Copy, error) {
 	return &Copy{store: s}, nil
 }
 
-// OpenCopy opens one that is whole.
+// OpenCopy opens an existing copy, which must be whole.
 func OpenCopy(options Options) (*Copy, error) {
 	options.KeepLog = true
 	s, err := openWith(options, func(s *Store, fresh bool) error {
 		if fresh {
 			return errUnfinished
 		}
-		s.promised, s.synced = s.ledger.position, s.ledger.position
+		s.promised, s.synced = s.lastCommit.position, s.lastCommit.position
 		return s.openEngine()
 	})
 	if err != nil {
@@ -60,16 +61,16 @@ func OpenCopy(options Options) (*Copy, error) {
 	return &Copy{store: s, whole: true}, nil
 }
 
-// Log has the commits that it has taken, until they are trimmed.
-func (c *Copy) Log() *Log { return &c.store.journal }
+// Log holds the commits that the copy has applied, until they are trimmed.
+func (c *Copy) Log() *Log { return &c.store.commitLog }
 
 // Whole reports whether the last stretch has come.
 func (c *Copy) Whole() bool { return c.whole }
 
-// Full is as for a Store.
+// Full reports whether the disk is too full for new messages; see [Store.Full].
 func (c *Copy) Full() bool { return c.store.Full() }
 
-// Row reads one from a copy that is whole; nil if there is none.
+// Row reads a table's row from a copy that is whole; nil if there is none.
 func (c *Copy) Row(table Table, key string) (row []byte, err error) {
 	s := c.store
 	_, err = get(s.db, s.keys.row(nil, table, key), func(value []byte) error {
@@ -85,42 +86,43 @@ func (c *Copy) Tidy() error {
 	return err
 }
 
-// Close is as for a Store.
+// Close syncs the copy and unlocks its folder; see [Store.Close].
 func (c *Copy) Close() error { return c.store.Close() }
 
-// Apply stores commits. On a whole copy they are then as safe as a Commit's.
+// Apply stores commits. If the copy is whole, they are then as durable as after
+// [Store.Commit].
 func (c *Copy) Apply(changes []Change) error {
 	s := c.store
 	for i, change := range changes {
-		if change.From != s.journal.Head() {
+		if change.From != s.commitLog.Head() {
 			return errOutOfStep
 		}
 		to, admit := toBuffer, c.admitArrived
 		if c.whole {
 			if admit = admitAll; i == len(changes)-1 {
-				to = s.promisedReach()
+				to = s.promisedDurability()
 			}
 		}
-		s.ledger.position, s.promised = change.To.Position, change.To.Position
-		s.ledger.freedBytes += change.FreedBytes
+		s.lastCommit.position, s.promised = change.To.Position, change.To.Position
+		s.lastCommit.freedBytes += change.FreedBytes
 		if err := c.write(change.Writes, admit, to); err != nil {
 			return err
 		}
-		s.journal.add(change)
+		s.commitLog.add(change)
 	}
 	return nil
 }
 
-// Fill stores the next stretch.
+// Fill stores the next stretch of the snapshot. The last one makes the copy whole.
 func (c *Copy) Fill(stretch Stretch) error {
 	s := c.store
-	if c.whole || stretch.At != s.journal.Head() {
+	if c.whole || stretch.At != s.commitLog.Head() {
 		return errOutOfStep
 	}
 	if c.next = stretch.Next; len(c.next) > 0 {
 		return c.write(stretch.Writes, admitAll, toBuffer)
 	}
-	s.ledger.position, s.promised = stretch.At.Position, stretch.At.Position
+	s.lastCommit.position, s.promised = stretch.At.Position, stretch.At.Position
 	if err := c.write(stretch.Writes, admitAll, toDisk); err != nil {
 		return err
 	}
@@ -131,13 +133,14 @@ func (c *Copy) Fill(stretch Stretch) error {
 	return nil
 }
 
-func (c *Copy) write(encoded []byte, admit func(into, sent *pebble.Batch) error, to reach) error {
+func (c *Copy) write(encoded []byte, admit func(into, sent *pebble.Batch) error, to durability) error {
 	s := c.store
 	s.awaitCompactions()
 	if err := s.usable(); err != nil {
 		return err
 	}
-	// Pebble writes to a batch that it commits, and the journal has this one.
+	// Pebble modifies a batch that it commits, and the commit log still needs these bytes, so
+	// they go into a new batch.
 	var sent pebble.Batch
 	if err := sent.SetRepr(encoded); err != nil {
 		return err
@@ -182,19 +185,19 @@ func (c *Copy) admitArrived(into, sent *pebble.Batch) error {
 	}
 }
 
-// Promote makes a whole copy the shard's store, whose journal goes on from the
-// copy's. After an error the copy is closed.
+// Promote turns a whole copy into the shard's store, for a takeover. The store's commit
+// log continues the copy's. After an error the copy is closed.
 func (c *Copy) Promote() (*Store, error) {
 	s := c.store
-	found, err := get(s.db, s.keys.kind(nil, kindLedger), s.ledger.decode)
-	if position := s.journal.Head().Position; err == nil && (!found || s.ledger.commits != position || s.ledger.position != position) {
-		err = damaged("the copy has %d of the shard's %d commits", s.ledger.commits, position)
+	found, err := get(s.db, s.keys.kind(nil, kindCommitRecord), s.lastCommit.decode)
+	if position := s.commitLog.Head().Position; err == nil && (!found || s.lastCommit.commits != position || s.lastCommit.position != position) {
+		err = damaged("the copy has %d of the shard's %d commits", s.lastCommit.commits, position)
 	}
 	if err == nil {
 		err = s.begin()
 	}
 	if err != nil {
-		_ = s.release() // It can only repeat err.
+		_ = s.release() // Its error would only repeat err.
 		return nil, fmt.Errorf("data folder %s: %w", s.folder.dir, err)
 	}
 	return s, nil

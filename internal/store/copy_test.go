@@ -27,11 +27,11 @@ func follow(t *testing.T, s *Store) *follower {
 	return f
 }
 
-func (f *follower) catchUp(journal *Log) {
+func (f *follower) catchUp(commitLog *Log) {
 	f.t.Helper()
-	changes, _, found := journal.Since(f.copy.Log().Head())
+	changes, _, found := commitLog.Since(f.copy.Log().Head())
 	if !found {
-		f.t.Fatal("the journal does not go on from the copy")
+		f.t.Fatal("the log does not go on from the copy")
 	}
 	check(f.t, f.copy.Apply(changes))
 }
@@ -110,15 +110,15 @@ func TestPromotedCopyBringsALaggingOneUpToDate(t *testing.T) {
 	if old := s.Log().Head(); old.Position != promoted.Log().Head().Position {
 		t.Fatalf("the heads are %v and %v", old, promoted.Log().Head())
 	} else if _, _, found := promoted.Log().Since(old); found {
-		t.Error("the journal goes on from a commit that it never had")
+		t.Error("the log goes on from a commit that it never had")
 	}
-	stale, _, _ := s.Log().Since(Head{Run: s.run, Position: s.ledger.position - 1})
+	stale, _, _ := s.Log().Since(Head{Run: s.run, Position: s.lastCommit.position - 1})
 	if err := behind.copy.Apply(stale); !errors.Is(err, errOutOfStep) {
 		t.Errorf("a commit of the old store: %v", err)
 	}
 }
 
-func TestShelfKeepsWholeCopiesThroughADiscard(t *testing.T) {
+func TestReplicaFolderKeepsWholeCopiesThroughADiscard(t *testing.T) {
 	disk := smallDisk()
 	s, other := open(t, Options{FS: disk}), open(t, Options{FS: smallDisk()})
 	whole := Label{Shard: other.Shard(), Name: "WHOLE"}
@@ -134,7 +134,7 @@ func TestShelfKeepsWholeCopiesThroughADiscard(t *testing.T) {
 	reborn := open(t, Options{FS: disk})
 	labels, err := reborn.Shelf().List()
 	check(t, err)
-	left, err := disk.List(disk.PathJoin(testDir, shelfName))
+	left, err := disk.List(disk.PathJoin(testDir, replicasName))
 	check(t, err)
 	if reborn.Shard() == s.Shard() || !slices.Equal(labels, []Label{whole}) || len(left) != 1 {
 		t.Errorf("shard %d after %d, with the copies %v in %q", reborn.Shard(), s.Shard(), labels, left)

@@ -109,7 +109,7 @@ func TestDamageAnywhereIsReported(t *testing.T) {
 	}
 }
 
-// Commits that follow a gap must not hide it, even with no witness to ask.
+// Commits that follow a gap must not hide it, even with no sync marker to ask.
 func TestCommitsMissingFromTheMiddle(t *testing.T) {
 	disk := smallDisk()
 	s, each := open(t, Options{FS: disk}), &session.Session{Key: 1}
@@ -124,7 +124,7 @@ func TestCommitsMissingFromTheMiddle(t *testing.T) {
 	disk = killed(disk)
 	writeFile(t, disk, manifest, early)
 	check(t, disk.RemoveAll(lost))
-	check(t, disk.Remove(testDir+"/"+witnessName))
+	check(t, disk.Remove(testDir+"/"+syncMarkerName))
 	if _, err := Open(Options{Dir: testDir, FS: disk}); !errors.Is(err, ErrDamaged) {
 		t.Errorf("got %v", err)
 	}
@@ -138,16 +138,16 @@ func TestTornEndIsNotDamage(t *testing.T) {
 		for _, zeros := range []int{0, 5, 100 << 10} {
 			disk := killed(original)
 			writeFile(t, disk, path, append(slices.Clone(whole[:kept]), make([]byte, zeros)...))
-			// The last commit was not synced, so the witness never told of it.
-			position, _, err := readWitness(&folder{fs: disk, dir: testDir})
+			// The last commit was not synced, so the sync marker never told of it.
+			position, _, err := readSyncMarker(&folder{fs: disk, dir: testDir})
 			check(t, err)
-			writeFile(t, disk, testDir+"/"+witnessName, encodeWitness(position-1))
+			writeFile(t, disk, testDir+"/"+syncMarkerName, encodeSyncMarker(position-1))
 			s := open(t, Options{FS: disk})
 			wantBacklog(t, s, backlogCount-1, backlogPayloadBytes)
 			check(t, s.Close())
 		}
 	}
-	for _, path := range []string{path, slices.Max(filesLike(original, "/MANIFEST")), testDir + "/" + witnessName} {
+	for _, path := range []string{path, slices.Max(filesLike(original, "/MANIFEST")), testDir + "/" + syncMarkerName} {
 		for _, tail := range [][]byte{make([]byte, 4096), noise(1, 4096)} {
 			disk := killed(original)
 			writeFile(t, disk, path, append(readFile(t, disk, path), tail...))
@@ -186,12 +186,12 @@ func TestHoleInWhatAsyncHadNotSynced(t *testing.T) {
 	wantBacklog(t, open(t, Options{FS: disk}), 10, 100)
 }
 
-func TestRemovingTheWitnessAcceptsALoss(t *testing.T) {
+func TestRemovingTheSyncMarkerAcceptsALoss(t *testing.T) {
 	disk, lastCommitAt := killedStore(t)
 	writeFile(t, disk, lastLog(disk), readFile(t, disk, lastLog(disk))[:lastCommitAt])
 	wantEqual(t, refusedOrWhole(t, disk, lastLog(disk)), true)
 
-	check(t, disk.Remove(testDir+"/"+witnessName))
+	check(t, disk.Remove(testDir+"/"+syncMarkerName))
 	var log logBuffer
 	s := open(t, Options{FS: disk, Log: slog.New(slog.NewTextHandler(&log, nil))})
 	wantBacklog(t, s, backlogCount-1, backlogPayloadBytes)

@@ -37,8 +37,9 @@ func baseOptions(g *guard) *pebble.Options {
 	return &pebble.Options{
 		FS:                 g,
 		FormatMajorVersion: pebbleFormat,
-		Merger:             &pebble.Merger{Name: "heirmq.ledger", Merge: mergeLedgers},
-		Logger:             engineLog{g},
+		// Pebble stores the merger's name, and refuses to open a database under another.
+		Merger: &pebble.Merger{Name: "heirmq.ledger", Merge: mergeCommitRecords},
+		Logger: engineLog{g},
 		EventListener: &pebble.EventListener{
 			DataCorruption: func(info pebble.DataCorruptionInfo) {
 				_ = g.fail(damaged("%s: %w", g.PathBase(info.Path), info.Details))
@@ -84,8 +85,8 @@ func (s *Store) engineOptions() *pebble.Options {
 	return options
 }
 
-// engineLog takes Pebble's log lines. Once the store has failed, they only
-// describe the guard's pretence.
+// engineLog takes Pebble's log lines. It drops them once the store has failed, because
+// they then describe writes that the guard only pretended to make.
 type engineLog struct{ guard *guard }
 
 func (l engineLog) write(level slog.Level, format string, args []any) {
@@ -97,7 +98,8 @@ func (l engineLog) write(level slog.Level, format string, args []any) {
 func (l engineLog) Infof(format string, args ...any)  { l.write(slog.LevelDebug, format, args) }
 func (l engineLog) Errorf(format string, args ...any) { l.write(slog.LevelError, format, args) }
 
-// Fatalf returns, against Pebble's expectation, but to a disk that it can no longer harm.
+// Fatalf stops the store instead of the process. Pebble does not expect it to return, but
+// can do no harm afterwards, because the guard has frozen the disk.
 func (l engineLog) Fatalf(format string, args ...any) {
 	_ = l.guard.fail(fmt.Errorf(format, args...))
 }

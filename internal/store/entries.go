@@ -84,7 +84,8 @@ type storedMessage struct {
 	blobBytes, propertyBytes int
 }
 
-// lendText views bytes as text, for as long as they are lent.
+// lendText views bytes as text without copying them, so the text is valid only as long as
+// they are.
 func lendText(data []byte) string { return unsafe.String(unsafe.SliceData(data), len(data)) }
 
 func (d *decoder) message() (m storedMessage) {
@@ -117,7 +118,8 @@ type entryDecoder struct {
 	enveloped  *session.Via
 }
 
-// entry leaves the entry's Message nil, for the caller to make if it wants it.
+// entry decodes the next entry. It leaves Message nil, so that an entry which the caller
+// skips costs no allocation.
 func (d *entryDecoder) entry() (session.Entry, storedMessage) {
 	flags := d.byte()
 	entry := session.Entry{
@@ -148,12 +150,13 @@ func (d *entryDecoder) nextVia() *session.Via {
 	return d.via
 }
 
-// A keeper gives a stored message its payload, and memory of its own.
-type keeper func(storedMessage) (*message.Message, error)
+// A messageLoader turns a stored message into one that may be kept: it reads the blob, if
+// there is one, and copies what still points into Pebble's memory.
+type messageLoader func(storedMessage) (*message.Message, error)
 
 // decodeRun appends the entries from position from up to, not including, end,
 // out of a run that ends at runEnd.
-func decodeRun(entries []session.Entry, data []byte, runEnd, from, end uint64, keep keeper) ([]session.Entry, error) {
+func decodeRun(entries []session.Entry, data []byte, runEnd, from, end uint64, keep messageLoader) ([]session.Entry, error) {
 	d := entryDecoder{decoder: decoder{data: data}}
 	count := uint64(d.count())
 	if count == 0 || count > runEnd {
@@ -176,7 +179,7 @@ func decodeRun(entries []session.Entry, data []byte, runEnd, from, end uint64, k
 	return entries, d.finish()
 }
 
-func decodeFlights(data []byte, keep keeper) ([]session.Flight, error) {
+func decodeFlights(data []byte, keep messageLoader) ([]session.Flight, error) {
 	d := entryDecoder{decoder: decoder{data: data}}
 	var flights []session.Flight
 	for range d.count() {

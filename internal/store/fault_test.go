@@ -52,7 +52,7 @@ func TestFaultComesOutAsAnError(t *testing.T) {
 		{"manifest write", on("MANIFEST", errorfs.OpFileWrite), 12},
 		{"manifest sync", on("MANIFEST", syncs...), 12},
 		{"marker", on("marker", errorfs.OpCreate), 8},
-		{"witness", on(witnessName, errorfs.OpFileWriteAt), 2},
+		{"sync marker", on(syncMarkerName, errorfs.OpFileWriteAt), 2},
 		{"folder sync", func(op errorfs.Op) bool { return op.Path == testDir+"/db" && slices.Contains(syncs, op.Kind) }, 25},
 	} {
 		t.Run(place.name, func(t *testing.T) {

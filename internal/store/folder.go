@@ -28,9 +28,9 @@ const (
 	// been acknowledged by then, so a folder that has it may be made again.
 	unfinishedName = "FORMAT.new"
 	lockName       = "LOCK"
-	witnessName    = "COMMITTED"
+	syncMarkerName = "COMMITTED"
 	databaseName   = "db"
-	shelfName      = "copies"
+	replicasName   = "copies"
 	// checkpointsName, within the database, holds a backup while it is being sent.
 	checkpointsName = "checkpoints"
 	// TokenName holds the admin token. It is no part of the store, nor of a backup.
@@ -93,14 +93,16 @@ func lockIsHeld(err error) bool {
 		runtime.GOOS == "windows" && number == sharingViolation
 }
 
-// makeRealFolder returns the folder's one true name: within a process, only
-// the name keeps a lock from being taken twice.
+// makeRealFolder makes the folder and returns its absolute path, without symbolic links.
+// Within one process Pebble tells locks apart only by path, so two spellings of a folder
+// could both be locked.
 func makeRealFolder(dir string) (string, error) {
 	if err := os.MkdirAll(dir, folderMode); err != nil {
 		return "", err
 	}
 	if names, err := contents(vfs.Default, dir); err == nil && len(names) == 0 {
-		// A mounted volume may be another user's. The database's own mode covers that.
+		// This fails if a mounted volume belongs to another user. The data is private all the
+		// same, because the database's folder gets this mode too.
 		_ = os.Chmod(dir, folderMode)
 	}
 	dir, err := filepath.Abs(dir)
@@ -149,7 +151,7 @@ func (f *folder) prepare() (fresh bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	for _, name := range []string{databaseName, witnessName} {
+	for _, name := range []string{databaseName, syncMarkerName} {
 		if !slices.Contains(names, name) {
 			continue
 		}
@@ -196,7 +198,7 @@ func (f *folder) syncPath() error {
 	}
 	for dir := f.dir; f.fs.PathDir(dir) != dir; {
 		dir = f.fs.PathDir(dir)
-		// One that cannot be opened is not ours, so it is not new.
+		// A parent that we cannot open is not one that we have just made, so it needs no sync.
 		if parent, err := f.fs.OpenDir(dir); err == nil {
 			err = errors.Join(parent.Sync(), parent.Close())
 			if err != nil && !cannotSync(err) {

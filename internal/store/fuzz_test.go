@@ -17,7 +17,7 @@ func FuzzDecoders(f *testing.F) {
 	f.Add(appendEntry(appendEntry(appendEntry([]byte{3}, &entry), &entry), &large))
 	f.Add(appendFlight([]byte{1}, &session.Flight{Entry: entry, Loan: &session.Loan{Origin: 1}}))
 	f.Add(appendMessage(nil, entry.Message))
-	f.Add((&ledger{commits: 1, position: 2}).encode(nil))
+	f.Add((&commitRecord{commits: 1, position: 2}).encode(nil))
 	f.Add([]byte(`{"record":{"client":"a"},"standing":{"phase":"failed"}}`))
 
 	keep := func(stored storedMessage) (*message.Message, error) { return stored.Keep(message.ID{}), nil }
@@ -40,7 +40,7 @@ func FuzzDecoders(f *testing.F) {
 			}
 		}
 		_, _ = decodeRetained("a", data)
-		_ = new(ledger).decode(data)
+		_ = new(commitRecord).decode(data)
 		for of := range partHeld + 2 {
 			loader := sessionLoader{saved: &Saved{Session: session.Session{Inbound: new(session.Inbound)}}}
 			_ = loader.add(decoder{data: []byte{byte(of)}}, data, keep)

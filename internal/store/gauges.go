@@ -24,7 +24,7 @@ const maxOverlap = 24
 // DiskBytes is about how much disk the store takes, as of its last upkeep.
 func (s *Store) DiskBytes() uint64 { return s.gauges.diskBytes.Load() }
 
-// LiveBytes leaves out of that the files that wait to be deleted or reused.
+// LiveBytes is DiskBytes without the files that wait to be deleted or reused.
 func (s *Store) LiveBytes() uint64 { return s.gauges.tableBytes.Load() + s.gauges.logBytes.Load() }
 
 func (g *gauges) markStale() {
@@ -54,9 +54,10 @@ func (s *Store) readGauges() {
 	s.gauges.compacting.Store(metrics.Compact.NumInProgress > 0)
 }
 
-// awaitCompactions slows a writer that outruns the disk, until the store fails.
-// It waits only for one that is running: Pebble goes by the overlap at any one key,
-// which may stay low however many sublevels there are.
+// awaitCompactions holds the writer back while compactions are behind, unless the store
+// has failed. It waits only while a compaction is running, because there may never be one:
+// Pebble starts them by the overlap at a single key, which may stay low however many
+// sublevels there are.
 func (s *Store) awaitCompactions() {
 	for s.gauges.overlap.Load() >= maxOverlap && s.gauges.compacting.Load() && s.usable() == nil {
 		s.gauges.markStale()

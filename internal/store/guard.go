@@ -29,8 +29,8 @@ type guard struct {
 	database    string
 	checkpoints string
 	failed      atomic.Pointer[error]
-	// logEnd is set before Pebble is opened.
-	logEnd logEnd
+	// walEnd is set before Pebble is opened.
+	walEnd walEnd
 
 	// deferSync turns the syncs of a log into nothing, until it is closed.
 	deferSync atomic.Bool
@@ -72,7 +72,8 @@ func (g *guard) change(verb, name string, apply func() error) {
 	}
 }
 
-// scratch reports whether a file is part of a backup, whose troubles are not the store's.
+// scratch reports whether a file is part of a backup. An error there fails the backup, not
+// the store.
 func (g *guard) scratch(name string) bool { return strings.HasPrefix(name, g.checkpoints) }
 
 func (g *guard) openToWrite(name string, open func() (vfs.File, error)) (vfs.File, error) {
@@ -139,8 +140,8 @@ func (g *guard) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
 		return nil, errFrozen
 	}
 	file, err := g.FS.Open(name, options...)
-	if err == nil && name == g.logEnd.path {
-		return shortenedFile{File: file, limited: io.LimitReader(file, g.logEnd.offset)}, nil
+	if err == nil && name == g.walEnd.path {
+		return shortenedFile{File: file, limited: io.LimitReader(file, g.walEnd.offset)}, nil
 	}
 	return file, err
 }
@@ -179,7 +180,8 @@ type guardedFile struct {
 	guard *guard
 	name  string
 	isLog bool
-	// owed is set while a sync has been put off. Pebble does not sync and close at once.
+	// owed is set while a sync has been put off. It needs no lock, because Pebble never syncs
+	// and closes a file at the same time.
 	owed bool
 }
 

@@ -42,7 +42,8 @@ func (b *Batch) DeleteHeld(key session.Key, number uint64, size int64) {
 	b.delete(b.key, int(size))
 }
 
-// loadInbound adds one of a sequence's records, which come in the order of their keys.
+// loadInbound adds one stored record of a web sequence to its session. The records come in
+// the order of their keys, so the sequence's own is first.
 func loadInbound(s *session.Session, of part, fields decoder, value []byte) error {
 	d := decoder{data: value}
 	switch {

@@ -14,7 +14,7 @@ import (
 // inspect makes sure that no commit is missing from an existing store. It only
 // reads: opened for writing, Pebble would delete whatever a damaged manifest no
 // longer names, and a damaged log along with what it could not read of it.
-func inspect(g *guard, f *folder, log *slog.Logger) (keys, ledger, error) {
+func inspect(g *guard, f *folder, log *slog.Logger) (keys, commitRecord, error) {
 	k, found, err := readHead(g, f)
 	if err != nil {
 		return k, found, cmp.Or(g.failure(), asDamage(err))
@@ -23,20 +23,20 @@ func inspect(g *guard, f *folder, log *slog.Logger) (keys, ledger, error) {
 		return k, found, damaged("%d of its %d commits are missing: a log or the manifest in %s is damaged or gone",
 			found.position-found.commits, found.position, databaseName)
 	}
-	witnessed, known, err := readWitness(f)
+	marked, known, err := readSyncMarker(f)
 	switch {
 	case err != nil:
 	case !known:
-		log.Warn("the end of the store cannot be checked, because a file is missing or unreadable", "file", witnessName)
-	case found.position < witnessed:
+		log.Warn("the end of the store cannot be checked, because a file is missing or unreadable", "file", syncMarkerName)
+	case found.position < marked:
 		err = damaged("%d commits were made, but only %d can be read: a log or the manifest in %s is damaged or gone",
-			witnessed, found.position, databaseName)
+			marked, found.position, databaseName)
 	}
 	return k, found, err
 }
 
-func readHead(g *guard, f *folder) (k keys, head ledger, err error) {
-	if g.logEnd, err = findLogEnd(g); err != nil {
+func readHead(g *guard, f *folder) (k keys, head commitRecord, err error) {
+	if g.walEnd, err = findWALEnd(g); err != nil {
 		return k, head, err
 	}
 	options := baseOptions(g)
@@ -53,7 +53,7 @@ func readHead(g *guard, f *folder) (k keys, head ledger, err error) {
 		return nil
 	})
 	if found && err == nil {
-		found, err = get(db, k.kind(nil, kindLedger), head.decode)
+		found, err = get(db, k.kind(nil, kindCommitRecord), head.decode)
 	}
 	if !found && err == nil {
 		err = damaged("%s holds no commit at all: a log or the manifest is damaged or gone", databaseName)

@@ -21,7 +21,7 @@ import (
 //	shard | session  | key | sequence (1)      inbound.go
 //	shard | session  | key | note (1)          opaque
 //	shard | session  | key | held (1) | number inbound.go
-//	shard | ledger                             ledger.go
+//	shard | commit record                      commit_record.go
 //	shard | garbage  | key | lane              tidy.go
 //	------
 //	shard | retained | topic                   entries.go
@@ -33,8 +33,8 @@ import (
 //	------
 //	shard | blob     | message id              the payload
 //
-// No table crosses a line, so that small, busy records are neither read nor
-// rewritten along with large ones that lie still.
+// No SSTable spans one of the dashed lines, so that small, busy records are neither read
+// nor rewritten along with large ones that seldom change.
 type keys struct{ shard uint32 }
 
 type kind byte
@@ -42,7 +42,7 @@ type kind byte
 const (
 	kindRow kind = iota + 1
 	kindSession
-	kindLedger
+	kindCommitRecord
 	kindGarbage
 	kindRetained
 	kindRun
@@ -135,7 +135,7 @@ func (k keys) regionEnd(key []byte) []byte {
 	return nil
 }
 
-// after is the least key above key, made in its place.
+// after returns the least key above key, and may reuse key's memory.
 func after(key []byte) []byte { return append(key, 0) }
 
 // keyFields reads what follows a key's kind.

@@ -52,7 +52,7 @@ func (s *Store) Load(visitor Visitor) (Counters, error) {
 			return err
 		})
 	}
-	return s.ledger.Counters, s.explain(err)
+	return s.lastCommit.Counters, s.explain(err)
 }
 
 func (s *Store) scanKind(of kind, visit func(fields decoder, value []byte) error) error {
@@ -90,7 +90,7 @@ func (s *Store) loadSessions(visit func(*Saved) error) error {
 	return s.finishSession(&loader, visit)
 }
 
-func (l *sessionLoader) add(fields decoder, value []byte, keep keeper) (err error) {
+func (l *sessionLoader) add(fields decoder, value []byte, keep messageLoader) (err error) {
 	switch of := part(fields.byte()); of {
 	case partRecord:
 		record := storedRecord{Record: &l.saved.Session.Record}

@@ -13,7 +13,7 @@ import (
 // by itself only under the pressure of new writes.
 type reclaim struct {
 	busy atomic.Bool
-	// clearedBytes is the part of the ledger's freedBytes that has been dealt with.
+	// clearedBytes is the part of the commit record's freedBytes that has been dealt with.
 	clearedBytes atomic.Uint64
 	// recentBytes have been committed since judgedAt.
 	judgedAt    time.Time
@@ -37,16 +37,16 @@ func (s *Store) maybeReclaim(now time.Time) {
 	if now.Sub(r.judgedAt) < quietInterval || r.busy.Load() {
 		return
 	}
-	s.ledger.freedBytes -= r.clearedBytes.Swap(0)
+	s.lastCommit.freedBytes -= r.clearedBytes.Swap(0)
 	quiet := r.recentBytes < quietBytes
 	r.judgedAt, r.recentBytes = now, 0
 
-	// Waiting for a share of the whole keeps the cost in proportion to the gain.
+	// A compaction rewrites the whole store, so it waits until an eighth of that can be freed.
 	worthwhile := s.sizes.memtableBytes / 8
 	if !s.Full() {
 		worthwhile = max(worthwhile, s.gauges.tableBytes.Load()/8)
 	}
-	if s.ledger.freedBytes < worthwhile {
+	if s.lastCommit.freedBytes < worthwhile {
 		r.dueSince = time.Time{}
 		return
 	}
@@ -57,7 +57,7 @@ func (s *Store) maybeReclaim(now time.Time) {
 		return
 	}
 	r.dueSince = time.Time{}
-	freedBytes := s.ledger.freedBytes
+	freedBytes := s.lastCommit.freedBytes
 	r.busy.Store(true)
 	s.users.Go(func() {
 		defer r.busy.Store(false)

@@ -24,7 +24,7 @@ var ErrBadBackup = errors.New("not a complete HeirMQ backup")
 const maxBackupFiles = 1 << 20
 
 // restorable matches the files that a backup has between its first and its last.
-var restorable = regexp.MustCompile(`^(` + witnessName + `|` + databaseName +
+var restorable = regexp.MustCompile(`^(` + syncMarkerName + `|` + databaseName +
 	`/(\d{1,20}\.(log|sst)|(MANIFEST|OPTIONS)-\d{1,20}|marker\.[\w.-]{1,100}))$`)
 
 // Restore makes a data folder from what Backup wrote. The folder must be empty
@@ -72,7 +72,7 @@ func restore(r io.Reader, dir string) error {
 	if err = unpack(tar.NewReader(archive), f); err == nil {
 		return f.lock.Close()
 	}
-	for _, name := range []string{formatName, witnessName, databaseName} {
+	for _, name := range []string{formatName, syncMarkerName, databaseName} {
 		err = errors.Join(err, os.RemoveAll(f.path(name)))
 	}
 	return errors.Join(err, f.lock.Close(), os.Remove(f.path(lockName)))

@@ -233,6 +233,6 @@ func TestAsyncIsSyncedWithoutFurtherCommits(t *testing.T) {
 	wantBacklog(t, open(t, Options{FS: killed(disk)}), 3, 10)
 	wantEqual(t, len(loadSessions(t, open(t, Options{FS: powerCut(disk)}))), 0)
 
-	tidyUntil(t, s, "a sync", func() bool { return s.synced == s.ledger.position })
+	tidyUntil(t, s, "a sync", func() bool { return s.synced == s.lastCommit.position })
 	wantBacklog(t, open(t, Options{FS: powerCut(disk)}), 3, 10)
 }

@@ -1,8 +1,11 @@
-// Package store keeps a shard's durable state in Pebble.
+// Package store owns a node's data folder: the Pebble database that holds one shard's
+// sessions, queues and retained messages, the formats of its keys and records, backups of
+// it, and the copies of other nodes' shards. What to store, and when, is for the broker to
+// decide.
 //
-// Every change is a [Batch], and the batches form one numbered stream. One
-// goroutine, the writer, calls Load, NewBatch, Commit, ReadPage, ReadRetained,
-// Tidy and Close, in turn. The rest is for any goroutine.
+// Every change is a [Batch], and the committed batches form one numbered stream. One
+// goroutine, the writer, calls Load, NewBatch, Commit, ReadPage, ReadRetained, Tidy and
+// Close, one at a time. Any goroutine may call the other methods.
 //
 // After the first failed write, or the first sight of a damaged file, the store
 // changes nothing more on disk and every call returns that error. Close it, and
@@ -44,7 +47,7 @@ type Options struct {
 	// Async lets a commit return once the operating system has it, which
 	// survives a kill but not a power cut.
 	Async bool
-	// KeepLog keeps each commit in the [Journal] until it is trimmed.
+	// KeepLog keeps each commit in the [Log], for replication, until it is trimmed.
 	KeepLog bool
 	// FS is nil for the real disk.
 	FS vfs.FS
@@ -64,15 +67,17 @@ type Store struct {
 
 	compactions pebble.CompactionScheduler
 
-	// These are the writer's.
-	ledger ledger
-	run    uint64
-	// lastSeq may be ahead of the ledger's.
+	// Only the writer uses the fields from here to reclaim.
+	lastCommit commitRecord
+	run        uint64
+	// lastSeq is the last message sequence number that the broker has reported. It may be
+	// ahead of lastCommit's, because it is not worth a commit of its own.
 	lastSeq uint64
-	// promised is the position of the last commit that was the caller's, not the
-	// store's own upkeep, and synced that of the last on the disk.
+	// promised is the position of the last commit that a caller asked for, and so may have
+	// acknowledged to a client. The store's own cleanup makes commits too, but those may be
+	// lost. synced is the position of the last commit known to be on disk.
 	promised, synced uint64
-	witness          *witness
+	syncMarker       *syncMarker
 	syncedAt         time.Time
 	spare            *Batch
 	blobs            blobs
@@ -80,11 +85,13 @@ type Store struct {
 	space            space
 	reclaim          reclaim
 
-	journal Log
-	// publishing is held while the journal is ahead of the database.
+	commitLog Log
+	// publishing is held from when a commit enters commitLog until the database has it, so
+	// that a snapshot can tell exactly which commits it includes.
 	publishing sync.Mutex
 
-	// logged is the last promised commit that is sure to be in a log file.
+	// logged is the last promised commit that is sure to be in Pebble's write-ahead log, and
+	// so in a backup that starts now.
 	logged    atomic.Uint64
 	gauges    gauges
 	backingUp atomic.Bool
@@ -114,13 +121,15 @@ func Open(options Options) (*Store, error) {
 	})
 }
 
-// openWith locks and inspects a folder, and leaves the rest to finish.
+// openWith locks a folder and checks it for damage. Then it calls finish, which does the
+// part that differs between a shard's own store and a copy.
 func openWith(options Options, finish func(s *Store, fresh bool) error) (*Store, error) {
 	s := &Store{log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), async: options.Async}
-	s.journal.keeps = options.KeepLog
+	s.commitLog.keeps = options.KeepLog
 	s.running, s.stop = context.WithCancel(context.Background())
-	// Despite its name, this is Pebble's usual scheduler, less the timer that only a
-	// varying number of compactions needs. It is the only one that can be reached.
+	// Despite its name, this is Pebble's usual scheduler, without a timer that is needed only
+	// if the number of concurrent compactions varies. Pebble exports no other, and release
+	// needs one that it can unregister.
 	s.compactions = pebble.NewConcurrencyLimitSchedulerWithNoPeriodicGrantingForTest()
 	s.gauges.stale = make(chan struct{}, 1)
 	fresh, err := s.openFolder(options)
@@ -128,7 +137,7 @@ func openWith(options Options, finish func(s *Store, fresh bool) error) (*Store,
 		err = finish(s, fresh)
 	}
 	if err != nil {
-		_ = s.release() // It can only repeat err.
+		_ = s.release() // Its error would only repeat err.
 		return nil, fmt.Errorf("data folder %s: %w", options.Dir, err)
 	}
 	s.checkSpace()
@@ -146,8 +155,8 @@ func (s *Store) openFolder(options Options) (fresh bool, err error) {
 	}
 	s.guard = newGuard(s.folder, s.log)
 	if s.sizes = sizesFor(s.folder); !fresh {
-		s.keys, s.ledger, err = inspect(s.guard, s.folder, s.log)
-		s.lastSeq = s.ledger.LastSeq
+		s.keys, s.lastCommit, err = inspect(s.guard, s.folder, s.log)
+		s.lastSeq = s.lastCommit.LastSeq
 	}
 	return fresh, err
 }
@@ -156,37 +165,37 @@ func (s *Store) openEngine() (err error) {
 	if s.db, err = pebble.Open(s.folder.path(databaseName), s.engineOptions()); err != nil {
 		return cmp.Or(s.guard.failure(), err)
 	}
-	if s.witness, err = openWitness(s.guard, s.folder); err != nil {
+	if s.syncMarker, err = openSyncMarker(s.guard, s.folder); err != nil {
 		return err
 	}
-	s.journal.head.Position = max(s.journal.head.Position, s.ledger.position)
+	s.commitLog.head.Position = max(s.commitLog.head.Position, s.lastCommit.position)
 	_, err = get(s.db, runKey(), func(value []byte) error {
 		d := decoder{data: value}
-		s.journal.head.Run = d.uint64()
+		s.commitLog.head.Run = d.uint64()
 		return d.finish()
 	})
 	return cmp.Or(s.guard.failure(), err)
 }
 
-// begin starts a run of commits. Its first also shows that the disk takes writes,
-// before anybody relies on it.
+// begin starts a new run of commits (see [Head]). The run's first commit also shows that
+// the disk takes writes, before anybody relies on it.
 func (s *Store) begin() error {
 	if err := s.loadGarbage(); err != nil {
 		return err
 	}
-	s.lastSeq, s.promised, s.run = s.ledger.LastSeq, s.ledger.position, rand.Uint64()
+	s.lastSeq, s.promised, s.run = s.lastCommit.LastSeq, s.lastCommit.position, rand.Uint64()
 	first := s.NewBatch()
 	first.set(shardKey(), s.keys.prefix(nil))
 	first.set(runKey(), binary.BigEndian.AppendUint64(nil, s.run))
 	if err := s.commit(first, toDisk); err != nil {
 		return err
 	}
-	s.witness.sync()
+	s.syncMarker.sync()
 	return s.guard.failure()
 }
 
-// Discard closes the store, and gives up its shard: the next Open begins another.
-// The copies on its shelf stay.
+// Discard closes the store, and gives up its shard: the next Open begins another. The
+// copies in its replica folder stay.
 func (s *Store) Discard() error {
 	f := s.folder
 	return cmp.Or(f.fs.Rename(f.path(formatName), f.path(unfinishedName)), syncDir(f.fs, f.dir), s.Close())
@@ -202,7 +211,7 @@ func (s *Store) Close() error {
 		return ErrClosed
 	}
 	var err error
-	if s.lastSeq != s.ledger.LastSeq {
+	if s.lastSeq != s.lastCommit.LastSeq {
 		err = s.commit(s.NewBatch(), toBuffer)
 	}
 	return cmp.Or(err, s.sync(), s.release())
@@ -220,8 +229,8 @@ func (s *Store) release() error {
 	if s.db != nil {
 		err = s.db.Close()
 	}
-	if s.witness != nil {
-		err = errors.Join(err, s.witness.file.Close())
+	if s.syncMarker != nil {
+		err = errors.Join(err, s.syncMarker.file.Close())
 	}
 	if s.guard != nil {
 		err = cmp.Or(s.guard.failure(), err)

@@ -9,14 +9,14 @@ import (
 	"github.com/heirmq/heirmq/internal/broker/session"
 )
 
-// A trim asks for the runs of a lane that end above from, and at or below head,
-// to be freed. Until they are, it is stored as from | head in uvarints, so that
-// a restart finds what is left over without looking at any backlog.
+// A trim asks for the runs of a lane that end above from, and at or below head, to be
+// freed. Until they are, the trim itself is stored, as from | head in uvarints, so that a
+// restart finds the unfinished work without scanning any backlog.
 type trim struct {
 	lane       session.LaneID
 	from, head uint64
 
-	// The keys at which to go on, if a beginning has been made.
+	// These are the keys at which the next step resumes; nil before the first step.
 	nextBlobs, nextRun []byte
 }
 
@@ -102,8 +102,9 @@ func (s *Store) Tidy() (more bool, err error) {
 // A step is one batch of freeing.
 type step struct {
 	*Batch
-	// released holds the lists of blobs that the batch deletes. The store still
-	// shows them, and the trims of a lane and of its session overlap.
+	// released holds the keys of the blob lists that this batch deletes. A scan still finds
+	// them until the batch is committed, and the trim of a lane can overlap that of its whole
+	// session, so without this a blob could be released twice.
 	released map[string]bool
 }
 
@@ -125,7 +126,8 @@ func (s *Store) freeGarbage(deadline time.Time) error {
 			g.queue = append(g.queue, next)
 		}
 	}
-	// If this is lost, so is the deletion of the trims, and they are done again.
+	// This commit needs no sync: if it is lost, the stored trims survive too, and are carried
+	// out again.
 	return s.commit(work.Batch, toBuffer)
 }
 

@@ -1,5 +1,5 @@
-// Package retained indexes the retained messages by topic. The index is always
-// in memory; a message's payload is there only until the store has it.
+// Package retained owns the index of retained messages by topic, and their expiry. The
+// index is always in memory; a message's payload is there only until the store has it.
 package retained
 
 import (
@@ -213,7 +213,8 @@ func (x *Index) Save(w Writer) {
 		return
 	}
 	var key Item
-	// In order, each topic is found near the last, here and in the store.
+	// Sorted, each topic lies near the one before, both in the index and in the store, which
+	// makes them quicker to reach.
 	for _, name := range slices.Sorted(maps.Keys(x.changed)) {
 		key.Topic = name
 		replacedSize := x.changed[name]

@@ -62,7 +62,7 @@ const (
 	Late
 )
 
-// Judge changes nothing. The number is from 1 to MaxNumber.
+// Judge says what to do with a number, from 1 to MaxNumber. It changes nothing.
 func (d *Destination) Judge(number uint64) Verdict {
 	switch _, held := d.find(number); {
 	case number <= d.Delivered:
@@ -142,8 +142,8 @@ func (d *Destination) Deadline(idle time.Duration) message.Time {
 	return message.Earliest(d.Ends, d.UsedAt.Add(idle))
 }
 
-// End closes it and gives up waiting. It returns what was held, which has been
-// acknowledged and so must be passed on, and counts the numbers below that never came.
+// End closes the sequence and stops waiting for its gaps. It returns what was held, which
+// has been acknowledged and so must be passed on, and counts the numbers in the gaps.
 func (d *Destination) End() (released []Held, missing uint64) {
 	if d.Closed = true; len(d.held) > 0 {
 		last := d.held[len(d.held)-1].Number

@@ -1,6 +1,7 @@
-// Package sequence is the state of both ends of a numbered stream of messages,
-// under plain HTTP and under WS-ReliableMessaging. It does no I/O, starts no
-// goroutine, takes no lock and reads no clock.
+// Package sequence owns the state of both ends of a numbered stream of messages, under
+// plain HTTP and under WS-ReliableMessaging. A [Source] knows what to send and send again,
+// and a [Destination] removes repeats and restores the order. The package does no I/O,
+// starts no goroutine, takes no lock and reads no clock.
 package sequence
 
 import (

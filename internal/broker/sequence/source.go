@@ -44,7 +44,7 @@ type Source[T any] struct {
 	state   SourceState
 	backoff Backoff
 	waiting []outgoing[T]
-	// carried counts those at the front of waiting that are in the sequence.
+	// carried is how many messages at the front of waiting belong to the present sequence.
 	carried int
 }
 
@@ -61,7 +61,8 @@ func NewSource[T any](state SourceState, backoff Backoff) *Source[T] {
 	return &Source[T]{state: state, backoff: backoff}
 }
 
-// State is to be stored together with the acknowledgement of all below its Next.
+// State returns what must be stored, in the same commit that removes the messages below
+// its Next.
 func (s *Source[T]) State() SourceState { return s.state }
 
 // Len counts the messages that it holds.
@@ -97,8 +98,8 @@ func (s *Source[T]) Begin(id string) {
 // Close ends the sending. Acknowledgements still count, until Abandon.
 func (s *Source[T]) Close() { s.state.Closed = s.state.ID != "" }
 
-// Abandon gives up the sequence. All from its first gap on goes into the next,
-// since a receiver may discard what it has acknowledged behind a gap.
+// Abandon gives up the sequence. Every message from its first gap on is sent again in the
+// next sequence, since a receiver may discard what it has acknowledged behind a gap.
 func (s *Source[T]) Abandon() {
 	for i, o := range s.waiting[:s.carried] {
 		s.waiting[i] = outgoing[T]{item: o.item, position: o.position}
@@ -171,10 +172,11 @@ func (s *Source[T]) LastSent() uint64 {
 	return s.state.Next - s.state.First
 }
 
-// Acknowledge takes the receiver's word, and reports whether the state has
-// changed. It counts for a message that has not been sent since NewSource only
-// if the sequence is closed: in an open one the repeat costs little, and a
-// receiver that claims too much then loses nothing.
+// Acknowledge applies the ranges that the receiver has acknowledged, and reports whether
+// the state has changed. In an open sequence it ignores the acknowledgement of a message
+// that has not been sent since NewSource: to send it again costs little, and a receiver
+// that claims too much then loses nothing. In a closed sequence nothing can be sent again,
+// so there the acknowledgement counts.
 func (s *Source[T]) Acknowledge(ranges Ranges) (advanced bool) {
 	for i := range s.carried {
 		if o := &s.waiting[i]; (o.attempts > 0 || s.state.Closed) && ranges.Contains(s.number(i)) {

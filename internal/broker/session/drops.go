@@ -25,7 +25,8 @@ const (
 	DropPurged
 	// DropNotInherited: it was QoS 0, and the successor could not take it.
 	DropNotInherited
-	// DropControlCharacters: it is retained under a topic that would now be refused.
+	// DropControlCharacters: it is retained under a topic with control characters, which the
+	// settings do not allow.
 	DropControlCharacters
 
 	// DropReasons is the number of reasons.

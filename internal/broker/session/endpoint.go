@@ -11,9 +11,10 @@ type Endpoint struct {
 	Kind   string `json:"kind"`
 	URL    string `json:"url"`
 	Secret string `json:"secret,omitempty"`
-	// Terms mean something only to the sender of that Kind.
+	// Terms are settings that only the sender of that Kind reads.
 	Terms string `json:"terms,omitempty"`
-	// Login is what package auth keeps of the login of a SOAP subscription's maker.
+	// Login is what package auth needs to check again the login of whoever made a SOAP
+	// subscription.
 	Login string `json:"login,omitempty"`
 	// Expires is when the session ends; zero if it does not.
 	Expires message.Time         `json:"expires,omitempty"`

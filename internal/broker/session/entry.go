@@ -7,8 +7,8 @@ type Entry struct {
 	Message *message.Message
 	// Via is nil for the usual subscription: not shared, and with no id.
 	Via *Via
-	// Seq is the entry's place in its session's order. It keeps it for good,
-	// through being set aside, lent and given back.
+	// Seq is the entry's place in its session's order. It never changes, even if the entry is
+	// set aside, or lent to a successor and given back.
 	Seq    uint64
 	QoS    byte
 	Retain bool
@@ -22,7 +22,8 @@ type Via struct {
 	SubscriptionIDs []uint32
 	// Share is the whole filter of a shared subscription.
 	Share string
-	// Envelope is set, alone, in a link's queue. It tells the other node what to do.
+	// Envelope is set only in the outbound queue to another node, and then the other fields
+	// are not. It tells that node what to do with the message.
 	Envelope string
 }
 

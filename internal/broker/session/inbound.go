@@ -8,7 +8,7 @@ import (
 // An Inbound is a web publisher's sequence.
 type Inbound struct {
 	sequence.Destination
-	// Note means something only to the protocol that opened it, and never changes.
+	// Note is opaque data of the protocol that opened the sequence. It never changes.
 	Note string
 
 	noteStored bool
@@ -28,8 +28,8 @@ type InboundWriter interface {
 	DeleteHeld(key Key, number uint64, size int64)
 }
 
-// Save writes what has changed since the last Save. What has been held only in
-// between is never written.
+// Save writes what has changed since the last Save. A message that was held and then
+// passed on between two saves is never written.
 func (in *Inbound) Save(w InboundWriter, key Key) {
 	w.PutSequence(key, in.DestinationState)
 	if !in.noteStored && in.Note != "" {

@@ -14,8 +14,8 @@ type Cursor struct {
 	Bytes      int64
 }
 
-// A lane is a log of entries in Seq order, of which the middle may be only in
-// the store:
+// A lane is one of the append-only logs that make up a [Queue], with its entries in Seq
+// order. Its two ends are in memory, and its middle may be only in the store:
 //
 //	Head             saved          Tail
 //	 | front | stored |     back     |
@@ -105,8 +105,9 @@ func (l *lane) save(w Writer, key Key, keepBytes int64) {
 	l.evict(keepBytes)
 }
 
-// evict keeps the entry that crosses the budget, so that a consumer is never
-// robbed of the one message that it has just had paged in.
+// evict drops from memory the saved entries beyond the first keepBytes. It keeps the entry
+// that crosses that limit, or a message larger than the limit would be evicted each time
+// that it was paged in, before its consumer could take it.
 func (l *lane) evict(keepBytes int64) {
 	if l.frontBytes <= keepBytes {
 		return

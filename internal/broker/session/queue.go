@@ -12,10 +12,11 @@ const PageBytes = 256 << 10
 
 // A Queue holds the messages that have not been sent, in Seq order.
 //
-// Usually it is one lane. Entries that a successor cannot take move to a lane
-// aside, and those that a successor gives back form another. Every lane is in
-// Seq order, so merging them restores the order of arrival. QoS 0 entries join
-// the merge from a list that is never stored.
+// Usually it is one lane, which is an append-only log. A log cannot take an entry back in
+// the middle, so the entries that a successor cannot take are appended to a second lane
+// (they are "set aside"), and those that a successor gives back form a third. Every lane
+// is in Seq order, so merging them restores the order of arrival. QoS 0 entries join the
+// merge from a list that is never stored.
 type Queue struct {
 	lanes       []*lane
 	main, aside *lane // both are in lanes, or nil
@@ -29,8 +30,8 @@ type Queue struct {
 	Summary
 }
 
-// Summary tells, without reading a backlog, whether a pass over it may be
-// worthwhile. It errs on the side of yes.
+// Summary tells, without reading a backlog, whether it may hold shared or expired entries,
+// and so is worth a scan. It may say yes wrongly, but never no.
 type Summary struct {
 	// Shared is set if entries may have come by a shared subscription.
 	Shared bool
@@ -82,8 +83,8 @@ func (q *Queue) Push(entry Entry) {
 	q.note(&entry)
 }
 
-// Return puts entries that were taken back in their old places. They may be
-// older than those set aside, so those are tried again too.
+// Return puts entries that were taken back in their old places. They may be older than the
+// entries that are set aside, so those become visible again too.
 func (q *Queue) Return(entries []Entry) {
 	q.Retry()
 	slices.SortStableFunc(entries, func(a, b Entry) int { return cmp.Compare(a.Seq, b.Seq) })
@@ -139,9 +140,9 @@ func (q *Queue) oldest(skip *lane) (found *lane, known bool) {
 	return found, true
 }
 
-// Peek returns the first entry that is not set aside. With none, stored tells
-// whether that is because a page must be loaded first. The entry is valid
-// until the queue next changes.
+// Peek returns the first entry that is not set aside. If it returns nil, stored says
+// whether that is only because a page must be loaded first. The entry is valid until the
+// queue next changes.
 func (q *Queue) Peek() (entry *Entry, stored bool) {
 	var known bool
 	if q.next, known = q.oldest(q.aside); !known {
@@ -271,7 +272,7 @@ func (q *Queue) Look(offset, limit int) Stretch {
 	return Stretch{}
 }
 
-// Awaits reports whether a page is still of use.
+// Awaits reports whether the queue still needs a page that WantPages asked for.
 func (q *Queue) Awaits(page Page) bool {
 	return slices.ContainsFunc(q.lanes, func(l *lane) bool {
 		return l.Lane == page.Lane && !l.whole() && l.frontEnd() == page.From

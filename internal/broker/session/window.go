@@ -19,7 +19,8 @@ type Flight struct {
 	Loan *Loan
 }
 
-// A Loan says whose an inherited entry is, and how it was sent to the successor.
+// A Loan marks a flight that a successor has inherited. It says which session the entry
+// came from, and how it was sent to the successor.
 type Loan struct {
 	Origin Key
 
@@ -60,7 +61,7 @@ type Window struct {
 	cursor       int
 	bytes        int64
 	nextPosition uint64
-	bequest      *bequest // while a successor takes from it
+	handOver     *handOverOrder // set while a successor takes messages from the window
 
 	savedPosition uint64   // flights from here on have not been stored
 	runs          []uint64 // the last position of each stored run
@@ -157,7 +158,7 @@ func (w *Window) WithdrawFunc(take func(*Flight) bool) {
 }
 
 // Rewind starts over, for a new consumer.
-func (w *Window) Rewind() { w.cursor, w.bequest = 0, nil }
+func (w *Window) Rewind() { w.cursor, w.handOver = 0, nil }
 
 // Cursor returns the cursor's index and its flight, which is nil at the end.
 func (w *Window) Cursor() (int, *Flight) {
@@ -180,7 +181,8 @@ func (w *Window) save(writer Writer, key Key, slots []Slot) []Slot {
 		}
 	}
 
-	// A run is needed while a flight within its positions still has its message.
+	// A run is the flights that one save stored together. It can be deleted once all of them
+	// have been acknowledged or released.
 	rest := flights
 	w.runs = slices.DeleteFunc(w.runs, func(last uint64) bool {
 		needed := false

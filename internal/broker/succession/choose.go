@@ -8,7 +8,7 @@ import (
 // maxChain bounds how many clients' lists are read to find one heir.
 const maxChain = 256
 
-// Choose returns who would inherit from the party now, or nil: the first of its
+// Choose returns who would inherit from the participant now, or nil: the first of its
 // list that qualifies, or else the first of their lists, and so on.
 func (r *Registry) Choose(p *Participant) *Participant {
 	if r.suspended {
@@ -26,7 +26,7 @@ func (r *Registry) Choose(p *Participant) *Participant {
 	return nil
 }
 
-// reaches reports whether the party's list leads to heir.
+// reaches reports whether the participant's list leads to heir.
 func (r *Registry) reaches(p, heir *Participant) bool {
 	for successor, vendor := range r.chain(p) {
 		if successor.Any && heir.Offer.Vendor == vendor || r.named(successor) == heir {
@@ -36,7 +36,7 @@ func (r *Registry) reaches(p, heir *Participant) bool {
 	return false
 }
 
-// chain lists a party's successors, then theirs, breadth first and without
+// chain lists a participant's successors, then theirs, breadth first and without
 // looping, each with the vendor of the declaration that names it.
 func (r *Registry) chain(p *Participant) iter.Seq2[Successor, string] {
 	return func(yield func(Successor, string) bool) {
@@ -50,7 +50,7 @@ func (r *Registry) chain(p *Participant) iter.Seq2[Successor, string] {
 				if !yield(successor, declaration.Vendor) {
 					return
 				}
-				if next := r.linked(successor); next != nil && len(chain) < maxChain && !slices.Contains(chain, next) {
+				if next := r.nextInChain(successor); next != nil && len(chain) < maxChain && !slices.Contains(chain, next) {
 					chain = append(chain, next)
 				}
 			}
@@ -58,7 +58,7 @@ func (r *Registry) chain(p *Participant) iter.Seq2[Successor, string] {
 	}
 }
 
-// named returns the party that an id or a MAC stands for now.
+// named returns the participant that an id or a MAC stands for now.
 func (r *Registry) named(successor Successor) *Participant {
 	if owners := r.byMAC[successor.MAC]; len(owners) > 0 {
 		return owners[0]
@@ -66,9 +66,9 @@ func (r *Registry) named(successor Successor) *Participant {
 	return r.byID[successor.ID]
 }
 
-// linked is named, but a MAC with no online owner leads to its last one, so
-// that a chain goes on through a successor that has failed.
-func (r *Registry) linked(successor Successor) *Participant {
+// nextInChain is like named, except that a MAC with no online owner stands for its last
+// owner, so that a chain goes on through a successor that has failed.
+func (r *Registry) nextInChain(successor Successor) *Participant {
 	if p := r.named(successor); p != nil {
 		return p
 	}
@@ -87,8 +87,8 @@ func (r *Registry) leastLoaded(vendor string, p *Participant) (best *Participant
 }
 
 func (r *Registry) accepts(heir, p *Participant) bool {
-	return heir.listed && heir.Offers() && (heir.hasRoomFor(p.ID) || r.coversAbroad(heir, p.ID)) &&
-		r.openTo(heir, p.ID, p.User) && (heir.abroad == nil || !p.pinned())
+	return heir.listed && heir.Offers() && (heir.hasRoomFor(p.ID) || r.coversRemotely(heir, p.ID)) &&
+		r.openTo(heir, p.ID, p.User) && (heir.remote == nil || !p.pinned())
 }
 
 func (r *Registry) openTo(heir *Participant, id, user string) bool {
@@ -122,7 +122,7 @@ func (r *Registry) Candidates(id, user, vendor string) []Candidate {
 	return candidates
 }
 
-// relist puts a party among the open offers, or takes it out, as its state says.
+// relist puts a participant among the open offers, or takes it out, as its state says.
 func (r *Registry) relist(p *Participant) {
 	if open := p.Offers(); open && !p.listed {
 		r.refile(p, nil, p.Offer)
@@ -132,11 +132,12 @@ func (r *Registry) relist(p *Participant) {
 	p.listed = p.Offers()
 	if p.Offer != nil && p.Offer.MAC != "" && len(r.byMAC[p.Offer.MAC]) == 0 && r.lastOwner[p.Offer.MAC] == nil {
 		r.lastOwner[p.Offer.MAC] = p // it has just left, or was stored
-		r.relinked = r.relinked || p.Declaration != nil
+		r.chainsChanged = r.chainsChanged || p.Declaration != nil
 	}
 }
 
-// refile moves a party from one open offer to another; nil stands for none.
+// refile updates the indexes by vendor and by MAC when a participant's open offer changes;
+// nil stands for no open offer.
 func (r *Registry) refile(p *Participant, from, to *Offer) {
 	r.actions = append(r.actions, Action{Kind: OffersChanged})
 	if from == nil || to == nil || from.Vendor != to.Vendor {
@@ -154,11 +155,11 @@ func (r *Registry) refile(p *Participant, from, to *Offer) {
 	if fromMAC != "" {
 		owned := r.byMAC[fromMAC][0] == p
 		if removeFrom(r.byMAC, fromMAC, p); owned && len(r.byMAC[fromMAC]) > 0 {
-			r.relinked = true
+			r.chainsChanged = true
 		}
 	}
 	if toMAC != "" {
-		r.relinked = r.relinked || p.Declaration != nil && r.lastOwner[toMAC] != p
+		r.chainsChanged = r.chainsChanged || p.Declaration != nil && r.lastOwner[toMAC] != p
 		r.byMAC[toMAC] = append(r.byMAC[toMAC], p)
 		delete(r.lastOwner, toMAC)
 	}

@@ -29,11 +29,11 @@ func TestInvariantsHoldInRandomHistories(t *testing.T) {
 		}
 		handOvers += w.registry.LastTerm()
 
-		for len(w.parties) > 0 {
-			w.remove(w.parties[0])
+		for len(w.participants) > 0 {
+			w.remove(w.participants[0])
 		}
 		if r := w.registry; len(r.byID)+len(r.byVendor)+len(r.byMAC)+len(r.lastOwner)+r.Waiting() > 0 {
-			t.Fatalf("seed %d: with no parties, the registry still holds %+v", seed, r)
+			t.Fatalf("seed %d: with no participants, the registry still holds %+v", seed, r)
 		}
 	}
 	if handOvers < 1000 {
@@ -82,7 +82,7 @@ func (d dice) command(w *world) string {
 // An audit knows the hand-overs only from the actions, as the broker does.
 type audit struct {
 	*world
-	lent     map[uint64]Action // by the ward's key
+	lent     map[uint64]Action // by the covered session's key
 	lastTerm uint64
 	faults   []string
 }
@@ -105,13 +105,13 @@ func (a *audit) observe(action Action) {
 	}
 }
 
-func (a *audit) load(heir *Participant) (wards int) {
+func (a *audit) load(heir *Participant) (covered int) {
 	for _, loan := range a.lent {
 		if loan.Heir == heir {
-			wards++
+			covered++
 		}
 	}
-	return wards
+	return covered
 }
 
 // clients counts the ids that an heir covers, with any further ones.
@@ -135,17 +135,17 @@ func (a *audit) willing(heir, p *Participant) bool {
 	return a.registry.acrossUsers || heir.User == p.User
 }
 
-// reachable is the slow, obvious walk of a party's chain.
+// reachable is the slow, obvious walk of a participant's chain.
 func (a *audit) reachable(p *Participant, seen map[*Participant]bool) (found []*Participant) {
 	if p == nil || seen[p] || p.Declaration == nil {
 		return nil
 	}
 	seen[p] = true
 	for _, successor := range p.Declaration.Successors {
-		if next := a.registry.linked(successor); next != nil {
+		if next := a.registry.nextInChain(successor); next != nil {
 			found = append(append(found, next), a.reachable(next, seen)...)
 		}
-		for _, other := range a.parties {
+		for _, other := range a.participants {
 			if successor.Any && other.Offer != nil && other.Offer.Vendor == p.Declaration.Vendor {
 				found = append(found, other)
 			}
@@ -156,7 +156,7 @@ func (a *audit) reachable(p *Participant, seen map[*Participant]bool) (found []*
 
 func (a *audit) check() {
 	waiting, covered := 0, 0
-	for _, p := range a.parties {
+	for _, p := range a.participants {
 		loan, load := a.lent[p.Key], a.load(p)
 		a.require(loan.Heir == p.Heir() && loan.Term == p.Term() && load == len(p.Covered()), "the actions and the registry differ on %s", p.ID)
 		a.require(p.Offer == nil || p.Offer.Capacity == 0 || a.clients(p) <= p.Offer.Capacity, "%s is over its capacity", p.ID)
@@ -178,6 +178,6 @@ func (a *audit) check() {
 			}
 		}
 	}
-	a.require(covered == len(a.lent), "a party that is gone still has an heir")
+	a.require(covered == len(a.lent), "a participant that is gone still has an heir")
 	a.require(waiting == a.registry.Waiting(), "%d wait, but the registry counts %d", waiting, a.registry.Waiting())
 }

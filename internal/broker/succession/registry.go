@@ -14,9 +14,9 @@ type ActionKind byte
 
 // The kinds of action.
 const (
-	// Lend the party's queue to the heir.
+	// Lend the participant's queue to the heir.
 	Lend ActionKind = iota + 1
-	// Recall the party's queue from the heir. What the heir has been sent stays
+	// Recall the participant's queue from the heir. What the heir has been sent stays
 	// with it for as long as it is connected.
 	Recall
 	// CloseFilters of a replaced session: its queue only drains from now on.
@@ -25,57 +25,60 @@ const (
 	Dissolve
 	// OffersChanged says that lists of candidates may be out of date.
 	OffersChanged
-	// Move the party to the node of the heir that Choose gives, unless that has
-	// changed. It waits meanwhile.
+	// Move the participant to the node of its heir. The caller asks Choose again when it acts,
+	// since the choice may have changed. The participant waits meanwhile.
 	Move
 )
 
 // An Action is one step for the caller, to be taken in order.
 type Action struct {
-	Kind        ActionKind
+	Kind              ActionKind
 	Participant, Heir *Participant
-	Term        uint64
+	Term              uint64
 }
 
-// A Registry knows every party, and pairs those that need an heir with those
+// A Registry knows every participant, and pairs those that need an heir with those
 // that offer. After each call, take its Actions.
 //
-// A party keeps its heir while that one qualifies, even if a better one comes
+// A participant keeps its heir while that one qualifies, even if a better one comes
 // online: each move would repeat the messages in flight.
 type Registry struct {
 	acrossUsers bool
 	suspended   bool
 	lastTerm    uint64
 
-	byID      map[string]*Participant   // the newest party of each client id
+	byID      map[string]*Participant   // the newest participant of each client id
 	byVendor  map[string][]*Participant // open offers, longest online first
 	byMAC     map[string][]*Participant // likewise; the first owns the address
 	lastOwner map[string]*Participant   // of a MAC that no open offer gives
 	waiting   []*Participant            // those with no heir, longest waiting first
-	// covered has the parties on other nodes that have an heir there, by client id.
-	covered map[string][]*Participant
-	// relinked is set when a MAC has come to lead elsewhere, until the next review.
-	relinked bool
+	// coveredRemotely has the remote sessions that have an heir on their own node, by client
+	// id.
+	coveredRemotely map[string][]*Participant
+	// chainsChanged is set when a MAC address has come to stand for another participant. A
+	// chain of successors may then reach somebody new, so the next review tries again for all
+	// who wait.
+	chainsChanged bool
 
 	actions []Action
 }
 
-// NewRegistry starts with no parties. Terms go on from lastTerm.
+// NewRegistry starts with no participants. Terms go on from lastTerm.
 func NewRegistry(lastTerm uint64) *Registry {
 	return &Registry{
-		lastTerm:  lastTerm,
-		byID:      make(map[string]*Participant),
-		byVendor:  make(map[string][]*Participant),
-		byMAC:     make(map[string][]*Participant),
-		lastOwner: make(map[string]*Participant),
-		covered:   make(map[string][]*Participant),
+		lastTerm:        lastTerm,
+		byID:            make(map[string]*Participant),
+		byVendor:        make(map[string][]*Participant),
+		byMAC:           make(map[string][]*Participant),
+		lastOwner:       make(map[string]*Participant),
+		coveredRemotely: make(map[string][]*Participant),
 	}
 }
 
 // LastTerm is the number of the latest hand-over, which must be stored.
 func (r *Registry) LastTerm() uint64 { return r.lastTerm }
 
-// Waiting counts the parties that need an heir and have none.
+// Waiting counts the participants that need an heir and have none.
 func (r *Registry) Waiting() int { return len(r.waiting) }
 
 // Actions returns what is to be done, once.
@@ -91,7 +94,7 @@ func (r *Registry) OpenAcrossUsers(open bool) {
 		return
 	}
 	r.acrossUsers = open
-	r.reviewAllWards()
+	r.reviewAllCovered()
 	r.actions = append(r.actions, Action{Kind: OffersChanged})
 	r.settle(nil)
 }
@@ -100,7 +103,7 @@ func (r *Registry) OpenAcrossUsers(open bool) {
 // stopping does not pass a queue from one departing heir to the next.
 func (r *Registry) Suspend() {
 	r.suspended = true
-	r.reviewAllWards()
+	r.reviewAllCovered()
 }
 
 // Resume finds heirs for those who have had to wait since Suspend.
@@ -109,15 +112,15 @@ func (r *Registry) Resume() {
 	r.settle(nil)
 }
 
-func (r *Registry) reviewAllWards() {
+func (r *Registry) reviewAllCovered() {
 	for _, vendor := range slices.Sorted(maps.Keys(r.byVendor)) {
 		for _, heir := range r.byVendor[vendor] {
-			r.reviewWards(heir, func(*Participant) bool { return !r.suspended })
+			r.reviewCovered(heir, func(*Participant) bool { return !r.suspended })
 		}
 	}
 }
 
-// Add makes a session a party, as yet with neither declaration nor offer.
+// Add makes a session a participant, as yet with neither declaration nor offer.
 func (r *Registry) Add(key uint64, born message.Time, id, user string, standing Standing) *Participant {
 	p := &Participant{Key: key, Born: born, ID: id, User: user, Standing: standing}
 	if older := r.byID[id]; older == nil || older.olderThan(p) {
@@ -126,7 +129,7 @@ func (r *Registry) Add(key uint64, born message.Time, id, user string, standing 
 	return p
 }
 
-// Remove forgets a party.
+// Remove forgets a participant.
 func (r *Registry) Remove(p *Participant) {
 	if r.byID[p.ID] == p {
 		delete(r.byID, p.ID)
@@ -137,7 +140,7 @@ func (r *Registry) Remove(p *Participant) {
 	r.review(p)
 }
 
-// Declare replaces a party's declaration; nil withdraws it.
+// Declare replaces a participant's declaration; nil withdraws it.
 func (r *Registry) Declare(p *Participant, declaration *Declaration) {
 	p.Declaration = declaration
 	if declaration == nil {
@@ -152,7 +155,7 @@ func (r *Registry) Declare(p *Participant, declaration *Declaration) {
 	r.settle(nil) // the new list may lengthen the chain of one who waits
 }
 
-// SetOffer replaces a party's offer; nil withdraws it. The party keeps its place
+// SetOffer replaces a participant's offer; nil withdraws it. The participant keeps its place
 // among a vendor's offers, and its claim to a MAC, for as long as it gives them.
 func (r *Registry) SetOffer(p *Participant, offer *Offer) {
 	old := p.Offer
@@ -164,12 +167,12 @@ func (r *Registry) SetOffer(p *Participant, offer *Offer) {
 		p.listed = offer != nil
 	}
 	if p.listed && (offer.Vendor != old.Vendor || offer.MAC != old.MAC) {
-		r.reviewWards(p, func(ward *Participant) bool { return r.reaches(ward, p) })
+		r.reviewCovered(p, func(covered *Participant) bool { return r.reaches(covered, p) })
 	}
 	r.review(p)
 }
 
-// Connected reports that the party's client has resumed its session.
+// Connected reports that the participant's client has resumed its session.
 func (r *Registry) Connected(p *Participant, user string) {
 	if p.listed && p.User != user {
 		r.actions = append(r.actions, Action{Kind: OffersChanged})
@@ -178,7 +181,7 @@ func (r *Registry) Connected(p *Participant, user string) {
 	r.review(p)
 }
 
-// Disconnected reports the end of the party's connection, which failed unless
+// Disconnected reports the end of the participant's connection, which failed unless
 // the client said goodbye.
 func (r *Registry) Disconnected(p *Participant, failed bool, now message.Time) {
 	switch d := p.Declaration; {
@@ -198,8 +201,9 @@ func (r *Registry) Disconnected(p *Participant, failed bool, now message.Time) {
 	r.review(p)
 }
 
-// Interrupted reports that the broker, not the client, ended the connection or
-// the wait for it. The client has its grace to come back, or else patience.
+// Interrupted reports that the broker, not the client, ended the connection or cut its
+// grace period short, as a restart does. The client gets its declared grace period to come
+// back or, if it declared none, patience.
 func (r *Registry) Interrupted(p *Participant, patience time.Duration, now message.Time) {
 	switch d := p.Declaration; {
 	case d == nil:
@@ -213,7 +217,8 @@ func (r *Registry) Interrupted(p *Participant, patience time.Duration, now messa
 	r.review(p)
 }
 
-// Ended reports that MQTT has ended a session that Outlives.
+// Ended reports that MQTT has ended a session that must be kept for a successor; see
+// [Participant.Outlives].
 func (r *Registry) Ended(p *Participant, now message.Time) { p.EndedAt = now }
 
 // Replaced reports that the client of an ended session has started a new one.
@@ -224,7 +229,7 @@ func (r *Registry) Replaced(p *Participant, now message.Time) {
 	r.review(p)
 }
 
-// Tick acts on the party's deadlines.
+// Tick acts on the participant's deadlines.
 func (r *Registry) Tick(p *Participant, now message.Time) {
 	if p.graceEnds.Passed(now) {
 		p.giveUp(now)
@@ -249,7 +254,7 @@ func (r *Registry) EndOverlap(p *Participant) {
 // ErrNoSuccessor refuses a hand-over that would leave messages waiting.
 var ErrNoSuccessor = errors.New("no successor of the client is online with an offer that is open to it and has room")
 
-// HandOver lends a party's queue at an operator's wish, until Release, whether
+// HandOver lends a participant's queue at an operator's wish, until Release, whether
 // or not its client is connected.
 func (r *Registry) HandOver(p *Participant) error {
 	if p.heir == nil && r.Choose(p) == nil {
@@ -261,7 +266,7 @@ func (r *Registry) HandOver(p *Participant) error {
 		return ErrOtherNode
 	}
 	if p.heir == nil {
-		r.place(p) // before its own wards look for room there
+		r.place(p) // first, so that the sessions which p covers do not take its place at the heir
 	}
 	r.review(p)
 	return nil
@@ -282,7 +287,7 @@ func (r *Registry) standDown(p *Participant) {
 	}
 }
 
-// review brings the pairs in line with a change to one party.
+// review brings the pairs in line with a change to one participant.
 func (r *Registry) review(p *Participant) {
 	freed := p.heir
 	if !p.NeedsHeir() {
@@ -292,12 +297,12 @@ func (r *Registry) review(p *Participant) {
 		r.recall(p)
 	}
 	r.relist(p)
-	r.reviewWards(p, nil)
+	r.reviewCovered(p, nil)
 	if p.NeedsHeir() && p.heir == nil {
 		r.place(p)
 	}
-	if r.relinked {
-		r.relinked = false
+	if r.chainsChanged {
+		r.chainsChanged = false
 		r.settle(nil)
 		return
 	}
@@ -309,29 +314,29 @@ func (r *Registry) review(p *Participant) {
 	}
 }
 
-// reviewWards moves on those whom an heir can no longer stand in for, and
-// those who fail a further test, if there is one.
-func (r *Registry) reviewWards(heir *Participant, stays func(ward *Participant) bool) {
+// reviewCovered finds other heirs for the sessions that this heir can no longer cover, and
+// for those that stays rejects, if it is not nil.
+func (r *Registry) reviewCovered(heir *Participant, stays func(covered *Participant) bool) {
 	var moved []*Participant
 	kept := make(map[string]bool) // client ids, if the capacity is exceeded
-	for _, ward := range slices.Clone(heir.wards) {
-		open := heir.Offers() && r.openTo(heir, ward.ID, ward.User) && (stays == nil || stays(ward))
-		if open && (heir.Offer.Capacity == 0 || len(heir.wardsByID) <= heir.Offer.Capacity) {
+	for _, covered := range slices.Clone(heir.covered) {
+		open := heir.Offers() && r.openTo(heir, covered.ID, covered.User) && (stays == nil || stays(covered))
+		if open && (heir.Offer.Capacity == 0 || len(heir.coveredByID) <= heir.Offer.Capacity) {
 			continue
 		}
-		if open && (kept[ward.ID] || len(kept) < heir.Offer.Capacity) {
-			kept[ward.ID] = true
+		if open && (kept[covered.ID] || len(kept) < heir.Offer.Capacity) {
+			kept[covered.ID] = true
 			continue
 		}
-		r.recall(ward)
-		moved = append(moved, ward)
+		r.recall(covered)
+		moved = append(moved, covered)
 	}
-	for _, ward := range moved {
-		r.place(ward)
+	for _, covered := range moved {
+		r.place(covered)
 	}
 }
 
-// place finds an heir for a party that needs one, or lets it wait.
+// place finds an heir for a participant that needs one, or lets it wait.
 func (r *Registry) place(p *Participant) {
 	if heir := r.chooseHere(p); heir != nil {
 		r.lend(p, heir)
@@ -340,8 +345,8 @@ func (r *Registry) place(p *Participant) {
 	}
 }
 
-// settle tries again for those who wait. If it is one offer that has opened,
-// only those to whom it is open can have gained.
+// settle tries again to find heirs for those who wait. If opened is not nil, only that
+// participant's offer has changed, so only those whom it accepts are tried.
 func (r *Registry) settle(opened *Participant) {
 	if len(r.byVendor) == 0 || r.suspended {
 		return
@@ -368,15 +373,15 @@ func (r *Registry) setWaiting(p *Participant, waiting bool) {
 	p.waiting = waiting
 }
 
-// lend keeps the terms of one client's sessions in order of age, which is the
-// order in which the heir is sent their messages.
+// lend makes heir cover p. An heir is sent messages in the order of their terms, so if it
+// already covers newer sessions of the same client, those get new terms after p's.
 func (r *Registry) lend(p, heir *Participant) {
 	r.setWaiting(p, false)
-	newer := heir.addWard(p)
+	newer := heir.addCovered(p)
 	r.beginTerm(p, heir)
-	for _, ward := range newer {
-		r.actions = append(r.actions, Action{Kind: Recall, Participant: ward, Heir: heir, Term: ward.Term()})
-		r.beginTerm(ward, heir)
+	for _, covered := range newer {
+		r.actions = append(r.actions, Action{Kind: Recall, Participant: covered, Heir: heir, Term: covered.Term()})
+		r.beginTerm(covered, heir)
 	}
 }
 
@@ -392,11 +397,11 @@ func (r *Registry) recall(p *Participant) {
 		return
 	}
 	r.actions = append(r.actions, Action{Kind: Recall, Participant: p, Heir: p.heir, Term: p.Term()})
-	p.heir.removeWard(p)
+	p.heir.removeCovered(p)
 	p.heir = nil
 }
 
-// TakeCovers returns who has stood in for a party since it was last asked. An
+// TakeCovers returns who has stood in for a participant since it was last asked. An
 // heir that goes on standing in is counted afresh from here.
 func (r *Registry) TakeCovers(p *Participant) []Cover {
 	covers, term := p.Covers, p.Term()

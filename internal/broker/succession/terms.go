@@ -1,7 +1,12 @@
-// Package succession decides who stands in for a failed client, and from when
-// until when. It is a state machine: the caller reports what happens to
-// sessions, passes in the time, and carries out the actions that come back.
-// Moving the messages is the caller's work.
+// Package succession decides who stands in for a failed client, and from when until when.
+// It owns the clients' declarations and offers, the $heir/ filters that express them, and
+// the pairing of each failed session with a successor. The successor that is chosen is the
+// session's heir, and is said to cover it. Each hand-over has a number, its term, which
+// only grows.
+//
+// The [Registry] is a state machine: the caller reports what happens to sessions, passes
+// in the time, and carries out the actions that come back. Moving the messages is the
+// caller's work.
 package succession
 
 import (

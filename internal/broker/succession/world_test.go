@@ -26,12 +26,12 @@ import (
 //	across-users on|off
 //	candidates ID [VENDOR], covers ID, waiting
 type world struct {
-	t        testing.TB
-	registry *Registry
-	now      message.Time
-	lastKey  uint64
-	parties  []*Participant          // oldest first
-	current  map[string]*Participant // each client's newest session
+	t            testing.TB
+	registry     *Registry
+	now          message.Time
+	lastKey      uint64
+	participants []*Participant          // oldest first
+	current      map[string]*Participant // each client's newest session
 	// observe, if set, sees every action.
 	observe func(Action)
 	output  strings.Builder
@@ -133,7 +133,7 @@ func (w *world) connect(id, user string) *Participant {
 	}
 	w.lastKey++
 	p := w.registry.Add(w.lastKey, 0, id, user, Standing{Phase: Present})
-	w.parties, w.current[id] = append(w.parties, p), p
+	w.participants, w.current[id] = append(w.participants, p), p
 	return p
 }
 
@@ -159,18 +159,18 @@ func (w *world) end(p *Participant) {
 }
 
 func (w *world) remove(p *Participant) {
-	w.parties = without(w.parties, p)
+	w.participants = without(w.participants, p)
 	if w.current[p.ID] == p {
 		delete(w.current, p.ID)
 	}
 	w.registry.Remove(p)
 }
 
-// wait ticks a party only when its deadline says so, as the broker does.
+// wait ticks a participant only when its deadline says so, as the broker does.
 func (w *world) wait(duration time.Duration) {
 	for until := w.now.Add(duration); ; {
 		var next *Participant
-		for _, p := range w.parties {
+		for _, p := range w.participants {
 			if p.Deadline().Passed(until) && (next == nil || p.Deadline() < next.Deadline()) {
 				next = p
 			}
@@ -190,17 +190,17 @@ func (w *world) restart() {
 	before := w.registry
 	w.registry = NewRegistry(before.LastTerm())
 	w.registry.OpenAcrossUsers(before.acrossUsers)
-	for i, old := range w.parties {
+	for i, old := range w.participants {
 		p := w.registry.Add(old.Key, 0, old.ID, old.User, old.Standing)
 		p.Declaration, p.Offer = old.Declaration, old.Offer
-		if w.parties[i] = p; w.current[p.ID] == old {
+		if w.participants[i] = p; w.current[p.ID] == old {
 			w.current[p.ID] = p
 		}
 	}
-	for _, p := range w.parties {
+	for _, p := range w.participants {
 		w.registry.Interrupted(p, restartPatience, w.now)
 	}
-	for _, p := range slices.Clone(w.parties) {
+	for _, p := range slices.Clone(w.participants) {
 		if p.EndedAt != 0 {
 			w.end(p)
 		}

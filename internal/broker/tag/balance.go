@@ -31,8 +31,8 @@ type Worker struct {
 type Plan struct {
 	Moves   []Step  `json:"moves"`
 	Workers []Share `json:"workers"`
-	// Others take by the same key from the same filters, but were not named, so
-	// they may get the same messages. Balance leaves it to its caller.
+	// Others are subscribers that match on the same key and filters as the workers, but were
+	// not named, so they may get the same messages. The caller of Balance fills it in.
 	Others []string `json:"others,omitempty"`
 }
 
@@ -78,17 +78,17 @@ func Balance(key string, loads []Load, workers []Worker) (Plan, map[string]Set, 
 	for i, worker := range workers {
 		held[i], _ = worker.Tags.find(key)
 	}
-	parcels, err := weigh(key, loads, held)
+	items, err := weigh(key, loads, held)
 	if err != nil {
 		return Plan{}, nil, err
 	}
-	spread(parcels, held)
+	spread(items, held)
 
-	plan := Plan{Moves: listSteps(parcels, workers, held)}
+	plan := Plan{Moves: listSteps(items, workers, held)}
 	changed := map[string]Set{}
 	var claimed []span
 	for i, worker := range workers {
-		tags, err := worker.Tags.With(key, valuesAfter(i, held, parcels, claimed))
+		tags, err := worker.Tags.With(key, valuesAfter(i, held, items, claimed))
 		if err != nil {
 			return Plan{}, nil, fmt.Errorf("worker %q: %w", worker.ID, err)
 		}
@@ -100,8 +100,8 @@ func Balance(key string, loads []Load, workers []Worker) (Plan, map[string]Set, 
 		plan.Workers = append(plan.Workers, Share{
 			ID:     worker.ID,
 			Values: after.values(),
-			Before: fractionAccepted(held[i], parcels),
-			After:  fractionAccepted(after, parcels),
+			Before: fractionAccepted(held[i], items),
+			After:  fractionAccepted(after, items),
 		})
 	}
 	return plan, changed, nil
@@ -125,7 +125,7 @@ func checkWorkers(sorted []Worker) error {
 }
 
 // weigh returns the values to spread, sorted by their text.
-func weigh(key string, loads []Load, held []field) ([]parcel, error) {
+func weigh(key string, loads []Load, held []field) ([]item, error) {
 	// The sum of MaxBalanceValues weights of this size can be doubled in an int64.
 	const maxWeight = 1 << 45
 
@@ -155,21 +155,21 @@ func weigh(key string, loads []Load, held []field) ([]parcel, error) {
 		return nil, fmt.Errorf("tag %q has %d values, more than the limit of %d that can be balanced; use ranges",
 			key, len(weights), MaxBalanceValues)
 	}
-	parcels := make([]parcel, 0, len(weights))
+	items := make([]item, 0, len(weights))
 	for _, value := range slices.Sorted(maps.Keys(weights)) {
-		parcels = append(parcels, parcel{value: value, weight: weights[value]})
+		items = append(items, item{value: value, weight: weights[value]})
 	}
-	return parcels, nil
+	return items, nil
 }
 
-func listSteps(parcels []parcel, workers []Worker, held []field) []Step {
+func listSteps(items []item, workers []Worker, held []field) []Step {
 	steps := []Step{}
 	for i, f := range held {
 		if f.hasAny() && len(held) > 1 {
 			steps = append(steps, Step{Value: Any, From: workers[i].ID})
 		}
 	}
-	for _, p := range parcels {
+	for _, p := range items {
 		to, wasHeld := workers[p.owner].ID, false
 		for i, f := range held {
 			if !f.accepts(p.value) {
@@ -186,15 +186,15 @@ func listSteps(parcels []parcel, workers []Worker, held []field) []Step {
 	return steps
 }
 
-// valuesAfter returns values that accept a worker's parcels and nobody else's,
+// valuesAfter returns values that accept a worker's items and nobody else's,
 // and none of the numbers that earlier workers' ranges have claimed.
-func valuesAfter(worker int, held []field, parcels []parcel, claimed []span) []string {
+func valuesAfter(worker int, held []field, items []item, claimed []span) []string {
 	before := held[worker]
 	if before.hasAny() && len(held) == 1 {
 		return before.values()
 	}
 	holes := slices.Clone(claimed)
-	for _, p := range parcels {
+	for _, p := range items {
 		if p.owner != worker && before.covers(p.value) {
 			number, _ := parseNumber(p.value)
 			holes = append(holes, span{number, number})
@@ -212,7 +212,7 @@ func valuesAfter(worker int, held []field, parcels []parcel, claimed []span) []s
 			values = append(values, numbers.String())
 		}
 	}
-	for _, p := range parcels {
+	for _, p := range items {
 		if p.owner == worker && (before.has(p.value) || !spansHold(spans, p.value)) {
 			values = append(values, p.value)
 		}
@@ -226,9 +226,9 @@ func spansHold(merged []span, value string) bool {
 	return isNumber && i < len(merged) && merged[i].low <= number
 }
 
-func fractionAccepted(f field, parcels []parcel) float64 {
+func fractionAccepted(f field, items []item) float64 {
 	var accepted, total int64
-	for _, p := range parcels {
+	for _, p := range items {
 		if total += p.weight; f.accepts(p.value) {
 			accepted += p.weight
 		}

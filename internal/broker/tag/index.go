@@ -116,7 +116,8 @@ func (x *Index[T]) Match(dst []T, publisher Set) []T {
 	for _, listed := range x.untagged {
 		dst = append(dst, listed.entry.item)
 	}
-	// The path stays on the stack, and clearing the long one costs as much as a match.
+	// The path is an array on the stack. Zeroing one of the greatest length costs as much as a
+	// match, so a publisher with few keys gets a short one.
 	if x.mostKeys <= usualKeys {
 		var path [usualKeys]field
 		return x.root.matchLonger(dst, publisher.encoded, path[:0])

@@ -1,5 +1,7 @@
-// Package tag decides which subscribers a publisher's tags select. It does no
-// I/O and takes no locks: the broker owns the tag table and guards each Index.
+// Package tag decides which subscribers a publisher's tags select. It owns the form and
+// the limits of a client's tags, the index that matches them, and the plan that balances a
+// key's values among workers. It does no I/O and takes no locks: the broker owns the tag
+// table and guards each Index.
 package tag
 
 import (

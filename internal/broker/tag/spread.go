@@ -10,88 +10,88 @@ import (
 // mean load. Traffic is noisy, and without it every run would move something.
 const tolerancePercent = 5
 
-// parcel is one value and its load, which cannot be divided.
-type parcel struct {
+// item is one value and its load, which cannot be divided.
+type item struct {
 	value  string
 	weight int64
 	owner  int // a worker's position
 }
 
-// pile is the parcels that one worker has, lightest first.
-type pile struct {
-	worker  int
-	weight  int64
-	parcels []*parcel
+// bin is the items that one worker has, lightest first.
+type bin struct {
+	worker int
+	weight int64
+	items  []*item
 }
 
-// spread gives each parcel an owner. Parcels start with a worker that accepts
+// spread gives each item an owner. Items start with a worker that accepts
 // them already, or else with the lightest. Then, while it helps, the lightest
-// worker takes from the heaviest that can give the one parcel that best evens
+// worker takes from the heaviest that can give the one item that best evens
 // the two out, or failing that swaps one. The true fewest moves is a bin-packing
 // problem; taking the most useful move each time comes close.
 //
 // Each step lowers the sum of the squared loads, so it ends. Whether there is a
 // step depends only on who has what, so a second run takes none.
-func spread(parcels []parcel, held []field) {
-	piles := startingPiles(parcels, held)
+func spread(items []item, held []field) {
+	bins := startingBins(items, held)
 	var total int64
-	for _, p := range piles {
+	for _, p := range bins {
 		total += p.weight
 	}
-	tolerance := total / int64(len(piles)) / (100 / tolerancePercent)
+	tolerance := total / int64(len(bins)) / (100 / tolerancePercent)
 	for {
-		slices.SortFunc(piles, func(a, b *pile) int {
+		slices.SortFunc(bins, func(a, b *bin) int {
 			return cmp.Or(cmp.Compare(b.weight, a.weight), cmp.Compare(a.worker, b.worker))
 		})
-		if !giveOne(piles, tolerance) && !swapOne(piles, tolerance) {
+		if !giveOne(bins, tolerance) && !swapOne(bins, tolerance) {
 			return
 		}
 	}
 }
 
-func startingPiles(parcels []parcel, held []field) []*pile {
-	piles := make([]*pile, len(held))
-	for i := range piles {
-		piles[i] = &pile{worker: i}
+func startingBins(items []item, held []field) []*bin {
+	bins := make([]*bin, len(held))
+	for i := range bins {
+		bins[i] = &bin{worker: i}
 	}
-	var open []*parcel
-	var holders []*pile
-	for i := range parcels {
-		p := &parcels[i]
-		if holders = appendHolders(holders[:0], piles, held, p.value); len(holders) == 1 {
-			holders[0].insert(len(holders[0].parcels), p)
+	var open []*item
+	var holders []*bin
+	for i := range items {
+		p := &items[i]
+		if holders = appendHolders(holders[:0], bins, held, p.value); len(holders) == 1 {
+			holders[0].insert(len(holders[0].items), p)
 		} else {
 			open = append(open, p)
 		}
 	}
-	slices.SortStableFunc(open, func(a, b *parcel) int { return compareWeights(b, a) })
+	slices.SortStableFunc(open, func(a, b *item) int { return compareWeights(b, a) })
 	for _, p := range open {
-		if holders = appendHolders(holders[:0], piles, held, p.value); len(holders) == 0 {
-			holders = append(holders, piles...)
+		if holders = appendHolders(holders[:0], bins, held, p.value); len(holders) == 0 {
+			holders = append(holders, bins...)
 		}
-		taker := slices.MinFunc(holders, func(a, b *pile) int {
-			byWeight, byCount := cmp.Compare(a.weight, b.weight), cmp.Compare(len(a.parcels), len(b.parcels))
+		taker := slices.MinFunc(holders, func(a, b *bin) int {
+			byWeight, byCount := cmp.Compare(a.weight, b.weight), cmp.Compare(len(a.items), len(b.items))
 			if p.weight == 0 {
-				// Silent values may wake up, so they must not all land on the lightest.
+				// Values with no load yet may get some, so they must not all go to the lightest worker.
 				return cmp.Or(byCount, byWeight)
 			}
 			return cmp.Or(byWeight, byCount)
 		})
-		taker.insert(len(taker.parcels), p)
+		taker.insert(len(taker.items), p)
 	}
-	for _, p := range piles {
-		slices.SortStableFunc(p.parcels, compareWeights)
+	for _, p := range bins {
+		slices.SortStableFunc(p.items, compareWeights)
 	}
-	return piles
+	return bins
 }
 
 // appendHolders appends the workers that name the value or, if none does, those
 // that accept it through a range or Any.
-func appendHolders(holders, piles []*pile, held []field, value string) []*pile {
+func appendHolders(holders, bins []*bin, held []field, value string) []*bin {
 	for _, holds := range []func(field, string) bool{field.has, field.accepts} {
 		for i, f := range held {
 			if holds(f, value) {
-				holders = append(holders, piles[i])
+				holders = append(holders, bins[i])
 			}
 		}
 		if len(holders) > 0 {
@@ -101,9 +101,9 @@ func appendHolders(holders, piles []*pile, held []field, value string) []*pile {
 	return holders
 }
 
-func compareWeights(a, b *parcel) int { return cmp.Compare(a.weight, b.weight) }
+func compareWeights(a, b *item) int { return cmp.Compare(a.weight, b.weight) }
 
-func giveOne(heaviestFirst []*pile, tolerance int64) bool {
+func giveOne(heaviestFirst []*bin, tolerance int64) bool {
 	taker := heaviestFirst[len(heaviestFirst)-1]
 	for _, giver := range heaviestFirst {
 		gap := giver.weight - taker.weight
@@ -114,11 +114,11 @@ func giveOne(heaviestFirst []*pile, tolerance int64) bool {
 		if left == gap {
 			continue
 		}
-		// A parcel of nearly the whole gap would only make the two trade places.
-		if 2*giver.parcels[i].weight > gap && gap-left <= tolerance {
+		// An item of nearly the whole gap would only make the two trade places.
+		if 2*giver.items[i].weight > gap && gap-left <= tolerance {
 			i--
 		}
-		if i >= 0 && giver.parcels[i].weight > 0 {
+		if i >= 0 && giver.items[i].weight > 0 {
 			taker.add(giver.take(i))
 			return true
 		}
@@ -126,7 +126,7 @@ func giveOne(heaviestFirst []*pile, tolerance int64) bool {
 	return false
 }
 
-func swapOne(heaviestFirst []*pile, tolerance int64) bool {
+func swapOne(heaviestFirst []*bin, tolerance int64) bool {
 	taker := heaviestFirst[len(heaviestFirst)-1]
 	for _, giver := range heaviestFirst {
 		gap := giver.weight - taker.weight
@@ -134,7 +134,7 @@ func swapOne(heaviestFirst []*pile, tolerance int64) bool {
 		if least <= 0 {
 			break
 		}
-		for j, back := range taker.parcels {
+		for j, back := range taker.items {
 			if i, left := giver.bestToGive(gap, back.weight); left < least {
 				given, returned, least = i, j, left
 			}
@@ -149,13 +149,13 @@ func swapOne(heaviestFirst []*pile, tolerance int64) bool {
 	return false
 }
 
-// bestToGive returns the parcel that, given in return for this weight, leaves
+// bestToGive returns the item that, given in return for this weight, leaves
 // the smallest gap either way, and that gap. If none narrows it, left is gap.
-func (p *pile) bestToGive(gap, returned int64) (best int, left int64) {
+func (p *bin) bestToGive(gap, returned int64) (best int, left int64) {
 	left = gap
-	above := sort.Search(len(p.parcels), func(i int) bool { return 2*(p.parcels[i].weight-returned) > gap })
-	for i := max(above-1, 0); i <= above && i < len(p.parcels); i++ {
-		after := gap - 2*(p.parcels[i].weight-returned)
+	above := sort.Search(len(p.items), func(i int) bool { return 2*(p.items[i].weight-returned) > gap })
+	for i := max(above-1, 0); i <= above && i < len(p.items); i++ {
+		after := gap - 2*(p.items[i].weight-returned)
 		if after = max(after, -after); after < left {
 			best, left = i, after
 		}
@@ -163,19 +163,19 @@ func (p *pile) bestToGive(gap, returned int64) (best int, left int64) {
 	return best, left
 }
 
-func (p *pile) add(added *parcel) {
-	p.insert(sort.Search(len(p.parcels), func(i int) bool { return p.parcels[i].weight > added.weight }), added)
+func (p *bin) add(added *item) {
+	p.insert(sort.Search(len(p.items), func(i int) bool { return p.items[i].weight > added.weight }), added)
 }
 
-func (p *pile) insert(position int, added *parcel) {
+func (p *bin) insert(position int, added *item) {
 	added.owner = p.worker
 	p.weight += added.weight
-	p.parcels = slices.Insert(p.parcels, position, added)
+	p.items = slices.Insert(p.items, position, added)
 }
 
-func (p *pile) take(position int) *parcel {
-	taken := p.parcels[position]
+func (p *bin) take(position int) *item {
+	taken := p.items[position]
 	p.weight -= taken.weight
-	p.parcels = slices.Delete(p.parcels, position, position+1)
+	p.items = slices.Delete(p.items, position, position+1)
 	return taken
 }

@@ -8,29 +8,36 @@ import (
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
-// Clocks are a node's counters that must not fall behind any other's.
+// Clocks are a node's logical clocks. They travel with many frames, so that the receiver
+// can advance its own to at least these values.
 type Clocks struct {
 	Time  message.Time `json:"time"`
 	Order uint64       `json:"order"`
 	Term  uint64       `json:"term,omitempty"`
 }
 
-// A Hello says which rows a node has.
+// A Hello says how up to date a node's shared tables are, so that the other node can send
+// the rows that it lacks.
 type Hello struct {
 	Clocks
-	// Heard gives, by shard, the time up to which it has all that were stamped there.
+	// Heard gives, for each shard, the time up to which the sender has every row that was
+	// changed there.
 	Heard map[uint32]message.Time `json:"heard"`
-	// Channels are its filters for Redis channels, which should be every node's.
+	// Channels are the sender's filters for Redis channels, which should be the same on every
+	// node.
 	Channels []string `json:"channels,omitempty"`
 }
 
-// A Ping asks for a Pong, which then follows all that the other node has sent.
+// A Ping asks for a Pong. Frames arrive in order, so once the Pong is here, so is all that
+// the other node sent before it.
 type Ping struct {
 	Clocks
 	Number uint64 `json:"number"`
-	// Deep asks that all that it has sent to third nodes has arrived too.
+	// Deep makes the receiver wait, before it answers, until what it has sent to third nodes
+	// has arrived too.
 	Deep bool `json:"deep,omitempty"`
-	// Claim, if set, also waits for that node's earlier claims to the client id.
+	// Claim, if set, makes the receiver finish its own earlier claims to that client id before
+	// it answers.
 	Claim *Claim `json:"claim,omitempty"`
 	// Leaving says that the sender is about to retire. The Pong then waits for a commit.
 	Leaving bool `json:"leaving,omitempty"`
@@ -47,16 +54,18 @@ type Pong struct {
 	Clocks
 	Number   uint64 `json:"number"`
 	DiskFull bool   `json:"disk_full,omitempty"`
-	// Owes tells one who is Leaving that there are still durable frames for it.
+	// Owes tells a node that is Leaving that the sender still has durable frames for it.
 	Owes bool `json:"owes,omitempty"`
 }
 
-// An Order lets a node that is joining merge the backlogs that it is sent.
+// An Order is a watermark: the sender's later messages have a greater [Frame.Order]. It
+// lets a joining node merge the backlogs of several senders in order.
 type Order struct {
 	Order uint64 `json:"order"`
 }
 
-// An Evict comes from the node that has a client's new connection.
+// An Evict asks a node to give up a session's client id, because the client has connected
+// to the sender.
 type Evict struct {
 	Session    session.ID `json:"seat"`
 	CleanStart bool       `json:"clean_start,omitempty"`
@@ -91,10 +100,11 @@ const (
 	FaultUnavailable Fault = "unavailable"
 )
 
-// A Handover is all of a session but its queue, which follows.
+// A Handover moves a session to another node. It has all of the session's state except the
+// queue, whose messages follow as frames.
 type Handover struct {
 	Clocks
-	// Record has the session's new seat.
+	// Record has the session id from after the move.
 	Record        session.Record       `json:"record"`
 	Subscriptions []Subscription       `json:"subscriptions,omitempty"`
 	Standing      *succession.Standing `json:"standing,omitempty"`

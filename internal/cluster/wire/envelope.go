@@ -13,11 +13,12 @@ import (
 // A Kind says what a frame is for. The numbers are stored.
 type Kind byte
 
-// The kinds, each with what its payload holds.
+// The kinds. Where a comment ends with a colon, what follows it is the payload.
 const (
 	// KindMessage is an application message. Its envelope goes on with addresses.
 	KindMessage Kind = iota + 1
-	// KindRetained is one that is to be retained too. A stamp precedes the addresses.
+	// KindRetained is an application message that is also to be retained. In its envelope a
+	// stamp precedes the addresses.
 	KindRetained
 	// KindStored acknowledges the durable frames up to a position: a number.
 	KindStored
@@ -25,15 +26,16 @@ const (
 	KindHello
 	// KindSessions tells of the sender's sessions: a list of Update.
 	KindSessions
-	// KindRosterEnd says that each of them has now been told whole.
+	// KindRosterEnd says that the sender has described every one of its sessions in full.
 	KindRosterEnd
 	// KindRows changes the shared tables at one instant: see AppendRow.
 	KindRows
 	// KindCaughtUp follows the sender's backlog, and the rows that a Hello asked for: a Hello.
 	KindCaughtUp
-	// KindCountMe answers the first KindCaughtUp: fences are to wait for the sender from now on.
+	// KindCountMe answers the first KindCaughtUp. It asks the receiver to include the sender
+	// in its barriers from then on.
 	KindCountMe
-	// KindPing is one arm of a fence: a Ping.
+	// KindPing is what a barrier sends to each of the other nodes: a Ping.
 	KindPing
 	// KindPong answers it: a Pong.
 	KindPong
@@ -41,13 +43,16 @@ const (
 	KindOrder
 	// KindEvict takes a client id from its session: an Evict.
 	KindEvict
-	// KindCovers answers one that left the session to successors: a Covers.
+	// KindCovers answers a KindEvict that ended the session, and says who stood in for the
+	// client: a Covers.
 	KindCovers
 	// KindHandover moves a session: a Handover.
 	KindHandover
-	// KindRerouted says that every node now sends to the session's new place: its old seat.
+	// KindRerouted says that every node now sends a moved session's messages to its new node:
+	// the session id from before the move.
 	KindRerouted
-	// KindPassedOn says that all that went to the old place has followed: the new seat.
+	// KindPassedOn says that the forwarding stub on the old node has forwarded all that it
+	// had: the session id from after the move.
 	KindPassedOn
 	// KindCall and KindReply carry an operator's request: a Call.
 	KindCall
@@ -100,12 +105,12 @@ func OpenEnvelope(envelope []byte) (stamp Stamp, addresses []byte, isMessage boo
 
 // An Address names a session that a message is for, and says how it is to get it.
 //
-//	flags (1) | seat (16) | Seq (8), if Earlier | Share, count (4), id (4)..., if it has a Via
+//	flags (1) | session id (16) | Seq (8), if Earlier | Share, count (4), id (4)..., if it has a Via
 type Address struct {
 	Session session.ID
 	// Entry has no Message, and a Seq only if Earlier.
 	Entry session.Entry
-	// Earlier is set if the message was queued at the session's last place.
+	// Earlier is set if the message was queued on the node that the session has moved from.
 	Earlier bool
 }
 
@@ -116,10 +121,10 @@ const (
 )
 
 // AppendAddress adds an address to an envelope.
-func AppendAddress(data []byte, seat session.ID, entry *session.Entry, earlier bool) []byte {
+func AppendAddress(data []byte, sessionID session.ID, entry *session.Entry, earlier bool) []byte {
 	data = append(data, entry.QoS|flag(entry.Retain, flagRetain)|flag(entry.Redelivered, flagRedelivered)|
 		flag(entry.Via != nil, flagVia)|flag(earlier, flagEarlier))
-	data = appendSeat(data, seat)
+	data = appendSeat(data, sessionID)
 	if earlier {
 		data = binary.BigEndian.AppendUint64(data, entry.Seq)
 	}
@@ -166,13 +171,13 @@ func readVia(in *cryptobyte.String, entry *session.Entry) bool {
 	return true
 }
 
-func appendSeat(data []byte, seat session.ID) []byte {
-	return binary.BigEndian.AppendUint32(Stamp{Time: seat.Born, Shard: seat.Shard}.Append(data), seat.Moves)
+func appendSeat(data []byte, sessionID session.ID) []byte {
+	return binary.BigEndian.AppendUint32(Stamp{Time: sessionID.Born, Shard: sessionID.Shard}.Append(data), sessionID.Moves)
 }
 
-func readSeat(in *cryptobyte.String, seat *session.ID) bool {
+func readSeat(in *cryptobyte.String, sessionID *session.ID) bool {
 	var born Stamp
-	ok := readStamp(in, &born) && in.ReadUint32(&seat.Moves)
-	seat.Born, seat.Shard = born.Time, born.Shard
+	ok := readStamp(in, &born) && in.ReadUint32(&sessionID.Moves)
+	sessionID.Born, sessionID.Shard = born.Time, born.Shard
 	return ok
 }

@@ -1,6 +1,7 @@
-// Package wire is what the nodes of a cluster say to each other. It only encodes
-// and decodes. Envelopes and their messages wait on disk for a node that is
-// away, so these forms are stored ones.
+// Package wire owns the formats of what the nodes of a cluster say to each other. It only
+// encodes and decodes. Envelopes and their messages wait on disk, in the outbound queue of
+// a node that is away, so these are stored formats too. That is why some JSON keys differ
+// from the names of their fields.
 package wire
 
 import (
@@ -24,10 +25,11 @@ var ErrMalformed = errors.New("a frame from another node is malformed")
 //
 // The envelope and the properties begin with a length of 4 bytes, and text with one of 2.
 type Frame struct {
-	// Position is a durable frame's place on its link, from 1. Such a frame is
-	// sent until it is acknowledged. It is 0 for a frame that is sent once.
+	// Position is a durable frame's place in its outbound queue, from 1. Such a frame is sent
+	// until it is acknowledged. It is 0 for a frame that is sent once.
 	Position uint64
-	// Order grows from a message to all that it may have caused, on any node.
+	// Order is a Lamport clock: a message has a lower one than any message that it may have
+	// caused, on any node.
 	Order uint64
 	// Envelope is empty if it is that of the frame before.
 	Envelope []byte

@@ -13,9 +13,9 @@ import (
 )
 
 var (
-	seat  = session.ID{Born: 1, Shard: 2, Moves: 3}
-	stamp = Stamp{Time: 4, Shard: 5}
-	full  = Address{Session: seat, Earlier: true, Entry: session.Entry{
+	sessionID = session.ID{Born: 1, Shard: 2, Moves: 3}
+	stamp     = Stamp{Time: 4, Shard: 5}
+	full      = Address{Session: sessionID, Earlier: true, Entry: session.Entry{
 		Seq: 6, QoS: 2, Retain: true, Redelivered: true, Via: &session.Via{Share: "g", SubscriptionIDs: []uint32{7}},
 	}}
 )
@@ -40,18 +40,18 @@ func expectHex(t *testing.T, data []byte, want string) {
 }
 
 func fullEnvelope() []byte {
-	return AppendAddress(stamp.Append([]byte{byte(KindRetained)}), seat, &full.Entry, true)
+	return AppendAddress(stamp.Append([]byte{byte(KindRetained)}), sessionID, &full.Entry, true)
 }
 
 func TestEnvelopeKeepsItsStoredForm(t *testing.T) {
 	expectHex(t, fullEnvelope(), "02 0000000000000004 00000005 3e 0000000000000001 00000002 00000003 0000000000000006 0001 67 00000001 00000007")
-	gotStamp, rest, isMessage, err := OpenEnvelope(AppendAddress(fullEnvelope(), seat.Next(), &session.Entry{}, false))
+	gotStamp, rest, isMessage, err := OpenEnvelope(AppendAddress(fullEnvelope(), sessionID.Next(), &session.Entry{}, false))
 	check(t, err)
 	addresses, err := DecodeAddresses(nil, rest)
 	check(t, err)
 	expectSame(t, isMessage, true)
 	expectSame(t, gotStamp, stamp)
-	expectSame(t, addresses, []Address{full, {Session: seat.Next()}})
+	expectSame(t, addresses, []Address{full, {Session: sessionID.Next()}})
 }
 
 func TestFrameIsReadOnlyOnceItIsWhole(t *testing.T) {
@@ -87,11 +87,11 @@ func TestRosterHoldsWhatDurableSessionsLastSaid(t *testing.T) {
 		check(t, err)
 		return updates
 	}
-	expectSame(t, apply(Update{ID: seat, Identity: Identity{ClientID: "clean"}, Put: []Subscription{a}}, Identity{}), nil)
-	apply(Update{ID: seat, Identity: identity, Put: []Subscription{a}}, Identity{})
-	expectSame(t, apply(Update{ID: seat, Identity: identity, Put: []Subscription{b}, Drop: []string{"a"}}, identity),
-		[]Update{{ID: seat, Whole: true, Identity: identity, Put: []Subscription{b}}})
-	expectSame(t, apply(Update{ID: seat, Identity: identity, Gone: true, Drop: []string{"b/#"}}, identity), nil)
+	expectSame(t, apply(Update{ID: sessionID, Identity: Identity{ClientID: "clean"}, Put: []Subscription{a}}, Identity{}), nil)
+	apply(Update{ID: sessionID, Identity: identity, Put: []Subscription{a}}, Identity{})
+	expectSame(t, apply(Update{ID: sessionID, Identity: identity, Put: []Subscription{b}, Drop: []string{"a"}}, identity),
+		[]Update{{ID: sessionID, Whole: true, Identity: identity, Put: []Subscription{b}}})
+	expectSame(t, apply(Update{ID: sessionID, Identity: identity, Gone: true, Drop: []string{"b/#"}}, identity), nil)
 }
 
 // FuzzDecoders holds whatever is accepted to mean the same once it is written again.
@@ -101,7 +101,7 @@ func FuzzDecoders(f *testing.F) {
 	f.Add(AppendRow(AppendRow(nil, Row{Table: 1, Stamp: stamp, Key: "k", Value: []byte("v")}), Row{Key: "deleted"}))
 	f.Add([]byte(`{"filter":"a/#","options":1,"id":7}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		key := string(appendSeat(nil, seat))
+		key := string(appendSeat(nil, sessionID))
 		if updates, err := (Roster{key: Encode(Identity{ClientID: "c", Durable: true}), key + "f": data}).Updates(); err == nil {
 			reread, err := Roster(maps.Collect(updates[0].Rows(Identity{}))).Updates()
 			if updates[0].Put[0].Filter != "" { // whose row would be the identity's

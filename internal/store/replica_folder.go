@@ -8,10 +8,11 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// A Shelf is the part of a data folder that has the copies of other shards.
+// A Shelf is the replica folder: the part of a data folder that holds the copies of other
+// nodes' shards, each in a folder of its own.
 type Shelf struct{ options Options }
 
-// A Label is the name of a copy's folder on a shelf.
+// A Label names one copy's folder within the replica folder.
 type Label struct {
 	Shard uint32
 	// Name tells the copy from every other.
@@ -20,9 +21,9 @@ type Label struct {
 
 const labelFormat = "%d-%s"
 
-// Shelf returns the store's.
+// Shelf returns the store's replica folder.
 func (s *Store) Shelf() Shelf {
-	options := Options{Dir: s.folder.path(shelfName), Async: s.async, Log: s.log}
+	options := Options{Dir: s.folder.path(replicasName), Async: s.async, Log: s.log}
 	if s.folder.fs != vfs.Default {
 		options.FS = s.folder.fs
 	}
@@ -67,7 +68,8 @@ func (s Shelf) formatFile(label Label) string {
 	return s.disk().PathJoin(s.Options(label).Dir, formatName)
 }
 
-// Remove deletes a copy that is closed. What a crash leaves of it is not whole.
+// Remove deletes a copy that is closed. Its FORMAT file goes first, so that List does not
+// take what a crash leaves of it for a whole copy.
 func (s Shelf) Remove(label Label) error {
 	if err := s.disk().Remove(s.formatFile(label)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err

@@ -9,25 +9,25 @@ import (
 // Counters are the last numbers that the broker gave out.
 type Counters struct{ LastSeq, LastSession, LastTerm uint64 }
 
-// A ledger is the one record that every commit writes, all in uvarints:
+// A commitRecord is the one record that every commit writes, all in uvarints:
 //
 //	commits | position | LastSeq | LastSession | LastTerm | freed bytes
 //
 // A commit writes 1 for commits, and Pebble's merging adds those up while it
 // keeps the newest of the rest. So the two first numbers are equal, unless
 // commits have been lost from the middle of the stream.
-type ledger struct {
+type commitRecord struct {
 	commits, position uint64
 	Counters
 	// freedBytes estimates what has been deleted since the last reclaiming.
 	freedBytes uint64
 }
 
-func (l *ledger) encode(data []byte) []byte {
+func (l *commitRecord) encode(data []byte) []byte {
 	return appendNumbers(data, l.commits, l.position, l.LastSeq, l.LastSession, l.LastTerm, l.freedBytes)
 }
 
-func (l *ledger) decode(data []byte) error {
+func (l *commitRecord) decode(data []byte) error {
 	d := decoder{data: data}
 	for _, number := range [...]*uint64{&l.commits, &l.position, &l.LastSeq, &l.LastSession, &l.LastTerm, &l.freedBytes} {
 		*number = d.uvarint()
@@ -35,25 +35,27 @@ func (l *ledger) decode(data []byte) error {
 	return d.finish()
 }
 
-type ledgerMerger struct{ merged ledger }
+type commitRecordMerger struct{ merged commitRecord }
 
-func mergeLedgers(_, value []byte) (pebble.ValueMerger, error) {
-	merger := &ledgerMerger{}
+func mergeCommitRecords(_, value []byte) (pebble.ValueMerger, error) {
+	merger := &commitRecordMerger{}
 	return merger, merger.merged.decode(value)
 }
 
-func (m *ledgerMerger) MergeNewer(value []byte) error {
+func (m *commitRecordMerger) MergeNewer(value []byte) error {
 	older := m.merged.commits
 	err := m.merged.decode(value)
 	m.merged.commits += older
 	return err
 }
 
-func (m *ledgerMerger) MergeOlder(value []byte) error {
-	var older ledger
+func (m *commitRecordMerger) MergeOlder(value []byte) error {
+	var older commitRecord
 	err := older.decode(value)
 	m.merged.commits += older.commits
 	return err
 }
 
-func (m *ledgerMerger) Finish(bool) ([]byte, io.Closer, error) { return m.merged.encode(nil), nil, nil }
+func (m *commitRecordMerger) Finish(bool) ([]byte, io.Closer, error) {
+	return m.merged.encode(nil), nil, nil
+}
