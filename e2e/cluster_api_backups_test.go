@@ -113,13 +113,13 @@ func TestTheAPIAnswersThroughoutATakeover(t *testing.T) {
 		expectSame(t, "the number of nodes", len(shown.Nodes), 3)
 		return shown.Nodes[2].Retired
 	})
-	heir := nodes[shown.Nodes[2].Heir[0]-'a']
+	promoted := nodes[shown.Nodes[2].Heir[0]-'a']
 	operators[1].sees("GET cluster", "", `{"takeovers":[],"nodes":[{"name":"a"},{"name":"b"},{"state":"down","taking_over":null,"backups":[],"sessions":0}]}`)
 	operators[1].awaits("GET status", fmt.Sprintf(`{"missing":null,"queued":%d}`, sessions))
-	expectMetrics(t, heir, map[string]int{"takeovers_begun_total": 1, "takeovers": 0, `nodes{state="up"}`: 2, `nodes{state="down"}`: 1})
-	expectCommand(t, heir, "cluster status", 0, "taken over by "+heir.Name)
+	expectMetrics(t, promoted, map[string]int{"takeovers_begun_total": 1, "takeovers": 0, `nodes{state="up"}`: 2, `nodes{state="down"}`: 1})
+	expectCommand(t, promoted, "cluster status", 0, "taken over by "+promoted.Name)
 
-	expectCommand(t, heir, "cluster remove c", 0)
+	expectCommand(t, promoted, "cluster remove c", 0)
 	for _, u := range operators[:2] {
 		expectSame(t, "the number of nodes", len(expectEachSessionOnce(u, sessions).Nodes), 2)
 	}

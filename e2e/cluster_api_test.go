@@ -87,7 +87,7 @@ func TestListsArePagedAcrossNodes(t *testing.T) {
 	for i := range 7 {
 		id := "c" + strconv.Itoa(i)
 		ids = append(ids, id)
-		for _, node := range []*mqtttest.Server{nodes[i%3], nodes[(i+1)%3]} { // each leaves a remnant
+		for _, node := range []*mqtttest.Server{nodes[i%3], nodes[(i+1)%3]} { // each leaves a forwarding stub
 			c := node.Connect(v5, id, mqtttest.Persistent, mqtttest.Login(id, "")).Subscribe(1, "$heir/successor/spare")
 			c.Publish("data", "", 1)
 			c.Retain(id, "kept", 1)

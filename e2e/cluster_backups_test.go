@@ -60,7 +60,7 @@ func takeQueue(t *testing.T, node *mqtttest.Server, id string, count int) {
 	c.ExpectNothing()
 }
 
-func TestClusterKeepsOneBackupAtHomeAndOneAbroad(t *testing.T) {
+func TestClusterKeepsOneBackupInItsGroupAndOneOutside(t *testing.T) {
 	cluster, _ := serveNodes(t, 0, withShortLease()...)
 	groups := map[string]string{"a": "east", "b": "east", "c": "east", "d": "west", "e": "west"}
 	for _, name := range []string{"a", "b", "c", "d", "e"} {
@@ -71,7 +71,7 @@ func TestClusterKeepsOneBackupAtHomeAndOneAbroad(t *testing.T) {
 	awaitSpread := func(nodes ...*mqtttest.Server) {
 		t.Helper()
 		for _, node := range nodes {
-			awaitNode(t, b, node.Name, "to have a backup at home and one abroad", func(row api.Node) bool {
+			awaitNode(t, b, node.Name, "to have a backup in its group and one outside", func(row api.Node) bool {
 				return len(row.Backups) == 2 && groups[row.Backups[0]] == row.Group && groups[row.Backups[1]] != row.Group
 			})
 		}
@@ -83,7 +83,7 @@ func TestClusterKeepsOneBackupAtHomeAndOneAbroad(t *testing.T) {
 	}
 	expectTakenOverInTheEast := func(lost *mqtttest.Server) {
 		t.Helper()
-		expectSame(t, "the group of the heir of "+lost.Name, groups[awaitRetired(t, b, lost.Name).Heir], "east")
+		expectSame(t, "the group of the promoted replica of "+lost.Name, groups[awaitRetired(t, b, lost.Name).Heir], "east")
 		var session api.Client
 		mqtttest.Check(t, json.Unmarshal([]byte(callAPI(t, &b.Endpoints, http.MethodGet, "clients/of-"+lost.Name, "")), &session))
 		expectSame(t, "the group that has its session", groups[session.Node], "east")
@@ -106,12 +106,12 @@ func TestClusterMakesANewBackupWithoutStoppingTraffic(t *testing.T) {
 	awaitLog(t, first, "level=WARN", "too few backups")
 	leaveQueue(first, "away", 5000)
 	load := roam(t, cluster, 1)
-	keeper := cluster.Join()
+	replicaHost := cluster.Join()
 	awaitBackupsOf(t, first, "c")
 	cluster.Destroy(first)
 	load.flow(2)
 	load.finish()
-	takeQueue(t, keeper, "away", 5000)
+	takeQueue(t, replicaHost, "away", 5000)
 }
 
 func TestClusterPutsNoCopyPastANodesCapacity(t *testing.T) {
@@ -128,17 +128,17 @@ func TestClusterPutsNoCopyPastANodesCapacity(t *testing.T) {
 
 func TestClusterMixesLocalAndGlobalNodes(t *testing.T) {
 	cluster, _ := serveNodes(t, 1, withShortLease()...)
-	global, local, witness := cluster.Nodes[0], cluster.Join(localMode), cluster.Join("--backup-capacity", "0")
+	global, local, observer := cluster.Nodes[0], cluster.Join(localMode), cluster.Join("--backup-capacity", "0")
 	awaitBackupsOf(t, global, "b")
 	awaitBackupsOf(t, local)
 	leaveQueue(global, "copied", 10)
 	leaveQueue(local, "kept", 10)
 
 	cluster.Destroy(global)
-	awaitRetired(t, witness, "a")
+	awaitRetired(t, observer, "a")
 	cluster.Kill(local)
-	takeQueue(t, witness, "copied", 10)
-	expectConnack(t, witness.Dial(v311), 3, "kept", mqtttest.Persistent)
+	takeQueue(t, observer, "copied", 10)
+	expectConnack(t, observer.Dial(v311), 3, "kept", mqtttest.Persistent)
 	cluster.Restart(local)
-	takeQueue(t, witness, "kept", 10)
+	takeQueue(t, observer, "kept", 10)
 }

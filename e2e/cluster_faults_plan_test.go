@@ -112,7 +112,7 @@ func (l faultLayout) mayOverlap(first, second faultKind) bool {
 		return false
 	case first.disks() > 0 && second.losesRedisData():
 		return false
-	case first == faultOldFolder && second.strikesNode() && l.backups == 1: // Only a backup that keeps its lease can tell.
+	case first == faultOldFolder && second.strikesNode() && l.backups == 1: // Only a backup that stays up can tell that the folder is old.
 		return false
 	case first.strikesNode() && second.strikesNode(): // Order is not promised while two nodes' sessions wait.
 		return l.local == 0
@@ -120,8 +120,9 @@ func (l faultLayout) mayOverlap(first, second faultKind) bool {
 	return first != second && (!first.strikesRedis() || !second.strikesRedis())
 }
 
-// leavesHeirless reports whether a node may be down with no heir, which bounds the order that is promised.
-func (l faultLayout) leavesHeirless(plan []faultRound) bool {
+// mayLackTakeover reports whether a node may be down with no replica promoted in its
+// place. Less order is promised then.
+func (l faultLayout) mayLackTakeover(plan []faultRound) bool {
 	return l.local > 0 || l.backups == 1 && slices.ContainsFunc(plan, func(r faultRound) bool {
 		return len(r.blows) == 2 && r.blows[0].kind.strikesNode() && r.blows[1].kind.strikesNode()
 	})
@@ -144,7 +145,7 @@ func planFaults(seed uint64, layout faultLayout, kinds []faultKind, rounds int) 
 		round := faultRound{blows: []faultBlow{draw(deck[0])}}
 		first := deck[0]
 		deck = deck[1:]
-		// Joins and drains always have company if there is any.
+		// A join or a drain always overlaps with a second fault, if one may.
 		alone := dice.IntN(2) == 0 && !first.planned()
 		partner := slices.IndexFunc(deck, func(k faultKind) bool { return layout.mayOverlap(first, k) && (k.planned() || !alone) })
 		if partner >= 0 && (!alone || dice.IntN(2) == 0) {

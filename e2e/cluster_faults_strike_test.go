@@ -16,7 +16,8 @@ import (
 	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
-// A faultRepair ends a fault. Undo needs nothing of the cluster, and await does. Either may be nil.
+// A faultRepair ends a fault. undo works whatever state the cluster is in, and await needs
+// the other nodes to be running. Either may be nil.
 type faultRepair struct{ undo, await func() }
 
 func (s *faultStage) strike(blow faultBlow) faultRepair {
@@ -33,12 +34,13 @@ func (s *faultStage) spared() []*faultNode {
 	return slices.DeleteFunc(slices.Clone(s.members), func(n *faultNode) bool { return slices.Contains(s.struck, n) })
 }
 
-// choose picks a victim. Half of the second ones are the heir of the first.
+// choose picks a victim. In half of the cases, a round's second victim is the first one's
+// first backup, which would be promoted.
 func (s *faultStage) choose(blow faultBlow) *faultNode {
 	candidates := slices.DeleteFunc(s.spared(), func(n *faultNode) bool { return n.local && blow.kind.disks() > 0 })
 	victim := candidates[blow.victim/2%len(candidates)]
 	for _, node := range candidates {
-		if len(s.struck) > 0 && blow.victim%2 == 0 && node.Name == s.struck[0].heir {
+		if len(s.struck) > 0 && blow.victim%2 == 0 && node.Name == s.struck[0].firstBackup {
 			victim = node
 		}
 	}
@@ -56,7 +58,8 @@ func (s *faultStage) relaunch(nodes ...*faultNode) faultRepair {
 	return faultRepair{undo: undo, await: func() { s.admit(nodes...) }}
 }
 
-// dismiss lets a node that has ended stay away, if a join has left one to spare.
+// dismiss lets a node that has ended stay away for good, if an earlier join has given the
+// cluster a node to spare.
 func (s *faultStage) dismiss(node *faultNode) bool {
 	if len(s.members) <= s.layout.nodes {
 		return false
@@ -90,9 +93,10 @@ func (s *faultStage) wipe(blow faultBlow) faultRepair {
 	if s.calm {
 		return repair
 	}
-	// An empty folder is refused the name while no backup runs, as after a second fault.
+	// A node with an empty folder may not take its old name while none of its backups is
+	// running, which a second fault can cause. So it waits for the takeover.
 	return faultRepair{await: func() {
-		s.await(node.Name+" to have an heir", func() error {
+		s.await(node.Name+" to have a promoted replica", func() error {
 			shown := s.survey(s.spared()[0])
 			if !slices.ContainsFunc(shown.Nodes, func(n api.Node) bool { return n.Name == node.Name && n.Heir != "" }) {
 				return fmt.Errorf("the cluster is %+v", shown)
@@ -179,7 +183,7 @@ func (s *faultStage) isolate(node *faultNode, how string, begin, end func()) fau
 		for _, other := range s.spared() {
 			others = append(others, other.Address())
 		}
-		// Only in calm are the others sure to be able to take the node's place.
+		// Only in a calm round are the other nodes sure to be able to take this one over.
 		patience := 2 * shortLease
 		if s.calm {
 			patience = mqtttest.Patience

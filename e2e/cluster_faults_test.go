@@ -47,7 +47,7 @@ func TestClusterFaults(t *testing.T) {
 		if len(plan) == 0 {
 			t.Skip("no fault is left for ", layout)
 		}
-		s := newFaultStage(t, seed, layout, layout.leavesHeirless(plan))
+		s := newFaultStage(t, seed, layout, layout.mayLackTakeover(plan))
 		defer s.report()
 		s.start()
 		for i, round := range plan {
@@ -85,11 +85,12 @@ type faultNode struct {
 	*mqtttest.Server
 	proxy *redistest.Proxy
 	local bool
-	// heir is its first backup when the round began, if it had one.
-	heir string
+	// firstBackup is the node that would have taken it over when the round began, if there was
+	// one.
+	firstBackup string
 }
 
-func newFaultStage(t *testing.T, seed uint64, layout faultLayout, heirless bool) *faultStage {
+func newFaultStage(t *testing.T, seed uint64, layout faultLayout, noTakeover bool) *faultStage {
 	t.Helper()
 	s := &faultStage{t: t, seed: seed, layout: layout, redis: redistest.Start(t), stopLoad: func() {}}
 	s.cluster = mqtttest.ServeCluster(t, s.redis.URL(), 0, append(withShortLease(), mqtttest.WebFlag, "--backups", strconv.Itoa(layout.backups), "--log-level", "debug")...)
@@ -97,7 +98,7 @@ func newFaultStage(t *testing.T, seed uint64, layout faultLayout, heirless bool)
 	mqtttest.Check(t, err)
 	s.load = workload.Options{
 		Pause: pause, Patience: max(2*shortLease, 80*pause),
-		CleanPublisher: !heirless, Heirless: heirless,
+		CleanPublisher: !noTakeover, NoTakeover: noTakeover,
 		Successor: true, Teams: true, API: s.cluster.APIs, Web: s.cluster.Webs,
 	}.New(seed)
 	return s
@@ -150,7 +151,7 @@ func (s *faultStage) play(round faultRound) {
 	for _, shown := range s.survey(s.members[0]).Nodes {
 		for _, node := range s.members {
 			if node.Name == shown.Name {
-				node.heir = cmp.Or(shown.Backups...)
+				node.firstBackup = cmp.Or(shown.Backups...)
 			}
 		}
 	}
@@ -165,7 +166,7 @@ func (s *faultStage) play(round faultRound) {
 			repair.undo()
 		}
 	}
-	// An operator's part comes last, since it needs the others.
+	// Joins and drains are waited for last, since they need the other nodes to have recovered.
 	for _, planned := range []bool{false, true} {
 		for i, repair := range slices.Backward(repairs) {
 			if repair.await != nil && round.blows[i].kind.planned() == planned {

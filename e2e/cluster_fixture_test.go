@@ -14,8 +14,8 @@ import (
 // Each folder in testdata/clusters holds the data of two nodes and of their Redis,
 // as a released version left them. They are never rewritten: a new format adds a folder.
 var (
-	writeClusterFixture = flag.String("write-cluster-fixture", "", "add a folder of this `name` to testdata/clusters")
-	writeHeirFixture    = flag.String("write-heir-fixture", "", "add a folder of this `name` to testdata/heirs")
+	writeClusterFixture  = flag.String("write-cluster-fixture", "", "add a folder of this `name` to testdata/clusters")
+	writeTakeoverFixture = flag.String("write-takeover-fixture", "", "add a folder of this `name` to testdata/heirs")
 )
 
 // forEachFixture tests a copy of each folder, after adding one if it is given a name.
@@ -67,9 +67,10 @@ func TestClusterOpensReleasedFoldersAndRedisData(t *testing.T) {
 
 // The folders in testdata/heirs have the one node that was left, with a copy of the other.
 func TestClusterTakesOverFromAReleasedCopy(t *testing.T) {
-	forEachFixture(t, "testdata/heirs", *writeHeirFixture, makeHeirFixture, func(t *testing.T, folder string) {
+	forEachFixture(t, "testdata/heirs", *writeTakeoverFixture, makeTakeoverFixture, func(t *testing.T, folder string) {
 		redis, serve := serveFixture(t, folder, withShortLease()...)
-		// Without the mark of its earlier run, Redis is as if it had never stopped. Otherwise b would wait for a.
+		// With the pulse of its earlier run removed, Redis looks as if it had never stopped.
+		// Otherwise b would wait for a to come back, instead of taking it over.
 		expectSame(t, "marks removed", redis.Do("EVAL", "return redis.call('HDEL', redis.call('KEYS', '*:members')[1], 'pulse')", "0"), "1")
 		b := serve("b")
 		awaitRetired(t, b, "a")
@@ -79,7 +80,7 @@ func TestClusterTakesOverFromAReleasedCopy(t *testing.T) {
 
 const fixtureQueue = 5
 
-func makeHeirFixture(t *testing.T) (folder string) {
+func makeTakeoverFixture(t *testing.T) (folder string) {
 	t.Helper()
 	folder = t.TempDir()
 	redis, serve := serveFixture(t, folder, withShortLease()...)

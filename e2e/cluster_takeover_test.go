@@ -72,7 +72,7 @@ func TestClusterTakeoverKeepsCollectingAndResumesAnywhere(t *testing.T) {
 	publisher := b.Connect(v5, "publisher")
 	cluster.Destroy(lost)
 
-	// The heir knows the packet id, so the repeat is not routed.
+	// The promoted replica knows the packet id, so the repeat is not routed.
 	sender, first.Duplicate = expectSessionPresent(t, c.Connect(v5, "sender", mqtttest.Persistent), true), true
 	sender.Send(first)
 	mqtttest.Expect[*packets.Pubrec](sender)
@@ -94,9 +94,9 @@ func TestClusterTakeoverKeepsCollectingAndResumesAnywhere(t *testing.T) {
 func TestClusterTakeoverHandsALostNodesClientsToTheirSuccessors(t *testing.T) {
 	cluster := serveBackedUp(t, 3)
 	lost, b, c := cluster.Nodes[0], cluster.Nodes[1], cluster.Nodes[2]
-	lost.Connect(v5, "neighbour").Subscribe(1, "$heir/standby", "jobs")
-	spare := c.Connect(v5, "spare").Subscribe(1, "$heir/standby", "jobs")
-	worker := lost.Connect(v5, "worker").Subscribe(1, "$heir/successor/neighbour,spare", "jobs")
+	lost.Connect(v5, "neighbour").Subscribe(1, "$promoted/standby", "jobs")
+	spare := c.Connect(v5, "spare").Subscribe(1, "$promoted/standby", "jobs")
+	worker := lost.Connect(v5, "worker").Subscribe(1, "$promoted/successor/neighbour,spare", "jobs")
 	publisher := b.Connect(v5, "publisher")
 	publisher.Publish("jobs", "unacknowledged", 1)
 	worker.ExpectMessage("jobs", "unacknowledged")
@@ -150,7 +150,7 @@ func TestClusterTakeoverLetsTheOldNodeComeBack(t *testing.T) {
 	}
 }
 
-func TestClusterTakeoverOutlivesTheHeir(t *testing.T) {
+func TestClusterTakeoverOutlivesThePromotedReplica(t *testing.T) {
 	for name, restarted := range map[string]int{"that was running": 0, "that was down too": 2} {
 		t.Run(name, func(t *testing.T) {
 			cluster := serveBackedUp(t, 3)
@@ -159,15 +159,15 @@ func TestClusterTakeoverOutlivesTheHeir(t *testing.T) {
 			for i := range sessions {
 				leaveQueue(lost, fmt.Sprint("away-", i), each)
 			}
-			lost.Connect(v5, "last", mqtttest.Persistent) // so that the copies are level
+			lost.Connect(v5, "last", mqtttest.Persistent) // so that both copies have every commit
 			cluster.Destroy(lost)
 			cluster.Restart(cluster.Nodes[1 : 1+restarted]...)
-			heir, last := cluster.Nodes[1], cluster.Nodes[2]
+			promoted, last := cluster.Nodes[1], cluster.Nodes[2]
 			mqtttest.Eventually(t, "a takeover", func() bool {
-				heir, last = last, heir
-				return len(heir.Stderr.Lines("serving the sessions of a node that is down")) > 0
+				promoted, last = last, promoted
+				return len(promoted.Stderr.Lines("serving the sessions of a node that is down")) > 0
 			})
-			cluster.Destroy(heir)
+			cluster.Destroy(promoted)
 			awaitRetired(t, last, "a")
 			for i := range sessions {
 				takeQueue(t, last, fmt.Sprint("away-", i), each)

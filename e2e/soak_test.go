@@ -80,7 +80,8 @@ func soakGauges(t *testing.T, cluster *mqtttest.Cluster, redis *redistest.Server
 			return func() int { return metricOf(t, &node.Endpoints, name) / unit }
 		}
 		add(node.Name+": resident KiB", 4<<10, metric("process_resident_memory_bytes", 1<<10))
-		// The goal follows what the last collection kept, and so has no garbage in it.
+		// The collector's heap goal follows from the live heap at the last collection, so garbage
+		// does not count in it.
 		add(node.Name+": heap goal KiB", 1<<10, metric("go_memstats_next_gc_bytes", 1<<10))
 		add(node.Name+": goroutines", 5, metric("go_goroutines", 1))
 		add(node.Name+": descriptors", 5, metric("process_open_fds", 1))
@@ -113,7 +114,7 @@ func quarters(samples []int) (medians []int) {
 	return medians
 }
 
-// levelsOff leaves the first quarter for caches to fill.
+// levelsOff ignores the first quarter of the samples, during which caches fill.
 func levelsOff(samples []int, slack int) bool {
 	medians := quarters(samples)
 	return medians[3] <= medians[1]+int(soakGrowth*float64(medians[1]))+slack

@@ -16,9 +16,9 @@ type jobLedger struct {
 	jobs []*ledgerJob // by number
 	// lastSeen is the highest job that each consumer has had of a queue.
 	lastSeen map[ledgerTurn]int
-	terms    map[ledgerFence]ledgerTerm
+	terms    map[ledgerClientTerm]ledgerTerm
 	// released holds the terms that ended while their successor stayed connected.
-	released map[ledgerFence]bool
+	released map[ledgerClientTerm]bool
 	// undeclared holds the connections that have gone without a declaration.
 	undeclared map[int]bool
 }
@@ -36,8 +36,8 @@ type ledgerTurn struct {
 	term            uint64
 }
 
-// A ledgerFence is a term of one client. Two nodes may give different clients the same number.
-type ledgerFence struct {
+// A ledgerClientTerm is a term of one client. Two nodes may give different clients the same number.
+type ledgerClientTerm struct {
 	client string
 	term   uint64
 }
@@ -48,8 +48,8 @@ type ledgerJob struct {
 	number int
 	queue  ledgerSession
 	qos    byte
-	// accepted is the broker's acknowledgement, taken a consumer's, and settled
-	// says that the broker is known to have read the latter.
+	// accepted says that the broker has acknowledged the job, taken that a consumer has, and
+	// settled that the broker is known to have read the consumer's acknowledgement.
 	accepted, taken, settled bool
 	// late marks a job that a former successor has given back after the next
 	// consumer began, too late to keep its place.
@@ -97,11 +97,11 @@ func (l *jobLedger) checkTerm(m *mqtttest.Message, turn ledgerTurn) {
 	if turn.term == 0 || m.User("heir-for") != turn.queue.client {
 		l.t.Fatalf("%v has %v in %+v", m, m.Properties.User, turn)
 	}
-	fence, term := ledgerFence{turn.queue.client, turn.term}, ledgerTerm{turn.queue, turn.consumer}
-	if known, used := l.terms[fence]; used && known != term {
+	key, term := ledgerClientTerm{turn.queue.client, turn.term}, ledgerTerm{turn.queue, turn.consumer}
+	if known, used := l.terms[key]; used && known != term {
 		l.t.Fatalf("term %d is both %+v and %+v", turn.term, known, term)
 	}
-	l.terms[fence] = term
+	l.terms[key] = term
 }
 
 func (l *jobLedger) checkRepeat(m *mqtttest.Message, job *ledgerJob, turn ledgerTurn) {
@@ -121,7 +121,7 @@ func (l *jobLedger) checkRepeat(m *mqtttest.Message, job *ledgerJob, turn ledger
 		l.t.Fatalf("job %d goes from %+v back to %+v", job.number, before, turn)
 	}
 	job.forgotten = false
-	job.late = job.late || l.released[ledgerFence{job.queue.client, before.term}] && !resent
+	job.late = job.late || l.released[ledgerClientTerm{job.queue.client, before.term}] && !resent
 }
 
 // crashed allows for what the broker does not wait to store at QoS 1: an

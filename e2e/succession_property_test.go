@@ -63,10 +63,10 @@ type crewMember struct {
 	mustResume bool
 	// unreleased holds the session's QoS 2 packet ids that await PUBREL.
 	unreleased map[uint16]*ledgerJob
-	link       *crewLink
+	conn       *crewConnection
 }
 
-type crewLink struct {
+type crewConnection struct {
 	*mqtttest.Client
 	number       int
 	held, acking []crewDelivery
@@ -81,8 +81,8 @@ type crewDelivery struct {
 func newCrew(t *testing.T, seed uint64) *crew {
 	c := &crew{t: t, dice: rand.New(rand.NewPCG(seed, 0))}
 	c.ledger = jobLedger{
-		t: t, lastSeen: make(map[ledgerTurn]int), terms: make(map[ledgerFence]ledgerTerm),
-		released: make(map[ledgerFence]bool), undeclared: make(map[int]bool),
+		t: t, lastSeen: make(map[ledgerTurn]int), terms: make(map[ledgerClientTerm]ledgerTerm),
+		released: make(map[ledgerClientTerm]bool), undeclared: make(map[int]bool),
 	}
 	if seed%4 == 3 {
 		server := mqtttest.Serve(t)
@@ -129,9 +129,9 @@ func (c *crew) step() {
 		c.publish()
 	case roll < 27:
 		c.restart()
-	case m.link == nil && roll < 70 || roll < 32:
+	case m.conn == nil && roll < 70 || roll < 32:
 		c.connect(m)
-	case m.link == nil:
+	case m.conn == nil:
 		c.publish()
 	case roll < 47:
 		c.leave(m, false)
@@ -147,7 +147,7 @@ func (c *crew) step() {
 		c.subscribe(m, m.declaration)
 	case roll < 69 && m.persistent && m.declaration != "":
 		c.withdraw(m, &m.declaration)
-		m.mustResume, c.ledger.undeclared[m.link.number] = true, true
+		m.mustResume, c.ledger.undeclared[m.conn.number] = true, true
 	default:
 		c.work(m, c.dice.IntN(8))
 	}
@@ -229,14 +229,14 @@ func (c *crew) connect(m *crewMember) {
 	}
 	c.connections++
 	c.note("%s makes connection %d: resumes %t, persistent %t", m.client, c.connections, resumes, m.persistent)
-	link := &crewLink{Client: c.endpoints.Connect(mqtttest.V5, m.client, options...), number: c.connections}
-	if link.Connack.SessionPresent != resumes {
+	conn := &crewConnection{Client: c.endpoints.Connect(mqtttest.V5, m.client, options...), number: c.connections}
+	if conn.Connack.SessionPresent != resumes {
 		c.t.Fatalf("Session Present is %t", !resumes)
 	}
 	c.readToEnd(m)
-	if m.link = link; resumes {
+	if m.conn = conn; resumes {
 		m.mustResume = m.declaration == ""
-		c.ledger.undeclared[link.number] = m.mustResume
+		c.ledger.undeclared[conn.number] = m.mustResume
 		return
 	}
 
@@ -250,22 +250,22 @@ func (c *crew) connect(m *crewMember) {
 
 func (c *crew) subscribe(m *crewMember, filters ...string) {
 	c.note("%s subscribes to %s", m.client, filters)
-	m.link.Subscribe(2, filters...)
+	m.conn.Subscribe(2, filters...)
 }
 
 func (c *crew) withdraw(m *crewMember, filter *string) {
 	c.note("%s withdraws %s", m.client, *filter)
-	m.link.Unsubscribe(*filter)
+	m.conn.Unsubscribe(*filter)
 	*filter = ""
 }
 
 func (c *crew) leave(m *crewMember, goodbye bool) {
 	c.note("%s leaves: goodbye %t", m.client, goodbye)
 	if goodbye {
-		m.link.Send(new(packets.Disconnect))
+		m.conn.Send(new(packets.Disconnect))
 		m.mustResume = !strings.Contains(m.declaration, "on=any")
 	} else {
-		mqtttest.Check(c.t, m.link.Conn.(*net.TCPConn).CloseWrite())
+		mqtttest.Check(c.t, m.conn.Conn.(*net.TCPConn).CloseWrite())
 	}
 	c.readToEnd(m)
 }
@@ -285,40 +285,40 @@ func (c *crew) restart() {
 }
 
 func (c *crew) readToEnd(m *crewMember) {
-	if m.link == nil {
+	if m.conn == nil {
 		return
 	}
-	m.link.closing = true
-	for _, p := range m.link.Drain() {
+	m.conn.closing = true
+	for _, p := range m.conn.Drain() {
 		c.receive(m, p)
 	}
-	m.link.Close()
-	m.link = nil
+	m.conn.Close()
+	m.conn = nil
 }
 
 // work reads what has come, acknowledges the oldest few jobs, and counts them.
 func (c *crew) work(m *crewMember, most int) int {
-	link := m.link
-	link.Send(new(packets.Pingreq))
+	conn := m.conn
+	conn.Send(new(packets.Pingreq))
 	for answered := false; !answered; {
-		p := link.Next()
+		p := conn.Next()
 		if p == nil {
 			c.t.Fatalf("%s was disconnected", m.client)
 		}
 		_, answered = p.(*packets.Pingresp)
 		c.receive(m, p)
 	}
-	for _, d := range link.acking {
+	for _, d := range conn.acking {
 		d.job.settled = true // the ping came after its acknowledgement
 	}
-	count := min(most, len(link.held))
-	link.acking, link.held = link.held[:count], link.held[count:]
-	for _, d := range link.acking {
+	count := min(most, len(conn.held))
+	conn.acking, conn.held = conn.held[:count], conn.held[count:]
+	for _, d := range conn.acking {
 		c.note("%s acknowledges %d", m.client, d.job.number)
 		if d.job.taken = true; d.job.qos == 1 {
-			link.Send(&packets.Puback{PacketID: d.packetID})
+			conn.Send(&packets.Puback{PacketID: d.packetID})
 		} else {
-			link.Send(&packets.Pubrec{PacketID: d.packetID})
+			conn.Send(&packets.Pubrec{PacketID: d.packetID})
 		}
 	}
 	return count
@@ -327,8 +327,8 @@ func (c *crew) work(m *crewMember, most int) int {
 func (c *crew) receive(m *crewMember, p packets.Packet) {
 	switch p := p.(type) {
 	case *packets.Pubrel:
-		if delete(m.unreleased, p.PacketID); !m.link.closing {
-			m.link.Send(&packets.Pubcomp{PacketID: p.PacketID})
+		if delete(m.unreleased, p.PacketID); !m.conn.closing {
+			m.conn.Send(&packets.Pubcomp{PacketID: p.PacketID})
 		}
 	case *mqtttest.Message:
 		c.note("  %s gets %s, id %d, dup %t, %v", m.client, p.Payload, p.PacketID, p.Duplicate, p.Properties.User)
@@ -336,13 +336,13 @@ func (c *crew) receive(m *crewMember, p packets.Packet) {
 			c.noteEvent(p)
 			return
 		}
-		job := c.ledger.delivered(p, m.ledgerSession, m.link.number)
+		job := c.ledger.delivered(p, m.ledgerSession, m.conn.number)
 		if other := m.unreleased[p.PacketID]; other != nil && other != job {
 			c.t.Fatalf("job %d has the packet id of job %d, which is not released", job.number, other.number)
 		} else if p.QoS == 2 {
 			m.unreleased[p.PacketID] = job
 		}
-		m.link.held = append(m.link.held, crewDelivery{job, p.PacketID})
+		m.conn.held = append(m.conn.held, crewDelivery{job, p.PacketID})
 	}
 }
 
@@ -354,7 +354,7 @@ func (c *crew) noteEvent(m *mqtttest.Message) {
 	}
 	mqtttest.Check(c.t, json.Unmarshal(m.Payload, &event))
 	if event.Event == "released" {
-		c.ledger.released[ledgerFence{event.Client, event.Term}] = true
+		c.ledger.released[ledgerClientTerm{event.Client, event.Term}] = true
 	}
 }
 
@@ -362,7 +362,7 @@ func (c *crew) noteEvent(m *mqtttest.Message) {
 // acknowledged is still queued.
 func (c *crew) drain() {
 	for _, m := range c.members {
-		if m.link == nil {
+		if m.conn == nil {
 			c.connect(m)
 		}
 		c.subscribe(m, "$heir/offer?all")

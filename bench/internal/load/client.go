@@ -48,7 +48,8 @@ type Client struct {
 	awake, blocked  bool
 	leaving         bool
 	awaited         int // its part of the loop's
-	// mayRetry makes it no fault to be turned away while an answer is due.
+	// mayRetry is set if the broker may refuse or close the connection while an answer is due,
+	// without failing the run.
 	mayRetry bool
 	tunnel   *tunnel // nil over plain TCP
 

@@ -150,8 +150,8 @@ func (p *Publisher) nextBatch() []byte {
 	return batch
 }
 
-// Follow makes c expect every message of the publishers, from their first, and
-// holds them to their pace behind it. Their indexes must be consecutive.
+// Follow makes c expect every message of the publishers, from their first. They then send
+// no further ahead of c than their Pace allows. Their indexes must be consecutive.
 func (c *Client) Follow(publishers ...*Publisher) {
 	first := publishers[0].index
 	ledger := check.NewLedger(first, len(publishers), c.loop.options.PayloadBytes)

@@ -18,7 +18,8 @@ const (
 	closed = -1
 	// readBytes is the least that one read has room for.
 	readBytes = 256 << 10
-	// longPartialBytes is too much of a packet to copy before every read.
+	// longPartialBytes is the size from which an incomplete packet is too long to copy before
+	// every read.
 	longPartialBytes = 16 << 10
 )
 
@@ -85,7 +86,8 @@ func (c *Client) takeInput() []byte {
 	return append(input, c.partial...)
 }
 
-// keep stores the rest of input. A long rest keeps the whole buffer from the other clients.
+// keep saves the incomplete packet at the end of input. If that is long, the client keeps
+// the whole shared buffer instead of copying it.
 func (c *Client) keep(input, rest []byte) {
 	if len(rest) >= longPartialBytes {
 		c.partial = input[:copy(input, rest)]

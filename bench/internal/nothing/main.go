@@ -1,5 +1,5 @@
-// Nothing serves HTTP on the address that it is given, with a net/http handler
-// that does nothing. It is the yardstick of the web scenario.
+// Command nothing serves HTTP on the address that it is given, with a net/http handler
+// that does nothing. The web scenarios compare HeirMQ with it.
 package main
 
 import (

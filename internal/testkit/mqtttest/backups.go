@@ -29,7 +29,7 @@ func (c *Cluster) AwaitBackups() {
 	}
 }
 
-// Unsettled says what [Cluster.AwaitBackups] would wait for, or is nil.
+// Unsettled says what [Cluster.AwaitBackups] would still wait for, or returns nil.
 func (c *Cluster) Unsettled() error {
 	c.t.Helper()
 	running := slices.DeleteFunc(slices.Clone(c.Nodes), func(node *Server) bool { return node.Process == nil || node.Exited() })

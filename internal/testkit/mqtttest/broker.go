@@ -73,8 +73,8 @@ func (b *Broker) Stop() {
 	b.StopWhile(func() {})
 }
 
-// StopWhile is Stop with something to do meanwhile. A stopping broker gives its
-// clients time to close their ends, which a test is spared if they do.
+// StopWhile is Stop with something to do meanwhile. A stopping broker waits a while for
+// its clients to close their connections, so a test that closes them here saves that time.
 func (b *Broker) StopWhile(meanwhile func()) {
 	b.t.Helper()
 	running := b.running

@@ -161,7 +161,8 @@ func (c *Client) Settle() {
 func (c *Client) ExpectNothing() {
 	c.t.Helper()
 	c.Settle()
-	// The first answer may overtake what the same turn of the broker sends.
+	// One ping is not enough: its answer may overtake a message that the broker sends in the
+	// same turn of its loop.
 	c.Ping()
 	c.Ping()
 	if len(c.early) > 0 {

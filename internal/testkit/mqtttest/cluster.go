@@ -117,7 +117,8 @@ func (c *Cluster) Stop(node *Server) {
 	node.Terminate()
 }
 
-// withdraw comes before a node's end, since another test may get its port.
+// withdraw removes a node's addresses. Call it before the node ends, since another test
+// may then get its port.
 func (c *Cluster) withdraw(node *Server) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -145,8 +146,8 @@ func (c *Cluster) list(part func(entrance) string) (parts []string) {
 	return parts
 }
 
-// Running returns the nodes that are running as one broker, as a load balancer
-// would. It lasts until one of them ends.
+// Running returns the nodes that are running as one broker, as a load balancer would. The
+// result is valid until one of them ends.
 func (c *Cluster) Running() *Endpoints {
 	var nodes []*Endpoints
 	for _, node := range c.Nodes {

@@ -28,8 +28,8 @@ type Endpoints struct {
 	cluster *rotation
 }
 
-// A rotation hands out a cluster's nodes in turn. Requests have a turn of their
-// own, so that polling the API does not decide where a client lands.
+// A rotation hands out a cluster's nodes in turn. API requests and MQTT clients are
+// counted apart, so that polling the API does not change which node a client gets.
 type rotation struct {
 	nodes                              []*Endpoints
 	connections, requests, webRequests atomic.Uint32

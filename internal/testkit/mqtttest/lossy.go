@@ -52,12 +52,12 @@ type LossyProxy struct {
 	odds     int
 	requests int
 	// kept holds requests by the count of requests at which they are due.
-	kept    map[int][]*parcel
+	kept    map[int][]*bufferedRequest
 	mishaps [mishapKinds]int
 }
 
-// A parcel is a request that can be sent more than once.
-type parcel struct {
+// A bufferedRequest is a request that can be sent more than once.
+type bufferedRequest struct {
 	method, path string
 	header       http.Header
 	body         []byte
@@ -68,7 +68,7 @@ type parcel struct {
 func NewLossyProxy(t testing.TB, seed uint64, target func() string) *LossyProxy {
 	p := &LossyProxy{
 		target: target, transport: &http.Transport{MaxIdleConnsPerHost: 100},
-		random: rand.New(rand.NewPCG(seed, 0)), odds: defaultOdds, kept: map[int][]*parcel{},
+		random: rand.New(rand.NewPCG(seed, 0)), odds: defaultOdds, kept: map[int][]*bufferedRequest{},
 	}
 	server := httptest.NewServer(http.HandlerFunc(p.serve))
 	p.URL = server.URL
@@ -99,7 +99,7 @@ func (p *LossyProxy) serve(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		panic(http.ErrAbortHandler)
 	}
-	request := &parcel{method: r.Method, path: r.RequestURI, header: r.Header.Clone(), body: body}
+	request := &bufferedRequest{method: r.Method, path: r.RequestURI, header: r.Header.Clone(), body: body}
 	mishap := p.draw(request)
 	switch mishap {
 	case LostRequest, LateRequest:
@@ -120,7 +120,7 @@ func (p *LossyProxy) serve(w http.ResponseWriter, r *http.Request) {
 }
 
 // draw settles a request's fate, and sends the earlier ones that are due.
-func (p *LossyProxy) draw(request *parcel) Mishap {
+func (p *LossyProxy) draw(request *bufferedRequest) Mishap {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.requests++
@@ -140,7 +140,7 @@ func (p *LossyProxy) draw(request *parcel) Mishap {
 	return mishap
 }
 
-func (p *LossyProxy) forward(sent *parcel) (status int, header http.Header, body []byte, err error) {
+func (p *LossyProxy) forward(sent *bufferedRequest) (status int, header http.Header, body []byte, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), Patience)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, sent.method, p.target()+sent.path, bytes.NewReader(sent.body))

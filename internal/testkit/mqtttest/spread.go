@@ -51,8 +51,9 @@ func OneProcess(t testing.TB, reason string) {
 	}
 }
 
-// followLastPublisher gives a test written for one node the order between
-// publishers that one node has and a cluster does not promise.
+// followLastPublisher lets the cluster settle whenever another client begins to publish.
+// One node keeps the order between different publishers and a cluster does not, and tests
+// that were written for one node rely on it.
 func (c *Client) followLastPublisher() {
 	c.t.Helper()
 	if spreadRedis() == "" || c.broker == nil || c.broker.cluster == nil {

@@ -1,7 +1,7 @@
-// Package mqtttest is what end-to-end tests are made of: a broker in this
-// process ([Start]) or in its own ([Serve]), a cluster ([ServeCluster]), a
-// scripted [Client], other programs ([Run]) and certificates. Everything stops
-// when its test ends, and any surprise fails that test.
+// Package mqtttest owns what end-to-end tests are made of: a broker in this process
+// ([Start]) or in its own ([Serve]), a cluster ([ServeCluster]), a scripted [Client],
+// other programs ([Run]) and certificates. Everything stops when its test ends, and
+// anything unexpected fails that test.
 package mqtttest
 
 import (
@@ -14,7 +14,8 @@ const Patience = 20 * time.Second
 
 const pollInterval = 5 * time.Millisecond
 
-// Eventually waits until condition holds. What completes "timed out waiting for".
+// Eventually waits until condition holds. If it never does, the test fails with "timed out
+// waiting for", followed by what.
 func Eventually(t testing.TB, what string, condition func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(Patience); !condition(); time.Sleep(pollInterval) {

@@ -74,8 +74,8 @@ type checker struct {
 	moves map[Team][]int
 
 	dialed map[Visit]int
-	// owners are the CONNACKs of each client that none has superseded, and deposed
-	// is the CONNACK that superseded a visit.
+	// owners holds, for each client, the CONNACKs that no later connection has superseded.
+	// deposed gives, for a connection, the CONNACK that superseded it.
 	owners  map[string][]int
 	deposed map[Visit]int
 }
@@ -155,8 +155,8 @@ func (c *checker) inbox(event Event) *inbox {
 	return c.inboxes[key]
 }
 
-// onAccepted deposes only those that were accepted before this one was dialed. Of
-// two that overlap, a client cannot tell which the broker took last.
+// onAccepted counts a connection as superseded only if it was accepted before the new one
+// was dialed. If two attempts overlap, a client cannot tell which the broker took last.
 func (c *checker) onAccepted(at int, visit Visit) {
 	rest := slices.DeleteFunc(c.owners[visit.Client], func(accepted int) bool {
 		earlier := accepted < c.dialed[visit]
@@ -240,7 +240,8 @@ func (c *checker) checkMark(at int, box *inbox) {
 	keepFirst(box.unmarked, event.Message.Number, at)
 }
 
-// checkTag judges a message that was sent and acknowledged while the tag was at rest.
+// checkTag judges a message that was sent and acknowledged while no move of the tag was
+// under way.
 func (c *checker) checkTag(at int) {
 	event := c.history[at]
 	message, moves := event.Message, c.moves[event.Visit.Team]

@@ -27,8 +27,9 @@ type client struct {
 	home string
 	// A clean client starts anew with each connection. A patient one never gives up on a node.
 	clean, patient bool
-	// wasted is the time that has lately gone on nodes that stayed silent. It adds to
-	// the client's patience, or one that is only slow would never be waited for.
+	// wasted is the time recently spent waiting for nodes that never answered. It is added to
+	// the client's timeout, or a cluster that is only slow would never be waited for long
+	// enough.
 	wasted time.Duration
 }
 

@@ -10,8 +10,9 @@ import (
 // A Kind is what a client did or saw.
 type Kind string
 
-// What a client does is recorded before it is done, and what it sees after. So
-// if something seen stands before something done, it really came first.
+// What a client does is recorded before it is done, and what it sees is recorded after it
+// is seen. So if something seen comes before something done in the history, it really
+// happened first.
 const (
 	// Dialed comes before a CONNECT, and Accepted after its CONNACK.
 	Dialed   Kind = "dialed"
@@ -45,8 +46,9 @@ const (
 type Team struct {
 	Name string
 	Bond Bond
-	// Scattered says that a client's old sessions may wait on a node that is down and has
-	// no heir. Its successor is then owed order only within each term.
+	// Scattered says that a client's old sessions may wait on a node that is down, with no
+	// replica promoted in its place. The client's successor is then owed order only within
+	// each term.
 	Scattered bool
 }
 

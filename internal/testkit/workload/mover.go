@@ -15,7 +15,8 @@ import (
 
 const (
 	tagKey, tagValue = "region", "north"
-	// holdPauses is the most pauses for which the tag stays with one subscriber, if the cluster answers.
+	// holdPauses is the longest that the tag stays with one subscriber if the cluster answers,
+	// in units of [Options.Pause].
 	holdPauses = 50
 )
 

@@ -30,7 +30,8 @@ func (w *Workload) Linger(ctx context.Context, address string, persistent bool) 
 	round := w.rivalries.Add(1)
 	random := rand.New(rand.NewPCG(w.seed, uint64(round)))
 	var listeners sync.WaitGroup
-	// What a clean client publishes to itself needs no disk, so only a lease holds it back.
+	// What a clean client publishes to itself needs no disk and no replica, so only the end of
+	// the node's lease can stop it from being delivered.
 	cleans := []bool{true}
 	if persistent {
 		cleans = append(cleans, false)
@@ -65,7 +66,7 @@ func (r *Rivalry) Usurp(ctx context.Context, addresses []string) error {
 // Ended is closed once all the first connections are, and the history has all that they got.
 func (r *Rivalry) Ended() <-chan struct{} { return r.ended }
 
-// persist returns the last failure if ctx ends first.
+// persist tries again until it succeeds. It returns the last failure if ctx ends first.
 func persist(ctx context.Context, try func() error) error {
 	for err := try(); err != nil; err = try() {
 		if time.Sleep(retryWait); ctx.Err() != nil {
@@ -106,7 +107,8 @@ func (r *rival) usurp(ctx context.Context, address string) error {
 	return err
 }
 
-// publish goes past the connection's buffer, which belongs to its reader.
+// publish writes straight to the socket, because the connection's buffer belongs to the
+// goroutine that reads.
 func (r *rival) publish(conn *connection, number byte) {
 	conn.record(Sent, Message{r.topic(), uint32(number)}, r.qos)
 	publish := packet.Publish{Topic: r.topic(), Payload: []byte{number}, PacketID: uint16(number), QoS: r.qos}

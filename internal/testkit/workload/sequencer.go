@@ -11,7 +11,9 @@ import (
 	"time"
 )
 
-// sequencerPauses is the most pauses before a request. Unlike a publisher's messages, each costs the cluster commits of its own.
+// sequencerPauses is the longest wait before a request, in units of [Options.Pause]. It is
+// long because each request, unlike a publisher's message, costs the cluster commits of
+// its own.
 const sequencerPauses = 60
 
 // A sequencer is a publisher that numbers its messages in a web sequence. It has
@@ -26,22 +28,24 @@ type sequencer struct {
 	home  atomic.Uint32
 
 	sent, acknowledged atomic.Uint32
-	lanes              [requestsAtOnce]lane
+	slots              [requestsAtOnce]requestSlot
 }
 
-// A lane has one request at a time. Its number is 0 between them.
-type lane struct {
+// A requestSlot sends one of a sequencer's requests at a time. Its number is 0 between
+// them.
+type requestSlot struct {
 	random *rand.Rand
 	number uint32
-	// tries makes it more patient each time, or a cluster that is only slow would never answer in time.
+	// tries lengthens the timeout with each attempt, or a cluster that is only slow would
+	// never answer in time.
 	tries int
 }
 
 func (w *Workload) addSequencers() {
 	for i := range 2 {
 		p := &sequencer{workload: w, id: fmt.Sprint("sequencer-", i), index: w.sources(Team{}), roams: i == 0}
-		for j := range p.lanes {
-			p.lanes[j].random = rand.New(rand.NewPCG(w.seed, uint64(p.index)<<32|uint64(j)))
+		for j := range p.slots {
+			p.slots[j].random = rand.New(rand.NewPCG(w.seed, uint64(p.index)<<32|uint64(j)))
 		}
 		w.sequencers = append(w.sequencers, p)
 	}
@@ -49,48 +53,48 @@ func (w *Workload) addSequencers() {
 
 // post runs the sequencers until ctx ends or, if they are finishing, until all that they have begun is acknowledged.
 func (w *Workload) post(ctx context.Context, finishing bool) {
-	var lanes sync.WaitGroup
+	var running sync.WaitGroup
 	for _, p := range w.sequencers {
-		for i := range p.lanes {
-			lanes.Go(func() { p.run(ctx, &p.lanes[i], finishing) })
+		for i := range p.slots {
+			running.Go(func() { p.run(ctx, &p.slots[i], finishing) })
 		}
 	}
-	lanes.Wait()
+	running.Wait()
 }
 
-func (p *sequencer) run(ctx context.Context, l *lane, finishing bool) {
-	for w := p.workload; ctx.Err() == nil && w.Err() == nil && (!finishing || l.number != 0); {
-		if l.number == 0 {
-			if rest(ctx, l.random, sequencerPauses*w.options.Pause); ctx.Err() != nil {
+func (p *sequencer) run(ctx context.Context, slot *requestSlot, finishing bool) {
+	for w := p.workload; ctx.Err() == nil && w.Err() == nil && (!finishing || slot.number != 0); {
+		if slot.number == 0 {
+			if rest(ctx, slot.random, sequencerPauses*w.options.Pause); ctx.Err() != nil {
 				return
 			}
-			l.number, l.tries = p.sent.Add(1), 0
+			slot.number, slot.tries = p.sent.Add(1), 0
 		}
-		// A higher number often gets ahead meanwhile.
-		rest(ctx, l.random, retryWait+sequencerPauses/4*w.options.Pause)
+		// This wait often lets a higher number arrive first.
+		rest(ctx, slot.random, retryWait+sequencerPauses/4*w.options.Pause)
 		if urls := w.options.Web(); len(urls) > 0 {
-			p.try(ctx, l, urls)
+			p.try(ctx, slot, urls)
 		}
 	}
 }
 
-func (p *sequencer) try(ctx context.Context, l *lane, urls []string) {
+func (p *sequencer) try(ctx context.Context, slot *requestSlot, urls []string) {
 	w, home := p.workload, p.home.Load()
-	l.tries++
-	ctx, cancel := context.WithTimeout(ctx, cmp.Or(time.Duration(l.tries)*w.options.Patience, math.MaxInt64))
+	slot.tries++
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(time.Duration(slot.tries)*w.options.Patience, math.MaxInt64))
 	defer cancel()
 	url := urls[home%uint32(len(urls))]
-	event := Event{Kind: Sent, Visit: Visit{Client: p.id, Node: url}, Message: Message{topicOf(p.index), l.number}, QoS: 2}
+	event := Event{Kind: Sent, Visit: Visit{Client: p.id, Node: url}, Message: Message{topicOf(p.index), slot.number}, QoS: 2}
 	w.recorder.record(event)
-	acknowledged, err := postNumbered(ctx, &w.http, url, topicOf(p.index), uint64(l.number), payloadOf(p.index, l.number))
+	acknowledged, err := postNumbered(ctx, &w.http, url, topicOf(p.index), uint64(slot.number), payloadOf(p.index, slot.number))
 	if err != nil {
 		w.fail("%s: %w", event, err)
 	}
 	if p.roams || !acknowledged {
-		p.home.CompareAndSwap(home, l.random.Uint32())
+		p.home.CompareAndSwap(home, slot.random.Uint32())
 	}
 	if acknowledged {
-		event.Kind, l.number = Acknowledged, 0
+		event.Kind, slot.number = Acknowledged, 0
 		w.recorder.record(event)
 		p.acknowledged.Add(1)
 	}

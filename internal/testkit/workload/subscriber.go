@@ -22,8 +22,8 @@ type subscriber struct {
 	absent   bool
 	last     []uint32        // by publisher
 	received map[uint16]bool // QoS 2 packet ids that await PUBREL
-	// ward is the client whose messages it inherits, if it gets none of its own.
-	ward *client
+	// covered is the client whose messages it inherits, if it gets none of its own.
+	covered *client
 }
 
 func (s *subscriber) subscribe(ctx context.Context, address string) error {
@@ -32,8 +32,8 @@ func (s *subscriber) subscribe(ctx context.Context, address string) error {
 		return err
 	}
 	defer conn.close()
-	if s.ward != nil {
-		dying, err := s.ward.connect(ctx, address)
+	if s.covered != nil {
+		dying, err := s.covered.connect(ctx, address)
 		if err != nil {
 			return err
 		}

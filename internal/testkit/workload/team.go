@@ -7,7 +7,8 @@ import (
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
-// deathPauses is the most pauses for which a mortal client stays dead. That may or may not be enough for a hand-over.
+// deathPauses is the longest that a mortal client stays dead, in units of [Options.Pause].
+// That may or may not be enough for a hand-over.
 const deathPauses = 30
 
 func (w *Workload) addTeam(team Team) Team {
@@ -21,10 +22,10 @@ func (w *Workload) addMember(team Team, role string, random *rand.Rand, filters 
 	return s
 }
 
-// addSuccession adds a client that keeps dying and returning, and its successor.
-// Both speak MQTT 5, which shows the marks.
+// addSuccession adds a client that keeps dying and returning, and its successor. Both
+// speak MQTT 5, in which a repeated message is marked with heir-redelivered.
 func (w *Workload) addSuccession(name string, clean bool, random *rand.Rand) {
-	team := w.addTeam(Team{Name: name, Bond: BySuccession, Scattered: clean && w.options.Heirless})
+	team := w.addTeam(Team{Name: name, Bond: BySuccession, Scattered: clean && w.options.NoTakeover})
 	spare := w.addMember(team, "spare", random, "$heir/standby", "load/#")
 	worker := w.addMember(team, "worker", random, "$heir/successor/"+spare.id, "load/#")
 	worker.mortal, worker.clean = true, clean

@@ -1,6 +1,7 @@
-// Package workload tests the broker's promise from the outside. Its clients
-// keep their half of MQTT's state while brokers die and start again under them,
-// and record a [History], in which what arrived is compared with what was acknowledged.
+// Package workload tests the broker's guarantees from the outside. It owns the clients,
+// which keep their half of MQTT's state while brokers die and start again under them, and
+// the [History] that they record, in which what arrived is compared with what was
+// acknowledged.
 package workload
 
 import (
@@ -44,8 +45,8 @@ type Options struct {
 	Successor bool
 	// Teams adds two clients that keep dying, each with a successor, and a shared group.
 	Teams bool
-	// Heirless says that a node may be down with no heir.
-	Heirless bool
+	// NoTakeover says that a node may be down with no replica promoted in its place.
+	NoTakeover bool
 	// API adds two tagged subscribers, between which an operator keeps moving the publishers' tag,
 	// and Web adds two web sequences. Each returns the base URLs of the nodes that are running, to any goroutine.
 	API, Web func() []string
@@ -83,8 +84,8 @@ func (o Options) New(seed uint64) *Workload {
 		w.addSubscriber(fmt.Sprint("subscriber-", i), byte(1+(i+1)%2), random).absent = i == 2
 	}
 	if o.Successor { // At QoS 1, since a hand-over may repeat a message.
-		s, ward := w.addSubscriber("successor", 1, random), w.newClient("ward", random)
-		s.ward, ward.clean, ward.patient = &ward, true, true
+		s, covered := w.addSubscriber("successor", 1, random), w.newClient("covered", random)
+		s.covered, covered.clean, covered.patient = &covered, true, true
 		s.filters = append(s.filters, "$heir/standby")
 	}
 	if o.Teams {
