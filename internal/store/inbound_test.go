@@ -14,7 +14,7 @@ func TestSequenceAndEndpointSurviveAPowerCut(t *testing.T) {
 	disk := smallDisk()
 	s := open(t, Options{FS: disk})
 	record := session.Record{ClientID: "both", Endpoint: &session.Endpoint{
-		Kind: "k", URL: "http://a/<ü>", Secret: "s", Terms: longText, Expires: math.MaxInt64,
+		Kind: "k", URL: "http://a/<ü>", Secret: "s", Terms: longText, Login: "l", Expires: math.MaxInt64,
 		Source: sequence.SourceState{ID: "urn:x", First: 1 << 60, Next: 1<<60 + 1, Closed: true},
 	}}
 	in := &session.Inbound{Note: longText}
