@@ -37,7 +37,7 @@ func TestChangesToOffersAreReported(t *testing.T) {
 		reported := false
 		w.observe = func(action Action) { reported = reported || action.Kind == OffersChanged }
 		if w.run(line); !reported {
-			t.Errorf("%s: lists of candidates are not state to change", line)
+			t.Errorf("%s: lists of candidates are not told to change", line)
 		}
 	}
 }
