@@ -7,13 +7,14 @@ import (
 )
 
 const (
-	// backlogBytes bounds a backlog, but an empty one takes a message of any size.
+	// backlogBytes limits the size of a backlog. An empty backlog accepts a message of any
+	// size, so that a large one can still get through.
 	backlogBytes = 16 << 20
 	// messageOverhead is counted for each message besides its text.
 	messageOverhead = 64
 )
 
-// A backlog is a bounded queue of channel messages, with one taker.
+// A backlog is a bounded queue of Redis Pub/Sub messages, with one consumer.
 type backlog struct {
 	filled signal
 
@@ -23,28 +24,28 @@ type backlog struct {
 	closed   bool
 }
 
-func weight(m backplane.Message) int { return len(m.Channel) + len(m.Payload) + messageOverhead }
+func messageBytes(m backplane.Message) int { return len(m.Channel) + len(m.Payload) + messageOverhead }
 
 // add reports whether there was room.
 func (b *backlog) add(m backplane.Message) bool {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
-	if b.closed || b.bytes > 0 && b.bytes+weight(m) > backlogBytes {
+	if b.closed || b.bytes > 0 && b.bytes+messageBytes(m) > backlogBytes {
 		return false
 	}
-	b.messages, b.bytes = append(b.messages, m), b.bytes+weight(m)
+	b.messages, b.bytes = append(b.messages, m), b.bytes+messageBytes(m)
 	b.filled.raise()
 	return true
 }
 
-// peek returns the oldest messages, as many as reach a weight. They stay in the
-// backlog until they are dropped.
+// peek returns the oldest messages, stopping once they add up to the given size. They stay
+// in the backlog until drop removes them.
 func (b *backlog) peek(bytes int) []backplane.Message {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
 	count := 0
 	for ; count < len(b.messages) && bytes > 0; count++ {
-		bytes -= weight(b.messages[count])
+		bytes -= messageBytes(b.messages[count])
 	}
 	return b.messages[:count:count]
 }
@@ -53,13 +54,14 @@ func (b *backlog) drop(count int) {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
 	for _, m := range b.messages[:count] {
-		b.bytes -= weight(m)
+		b.bytes -= messageBytes(m)
 	}
 	clear(b.messages[:count])
 	b.messages = b.messages[count:]
 }
 
-// close returns how many messages were left. The taker must have stopped.
+// close discards the remaining messages and returns their number. The consumer must have
+// stopped.
 func (b *backlog) close() uint64 {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()

@@ -94,7 +94,7 @@ func TestPrimaryThatIsReadOnlyForAWhile(t *testing.T) {
 	flows := startDuplex(t, a, b)
 	host, port, _ := strings.Cut(gone.Address(), ":")
 	redis.Do("REPLICAOF", host, port)
-	a.ails(backplane.ErrBusy)
+	a.reports(backplane.ErrBusy)
 	redis.Do("REPLICAOF", "NO", "ONE")
 	flows.advance()
 	flows.finish()

@@ -11,8 +11,8 @@ import (
 
 const (
 	hashBytes = 8
-	// Hashes whose messages never come are forgotten after one or two generations,
-	// each of which ends at either of these.
+	// The hash of a message that never arrives is forgotten after one or two generations. A
+	// generation ends after echoLife, or at maxEchoes hashes.
 	echoLife  = 5 * time.Second
 	maxEchoes = 1 << 16
 )
@@ -25,8 +25,9 @@ func hashOf(m backplane.Message) uint64 {
 	return digest.Sum64()
 }
 
-// markerOf announces messages as the cluster's own. A payload is published as it
-// is, so it cannot carry the mark itself.
+// markerOf returns the hashes of a batch of messages. They are published ahead of the
+// batch, so that subscribing nodes can recognize the cluster's own messages. A payload is
+// published unchanged, so it cannot carry such a mark itself.
 func markerOf(messages []backplane.Message) string {
 	marker := make([]byte, 0, hashBytes*len(messages))
 	for _, m := range messages {
@@ -35,8 +36,10 @@ func markerOf(messages []backplane.Message) string {
 	return string(marker)
 }
 
-// echoes counts the messages that markers have announced and that are yet to
-// come. If an equal foreign one comes first, the two only change places.
+// echoes keeps the cluster's own messages from coming back in through its Redis
+// subscription. It counts, by hash, the messages that markers have announced and that have
+// not arrived yet. If an identical message from another publisher arrives first, that one
+// is suppressed and ours is passed on, to the same effect.
 type echoes struct {
 	recent, older map[uint64]int
 	turned        time.Time

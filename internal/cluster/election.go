@@ -6,19 +6,20 @@ import (
 	"slices"
 )
 
-// A standing is the first thing that decides between candidates. The lowest wins.
-type standing int
+// A priority is the first criterion by which candidates are compared. The lowest wins.
+type priority int
 
 const (
-	serving standing = iota
+	serving priority = iota
 	leaving
 	arriving
 )
 
-// elect fills in the coordinator, its plan and the representatives, given when each
-// shard came up. It returns how many nodes would be the coordinator before this one.
-func (v *View) elect(since map[uint32]int64) (seniors int) {
-	standingOf := func(m Member) standing {
+// elect fills in the coordinator, its plan and the representatives, given the time at
+// which each shard came up. It returns this node's rank: how many nodes are ahead of it in
+// line to be the coordinator.
+func (v *View) elect(since map[uint32]int64) (rank int) {
+	priorityOf := func(m Member) priority {
 		switch {
 		case m.State == Joining:
 			return arriving
@@ -32,7 +33,7 @@ func (v *View) elect(since map[uint32]int64) (seniors int) {
 		if a.State == Joining && b.State == Joining {
 			return cmp.Compare(a.Name, b.Name)
 		}
-		return cmp.Or(cmp.Compare(standingOf(a), standingOf(b)), cmp.Compare(since[a.Shard], since[b.Shard]), cmp.Compare(a.Shard, b.Shard))
+		return cmp.Or(cmp.Compare(priorityOf(a), priorityOf(b)), cmp.Compare(since[a.Shard], since[b.Shard]), cmp.Compare(a.Shard, b.Shard))
 	})
 	v.Representatives = make(map[string]string)
 	for _, m := range slices.Backward(candidates) {
@@ -46,8 +47,8 @@ func (v *View) elect(since map[uint32]int64) (seniors int) {
 	if v.Self.Promoted() {
 		return math.MaxInt
 	}
-	if seniors = slices.IndexFunc(up, func(m Member) bool { return m.Shard == v.Self.Shard }); seniors < 0 {
+	if rank = slices.IndexFunc(up, func(m Member) bool { return m.Shard == v.Self.Shard }); rank < 0 {
 		return len(up)
 	}
-	return seniors
+	return rank
 }

@@ -8,21 +8,21 @@ import (
 func TestElection(t *testing.T) {
 	t.Parallel()
 	var (
-		draining  = func(m *Member) { m.Notice.Draining = true }
-		joining   = func(m *Member) { m.State = Joining }
-		down      = func(m *Member) { m.State = Down }
-		inherited = func(m *Member) { m.Epoch = 1 }
+		draining = func(m *Member) { m.Notice.Draining = true }
+		joining  = func(m *Member) { m.State = Joining }
+		down     = func(m *Member) { m.State = Down }
+		promoted = func(m *Member) { m.Epoch = 1 }
 	)
 	type changes map[string]func(*Member)
-	// The order of standing is b, d, a, c. Only d is in the west, and the view is a's.
+	// The order in which they came up is b, d, a, c. Only d is in the west, and the view is a's.
 	for name, test := range map[string]struct {
 		changes           changes
 		coordinator, east string
-		seniors           int
+		rank              int
 	}{
 		"the longest-standing":           {nil, "b", "b", 2},
 		"none that is down":              {changes{"b": down}, "d", "a", 1},
-		"no inherited shard":             {changes{"b": inherited, "a": inherited}, "d", "c", math.MaxInt},
+		"no promoted replica":            {changes{"b": promoted, "a": promoted}, "d", "c", math.MaxInt},
 		"one that drains gives way":      {changes{"b": draining, "d": draining}, "a", "a", 0},
 		"but not to one that is joining": {changes{"b": draining, "a": joining, "c": joining}, "d", "b", 2},
 		"all drain":                      {changes{"a": draining, "b": draining, "c": draining, "d": draining}, "b", "b", 2},
@@ -37,9 +37,9 @@ func TestElection(t *testing.T) {
 			members = append(members, m)
 		}
 		v := View{Self: members[0], Members: members[1:]}
-		seniors := v.elect(map[uint32]int64{1: 10, 3: 20, 0: 30, 2: 40})
-		if v.Coordinator != test.coordinator || v.Representatives["east"] != test.east || v.Representatives["west"] != "d" || seniors != test.seniors {
-			t.Errorf("%s: coordinator %q, representatives %v, %d seniors", name, v.Coordinator, v.Representatives, seniors)
+		rank := v.elect(map[uint32]int64{1: 10, 3: 20, 0: 30, 2: 40})
+		if v.Coordinator != test.coordinator || v.Representatives["east"] != test.east || v.Representatives["west"] != "d" || rank != test.rank {
+			t.Errorf("%s: coordinator %q, representatives %v, rank %d", name, v.Coordinator, v.Representatives, rank)
 		}
 	}
 }

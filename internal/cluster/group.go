@@ -9,8 +9,9 @@ import (
 
 // watchGroup logs what an operator should know of the node's group, until the node stops.
 func (n *Node) watchGroup() {
-	// The nodes find the new identity of an emptied Redis one by one.
-	disputes := disputes{patience: 3 * siteInterval(n.options.Lease)}
+	// When a group's Redis is emptied, the nodes learn its new identity one by one. A
+	// mismatch that brief is not worth a warning.
+	mismatches := mismatches{patience: 3 * monitorInterval(n.options.Lease)}
 	represented := false
 	for {
 		view := n.View()
@@ -19,7 +20,7 @@ func (n *Node) watchGroup() {
 			n.log.Info("this node now represents its group", "group", view.Self.Group)
 		}
 		represented = represents
-		for _, m := range disputes.review(&view, time.Now()) {
+		for _, m := range mismatches.review(&view, time.Now()) {
 			n.log.Warn("two nodes of a group disagree about --group-redis, so the traffic between them goes through the cluster's Redis; "+
 				"give both the same", "group", m.Group, "node", m.Name, "difference", difference(view.Self, m))
 		}
@@ -31,7 +32,8 @@ func (n *Node) watchGroup() {
 	}
 }
 
-// represents reports whether the node stands for its group before some other.
+// represents reports whether this node is its group's representative, and there is another
+// group to exchange traffic with.
 func (v *View) represents() bool {
 	return v.Self.State == Up && v.Representatives[v.Self.Group] == v.Self.Name &&
 		slices.ContainsFunc(v.Members, func(m Member) bool { return m.Live() && m.Site() != v.Self.Group })
@@ -50,29 +52,31 @@ func difference(self, other Member) string {
 	return ""
 }
 
-// disputes remember which nodes of the group disagree with this one.
-type disputes struct {
+// mismatches tracks the nodes of this group whose --group-redis differs from this node's.
+type mismatches struct {
 	patience time.Duration
-	// since is the zero time for those that review has returned.
+	// since says when each mismatch was first seen. It is the zero time once review has
+	// reported it.
 	since map[backplane.Run]time.Time
 }
 
 // review returns each member once, when it has disagreed for long enough.
-func (d *disputes) review(view *View, now time.Time) (due []Member) {
-	before := d.since
-	d.since = map[backplane.Run]time.Time{}
+func (ms *mismatches) review(view *View, now time.Time) (due []Member) {
+	before := ms.since
+	ms.since = map[backplane.Run]time.Time{}
 	for _, m := range view.Members {
-		// An inherited shard has the setting of its heir, who is a member too.
+		// A promoted replica has its host's setting, and the host is checked as a member
+		// itself.
 		if !m.Live() || m.Promoted() || m.Group != view.Self.Group || difference(view.Self, m) == "" {
 			continue
 		}
 		since, known := before[m.run()]
 		if !known {
 			since = now
-		} else if !since.IsZero() && now.Sub(since) >= d.patience {
+		} else if !since.IsZero() && now.Sub(since) >= ms.patience {
 			since, due = time.Time{}, append(due, m)
 		}
-		d.since[m.run()] = since
+		ms.since[m.run()] = since
 	}
 	return due
 }

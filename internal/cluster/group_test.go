@@ -50,16 +50,16 @@ func twoGroups(t *testing.T, lease time.Duration) (a, b, c, d, e *testNode) {
 	return n[0], n[1], n[2], n[3], n[4]
 }
 
-// broadcast sends one message, as the first bytes of each pipe.
+// broadcast sends one message, as the first bytes of each stream.
 func broadcast(body []byte, from *testNode, to ...*testNode) {
 	from.t.Helper()
 	for _, other := range to {
-		pipe := from.StreamTo(other.View().Self)
-		pipe.Mark([]Body{{Start: uint64(len(other.options.Name)), Size: len(body)}})
-		send(from.t, pipe, slices.Concat([]byte(other.options.Name), body))
+		stream := from.StreamTo(other.View().Self)
+		stream.Mark([]Body{{Start: uint64(len(other.options.Name)), Size: len(body)}})
+		send(from.t, stream, slices.Concat([]byte(other.options.Name), body))
 	}
 	for _, other := range to {
-		expect(from.t, other.pipeTo(from), slices.Concat([]byte(other.options.Name), body))
+		expect(from.t, other.streamTo(from), slices.Concat([]byte(other.options.Name), body))
 	}
 }
 
@@ -76,9 +76,9 @@ func (n *testNode) awaitLog(text string) {
 	eventually(n.t, n.options.Name+" to log "+text, func() bool { return strings.Contains(n.book.String(), text) })
 }
 
-func (n *testNode) awaitWay(to *testNode, local bool) {
+func (n *testNode) awaitRoute(to *testNode, local bool) {
 	n.t.Helper()
-	eventually(n.t, n.options.Name+" to change its way", func() bool { return n.pipes.route(line{Run: to.View().Self.run()}).local == local })
+	eventually(n.t, n.options.Name+" to change its way", func() bool { return n.mux.route(streamID{Run: to.View().Self.run()}).local == local })
 }
 
 func TestMessageCrossesOnceThroughTheRepresentatives(t *testing.T) {
@@ -87,12 +87,12 @@ func TestMessageCrossesOnceThroughTheRepresentatives(t *testing.T) {
 	// It is larger than a window.
 	body := bytes.Repeat(noise(), 5)
 	for _, to := range []*testNode{d, e} {
-		pipe := b.StreamTo(to.View().Self)
-		pipe.Mark([]Body{{Size: len(body)}})
-		go func() { _, _ = pipe.Write(body) }()
+		stream := b.StreamTo(to.View().Self)
+		stream.Mark([]Body{{Size: len(body)}})
+		go func() { _, _ = stream.Write(body) }()
 	}
-	expect(t, e.pipeTo(b), body)
-	expect(t, d.pipeTo(b), body)
+	expect(t, e.streamTo(b), body)
+	expect(t, d.streamTo(b), body)
 	broadcast(noise()[:100], e, a, c)
 
 	a.carried(1, 1)
@@ -111,13 +111,13 @@ func TestOneGroupRelaysNothing(t *testing.T) {
 	nodes := startAll(t, named(url, "a", longLease), named(url, "b", longLease), named(url, "c", longLease))
 	broadcast(noise()[:100], nodes[1], nodes[0], nodes[2])
 	for _, n := range nodes {
-		if stats := n.Stats(); len(*n.pipes.routes.Load()) > 0 || stats.CrossedBytesIn+stats.CrossedBytesOut > 0 {
+		if stats := n.Stats(); len(*n.mux.routes.Load()) > 0 || stats.CrossedBytesIn+stats.CrossedBytesOut > 0 {
 			t.Errorf("%s: %+v", n.options.Name, stats)
 		}
 	}
 }
 
-func TestPipesOutliveTheirRepresentatives(t *testing.T) {
+func TestStreamsOutliveTheirRepresentatives(t *testing.T) {
 	t.Parallel()
 	a, b, c, d, e := twoGroups(t, usualLease)
 	flows := startDuplex(t, c, e)
@@ -127,11 +127,11 @@ func TestPipesOutliveTheirRepresentatives(t *testing.T) {
 	b.kill()
 	d.kill()
 
-	// A journal waits for no representative.
-	send(t, c.Feed(e.View().Self), []byte("journal"))
-	expect(t, e.FeedFrom(c.View().Self), []byte("journal"))
+	// Replication waits for no representative.
+	send(t, c.ReplicationTo(e.View().Self), []byte("commits"))
+	expect(t, e.ReplicationFrom(c.View().Self), []byte("commits"))
 	if view := c.View(); view.Representatives["east"] != "b" {
-		t.Errorf("the journal came only after the lease: %v", view.Representatives)
+		t.Errorf("the commits came only after the lease: %v", view.Representatives)
 	}
 	flows.advance()
 	flows.finish()
@@ -159,7 +159,7 @@ func TestGroupsOnARedisCluster(t *testing.T) {
 	alias := "redis+cluster://" + redis.Primaries[1].Address()
 	nodes := startAll(t, sited(redis.URL(), "a", alias), sited(redis.URL(), "b", alias),
 		grouped(redis.URL(), "d", "west", usualLease), grouped(redis.URL(), "e", "west", usualLease))
-	nodes[1].awaitWay(nodes[0], true)
+	nodes[1].awaitRoute(nodes[0], true)
 	near, far := startDuplex(t, nodes[1], nodes[2]), startDuplex(t, nodes[1], nodes[3])
 	redis.MoveSlots()
 	for _, flows := range []duplex{near, far} {
@@ -168,34 +168,34 @@ func TestGroupsOnARedisCluster(t *testing.T) {
 	}
 }
 
-func TestLastWordsCrossBeforeTheFarewell(t *testing.T) {
+func TestLastBytesCrossBeforeANodeLeaves(t *testing.T) {
 	t.Parallel()
 	_, b, _, _, e := twoGroups(t, longLease)
-	fromB := e.pipeTo(b)
-	send(t, b.pipeTo(e), []byte("last words"))
+	fromB := e.streamTo(b)
+	send(t, b.streamTo(e), []byte("last words"))
 	b.Close()
 	if got, err := io.ReadAll(fromB); err != nil || string(got) != "last words" {
 		t.Fatalf("read %q: %v", got, err)
 	}
 }
 
-func TestInheritedShardIsReachedAtItsHeirsSite(t *testing.T) {
+func TestPromotedReplicaIsReachedAtItsHostsSite(t *testing.T) {
 	t.Parallel()
 	a, b, c, d, e := twoGroups(t, longLease)
 	backups := []Backup{{Copy: "copy", Name: "e", Run: e.View().Self.run()}}
-	check(t, a.Entrust(t.Context(), backups))
+	check(t, a.SetInSyncReplicas(t.Context(), backups))
 	a.Close()
 	options := a.options
 	options.Claim = Replicas{Epoch: 1, Backups: backups, Host: Host{Shard: e.options.Shard, Name: "e", Group: "west"}}
-	executor := start(t, options)
+	promoted := start(t, options)
 	for _, n := range []*testNode{b, c, d} {
-		n.sees(executor, Up)
+		n.sees(promoted, Up)
 	}
-	broadcast(noise()[:100], c, executor, e)
-	broadcast(noise()[:100], executor, b, c)
+	broadcast(noise()[:100], c, promoted, e)
+	broadcast(noise()[:100], promoted, b, c)
 	b.carried(1, 1)
 	d.carried(1, 1)
-	executor.carried(0, 0)
+	promoted.carried(0, 0)
 }
 
 func TestGroupGoesOnWithoutItsRedis(t *testing.T) {
@@ -218,12 +218,12 @@ func TestGroupGoesOnWithoutItsRedis(t *testing.T) {
 			proxy := own.Proxy()
 			nodes := startAll(t, sited(redis.URL(), "a", own.URL()), sited(redis.URL(), "b", proxy.URL()), grouped(redis.URL(), "d", "west", usualLease))
 			a, b, d := nodes[0], nodes[1], nodes[2]
-			home, abroad := startDuplex(t, a, b), startDuplex(t, b, d)
+			inside, outside := startDuplex(t, a, b), startDuplex(t, b, d)
 			flowWith := func(local bool) {
-				a.awaitWay(b, local)
-				b.awaitWay(a, local)
-				home.advance()
-				abroad.advance()
+				a.awaitRoute(b, local)
+				b.awaitRoute(a, local)
+				inside.advance()
+				outside.advance()
 			}
 			flowWith(true)
 			fault.begin(own, proxy)
@@ -234,8 +234,8 @@ func TestGroupGoesOnWithoutItsRedis(t *testing.T) {
 			}
 			fault.end(own, proxy)
 			flowWith(true)
-			home.finish()
-			abroad.finish()
+			inside.finish()
+			outside.finish()
 			b.awaitLog("the group's Redis is working again")
 		})
 	}
@@ -246,15 +246,15 @@ func TestGroupKeepsItsTrafficOffTheClustersRedis(t *testing.T) {
 	redis, own := redistest.Start(t), redistest.Start(t)
 	nodes := startAll(t, sited(redis.URL(), "a", own.URL()), sited(redis.URL(), "b", own.URL()))
 	a, b := nodes[0], nodes[1]
-	a.awaitWay(b, true)
-	b.awaitWay(a, true)
+	a.awaitRoute(b, true)
+	b.awaitRoute(a, true)
 	redis.Pause()
-	send(t, a.pipeTo(b), noise())
-	expect(t, b.pipeTo(a), noise())
+	send(t, a.streamTo(b), noise())
+	expect(t, b.streamTo(a), noise())
 	redis.Resume()
 
-	fromB := a.pipeTo(b)
-	send(t, b.pipeTo(a), noise())
+	fromB := a.streamTo(b)
+	send(t, b.streamTo(a), noise())
 	b.Close()
 	if got, err := io.ReadAll(fromB); err != nil || !bytes.Equal(got, noise()) {
 		t.Fatalf("read %d bytes of the last words: %v", len(got), err)
@@ -265,11 +265,11 @@ func TestGroupKeepsItsTrafficOffTheClustersRedis(t *testing.T) {
 	}
 }
 
-func TestPipeEndsAlthoughTheGroupsRedisIsAway(t *testing.T) {
+func TestStreamEndsAlthoughTheGroupsRedisIsAway(t *testing.T) {
 	t.Parallel()
 	redis, own := redistest.Start(t), redistest.Start(t)
 	nodes := startAll(t, sited(redis.URL(), "a", own.URL()), sited(redis.URL(), "b", own.URL()))
-	fromB := nodes[0].pipeTo(nodes[1])
+	fromB := nodes[0].streamTo(nodes[1])
 	own.Kill()
 	nodes[1].Close()
 	if _, err := io.ReadAll(fromB); err != nil {

@@ -8,30 +8,32 @@ import (
 	"sync/atomic"
 )
 
-// A reporter is a part of a node that uses Redis, and tries again until it works.
+// A reporter is a component that uses Redis, and retries until it succeeds.
 type reporter interface {
 	// activity names what the part was doing, for the log.
 	activity() string
 }
 
-func (*Node) activity() string     { return "keeping the lease" }
-func (*exchange) activity() string { return "reading the inbox" }
-func (*pipe) activity() string     { return "sending to another node" }
-func (*roster) activity() string   { return "writing the roster" }
-func (*site) activity() string     { return "writing to it" }
+func (*Node) activity() string         { return "keeping the lease" }
+func (*transport) activity() string    { return "reading the inbox" }
+func (*stream) activity() string       { return "sending to another node" }
+func (*roster) activity() string       { return "writing the roster" }
+func (*groupMonitor) activity() string { return "writing to it" }
 
-// health knows whether a Redis works, which it does when it works for every part.
+// health tracks whether one Redis works for this node. It counts as working only while the
+// last command of every reporter has succeeded.
 type health struct {
 	ctx     context.Context
 	log     *slog.Logger
 	changed func()
-	// failed and recovered are for the log.
+	// failed and recovered are the log messages for the two changes of state.
 	failed, recovered string
-	// ailing spares a success the mutex.
-	ailing atomic.Bool
+	// failing says whether there are failures, so that reporting a success usually takes no
+	// lock.
+	failing atomic.Bool
 
 	mutex sync.Mutex
-	// failures are oldest first, for that one is most likely the cause.
+	// failures are oldest first, because the oldest most likely names the cause.
 	failures []failure
 }
 
@@ -46,7 +48,7 @@ func newHealth(ctx context.Context, log *slog.Logger, changed func()) *health {
 
 // report takes the result of a part's latest use of Redis. The caller holds no lock.
 func (h *health) report(part reporter, err error) {
-	if err == nil && !h.ailing.Load() || h.ctx.Err() != nil {
+	if err == nil && !h.failing.Load() || h.ctx.Err() != nil {
 		return
 	}
 	h.mutex.Lock()
@@ -59,11 +61,11 @@ func (h *health) report(part reporter, err error) {
 	case i >= 0:
 		h.failures = slices.Delete(h.failures, i, i+1)
 	}
-	ailing := len(h.failures) > 0
-	turned := h.ailing.Swap(ailing) != ailing
+	failing := len(h.failures) > 0
+	turned := h.failing.Swap(failing) != failing
 	h.mutex.Unlock()
 
-	if turned && ailing {
+	if turned && failing {
 		h.log.Warn(h.failed, "while", part.activity(), "error", err)
 	} else if turned {
 		h.log.Info(h.recovered)

@@ -17,7 +17,7 @@ import (
 const (
 	patience = 30 * time.Second
 	// shortLease is for nodes whose leases are meant to end, and longLease for the
-	// others: whatever they learn within patience, a nudge has told them.
+	// others: whatever they learn within patience, a notification has told them.
 	shortLease = 600 * time.Millisecond
 	longLease  = 6 * time.Minute
 	// usualLease is for nodes that must renew, but never be declared down.
@@ -142,12 +142,12 @@ func (n *testNode) healthy() View {
 	return n.await("to be healthy", func(v View) bool { return v.Problem == nil && time.Now().Before(v.LeaseEnds) })
 }
 
-func (n *testNode) ails(cause error) {
+func (n *testNode) reports(cause error) {
 	n.t.Helper()
 	n.await(fmt.Sprintf("to report %q", cause), func(v View) bool { return errors.Is(v.Problem, cause) })
 }
 
-func (n *testNode) pipeTo(other *testNode) io.ReadWriteCloser { return n.StreamTo(other.View().Self) }
+func (n *testNode) streamTo(other *testNode) io.ReadWriteCloser { return n.StreamTo(other.View().Self) }
 
 func memberIn(v View, shard uint32) Member {
 	for _, member := range v.Members {
@@ -165,7 +165,7 @@ var noise = sync.OnceValue(func() []byte {
 	return data
 })
 
-// A flow writes to a pipe until it is finished, and checks each byte at the other end.
+// A flow writes to a stream until it is finished, and checks each byte at the other end.
 type flow struct {
 	t             testing.TB
 	written, read atomic.Int64
@@ -175,17 +175,17 @@ type flow struct {
 
 func startFlow(t testing.TB, from, to *testNode) *flow {
 	f := &flow{t: t}
-	go f.write(from.pipeTo(to))
-	go f.verify(to.pipeTo(from))
+	go f.write(from.streamTo(to))
+	go f.verify(to.streamTo(from))
 	return f
 }
 
-func (f *flow) write(pipe io.Writer) {
+func (f *flow) write(stream io.Writer) {
 	defer f.stopped.Store(true)
 	sizes := rand.New(rand.NewPCG(1, 2))
 	for !f.stop.Load() {
 		rest := noise()[f.written.Load()%int64(len(noise())):]
-		count, err := pipe.Write(rest[:min(len(rest), 1+sizes.IntN(16<<10))])
+		count, err := stream.Write(rest[:min(len(rest), 1+sizes.IntN(16<<10))])
 		if f.written.Add(int64(count)); err != nil {
 			f.failure.CompareAndSwap(nil, &err)
 			return
@@ -195,11 +195,11 @@ func (f *flow) write(pipe io.Writer) {
 	}
 }
 
-func (f *flow) verify(pipe io.Reader) {
+func (f *flow) verify(stream io.Reader) {
 	buffer := make([]byte, 64<<10)
 	for {
 		want := noise()[f.read.Load()%int64(len(noise())):]
-		count, err := pipe.Read(buffer[:min(len(buffer), len(want))])
+		count, err := stream.Read(buffer[:min(len(buffer), len(want))])
 		if err == nil && !bytes.Equal(buffer[:count], want[:count]) {
 			err = fmt.Errorf("wrong bytes after %d", f.read.Load())
 		}

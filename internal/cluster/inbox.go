@@ -10,176 +10,184 @@ import (
 
 const maxReadEntries = 64
 
-// An exchange is a Redis in which the node has an inbox.
-type exchange struct {
+// A transport is one Redis through which the node sends and receives frames: the cluster's
+// or its group's. The node has an inbox in each.
+type transport struct {
 	redis *backplane.Client
-	// site is nil for the cluster's.
-	site    *site
+	// monitor is nil for the cluster's Redis.
+	monitor *groupMonitor
 	health  *health
-	courier *courier
-	// drained is the switchboard's, for this inbox alone. It needs that mutex.
-	drained uint64
+	writer  *batchWriter
+	// eofsReached is the last eofSeq for which this inbox has been read far enough. The
+	// multiplexer's mutex guards it.
+	eofsReached uint64
 }
 
-func (s *switchboard) addExchange(redis *backplane.Client, site *site) {
-	x := &exchange{redis: redis, site: site, health: s.health}
-	if site != nil {
-		x.health = site.health
+func (m *multiplexer) addTransport(redis *backplane.Client, monitor *groupMonitor) {
+	t := &transport{redis: redis, monitor: monitor, health: m.health}
+	if monitor != nil {
+		t.health = monitor.health
 	}
-	x.courier = newCourier(x.deliver, commandTimeout(s.lease), s.counters)
-	s.exchanges = append(s.exchanges, x)
+	t.writer = newBatchWriter(t.deliver, commandTimeout(m.lease), m.counters)
+	m.transports = append(m.transports, t)
 }
 
-func (x *exchange) deliver(ctx context.Context, deliveries []backplane.Delivery) error {
-	err := x.redis.Deliver(ctx, deliveries)
-	x.abandonAfter(ctx, err)
+func (t *transport) deliver(ctx context.Context, deliveries []backplane.Delivery) error {
+	err := t.redis.Deliver(ctx, deliveries)
+	t.abandonAfter(ctx, err)
 	return err
 }
 
 // abandonAfter takes the group's Redis out of use if a write to it has failed.
-func (x *exchange) abandonAfter(ctx context.Context, err error) {
-	if err != nil && x.site != nil && ctx.Err() == nil {
-		x.health.report(x.site, err)
+func (t *transport) abandonAfter(ctx context.Context, err error) {
+	if err != nil && t.monitor != nil && ctx.Err() == nil {
+		t.health.report(t.monitor, err)
 	}
 }
 
-// abandoned is for the group's Redis while it fails. The node keeps its lease
-// without that, so nothing may wait for it.
-func (x *exchange) abandoned() bool { return x.site != nil && x.health.ailing.Load() }
+// abandoned reports whether this is the group's Redis and it is failing. The node keeps
+// its lease without that Redis, so nothing may wait for it.
+func (t *transport) abandoned() bool { return t.monitor != nil && t.health.failing.Load() }
 
-func (s *switchboard) exchange(way route) *exchange {
-	if way.local {
-		return s.exchanges[len(s.exchanges)-1]
+func (m *multiplexer) transportFor(path route) *transport {
+	if path.local {
+		return m.transports[len(m.transports)-1]
 	}
-	return s.exchanges[0]
+	return m.transports[0]
 }
 
-// readInbox hands each frame to its pipe until the node stops.
-func (s *switchboard) readInbox(x *exchange) {
-	inbox := x.redis.Inbox(s.self)
+// readInbox hands each frame to its stream until the node stops.
+func (m *multiplexer) readInbox(t *transport) {
+	inbox := t.redis.Inbox(m.self)
 	count, block := 1, time.Duration(0)
 	var pauses backoff
 	warned := false
-	for s.ctx.Err() == nil {
-		drains, started := s.drainCount(), time.Now()
-		entries, err := inbox.Read(s.ctx, count, block)
+	for m.ctx.Err() == nil {
+		eofSeq, started := m.lastEOFSeq(), time.Now()
+		entries, err := inbox.Read(m.ctx, count, block)
 		if err != nil {
-			if x.health.report(x, err); x.abandoned() {
-				s.finishDrains(x, s.drainCount())
+			if t.health.report(t, err); t.abandoned() {
+				m.deliverEOFs(t, m.lastEOFSeq())
 			}
 			// The next read does not wait, so that recovery shows at once.
 			count, block = 1, 0
-			_ = pauses.wait(s.ctx)
+			_ = pauses.wait(m.ctx)
 			continue
 		}
 		now := time.Now()
-		if x.site == nil {
-			s.hear(now)
+		if t.monitor == nil {
+			m.noteRead(now)
 		}
-		x.health.report(x, nil)
+		t.health.report(t, nil)
 		for _, entry := range entries {
-			if !s.dispatch(x, entry, now) && !warned {
+			if !m.dispatch(t, entry, now) && !warned {
 				warned = true
-				s.log.Warn("something other than HeirMQ writes to this node's inbox in Redis; its entries are ignored")
+				m.log.Warn("something other than HeirMQ writes to this node's inbox in Redis; its entries are ignored")
 			}
 		}
 		if len(entries) < count {
-			s.finishDrains(x, drains)
-		} else if now.Sub(started) < commandTimeout(s.lease)/8 {
-			// On a slow network, a read of many large entries would never be in time.
+			m.deliverEOFs(t, eofSeq)
+		} else if now.Sub(started) < commandTimeout(m.lease)/8 {
+			// Ask for more only while reads are quick. On a slow network, a read of many large
+			// entries would time out every time.
 			count = min(2*count, maxReadEntries)
 		}
-		block, pauses = min(s.lease/4, time.Second), backoff{}
+		block, pauses = min(m.lease/4, time.Second), backoff{}
 	}
 }
 
-func (s *switchboard) hear(now time.Time) {
-	wasDeaf := s.deaf()
-	s.lastRead.Store(int64(now.Sub(s.opened)))
-	if wasDeaf {
-		s.renewNow.raise()
+// noteRead records a successful read of the inbox in the cluster's Redis. If reads had
+// stalled, the node had stopped renewing its lease, and resumes at once.
+func (m *multiplexer) noteRead(now time.Time) {
+	wasStalled := m.inboxStalled()
+	m.lastRead.Store(int64(now.Sub(m.opened)))
+	if wasStalled {
+		m.renewNow.raise()
 	}
 }
 
-// deaf reports whether the inbox in the cluster's Redis has gone unread for a whole lease.
-func (s *switchboard) deaf() bool {
-	return time.Since(s.opened)-time.Duration(s.lastRead.Load()) > s.lease
+// inboxStalled reports whether the inbox in the cluster's Redis has gone unread for a whole lease.
+func (m *multiplexer) inboxStalled() bool {
+	return time.Since(m.opened)-time.Duration(m.lastRead.Load()) > m.lease
 }
 
-// dispatch reports whether the entry is a frame.
-func (s *switchboard) dispatch(x *exchange, entry backplane.Entry, now time.Time) bool {
+// dispatch passes an inbox entry to its stream or its next hop. It returns false if the
+// entry is not a frame.
+func (m *multiplexer) dispatch(t *transport, entry backplane.Entry, now time.Time) bool {
 	f, ok := parseFrame(entry.Header[:min(len(entry.Header), headerBytes)])
 	switch {
 	case !ok:
 	case len(entry.Header) > headerBytes:
-		var bill waybill
-		if bill, ok = parseWaybill(entry.Header[headerBytes:]); ok {
-			s.transit(f, bill, entry, now)
+		var relay relayHeader
+		if relay, ok = parseRelayHeader(entry.Header[headerBytes:]); ok {
+			m.forward(f, relay, entry, now)
 		}
-	case f.from == s.self:
-		s.finishDrains(x, f.offset)
+	case f.from == m.self:
+		m.deliverEOFs(t, f.offset)
 	default:
-		s.receive(f, entry.Data, now)
+		m.receive(f, entry.Data, now)
 	}
 	return ok
 }
 
-func (s *switchboard) receive(f frame, data string, now time.Time) {
-	if p := s.pipeFrom(line{f.from, f.lane.opposite()}); p != nil {
-		p.accept(f, data, now)
+func (m *multiplexer) receive(f frame, data string, now time.Time) {
+	if s := m.streamFrom(streamID{f.from, f.kind.opposite()}); s != nil {
+		s.accept(f, data, now)
 	}
-	if f.flags&flagNudge != 0 {
-		s.renewNow.raise()
-	}
-}
-
-// pipeFrom gives a stranger a pipe too, which holds its frames until the table
-// of members says who it is.
-func (s *switchboard) pipeFrom(peer line) *pipe {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	p := s.pipes[peer]
-	if p == nil && peer.Incarnation > s.dead[peer.Shard] && len(s.pipes) < 2*int(lanes)*backplane.MaxMembers {
-		p = newPipe(s.counters)
-		s.pipes[peer] = p
-		s.renewNow.raise()
-	}
-	return p
-}
-
-func (s *switchboard) drainCount() uint64 {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	return s.drains
-}
-
-// markInboxes puts a frame behind all that the peers who are down have sent. If it
-// gets lost, the reader learns the same when it next finds the inbox's end.
-func (s *switchboard) markInboxes() {
-	for _, x := range s.exchanges {
-		_ = x.redis.Inbox(s.self).Append(s.ctx, frame{from: s.self, offset: s.drainCount()}.header(), nil)
+	if f.flags&flagMembersChanged != 0 {
+		m.renewNow.raise()
 	}
 }
 
-// finishDrains notes that an inbox has no more for the first so many pipes whose
-// peers went down, and ends those for which none has.
-func (s *switchboard) finishDrains(x *exchange, count uint64) {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	if count <= x.drained || count > s.drains {
+// streamFrom returns the stream for an incoming frame, or nil if the frame is to be
+// ignored. A peer that is not yet a known member gets a stream too, which buffers its data
+// until the table of members has been read again.
+func (m *multiplexer) streamFrom(peer streamID) *stream {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	s := m.streams[peer]
+	if s == nil && peer.Incarnation > m.dead[peer.Shard] && len(m.streams) < 2*int(streamKinds)*backplane.MaxMembers {
+		s = newStream(m.counters)
+		m.streams[peer] = s
+		m.renewNow.raise()
+	}
+	return s
+}
+
+func (m *multiplexer) lastEOFSeq() uint64 {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	return m.eofsQueued
+}
+
+// markInboxes appends a marker to this node's own inboxes, behind everything that the
+// peers who are down have sent. When the reader reaches it, their streams can end. If the
+// marker is lost, they end when the reader next finds the inbox empty.
+func (m *multiplexer) markInboxes() {
+	for _, t := range m.transports {
+		_ = t.redis.Inbox(m.self).Append(m.ctx, frame{from: m.self, offset: m.lastEOFSeq()}.header(), nil)
+	}
+}
+
+// deliverEOFs records that one inbox has no more frames for the streams whose eofSeq is at
+// most count. Once that holds for every inbox in use, it ends those streams with io.EOF.
+func (m *multiplexer) deliverEOFs(t *transport, count uint64) {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	if count <= t.eofsReached || count > m.eofsQueued {
 		return
 	}
-	x.drained = count
-	for _, other := range s.exchanges {
+	t.eofsReached = count
+	for _, other := range m.transports {
 		if !other.abandoned() {
-			count = min(count, other.drained)
+			count = min(count, other.eofsReached)
 		}
 	}
-	for _, p := range s.pipes {
-		if s.drained < p.drain && p.drain <= count {
-			p.ended = time.Now()
-			p.fail(io.EOF, nil)
+	for _, s := range m.streams {
+		if m.eofsDelivered < s.eofSeq && s.eofSeq <= count {
+			s.ended = time.Now()
+			s.fail(io.EOF, nil)
 		}
 	}
-	s.drained = max(s.drained, count)
+	m.eofsDelivered = max(m.eofsDelivered, count)
 }

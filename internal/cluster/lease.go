@@ -13,8 +13,8 @@ import (
 
 var (
 	errDeclaredDown = errors.New("the cluster has declared this node down")
-	errDeaf         = errors.New("this node has not been able to read its inbox in Redis for a whole lease")
-	errForgetful    = errors.New("the table of members in Redis keeps going back")
+	errInboxStalled = errors.New("this node has not been able to read its inbox in Redis for a whole lease")
+	errTableLost    = errors.New("Redis keeps losing changes to the table of members")
 )
 
 // restoreTries bounds how often one renewal puts back what Redis has lost.
@@ -44,18 +44,21 @@ func (n *Node) keepLease() {
 	}
 }
 
-// renew extends the lease only by a table that has all that the node knows. The
-// next renewal is due sooner than planned if another member's lease ends by then.
+// renew extends the lease. The renewal counts only if the table in Redis has all that this
+// node knows; if Redis has lost something, renew restores that and tries again. It returns
+// the time for the next renewal, which is earlier than planned if another member's lease
+// ends before then.
 func (n *Node) renew(planned time.Time) (next time.Time, err error) {
-	// The others wait for a node that is live, so one that cannot hear them must
-	// let its lease end. It only looks, to learn when that has happened.
+	// Other nodes wait for answers from every live node, so a node that cannot read its
+	// inbox must let its lease expire. It only reads the table, to learn when it has been
+	// declared down.
 	action := backplane.Renew
-	if n.pipes.deaf() {
+	if n.mux.inboxStalled() {
 		action = backplane.Look
 	}
 	for try := range restoreTries {
 		n.mutex.Lock()
-		request, news := n.request(action, try > 0), n.news
+		request, noticeVersion := n.request(action, try > 0), n.noticeVersion
 		n.mutex.Unlock()
 		if request.Self.State == string(Down) {
 			return planned, nil
@@ -65,29 +68,30 @@ func (n *Node) renew(planned time.Time) (next time.Time, err error) {
 		if err != nil {
 			return planned, err
 		}
-		if reply.Outcome == backplane.Foreign {
-			return planned, foreignError(reply.Holder)
+		if reply.Outcome == backplane.OtherFormat {
+			return planned, otherFormatError(reply.Holder)
 		}
-		renewed, expulsion := n.settle(reply, asked, action)
+		renewed, expulsion := n.applyReply(reply, asked, action)
 		switch {
 		case expulsion != nil:
 			n.expel(expulsion)
 			return planned, nil
 		case action == backplane.Look:
-			return planned, errDeaf
+			return planned, errInboxStalled
 		case renewed:
-			if news != n.newsTold { // which only this goroutine uses
-				n.newsTold = news
-				n.pipes.nudge()
+			if noticeVersion != n.noticeAnnounced { // which only this goroutine uses
+				n.noticeAnnounced = noticeVersion
+				n.mux.notifyMembers()
 			}
-			return firstEnd(reply, planned), reply.Full
+			return firstExpiry(reply, planned), reply.Full
 		}
 	}
-	return planned, errForgetful
+	return planned, errTableLost
 }
 
-// firstEnd is just after the first lease in a reply ends, but no later than limit.
-func firstEnd(reply backplane.Reply, limit time.Time) time.Time {
+// firstExpiry returns the time just after the first lease in a reply expires, or limit if
+// that is earlier.
+func firstExpiry(reply backplane.Reply, limit time.Time) time.Time {
 	now := time.Now()
 	for _, record := range reply.Members {
 		if ends := now.Add(time.Duration(record.Ends+1-reply.Now) * time.Millisecond); live(record) && ends.After(now) && ends.Before(limit) {
@@ -97,21 +101,23 @@ func firstEnd(reply backplane.Reply, limit time.Time) time.Time {
 	return limit
 }
 
-// request needs the mutex.
+// request builds a request with the node's current record. With restore, it also carries
+// every record that the node knows. It needs the mutex.
 func (n *Node) request(action backplane.Action, restore bool) backplane.Request {
 	request := backplane.Request{Action: action, Self: n.self}
 	if restore {
 		request.Restore = slices.AppendSeq([]backplane.Record{n.self}, maps.Values(n.others))
 	}
 	own := &request.Self
-	if own.State, own.Notice = string(n.wanted), encodeNotice(n.notice); n.entrusted.Version > own.Version {
-		own.Backups, own.Version, own.Unsure = n.entrusted.Backups, n.entrusted.Version, false
+	if own.State, own.Notice = string(n.wanted), encodeNotice(n.notice); n.inSync.Version > own.Version {
+		own.Backups, own.Version, own.Unsure = n.inSync.Backups, n.inSync.Version, false
 	}
 	return request
 }
 
-// settle takes in the reply to a renewal or a look.
-func (n *Node) settle(reply backplane.Reply, asked time.Time, action backplane.Action) (renewed bool, expulsion error) {
+// applyReply applies the reply to a renewal or a look. It returns an error if the cluster
+// has declared this incarnation down.
+func (n *Node) applyReply(reply backplane.Reply, asked time.Time, action backplane.Action) (renewed bool, expulsion error) {
 	n.mutex.Lock()
 	defer n.mutex.Unlock()
 	if n.wanted == Down || n.ctx.Err() != nil {
@@ -133,7 +139,8 @@ func (n *Node) settle(reply backplane.Reply, asked time.Time, action backplane.A
 	}
 	n.lost = n.lost || reply.Outcome == backplane.Lost
 	if reply.Created != "" && reply.Created != n.created {
-		// Another node may have put the record back first.
+		// Redis has lost the table. The outcome does not say so if another node has already
+		// restored this node's record.
 		n.lost, n.created = true, reply.Created
 	}
 	behind := n.merge(reply)
@@ -184,8 +191,8 @@ func (n *Node) Remove(ctx context.Context, name string) error {
 		return err
 	}
 	switch reply.Outcome {
-	case backplane.Foreign:
-		return foreignError(reply.Holder)
+	case backplane.OtherFormat:
+		return otherFormatError(reply.Holder)
 	case backplane.Expelled:
 		return errDeclaredDown
 	}
@@ -200,7 +207,7 @@ func (n *Node) Remove(ctx context.Context, name string) error {
 		return nil
 	case reply.Outcome == backplane.Live:
 		return ErrNodeLive
-	case reply.Outcome == backplane.Awaited:
+	case reply.Outcome == backplane.TakeoverPending:
 		return ErrTakingOver
 	}
 	return ErrUnknownNode

@@ -1,6 +1,19 @@
-// Package cluster joins brokers through Redis. It tells each who the others
-// are, holds its lease, and gives it a reliable byte stream to each of them.
-// It knows nothing of MQTT sessions, and Redis may lose its data at any time.
+// Package cluster joins broker processes through Redis. It owns a node's membership and
+// lease, its view of the other members, and the reliable byte streams between nodes. It
+// knows nothing of MQTT sessions, and assumes that Redis may lose its data at any time.
+//
+// A shard is the state in one data folder, and each start of it is an incarnation. [Start]
+// returns the [Node] of one incarnation, which offers:
+//
+//	View, Post, Remove               who the members are, and what each announces
+//	StreamTo, ReplicationTo          reliable streams to other members
+//	SetInSyncReplicas                the replicas that may take over the shard
+//	Record, Roster                   its durable sessions, published for other nodes
+//	Mirror, Options.Relay            MQTT topics as Redis Pub/Sub channels
+//
+// Streams are cut into frames, which travel through each receiver's inbox, a Redis stream.
+// Frames between groups pass through the groups' representatives. Package backplane has
+// all the Redis commands, and package replica does the replication.
 package cluster
 
 import (
@@ -31,9 +44,10 @@ var (
 	ErrNodeLive = errors.New("the node is running; stop it before removing it")
 	// ErrTakingOver means that a backup is taking over the member, or is about to.
 	ErrTakingOver = errors.New("a backup is taking over the node's sessions")
-	// ErrTakenOver refuses a folder whose shard has gone on elsewhere with all that it had acknowledged.
+	// ErrTakenOver refuses a data folder because a replica, which had all that the shard had
+	// acknowledged, has taken over the shard.
 	ErrTakenOver = errors.New("a backup has taken over this data folder's sessions")
-	// ErrPeerDown means that the other end of a pipe has been declared down.
+	// ErrPeerDown means that the other end of a stream has been declared down.
 	ErrPeerDown = errors.New("the other node is down")
 	// ErrClosed means that the Node has been closed.
 	ErrClosed = errors.New("this node has left the cluster")
@@ -51,23 +65,27 @@ type Member struct {
 	Group       string `json:"group,omitempty"`
 	Address     string `json:"address,omitempty"`
 	State       State  `json:"state"`
-	// A Volatile member has no disk to return with, so once down it is removed.
+	// A Volatile member keeps its data in memory only. It cannot come back, so it is removed
+	// as soon as it is down.
 	Volatile bool `json:"volatile,omitempty"`
 	Replicas
 	Notice Notice `json:"-"`
 }
 
-// Promoted reports whether the shard has been taken over. If it is live, it runs
-// in its heir's process, with no clients, until it has given its sessions away.
+// Promoted reports whether a replica has taken over the shard. While such a member is
+// live, it runs in its replica host's process, with no clients, until it has moved its
+// sessions to other nodes.
 func (m Member) Promoted() bool { return m.Epoch > 0 }
 
-// StoredAs reports whether two members differ only in their notices.
+// StoredAs reports whether two members are equal in all that is stored on disk, which is
+// everything but the Notice.
 func (m Member) StoredAs(other Member) bool {
 	m.Notice = other.Notice
 	return reflect.DeepEqual(m, other)
 }
 
-// Site is the group on whose network the shard runs.
+// Site is the group on whose network the shard runs: its own or, for a promoted replica,
+// its host's.
 func (m Member) Site() string {
 	if m.Promoted() {
 		return m.Host.Group
@@ -84,12 +102,13 @@ type View struct {
 	Self Member
 	// Members are the others, removed ones too, by name. Do not change them.
 	Members []Member
-	// Coordinator names the longest-standing member that is up, and Plan is from
-	// its Notice. One that is draining comes after all others, and no shard that is
-	// inherited is chosen for anything.
+	// Coordinator names the member that has been up the longest, and Plan is from its
+	// Notice. A draining member is chosen only if there is no other, and a promoted replica
+	// never is.
 	Coordinator string
 	Plan        map[uint32][]uint32
-	// Representatives names the same for each group, or else one that is joining.
+	// Representatives names one member for each group, chosen by the same rule. If none of a
+	// group is up, it names one that is joining.
 	Representatives map[string]string
 	// LeaseEnds is counted from before the renewal was sent, so the lease ends
 	// here before anybody can declare the node down.
@@ -99,7 +118,7 @@ type View struct {
 	Lapses uint64
 	// Problem is why Redis does not work for this node, or nil.
 	Problem error
-	// GroupProblem is the same for the group's Redis, without which the node goes on.
+	// GroupProblem is the same for the group's Redis. The node keeps working without that.
 	GroupProblem error
 	// Expelled is set for good once this incarnation has been declared down or
 	// removed, or a join that Start left running has been refused (ErrRefused).
@@ -120,11 +139,11 @@ func (v *View) Member(shard uint32) (found Member, ok bool) {
 	return v.Members[at], true
 }
 
-// Coordinates reports whether this node is the coordinator. An inherited shard
-// can have the name of the node that is.
+// Coordinates reports whether this node is the coordinator. The name alone does not tell,
+// since a promoted replica keeps the name of a node that may have restarted.
 func (v *View) Coordinates() bool { return v.Coordinator == v.Self.Name && !v.Self.Promoted() }
 
-// Holder finds the live member that has a copy, which may be this node.
+// Holder finds the live member that hosts a replica, which may be this node.
 func (v *View) Holder(backup Backup) (holder Member, found bool) {
 	if _, found := v.Self.Hold(backup.Copy); found {
 		return v.Self, true
@@ -148,18 +167,18 @@ type Options struct {
 	Shard                uint32
 	Volatile             bool
 	Lease                time.Duration
-	// Notice is the first.
+	// Notice is the one with which the node joins.
 	Notice Notice
-	// Claim, if it has an Epoch, makes the join a takeover by its Heir, from the
-	// one copy in its Backups.
+	// Claim, if it has an Epoch, makes the join a takeover: its Host promotes the one
+	// replica that its Backups name.
 	Claim Replicas
-	// Known are the members on the node's disk. Those that Redis does not have
-	// are put back, as down or removed.
+	// Known are the members that the node has stored on its disk. Those that Redis lacks are
+	// restored there, as down or removed.
 	Known []Member
 	// Channels are the MQTT filters whose topics are Redis channels too.
 	Channels []string
-	// Relay gets each foreign PUBLISH on Channels, on one node only. It may block
-	// until ctx ends.
+	// Relay gets each message that other Redis clients publish on Channels. It is called on
+	// the coordinator only, and may block until ctx ends.
 	Relay func(ctx context.Context, topic string, payload []byte)
 	Log   *slog.Logger
 }
@@ -167,9 +186,10 @@ type Options struct {
 // Stats are a Node's counters since Start.
 type Stats struct {
 	RedisCommands uint64
-	// BytesSent and BytesReceived count each byte of the pipes once.
+	// BytesSent and BytesReceived count each byte of the streams once.
 	BytesSent, BytesReceived uint64
-	// Resends counts the times that a pipe went back to its first unacknowledged byte.
+	// Resends counts the times that a stream rewound to retransmit from its first
+	// unacknowledged byte.
 	Resends           uint64
 	Mirrored, Relayed uint64
 	ChannelDrops      uint64
@@ -178,7 +198,7 @@ type Stats struct {
 	CrossedOut, CrossedIn uint64
 	// CrossedBytesOut and CrossedBytesIn count all that it has so carried, control frames too.
 	CrossedBytesOut, CrossedBytesIn uint64
-	// TransitDrops counts the frames of other nodes that it could not pass on, and
-	// that they send again.
+	// TransitDrops counts the frames of other nodes that this one could not forward. Their
+	// senders retransmit them.
 	TransitDrops uint64
 }

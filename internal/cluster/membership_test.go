@@ -67,7 +67,7 @@ func TestSilentNodeIsDeclaredDownOnlyAfterItsLease(t *testing.T) {
 	b := start(t, named(proxy.URL(), "b", usualLease/2))
 	a.sees(b, Up)
 	proxy.Block()
-	if _, err := a.pipeTo(b).Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+	if _, err := a.streamTo(b).Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 		t.Fatal(err)
 	}
 	if view := b.View(); time.Now().Before(view.LeaseEnds) || view.Expelled != nil {
@@ -76,8 +76,8 @@ func TestSilentNodeIsDeclaredDownOnlyAfterItsLease(t *testing.T) {
 	a.sees(b, Down)
 	proxy.Unblock()
 	view := b.await("to be expelled", func(v View) bool { return v.Expelled != nil && v.Self.State == Down })
-	if _, err := b.pipeTo(a).Read(make([]byte, 1)); !errors.Is(err, view.Expelled) {
-		t.Errorf("an expelled node's pipe: %v", err)
+	if _, err := b.streamTo(a).Read(make([]byte, 1)); !errors.Is(err, view.Expelled) {
+		t.Errorf("an expelled node's stream: %v", err)
 	}
 	a.sees(start(t, b.options), Up)
 }
@@ -286,10 +286,10 @@ func TestJoinWhoseReplyIsLost(t *testing.T) {
 	n, err := newNode(named(redis.URL(), "a", longLease))
 	check(t, err)
 	defer n.Close()
-	applicant := newApplicant(n)
-	lost, err := n.redis.Members(t.Context(), applicant.request)
+	joiner := newJoiner(n)
+	lost, err := n.redis.Members(t.Context(), joiner.request)
 	check(t, err)
-	check(t, applicant.join())
+	check(t, joiner.join())
 	if self := n.View().Self; !self.StoredAs(memberOf(lost.Members[0])) {
 		t.Errorf("joined as %+v after %+v", self, lost.Members)
 	}
@@ -300,7 +300,7 @@ func TestCloseDoesNotWaitForAFrozenRedis(t *testing.T) {
 	redis := redistest.Start(t)
 	a, b := pair(t, redis.URL(), redis.URL(), longLease)
 	redis.Pause()
-	send(t, a.pipeTo(b), noise())
+	send(t, a.streamTo(b), noise())
 	a.Mirror("unsent", nil)
 	if a.Close(); a.Stats().ChannelDrops != 1 {
 		t.Errorf("%+v", a.Stats())

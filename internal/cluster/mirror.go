@@ -27,7 +27,7 @@ func newMirror(redis *backplane.Client, log *slog.Logger, counters *counters) *m
 // Mirror publishes a copy of a payload on the Redis channel named as the topic.
 // It never blocks: what does not fit the buffer is dropped and counted.
 func (n *Node) Mirror(topic string, payload []byte) {
-	// The caller's topic may lie in its read buffer too.
+	// Like the payload, the topic may point into the caller's read buffer.
 	message := backplane.Message{Channel: strings.Clone(topic), Payload: string(payload)}
 	if backplane.Reserved(topic) || !n.mirror.backlog.add(message) {
 		n.counters.channelDrops.Add(1)

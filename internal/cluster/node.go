@@ -18,15 +18,16 @@ import (
 const (
 	minLease         = 10 * time.Millisecond
 	renewalsPerLease = 6
-	// Close gives Redis this long for what is unsent, and then for the farewell.
-	flushTime    = 500 * time.Millisecond
-	farewellTime = time.Second
+	// Close waits up to flushTime for unsent data to reach Redis, and then up to leaveTime
+	// to declare the node down.
+	flushTime = 500 * time.Millisecond
+	leaveTime = time.Second
 )
 
-// A Node is one incarnation's place in a cluster. Any goroutine may use it.
+// A Node is one incarnation's membership of a cluster. Any goroutine may use it.
 //
-// Locks are taken in the order: the Node's, the switchboard's or the border's, a
-// pipe's or a courier's.
+// Locks are taken in this order: the Node's, then the multiplexer's or the duplicate
+// cache's, then a stream's or a batch writer's.
 type Node struct {
 	options Options
 	log     *slog.Logger
@@ -39,13 +40,13 @@ type Node struct {
 	closing sync.Once
 
 	health  *health
-	pipes   *switchboard
-	janitor *janitor
+	mux     *multiplexer
+	cleaner *cleaner
 	roster  *roster
 	mirror  *mirror
-	relay   *relay
-	// site is nil unless the group has a Redis of its own.
-	site     *site
+	relay   *channelRelay
+	// monitor is nil unless the group has a Redis of its own.
+	monitor  *groupMonitor
 	counters counters
 
 	view    atomic.Pointer[View]
@@ -58,22 +59,25 @@ type Node struct {
 	self backplane.Record
 	// wanted is the state that the next renewal asks for.
 	wanted State
-	// others never goes back, whatever Redis loses.
+	// others has the other shards' records. A record is never replaced by an older one,
+	// whatever Redis loses.
 	others    map[uint32]backplane.Record
 	leaseEnds time.Time
 	lapses    uint64
-	// created tells the table in Redis from one that was made after losing it.
+	// created identifies the table of members in Redis. It changes if Redis loses the table.
 	created string
 	// lost is set from finding the node's record missing until it is put back.
 	lost     bool
 	expelled error
 	outdated chan struct{}
 
-	// These go with the next renewal. News counts the notice's urgent changes.
-	notice         Notice
-	news, newsTold uint64
-	entrusted      Replicas
-	retiring       bool
+	// The next renewal sends these to Redis. noticeVersion counts the changes to the notice
+	// that other members should hear of at once, and noticeAnnounced is the last of which
+	// they have been notified.
+	notice                         Notice
+	noticeVersion, noticeAnnounced uint64
+	inSync                         Replicas
+	retiring                       bool
 }
 
 type counters struct {
@@ -90,12 +94,12 @@ func Start(options Options) (*Node, error) {
 		return nil, refusal(err)
 	}
 	// A takeover must not wait for the group's Redis, nor fail for it.
-	if n.site != nil && options.Claim.Epoch == 0 {
-		err = n.site.meet()
+	if n.monitor != nil && options.Claim.Epoch == 0 {
+		err = n.monitor.connect()
 	}
-	applicant := newApplicant(n)
+	joiner := newJoiner(n)
 	if err == nil {
-		err = applicant.join()
+		err = joiner.join()
 	}
 	if errors.Is(err, ErrRefused) {
 		n.stop(err)
@@ -109,7 +113,7 @@ func Start(options Options) (*Node, error) {
 	}
 	n.health.report(n, err)
 	n.workers.Go(func() {
-		if applicant.persist() {
+		if joiner.keepTrying() {
 			n.begin()
 		}
 	})
@@ -144,33 +148,33 @@ func newNode(options Options) (*Node, error) {
 	}
 	n.ctx, n.stop = context.WithCancelCause(context.Background())
 	n.health = newHealth(n.ctx, n.log, n.refresh)
-	n.janitor = newJanitor(redis, options.Lease)
-	n.pipes = &switchboard{
+	n.cleaner = newCleaner(redis, options.Lease)
+	n.mux = &multiplexer{
 		ctx: n.ctx, workers: &n.workers, lease: options.Lease, log: n.log,
-		health: n.health, counters: &n.counters, renewNow: n.renewNow, pipes: map[line]*pipe{},
-		border: border{packers: map[backplane.Run]*packer{}},
+		health: n.health, counters: &n.counters, renewNow: n.renewNow, streams: map[streamID]*stream{},
+		cache: duplicateCache{packers: map[backplane.Run]*packer{}},
 	}
-	n.pipes.routes.Store(&routes{})
-	n.pipes.addExchange(redis, nil)
+	n.mux.routes.Store(&routes{})
+	n.mux.addTransport(redis, nil)
 	n.notice.GroupRedis = ""
 	if options.GroupURL != "" && options.GroupURL != options.URL {
-		if n.site, err = newSite(n); err != nil {
+		if n.monitor, err = newGroupMonitor(n); err != nil {
 			n.stop(err)
 			redis.Close()
 			return nil, err
 		}
-		n.notice.GroupRedis, n.janitor.local = outOfUse, n.site.janitor
-		n.pipes.addExchange(n.site.redis, n.site)
+		n.notice.GroupRedis, n.cleaner.local = outOfUse, n.monitor.cleaner
+		n.mux.addTransport(n.monitor.redis, n.monitor)
 	}
 	n.roster = newRoster(redis, n.health, options.Lease/2)
 	n.mirror = newMirror(redis, n.log, &n.counters)
-	n.relay = newRelay(redis, n.log, &n.counters, options, n.View)
+	n.relay = newChannelRelay(redis, n.log, &n.counters, options, n.View)
 	n.publish()
 	return n, nil
 }
 
-// commandTimeout leaves time within a lease for a second try on a new
-// connection, but does not take a busy machine for a frozen Redis.
+// commandTimeout leaves time within a lease for a second try on a new connection. It is at
+// least a second, so that a busy machine is not mistaken for a frozen Redis.
 func commandTimeout(lease time.Duration) time.Duration {
 	return min(max(lease/2, time.Second), 5*time.Second)
 }
@@ -179,18 +183,18 @@ func commandTimeout(lease time.Duration) time.Duration {
 func (n *Node) begin() {
 	self := n.View().Self.run()
 	n.workers.Go(n.keepLease)
-	for _, x := range n.pipes.exchanges {
-		n.workers.Go(func() { n.pipes.readInbox(x) })
-		n.workers.Go(func() { x.courier.run(n.ctx) })
+	for _, t := range n.mux.transports {
+		n.workers.Go(func() { n.mux.readInbox(t) })
+		n.workers.Go(func() { t.writer.run(n.ctx) })
 	}
-	if n.site != nil {
-		n.workers.Go(func() { n.site.watch(self) })
-		n.workers.Go(func() { n.site.janitor.run(n.ctx) })
+	if n.monitor != nil {
+		n.workers.Go(func() { n.monitor.watch(self) })
+		n.workers.Go(func() { n.monitor.cleaner.run(n.ctx) })
 	}
 	if n.options.Claim.Epoch == 0 {
 		n.workers.Go(n.watchGroup)
 	}
-	n.workers.Go(func() { n.janitor.run(n.ctx) })
+	n.workers.Go(func() { n.cleaner.run(n.ctx) })
 	n.workers.Go(func() { n.roster.run(n.ctx, self) })
 	n.workers.Go(func() { n.mirror.run(n.ctx, self) })
 	n.workers.Go(func() { n.relay.listen(n.ctx) })
@@ -200,8 +204,8 @@ func (n *Node) begin() {
 // View returns the cluster as the node last saw it. It takes no lock.
 func (n *Node) View() View { return *n.view.Load() }
 
-// Changed has one slot, which is filled after every renewal and every other
-// change to the View.
+// Changed is signalled after every renewal and every other change to the View. It buffers
+// one signal, and is for one receiver.
 func (n *Node) Changed() <-chan struct{} { return n.changed }
 
 // Up asks for the node to go from joining to up. The View shows when it has.
@@ -218,8 +222,8 @@ func (n *Node) Up() {
 func (n *Node) Stats() Stats {
 	c := &n.counters
 	var commands uint64
-	for _, x := range n.pipes.exchanges {
-		commands += x.redis.Commands()
+	for _, t := range n.mux.transports {
+		commands += t.redis.Commands()
 	}
 	return Stats{
 		RedisCommands: commands, BytesSent: c.sent.Load(), BytesReceived: c.received.Load(),
@@ -247,13 +251,13 @@ func (n *Node) Close() {
 func (n *Node) leave() {
 	flushing, cancel := context.WithTimeout(n.ctx, flushTime)
 	defer cancel()
-	n.pipes.flush(flushing)
+	n.mux.flush(flushing)
 	n.mirror.flush(flushing)
-	n.pipes.awaitArrival(flushing)
+	n.mux.awaitArrival(flushing)
 
-	ctx, cancel := context.WithTimeout(n.ctx, farewellTime)
+	ctx, cancel := context.WithTimeout(n.ctx, leaveTime)
 	defer cancel()
-	// Nothing else cuts short a command that is on its way.
+	// A command that has been sent ignores ctx. Only disconnecting interrupts it.
 	defer context.AfterFunc(ctx, func() { n.halt(); n.disconnect() })()
 
 	n.mutex.Lock()
@@ -268,37 +272,37 @@ func (n *Node) leave() {
 	if retry(ctx, func() (err error) { reply, err = n.redis.Members(ctx, request); return err }) != nil {
 		return
 	}
-	// Members who have only just joined are told too.
+	// Apply the reply first, so that members who have only just joined are notified too.
 	n.mutex.Lock()
 	n.learn(reply, time.Time{})
 	n.mutex.Unlock()
-	n.pipes.nudge()
-	n.pipes.flush(ctx)
-	// If these fail, the other nodes see to it.
+	n.mux.notifyMembers()
+	n.mux.flush(ctx)
+	// If these deletions fail, the other nodes' cleaners do them.
 	_ = n.redis.Inbox(request.Self.Run).Delete(ctx)
 	if n.options.Volatile {
 		_ = n.redis.DeleteRoster(ctx, n.options.Shard)
 	}
-	if n.site != nil {
-		_ = n.site.redis.Inbox(request.Self.Run).Delete(ctx)
+	if n.monitor != nil {
+		_ = n.monitor.redis.Inbox(request.Self.Run).Delete(ctx)
 	}
 }
 
 func (n *Node) disconnect() {
-	for _, x := range n.pipes.exchanges {
-		x.redis.Close()
+	for _, t := range n.mux.transports {
+		t.redis.Close()
 	}
 }
 
-// halt stops the node without a word to Redis.
+// halt stops the node without telling Redis.
 func (n *Node) halt() {
 	n.mutex.Lock()
 	defer n.mutex.Unlock()
 	n.end(ErrClosed)
 }
 
-// end gives up the lease, and stops the pipes and the goroutines. The first cause
-// stands. It needs the mutex.
+// end gives up the lease, and stops the streams and the goroutines. If it is called twice,
+// the first cause is kept. It needs the mutex.
 func (n *Node) end(cause error) {
 	n.stop(cause)
 	n.leaseEnds = time.Time{}
@@ -306,7 +310,7 @@ func (n *Node) end(cause error) {
 		n.self.State = string(Down)
 	}
 	n.publish()
-	n.pipes.abort(context.Cause(n.ctx))
+	n.mux.abort(context.Cause(n.ctx))
 }
 
 func refusal(reason error) error { return fmt.Errorf("%w: %w", ErrRefused, reason) }

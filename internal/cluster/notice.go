@@ -9,43 +9,47 @@ import (
 )
 
 type (
-	// Replicas says where a shard's copies are.
+	// Replicas lists a shard's in-sync replicas, and records its takeovers.
 	Replicas = backplane.Replicas
-	// A Backup is one of them.
+	// A Backup is one in-sync replica of a shard.
 	Backup = backplane.Backup
-	// An Host runs a shard from its copy.
+	// A Host is the node that runs a promoted replica.
 	Host = backplane.Host
 )
 
-// A Notice is what a member says of itself with each renewal. No disk keeps it.
+// A Notice is the metadata that a member announces with each renewal of its lease. It is
+// not stored on disk.
 type Notice struct {
-	// Global is set if other nodes are to hold copies of the shard, and Wanted says how many.
+	// Global is set if the shard is to be replicated to other nodes, and Wanted says to how
+	// many.
 	Global bool `json:"global,omitempty"`
 	Wanted int  `json:"wanted,omitempty"`
-	// Bytes is about the size of such a copy.
+	// Bytes is roughly the size of one replica of the shard.
 	Bytes int64 `json:"bytes,omitempty"`
-	// Capacity is the bytes that it offers to other shards, unless its disk is Full.
+	// Capacity is the space that the member offers for other shards' replicas, unless its
+	// disk is Full. Holds are the replicas that it hosts.
 	Capacity int64  `json:"capacity,omitempty"`
 	Full     bool   `json:"full,omitempty"`
 	Holds    []Hold `json:"holds,omitempty"`
 	Draining bool   `json:"draining,omitempty"`
-	// Plan is the coordinator's topology table: for each live shard, those that
-	// are to back it up, best first.
+	// Plan is set by the coordinator only. For each live shard, it lists the shards whose
+	// nodes are to host its replicas, best first.
 	Plan map[uint32][]uint32 `json:"plan,omitempty"`
-	// GroupRedis tells one group's Redis from another, and is empty without one.
+	// GroupRedis is the identity of the Redis that the member uses for its group. It is
+	// empty if the member has none.
 	GroupRedis string `json:"group_redis,omitempty"`
 }
 
-// A Hold is a whole copy that a member has of a shard.
+// A Hold describes a complete replica that a member hosts.
 type Hold struct {
 	Copy string `json:"copy"`
-	// After is the shard's incarnation that has ended, and Position where the copy
-	// then stood. They are zero while it is being fed.
+	// Once the replicated shard is down, After is its incarnation that has ended, and
+	// Position is the replica's last commit. Both are zero while replication goes on.
 	After    uint64 `json:"after,omitempty"`
 	Position uint64 `json:"position,omitempty"`
 }
 
-// Hold finds a copy among a member's.
+// Hold finds a replica, by name, among those that a live member hosts.
 func (m Member) Hold(name string) (hold Hold, found bool) {
 	at := slices.IndexFunc(m.Notice.Holds, func(h Hold) bool { return h.Copy == name })
 	if at < 0 || !m.Live() {
@@ -59,37 +63,38 @@ func encodeNotice(notice Notice) string {
 	return string(encoded)
 }
 
-// decodeNotice takes one that it cannot read for a node that offers and wants nothing.
+// decodeNotice returns the zero Notice for text that it cannot read, so that such a member
+// offers no space and wants no replicas.
 func decodeNotice(text string) (notice Notice) {
 	_ = json.Unmarshal([]byte(text), &notice)
 	return notice
 }
 
-// Post changes the node's notice, and has every member hear of it at once. The
-// change must replace any list, not edit it.
+// Post changes the node's notice, and notifies every member at once. The change must
+// replace a slice or a map, not edit it in place, since others may be reading it.
 func (n *Node) Post(change func(*Notice)) {
 	n.mutex.Lock()
 	defer n.mutex.Unlock()
 	before := encodeNotice(n.notice)
 	if change(&n.notice); encodeNotice(n.notice) != before {
-		n.news++
+		n.noticeVersion++
 		n.renewNow.raise()
 	}
 }
 
-// Weigh sets the notice's Bytes, which can wait for the next renewal.
-func (n *Node) Weigh(bytes int64) {
+// SetSize sets the notice's Bytes. Unlike Post, it waits for the next regular renewal.
+func (n *Node) SetSize(bytes int64) {
 	n.mutex.Lock()
 	defer n.mutex.Unlock()
 	n.notice.Bytes = bytes
 }
 
-// Entrust replaces the shard's list of backups, and returns once Redis has it.
-// After an error Redis may have either list.
-func (n *Node) Entrust(ctx context.Context, backups []Backup) error {
+// SetInSyncReplicas replaces the shard's list of in-sync replicas, and returns once Redis
+// has it. After an error, Redis may have the old list or the new one.
+func (n *Node) SetInSyncReplicas(ctx context.Context, backups []Backup) error {
 	n.mutex.Lock()
-	version := max(n.entrusted.Version, n.self.Version) + 1
-	n.entrusted = Replicas{Backups: backups, Version: version}
+	version := max(n.inSync.Version, n.self.Version) + 1
+	n.inSync = Replicas{Backups: backups, Version: version}
 	n.mutex.Unlock()
 	n.renewNow.raise()
 	for {

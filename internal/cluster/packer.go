@@ -9,19 +9,19 @@ import (
 )
 
 const (
-	// A packer remembers this much of what it has sent, for this long. That has to
-	// cover how far one node's pipe can run ahead of another's.
+	// A packer remembers this many bytes of what it has sent, for this long. That has to
+	// cover how far the stream to one node can run ahead of the stream to another.
 	packerBytes = 16 << 20
 	packerTime  = 5 * time.Second
-	// These are about what it takes to keep track of a frame, and of a piece.
+	// These estimate the memory that it takes to keep track of a frame and of a chunk.
 	frameOverhead = 128
-	pieceOverhead = 112
+	chunkOverhead = 112
 )
 
-// A packing describes a frame's packed data, which is its literal bytes and then
-// a reference for each piece that was left out. That is four varints: how many
-// more literal bytes come before the piece, the number of an earlier frame, and
-// the piece's place and size in that frame's literal bytes.
+// A packing describes a frame's packed data: the literal bytes, followed by a reference
+// for each chunk that was left out. A reference is four varints: how many more literal
+// bytes come before the chunk, the number of an earlier frame, and the chunk's offset and
+// size in that frame's literal bytes.
 //
 // A sender never uses a number twice, so a reference yields the right bytes or none.
 type packing struct {
@@ -33,22 +33,24 @@ type packing struct {
 	messages uint32
 }
 
-// A load is a frame's data, with the pieces that lie in it.
-type load struct {
+// A frameData is the data of one frame, with the chunks that lie in it.
+type frameData struct {
 	offset uint64
 	data   []byte
-	pieces pieces
-	// freshFrom is where the bytes begin that go for the first time. The others are
-	// always literal, since a reference may be why they did not arrive.
+	chunks chunks
+	// freshFrom is the offset from which the bytes are being sent for the first time.
+	// Retransmitted bytes are always literal, since a reference that could not be resolved
+	// may be why they did not arrive.
 	freshFrom uint64
 }
 
-// A packer leaves out of the frames for one group what an earlier frame has
-// carried there for another node. It does no I/O, and takes no lock.
+// A packer removes duplicates from the frames for one group: it replaces a chunk with a
+// reference if an earlier frame has carried it there for another node. It does no I/O, and
+// takes no lock.
 type packer struct {
 	seed maphash.Seed
-	// latest finds a piece by its hash, which is only a hint.
-	latest map[uint64]*sentPiece
+	// latest finds a chunk by its hash. The bytes must still be compared.
+	latest map[uint64]*sentChunk
 	// frames are oldest first.
 	frames []sentFrame
 	bytes  int
@@ -57,107 +59,109 @@ type packer struct {
 type sentFrame struct {
 	at     time.Time
 	bytes  int
-	pieces []sentPiece
+	chunks []sentChunk
 }
 
-type sentPiece struct {
+type sentChunk struct {
 	data         string
 	hash, number uint64
-	place        uint32
-	// shares says how often each node has been sent these bytes. They go again for
-	// a node that has had them as often as any, since that is another message.
-	shares []share
-	few    [2]share
+	offset       uint32
+	// counts says how often each node has been sent these bytes. A node that has had them as
+	// often as any other is getting a new message with the same body, so they are sent in
+	// full again. inline saves an allocation for the first two nodes.
+	counts []sendCount
+	inline [2]sendCount
 }
 
-type share struct{ shard, count uint32 }
+type sendCount struct{ shard, count uint32 }
 
 func newPacker() *packer { return &packer{seed: maphash.MakeSeed()} }
 
-// pack gives the frame the number if later ones may refer to it. With number 0,
-// all is literal.
-func (p *packer) pack(l load, shard uint32, number uint64, now time.Time) (packing, string) {
+// pack returns the packed data and its description. The frame gets the given number only
+// if later frames may refer to it. With number 0, nothing is left out.
+func (p *packer) pack(d frameData, shard uint32, number uint64, now time.Time) (packing, string) {
 	p.trim(now)
 	var (
 		packed     strings.Builder
 		references []byte
-		kept       []sentPiece
-		// The data is in packed up to copied, and the last reference was made at referred.
+		kept       []sentChunk
+		// copied is how much of the data has been handled. referred is the length that packed
+		// had at the last reference.
 		copied, referred int
 	)
-	result := packing{size: uint32(len(l.data))}
-	packed.Grow(len(l.data))
-	for i, piece := range l.pieces {
-		start, end := int(piece.start-l.offset), int(piece.end()-l.offset)
-		if data := l.data[start:end]; number != 0 && piece.start >= l.freshFrom {
-			packed.Write(l.data[copied:start])
+	result := packing{size: uint32(len(d.data))}
+	packed.Grow(len(d.data))
+	for i, chunk := range d.chunks {
+		start, end := int(chunk.start-d.offset), int(chunk.end()-d.offset)
+		if data := d.data[start:end]; number != 0 && chunk.start >= d.freshFrom {
+			packed.Write(d.data[copied:start])
 			copied = end
 			hash := maphash.Bytes(p.seed, data)
 			earlier := p.latest[hash]
 			if earlier != nil && earlier.data != string(data) {
 				earlier = nil
 			}
-			if earlier != nil && earlier.serve(shard) {
-				for _, field := range [...]uint64{uint64(packed.Len() - referred), earlier.number, uint64(earlier.place), uint64(len(data))} {
+			if earlier != nil && earlier.reuseFor(shard) {
+				for _, field := range [...]uint64{uint64(packed.Len() - referred), earlier.number, uint64(earlier.offset), uint64(len(data))} {
 					references = binary.AppendUvarint(references, field)
 				}
 				referred = packed.Len()
 				continue
 			}
 			if kept == nil {
-				kept = make([]sentPiece, 0, len(l.pieces)-i)
+				kept = make([]sentChunk, 0, len(d.chunks)-i)
 			}
-			place := packed.Len()
+			offset := packed.Len()
 			packed.Write(data)
-			kept = append(kept, sentPiece{data: packed.String()[place:], hash: hash, number: number, place: uint32(place)})
+			kept = append(kept, sentChunk{data: packed.String()[offset:], hash: hash, number: number, offset: uint32(offset)})
 			p.remember(&kept[len(kept)-1], earlier, shard)
 		}
-		if piece.first {
+		if chunk.first {
 			result.messages++
 		}
 	}
-	packed.Write(l.data[copied:])
+	packed.Write(d.data[copied:])
 	result.literal = uint32(packed.Len())
 	packed.Write(references)
 	if kept != nil {
-		sent := sentFrame{at: now, bytes: frameOverhead + packed.Cap() + cap(kept)*pieceOverhead, pieces: kept}
+		sent := sentFrame{at: now, bytes: frameOverhead + packed.Cap() + cap(kept)*chunkOverhead, chunks: kept}
 		p.frames, p.bytes, result.number = append(p.frames, sent), p.bytes+sent.bytes, number
 	}
 	return result, packed.String()
 }
 
-// serve counts the piece as sent to a node, and reports whether a copy that has
-// crossed for another will do.
-func (s *sentPiece) serve(shard uint32) bool {
-	at := slices.IndexFunc(s.shares, func(other share) bool { return other.shard == shard })
+// reuseFor counts the chunk as sent to a node. It reports whether the node can be given a
+// copy that has already crossed for another node.
+func (s *sentChunk) reuseFor(shard uint32) bool {
+	at := slices.IndexFunc(s.counts, func(other sendCount) bool { return other.shard == shard })
 	if at < 0 {
-		at, s.shares = len(s.shares), append(s.shares, share{shard: shard})
+		at, s.counts = len(s.counts), append(s.counts, sendCount{shard: shard})
 	}
-	had := s.shares[at].count
-	spare := slices.ContainsFunc(s.shares, func(other share) bool { return other.count > had })
-	s.shares[at].count++
+	had := s.counts[at].count
+	spare := slices.ContainsFunc(s.counts, func(other sendCount) bool { return other.count > had })
+	s.counts[at].count++
 	return spare
 }
 
-func (p *packer) remember(piece, earlier *sentPiece, shard uint32) {
+func (p *packer) remember(chunk, earlier *sentChunk, shard uint32) {
 	if earlier == nil {
-		piece.shares = append(piece.few[:0], share{shard: shard, count: 1})
+		chunk.counts = append(chunk.inline[:0], sendCount{shard: shard, count: 1})
 	} else {
-		piece.shares, earlier.shares = append(piece.few[:0], earlier.shares...), nil
+		chunk.counts, earlier.counts = append(chunk.inline[:0], earlier.counts...), nil
 	}
 	if p.latest == nil {
-		p.latest = map[uint64]*sentPiece{}
+		p.latest = map[uint64]*sentChunk{}
 	}
-	p.latest[piece.hash] = piece
+	p.latest[chunk.hash] = chunk
 }
 
 // trim forgets the frames that are too old or too many.
 func (p *packer) trim(now time.Time) {
 	for len(p.frames) > 0 && (p.bytes > packerBytes || now.Sub(p.frames[0].at) > packerTime) {
 		oldest := p.frames[0]
-		for i := range oldest.pieces {
-			if piece := &oldest.pieces[i]; p.latest[piece.hash] == piece {
-				delete(p.latest, piece.hash)
+		for i := range oldest.chunks {
+			if chunk := &oldest.chunks[i]; p.latest[chunk.hash] == chunk {
+				delete(p.latest, chunk.hash)
 			}
 		}
 		p.frames[0] = sentFrame{}

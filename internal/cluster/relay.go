@@ -15,15 +15,16 @@ import (
 )
 
 const (
-	// listeners is how many of the longest-standing nodes subscribe. Only the first
-	// relays; the second is there so that it can go on without a gap.
+	// listeners is how many nodes subscribe: the coordinator, which relays, and the next in
+	// line, so that it can take over without a gap.
 	listeners = 2
 	// anyDepth leaves the limit on a topic's levels to the broker.
 	anyDepth = math.MaxInt
 )
 
-// A relay passes what others publish on Redis channels to the broker.
-type relay struct {
+// A channelRelay passes to the broker what other Redis clients publish on the configured
+// channels.
+type channelRelay struct {
 	redis    *backplane.Client
 	log      *slog.Logger
 	counters *counters
@@ -31,34 +32,35 @@ type relay struct {
 	pass     func(ctx context.Context, topic string, payload []byte)
 	view     func() View
 	backlog  backlog
-	// tried is raised when a subscription stands, has failed or is not needed.
-	tried, promoted signal
+	// tried is raised when a subscription has been made, has failed or is not needed. needed
+	// is raised when this node should subscribe.
+	tried, needed signal
 
-	mutex  sync.Mutex
-	wanted bool
-	hangUp func()
+	mutex       sync.Mutex
+	wanted      bool
+	unsubscribe func()
 }
 
-func newRelay(redis *backplane.Client, log *slog.Logger, counters *counters, options Options, view func() View) *relay {
-	return &relay{
+func newChannelRelay(redis *backplane.Client, log *slog.Logger, counters *counters, options Options, view func() View) *channelRelay {
+	return &channelRelay{
 		redis: redis, log: log, counters: counters, filters: options.Channels, pass: options.Relay, view: view,
-		backlog: backlog{filled: newSignal()}, tried: newSignal(), promoted: newSignal(), hangUp: func() {},
+		backlog: backlog{filled: newSignal()}, tried: newSignal(), needed: newSignal(), unsubscribe: func() {},
 	}
 }
 
-// rank tells the relay how many nodes would be the coordinator before this one.
-func (r *relay) rank(seniors int) {
+// setRank tells the relay how many nodes would be the coordinator before this one.
+func (r *channelRelay) setRank(rank int) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	if r.wanted = seniors < listeners && len(r.filters) > 0 && r.pass != nil; r.wanted {
-		r.promoted.raise()
+	if r.wanted = rank < listeners && len(r.filters) > 0 && r.pass != nil; r.wanted {
+		r.needed.raise()
 	} else {
-		r.hangUp()
+		r.unsubscribe()
 	}
 }
 
 // awaitFirstTry keeps a node from seeming ready before it has subscribed.
-func (r *relay) awaitFirstTry() {
+func (r *channelRelay) awaitFirstTry() {
 	select {
 	case <-r.tried:
 	case <-time.After(time.Second):
@@ -66,23 +68,23 @@ func (r *relay) awaitFirstTry() {
 }
 
 // listen keeps a subscription for as long as one is wanted.
-func (r *relay) listen(ctx context.Context) {
+func (r *channelRelay) listen(ctx context.Context) {
 	var pauses backoff
 	var warn sync.Once
 	for ctx.Err() == nil {
-		subscription, hangUp := context.WithCancel(ctx)
+		subscription, unsubscribe := context.WithCancel(ctx)
 		r.mutex.Lock()
 		wanted := r.wanted
-		r.hangUp = hangUp
+		r.unsubscribe = unsubscribe
 		r.mutex.Unlock()
 
 		if wanted {
-			// Other failures are Redis's as a whole, which the log has already.
+			// Any other failure affects Redis as a whole, and has been logged already.
 			if err := r.subscribe(subscription); errors.Is(err, backplane.ErrUnfit) {
 				warn.Do(func() { r.log.Warn("cannot subscribe to Redis channels", "error", err) })
 			}
 		}
-		hangUp()
+		unsubscribe()
 		r.tried.raise()
 		if wanted {
 			_ = pauses.wait(ctx)
@@ -90,12 +92,12 @@ func (r *relay) listen(ctx context.Context) {
 		}
 		select {
 		case <-ctx.Done():
-		case <-r.promoted:
+		case <-r.needed:
 		}
 	}
 }
 
-func (r *relay) subscribe(ctx context.Context) error {
+func (r *channelRelay) subscribe(ctx context.Context) error {
 	var own echoes
 	listener := backplane.Listener{
 		Ready:  r.tried.raise,
@@ -115,7 +117,8 @@ func (r *relay) subscribe(ctx context.Context) error {
 	return r.redis.Listen(ctx, listener)
 }
 
-// literalPrefix returns how all that a filter matches starts. "a/#" matches "a".
+// literalPrefix returns the prefix of every topic that a filter matches. It drops the
+// slash of "a/#", since that filter matches "a" too.
 func literalPrefix(filter string) string {
 	if before, _, found := strings.Cut(filter, "+"); found {
 		return before
@@ -123,14 +126,15 @@ func literalPrefix(filter string) string {
 	return strings.TrimSuffix(strings.TrimSuffix(filter, "#"), "/")
 }
 
-func (r *relay) matches(channel string) bool {
+func (r *channelRelay) matches(channel string) bool {
 	return topic.CheckName(channel, anyDepth) == nil &&
 		slices.ContainsFunc(r.filters, func(filter string) bool { return topic.Match(filter, channel) })
 }
 
-// deliver runs apart from listen, so that a broker that blocks costs counted
-// drops and not the subscription.
-func (r *relay) deliver(ctx context.Context) {
+// deliver passes the backlog to the broker. It has its own goroutine because Redis
+// disconnects a slow subscriber. This way a broker that blocks causes drops, which are
+// counted, and the subscription survives.
+func (r *channelRelay) deliver(ctx context.Context) {
 	for ctx.Err() == nil {
 		messages := r.backlog.peek(1)
 		if len(messages) == 0 {
@@ -151,4 +155,4 @@ func (r *relay) deliver(ctx context.Context) {
 	}
 }
 
-func (r *relay) abandon() { r.counters.channelDrops.Add(r.backlog.close()) }
+func (r *channelRelay) abandon() { r.counters.channelDrops.Add(r.backlog.close()) }

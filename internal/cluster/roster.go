@@ -16,7 +16,9 @@ const (
 	editBytes = 512 << 10
 )
 
-// A roster keeps Redis's copy of the node's own rows the same as the node's.
+// A roster is a table of rows that the broker publishes in Redis, so that a node which
+// starts while this shard is down can still learn of its durable sessions. This type has
+// the rows in memory, and keeps Redis's copy equal to them.
 type roster struct {
 	redis          *backplane.Client
 	health         *health
@@ -24,17 +26,17 @@ type roster struct {
 	wake, checkNow signal
 
 	mutex sync.Mutex
-	// gathering is nil while nobody waits.
+	// gathering is the next batch to write. It is nil while no change waits.
 	gathering *rosterBatch
 
 	// The goroutine that writes owns the rest. Rows is nil before the first Record.
 	owner backplane.Run
 	rows  map[string]string
-	// stored is the version that Redis should have, or 0 if it needs the whole.
+	// stored is the version that Redis should have, or 0 if all rows must be written again.
 	stored, lastVersion uint64
 }
 
-// A rosterBatch is the changes that gather while others are written.
+// A rosterBatch collects the changes that come while the previous batch is written.
 type rosterBatch struct {
 	changes map[string]backplane.Row
 	done    chan struct{}
@@ -44,9 +46,9 @@ func newRoster(redis *backplane.Client, health *health, checkInterval time.Durat
 	return &roster{redis: redis, health: health, checkInterval: checkInterval, wake: newSignal(), checkNow: newSignal()}
 }
 
-// Record changes the node's roster; a nil value deletes its row. The first call
-// gives the whole. It copies the changes, and waits until Redis has them. If ctx
-// ends first, they are still written.
+// Record changes rows of the node's roster; a nil value deletes its row. The first call
+// must give all the rows. Record copies the changes, and waits until Redis has them. If
+// ctx ends first, they are still written.
 func (n *Node) Record(ctx context.Context, changes map[string][]byte) error {
 	if n.ctx.Err() != nil {
 		return context.Cause(n.ctx)
@@ -175,7 +177,7 @@ func (r *roster) edit(ctx context.Context, edit backplane.Edit, rows iter.Seq[ba
 	return edit.From
 }
 
-// ask repeats a command until Redis answers it. The answer is no if ctx ends.
+// ask retries a command until Redis answers it. It returns false if ctx ends first.
 func (r *roster) ask(ctx context.Context, command func() (bool, error)) (yes bool) {
 	return retry(ctx, func() (err error) {
 		yes, err = command()

@@ -113,7 +113,7 @@ func TestRecordWaitsForRedis(t *testing.T) {
 	if err := a.Record(ctx, manyRows(3, "x")); !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("Record without Redis: %v", err)
 	}
-	a.ails(backplane.ErrAway)
+	a.reports(backplane.ErrAway)
 	redis.Restart()
 	check(t, a.Record(t.Context(), nil))
 	expectRoster(t, a, a, manyRows(3, "x"))

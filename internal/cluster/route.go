@@ -6,83 +6,87 @@ import (
 	"github.com/heirmq/heirmq/internal/cluster/backplane"
 )
 
-// A route is the way that a pipe's frames take.
+// A route is the path that a stream's frames take.
 type route struct {
-	// next is the node in whose inbox they are put, and local says that it is the
-	// one in the group's Redis.
+	// next is the first hop: the node in whose inbox the frames are put. local says to use
+	// its inbox in the group's Redis.
 	next  backplane.Run
 	local bool
-	// gate unpacks them in another group. It is zero if they go straight.
-	gate backplane.Run
-	// shared is set if other pipes pass through the same gate.
+	// gateway is the node that unpacks the frames in another group. It is zero if they go
+	// straight to the receiver.
+	gateway backplane.Run
+	// shared is set if streams to other nodes pass through the same gateway. Only then can
+	// there be duplicates to remove.
 	shared bool
 }
 
-func (r route) straight() bool { return r.gate == backplane.Run{} }
+func (r route) straight() bool { return r.gateway == backplane.Run{} }
 
-// routes are those of the wires, and never change. Every node reads an inbox in
-// the cluster's Redis, so that way is right for any that has none, and for the
-// other lanes.
+// routes has the routes of peer streams, by peer. A table is replaced, never changed.
+// Replication streams, and peers without an entry, go straight to the peer's inbox in the
+// cluster's Redis, which every node reads.
 type routes map[backplane.Run]route
 
-func (table routes) to(peer line) route {
-	if found, ok := table[peer.Run]; ok && peer.lane == wireLane {
+func (table routes) to(peer streamID) route {
+	if found, ok := table[peer.Run]; ok && peer.kind == peerStream {
 		return found
 	}
 	return route{next: peer.Run}
 }
 
-// direct returns the way to a node that passes through no other.
+// direct returns the route to a node that bypasses the representatives.
 func (table routes) direct(peer backplane.Run) route {
 	return route{next: peer, local: table[peer].local && table[peer].straight()}
 }
 
-// planRoutes takes what the node calls its group's Redis at this moment, which
-// the View may not show yet.
+// planRoutes works out the routes for a view. groupRedis is the current identity of this
+// node's group Redis, which the view may not show yet.
 func planRoutes(view *View, groupRedis string) routes {
-	home, table := view.Self.Site(), routes{}
+	ownSite, table := view.Self.Site(), routes{}
 	// The node itself is in neither map.
-	gates, sizes := map[string]backplane.Run{}, map[string]int{}
+	gateways, sizes := map[string]backplane.Run{}, map[string]int{}
 	for _, m := range view.Members {
 		if !m.Live() {
 			continue
 		}
 		if sizes[m.Site()]++; !m.Promoted() && view.Representatives[m.Group] == m.Name {
-			gates[m.Group] = m.run()
+			gateways[m.Group] = m.run()
 		}
-		if m.Site() == home && inUse(groupRedis) && m.Notice.GroupRedis == groupRedis {
+		if m.Site() == ownSite && inUse(groupRedis) && m.Notice.GroupRedis == groupRedis {
 			table[m.run()] = route{next: m.run(), local: true}
 		}
 	}
 	for _, m := range view.Members {
-		if !m.Live() || m.Site() == home {
+		if !m.Live() || m.Site() == ownSite {
 			continue
 		}
-		// A site where only inherited shards run has no representative.
-		way := route{next: m.run(), gate: m.run()}
-		if gate, found := gates[m.Site()]; found {
-			way = route{next: gate, gate: gate, shared: sizes[m.Site()] > 1}
+		// A site where only promoted replicas run has no representative, so each is its own
+		// gateway.
+		path := route{next: m.run(), gateway: m.run()}
+		if gateway, found := gateways[m.Site()]; found {
+			path = route{next: gateway, gateway: gateway, shared: sizes[m.Site()] > 1}
 		}
-		if own, found := gates[home]; found {
-			way.next, way.local = own, table[own].local
+		if own, found := gateways[ownSite]; found {
+			path.next, path.local = own, table[own].local
 		}
-		table[m.run()] = way
+		table[m.run()] = path
 	}
 	return table
 }
 
-// steer has each pipe whose way has changed ask at once what was lost on the old one.
-func (s *switchboard) steer(table routes) {
-	old, now := *s.routes.Swap(&table), time.Now()
-	s.border.trim(now)
+// setRoutes installs a new table. Each stream whose route has changed sends a probe at
+// once, to learn what was lost on the old route.
+func (m *multiplexer) setRoutes(table routes) {
+	old, now := *m.routes.Swap(&table), time.Now()
+	m.cache.trim(now)
 	if len(table)+len(old) > 0 {
-		for to, p := range s.sending() {
+		for to, s := range m.sending() {
 			if table.to(to) != old.to(to) {
-				p.reroute(now)
+				s.reroute(now)
 			}
 		}
 	}
-	s.border.trim(now)
+	m.cache.trim(now)
 }
 
-func (s *switchboard) route(to line) route { return s.routes.Load().to(to) }
+func (m *multiplexer) route(to streamID) route { return m.routes.Load().to(to) }

@@ -1,192 +1,206 @@
 package cluster
 
 import (
-	"bytes"
+	"io"
+	"sync"
 	"time"
 )
 
-const (
-	// windowBytes bounds what has been written to a pipe and not yet read from it.
-	windowBytes = 4 << 20
-	frameBytes  = 512 << 10
-	// ackDelay is how long an acknowledgement waits for data to travel with.
-	ackDelay = 50 * time.Millisecond
-	// The wait for an acknowledgement doubles from the first to the last of these.
-	firstProbeDelay = 200 * time.Millisecond
-	lastProbeDelay  = time.Second
-	// idleDelay is how long a stream keeps a large buffer that it does not use.
-	idleDelay = time.Second
-)
-
-// A stream is one end of a pipe's protocol: no I/O, no lock, time passed in.
-//
-// Bytes are numbered, and those after a gap are discarded. A timeout does not
-// resend: it sends an empty probe that says how much has been sent. Data goes
-// again only when the other end reports a gap, and once for each round, so
-// nothing but probes piles up in an inbox that nobody reads.
-//
-//	peerConsumed <= peerReceived <= sent <= peerReceived+unacked <= peerConsumed+windowBytes
+// A stream is one end of a reliable, ordered byte stream between two nodes. It adds
+// locking and timers to a slidingWindow, which three parties share: the caller reads and
+// writes, the inbox's reader gives it incoming frames, and a sender goroutine takes the
+// outgoing ones.
 type stream struct {
-	// unacked holds the bytes from peerReceived on.
-	unacked                    bytes.Buffer
-	peerConsumed, peerReceived uint64
-	sent, highestSent          uint64
-	round                      uint64
-	// probeAt is zero unless an acknowledgement is awaited.
-	probeAt    time.Time
-	probeDelay time.Duration
-	lastSent   time.Time
-	nudging    bool
-	// pieces are the marked bytes from peerReceived on.
-	pieces pieces
+	counters *counters
+	// wake wakes the sender goroutine.
+	wake signal
 
-	// arrived holds the bytes from consumed to received.
-	arrived            []string
-	consumed, received uint64
-	// toldConsumed is what the last frame said.
-	toldConsumed uint64
-	// ackAt is zero unless the other end is owed a frame.
-	ackAt time.Time
-	// gap is the latest round that had one, and gapPending that it is to be reported.
-	gap        uint64
-	gapPending bool
+	// The multiplexer owns the next four fields, under its own mutex.
+	created time.Time
+	// stopSender is nil until the table of members has shown the peer as live.
+	stopSender func()
+	// eofSeq is 0 until the peer is down. It then numbers the stream among those that wait
+	// for their EOF; see deliverEOFs.
+	eofSeq uint64
+	ended  time.Time
+
+	// writing keeps one Write's bytes together.
+	writing sync.Mutex
+
+	mutex              sync.Mutex
+	readable, writable sync.Cond
+	window             slidingWindow
+	alarm              *time.Timer
+	alarmAt            time.Time
+	// inFlight is set while a frame is on its way to Redis.
+	inFlight bool
+	closed   bool
+	// Read returns readErr only after all the data that has arrived.
+	readErr, writeErr error
 }
 
-func newStream() stream { return stream{round: 1, probeDelay: firstProbeDelay} }
-
-func (s *stream) written() uint64 { return s.peerReceived + uint64(s.unacked.Len()) }
-
-func (s *stream) room() int { return windowBytes - int(s.written()-s.peerConsumed) }
-
-// write takes as much as the window allows.
-func (s *stream) write(data []byte) int {
-	count, _ := s.unacked.Write(data[:min(len(data), s.room())])
-	return count
+func newStream(counters *counters) *stream {
+	s := &stream{counters: counters, wake: newSignal(), created: time.Now(), window: newSlidingWindow()}
+	s.readable.L, s.writable.L = &s.mutex, &s.mutex
+	return s
 }
 
-func (s *stream) read(into []byte) (count int) {
-	for len(s.arrived) > 0 && count < len(into) {
-		copied := copy(into[count:], s.arrived[0])
-		count += copied
-		if s.arrived[0] = s.arrived[0][copied:]; s.arrived[0] == "" {
-			// An empty slice of a string may keep the whole alive.
-			s.arrived[0], s.arrived = "", s.arrived[1:]
+// Read returns io.EOF once the peer is down and all that it sent has been read.
+func (s *stream) Read(into []byte) (int, error) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	for len(s.window.arrived) == 0 && s.readErr == nil && !s.closed && len(into) > 0 {
+		s.readable.Wait()
+	}
+	if s.closed {
+		return 0, io.ErrClosedPipe
+	}
+	if len(s.window.arrived) == 0 {
+		return 0, s.readErr
+	}
+	count := s.window.read(into)
+	if s.window.urgent() {
+		s.wake.raise()
+	}
+	return count, nil
+}
+
+// Write copies, and blocks only while the window is full.
+func (s *stream) Write(data []byte) (count int, err error) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	for s.writeErr == nil {
+		count += s.window.write(data[count:])
+		s.wake.raise()
+		if count == len(data) {
+			return count, nil
+		}
+		s.writable.Wait()
+	}
+	return count, s.writeErr
+}
+
+// Mark implements Stream.
+func (s *stream) Mark(bodies []Body) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	for _, body := range bodies {
+		s.window.chunks = s.window.chunks.add(body, s.window.written())
+	}
+}
+
+// Close makes Read and Write fail. What has been written is still sent. The peer
+// is not told.
+func (s *stream) Close() error {
+	s.mutex.Lock()
+	s.closed, s.window.arrived = true, nil
+	s.mutex.Unlock()
+	s.fail(io.ErrClosedPipe, io.ErrClosedPipe)
+	return nil
+}
+
+// fail ends reading, writing or both. For each, the first error is kept.
+func (s *stream) fail(readErr, writeErr error) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if s.readErr == nil {
+		s.readErr = readErr
+	}
+	if s.writeErr == nil {
+		s.writeErr = writeErr
+	}
+	s.readable.Broadcast()
+	s.writable.Broadcast()
+}
+
+// accept never blocks, since the window bounds what a peer can send.
+func (s *stream) accept(f frame, data string, now time.Time) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if s.readErr != nil && !s.closed {
+		return
+	}
+	fresh, rewound := s.window.accept(f, data, now)
+	if s.closed {
+		s.window.arrived = nil
+	}
+	if fresh > 0 {
+		s.counters.received.Add(uint64(fresh))
+		s.readable.Broadcast()
+	}
+	if rewound {
+		s.counters.resends.Add(1)
+	}
+	if s.window.room() > 0 {
+		s.writable.Broadcast()
+	}
+	if s.window.urgent() {
+		s.wake.raise()
+	} else {
+		s.setAlarm(now)
+	}
+}
+
+// setAlarm makes sure that the sender wakes by the window's next deadline. It leaves a
+// timer alone that will fire earlier than needed, so that a busy stream seldom touches it.
+// It needs the mutex.
+func (s *stream) setAlarm(now time.Time) {
+	deadline := s.window.deadline()
+	if deadline.IsZero() || s.alarmAt.After(now) && !s.alarmAt.After(deadline) {
+		return
+	}
+	if s.alarmAt = deadline; s.alarm == nil {
+		s.alarm = time.AfterFunc(deadline.Sub(now), s.wake.raise)
+	} else {
+		s.alarm.Reset(deadline.Sub(now))
+	}
+}
+
+// take returns the next frame to send, with its data copied into buffer. The sender calls
+// it again only once Redis has that frame.
+func (s *stream) take(buffer []byte) (f frame, d frameData, ok bool) {
+	now := time.Now()
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	f, data, fresh, ok := s.window.next(now)
+	if s.inFlight = ok; !ok {
+		s.setAlarm(now)
+		if s.window.unacked.Cap() == 0 {
+			buffer = nil
 		}
 	}
-	s.consumed += uint64(count)
-	return count
+	s.counters.sent.Add(uint64(fresh))
+	end, chunks := f.offset+uint64(len(data)), s.window.chunks.from(f.offset)
+	return f, frameData{offset: f.offset, data: append(buffer[:0], data...), chunks: chunks[:chunks.before(end)], freshFrom: end - uint64(fresh)}, ok
 }
 
-// accept takes in a frame. It returns how many of its bytes were new, and
-// whether it made this end go back.
-func (s *stream) accept(f frame, data string, now time.Time) (fresh int, wentBack bool) {
-	wentBack = s.acceptAck(f, now)
-	end := f.offset + uint64(len(data))
-	switch {
-	case f.offset > s.received:
-		if f.round > s.gap || f.round == s.gap && f.flags&flagProbe != 0 {
-			s.gap, s.gapPending = f.round, true
-		}
-	case end > s.received && end <= s.consumed+windowBytes:
-		fresh = int(end - s.received)
-		s.arrived, s.received = append(s.arrived, data[len(data)-fresh:]), end
-	}
-	if f.flags&flagProbe != 0 {
-		s.ackAt = now
-	} else if data != "" && s.ackAt.IsZero() {
-		s.ackAt = now.Add(ackDelay)
-	}
-	return fresh, wentBack
-}
-
-func (s *stream) acceptAck(f frame, now time.Time) (wentBack bool) {
-	if f.received > s.highestSent || f.consumed > f.received {
-		return false
-	}
-	if f.received > s.peerReceived || f.consumed > s.peerConsumed {
-		s.probeAt, s.probeDelay = time.Time{}, firstProbeDelay
-	}
-	if f.received > s.peerReceived {
-		s.unacked.Next(int(f.received - s.peerReceived))
-		s.peerReceived, s.sent = f.received, max(s.sent, f.received)
-		s.pieces = s.pieces.from(f.received)
-	}
-	s.peerConsumed = max(s.peerConsumed, f.consumed)
-	if wentBack = f.gap == s.round && s.peerReceived < s.sent; wentBack {
-		s.sent = s.peerReceived
-		s.round++
-	}
-	s.expectAck(now)
-	return wentBack
-}
-
-// expectAck covers a full window too, for the frame that opens it may be lost.
-func (s *stream) expectAck(now time.Time) {
-	if s.probeAt.IsZero() && (s.peerReceived < s.sent || s.room() == 0) {
-		s.probeAt = now.Add(s.probeDelay)
-	}
-}
-
-// frameEnd is where the next frame's data would end.
-func (s *stream) frameEnd() uint64 {
-	return max(s.sent, s.pieces.cut(min(s.written(), s.sent+frameBytes)))
-}
-
-// reroute asks what has been lost, and says again what the other end may have missed.
 func (s *stream) reroute(now time.Time) {
-	if s.highestSent > 0 || s.received > 0 || s.gap > 0 {
-		s.probeAt, s.probeDelay, s.gapPending = now, firstProbeDelay/2, s.gap > 0
-	}
+	s.mutex.Lock()
+	s.window.reroute(now)
+	s.mutex.Unlock()
+	s.wake.raise()
 }
 
-// urgent reports whether there is something to send, whatever the time.
-func (s *stream) urgent() bool {
-	return s.sent < s.frameEnd() || s.nudging || s.gapPending || s.consumed-s.toldConsumed >= windowBytes/4
+// notifyPeer sets flagMembersChanged on the next frame, and sends one if none is due.
+func (s *stream) notifyPeer() {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	s.window.notifyPending = true
+	s.wake.raise()
 }
 
-// deadline returns when next may have something to do, or the zero time.
-func (s *stream) deadline() time.Time {
-	deadline := s.probeAt
-	if deadline.IsZero() && s.unacked.Len() == 0 && s.unacked.Cap() > frameBytes {
-		deadline = s.lastSent.Add(idleDelay)
-	}
-	if deadline.IsZero() || !s.ackAt.IsZero() && s.ackAt.Before(deadline) {
-		return s.ackAt
-	}
-	return deadline
+// arrived reports whether the peer has all that was written.
+func (s *stream) arrived() bool {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	return s.window.unacked.Len() == 0
 }
 
-// next returns the frame to send now, if there is one, and how many of its bytes
-// go for the first time. The data is valid until the stream is next used.
-func (s *stream) next(now time.Time) (f frame, data []byte, fresh int, ok bool) {
-	probing := reached(s.probeAt, now)
-	if !probing && !s.urgent() && !reached(s.ackAt, now) {
-		if s.unacked.Len() == 0 && now.Sub(s.lastSent) >= idleDelay {
-			s.unacked = bytes.Buffer{}
-		}
-		return f, nil, 0, false
-	}
-	f = frame{offset: s.sent, round: s.round, received: s.received, consumed: s.consumed}
-	if probing {
-		f.flags |= flagProbe
-		s.probeAt, s.probeDelay = time.Time{}, min(2*s.probeDelay, lastProbeDelay)
-	}
-	if s.nudging {
-		f.flags |= flagNudge
-	}
-	if s.gapPending {
-		f.gap = s.gap
-	}
-	s.nudging, s.gapPending, s.ackAt, s.toldConsumed = false, false, time.Time{}, s.consumed
-
-	if data = s.unacked.Bytes()[s.sent-s.peerReceived : s.frameEnd()-s.peerReceived]; len(data) > 0 {
-		s.sent, s.lastSent = s.sent+uint64(len(data)), now
-	}
-	if s.sent > s.highestSent {
-		fresh, s.highestSent = int(s.sent-s.highestSent), s.sent
-	}
-	s.expectAck(now)
-	return f, data, fresh, true
+// flushed reports whether all that was written has been given to Redis.
+func (s *stream) flushed() bool {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	return !s.inFlight && !s.window.urgent()
 }
-
-func reached(deadline, now time.Time) bool { return !deadline.IsZero() && !now.Before(deadline) }

@@ -2,96 +2,239 @@ package cluster
 
 import (
 	"bytes"
-	"math/rand/v2"
-	"slices"
+	"errors"
+	"io"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/cluster/backplane"
+	"github.com/heirmq/heirmq/internal/testkit/redistest"
 )
 
-// An end is a stream, with the frames that are on their way to it.
-type end struct {
-	stream
-	inbox []backplane.Entry
-	// wrote and got are positions in the repeated noise.
-	wrote, got int
+func inboxKey(n *testNode) string {
+	self := n.View().Self
+	return "heirmq:test:v1:inbox:" + strconv.Itoa(int(self.Shard)) + ":" + strconv.FormatUint(self.Incarnation, 10)
 }
 
-func (e *end) writeSome(random *rand.Rand) {
-	rest := noise()[e.wrote%len(noise()):]
-	e.wrote += e.write(rest[:min(len(rest), 1<<random.IntN(20))])
+func send(t testing.TB, stream io.Writer, data []byte) {
+	t.Helper()
+	_, err := stream.Write(data)
+	check(t, err)
 }
 
-func (e *end) readSome(t *testing.T, buffer []byte) {
-	want := noise()[e.got%len(noise()):]
-	count := e.read(buffer[:min(len(buffer), len(want))])
-	if !bytes.Equal(buffer[:count], want[:count]) {
-		t.Fatalf("wrong bytes after %d", e.got)
-	}
-	e.got += count
-}
-
-func (e *end) sendTo(other *end, now time.Time) {
-	// The stream is asked only when a pipe would wake its sender.
-	if !e.urgent() && !reached(e.deadline(), now) {
-		return
-	}
-	if f, data, _, ok := e.next(now); ok {
-		other.inbox = append(other.inbox, backplane.Entry{Header: string(f.header()), Data: string(data)})
+func expect(t testing.TB, stream io.Reader, want []byte) {
+	t.Helper()
+	got := make([]byte, len(want))
+	if _, err := io.ReadFull(stream, got); err != nil || !bytes.Equal(got, want) {
+		t.Fatalf("read %.20q, %v; want %.20q", got, err, want)
 	}
 }
 
-func (e *end) receive(i int, keep bool, now time.Time) {
-	f, _ := parseFrame(e.inbox[i].Header)
-	if e.accept(f, e.inbox[i].Data, now); !keep {
-		e.inbox = slices.Delete(e.inbox, i, i+1)
-	}
-}
-
-func TestStreamHealsAfterAnyLossRepeatOrReordering(t *testing.T) {
+func TestStreamCarriesBytesAndLeavesNothingInRedis(t *testing.T) {
 	t.Parallel()
-	buffer := make([]byte, 256<<10)
-	for seed := range uint64(12) {
-		random, now := rand.New(rand.NewPCG(seed, 0)), time.Unix(1, 0)
-		ends := [2]*end{{stream: newStream()}, {stream: newStream()}}
-		for range 1500 {
-			i := random.IntN(2)
-			e, other := ends[i], ends[1-i]
-			switch action := random.IntN(20); {
-			case action < 4:
-				e.writeSome(random)
-			case action < 4+int(seed%3):
-				e.readSome(t, buffer)
-			case action < 11:
-				e.sendTo(other, now)
-			case action < 12 || len(e.inbox) == 0:
-				now = now.Add(30 * time.Millisecond)
-			case action < 13:
-				e.inbox = e.inbox[1:]
-			case action < 15:
-				e.receive(random.IntN(len(e.inbox)), action == 13, now)
-			default:
-				e.receive(0, false, now)
-			}
-			if e.wrote-other.got > windowBytes {
-				t.Fatalf("seed %d: %d bytes are under way", seed, e.wrote-other.got)
-			}
-		}
-		// Whatever was on its way is lost too, the frame that opens a window included.
-		ends[0].inbox, ends[1].inbox = nil, nil
-		for step := range 1000 {
-			e, other := ends[step%2], ends[1-step%2]
-			for now = now.Add(10 * time.Millisecond); len(e.inbox) > 0; {
-				e.receive(0, false, now)
-			}
-			e.readSome(t, buffer)
-			e.sendTo(other, now)
-		}
-		for i, e := range ends {
-			if e.got != ends[1-i].wrote || e.room() == 0 || e.unacked.Len() > 0 || !e.deadline().IsZero() {
-				t.Errorf("seed %d: read %d of %d, with room for %d, and due at %v", seed, e.got, ends[1-i].wrote, e.room(), e.deadline())
-			}
+	redis := redistest.Start(t)
+	a, b := pair(t, redis.URL(), redis.URL(), usualLease)
+	redis.Do("XADD", inboxKey(b), "*", "not", "a frame")
+	flows := startDuplex(t, a, b)
+	flows.finish()
+	if sent, received := a.Stats().BytesSent, b.Stats().BytesReceived; sent != received || int64(sent) != flows[0].read.Load() {
+		t.Errorf("counted %d sent and %d received of %d", sent, received, flows[0].read.Load())
+	}
+	eventually(t, "the inboxes to be empty", func() bool {
+		return redis.Do("XLEN", inboxKey(a)) == "0" && redis.Do("XLEN", inboxKey(b)) == "0"
+	})
+}
+
+func TestUnreadStreamHoldsUpOnlyItself(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Start(t)
+	a, b := pair(t, redis.URL(), redis.URL(), longLease)
+	c := start(t, named(redis.URL(), "c", longLease))
+	b.sees(c, Up)
+
+	data := bytes.Repeat(noise(), 6)
+	done := make(chan error, 1)
+	go func() { _, err := a.streamTo(b).Write(data); done <- err }()
+	eventually(t, "the window to fill", func() bool { return b.Stats().BytesReceived == windowBytes })
+	startDuplex(t, b, c).finish()
+	if len(done) > 0 || a.Stats().BytesSent != windowBytes {
+		t.Fatalf("sent %d bytes that nobody read", a.Stats().BytesSent)
+	}
+	expect(t, b.streamTo(a), data)
+	check(t, <-done)
+}
+
+func TestStreamEnds(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Start(t)
+	a, b := pair(t, redis.URL(), redis.URL(), longLease)
+	toB, key := a.streamTo(b), inboxKey(b)
+	send(t, b.streamTo(a), noise())
+	b.Close()
+	if got, err := io.ReadAll(toB); err != nil || !bytes.Equal(got, noise()) {
+		t.Fatalf("read %d bytes of the last words: %v", len(got), err)
+	}
+	if _, err := toB.Write([]byte("x")); !errors.Is(err, ErrPeerDown) {
+		t.Errorf("writing to a peer that is down: %v", err)
+	}
+	if _, err := b.streamTo(a).Write([]byte("x")); !errors.Is(err, ErrClosed) {
+		t.Errorf("writing from a closed node: %v", err)
+	}
+	eventually(t, "the dead inbox to go", func() bool { return redis.Do("EXISTS", key) == "0" })
+
+	c := start(t, named(redis.URL(), "c", longLease))
+	a.sees(c, Up)
+	toC, ended := a.streamTo(c), make(chan error)
+	go func() { _, err := toC.Read(make([]byte, 1)); ended <- err }()
+	go func() { _, err := toC.Write(make([]byte, windowBytes+1)); ended <- err }()
+	eventually(t, "the window to fill", func() bool { return c.Stats().BytesReceived == windowBytes })
+	check(t, toC.Close())
+	for range 2 {
+		if err := <-ended; !errors.Is(err, io.ErrClosedPipe) {
+			t.Errorf("after Close: %v", err)
 		}
 	}
+}
+
+func TestStreamOutlivesLostRepliesAndCuts(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Start(t)
+	proxy := redis.Proxy()
+	a, b := pair(t, proxy.URL(), redis.URL(), longLease)
+	flows := startDuplex(t, a, b)
+	for range 10 {
+		proxy.Mute()
+		written := flows[0].written.Load()
+		eventually(t, "more to be written", func() bool { return flows[0].written.Load() > written+64<<10 })
+		proxy.Cut()
+		flows.advance()
+	}
+	flows.finish()
+	a.healthy()
+}
+
+func TestStreamResendsOnlyWhatAReaderMisses(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Start(t)
+	proxy := redis.Proxy()
+	a, b := pair(t, redis.URL(), proxy.URL(), longLease)
+	proxy.Block()
+	b.reports(backplane.ErrAway)
+
+	send(t, a.streamTo(b), []byte("last words"))
+	eventually(t, "the frame", func() bool { return strings.Contains(redis.Do("XRANGE", inboxKey(b), "-", "+"), "last words") })
+	length := func() int { n, _ := strconv.Atoi(redis.Do("XLEN", inboxKey(b))); return n }
+	before := length()
+	eventually(t, "two probes", func() bool { return length() >= before+2 })
+	if copies := strings.Count(redis.Do("XRANGE", inboxKey(b), "-", "+"), "last words"); copies != 1 {
+		t.Errorf("a stalled inbox holds %d copies", copies)
+	}
+
+	redis.Do("DEL", inboxKey(b))
+	proxy.Unblock()
+	expect(t, b.streamTo(a), []byte("last words"))
+	if resends := a.Stats().Resends; resends != 1 {
+		t.Errorf("%d resends", resends)
+	}
+}
+
+func TestStreamOutlivesIDsThatGoBack(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Start(t)
+	a, b := pair(t, redis.URL(), redis.URL(), usualLease)
+	redis.Do("XADD", inboxKey(b), "9000000000000-0", "from", "the future")
+	flow := startFlow(t, a, b)
+	flow.advance()
+	redis.Do("DEL", inboxKey(b))
+	flow.advance()
+	flow.finish()
+}
+
+func TestRedisEmptied(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Start(t)
+	a, b := pair(t, redis.URL(), redis.URL(), usualLease)
+	check(t, a.Record(t.Context(), map[string][]byte{"kept": []byte("1")}))
+	flows := startDuplex(t, a, b)
+	for _, empty := range []func(){redis.Restart, func() { redis.Do("FLUSHALL") }, func() { redis.Do("SCRIPT", "FLUSH") }} {
+		empty()
+		flows.advance()
+		awaitRoster(t, b, a, map[string][]byte{"kept": []byte("1")})
+	}
+	flows.finish()
+	eventually(t, "a lapse for each loss", func() bool { return a.View().Lapses >= 2 && b.View().Lapses >= 2 })
+	a.healthy()
+	b.healthy()
+	a.sees(b, Up)
+}
+
+func TestRedisFull(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Start(t)
+	a, b := pair(t, redis.URL(), redis.URL(), usualLease)
+	redis.Do("CONFIG", "SET", "maxmemory", "1")
+	a.reports(backplane.ErrFull)
+	flow := startFlow(t, a, b)
+	ends := a.View().LeaseEnds
+	a.await("to renew although Redis is full", func(v View) bool { return v.LeaseEnds.After(ends) })
+	if flow.read.Load() != 0 {
+		t.Fatal("bytes passed through a full Redis")
+	}
+	redis.Do("CONFIG", "SET", "maxmemory", "0")
+	flow.advance()
+	flow.finish()
+	a.healthy()
+	eventually(t, "the log to say so", func() bool { return strings.Contains(a.book.String(), "working again") })
+	if log := a.book.String(); strings.Count(log, "\n") != 2 || !strings.Contains(log, "full") {
+		t.Errorf("want one line with the cause and one for the recovery:\n%s", log)
+	}
+}
+
+func TestRedisFrozenForLongerThanALease(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Start(t)
+	a, b := pair(t, redis.URL(), redis.URL(), usualLease/2)
+	flows := startDuplex(t, a, b)
+	redis.Pause()
+	for _, n := range []*testNode{a, b} {
+		n.reports(backplane.ErrSlow)
+		n.await("to lose its lease", func(v View) bool { return time.Now().After(v.LeaseEnds) })
+	}
+	redis.Resume()
+	flows.advance()
+	flows.finish()
+	for _, n := range []*testNode{a, b} {
+		if view := n.healthy(); view.Lapses == 0 || view.Self.State != Up {
+			t.Errorf("%+v", view)
+		}
+	}
+}
+
+func BenchmarkStreamThroughput(b *testing.B) {
+	redis := redistest.Start(b)
+	from, to := pair(b, redis.URL(), redis.URL(), usualLease)
+	chunk, stream := noise()[:16<<10], from.streamTo(to)
+	done := make(chan error)
+	go func() { _, err := io.CopyN(io.Discard, to.streamTo(from), int64(b.N*len(chunk))); done <- err }()
+	b.SetBytes(int64(len(chunk)))
+	b.ResetTimer()
+	for range b.N {
+		send(b, stream, chunk)
+	}
+	check(b, <-done)
+	b.ReportMetric(float64(from.Stats().RedisCommands+to.Stats().RedisCommands)/float64(b.N), "commands/op")
+}
+
+func BenchmarkStreamRoundTrip(b *testing.B) {
+	redis := redistest.Start(b)
+	from, to := pair(b, redis.URL(), redis.URL(), usualLease)
+	near, far := from.streamTo(to), to.streamTo(from)
+	go func() { _, _ = io.Copy(far, far) }()
+	for b.Loop() {
+		send(b, near, noise()[:100])
+		expect(b, near, noise()[:100])
+	}
+	b.ReportMetric(float64(from.Stats().RedisCommands+to.Stats().RedisCommands)/float64(b.N), "commands/op")
 }

@@ -20,14 +20,16 @@ func live(record backplane.Record) bool { return Member{State: State(record.Stat
 
 func (m Member) run() backplane.Run { return backplane.Run{Shard: m.Shard, Incarnation: m.Incarnation} }
 
-// learn takes in a table that was asked for at the given time. It needs the mutex.
+// learn applies a table of members that was requested at the given time. It needs the
+// mutex.
 func (n *Node) learn(reply backplane.Reply, asked time.Time) {
 	n.merge(reply)
 	n.announce(reply, asked)
 }
 
-// merge moves what the node knows of the others forward, and reports whether it
-// knows more than the table does. It needs the mutex.
+// merge updates the node's records of other members, except where the table's are older.
+// It reports whether the table is behind what the node knows, which means that Redis has
+// lost data. It needs the mutex.
 func (n *Node) merge(reply backplane.Reply) (behind bool) {
 	listed := make(map[uint32]bool, len(reply.Members))
 	for _, record := range reply.Members {
@@ -43,10 +45,10 @@ func (n *Node) merge(reply backplane.Reply) (behind bool) {
 		}
 		n.others[record.Shard] = record
 		if known && before.Run != record.Run {
-			n.janitor.discard(litter{Run: before.Run})
+			n.cleaner.discard(staleKeys{Run: before.Run})
 		}
 		if !live(record) && (record.Run != before.Run || record.State != before.State) {
-			n.janitor.discard(litter{Run: record.Run, roster: State(record.State) == Removed})
+			n.cleaner.discard(staleKeys{Run: record.Run, roster: State(record.State) == Removed})
 		}
 	}
 	for shard, record := range n.others {
@@ -62,15 +64,15 @@ func (n *Node) merge(reply backplane.Reply) (behind bool) {
 	return behind
 }
 
-// announce brings the pipes and then the View up to date, and tells the others
+// announce brings the streams and then the View up to date, and tells the others
 // if the table has changed. It needs the mutex.
 func (n *Node) announce(reply backplane.Reply, asked time.Time) {
 	if n.ctx.Err() != nil {
 		return
 	}
-	n.pipes.follow(n.others, asked)
+	n.mux.follow(n.others, asked)
 	if reply.Changed {
-		n.pipes.nudge()
+		n.mux.notifyMembers()
 	}
 	n.publish()
 }
@@ -93,17 +95,17 @@ func (n *Node) publish() {
 	slices.SortFunc(view.Members, func(a, b Member) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Incarnation, b.Incarnation), cmp.Compare(a.Shard, b.Shard))
 	})
-	seniors := view.elect(since)
-	if n.site != nil {
-		view.GroupProblem = n.site.health.problem()
+	rank := view.elect(since)
+	if n.monitor != nil {
+		view.GroupProblem = n.monitor.health.problem()
 	}
-	n.pipes.steer(planRoutes(view, n.notice.GroupRedis))
+	n.mux.setRoutes(planRoutes(view, n.notice.GroupRedis))
 	outdated := n.outdated
 	n.outdated = make(chan struct{})
 	view.Outdated = n.outdated
 	if n.view.Store(view); outdated != nil {
 		close(outdated)
 	}
-	n.relay.rank(seniors)
+	n.relay.setRank(rank)
 	n.changed.raise()
 }

@@ -73,8 +73,8 @@ func (n *Node) retry(ctx context.Context, try func() error) error {
 	return retry(ctx, try)
 }
 
-// poll waits until a condition holds or ctx ends. Only Close needs it, so the
-// busy paths signal nothing for it.
+// poll waits until a condition holds or ctx ends. Only Close waits in this way, and
+// polling there saves the hot paths from signalling every change.
 func poll(ctx context.Context, condition func() bool) {
 	for !condition() {
 		if sleep(ctx, time.Millisecond) != nil {

@@ -13,9 +13,9 @@ import (
 // A Message is one PUBLISH.
 type Message struct{ Channel, Payload string }
 
-// ARGV: the batch's number, then channels and payloads. The key keeps a batch
-// whose reply was lost from being published twice. In a Cluster it also keeps
-// the batches on one server, and so in order.
+// ARGV has the batch's number, and then channels and payloads. KEYS[1] holds the last
+// number, so that a batch whose reply was lost is not published twice. In a Redis Cluster
+// the key also keeps all batches on one server, and so in order.
 var publishScript = valkey.NewLuaScript(`#!lua flags=allow-oom
 if tonumber(redis.call('GET', KEYS[1]) or 0) >= tonumber(ARGV[1]) then return 0 end
 redis.call('SET', KEYS[1], ARGV[1], 'EX', 60)
@@ -25,8 +25,8 @@ return 1`)
 // markerChannel is not a valid topic, so no MQTT client can read or write it.
 func (c *Client) markerChannel() string { return c.prefix + "#echo" }
 
-// Reserved reports whether Redis itself uses a channel. Sentinels believe what
-// they read on theirs.
+// Reserved reports whether Redis itself uses a channel. Sentinels act on what they read on
+// theirs, so an MQTT client must never publish there.
 func Reserved(channel string) bool {
 	return strings.HasPrefix(channel, "__sentinel__:") || strings.HasPrefix(channel, "__redis__:")
 }
@@ -47,7 +47,7 @@ func (c *Client) Publish(ctx context.Context, sender Run, batch uint64, marker s
 type Listener struct {
 	// Prefixes are how the names of the wanted channels start. They may overlap.
 	Prefixes []string
-	// Ready is called once the subscription stands, on any goroutine.
+	// Ready is called, on any goroutine, once Redis has confirmed the subscription.
 	Ready   func()
 	Marker  func(marker string)
 	Message func(Message)

@@ -1,5 +1,5 @@
-// Package backplane is all that the cluster asks of Redis, and the only package
-// that speaks to it. A call is tried once, within a time limit, and may have
+// Package backplane owns the cluster's connections to Redis, its keys and its scripts. No
+// other package speaks to Redis. A call is tried once, within a time limit, and may have
 // taken effect although it failed. Each can safely be repeated.
 //
 // For the cluster NAME, in format 1:
@@ -132,7 +132,7 @@ func (a *attempt) over() bool {
 	}
 }
 
-// A command is sent through the library's client of the moment.
+// A command sends one request through the current session's client.
 type command func(ctx context.Context, client valkey.Client) valkey.ValkeyResult
 
 // do sends a command that Redis may hold for as long as block. A nil reply is no
@@ -140,7 +140,7 @@ type command func(ctx context.Context, client valkey.Client) valkey.ValkeyResult
 func (c *Client) do(ctx context.Context, block time.Duration, send command) (valkey.ValkeyMessage, error) {
 	s, err := c.session(ctx)
 	if err != nil {
-		return valkey.ValkeyMessage{}, c.blame(err)
+		return valkey.ValkeyMessage{}, c.markGroupError(err)
 	}
 	c.commands.Add(1)
 	// A caller's deadline says nothing about Redis, so it must not end the session.
@@ -151,20 +151,21 @@ func (c *Client) do(ctx context.Context, block time.Duration, send command) (val
 		return reply, nil
 	}
 	if s.ctx.Err() != nil {
-		return reply, c.blame(context.Cause(s.ctx))
+		return reply, c.markGroupError(context.Cause(s.ctx))
 	}
 	_, answered := valkey.IsValkeyErr(err)
 	demoted := answered && strings.Contains(err.Error(), "READONLY")
 	err = c.location.explain(err, answered)
-	// The next server at this address may be another, so it is inspected anew. In
-	// a Cluster the library finds its way, and the other primaries still work.
+	// End the session, since another server may answer at this address next, and must be
+	// inspected. A Redis Cluster is the exception: the library reroutes by itself, and the
+	// other primaries still work.
 	if (!answered || demoted) && c.location.mode != clustered {
 		s.end(err)
 	}
-	return reply, c.blame(err)
+	return reply, c.markGroupError(err)
 }
 
-// run sends a script, and its source if Redis does not have that.
+// run calls a script by its hash, and sends its source if Redis does not have it.
 func (c *Client) run(ctx context.Context, script *valkey.Lua, keys, args []string) (valkey.ValkeyMessage, error) {
 	return c.do(ctx, 0, func(ctx context.Context, client valkey.Client) valkey.ValkeyResult {
 		return script.Exec(ctx, client, keys, args)

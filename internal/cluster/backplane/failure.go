@@ -67,8 +67,8 @@ func (l *location) loginHint(answer string) string {
 	return hint
 }
 
-// explainConnecting is explain for a server that has yet to show that it speaks
-// TLS. One that does not takes the handshake for half a command, and waits.
+// explainConnecting is explain with a hint about TLS. A server without TLS takes the
+// handshake for an incomplete command and waits, which looks like a timeout.
 func (l *location) explainConnecting(err error, answered bool) error {
 	if err = l.explain(err, answered); l.secure && errors.Is(err, ErrSlow) {
 		return fmt.Errorf("%w, or it may not speak TLS, in which case the URL starts with redis, not rediss", err)

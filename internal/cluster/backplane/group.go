@@ -14,8 +14,8 @@ import (
 // ErrGroup is matched by every failure of a group's Redis, besides its kind.
 var ErrGroup = errors.New("the group's Redis")
 
-// abandonedAfter is when the keys of a group go by themselves. If all its nodes
-// are lost, nobody else can reach its Redis to delete them.
+// abandonedAfter is the time to live of the keys in a group's Redis. If all the group's
+// nodes are lost, no other node can reach that Redis to delete them.
 const abandonedAfter = time.Hour
 
 var identifyScript = valkey.NewLuaScript(`
@@ -34,10 +34,10 @@ func OpenGroup(text, cluster string, timeout time.Duration) (*Client, error) {
 	return c, nil
 }
 
-// Identify returns a random word that is the same for all who reach this Redis,
-// until it loses its data. A URL would not do: one server can have two, and
-// "localhost" is another server on each machine. Nor is a lost word put back, for
-// the URL may now lead to another server.
+// Identify returns a random id that is the same for all who reach this Redis, until it
+// loses its data. A URL cannot identify a server: one server can have two, and "localhost"
+// is a different server on each machine. A lost id is not restored, because the URL may by
+// then lead to another server.
 func (c *Client) Identify(ctx context.Context) (string, error) {
 	reply, err := c.run(ctx, identifyScript, []string{c.prefix + "identity"},
 		[]string{rand.Text(), strconv.FormatInt(abandonedAfter.Milliseconds(), 10)})
@@ -46,12 +46,12 @@ func (c *Client) Identify(ctx context.Context) (string, error) {
 	}
 	identity, err := reply.ToString()
 	if err != nil {
-		return "", c.blame(errReply)
+		return "", c.markGroupError(errReply)
 	}
 	return identity, nil
 }
 
-// Keep has the inbox deleted a long time after the last call.
+// Keep renews the inbox's time to live.
 func (i *Inbox) Keep(ctx context.Context) error {
 	_, err := i.client.do(ctx, 0, func(ctx context.Context, client valkey.Client) valkey.ValkeyResult {
 		return client.Do(ctx, client.B().Pexpire().Key(i.key).Milliseconds(abandonedAfter.Milliseconds()).Build())
@@ -59,7 +59,8 @@ func (i *Inbox) Keep(ctx context.Context) error {
 	return err
 }
 
-func (c *Client) blame(err error) error {
+// markGroupError wraps an error of a group's Redis in ErrGroup.
+func (c *Client) markGroupError(err error) error {
 	if err == nil || !c.group {
 		return err
 	}

@@ -105,7 +105,7 @@ func (i *Inbox) Read(ctx context.Context, count int, block time.Duration) ([]Ent
 	}
 	streams, err := reply.AsXReadSlices()
 	if err != nil {
-		return nil, i.client.blame(errReply)
+		return nil, i.client.markGroupError(errReply)
 	}
 	entries := make([]Entry, len(streams[i.key]))
 	for n, entry := range streams[i.key] {
@@ -122,7 +122,7 @@ func (i *Inbox) trim(ctx context.Context) error {
 	i.cursor = ""
 	number, err := strconv.ParseUint(sequence, 10, 64)
 	if err != nil {
-		return i.client.blame(errReply)
+		return i.client.markGroupError(errReply)
 	}
 	firstKept := milliseconds + "-" + strconv.FormatUint(number+1, 10)
 	_, err = i.client.do(ctx, 0, func(ctx context.Context, client valkey.Client) valkey.ValkeyResult {

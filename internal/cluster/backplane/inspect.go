@@ -27,7 +27,7 @@ func inspect(ctx context.Context, client valkey.Client, want mode, timeout time.
 			failure = err
 			continue
 		}
-		if err := judge(info, want); err != nil {
+		if err := checkInfo(info, want); err != nil {
 			return fmt.Errorf("%w: %s %w", ErrUnfit, address, err)
 		}
 		answered = true
@@ -38,8 +38,9 @@ func inspect(ctx context.Context, client valkey.Client, want mode, timeout time.
 	return failure
 }
 
-// judge completes a sentence that starts with the server's address.
-func judge(info string, want mode) error {
+// checkInfo says why a server's INFO makes it unfit. The error's text is meant to follow
+// the server's address.
+func checkInfo(info string, want mode) error {
 	fields := map[string]string{}
 	for line := range strings.Lines(info) {
 		name, value, _ := strings.Cut(strings.TrimSpace(line), ":")

@@ -18,7 +18,7 @@ func TestJudge(t *testing.T) {
 		"redis_version:8.0.0\r\nmaxmemory_policy:volatile-lru":              `"volatile-lru"`,
 		"redis_version:8.0.0\r\nmaxmemory_policy:allkeys-lru\r\nrole:slave": "<nil>",
 	} {
-		if got := fmt.Sprint(judge(info, standalone)); !strings.Contains(got, want) {
+		if got := fmt.Sprint(checkInfo(info, standalone)); !strings.Contains(got, want) {
 			t.Errorf("%q: %s", info, got)
 		}
 	}

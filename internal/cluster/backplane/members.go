@@ -16,7 +16,7 @@ import (
 const (
 	// MaxMembers bounds the members that are not removed.
 	MaxMembers = 256
-	// maxRemoved bounds the others. Beyond it the oldest are forgotten.
+	// maxRemoved bounds the removed members. Beyond it the oldest are forgotten.
 	maxRemoved = 512
 	// forgetAfter is how long a volatile member is remembered once it is removed.
 	forgetAfter = 5 * time.Minute
@@ -37,23 +37,27 @@ type Record struct {
 	State    string `json:"state"`
 	Volatile bool   `json:"volatile"`
 	Replicas
-	// Notice is the member's own text. It has the names of the copies that it holds.
+	// Notice is the member's metadata, as JSON. The script does not parse it, but does
+	// search it for the names of replicas.
 	Notice string `json:"notice,omitempty"`
-	// Token tells a repeated join from another node's.
+	// Token is random for each attempt at starting a node. By it the script recognizes a
+	// join that is repeated because its reply was lost.
 	Token string `json:"token"`
 	Lease int64  `json:"lease"`
 	// Renewed is when the member itself last renewed.
 	Renewed int64 `json:"renewed"`
-	// Ends is when its lease ends, with any grace, or when it stopped being live.
+	// Ends is when its lease expires, including any extension after an outage of Redis. For
+	// a member that is not live, it is when it went down or was removed.
 	Ends int64 `json:"ends"`
 	// Since is when it came up.
 	Since int64 `json:"since"`
-	// Format is set only in the holder of a Foreign reply.
+	// Format is set only in the holder of an OtherFormat reply.
 	Format int `json:"format,omitempty"`
 }
 
-// Merge returns the further advanced of two records of a shard, r if they are
-// level, and whether that is ahead of r. Removal holds for every incarnation.
+// Merge returns the newer of two records of a shard, or r if neither is newer, and reports
+// whether the result differs from r. If either says that the shard has been removed, so
+// does the result.
 func (r Record) Merge(other Record) (merged Record, ahead bool) {
 	merged = r
 	later := cmp.Or(cmp.Compare(other.Epoch, r.Epoch), cmp.Compare(other.Incarnation, r.Incarnation))
@@ -79,8 +83,8 @@ type Action string
 
 // The actions.
 const (
-	// Join gives Self an incarnation above the one it has. With an Epoch it is a
-	// takeover, from the copy that is first in its Backups.
+	// Join gives Self a higher incarnation number. If Self has an Epoch, the join is a
+	// takeover by the replica that is first in its Backups.
 	Join Action = "join"
 	// Renew moves Self to its state, and extends its lease if that state is live.
 	Renew Action = "renew"
@@ -94,9 +98,11 @@ const (
 type Request struct {
 	Action Action `json:"action"`
 	Self   Record `json:"self"`
-	// Restore are merged into the table. The live ones get a fresh lease.
+	// Restore are a running node's records, to be merged into a table that has lost them.
+	// The live ones get a fresh lease.
 	Restore []Record `json:"restore,omitempty"`
-	// Known are merged too, but not over the same incarnation while it is live.
+	// Known are records from a starting node's disk. They are merged too, but never override
+	// an incarnation that the table has as live.
 	Known []Record `json:"known,omitempty"`
 	Name  string   `json:"name,omitempty"`
 }
@@ -107,23 +113,24 @@ type Outcome string
 // The outcomes.
 const (
 	Done Outcome = "done"
-	// Foreign: Holder, a node of another format, is using the cluster's name.
-	Foreign Outcome = "foreign"
+	// OtherFormat: Holder, a node with another Format, is using the cluster's name.
+	OtherFormat Outcome = "foreign"
 	// Held: Holder has the name or the shard under a lease.
 	Held Outcome = "held"
 	// NameReserved: Holder, which is down, has the name and another folder.
 	NameReserved Outcome = "reserved"
-	// Awaited: a backup is taking over Holder, or is about to.
-	Awaited Outcome = "awaited"
-	// Inherited: a backup has taken over the shard, which Holder describes.
-	Inherited Outcome = "inherited"
-	// Outbid: the takeover that was asked for is no longer due.
-	Outbid Outcome = "outbid"
-	// Crowded: the table has MaxMembers.
-	Crowded Outcome = "crowded"
+	// TakeoverPending: a backup is taking over Holder, or is about to.
+	TakeoverPending Outcome = "awaited"
+	// TakenOver: a backup has taken over the shard, which Holder describes.
+	TakenOver Outcome = "inherited"
+	// ClaimRejected: the replica may not take over, because it is not in sync, another was
+	// first, or the shard is not down.
+	ClaimRejected Outcome = "outbid"
+	// TooManyMembers: the table has MaxMembers.
+	TooManyMembers Outcome = "crowded"
 	// Removed: the shard that is to join or be removed has been removed.
 	Removed Outcome = "removed"
-	// Lost: the table lacks Self, and the request has nothing to Restore.
+	// Lost: the table lacks Self. The caller should ask again with Restore.
 	Lost Outcome = "lost"
 	// Expelled: Self's incarnation is over.
 	Expelled Outcome = "expelled"
@@ -166,8 +173,9 @@ func (r *Reply) Forgot(record Record) bool {
 //go:embed members.lua
 var membersSource string
 
-// The table is bounded, so leases may go on in a full Redis. The strict script
-// is tried first, for an idle node would not otherwise learn that it is full.
+// The table's size is bounded, so it is safe to renew leases in a full Redis, with
+// allow-oom. The script without that flag is tried first, because an idle node would not
+// otherwise learn that Redis is full.
 var (
 	membersScript     = valkey.NewLuaScript("#!lua\n" + membersSource)
 	membersFullScript = valkey.NewLuaScript("#!lua flags=allow-oom\n" + membersSource)

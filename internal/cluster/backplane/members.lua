@@ -50,12 +50,13 @@ local function better(list, than)
   return version(list) > version(than) or version(list) == version(than) and than.unsure and not list.unsure
 end
 
--- Moves a record forward, never back. Record.Merge is the same rule.
+-- Keeps the newer of two records of a shard. Record.Merge is the same rule.
 local function merge(other)
   local held = members[other.shard]
   if not held or newer(other, held) then
     if held and held.state == 'removed' then other.state = 'removed' end
-    -- A takeover that Redis had lost also ends any run that has begun since.
+    -- Restoring a takeover that Redis had lost must also end any incarnation of the
+    -- old epoch that has joined since, so it takes a higher number.
     if held and tonumber(other.incarnation) <= tonumber(held.incarnation) then
       other.incarnation = digits(tonumber(held.incarnation) + 1)
     end
@@ -76,7 +77,8 @@ local function merge(other)
   if live(other) then extend(other) end
 end
 
--- What a disk remembers may be old, so it does not overrule a running member.
+-- Merges a record from a node's disk. That may be old, so it does not overrule a running
+-- member.
 local function recall(other)
   local held = members[other.shard]
   if held and live(held) and not newer(other, held) then
@@ -91,14 +93,15 @@ local function recall(other)
   merge(other)
 end
 
--- Differs after a restart or a failover.
+-- Returns Redis's replication id, which changes with a restart or a failover.
 local function history()
   local info = redis.pcall('INFO', 'replication')
   return type(info) == 'string' and string.match(info, 'master_replid:(%x+)') or ''
 end
 
--- The table may be from an old snapshot. A running node would put it right, but one
--- that is starting cannot tell. So it is trusted no more than a disk, until one does.
+-- Marks every list of in-sync replicas as unsure. After a restart or a failover, the table
+-- may be from an old snapshot. A running node would correct it, but a starting node cannot
+-- tell. So the lists stay unsure until a running node confirms them.
 local function doubt()
   for _, member in pairs(members) do
     if live(member) and not member.volatile or member.backups then
@@ -108,8 +111,9 @@ local function doubt()
   end
 end
 
--- Nobody is to blame for a silence that all shared, and a promoted replica may
--- have missed renewals. So then every lease starts anew.
+-- Restarts every lease after an outage of Redis. If no node at all has renewed for a
+-- while, the fault was not theirs, and after a failover the new Redis primary may have
+-- missed renewals. The table's field 'pulse' records when the script last ran.
 local function forgive(current)
   if not pulse or now - pulse.at > own.lease / 2 or pulse.history ~= current then
     for _, member in pairs(members) do
@@ -126,7 +130,8 @@ local function expire()
   end
 end
 
--- Removes those who cannot return, and forgets the removed in due course.
+-- Removes the members that cannot return, and forgets removed ones when they are old or
+-- too many.
 local function tidy()
   local taken, removed = {}, {}
   for _, member in pairs(members) do
@@ -172,7 +177,8 @@ local function renew(member)
   redis.call('SET', KEYS[2], cjson.encode(note), 'PX', digits(member.lease))
 end
 
--- Later than every other, even within a millisecond or after a change of clock.
+-- Returns a 'since' that is later than every other member's, even within one millisecond
+-- or after the clock has been set back.
 local function nextSeniority()
   local since = now
   for _, member in pairs(members) do since = math.max(since, member.since + 1) end
@@ -183,7 +189,7 @@ local function heard(member) return live(member) and now <= member.renewed + mem
 
 local function holds(member, backup) return live(member) and string.find(member.notice or '', backup.copy, 1, true) end
 
--- Whether a running node has one of the member's copies.
+-- Whether a running node hosts one of the member's in-sync replicas.
 local function backedUp(member)
   for _, backup in ipairs(member.backups or {}) do
     for _, holder in pairs(members) do
@@ -192,8 +198,9 @@ local function backedUp(member)
   end
 end
 
--- Whether one has been running since it was last fed. Its copy may then be ahead
--- of the member's own folder, which can have been restored or have lost power.
+-- Whether the host of an in-sync replica has kept running since the member last replicated
+-- to it. The replica may then be ahead of the member's own folder, which can have been
+-- restored from an archive or have lost power.
 local function outlived(member)
   for _, backup in ipairs(member.backups or {}) do
     local holder = members[backup.shard]
@@ -209,7 +216,9 @@ local function admit(held)
   renew(own)
 end
 
--- A list that is unsure may name copies that have fallen behind, but never an heir's own.
+-- Admits a takeover by a listed replica. A list that is unsure may name replicas that have
+-- fallen behind, so then only the replica that was already promoted, which is first in the
+-- list, may take over again.
 local function takeOver(held)
   if not held or held.state ~= 'down' or epoch(held) ~= own.epoch - 1 then return 'outbid' end
   local listed = false
@@ -234,7 +243,8 @@ local function join()
     reply.holder = held
     if epoch(held) > 0 then return 'inherited' end
     if held.state == 'removed' then return 'removed' end
-    -- A restart need not sit out a grace: its folder's last run is over.
+    -- A restart waits only for the last incarnation's own lease, and not for an
+    -- extension after an outage of Redis, since the folder's last run is over.
     if heard(held) then return 'held' end
     if outlived(held) then return 'awaited' end
     takeList(own, held)
@@ -259,7 +269,8 @@ local function join()
   admit(held)
 end
 
--- Nothing is given up of which a running node has a copy, however old.
+-- Refuses to remove a member while a running node hosts a replica of it, however old. The
+-- request instead clears 'unsure', which lets that replica take over.
 local function removeOne(member)
   if live(member) then return epoch(member) > 0 and 'awaited' or 'live' end
   if member.state == 'down' and backedUp(member) then
@@ -275,7 +286,7 @@ local function removeOne(member)
   return 'done'
 end
 
--- Several shards may have had the name. The outcome is the one that tells most.
+-- Several shards may have had the name. Reports the most informative of their outcomes.
 local function remove()
   local found = {}
   for _, member in pairs(members) do
@@ -290,12 +301,12 @@ end
 local function change()
   local held = members[own.shard]
   if request.action ~= 'join' then
-    -- One who has been declared down has no say.
+    -- A caller that has been declared down may change nothing.
     if held and (held.state == 'removed' or newer(held, own) or not newer(own, held) and not live(held)) then
       return 'expelled'
     end
-    -- The caller comes back with all that it knows, so that nobody sees a table
-    -- with only the caller in it.
+    -- Redis has lost the caller's record. Have it ask again with all the records that
+    -- it knows, so that nobody sees a table with only the caller in it.
     if (not held or newer(own, held)) and not request.restore then return 'lost' end
   end
   local current = history()

@@ -18,8 +18,8 @@ const (
 	// draftLife clears away the draft of a node that died while writing it.
 	draftLife = time.Minute
 	scanRows  = 1000
-	// steadyScans is how often a reader tries for a roster that does not change
-	// under it.
+	// steadyScans is how many scans a reader makes in the hope of an unchanging roster,
+	// before it accepts one that was edited meanwhile.
 	steadyScans = 3
 )
 
@@ -29,7 +29,8 @@ type Row struct {
 	Deleted    bool
 }
 
-// An Edit takes a roster, or its draft, from one version to the next.
+// An Edit takes a roster from one version to the next. A whole roster is written as a
+// draft under another key, and then installed in one step.
 type Edit struct {
 	Owner Run
 	Draft bool
@@ -38,7 +39,8 @@ type Edit struct {
 	Rows     []Row
 }
 
-// ARGV: from, to, life in ms or 0, how many rows are set, those, the deleted keys.
+// ARGV: the old version, the new version, the time to live in ms or 0, the number of rows
+// to set, their keys and values, and then the keys to delete.
 var editScript = valkey.NewLuaScript(`#!lua
 local version = redis.call('HGET', KEYS[1], 'v')
 if version == ARGV[2] then return 1 end
@@ -102,7 +104,8 @@ func (c *Client) EditRoster(ctx context.Context, edit Edit) (bool, error) {
 	return succeeded(c.run(ctx, editScript, []string{key}, append(append(args, set...), deleted...)))
 }
 
-// InstallRoster puts the owner's draft in its roster's place, if it has the version.
+// InstallRoster replaces the owner's roster with its draft. It reports false if the draft
+// does not have the given version.
 func (c *Client) InstallRoster(ctx context.Context, owner Run, version uint64) (bool, error) {
 	keys := []string{c.rosterKey(owner.Shard), c.draftKey(owner)}
 	return succeeded(c.run(ctx, installScript, keys, []string{versionText(owner, version)}))
@@ -150,6 +153,8 @@ func (c *Client) ReadRoster(ctx context.Context, shard uint32) (rows map[string]
 	return nil, false, err
 }
 
+// An outline is a roster's version and number of rows. Its generation changes when a draft
+// replaces the roster.
 type outline struct {
 	version, generation string
 	rows                int

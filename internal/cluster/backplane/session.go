@@ -14,14 +14,14 @@ import (
 const (
 	// pingInterval is how long a connection may be silent before it is tested.
 	pingInterval = 2 * time.Second
-	// topologyInterval bounds the stay with a primary that has been replaced,
-	// should the news of that get lost.
+	// topologyInterval is how often the client asks who the primaries are. It limits how
+	// long the client stays with a replaced primary if it misses the notification.
 	topologyInterval = 2 * time.Second
 	bufferBytes      = 32 << 10
 )
 
-// A session is one life of the library's client. Ending it closes every socket
-// at once, which the library would not do to one that waits for a reply.
+// A session is one valkey client, from connecting until a failure. Ending it closes every
+// socket at once, which the library would not do while a reply is awaited.
 type session struct {
 	client valkey.Client
 	ctx    context.Context

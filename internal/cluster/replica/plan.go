@@ -7,8 +7,9 @@ import (
 	"github.com/heirmq/heirmq/internal/cluster/topology"
 )
 
-// A planner keeps the topology table while its node is the coordinator. A new
-// coordinator starts from the backups that are in place.
+// A planner decides which nodes host which replicas, while its node is the coordinator.
+// Each plan starts from the last, and a new coordinator's first plan from the replicas
+// that exist, so that few replicas move.
 type planner struct{ last map[uint32][]uint32 }
 
 func (p *planner) plan(view *cluster.View) map[uint32][]uint32 {

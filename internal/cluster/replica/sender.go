@@ -18,41 +18,44 @@ type Source interface {
 	LiveBytes() uint64
 }
 
-// A Sender keeps one incarnation's backups.
+// A Sender replicates one incarnation of a shard, and maintains its list of in-sync
+// replicas in Redis.
 type Sender struct {
 	node    *cluster.Node
 	source  Source
-	journal *store.Log
+	commits *store.Log
 	lease   time.Duration
 	log     *slog.Logger
 	workers sync.WaitGroup
-	// steering wakes the goroutine that starts and stops feeds, and confirming the one in Confirm.
-	steering, confirming signal
+	// reconciling wakes Run, which starts and stops streams. confirming wakes Confirm.
+	reconciling, confirming signal
 
-	// mu comes before the journal's lock, and covers the feeds' state.
-	mu    sync.Mutex
-	feeds map[uint32]*feed // by the keeper's shard
-	// begun is set once owed is known: the copies on other nodes that Redis may list.
-	begun bool
-	owed  []cluster.Backup
-	// confirmed is the last position that Confirm has passed, and floor the last
-	// that no feed needs.
+	// mu guards the fields below and the streams' state. It is taken before the lock of
+	// commits.
+	mu      sync.Mutex
+	streams map[uint32]*replicationStream // by the host's shard
+	// inSync has every replica on another node that Redis may list as in sync. Commits wait
+	// for all of them. It is valid once begun is set.
+	begun  bool
+	inSync []cluster.Backup
+	// confirmed is the last position for which Confirm has returned. No stream needs the
+	// commits up to floor.
 	confirmed, floor uint64
 }
 
-// NewSender returns one that confirms nothing until it is Run.
+// NewSender returns a Sender. Its Confirm blocks until Run has started.
 func NewSender(node *cluster.Node, source Source, lease time.Duration, log *slog.Logger) *Sender {
 	return &Sender{
-		node: node, source: source, journal: source.Log(), lease: lease, log: log,
-		steering: make(signal, 1), confirming: make(signal, 1), feeds: make(map[uint32]*feed),
+		node: node, source: source, commits: source.Log(), lease: lease, log: log,
+		reconciling: make(signal, 1), confirming: make(signal, 1), streams: make(map[uint32]*replicationStream),
 	}
 }
 
-// Confirm returns once every backup has stored all commits so far. It is for the
-// store's writer. A copy that is still being made is waited for too, which keeps
-// the journal short.
+// Confirm returns once every in-sync replica has stored all commits so far. The store's
+// writer calls it before anything is acknowledged. It also waits for a replica that is
+// still getting its snapshot, which limits the commits that are kept in memory.
 func (s *Sender) Confirm(ctx context.Context) error {
-	for position := s.journal.Head().Position; !s.pass(position); {
+	for position := s.commits.Head().Position; !s.tryConfirm(position); {
 		select {
 		case <-s.confirming:
 		case <-ctx.Done():
@@ -62,22 +65,23 @@ func (s *Sender) Confirm(ctx context.Context) error {
 	return nil
 }
 
-func (s *Sender) pass(position uint64) bool {
+// tryConfirm confirms a position, and reports true, if the replicas have all stored it.
+func (s *Sender) tryConfirm(position uint64) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.begun {
 		return false
 	}
-	unfed := len(s.owed)
-	for _, f := range s.feeds {
-		if f.flows() && f.stored < position {
+	unreached := len(s.inSync)
+	for _, rs := range s.streams {
+		if rs.sending() && rs.stored < position {
 			return false
 		}
-		if f.phase == following && s.owes(f.copy) {
-			unfed--
+		if rs.phase == replicating && s.isInSync(rs.copy) {
+			unreached--
 		}
 	}
-	if unfed > 0 {
+	if unreached > 0 {
 		return false
 	}
 	s.confirmed = position
@@ -85,23 +89,24 @@ func (s *Sender) pass(position uint64) bool {
 	return true
 }
 
-func (s *Sender) owes(name string) bool { return lists(s.owed, name) }
+func (s *Sender) isInSync(name string) bool { return lists(s.inSync, name) }
 
 func lists(backups []cluster.Backup, name string) bool {
 	return slices.ContainsFunc(backups, func(b cluster.Backup) bool { return b.Copy == name })
 }
 
-// trim needs the mutex.
+// trim drops from memory the commits that every replica has stored. While an in-sync
+// replica has not yet said where it is, it drops none. It needs the mutex.
 func (s *Sender) trim() {
-	floor := s.journal.Head().Position
-	for _, f := range s.feeds {
-		if f.phase == asking && s.owes(f.copy) {
+	floor := s.commits.Head().Position
+	for _, rs := range s.streams {
+		if rs.phase == probing && s.isInSync(rs.copy) {
 			return
 		}
-		if f.flows() {
-			floor = min(floor, f.stored)
+		if rs.sending() {
+			floor = min(floor, rs.stored)
 		}
 	}
 	s.floor = floor
-	s.journal.Trim(floor)
+	s.commits.Trim(floor)
 }

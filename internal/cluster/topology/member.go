@@ -18,21 +18,21 @@ type member struct {
 	used    int64
 }
 
-func (m *member) hosted() bool { return m.Host != 0 }
+func (m *member) promoted() bool { return m.Host != 0 }
 
-func (m *member) near(other *member) bool { return m.Group == other.Group }
+func (m *member) sameGroup(other *member) bool { return m.Group == other.Group }
 
 func (m *member) free() int64 { return m.Capacity - m.used }
 
 func (m *member) mayHold(owner *member) bool {
-	return m.Capacity > 0 && !m.hosted() && m != owner && (!owner.hosted() || m.Shard != owner.Host)
+	return m.Capacity > 0 && !m.promoted() && m != owner && (!owner.promoted() || m.Shard != owner.Host)
 }
 
 func (m *member) admits(owner *member) bool {
 	return m.free()-m.Capacity/headroom >= owner.Bytes && m.mayHold(owner) && !slices.Contains(owner.backups, m)
 }
 
-// share is the capacity for each copy, given so many more of them.
+// share is the holder's capacity for each copy, if it held so many more.
 func (m *member) share(more int) float64 { return float64(m.Capacity) / float64(len(m.copies)+more) }
 
 // freeShareWith is the room that each copy would have to grow, beside one of the
@@ -41,9 +41,9 @@ func (m *member) freeShareWith(owner *member) float64 {
 	return float64(m.free()-owner.Bytes) / float64(len(m.copies)+1)
 }
 
-func (m *member) backupsAt(home bool) (count int) {
+func (m *member) backupsAt(ownGroup bool) (count int) {
 	for _, holder := range m.backups {
-		if m.near(holder) == home {
+		if m.sameGroup(holder) == ownGroup {
 			count++
 		}
 	}
@@ -63,15 +63,16 @@ func (m *member) move(from, to *member) {
 	m.add(to)
 }
 
-// ranked puts one holder at home first, and one abroad next.
+// ranked puts one holder from the member's own group first, and one from another group
+// second.
 func (m *member) ranked(holders []*member) []*member {
-	if m.hosted() {
+	if m.promoted() {
 		return holders
 	}
 	var first []*member
 	rest := slices.Clone(holders)
-	for _, home := range []bool{true, false} {
-		if at := slices.IndexFunc(rest, func(holder *member) bool { return m.near(holder) == home }); at >= 0 {
+	for _, ownGroup := range []bool{true, false} {
+		if at := slices.IndexFunc(rest, func(holder *member) bool { return m.sameGroup(holder) == ownGroup }); at >= 0 {
 			first = append(first, rest[at])
 			rest = slices.Delete(rest, at, at+1)
 		}
@@ -82,7 +83,7 @@ func (m *member) ranked(holders []*member) []*member {
 // cheapestToMove lists the owners whose copies may leave: first the copies that
 // have yet to be made, then those whose owners are not making another, then by size.
 func (m *member) cheapestToMove() []*member {
-	owners := slices.DeleteFunc(slices.Clone(m.copies), (*member).hosted)
+	owners := slices.DeleteFunc(slices.Clone(m.copies), (*member).promoted)
 	slices.SortStableFunc(owners, func(a, b *member) int {
 		return cmp.Or(trueFirst(a.newTo(m), b.newTo(m)), trueFirst(a.settled(), b.settled()), cmp.Compare(a.Bytes, b.Bytes))
 	})

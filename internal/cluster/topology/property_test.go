@@ -68,27 +68,27 @@ func (f fleet) faultOf(node Node) string {
 	chosen, open := map[bool]int{}, map[bool]bool{}
 	for _, other := range f {
 		_, bytes := f.load(other.Shard)
-		switch home := other.Group == node.Group; {
+		switch ownGroup := other.Group == node.Group; {
 		case other.Shard == node.Shard || other.Shard == node.Host:
 		case slices.Contains(node.Backups, other.Shard):
-			chosen[home]++
+			chosen[ownGroup]++
 		case other.Capacity > 0 && other.Host == 0 && bytes+node.Bytes <= other.Capacity-other.Capacity/10:
-			open[home] = true
+			open[ownGroup] = true
 		}
 	}
-	const home, abroad = true, false
+	const inside, outside = true, false
 	switch count := len(node.Backups); {
-	case chosen[home]+chosen[abroad] != count:
+	case chosen[inside]+chosen[outside] != count:
 		return "has a backup that is gone, doubled, itself or its host"
 	case count > node.Wanted:
 		return "has too many backups"
 	case count < node.Wanted && len(open) > 0:
 		return "has too few backups"
 	case count == 0 || node.Host != 0:
-	case (chosen[home] > 0 || open[home]) && f.node(node.Backups[0]).Group != node.Group:
-		return "has its first backup abroad"
-	case count > 1 && (chosen[abroad] > 0 || open[abroad]) && f.node(node.Backups[1]).Group == node.Group:
-		return "has its second backup at home"
+	case (chosen[inside] > 0 || open[inside]) && f.node(node.Backups[0]).Group != node.Group:
+		return "has its first backup in another group"
+	case count > 1 && (chosen[outside] > 0 || open[outside]) && f.node(node.Backups[1]).Group == node.Group:
+		return "has its second backup in its own group"
 	}
 	return ""
 }

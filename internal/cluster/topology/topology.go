@@ -1,5 +1,5 @@
-// Package topology chooses which nodes of a cluster back up which. It does no
-// I/O and remembers nothing: the present choice is part of its input.
+// Package topology owns the rules for placing replicas: which nodes of a cluster back up
+// which. It does no I/O and remembers nothing: the present placement is part of its input.
 package topology
 
 import (
@@ -16,8 +16,8 @@ type Node struct {
 	// Bytes is the size of a copy of it, and Capacity the room that it offers to
 	// others. With none it takes no copy, however small.
 	Bytes, Capacity int64
-	// Host, unless it is 0, is the shard in whose process this one runs. Such a
-	// node ends soon, so it takes no copies, and its own stay while they fit.
+	// Host is set for a promoted replica, to the shard in whose process it runs. Such a node
+	// ends soon, so it hosts no copies, and its own are not moved while they fit.
 	Host uint32
 	// Backups is the present choice, best first. It may name nodes that are gone.
 	Backups []uint32
@@ -27,15 +27,15 @@ type Node struct {
 // another, and then those with the most free capacity for each copy they hold.
 // A node gets fewer than it wants only if nobody else has room.
 //
-// A copy stays where it is unless it no longer fits, its node lacks a backup at
-// home or abroad, or moving it spreads the load. The result does not depend on
-// the order of the nodes, and as the present choice it is left as it is.
+// A copy stays where it is unless it does not fit, its owner lacks a backup inside or
+// outside its own group, or moving it spreads the load. The result does not depend on the
+// order of the nodes, and giving it back as the present choice changes nothing.
 func Choose(nodes []Node) map[uint32][]uint32 {
 	p := newPlan(nodes)
 	p.keep()
-	// This ends, because each step improves one of these and harms none before it:
-	// the number of copies, the nodes that are covered at home, those covered
-	// abroad, and the load on the busiest holders.
+	// The loop ends, because each step improves one of these measures and worsens none that
+	// comes before it: the number of copies, the nodes with a backup in their own group, the
+	// nodes with one in another group, and the load on the busiest holders.
 	for p.fill() || p.cover() || p.spread() {
 		continue
 	}
@@ -50,7 +50,7 @@ func Choose(nodes []Node) map[uint32][]uint32 {
 	return choice
 }
 
-// A plan is a choice in the making, by shard.
+// A plan is the placement that is being worked out, sorted by shard.
 type plan []*member
 
 func newPlan(nodes []Node) plan {
@@ -63,12 +63,12 @@ func newPlan(nodes []Node) plan {
 	return p
 }
 
-// keep takes over the present copies that still fit. The smallest go first, so
-// that a holder that has overflowed loses as few as it can.
+// keep retains the present copies that still fit. The smallest are placed first, so that a
+// holder that has overflowed loses as few as it can.
 func (p plan) keep() {
 	owners := slices.Clone(p)
 	slices.SortStableFunc(owners, func(a, b *member) int {
-		return cmp.Or(trueFirst(a.hosted(), b.hosted()), cmp.Compare(a.Bytes, b.Bytes))
+		return cmp.Or(trueFirst(a.promoted(), b.promoted()), cmp.Compare(a.Bytes, b.Bytes))
 	})
 	for _, owner := range owners {
 		var present []*member
@@ -108,10 +108,11 @@ func (p plan) fill() (changed bool) {
 	return changed
 }
 
-// cover moves a copy home, or abroad, for each node that has all of its on the other side.
+// cover moves one copy for each node whose backups are all inside its group, or all
+// outside it, so that it has both kinds.
 func (p plan) cover() (changed bool) {
 	for _, owner := range p {
-		if owner.hosted() || len(owner.backups) == 0 || len(owner.backups) < owner.Wanted {
+		if owner.promoted() || len(owner.backups) == 0 || len(owner.backups) < owner.Wanted {
 			continue
 		}
 		if holder := p.holderForGap(owner); holder != nil {
@@ -124,9 +125,9 @@ func (p plan) cover() (changed bool) {
 
 // spread makes one move, from the busiest holder that can be relieved.
 //
-// A move must improve the spread over whole capacities as well as over what is
-// free. Whole capacities do not change, so queues that swell and shrink cannot
-// send a copy back and forth.
+// A move must improve the balance both by total capacity and by free capacity. Total
+// capacities do not change, so queues that grow and shrink cannot send a copy back and
+// forth.
 func (p plan) spread() (changed bool) {
 	holders := slices.DeleteFunc(slices.Clone(p), func(m *member) bool { return len(m.copies) == 0 })
 	slices.SortStableFunc(holders, busiestFirst)
@@ -134,8 +135,8 @@ func (p plan) spread() (changed bool) {
 		share, freeShare := from.share(0), float64(from.free())/float64(len(from.copies))
 		lighter := slices.DeleteFunc(slices.Clone(p), func(m *member) bool { return m.share(1) <= share })
 		for _, owner := range from.cheapestToMove() {
-			needed := owner.backupsAt(owner.near(from)) == 1
-			to := lighter.roomiest(owner, func(m *member) bool { return !needed || owner.near(m) == owner.near(from) })
+			needed := owner.backupsAt(owner.sameGroup(from)) == 1
+			to := lighter.roomiest(owner, func(m *member) bool { return !needed || owner.sameGroup(m) == owner.sameGroup(from) })
 			if to != nil && to.freeShareWith(owner) >= freeShare {
 				owner.move(from, to)
 				return true
@@ -145,20 +146,22 @@ func (p plan) spread() (changed bool) {
 	return false
 }
 
-// holderForGap finds a backup at home if the owner has none there, or else one abroad.
+// holderForGap finds a holder in the owner's group if the owner has no backup there, or
+// else one in another group if it has none there.
 func (p plan) holderForGap(owner *member) *member {
 	if owner.backupsAt(true) == 0 {
-		if holder := p.roomiest(owner, owner.near); holder != nil {
+		if holder := p.roomiest(owner, owner.sameGroup); holder != nil {
 			return holder
 		}
 	}
 	if owner.backupsAt(false) == 0 && owner.Wanted > 1 {
-		return p.roomiest(owner, func(m *member) bool { return !owner.near(m) })
+		return p.roomiest(owner, func(m *member) bool { return !owner.sameGroup(m) })
 	}
 	return nil
 }
 
-// roomiest returns nil if nobody who suits can take a new copy of the owner.
+// roomiest returns the suitable node with the most free space for each copy, or nil if
+// none can take a new copy of the owner.
 func (p plan) roomiest(owner *member, suits func(*member) bool) (best *member) {
 	for _, m := range p {
 		if (best == nil || m.freeShareWith(owner) > best.freeShareWith(owner)) && m.admits(owner) && suits(m) {

@@ -80,7 +80,7 @@ func eachOrder(nodes []Node, from int, try func()) {
 	}
 }
 
-func TestFirstBackupIsAtHomeAndSecondAbroadInAnyJoinOrder(t *testing.T) {
+func TestFirstBackupIsInsideTheGroupAndSecondOutsideInAnyJoinOrder(t *testing.T) {
 	nodes := []Node{usual('A', "x"), usual('B', "x"), usual('C', "x"), usual('D', "y"), usual('E', "y")}
 	eachOrder(nodes, 0, func() {
 		var f fleet

@@ -8,22 +8,22 @@ import (
 	"github.com/heirmq/heirmq/internal/cluster/backplane"
 )
 
-func TestCourierCountsWhatItCannotCarry(t *testing.T) {
+func TestBatchWriterCountsWhatItCannotCarry(t *testing.T) {
 	t.Parallel()
 	var counted counters
-	c := newCourier(func(context.Context, []backplane.Delivery) error { return backplane.ErrAway }, patience, &counted)
-	full := errand{Delivery: backplane.Delivery{Entry: backplane.Entry{Data: string(noise()[:frameBytes])}}, crossing: true, messages: 1}
-	const count = 2 * courierBytes / frameBytes
+	w := newBatchWriter(func(context.Context, []backplane.Delivery) error { return backplane.ErrAway }, patience, &counted)
+	full := queuedFrame{Delivery: backplane.Delivery{Entry: backplane.Entry{Data: string(noise()[:frameBytes])}}, crossing: true, messages: 1}
+	const count = 2 * maxQueuedBytes / frameBytes
 	for range count {
-		c.add(full)
+		w.add(full)
 	}
 	if drops := counted.transitDrops.Load(); drops < count/2 || drops == count {
 		t.Fatalf("%d of %d frames found no room", drops, count)
 	}
 	own := make(chan error, 1)
 	full.result = own
-	c.add(full)
-	go c.run(t.Context())
+	w.add(full)
+	go w.run(t.Context())
 	if err := <-own; !errors.Is(err, backplane.ErrAway) {
 		t.Errorf("the node's own frame: %v", err)
 	}

@@ -1,0 +1,94 @@
+package cluster
+
+import (
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/heirmq/heirmq/internal/cluster/backplane"
+)
+
+// outOfUse is a Notice's GroupRedis while the node has a group Redis that does not work.
+const outOfUse = "-"
+
+func inUse(groupRedis string) bool { return groupRedis != "" && groupRedis != outOfUse }
+
+// A groupMonitor watches the group's own Redis, and announces that server's identity in
+// the node's Notice. Two nodes use it only while they announce the same identity, and
+// otherwise fall back on the cluster's Redis. So its failure does not stop the node, and
+// its health is tracked separately.
+type groupMonitor struct {
+	node    *Node
+	redis   *backplane.Client
+	health  *health
+	cleaner *cleaner
+	// identity is nil until that Redis has first answered.
+	identity atomic.Pointer[string]
+}
+
+func newGroupMonitor(n *Node) (*groupMonitor, error) {
+	redis, err := backplane.OpenGroup(n.options.GroupURL, n.options.Cluster, commandTimeout(n.options.Lease))
+	if err != nil {
+		return nil, err
+	}
+	g := &groupMonitor{node: n, redis: redis, cleaner: newCleaner(redis, n.options.Lease)}
+	g.health = newHealth(n.ctx, n.log, g.announce)
+	g.health.failed = "the group's Redis is not working, so this node's traffic goes through the cluster's"
+	g.health.recovered = "the group's Redis is working again"
+	return g, nil
+}
+
+// connect makes the first use of the group's Redis. It returns an error, a refusal, only
+// if the server is misconfigured. One that is merely unreachable is retried later.
+func (g *groupMonitor) connect() error {
+	err := g.identify()
+	if errors.Is(err, backplane.ErrUnfit) {
+		return refusal(err)
+	}
+	g.health.report(g, err)
+	return nil
+}
+
+func (g *groupMonitor) identify() error {
+	identity, err := g.redis.Identify(g.node.ctx)
+	if err != nil {
+		return err
+	}
+	if old := g.identity.Swap(&identity); old == nil || *old != identity {
+		g.announce()
+	}
+	return nil
+}
+
+// announce puts the identity, or outOfUse, in the notice. This node's routes change at
+// once, and the other nodes' when they read the notice.
+func (g *groupMonitor) announce() {
+	g.node.Post(func(notice *Notice) {
+		notice.GroupRedis = outOfUse
+		if identity := g.identity.Load(); identity != nil && g.health.problem() == nil {
+			notice.GroupRedis = *identity
+		}
+	})
+	g.node.refresh()
+}
+
+// watch checks the group's Redis at intervals until the node stops. Nothing else takes a
+// failed Redis back into use, so one that keeps failing cannot make the routes flap faster
+// than that.
+func (g *groupMonitor) watch(self backplane.Run) {
+	ctx, inbox := g.node.ctx, g.redis.Inbox(self)
+	for ctx.Err() == nil {
+		err := g.identify()
+		if err == nil && g.health.problem() != nil {
+			// A Redis that answers may still refuse writes, so test it with an empty frame.
+			err = inbox.Append(ctx, frame{from: self}.header(), nil)
+		}
+		if err == nil {
+			err = inbox.Keep(ctx)
+		}
+		g.health.report(g, err)
+		_ = sleep(ctx, monitorInterval(g.node.options.Lease))
+	}
+}
+
+func monitorInterval(lease time.Duration) time.Duration { return min(lease/4, time.Second) }

@@ -1,0 +1,239 @@
+package cluster
+
+import (
+	"context"
+	"io"
+	"log/slog"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/heirmq/heirmq/internal/cluster/backplane"
+)
+
+// A multiplexer carries all of a node's streams over its Redis inboxes. It owns the
+// streams, one sender goroutine for each, and one reader for each inbox.
+type multiplexer struct {
+	ctx      context.Context
+	workers  *sync.WaitGroup
+	lease    time.Duration
+	log      *slog.Logger
+	health   *health
+	counters *counters
+	renewNow signal
+	// transports has the cluster's Redis, and then the group's if there is one.
+	transports []*transport
+	routes     atomic.Pointer[routes]
+	cache      duplicateCache
+
+	// These are set by the join, before any goroutine of the multiplexer starts.
+	self   backplane.Run
+	opened time.Time
+	// lastRead is when the inbox in the cluster's Redis was last read, as the time since opened.
+	lastRead atomic.Int64
+
+	mutex   sync.Mutex
+	streams map[streamID]*stream
+	// dead is each shard's latest incarnation that is known to be over.
+	dead map[uint32]uint64
+	// A stream whose peer is down gets io.EOF only after the peer's last frames have been
+	// read from the inboxes. eofsQueued counts the streams whose peers have gone down, and
+	// eofsDelivered those of them that have got their EOF.
+	eofsQueued, eofsDelivered uint64
+	aborted                   error
+}
+
+// A Stream is a reliable, ordered byte stream to another node. Its writer marks where the
+// message bodies lie in it, so that a message for several nodes of another group crosses
+// to that group once.
+type Stream interface {
+	io.ReadWriteCloser
+	// Mark takes bodies in order, before any of their bytes are written. If a Write ends
+	// within a body, its last bytes may not be sent until the next Write.
+	Mark(bodies []Body)
+}
+
+// StreamTo returns the reliable, ordered byte stream to a member's incarnation.
+//
+// Once that is down, Write fails with ErrPeerDown, and Read returns what had
+// arrived and then io.EOF. If this node is closed or expelled instead, both end
+// with that error.
+func (n *Node) StreamTo(to Member) Stream { return n.mux.find(streamID{to.run(), peerStream}) }
+
+// ReplicationTo returns the stream on which this shard sends its commits to a member,
+// which reads it with ReplicationFrom. It ends as StreamTo's does, but has its own window,
+// and bypasses the representatives and the groups' Redis servers.
+func (n *Node) ReplicationTo(to Member) io.ReadWriteCloser {
+	return n.mux.find(streamID{to.run(), replicationOut})
+}
+
+// ReplicationFrom returns this node's end of the stream on which a member sends its
+// commits.
+func (n *Node) ReplicationFrom(from Member) io.ReadWriteCloser {
+	return n.mux.find(streamID{from.run(), replicationIn})
+}
+
+// find returns a stream. If the peer is not live, the stream has already ended.
+func (m *multiplexer) find(to streamID) *stream {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	if s := m.streams[to]; s != nil && s.stopSender != nil {
+		return s
+	}
+	s := newStream(m.counters)
+	if m.aborted != nil {
+		s.fail(m.aborted, m.aborted)
+	}
+	s.fail(io.EOF, ErrPeerDown)
+	return s
+}
+
+func (m *multiplexer) open(self backplane.Run) { m.self, m.opened = self, time.Now() }
+
+// follow opens streams to each live member, and ends the streams to the others. asked is
+// when the table of members was requested.
+func (m *multiplexer) follow(members map[uint32]backplane.Record, asked time.Time) {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	m.dead = make(map[uint32]uint64, len(members))
+	for shard, record := range members {
+		if !live(record) {
+			m.dead[shard] = record.Incarnation
+			continue
+		}
+		m.dead[shard] = record.Incarnation - 1
+		for kind := range streamKinds {
+			m.connect(streamID{record.Run, kind})
+		}
+	}
+	for peer, s := range m.streams {
+		switch {
+		case s.stopSender == nil:
+			// The peer was unknown when its frames came, and a table that was requested since
+			// does not list it as live. None of its data was acknowledged, so it is safe to
+			// drop.
+			if s.created.Before(asked) {
+				delete(m.streams, peer)
+			}
+		case s.eofSeq == 0 && peer.Incarnation <= m.dead[peer.Shard]:
+			m.eofsQueued++
+			s.eofSeq = m.eofsQueued
+			s.fail(nil, ErrPeerDown)
+			s.stopSender()
+		case !s.ended.IsZero() && time.Since(s.ended) > m.lease:
+			// An ended stream is kept for a lease, so that a caller whose View is slightly old
+			// can still read its last bytes.
+			delete(m.streams, peer)
+		}
+	}
+}
+
+// connect needs the mutex.
+func (m *multiplexer) connect(to streamID) {
+	if m.streams[to] == nil {
+		m.streams[to] = newStream(m.counters)
+	}
+	if s := m.streams[to]; s.stopSender == nil {
+		ctx, cancel := context.WithCancel(m.ctx)
+		s.stopSender = cancel
+		m.workers.Go(func() { m.send(ctx, s, to) })
+	}
+}
+
+// send writes a stream's frames to the inbox of their next hop, one at a time. What the
+// caller writes while a frame is in flight goes into the next frame.
+func (m *multiplexer) send(ctx context.Context, s *stream, to streamID) {
+	inboxes := map[*transport]*backplane.Inbox{}
+	var buffer []byte
+	for ctx.Err() == nil {
+		f, d, ok := s.take(buffer)
+		if buffer = d.data; !ok {
+			select {
+			case <-s.wake:
+			case <-ctx.Done():
+			}
+			continue
+		}
+		f.from, f.kind = m.self, to.kind
+		_ = retry(ctx, func() (err error) {
+			path := m.route(to)
+			if t := m.transportFor(path); path.straight() {
+				if inboxes[t] == nil {
+					inboxes[t] = t.redis.Inbox(to.Run)
+				}
+				err = inboxes[t].Append(ctx, f.header(), d.data)
+				t.abandonAfter(ctx, err)
+			} else {
+				err = m.sendAcross(ctx, path, to.Run, f, d)
+			}
+			// After a failure of the group's Redis, the next try takes the cluster's.
+			if ctx.Err() == nil && (err == nil || !path.local) {
+				m.health.report(s, err)
+			}
+			if err != nil {
+				buffer, d.freshFrom = nil, math.MaxUint64
+			}
+			return err
+		})
+	}
+	m.health.report(s, nil)
+	if m.ctx.Err() == nil && to.kind == peerStream {
+		m.markInboxes()
+	}
+}
+
+// notifyMembers makes every live member read the table of members at once. It uses the
+// replicationIn stream, which carries only short answers, and which bypasses the
+// representatives: the change may be that one of them is down.
+func (m *multiplexer) notifyMembers() {
+	for to, s := range m.sending() {
+		if to.kind == replicationIn {
+			s.notifyPeer()
+		}
+	}
+}
+
+// flush waits until Redis has been given all that was written.
+func (m *multiplexer) flush(ctx context.Context) {
+	poll(ctx, func() bool {
+		for _, s := range m.sending() {
+			if !s.flushed() {
+				return false
+			}
+		}
+		return true
+	})
+}
+
+// awaitArrival waits until the peers have acknowledged what was sent through
+// representatives. A peer that learns that this node is down reads its own inbox to the
+// end, but would miss frames that are still in a representative's inbox.
+func (m *multiplexer) awaitArrival(ctx context.Context) {
+	for to, s := range m.sending() {
+		if !m.route(to).straight() {
+			poll(ctx, func() bool { return s.arrived() || m.route(to).straight() })
+		}
+	}
+}
+
+func (m *multiplexer) sending() map[streamID]*stream {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	streams := make(map[streamID]*stream, len(m.streams))
+	for to, s := range m.streams {
+		if s.stopSender != nil && s.eofSeq == 0 {
+			streams[to] = s
+		}
+	}
+	return streams
+}
+
+func (m *multiplexer) abort(reason error) {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	m.aborted = reason
+	for _, s := range m.streams {
+		s.fail(reason, reason)
+	}
+}
