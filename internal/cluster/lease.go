@@ -14,7 +14,7 @@ import (
 var (
 	errDeclaredDown = errors.New("the cluster has declared this node down")
 	errInboxStalled = errors.New("this node has not been able to read its inbox in Redis for a whole lease")
-	errTableLost    = errors.New("Redis keeps losing changes to the table of members")
+	errTableLost    = errors.New("changes to the table of members keep getting lost in Redis")
 )
 
 // restoreTries bounds how often one renewal puts back what Redis has lost.
