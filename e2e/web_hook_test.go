@@ -260,7 +260,7 @@ func TestWebhookFeedsAnotherBroker(t *testing.T) {
 }
 
 func TestWebhookReleasesAMessageOnceIfTheAnswerIsLost(t *testing.T) {
-	far, _ := startWeb(t, mqtttest.InMemory)
+	far, _ := startWeb(t, mqtttest.InMemory, openToAnyone) // a caller behind a proxy is not local
 	reader := far.Connect(v5, "reader").Subscribe(1, "#")
 	target, err := url.Parse(far.Web)
 	mqtttest.Check(t, err)
