@@ -22,7 +22,8 @@ func TestBackupAndRestore(t *testing.T) {
 
 	archive, fromFile, fromPipe := filepath.Join(t.TempDir(), "backup.tar"), t.TempDir(), filepath.Join(t.TempDir(), "new")
 	o.run("backup", archive).shows("Saved ")
-	o.fails("--data DIR", "restore", archive)
+	operatorOf(t, broker.HTTP).fails("--data DIR", "restore", archive)
+	o.fails("not empty", "restore", archive) // HEIRMQ_DATA names the broker's own folder
 	o.run("restore", archive, "--data", fromFile).shows("usual settings and --data ", "--cluster,")
 	o.fails("not empty", "restore", archive, "--data", fromFile)
 	o.fails("not a regular file", "backup", fromFile)
