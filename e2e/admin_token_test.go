@@ -117,13 +117,19 @@ func TestANodeThatDiscardsItsStoreKeepsItsToken(t *testing.T) {
 	withAccounts(t, "ann")(&cfg)
 	cluster := mqtttest.ServeCluster(t, redistest.Start(t).URL(), 2, "--password-file", cfg.PasswordFile)
 	node := cluster.Nodes[1]
+	user := mqtttest.NewWebClient(t, func() string { return node.HTTP })
 	token := node.AdminToken()
+	if token == "" {
+		t.Fatal("the node has made no token")
+	}
 	drain := mqtttest.Command(t, "cluster", "drain", node.Name, "--server", cluster.Nodes[0].HTTP)
 	drain.Env = append(drain.Env, "HEIRMQ_DATA="+cluster.Nodes[0].Data)
 	mqtttest.RunCommand(t, drain).Succeed()
 	node.Stderr.Await("this node is drained")
 	cluster.Restart(node)
-	mqtttest.NewWebClient(t, func() string { return node.HTTP }).Expect(http.StatusOK, "GET", "/api/v1/status", "", bearer(token))
+	expectSame(t, "the token", node.AdminToken(), token)
+	user.Expect(http.StatusUnauthorized, "GET", "/api/v1/status", "")
+	user.Expect(http.StatusOK, "GET", "/api/v1/status", "", bearer(token))
 }
 
 func TestStreamsOfTheAPIEndWithTheirToken(t *testing.T) {
