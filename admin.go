@@ -36,6 +36,8 @@ func (b *Broker) serveHTTP(cfg Config) error {
 		Expiries: func() []tlsconfig.Expiry { return b.loaded.Load().expiries() },
 		Version:  b.version,
 		Log:      b.log,
+
+		AllowControlCharacters: func() bool { return b.loaded.Load().config.AllowControlCharacters },
 	})
 	b.log.Info("serving HTTP", "url", "http://"+b.httpAddress)
 	return nil

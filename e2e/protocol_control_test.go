@@ -48,6 +48,43 @@ func TestNamesWithControlCharactersAreRefused(t *testing.T) {
 	watcher.Take(unusual, "first")
 }
 
+func TestOperatorsSetNothingForAnIDWithAControlCharacter(t *testing.T) {
+	broker := mqtttest.Start(t, mqtttest.InMemory)
+	operator := newAPIUser(t, &broker.Endpoints)
+	settings := []struct{ method, route, body string }{
+		{"PUT", "clients/a%09b/tags", `{"site":["north"]}`},
+		{"PATCH", "clients/a%09b/tags", `{"set":{"line":["1"]}}`},
+		{"POST", "tags", `{"plain":{"site":["south"]},"c\rd":{"site":["south"]}}`},
+		{"PUT", "clients/a%09b/successors", `{"successors":["spare"]}`},
+		{"PUT", "clients/plain/successors", `{"successors":["spare","a\tb"]}`},
+		{"PUT", "clients/plain/successors", `{"successors":["a%09b"]}`},
+		{"POST", "bans", `{"client":"a\tb"}`},
+	}
+	expectRefusals := func() {
+		for _, s := range settings {
+			operator.refused(http.StatusBadRequest, s.method+" "+s.route, s.body, "allow-control-characters")
+		}
+	}
+	expectRefusals()
+	operator.sees("GET tags", "", `{"items":[]}`)
+	operator.sees("GET bans", "", `{"items":[]}`)
+
+	broker.Reload(allowingControlCharacters)
+	for _, s := range settings {
+		callAPI(t, &broker.Endpoints, s.method, s.route, s.body)
+	}
+
+	// What was set meanwhile can still be cleared.
+	broker.Reload(func(cfg *heirmq.Config) { cfg.AllowControlCharacters = false })
+	expectRefusals()
+	operator.sees("PATCH clients/a%09b/tags", `{"remove":{"line":null}}`, `{"site":["north"],"line":null}`)
+	operator.sees("PUT clients/a%09b/tags", `{}`, `{}`)
+	operator.do("DELETE clients/a%09b/tags", "")
+	operator.do("POST tags", `{"plain":null,"c\rd":null}`)
+	operator.do("DELETE clients/a%09b/successors", "")
+	operator.sees("GET tags", "", `{"items":[]}`)
+}
+
 func TestControlCharactersThatAreStoredBreakNoReader(t *testing.T) {
 	t.Parallel()
 	broker := mqtttest.Start(t, allowingControlCharacters)

@@ -23,6 +23,9 @@ func addBan(c *call) error {
 	if err != nil {
 		return err
 	}
+	if err := c.checkClientID(ban.ClientID); err != nil {
+		return err
+	}
 	if ban, err = c.broker.Ban(c.Context(), ban); err != nil {
 		return err
 	}

@@ -22,6 +22,8 @@ type call struct {
 	begun bool
 	// revoked reports whether the token that let the call in has changed since. It may be nil.
 	revoked func() bool
+	// allowsControls is Options.AllowControlCharacters.
+	allowsControls func() bool
 }
 
 // A handler either answers a call, or returns why it cannot.

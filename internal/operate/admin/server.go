@@ -45,6 +45,8 @@ type Options struct {
 	// Expiries, if set, returns when the TLS files run out.
 	Expiries func() []tlsconfig.Expiry
 	Log      *slog.Logger
+	// AllowControlCharacters reports whether a client id may hold them.
+	AllowControlCharacters func() bool
 }
 
 const (
@@ -100,7 +102,7 @@ func (s *Server) Close() error {
 }
 
 func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
-	c := &call{Request: r, out: w, broker: s.options.Broker()}
+	c := &call{Request: r, out: w, broker: s.options.Broker(), allowsControls: s.options.AllowControlCharacters}
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Cache-Control", "no-store")
 	if err := s.answer(c); err != nil {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/broker/succession"
 )
 
 type successions interface {
@@ -21,6 +22,18 @@ type successions interface {
 func getSuccessors(c *call) (api.Successors, error) { return c.broker.Successors(c.id) }
 
 func putSuccessors(c *call, declaration api.Successors) (api.Successors, error) {
+	ids := []string{c.id}
+	for _, text := range declaration.Successors {
+		if successor, err := succession.ParseSuccessor(text); err == nil {
+			text = successor.ID // which may have been percent-encoded
+		}
+		ids = append(ids, text)
+	}
+	for _, id := range ids {
+		if err := c.checkClientID(id); err != nil {
+			return declaration, err
+		}
+	}
 	if err := c.broker.SetSuccessors(c.Context(), c.id, &declaration); err != nil {
 		return declaration, err
 	}

@@ -41,10 +41,17 @@ const (
 func getTags(c *call) (tag.Set, error) { return c.broker.Tags(c.id), nil }
 
 func putTags(c *call, set tag.Set) (tag.Set, error) {
-	return set, c.broker.EditTags(c.Context(), []tag.Row{{Client: c.id, Tags: set}})
+	row := tag.Row{Client: c.id, Tags: set}
+	if err := c.checkTagged(row); err != nil {
+		return set, err
+	}
+	return set, c.broker.EditTags(c.Context(), []tag.Row{row})
 }
 
 func patchTags(c *call, patch tag.Patch) (tag.Set, error) {
+	if err := c.checkTagged(tag.Row{Client: c.id, Tags: patch.Set}); err != nil {
+		return tag.Set{}, err
+	}
 	return c.broker.PatchTags(c.Context(), c.id, patch)
 }
 
@@ -108,6 +115,9 @@ func editTags(c *call) error {
 		return err
 	})
 	if err != nil {
+		return err
+	}
+	if err := c.checkTagged(rows...); err != nil {
 		return err
 	}
 	return c.broker.EditTags(c.Context(), rows)
