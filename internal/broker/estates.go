@@ -214,7 +214,9 @@ func (w *Worker) applyActions() {
 	}
 }
 
-func (b *Broker) clientOf(party *succession.Participant) *client { return b.sessions[session.Key(party.Key)] }
+func (b *Broker) clientOf(party *succession.Participant) *client {
+	return b.sessions[session.Key(party.Key)]
+}
 
 func (w *Worker) lend(ward, heir *client, term uint64) {
 	b := w.broker
