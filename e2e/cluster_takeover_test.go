@@ -94,9 +94,9 @@ func TestClusterTakeoverKeepsCollectingAndResumesAnywhere(t *testing.T) {
 func TestClusterTakeoverHandsALostNodesClientsToTheirSuccessors(t *testing.T) {
 	cluster := serveBackedUp(t, 3)
 	lost, b, c := cluster.Nodes[0], cluster.Nodes[1], cluster.Nodes[2]
-	lost.Connect(v5, "neighbour").Subscribe(1, "$promoted/standby", "jobs")
-	spare := c.Connect(v5, "spare").Subscribe(1, "$promoted/standby", "jobs")
-	worker := lost.Connect(v5, "worker").Subscribe(1, "$promoted/successor/neighbour,spare", "jobs")
+	lost.Connect(v5, "neighbour").Subscribe(1, "$heir/standby", "jobs")
+	spare := c.Connect(v5, "spare").Subscribe(1, "$heir/standby", "jobs")
+	worker := lost.Connect(v5, "worker").Subscribe(1, "$heir/successor/neighbour,spare", "jobs")
 	publisher := b.Connect(v5, "publisher")
 	publisher.Publish("jobs", "unacknowledged", 1)
 	worker.ExpectMessage("jobs", "unacknowledged")
