@@ -27,12 +27,12 @@ func (b *Broker) serveHTTP(cfg Config) error {
 	}
 	b.httpAddress = listener.Addr().String()
 	b.admin = admin.Serve(listener, admin.Options{
-		Broker:   func() admin.Broker { return b.core() },
-		Status:   func() api.Status { return b.core().NodeStatus() },
+		Broker:   func() admin.Broker { return b.engine.Load().operations },
+		Status:   func() api.Status { return b.engine.Load().operations.NodeStatus() },
 		Backup:   b.backup,
 		Dial:     b.Dial,
 		Access:   func() *admin.Access { return &b.loaded.Load().access },
-		Webhooks: dispatcher.Webhooks{Broker: b.core, Settings: b.dispatcherSettings},
+		Webhooks: dispatcher.Webhooks{Sessions: b.webSessions, Settings: b.dispatcherSettings},
 		Expiries: func() []tlsconfig.Expiry { return b.loaded.Load().expiries() },
 		Version:  b.version,
 		Log:      b.log,

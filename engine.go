@@ -7,7 +7,6 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/cluster"
 	"github.com/heirmq/heirmq/internal/store"
 )
@@ -16,40 +15,38 @@ import (
 // one here that can lose power.
 type disk = vfs.FS
 
-// An engine is a broker and its store, which fail and restart together.
+// An engine is a node and its store, which fail and restart together.
 type engine struct {
-	broker *broker.Broker
-	store  *store.Store // nil if all state is in memory
-	// custodian is nil unless there is a store and a cluster.
-	custodian *custodian
-	close     func() error
+	*node
+	store *store.Store // nil if all state is in memory
+	// replicas is nil unless there is a store and a cluster.
+	replicas *replicas
+	close    func() error
 }
 
 func (b *Broker) startEngine() (err error) {
 	loaded, e := b.loaded.Load(), new(engine)
-	settings := loaded.forBroker(b.version)
-	var durable broker.Store
+	options := loaded.forCluster()
 	if cfg := &loaded.config; cfg.Durability != DurabilityMemory {
 		e.store, err = store.Open(store.Options{
 			Dir: cfg.Data, Async: cfg.Durability == DurabilityAsync, FS: b.disk, Log: b.log,
-			KeepLog: settings.Cluster != nil && settings.Cluster.Notice.Global,
+			KeepLog: options != nil && options.Notice.Global,
 		})
 		if err != nil {
 			return err
 		}
-		durable = e.store
 	}
-	if e.store != nil && settings.Cluster != nil {
-		if e.custodian, err = b.openCustodian(e.store); err != nil {
+	if e.store != nil && options != nil {
+		if e.replicas, err = b.openReplicas(e.store); err != nil {
 			return errors.Join(err, e.store.Close())
 		}
-		settings.Cluster.Known = e.custodian.keeper.Promoted()
-		settings.Cluster.Notice.Holds = e.custodian.keeper.Holds()
+		options.Known = e.replicas.host.Promoted()
+		options.Notice.Hosted = e.replicas.host.HostedReplicas()
 	}
-	e.broker, err = broker.New(settings, durable, b.log)
+	e.node, err = startNode(nodeOptions{settings: loaded.forBroker(b.version), cluster: options, store: e.store, log: b.log})
 	if errors.Is(err, cluster.ErrTakenOver) {
 		b.log.Info("starting empty, since this node's sessions have gone to other nodes")
-		e.custodian.close()
+		e.replicas.close()
 		if err = e.store.Discard(); err != nil {
 			return err
 		}
@@ -57,10 +54,10 @@ func (b *Broker) startEngine() (err error) {
 	} else if err != nil {
 		return errors.Join(err, e.closeStores())
 	}
-	if e.custodian != nil {
-		e.custodian.start(e.broker)
+	if e.replicas != nil {
+		e.replicas.start(e.node)
 	}
-	calls := b.startDispatcher(e.broker)
+	calls := b.startDispatcher(e.web)
 	e.close = sync.OnceValue(func() error {
 		defer calls.Close()
 		return errors.Join(e.broker.Close(), e.closeStores())
@@ -74,7 +71,7 @@ func (e *engine) closeStores() error {
 	if e.store == nil {
 		return nil
 	}
-	e.custodian.close()
+	e.replicas.close()
 	if e.retired() { // Redis may forget that, and would then admit the shard again.
 		return e.store.Discard()
 	}
@@ -82,11 +79,11 @@ func (e *engine) closeStores() error {
 }
 
 func (e *engine) retired() bool {
-	if e.broker == nil {
+	if e.node == nil {
 		return false
 	}
 	select {
-	case <-e.broker.Retired():
+	case <-e.peering.Retired():
 		return true
 	default:
 		return false
@@ -110,11 +107,11 @@ func (b *Broker) supervise() {
 		select {
 		case <-b.stop:
 			return
-		case <-e.broker.Retired():
+		case <-e.peering.Retired():
 			_ = e.close() // Close returns its failure.
 			b.log.Info("this node is drained, and can be stopped")
 			return
-		case <-e.broker.Failed():
+		case <-e.broker.Commits().Failed():
 		}
 		b.log.Error("refusing clients until the broker has started again", "cause", e.close())
 		if time.Since(started) > steadyTime {

@@ -72,7 +72,7 @@ func Start(cfg Config, options ...Option) (*Broker, error) {
 	}
 	b.log = cmp.Or(b.log, slog.Default())
 	b.version = cmp.Or(b.version, moduleVersion())
-	b.soap = soapweb.New(soapweb.Options{Broker: b.core, Settings: b.soapSettings, Log: b.log})
+	b.soap = soapweb.New(soapweb.Options{Sessions: b.webSessions, Settings: b.soapSettings, Log: b.log})
 	if err := b.start(cfg); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
@@ -102,7 +102,7 @@ func (b *Broker) start(cfg Config) error {
 	if err := b.serveHTTP(cfg); err != nil {
 		return err
 	}
-	b.core().AwaitJoin()
+	b.engine.Load().peering.AwaitJoin()
 	b.running.Go(b.supervise)
 	return nil
 }

@@ -11,7 +11,8 @@ import (
 
 	"github.com/heirmq/heirmq/internal/access/auth"
 	"github.com/heirmq/heirmq/internal/access/tlsconfig"
-	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/broker/routing"
+	"github.com/heirmq/heirmq/internal/broker/rules"
 	"github.com/heirmq/heirmq/internal/connector/dispatcher"
 	"github.com/heirmq/heirmq/internal/edge/web"
 	"github.com/heirmq/heirmq/internal/operate/admin"
@@ -92,19 +93,19 @@ func (b *Broker) recheckLogins() {
 	}
 }
 
-func (l *loaded) forBroker(version string) broker.Settings {
+func (l *loaded) forBroker(version string) rules.Settings {
 	cfg := &l.config
-	strategies := make(map[string]broker.Strategy, len(cfg.ShareStrategies))
+	strategies := make(map[string]routing.Strategy, len(cfg.ShareStrategies))
 	for group, strategy := range cfg.ShareStrategies {
-		strategies[group] = broker.Strategy(strategy)
+		strategies[group] = routing.Strategy(strategy)
 	}
-	return broker.Settings{
+	return rules.Settings{
 		Group: l.config.Group, Address: advertised(l.config.Listen),
 		Node: l.node, Version: version, SysInterval: cfg.SysInterval,
 		Limits: cfg.Limits, Admission: cfg.Admission, Succession: cfg.Succession,
 		Policy: l.policy, RefuseUnreadable: cfg.RefuseUnreadableFilters, SessionsAcrossUsers: cfg.SessionsAcrossUsers,
 		AllowControlCharacters: cfg.AllowControlCharacters,
-		ClientTagKeys:          cfg.ClientTagKeys, TagsFrom: cfg.TagsFrom, Strategies: strategies, Cluster: l.forCluster(),
+		ClientTagKeys:          cfg.ClientTagKeys, TagsFrom: cfg.TagsFrom, Strategies: strategies,
 	}
 }
 
@@ -153,7 +154,7 @@ func (b *Broker) Reload(cfg Config) error {
 	b.loaded.Store(settings)
 	close(old.replaced)
 	b.core().Reload(settings.forBroker(b.version))
-	b.engine.Load().custodian.reload()
+	b.engine.Load().replicas.reload()
 	old.policy.Close()
 	old.calls.Client.Close()
 	if !fixed {

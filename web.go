@@ -12,13 +12,13 @@ import (
 	"github.com/heirmq/heirmq/internal/access/allowlist"
 	"github.com/heirmq/heirmq/internal/access/certfile"
 	"github.com/heirmq/heirmq/internal/access/tlsconfig"
-	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/config"
 	"github.com/heirmq/heirmq/internal/connector/dispatcher"
 	"github.com/heirmq/heirmq/internal/edge/soap"
 	"github.com/heirmq/heirmq/internal/edge/soapweb"
 	"github.com/heirmq/heirmq/internal/edge/transport"
 	"github.com/heirmq/heirmq/internal/edge/web"
+	"github.com/heirmq/heirmq/internal/edge/websession"
 )
 
 func (b *Broker) serveWeb(cfg Config) error {
@@ -33,20 +33,22 @@ func (b *Broker) serveWeb(cfg Config) error {
 	if b.webURL = "http://" + listener.Addr().String(); secure {
 		b.webURL, listener = "https://"+listener.Addr().String(), transport.NewTLSListener(listener, b.currentTLS())
 	}
-	b.web = web.New(web.Options{Broker: b.core, Settings: func() *web.Settings { return &b.loaded.Load().web }, Log: b.log})
+	b.web = web.New(web.Options{Sessions: b.webSessions, Settings: func() *web.Settings { return &b.loaded.Load().web }, Log: b.log})
 	b.web.Mount(soapweb.Path, b.soap.Handler(b.web.Login))
 	b.web.Serve(listener)
 	b.log.Info("serving applications", "url", b.webURL)
 	return nil
 }
 
+func (b *Broker) webSessions() *websession.Sessions { return b.engine.Load().web }
+
 // WebURL returns the base URL of the applications' HTTP server; empty if it is off.
 func (b *Broker) WebURL() string { return b.webURL }
 
 // startDispatcher runs on every node, since an endpoint's session may move to any.
-func (b *Broker) startDispatcher(core *broker.Broker) *dispatcher.Dispatcher {
+func (b *Broker) startDispatcher(sessions *websession.Sessions) *dispatcher.Dispatcher {
 	return dispatcher.Start(dispatcher.Options{
-		Broker: core, Settings: b.dispatcherSettings, Log: b.log,
+		Sessions: sessions, Settings: b.dispatcherSettings, Log: b.log,
 		Senders: map[string]dispatcher.Sender{
 			dispatcher.KindWebhook: dispatcher.SendWebhook,
 			soapweb.Kind:           b.soap.Send,

@@ -16,6 +16,7 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 	"golang.org/x/sys/unix"
 
+	"github.com/heirmq/heirmq/internal/broker/limits"
 	"github.com/heirmq/heirmq/internal/config"
 	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
@@ -45,7 +46,7 @@ func TestInputFarPastEachLimit(t *testing.T) {
 	if given == "" {
 		t.Skip("set HEIRMQ_TEST_MEMORY_CAP, such as to 256MiB")
 	}
-	limit, err := config.ParseSize(given)
+	limit, err := limits.ParseSize(given)
 	mqtttest.Check(t, err)
 
 	hooks := newConsumer(t, takesAnything).URL

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/broker/tag"
+	"github.com/heirmq/heirmq/internal/broker/trace"
 )
 
 // A Client is a session, and its connection if it has one.
@@ -108,19 +109,4 @@ type Message struct {
 const MaxPayloadBytes = 4096
 
 // A TraceEvent is one thing that happened to a traced client.
-type TraceEvent struct {
-	Time time.Time `json:"time"`
-	// Kind is received or sent, as the broker sees it; dropped; refused; closed;
-	// or missed, when the reader of the trace was too slow for Count events, or a
-	// node did not answer.
-	Kind     string `json:"kind"`
-	Packet   string `json:"packet,omitempty"`
-	PacketID uint16 `json:"packet_id,omitempty"`
-	Topic    string `json:"topic,omitempty"`
-	QoS      byte   `json:"qos,omitempty"`
-	Size     int    `json:"size,omitempty"`
-	Count    int    `json:"count,omitempty"`
-	Detail   string `json:"detail,omitempty"`
-	// Node is where it happened, in a cluster.
-	Node string `json:"node,omitempty"`
-}
+type TraceEvent = trace.Event

@@ -1,6 +1,8 @@
 package broker
 
-import "github.com/heirmq/heirmq/internal/mqtt/packet"
+import (
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
+)
 
 func (c *Conn) onAck(w *Worker, frame packet.Frame) error {
 	ack, err := packet.DecodeAck(frame, c.version)
@@ -8,7 +10,7 @@ func (c *Conn) onAck(w *Worker, frame packet.Frame) error {
 		return err
 	}
 	client := c.client
-	defer client.guard().Unlock()
+	defer client.Guard().Unlock()
 	if ack.Type == packet.TypePubrel {
 		c.onPubrel(w, ack.PacketID)
 		return nil
@@ -45,7 +47,7 @@ func (c *Conn) onAck(w *Worker, frame packet.Frame) error {
 	if loan != nil {
 		w.repay(loan)
 	}
-	w.madeRoom(client)
+	client.madeRoom(w)
 	return nil
 }
 
@@ -57,27 +59,27 @@ func (c *Conn) takePubacks(w *Worker, data []byte) (used int) {
 		return 0
 	}
 	client := c.client
-	defer client.guard().Unlock()
+	defer client.Guard().Unlock()
 	for ; size > 0 && client.Window.Len() > 0; id, size = packet.PlainPuback(data[used:]) {
 		if oldest := &client.Window.Flights()[0]; oldest.PacketID() != id || oldest.QoS != 1 || oldest.Loan != nil {
 			break
 		}
 		client.Window.Remove(0)
-		w.counts.controlReceived++
+		w.counts.ControlReceived++
 		used += size
 	}
 	if used > 0 {
-		w.madeRoom(client)
+		client.madeRoom(w)
 	}
 	return used
 }
 
 // madeRoom follows an acknowledgement. The session is guarded.
-func (w *Worker) madeRoom(c *client) {
+func (c *Session) madeRoom(w *Worker) {
 	c.owedFrom = w.now
-	w.touch(c)
+	c.Touch(w)
 	if c.inheritance != nil || !c.upToDate() {
-		w.wake(c)
+		c.Wake(w)
 	}
 }
 
@@ -88,7 +90,7 @@ func (c *Conn) onPubrel(w *Worker, packetID uint16) {
 	}
 	// After PUBCOMP the client may reuse the id. If a crash brought it back, the
 	// new message would be taken for a repeat, and lost.
-	if w.touch(c.client); c.client.durable {
+	if c.client.Touch(w); c.client.durable {
 		c.hold(w)
 	}
 	c.acknowledge(w, packet.TypePubcomp, packetID, reason)

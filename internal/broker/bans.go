@@ -1,84 +1,48 @@
 package broker
 
 import (
-	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/netip"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/access/admission"
-	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 	"github.com/heirmq/heirmq/internal/store"
 )
 
-// who describes a client that is online, on any node.
-func (c *client) who() admission.Who {
-	return admission.Who{ClientID: c.ClientID, User: c.User, Address: c.address().Addr()}
-}
-
-func (c *client) address() netip.AddrPort {
-	if c.ghost != nil {
-		return c.ghost.presence.Address
+// Ban puts a ban in force on every node, and closes the connections that it covers. It
+// needs the exclusive state lock, as Unban does.
+func (w *Worker) Ban(ban admission.Ban) (admission.Ban, error) {
+	ban, err := w.applyBan(ban)
+	if err == nil {
+		w.shareRows(Row{Table: store.TableBans, Key: ban.ID, Value: mustJSON(ban)})
 	}
-	return c.conn.peer.Address
-}
-
-// ticket returns where the client's ticket is kept; nil if it is offline.
-func (c *client) ticket() **admission.Ticket {
-	switch {
-	case c.conn != nil:
-		return &c.conn.ticket
-	case c.online():
-		return &c.ghost.ticket
-	}
-	return nil
-}
-
-// Bans lists the bans in force, by id. The operator's are on every node, but each
-// node makes its own automatic ones.
-func (b *Broker) Bans(ctx context.Context, query api.BanQuery) (api.Page[admission.Ban], error) {
-	pages, err := b.calls.automaticBans.callAll(ctx, query)
-	merged := mergePages(append(pages, b.bansHere(query, false)), func(ban admission.Ban) string { return ban.ID })
-	if limit := max(query.Limit, 1); len(merged.Items) > limit {
-		merged.Items, merged.Next = merged.Items[:limit], merged.Items[limit-1].ID
-	}
-	return merged, err
-}
-
-func (b *Broker) automaticBansHere(_ context.Context, query api.BanQuery) (api.Page[admission.Ban], error) {
-	return b.bansHere(query, true), nil
-}
-
-func (b *Broker) bansHere(query api.BanQuery, automatic bool) api.Page[admission.Ban] {
-	now := time.Now()
-	sought := func(text string) bool { return strings.Contains(text, query.Search) }
-	return pageOf(b, b.admission, query.Paging, func(_ *Worker, _ string, ban admission.Ban) (admission.Ban, bool) {
-		return ban, ban.Automatic == automatic && !ban.Ended(now) && slices.ContainsFunc([]string{ban.ClientID, ban.User, ban.Address, ban.Reason}, sought)
-	})
-}
-
-// Ban puts a ban in force, and closes the connections that it covers.
-func (b *Broker) Ban(ctx context.Context, ban admission.Ban) (admission.Ban, error) {
-	if id, isHook := strings.CutPrefix(ban.ClientID, HookPrefix); isHook {
-		return ban, invalid("a webhook is the operator's own, so no ban covers it; remove webhook %.80q instead", id)
-	}
-	ban.Automatic = false
-	err := b.change(ctx, func(w *Worker) (err error) {
-		if ban, err = w.applyBan(ban); errors.Is(err, admission.ErrTooManyBans) {
-			return conflict("%v", err)
-		} else if err != nil {
-			return invalid("%v", err)
-		}
-		w.shareRow(store.TableBans, ban.ID, mustJSON(ban))
-		return nil
-	})
 	return ban, err
+}
+
+// Unban lifts one on every node, and reports whether there was any.
+func (w *Worker) Unban(id string) bool {
+	found := w.broker.admission.RemoveBan(id)
+	if found {
+		w.shareRows(Row{Table: store.TableBans, Key: id})
+	}
+	return found
+}
+
+// Screen counts a login against its address's rate, and applies the bans. Like ChargePublishes,
+// it is for a client with no connection, and needs only the shared state lock.
+func (b *Broker) Screen(who admission.Who) *packet.Error {
+	b.admitting.Lock()
+	defer b.admitting.Unlock()
+	return b.admission.Screen(who, time.Now())
+}
+
+// ChargePublishes reports whether the client's rates allow so many messages.
+func (b *Broker) ChargePublishes(who admission.Who, messages int) bool {
+	b.admitting.Lock()
+	defer b.admitting.Unlock()
+	return b.admission.Publish(who, messages, time.Now()) <= 0
 }
 
 func (w *Worker) applyBan(ban admission.Ban) (admission.Ban, error) {
@@ -88,54 +52,10 @@ func (w *Worker) applyBan(ban admission.Ban) (admission.Ban, error) {
 	}
 	for _, c := range w.broker.sessions {
 		if c.conn != nil && !c.embedded && ban.Matches(c.who()) {
-			w.disconnect(c.conn, byFailure, packet.Errorf(packet.AdministrativeAction, "an operator has banned the client"))
+			c.conn.Disconnect(w, ByFailure, packet.Errorf(packet.AdministrativeAction, "an operator has banned the client"))
 		}
 	}
 	return ban, nil
-}
-
-// Unban lifts a ban. With an automatic one go those that other nodes have made
-// for the same client.
-func (b *Broker) Unban(ctx context.Context, id string) error {
-	if ban, _ := b.findBanHere(ctx, id); ban == nil || ban.Automatic {
-		found, err := b.calls.findBan.callAll(ctx, id)
-		if err != nil {
-			return err
-		}
-		if ban = cmp.Or(found...); ban != nil && ban.Automatic {
-			_, err = b.calls.pardon.callAll(ctx, *ban)
-			return err
-		}
-	}
-	return b.change(ctx, func(w *Worker) error {
-		if !b.admission.RemoveBan(id) {
-			return notFound("there is no ban %q", id)
-		}
-		w.shareRow(store.TableBans, id, nil)
-		return nil
-	})
-}
-
-func (b *Broker) findBanHere(_ context.Context, id string) (found *admission.Ban, _ error) {
-	b.exclusively(func(*Worker) {
-		if ban, known := b.admission.Ban(id); known {
-			found = &ban
-		}
-	})
-	return found, nil
-}
-
-// pardonHere lifts an automatic ban, and any like it.
-func (b *Broker) pardonHere(_ context.Context, like admission.Ban) (struct{}, error) {
-	b.exclusively(func(*Worker) {
-		for _, ban := range b.admission.Bans(time.Now()) {
-			if ban.Automatic && ban.ClientID == like.ClientID && ban.User == like.User {
-				b.admission.RemoveBan(ban.ID)
-			}
-		}
-		b.admission.ForgetFlaps(admission.Who{ClientID: like.ClientID, User: like.User})
-	})
-	return struct{}{}, nil
 }
 
 func (w *Worker) restoreBan(id string, encoded []byte) error {
@@ -145,7 +65,7 @@ func (w *Worker) restoreBan(id string, encoded []byte) error {
 		_, err = w.broker.admission.AddBan(ban, time.Now())
 	}
 	if errors.Is(err, admission.ErrBanEnded) {
-		w.putRow(store.TableBans, id, nil)
+		w.PutRow(store.TableBans, id, nil)
 	} else if err != nil {
 		return fmt.Errorf("ban %q: %w", id, err)
 	}
@@ -159,7 +79,7 @@ func (admissionSweep) due(w *Worker) {
 	const interval = 10 * time.Second
 	b := w.broker
 	for _, id := range b.admission.Sweep(time.Now()) {
-		w.putRow(store.TableBans, id, nil)
+		w.PutRow(store.TableBans, id, nil)
 	}
-	b.timers.set(&b.admissionTimer, w.now.Add(interval))
+	b.timers.Set(&b.admissionTimer, w.now.Add(interval))
 }

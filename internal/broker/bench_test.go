@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/broker/rules"
 	"github.com/heirmq/heirmq/internal/broker/tag"
+	"github.com/heirmq/heirmq/internal/broker/tagtable"
 	"github.com/heirmq/heirmq/internal/config"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
@@ -30,6 +32,17 @@ func (s *sink) Send(vector [][]byte) (sent int) {
 func (*sink) Resume()        {}
 func (*sink) Close([][]byte) {}
 
+// alone stands for the parts that a broker with no store and no web sessions never calls.
+type alone struct {
+	Restorer
+	Extension
+}
+
+func (alone) Finish(*Worker) error { return nil }
+func (alone) Reserves(string) bool { return false }
+func (alone) Trusts(string) bool   { return false }
+func (alone) Available(*Worker)    {}
+
 type rig struct {
 	tb     testing.TB
 	worker *Worker
@@ -41,8 +54,8 @@ func newRig(tb testing.TB) *rig {
 	if err != nil {
 		tb.Fatal(err)
 	}
-	b, err := New(Settings{Limits: config.Default().Limits, Policy: policy}, nil, log)
-	if err != nil {
+	b := New(rules.Settings{Limits: config.Default().Limits, Policy: policy}, nil, nil, log)
+	if err := b.Start(Parts{Restorer: alone{}, Extension: alone{}}); err != nil {
 		tb.Fatal(err)
 	}
 	tb.Cleanup(func() {
@@ -152,13 +165,15 @@ func BenchmarkDeliverBesideOthers(b *testing.B) {
 		}
 		if features {
 			north, _ := tag.NewSet(map[string][]string{"region": {"north"}})
-			rows := []tag.Row{{Client: "publisher", Tags: north}}
+			rows := []tagtable.Edit{tagtable.EditOf("publisher", north)}
 			for i := range tagged {
-				rows = append(rows, tag.Row{Client: fmt.Sprint("worker-", i), Tags: north})
+				rows = append(rows, tagtable.EditOf(fmt.Sprint("worker-", i), north))
 			}
-			if err := r.worker.broker.EditTags(b.Context(), rows); err != nil {
-				b.Fatal(err)
-			}
+			r.worker.broker.Update(func(w *Worker) {
+				if err := w.EditTags(rows...); err != nil {
+					b.Error(err)
+				}
+			})
 		}
 		publisher, _ := r.connect("publisher", 0)
 		r.connect("subscriber", 0, "site/sensor/+")

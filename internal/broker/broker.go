@@ -1,27 +1,33 @@
-// Package broker is the MQTT server without its sockets: it connects clients,
-// routes their messages and keeps their sessions.
+// Package broker is the core: one node's MQTT server, without its sockets. It owns the
+// sessions, routes messages to them, hands them to successors, and has them stored.
+//
+// It knows nothing of what is built on it. A transport gives it a [Link] for each
+// connection. A [Cluster] and an [Extension] are called through the interfaces that it
+// declares. Anything else reads it in [Broker.View] and changes it in [Broker.Update].
 //
 // # Locks
 //
 // There are three levels, always taken in this order, and none is held over I/O.
 //
-//  1. Broker.state. Publishing, delivering and acknowledging share it. Whatever
+//  1. The state lock. Publishing, delivering and acknowledging share it. Whatever
 //     changes who is connected, subscribed or standing in for whom holds it
-//     alone, and so needs no other lock on a session. So does the journal when
-//     it cuts a batch, which makes each batch a consistent state of the whole.
+//     alone, and so needs no other lock on a session. So does the cutting of a
+//     batch, which makes each batch a consistent state of the whole.
 //     The mutex of a web publisher's sequence comes after it.
-//  2. A client's guard, over its session. Never two at once: a lent session is
-//     guarded by its heir's mutex, and work that reaches another session is
+//  2. A session's guard. Never two at once: a session that has a successor is
+//     guarded by the successor's mutex, and work that reaches another session is
 //     deferred to Worker.settle.
-//     The guard of a link's queue comes after it.
-//  3. The leaves: an outbox, the timers, the journal's lists, the retained index.
+//     The guard of a queue for another node comes after it.
+//  3. The leaves: an outbox, the timers, the lists of changes, the retained index.
 //
 // All work is done through a [Worker], which holds level 1 for its goroutine.
 package broker
 
 import (
+	"cmp"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,44 +35,22 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/heirmq/heirmq/internal/access/admission"
-	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/broker/commit"
+	"github.com/heirmq/heirmq/internal/broker/deadline"
+	"github.com/heirmq/heirmq/internal/broker/hint"
+	"github.com/heirmq/heirmq/internal/broker/refuse"
 	"github.com/heirmq/heirmq/internal/broker/retained"
+	"github.com/heirmq/heirmq/internal/broker/routing"
+	"github.com/heirmq/heirmq/internal/broker/rules"
 	"github.com/heirmq/heirmq/internal/broker/session"
-	"github.com/heirmq/heirmq/internal/cluster"
-	"github.com/heirmq/heirmq/internal/config"
+	"github.com/heirmq/heirmq/internal/broker/stats"
+	"github.com/heirmq/heirmq/internal/broker/sys"
+	"github.com/heirmq/heirmq/internal/broker/tagtable"
+	"github.com/heirmq/heirmq/internal/broker/trace"
+	"github.com/heirmq/heirmq/internal/broker/users"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
-
-// Settings are what a reload can change.
-type Settings struct {
-	Node, Version string
-	// Group and Address describe the node to operators.
-	Group, Address string
-
-	Limits     config.Limits
-	Succession config.Succession
-	Admission  admission.Limits
-	Policy     *auth.Policy
-	// RefuseUnreadable refuses at SUBSCRIBE a filter of which the ACL allows nothing.
-	RefuseUnreadable bool
-	// SessionsAcrossUsers lets a client take over another user's session.
-	SessionsAcrossUsers bool
-	// AllowControlCharacters accepts them in topics, filters, client ids and user names.
-	AllowControlCharacters bool
-	// SysInterval is how often the $SYS statistics are published; 0 for never.
-	SysInterval time.Duration
-	// ClientTagKeys are the keys that a client may set in its CONNECT.
-	ClientTagKeys []string
-	// TagsFrom gives, for a tag key, the attribute of a login that sets it.
-	TagsFrom map[string]string
-	// Strategies are by the name of a shared group; "" is for all others.
-	Strategies map[string]Strategy
-	// Cluster is nil for a broker that runs alone. A reload does not change it.
-	Cluster *cluster.Options
-	// Host is set for an executor: it is the broker of the node that has taken over.
-	Host *Broker
-}
 
 // A Broker serves the connections that a transport gives it.
 type Broker struct {
@@ -76,37 +60,44 @@ type Broker struct {
 	lastSeq       atomic.Uint64
 	bulkyArrivals atomic.Int32
 
+	store     commit.Store // nil if all state is in memory
+	cluster   Cluster      // nil for a broker that runs alone
+	extension Extension
+
 	state              sync.RWMutex
-	settings           Settings
-	arriving           map[*Conn]struct{}         // connections that have yet to be accepted
-	clients            btree.Map[string, *client] // the newest session of each client id
-	sessions           map[session.Key]*client    // every session, replaced ones too
+	settings           rules.Settings
+	arriving           map[*Conn]struct{} // connections that have yet to be accepted
+	clients            btree.Map[string, *Subscriber]
+	sessions           map[session.Key]*Session
+	remotes            map[session.Key]*RemoteSession
+	queues             map[session.Key]*StoredQueue // that are no client's
 	lastSession        session.Key
 	online, mostOnline int
-	users              users
-	tags               tagTable
-	tracers            []*tracer
-	sys                sys
-	index              index
-	estates            estates
-	sequences          sequences
-	endpoints          endpoints
+	users              users.Table[*Subscriber]
+	tags               tagtable.Table
+	followers          []*trace.Follower
+	sys                *sys.Reporter
+	sysTimer           *Timer
+	index              routing.Index[*Subscriber]
+	successions        successions
 	admission          *admission.Table
 	willsAwaited       int // by an ACL hook
-	closed             bool
+	// Until the broker is open, the restored sessions and those that another node has
+	// superseded wait, since their wills must reach every node's clients.
+	restored, superseded []*Session
+	open, closed         bool
 
 	// admitting is a leaf. With the shared state lock, it allows a change to admission.
 	admitting sync.Mutex
 
-	cluster *peers // nil for a broker that runs alone
-	calls   calls
-
 	retained                      *retained.Index
-	retainedTimer, admissionTimer timer
-	timers                        timers
-	journal                       journal
-	stats                         stats
-	hints                         hints
+	retainedTimer, admissionTimer Timer
+	timers                        *deadline.Heap[alarm]
+	commits                       *commit.Stream
+	changes                       changes
+	gaps                          tagtable.Gaps
+	stats                         stats.Stats
+	hints                         *hint.Log
 
 	workers sync.Pool
 	stop    chan struct{}
@@ -114,93 +105,149 @@ type Broker struct {
 }
 
 // ErrClosed is the answer of a broker that has stopped.
-var ErrClosed = errors.New("the broker is not running")
+var ErrClosed = commit.ErrStopped
 
-// New restores a broker from its store, and starts it. With a nil store, all
-// state is in memory.
-func New(settings Settings, store Store, log *slog.Logger) (*Broker, error) {
+// New returns a broker that does nothing until Start. With a nil store, all state is in
+// memory. Losses, unless nil, are another broker's, which counts this one's as its own.
+func New(settings rules.Settings, store commit.Store, losses *stats.Losses, log *slog.Logger) *Broker {
 	b := &Broker{
 		log:       log,
 		started:   time.Now(),
+		store:     store,
 		settings:  settings,
 		arriving:  make(map[*Conn]struct{}),
-		sessions:  make(map[session.Key]*client),
+		sessions:  make(map[session.Key]*Session),
+		remotes:   make(map[session.Key]*RemoteSession),
+		queues:    make(map[session.Key]*StoredQueue),
 		admission: admission.New(settings.Admission),
 		retained:  retained.NewIndex(store != nil),
+		timers:    deadline.NewHeap[alarm](),
+		commits:   commit.NewStream(store, log),
 		stop:      make(chan struct{}),
 	}
 	b.workers.New = func() any { return b.NewWorker() }
-	b.retainedTimer.owner = retainedExpiry{}
-	b.admissionTimer.owner = admissionSweep{}
-	b.stats.init(settings.Host)
-	b.sys.init()
-	b.hints.init()
-	b.timers.init()
-	b.journal.init(store)
-	b.estates.init()
-	b.sequences.init()
-	b.endpoints.init()
-	b.calls.init(b)
-
-	if settings.Cluster != nil {
-		b.cluster = newPeers(*settings.Cluster)
-	}
-
-	var err error
-	b.exclusively(func(w *Worker) { err = w.restore() })
-	if err == nil && b.cluster != nil {
-		err = b.join()
-	}
-	if err != nil {
-		return nil, err
-	}
-	if settings.Host != nil {
-		settings.Host.stats.takeovers.Add(1)
-	}
-	b.running.Go(b.runTimers)
-	b.running.Go(b.runJournal)
-	return b, nil
+	b.retainedTimer.Owner = retainedExpiry{}
+	b.admissionTimer.Owner = admissionSweep{}
+	b.changes.broker, b.changes.behindBarrier = b, make(map[*Conn]struct{})
+	b.stats.CountIn(losses)
+	b.sys, b.sysTimer = sys.NewReporter(), NewTimer(report)
+	b.hints = hint.NewLog()
+	b.successions.init()
+	return b
 }
 
-// now follows the monotonic clock, so that setting the date neither times out
+// Parts are what is built on the core, and is called by it.
+type Parts struct {
+	// Cluster is nil for a broker that runs alone.
+	Cluster   Cluster
+	Restorer  Restorer
+	Extension Extension
+}
+
+// Start restores the broker from its store, and has it join its cluster.
+func (b *Broker) Start(parts Parts) (err error) {
+	b.cluster, b.extension = parts.Cluster, parts.Extension
+	b.Update(func(w *Worker) { err = w.restore(parts.Restorer) })
+	if err == nil && b.cluster != nil {
+		err = b.cluster.Join()
+	}
+	if err != nil {
+		return err
+	}
+	b.Go(func() { b.timers.Run(b.stop, b.Now, timerSlack, func() { b.Update(b.fireTimers) }) })
+	b.Go(b.runCommits)
+	return nil
+}
+
+// Go runs a goroutine for which Close waits.
+func (b *Broker) Go(run func()) { b.running.Go(run) }
+
+// Stopping is closed when such goroutines are to end.
+func (b *Broker) Stopping() <-chan struct{} { return b.stop }
+
+// Shard names the state in the broker's store.
+func (b *Broker) Shard() uint32 { return b.shard }
+
+// Commits is the stream of its batches. When that has failed, the broker acknowledges
+// nothing more; it must be closed, and a new one restored from the store.
+func (b *Broker) Commits() *commit.Stream { return b.commits }
+
+// Stores reports whether it has a store.
+func (b *Broker) Stores() bool { return b.store != nil }
+
+// DiskFull reports whether messages that need the store are refused.
+func (b *Broker) DiskFull() bool { return b.store != nil && b.store.Full() }
+
+// Ready says why the broker cannot both route and store, if it cannot.
+func (b *Broker) Ready() error {
+	switch {
+	case b.draining():
+		return ErrDraining
+	case b.commits.Ended():
+		return cmp.Or(b.commits.Err(), ErrClosed)
+	case b.DiskFull():
+		return refuse.DiskFull
+	case b.commits.Damage() != nil || b.cluster == nil:
+		return b.commits.Damage()
+	}
+	return b.cluster.Ready(b.Now())
+}
+
+// Now follows the monotonic clock, so that setting the date neither times out
 // connections nor keeps dead ones.
-func (b *Broker) now() message.Time {
+func (b *Broker) Now() message.Time {
 	return message.Time(b.started.UnixNano()).Add(time.Since(b.started))
 }
 
-func (b *Broker) nextID() message.ID { return message.ID{Shard: b.shard, Seq: b.lastSeq.Add(1)} }
+// At converts a time to the broker's clock.
+func (b *Broker) At(t time.Time) message.Time {
+	return message.Time(b.started.UnixNano()).Add(t.Sub(b.started))
+}
+
+// LastSeq is the number of the latest message.
+func (b *Broker) LastSeq() uint64 { return b.lastSeq.Load() }
+
+// SkipSeq numbers all further messages above seq, so that numbers order them across nodes.
+func (b *Broker) SkipSeq(seq uint64) {
+	for last := b.lastSeq.Load(); last < seq && !b.lastSeq.CompareAndSwap(last, seq); last = b.lastSeq.Load() {
+		continue
+	}
+}
+
+// NextID numbers a message.
+func (b *Broker) NextID() message.ID { return message.ID{Shard: b.shard, Seq: b.lastSeq.Add(1)} }
 
 // Reload applies new settings, to connected clients too.
-func (b *Broker) Reload(settings Settings) {
-	b.exclusively(func(w *Worker) {
+func (b *Broker) Reload(settings rules.Settings) {
+	b.Update(func(w *Worker) {
 		b.settings = settings
-		b.estates.registry.OpenAcrossUsers(settings.Succession.OffersAcrossUsers)
+		b.successions.registry.OpenAcrossUsers(settings.Succession.OffersAcrossUsers)
 		w.applyActions()
 		b.admission.SetLimits(settings.Admission)
-		b.timers.set(&b.sys.timer, w.now)
-		for filter, g := range b.index.groups {
-			g.strategy = settings.strategyOf(filter)
+		b.timers.Set(b.sysTimer, w.now)
+		b.index.SetStrategies(settings.StrategyOf)
+		for s := range b.subscribers {
+			s.rights = b.rightsOf(s)
+			if s.Online() && *s.ticket() == nil && !s.embedded {
+				*s.ticket() = b.admission.Enrol(s.who())
+			}
 		}
 		for _, c := range b.sessions {
-			c.rights = b.rightsOf(c)
-			if ticket := c.ticket(); ticket != nil && *ticket == nil && !c.embedded {
-				*ticket = b.admission.Enrol(c.who())
-			}
-			if c.resident != nil && b.rejects() && c.Queue.Len() > 0 {
-				w.gauge(c)
+			if c.placement != nil && b.settings.Rejects() && c.Queue.Len() > 0 {
+				c.placement.BacklogChanged()
 			}
 			if c.Inbound != nil {
-				w.schedule(c)
+				c.Schedule(w)
 			}
 			if c.heir != nil {
-				w.retry(c)
+				c.retry(w)
 			} else if !c.Queue.Empty() {
-				w.wake(c)
+				c.Wake(w)
 			}
 		}
 		// Only now that every session has its new rights, since a will may follow.
 		for _, c := range b.sessions {
-			w.recheckLogin(c)
+			c.RecheckLogin(w)
 		}
 	})
 }
@@ -209,31 +256,31 @@ func (b *Broker) Reload(settings Settings) {
 // returns the store's failure, if there was one.
 func (b *Broker) Close() error {
 	first := false
-	b.exclusively(func(w *Worker) {
+	b.Update(func(w *Worker) {
 		if first = !b.closed; first {
 			w.shutDown()
 		}
 	})
 	if first {
 		if b.cluster != nil {
-			b.leave()
-			defer b.cluster.quit()
+			b.cluster.Leave()
+			defer b.cluster.Close()
 		}
 		close(b.stop)
 	}
 	b.running.Wait()
-	return b.journal.failure()
+	return b.commits.Err()
 }
 
 func (w *Worker) shutDown() {
 	b := w.broker
 	b.closed = true
 	goodbye := packet.Errorf(packet.ServerShuttingDown, "the broker is shutting down")
-	if b.journal.failure() != nil {
+	if b.commits.Err() != nil {
 		// Memory is ahead of the disk for good. The next start decides from the
 		// disk which wills are due, and publishes them then.
 		goodbye = packet.Errorf(packet.UnspecifiedError, "the broker cannot write to its disk")
-		if errors.Is(b.journal.failure(), ErrExpelled) {
+		if errors.Is(b.commits.Err(), ErrExpelled) {
 			goodbye = packet.Errorf(packet.ServerUnavailable, "the node has lost its place in the cluster")
 		}
 		for _, c := range b.sessions {
@@ -248,20 +295,35 @@ func (w *Worker) dismiss(goodbye *packet.Error) {
 	b := w.broker
 	for _, c := range b.sessions {
 		if c.conn != nil && c.Will != nil && c.Will.DelaySeconds == 0 {
-			w.publishWill(c) // while its subscribers are still here
+			c.publishWill(w) // while its subscribers are still here
 		}
 	}
-	b.estates.registry.Suspend()
+	b.successions.registry.Suspend()
 	w.applyActions()
 	for conn := range b.arriving {
-		w.disconnect(conn, byBroker, goodbye)
+		conn.Disconnect(w, ByBroker, goodbye)
 	}
 	for _, c := range b.sessions {
 		if c.conn != nil {
-			w.disconnect(c.conn, byBroker, goodbye)
+			c.conn.Disconnect(w, ByBroker, goodbye)
 		}
 		for range c.Drops.All() {
-			w.touch(c) // counting a drop does not by itself cause a write
+			c.Touch(w) // counting a drop does not by itself cause a write
+		}
+	}
+}
+
+// Drain sends every client elsewhere, under the exclusive state lock. Hand-overs go on.
+func (w *Worker) Drain() {
+	w.dismiss(packet.Errorf(packet.UseAnotherServer, "%v", ErrDraining))
+	w.ResumeHandOvers()
+}
+
+// DisconnectAll closes the connections that are not the embedding program's, through no fault of their own.
+func (w *Worker) DisconnectAll(fault *packet.Error) {
+	for _, c := range slices.Collect(w.broker.Sessions()) {
+		if c.conn != nil && !c.embedded {
+			c.conn.Disconnect(w, ByBroker, fault)
 		}
 	}
 }

@@ -3,6 +3,7 @@ package broker
 import (
 	"math"
 
+	"github.com/heirmq/heirmq/internal/broker/outbox"
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
@@ -21,10 +22,10 @@ func (c *Conn) passBurst(w *Worker, first packet.Frame, data []byte) (used int) 
 		return 0
 	}
 	r, out := &w.route, &w.outgoing
-	limit := min(int(w.broker.settings.Limits.MaxPacketSize), sharedPayloadBytes)
+	limit := min(int(w.broker.settings.Limits.MaxPacketSize), outbox.SharedBytes)
 	accepted := uint32(math.MaxUint32)
-	for i := range r.targets {
-		accepted = min(accepted, r.targets[i].client.conn.maxPacketSize)
+	for i := range r.Targets {
+		accepted = min(accepted, r.Targets[i].Client.local.conn.maxPacketSize)
 	}
 	// MQTT 5's form is the larger, and its length may need more bytes than it has now.
 	const lengthBytes = 3
@@ -33,8 +34,8 @@ func (c *Conn) passBurst(w *Worker, first packet.Frame, data []byte) (used int) 
 	wanted3, wanted5 := len(out.plain[0]) > 0, len(out.plain[1]) > 0
 	burst3, burst5 := out.plain[0][:0], out.plain[1][:0]
 
-	count, most := 0, (deliveriesAtOnce-w.deliveries)/len(r.targets)
-	for room := largeChunkBytes; alike && count < most && frame.Size() <= limit; count++ {
+	count, most := 0, (deliveriesAtOnce-w.deliveries)/len(r.Targets)
+	for room := outbox.ChunkBytes; alike && count < most && frame.Size() <= limit; count++ {
 		p.Payload = frame.Body[head:]
 		size := framing + len(p.Payload)
 		if room -= size; room < 0 || uint32(size) > accepted {
@@ -59,23 +60,23 @@ func (c *Conn) passBurst(w *Worker, first packet.Frame, data []byte) (used int) 
 func (c *Conn) mayBurst(w *Worker) bool {
 	r, p := &w.route, w.broker.cluster
 	return c.ticket == nil && c.trace == nil &&
-		len(r.targets) > 0 && w.outgoing.sentPlain == len(r.targets) && len(r.pools) == 0 &&
-		(!r.tagged || r.reached) && (p == nil || !p.mirrors(r.topic))
+		len(r.Targets) > 0 && w.outgoing.sentPlain == len(r.Targets) && len(r.Pools) == 0 &&
+		(!r.Tagged || r.Reached) && (p == nil || !p.Mirrors(r.Topic))
 }
 
 func (w *Worker) sendBurst(count int) {
 	r := &w.route
-	for i := range r.targets {
-		conn := r.targets[i].client.conn
-		conn.out.mu.Lock()
-		conn.out.add(*w.outgoing.plainFor(conn.version))
+	for i := range r.Targets {
+		conn := r.Targets[i].Client.local.conn
+		conn.out.Lock()
+		conn.out.Add(*w.outgoing.plainFor(conn.version))
 		conn.added(w)
-		conn.out.mu.Unlock()
+		conn.out.Unlock()
 	}
-	if r.tagged && r.tags != nil {
-		r.tags.messages.Add(uint64(count))
+	if r.Tagged && r.Tags != nil {
+		r.Tags.Messages.Add(uint64(count))
 	}
-	w.deliveries += count * len(r.targets)
-	w.counts.received += uint64(count)
-	w.counts.sent += uint64(count * len(r.targets))
+	w.deliveries += count * len(r.Targets)
+	w.counts.Received += uint64(count)
+	w.counts.Sent += uint64(count * len(r.Targets))
 }

@@ -3,191 +3,192 @@ package broker
 import (
 	"context"
 	"errors"
-	"fmt"
-	"log/slog"
-	"maps"
-	"slices"
-	"sync"
-	"sync/atomic"
-	"time"
 
+	"github.com/heirmq/heirmq/internal/broker/commit"
+	"github.com/heirmq/heirmq/internal/broker/refuse"
 	"github.com/heirmq/heirmq/internal/broker/session"
-	"github.com/heirmq/heirmq/internal/cluster"
-	"github.com/heirmq/heirmq/internal/cluster/replica"
-	"github.com/heirmq/heirmq/internal/cluster/wire"
+	"github.com/heirmq/heirmq/internal/broker/succession"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
+	"github.com/heirmq/heirmq/internal/store"
 )
 
-// peers is a broker's side of a cluster. A broker joins once: if the others
-// declare it down, it fails, and a new one is restored from its store.
-type peers struct {
-	options cluster.Options
-	node    *cluster.Node
-	sender  *replica.Sender // nil without a store
-	// ctx ends when the broker stops talking to the others.
-	ctx    context.Context
-	cancel context.CancelCauseFunc
-
-	// clock is the time of the latest stamp, made here or seen.
-	clock atomic.Int64
-	// servesUntil is a message.Time, before which the others wait for this node.
-	servesUntil atomic.Int64
-	problem     atomic.Pointer[error]
-	joined      chan struct{}
-	// announceJoin closes joined.
-	announceJoin func()
-	retired      chan struct{}
-
-	// Changed only under the exclusive state lock.
-	view  cluster.View
-	annal annal
-	stage stage
-	// vouched is set once the backups have confirmed a commit.
-	vouched bool
-	// newcomer is set until the view that the shard's very first join gave.
-	newcomer bool
-	lapses   uint64
-	// released is the end of the lease after which the clients were last closed.
-	released time.Time
-	links    map[uint32]*peerLink
-	// seats has each session of the cluster, by lineage, and leaving what has
-	// stayed behind of those that have left this node, by their seat here.
-	seats, leaving map[session.ID]*client
-	// guests counts the ghosts and the links among the broker's sessions.
-	guests     int
-	restored   []restoredClient // to be settled once the node has joined
-	superseded []*client        // to be ended then
-	claims     map[string]*line
-	lastPing   uint64
-	fenced     map[*Conn]struct{}
-	roster     wire.Roster // changes for the next commit
-	recorded   bool        // Redis has been given the whole
-	timer      timer
-	// troubled is set while any link refuses messages.
-	troubled bool
-
-	tables      tables
-	merge       merge
-	interregnum interregnum
-	evacuation  evacuation
-
-	// mu is a leaf.
-	mu        sync.Mutex
-	congested int // links
-	stalled   []func()
-	gauged    []*client
-}
-
-// A stage is how far a node has come in joining.
-type stage byte
-
-const (
-	catchingUp stage = iota
-	fencing
-	serving
-)
+// This file is all that the core knows of a cluster. Package peering implements it.
 
 // ErrExpelled is matched by the failure of a broker that must join its cluster anew.
 var ErrExpelled = errors.New("the node has lost its place in the cluster")
 
-var (
-	errJoining   = errors.New("the node is joining its cluster")
-	errLeaseOver = errors.New("the node's lease has run out: Redis is slow or away")
-)
+// ErrDraining is the answer of a node that is giving its sessions to the others.
+var ErrDraining = errors.New("the node is drained of its clients; use another")
 
-func newPeers(options cluster.Options) *peers {
-	p := &peers{
-		options: options, joined: make(chan struct{}), retired: make(chan struct{}), fenced: make(map[*Conn]struct{}),
-		links: make(map[uint32]*peerLink), claims: make(map[string]*line), roster: make(wire.Roster),
-		seats: make(map[session.ID]*client), leaving: make(map[session.ID]*client),
-	}
-	p.ctx, p.cancel = context.WithCancelCause(context.Background())
-	p.timer.owner, p.announceJoin = p, sync.OnceFunc(func() { close(p.joined) })
-	p.tables.init()
-	p.merge.init()
-	return p
+// A Cluster is the other nodes. Its methods need no lock, unless they say so.
+type Cluster interface {
+	commit.Replicator
+	// NewWorker returns the cluster's part of one worker.
+	NewWorker(*Worker) ClusterWorker
+
+	// Join is called once the broker is restored. The cluster calls [Worker.Open] when
+	// it knows every other node's sessions.
+	Join() error
+	// Leave is called once the clients are gone, and Stop once nothing more can be
+	// committed, with the cause if that is a failure. Close is the last call.
+	Leave()
+	Stop(cause error)
+	Close()
+
+	// Ready says why the node may not acknowledge, if it may not.
+	Ready(now message.Time) error
+	// Draining reports whether the node is giving its sessions to the others.
+	Draining() bool
+	// Promoted reports whether this broker runs the replica of a node that is down.
+	Promoted() bool
+	// Stall has resume called once the node is ready and no other is behind in taking its
+	// messages. It reports false, and does not, if that is so already. Resume must not block.
+	Stall(now message.Time, resume func()) bool
+	// Refusing reports whether any Home may refuse a message. It needs the state lock.
+	Refusing() bool
+	// Mirrors reports whether a topic's messages also go somewhere outside the broker.
+	Mirrors(topic string) bool
 }
 
-const (
-	// orderInterval is how often a node that is joining is told how far the others are.
-	orderInterval = 10 * time.Millisecond
-	// gaugeInterval is how often the others are told of queues that they steer by.
-	gaugeInterval = 100 * time.Millisecond
-)
+// A ClusterWorker is called by its Worker, under the state lock unless a method says otherwise.
+type ClusterWorker interface {
+	// Place gives a session its id in the cluster, if it has none, and announces it.
+	Place(*Session) Announcer
+	// Claim begins a connection's wait for its client id.
+	Claim(c *Conn, clientID string) Claim
+	// Barrier has then called, under the exclusive lock, once every other node has acted
+	// on all that this one has done so far.
+	Barrier(then func(*Worker))
+	// Share sends changes to the operators' tables to the other nodes.
+	Share([]Row)
 
-func (p *peers) due(w *Worker) {
-	interval := gaugeInterval
-	for x := range p.wires() {
-		if p.stage != serving || x.link.member.State == cluster.Joining {
-			interval = orderInterval
-			tell(w, x.link, wire.KindOrder, wire.Order{Order: w.broker.lastSeq.Load()})
-		}
-	}
-	if w.reviewHeirs(); p.evacuates() {
-		interval = orderInterval
-		w.evacuate()
-	}
-	w.releaseClients()
-	w.checkLinks()
-	w.reportGauges()
-	w.tidyTables()
-	w.broker.timers.set(&p.timer, w.now.Add(interval))
+	// Retain retains the message being dispatched, on every node.
+	Retain()
+	// Ship follows the routing of that message. It sends one copy to each node that is to
+	// have it, and with mirror set, to where Mirrors says.
+	Ship(mirror bool)
+
+	// Cut takes the cluster's part in a batch, and returns what writes it with no lock held.
+	// Committed is called, also with none, once that batch is safe.
+	Cut() (write func(*store.Batch))
+	Committed()
+
+	// Settle does one round of what has been put off until the state lock is about to be
+	// released, and reports whether there was any. Flushed follows each Flush, with no lock.
+	Settle() bool
+	Flushed()
 }
 
-// patientLeases is for how many leases a node that has lost Redis keeps its
-// clients. Most failovers are over by then.
-const patientLeases = 10
-
-// releaseClients closes the connections of a node that has long been cut off,
-// since the others may be going on without it.
-func (w *Worker) releaseClients() {
-	b, p := w.broker, w.broker.cluster
-	ends := p.view.LeaseEnds
-	if ends.IsZero() || ends.Equal(p.released) || time.Since(ends) < (patientLeases-1)*p.options.Lease {
-		return
-	}
-	p.released = ends
-	w.note(slog.LevelWarn, "closing every connection, since Redis has been away for too long", slog.Int("connections", b.online))
-	for _, c := range slices.Collect(maps.Values(b.sessions)) {
-		if c.conn != nil && !c.embedded {
-			w.disconnect(c.conn, byBroker, packet.Errorf(packet.ServerUnavailable, "%v", errLeaseOver))
-		}
-	}
+// An Announcer tells the other nodes about one session of this node.
+type Announcer interface {
+	// Changed, FilterChanged and Forgotten are called under the exclusive state lock.
+	Changed(*Worker)
+	FilterChanged(w *Worker, filter string)
+	Forgotten(*Worker)
+	// BacklogChanged is called with the session guarded.
+	BacklogChanged()
+	// FollowSuccessor moves the session to the node of the successor that it needs, and
+	// then calls [Session.EndFollowing].
+	FollowSuccessor(*Worker)
 }
 
-// leave gives the others a moment to get all that a closed broker has to tell.
-func (b *Broker) leave() {
-	p := b.cluster
-	defer p.cancel(ErrClosed)
-	ctx, cancel := context.WithTimeout(p.ctx, min(p.options.Lease, 2*time.Second))
-	defer cancel()
-	var told <-chan struct{}
-	b.exclusively(func(w *Worker) {
-		if p.serves(w.now) {
-			told = w.everywhere()
-		}
+// A Home is the node that has a RemoteSession.
+type Home interface {
+	// Address has the message being dispatched go to the session.
+	Address(*Worker, *session.Entry)
+	// Forward sends it a message that has been kept.
+	Forward(*Worker, *session.Entry)
+	// Refusal says why a message at QoS 1 or 2 cannot be taken for it now.
+	Refusal() refuse.Reason
+	// Connected reports whether that node runs.
+	Connected() bool
+	// Describe names the node. Absence is why it cannot be asked, such as "down", or empty.
+	Describe() (node, absence string)
+}
+
+// A Claim is a connection's hold on its client id, from its login to its CONNACK. It is
+// used under the exclusive state lock, and resumes the connection when there is news.
+type Claim interface {
+	// Held reports whether it is this connection's turn, across the cluster.
+	Held() bool
+	// Fetch asks another node for the client's session, or to end it for a clean start.
+	Fetch(w *Worker, from *RemoteSession, cleanStart bool) *packet.Error
+	// Covers says who has stood in for the client on other nodes.
+	Covers() []succession.Cover
+	// End lets the next in line have the client id.
+	End(*Worker)
+}
+
+// A Restorer takes what a store holds about a cluster. A broker that runs alone has one
+// too, since its folder may have been a node's.
+type Restorer interface {
+	// Row takes a row of a table that is not the core's.
+	Row(table store.Table, key string, value []byte) error
+	// Queue takes a stored session that is no client's, and reports false for any other.
+	Queue(*Worker, *store.Saved) (taken bool)
+	// Check follows the loading, and Finish the restoring of the core's own sessions.
+	Check() error
+	Finish(*Worker) error
+}
+
+// CheckServing says why the broker can take no new client, if it cannot.
+func (b *Broker) CheckServing(now message.Time) *packet.Error {
+	if b.cluster == nil {
+		return nil
+	}
+	if b.cluster.Draining() {
+		return packet.Errorf(packet.UseAnotherServer, "%v", ErrDraining)
+	}
+	if err := b.cluster.Ready(now); err != nil {
+		return packet.Errorf(packet.ServerUnavailable, "%v", err)
+	}
+	return nil
+}
+
+func (b *Broker) draining() bool { return b.cluster != nil && b.cluster.Draining() }
+
+func (b *Broker) promoted() bool { return b.cluster != nil && b.cluster.Promoted() }
+
+// Cluster returns the cluster's part of the worker; nil for a broker that runs alone.
+func (w *Worker) Cluster() ClusterWorker { return w.cluster }
+
+// Everywhere returns a channel that is closed once all that has been done so far
+// is stored, and known to every other node. It is nil if there is nothing to wait for.
+func (w *Worker) Everywhere() <-chan struct{} {
+	stored, b := w.NextCommit(), w.broker
+	if w.cluster == nil {
+		return stored
+	}
+	done := make(chan struct{})
+	w.cluster.Barrier(func(*Worker) {
+		b.Go(func() {
+			if b.commits.Await(context.Background(), stored) == nil {
+				close(done)
+			}
+		})
 	})
-	_ = b.journal.await(ctx, told) // What they lack, they get when the node returns.
+	return done
 }
 
-// quit ends the broker's incarnation, or its shard if that has retired.
-func (p *peers) quit() {
-	select {
-	case <-p.retired:
-		p.node.Retire()
-	default:
-		p.node.Close()
+// awaitCluster stops reading from a client whose next packet needs the other
+// nodes' word while that cannot be had, or who outruns one of them.
+func (c *Conn) awaitCluster(w *Worker, promises bool) error {
+	cluster := w.broker.cluster
+	if cluster == nil || !c.crowding && (!promises || cluster.Ready(w.now) == nil) {
+		return nil
 	}
-}
-
-// noteMember logs news of another node, unless the node that hosts this broker does.
-func (w *Worker) noteMember(level slog.Level, text string, l *peerLink, attrs ...slog.Attr) {
-	if !w.broker.cluster.executes() {
-		w.note(level, text, append([]slog.Attr{slog.String("node", l.member.Name)}, attrs...)...)
+	if c.crowding = false; cluster.Stall(w.now, c.link.Resume) {
+		return c.pause()
 	}
+	return nil
 }
 
-// expel fails the broker for a fault in its dealings with another node.
-func (p *peers) expel(l cluster.Member, fault error) {
-	p.cancel(fmt.Errorf("node %q: %w", l.Name, fault))
+// AwaitRelief waits, with no lock held, after a publish that another node was behind in taking.
+func (b *Broker) AwaitRelief(ctx context.Context) error {
+	relieved := make(chan struct{})
+	if !b.cluster.Stall(b.Now(), func() { close(relieved) }) {
+		return nil
+	}
+	return b.commits.Await(ctx, relieved)
 }

@@ -11,6 +11,9 @@ import (
 
 	"github.com/heirmq/heirmq/internal/access/admission"
 	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/broker/outbox"
+	"github.com/heirmq/heirmq/internal/broker/trace"
+	"github.com/heirmq/heirmq/internal/mqtt/alias"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
@@ -67,13 +70,13 @@ const (
 type Conn struct {
 	link Link
 	peer Peer
-	out  outbox
+	out  outbox.Writer
 
 	// Changed only under the exclusive state lock.
-	client         *client
+	client         *Session
 	login          *login      // until it is accepted
 	proof          *auth.Proof // of its login; nil if it gave no name and no password
-	trace          *trace
+	trace          *trace.Trace
 	ticket         *admission.Ticket
 	deadline       message.Time // for CONNECT to arrive, and then for the login to expire
 	maxPacketSize  uint32       // that the client accepts
@@ -84,34 +87,38 @@ type Conn struct {
 	phase          phase
 	bulky          bool // counted among the broker's bulkyArrivals; set by Receive
 	bridge         bool
-	web            bool // its link is a portLink
+	numbered       bool // it is an in-process connection, whose deliveries have positions
 
 	// storing is Receive's: the client's last message went to the store.
 	storing bool
-	// crowding is too: that message went to a link that is congested.
+	// crowding is too: that message went to a node that is behind in taking them.
 	crowding bool
 	// rereading is Receive's too: the next packet was begun before a pause.
 	rereading bool
 	// aliases' incoming half is Receive's; the client's guard covers the outgoing.
-	aliases aliases
+	aliases alias.Table
 
 	heardAt     atomic.Int64 // a message.Time; 0 while the broker is not listening
 	resumeAt    atomic.Int64 // a message.Time, while paused by a rate limit
 	excessBytes atomic.Int32
-	timer       timer
+	timer       Timer
 }
 
 // Accept begins to serve a connection.
 func (w *Worker) Accept(link Link, peer Peer) *Conn {
-	w.acquire(exclusive)
-	defer w.release()
+	w.Lock(Exclusive)
+	defer w.Unlock()
+	return w.accept(link, peer, false)
+}
+
+func (w *Worker) accept(link Link, peer Peer, numbered bool) *Conn {
 	b := w.broker
-	c := &Conn{link: link, peer: peer, deadline: w.now.Add(b.settings.Limits.ConnectTimeout)}
-	c.timer.owner = c
+	c := &Conn{link: link, peer: peer, numbered: numbered, deadline: w.now.Add(b.settings.Limits.ConnectTimeout)}
+	c.timer.Owner = c
 	b.arriving[c] = struct{}{}
-	b.timers.set(&c.timer, c.deadline)
+	b.timers.Set(&c.timer, c.deadline)
 	if b.closed {
-		w.disconnect(c, byBroker, nil)
+		c.Disconnect(w, ByBroker, nil)
 	}
 	return c
 }
@@ -119,8 +126,8 @@ func (w *Worker) Accept(link Link, peer Peer) *Conn {
 // Receive handles the whole packets at the start of data, and keeps none of it.
 // If it reports a pause, the link must stop reading until its Resume is called.
 func (c *Conn) Receive(w *Worker, data []byte) (used int, paused bool) {
-	w.acquire(shared)
-	defer w.release()
+	w.Lock(Shared)
+	defer w.Unlock()
 	c.heardAt.Store(int64(w.now))
 	for c.phase != closed && used < len(data) {
 		frame, err := c.split(w, data[used:])
@@ -144,32 +151,55 @@ func (c *Conn) Receive(w *Worker, data []byte) (used int, paused bool) {
 		if paused = !errors.As(err, &fault); paused {
 			break
 		}
-		w.acquire(exclusive)
-		w.disconnect(c, byFailure, fault)
+		w.Lock(Exclusive)
+		c.Disconnect(w, ByFailure, fault)
 	}
 	if c.phase == closed {
 		return len(data), false
 	}
-	w.counts.bytesReceived += uint64(used)
+	w.counts.BytesReceived += uint64(used)
 	return used, paused
 }
 
-// errPaused leaves a packet unread. Whoever returns it has arranged for Resume.
-var errPaused = errors.New("paused")
+// ErrPaused leaves a packet unread. Whoever returns it has arranged for Resume.
+var ErrPaused = errors.New("paused")
 
 // pause stops reading for a reason of the broker's own, so the silence does not
 // count against the client's keep-alive.
 func (c *Conn) pause() error {
 	c.heardAt.Store(0)
 	c.rereading = true
-	return errPaused
+	return ErrPaused
 }
 
-// resumeIn ends a pause after some time.
-func (c *Conn) resumeIn(w *Worker, wait time.Duration) {
+// Resume ends a pause.
+func (c *Conn) Resume() { c.link.Resume() }
+
+// Arriving reports whether the connection has been neither accepted nor closed. Like the
+// two below, it needs the state lock.
+func (c *Conn) Arriving() bool { return c.phase == arriving }
+
+// Session is nil unless the connection is accepted and open.
+func (c *Conn) Session() *Session {
+	if c.phase != online {
+		return nil
+	}
+	return c.client
+}
+
+// Protocol is the version of MQTT, or empty for an in-process connection.
+func (c *Conn) Protocol() string {
+	if c.numbered {
+		return ""
+	}
+	return c.version.String()
+}
+
+// ResumeIn ends a pause after some time.
+func (c *Conn) ResumeIn(w *Worker, wait time.Duration) {
 	resumeAt := w.now.Add(wait)
 	c.resumeAt.Store(int64(resumeAt))
-	w.broker.timers.advance(&c.timer, resumeAt)
+	w.broker.timers.Advance(&c.timer, resumeAt)
 }
 
 func (c *Conn) split(w *Worker, data []byte) (packet.Frame, error) {
@@ -200,28 +230,28 @@ func (b *Broker) arrive(c *Conn) {
 
 func (c *Conn) handle(w *Worker, frame packet.Frame) error {
 	if c.excessBytes.Load() > maxExcessBytes {
-		if full, _ := c.starve(); full {
-			return errPaused
+		if full, _ := c.out.Starve(); full {
+			return ErrPaused
 		}
 		c.excessBytes.Store(0)
 	}
-	mode := shared
+	mode := Shared
 	switch frame.Type {
 	case packet.TypeConnect, packet.TypeSubscribe, packet.TypeUnsubscribe, packet.TypeDisconnect:
-		mode = exclusive
+		mode = Exclusive
 	}
-	if w.acquire(mode); c.phase == closed {
+	if w.Lock(mode); c.phase == closed {
 		return nil
 	}
 
 	if c.trace != nil && c.phase == online && !c.rereading {
-		c.traceFrame("received", frame)
+		c.trace.Frame("received", frame, c.version)
 	}
 	if c.rereading = false; frame.Type == packet.TypePublish {
 		return c.onPublish(w, frame)
 	}
 
-	w.counts.controlReceived++
+	w.counts.ControlReceived++
 	switch frame.Type {
 	case packet.TypePuback, packet.TypePubrec, packet.TypePubrel, packet.TypePubcomp:
 		return c.onAck(w, frame)
@@ -256,16 +286,16 @@ func (c *Conn) onPing(w *Worker, frame packet.Frame) error {
 // Closed tells the broker that the peer has gone, and why. The broker still
 // closes the link.
 func (c *Conn) Closed(w *Worker, cause error) {
-	w.acquire(exclusive)
-	defer w.release()
+	w.Lock(Exclusive)
+	defer w.Unlock()
 	if c.phase == online {
 		level := slog.LevelInfo // such as a fault in TLS or WebSocket
 		if _, network := errors.AsType[syscall.Errno](cause); network || errors.Is(cause, io.EOF) || errors.Is(cause, io.ErrUnexpectedEOF) {
 			level = slog.LevelDebug
 		}
-		w.note(level, "connection lost", c.describe(slog.String("cause", cause.Error()))...)
+		w.Log(level, "connection lost", c.describe(slog.String("cause", cause.Error()))...)
 	}
-	w.disconnect(c, byFailure, nil)
+	c.Disconnect(w, ByFailure, nil)
 }
 
 func (c *Conn) describe(attrs ...slog.Attr) []slog.Attr {

@@ -23,13 +23,13 @@ func (c *Conn) due(w *Worker) {
 	}
 	next, overdue := c.nextDeadline(w)
 	if overdue != nil {
-		w.disconnect(c, byFailure, overdue)
+		c.Disconnect(w, ByFailure, overdue)
 		return
 	}
 	if c.client != nil {
 		c.client.Shrink()
 	}
-	w.broker.timers.set(&c.timer, next)
+	w.broker.timers.Set(&c.timer, next)
 }
 
 func (c *Conn) nextDeadline(w *Worker) (message.Time, *packet.Error) {
@@ -64,5 +64,5 @@ func (c *Conn) watch(w *Worker) {
 	if overdue != nil {
 		next = w.now
 	}
-	w.broker.timers.set(&c.timer, next)
+	w.broker.timers.Set(&c.timer, next)
 }

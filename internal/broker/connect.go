@@ -12,11 +12,12 @@ import (
 
 	"github.com/heirmq/heirmq/internal/access/admission"
 	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/broker/rules"
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/broker/succession"
+	"github.com/heirmq/heirmq/internal/mqtt/alias"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
-	"github.com/heirmq/heirmq/internal/mqtt/topic"
 )
 
 // A login is a check of credentials, which may finish on another goroutine. The
@@ -26,7 +27,7 @@ type login struct {
 	policy   *auth.Policy
 	identity auth.Identity
 	refusal  *packet.Error
-	claim    *claim
+	claim    Claim
 	admitted bool
 	// state goes from checking to either of the others, and from awaited to finished.
 	state atomic.Int32
@@ -49,10 +50,10 @@ func (c *Conn) onConnect(w *Worker, frame packet.Frame) error {
 	}
 	c.maxPacketSize = min(cmp.Or(request.MaximumPacketSize, math.MaxUint32), packet.MaxSize)
 	if c.login == nil {
-		if c.trace = w.broker.traceOf(request.ClientID); c.trace != nil {
-			c.traceFrame("received", frame)
+		if c.trace = w.broker.TraceOf(request.ClientID); c.trace != nil {
+			c.trace.Frame("received", frame, c.version)
 		}
-		if refusal := w.screen(c, &request); refusal != nil {
+		if refusal := c.screen(w, &request); refusal != nil {
 			return refusal
 		}
 		c.startLogin(w, &request)
@@ -66,56 +67,37 @@ func (c *Conn) onConnect(w *Worker, frame packet.Frame) error {
 		c.startLogin(w, &request)
 		return c.onConnect(w, frame)
 	}
-	login := c.login
-	if login.refusal != nil {
-		return login.refusal
+	if c.login.refusal != nil {
+		return c.login.refusal
 	}
-	if err := w.awaitTurn(c, login); err != nil {
+	if err := c.Claim(w); err != nil {
 		return err
 	}
-	if !login.admitted {
-		if refusal := w.admit(c, &request, login); refusal != nil {
-			return refusal
-		}
-		login.admitted = true
-	}
-	if err := w.fetchSession(c, &request, login); err != nil {
+	if err := c.Admit(w, &request); err != nil {
 		return err
 	}
-	c.login = nil
-	w.connect(c, &request, login)
-	w.endClaim(login)
+	if err := c.Fetch(w, request.CleanStart); err != nil {
+		return err
+	}
+	c.connect(w, &request)
+	c.EndClaim(w)
 	if c.proof != nil { // its key may have left the JWKS meanwhile
-		w.recheckLogin(c.client)
+		c.client.RecheckLogin(w)
 	}
 	return nil
 }
 
 // screen makes the checks that are cheaper than a login.
-func (w *Worker) screen(c *Conn, request *packet.Connect) *packet.Error {
+func (c *Conn) screen(w *Worker, request *packet.Connect) *packet.Error {
 	id := request.ClientID
-	c.login = &login{clientID: id}
-	switch {
-	case id == "" && (request.Version == packet.V31 || request.Version == packet.V311 && !request.CleanStart):
-		return packet.Errorf(packet.ClientIDNotValid, "the client id is empty, which MQTT %s does not allow here", request.Version)
-	case strings.HasPrefix(id, StreamPrefix):
-		return packet.Errorf(packet.ClientIDNotValid, "client ids under %s are reserved", StreamPrefix)
-	case request.AuthMethod != "": // [MQTT-4.12.0-1]
-		return packet.Errorf(packet.BadAuthenticationMethod, "no enhanced authentication method is supported")
-	case id == "":
-		c.login.clientID = "auto-" + rand.Text()
+	if c.login = (&login{clientID: id}); w.broker.extension.Reserves(id) {
+		return packet.Errorf(packet.ClientIDNotValid, "client ids under %s are reserved", id[:strings.IndexByte(id, '/')+1])
 	}
-	settings := &w.broker.settings
-	if refusal := settings.checkNames(id, request.Username); refusal != nil {
+	if refusal := w.broker.settings.CheckConnect(request); refusal != nil {
 		return refusal
 	}
-	if will := request.Will; will != nil {
-		if err := topic.CheckName(will.Topic, settings.Limits.MaxTopicLevels); err != nil {
-			return packet.Errorf(packet.TopicNameInvalid, "the will's topic: %v", err)
-		}
-		if settings.refusesTopic(will.Topic, will.Properties) {
-			return packet.Errorf(packet.TopicNameInvalid, "the will's topic or Response Topic %s", holdsControl)
-		}
+	if id == "" {
+		c.login.clientID = "auto-" + rand.Text()
 	}
 	if request.MaximumPacketSize != 0 {
 		answer := c.negotiate(w, request, c.login.clientID)
@@ -148,22 +130,34 @@ func (c *Conn) startLogin(w *Worker, request *packet.Connect) {
 	})
 }
 
-// admit decides whether a client that has logged in may have its session.
-func (w *Worker) admit(c *Conn, request *packet.Connect, login *login) (refusal *packet.Error) {
-	b, limits := w.broker, &w.broker.settings.Limits
-	old, _ := b.clients.Get(login.clientID)
+// Admit decides, once, whether a client that has logged in may have its session.
+func (c *Conn) Admit(w *Worker, request *packet.Connect) error {
+	if c.login.admitted {
+		return nil
+	}
+	if refusal := c.admit(w, request); refusal != nil {
+		return refusal
+	}
+	c.login.admitted = true
+	return nil
+}
+
+func (c *Conn) admit(w *Worker, request *packet.Connect) (refusal *packet.Error) {
+	b, login, limits := w.broker, c.login, &w.broker.settings.Limits
+	old := b.Find(login.clientID)
+	here := old != nil && old.local != nil
 	switch {
 	case old != nil && old.User != "" && old.User != login.identity.User && !b.settings.SessionsAcrossUsers && b.settings.Policy.ChecksLogins():
 		return packet.Errorf(packet.NotAuthorized, "the client id has a session that belongs to another user")
-	case (old == nil || old.conn == nil) && b.online >= limits.MaxConnections:
+	case (!here || !old.Online()) && b.online >= limits.MaxConnections:
 		return packet.Errorf(packet.QuotaExceeded, "the limit of %d connections is reached", limits.MaxConnections)
-	case b.ownSessions() >= limits.MaxSessions && (old == nil || old.ghost != nil || !w.resumes(old, request) && old.outlivesTakeover()):
+	case len(b.sessions) >= limits.MaxSessions && (!here || !w.resumes(old, request) && old.local.outlivesTakeover()):
 		return packet.Errorf(packet.QuotaExceeded, "the limit of %d sessions is reached", limits.MaxSessions)
 	case c.peer.Embedded:
 		return nil
 	}
 	var ticket *admission.Ticket
-	if old != nil && old.online() {
+	if old != nil && old.Online() {
 		ticket = *old.ticket()
 	}
 	who := admission.Who{ClientID: login.clientID, User: login.identity.User, Address: c.peer.Address.Addr()}
@@ -171,35 +165,36 @@ func (w *Worker) admit(c *Conn, request *packet.Connect, login *login) (refusal 
 	return refusal
 }
 
-func (w *Worker) resumes(old *client, request *packet.Connect) bool {
-	return !request.CleanStart && old.resumable(w.now)
+func (w *Worker) resumes(old *Subscriber, request *packet.Connect) bool {
+	return !request.CleanStart && old.Resumable(w.now)
 }
 
-func (c *client) resumable(now message.Time) bool {
-	return c.ExpirySeconds > 0 && !c.Ended && !c.Expires().Passed(now)
+// Resumable reports whether a client that does not ask for a clean start gets this session.
+func (s *Subscriber) Resumable(now message.Time) bool {
+	return s.ExpirySeconds > 0 && !s.Ended && !s.Expires().Passed(now)
 }
 
 // outlivesTakeover reports whether the session would stay beside a new one of
 // its client. For a client that is connected, the takeover is a failure.
-func (c *client) outlivesTakeover() bool {
-	return c.Ended || c.party != nil && (c.party.Outlives() || c.conn != nil && c.party.Declaration != nil)
+func (c *Session) outlivesTakeover() bool {
+	return c.Ended || c.participant != nil && (c.participant.Outlives() || c.conn != nil && c.participant.Declaration != nil)
 }
 
 // connect gives an admitted connection its session.
-func (w *Worker) connect(c *Conn, request *packet.Connect, login *login) {
-	b := w.broker
+func (c *Conn) connect(w *Worker, request *packet.Connect) {
+	b, login := w.broker, c.login
 	answer := c.negotiate(w, request, login.clientID)
-	old, _ := b.clients.Get(login.clientID)
-	replacesStored := old != nil && (old.durable || old.recorded)
+	old := b.Find(login.clientID) // on this node, since it has been fetched
+	replacesStored := old != nil && (old.local.durable || old.local.recorded)
 	answer.SessionPresent = old != nil && w.resumes(old, request)
 	client := w.takeOver(old, login.clientID, answer.SessionPresent)
 	if login.claim != nil {
-		w.expectCovers(client, login.claim.covers)
+		client.expectCovers(w, login.claim.Covers())
 	}
 
 	client.User, client.embedded, client.OfflineSince = login.identity.User, c.peer.Embedded, 0
-	client.rights = b.rightsOf(client)
-	client.ExpirySeconds = cmp.Or(answer.SessionExpirySeconds, requestedExpiry(request))
+	client.rights = b.rightsOf(&client.Subscriber)
+	client.ExpirySeconds = cmp.Or(answer.SessionExpirySeconds, rules.RequestedExpiry(request))
 	client.Will = nil // one that is still delayed is not sent [MQTT-3.1.3-9]
 	if request.Will != nil {
 		will := session.Will(*request.Will)
@@ -218,125 +213,95 @@ func (w *Worker) connect(c *Conn, request *packet.Connect, login *login) {
 	c.keepProof(login.identity.Proof)
 	c.heardAt.Store(int64(w.now))
 	c.trace = client.trace
-	b.users.add(client)
-	w.counts.connects++
-	w.tagsAtConnect(c, request, login)
-	w.hintAtProperties(client.ClientID, packet.TypeConnect, request.UserProperties, "heir-tag")
-	w.hintAtWill(client)
+	b.users.Add(client.User, client.ClientID, &client.Subscriber)
+	w.counts.Connects++
+	c.tagsAtConnect(w, request, login)
+	w.broker.hints.Properties(w, client.ClientID, packet.TypeConnect, request.UserProperties, "heir-tag")
+	b.hints.Will(w, client.Record, client.rights)
 
-	w.enterRegistry(client)
-	w.touchRecord(client)
+	client.enterRegistry(w)
+	client.TouchRecord(w)
 	if client.durable || replacesStored || client.Will != nil && b.cluster != nil {
 		c.hold(w)
 	}
-	if answer.SessionPresent || client.party != nil || client.tags != nil { // others route by what has changed
-		c.fenceOutput(w, nil)
+	if answer.SessionPresent || client.participant != nil || client.tags != nil { // others route by what has changed
+		c.holdForCluster(w, nil)
 	}
 	c.reply(w, answer.Append(nil, c.version))
 	if w.logs(slog.LevelDebug) {
-		w.note(slog.LevelDebug, "client connected", c.describe(slog.String("user", client.User),
+		w.Log(slog.LevelDebug, "client connected", c.describe(slog.String("user", client.User),
 			slog.String("mqtt", c.version.String()), slog.Bool("resumed", answer.SessionPresent))...)
 	}
 	if answer.SessionPresent {
-		w.resume(client)
+		client.resume(w)
 	} else {
-		w.updateTerms(client) // an operator may have set some
+		client.updateTerms(w) // an operator may have set some
 	}
 	c.watch(w)
-	w.announcePresence(c, "connected", "")
+	c.announcePresence(w, "connected", "")
 }
 
-var errTakenOver = packet.Errorf(packet.SessionTakenOver, "another connection has taken the client id")
+// ErrTakenOver closes a connection whose client has made another.
+var ErrTakenOver = packet.Errorf(packet.SessionTakenOver, "another connection has taken the client id")
 
-// takeOver takes a client id from its old connection and session, if it has them [MQTT-3.1.4-3].
-func (w *Worker) takeOver(old *client, id string, resumes bool) *client {
+// takeOver takes a client id from its old connection and session on this node, if it has them [MQTT-3.1.4-3].
+func (w *Worker) takeOver(old *Subscriber, id string, resumes bool) *Session {
 	b := w.broker
 	if resumes {
-		if old.conn != nil {
-			w.disconnect(old.conn, byResumption, errTakenOver)
+		if conn := old.local.conn; conn != nil {
+			conn.Disconnect(w, ByResumption, ErrTakenOver)
 		}
-		return old
+		return old.local
 	}
 	var covers []succession.Cover
 	if old != nil {
-		covers = w.supersede(old)
+		covers = old.local.Supersede(w)
 	}
-	b.lastSession++
-	fresh := b.enlist(&session.Session{Key: b.lastSession, Record: session.Record{ClientID: id}})
-	b.clients.Set(id, fresh)
-	w.seat(fresh)
-	w.expectCovers(fresh, covers)
+	fresh := b.addSession(&session.Session{Key: b.nextKey(), Record: session.Record{ClientID: id}})
+	b.clients.Set(id, &fresh.Subscriber)
+	fresh.place(w)
+	fresh.expectCovers(w, covers)
 	return fresh
 }
 
-// supersede ends a session whose client is starting another, and says who has stood in for it.
-func (w *Worker) supersede(old *client) []succession.Cover {
-	if old.conn != nil {
-		w.disconnect(old.conn, byFailure, errTakenOver)
+// Supersede ends a session whose client is starting another, and says who has stood in for it.
+func (c *Session) Supersede(w *Worker) []succession.Cover {
+	if c.conn != nil {
+		c.conn.Disconnect(w, ByFailure, ErrTakenOver)
 	}
-	w.endSession(old)
-	if w.broker.unname(old); old.party == nil {
+	c.End(w)
+	if w.broker.unname(&c.Subscriber); c.participant == nil {
 		return nil
 	}
-	return w.replace(old)
+	return c.replace(w)
 }
 
 // resume starts the deliveries of a session whose client is back.
-func (w *Worker) resume(c *client) {
+func (c *Session) resume(w *Worker) {
 	c.owedFrom = w.now
 	c.Window.Rewind()
-	if c.party != nil {
-		w.broker.estates.registry.Connected(c.party, c.User)
+	if c.participant != nil {
+		w.broker.successions.registry.Connected(c.participant, c.User)
 		w.applyActions()
-		w.expectCovers(c, w.broker.estates.registry.TakeCovers(c.party))
+		c.expectCovers(w, w.broker.successions.registry.TakeCovers(c.participant))
 	}
-	for _, s := range c.subscriptions.requests() {
+	for _, s := range c.subscriptions.Requests() {
 		w.answer(s, false)
 	}
-	w.relist(c)
-	w.retry(c)
-	w.filtersChanged(c) // its packet size limit may be another
-	w.schedule(c)
-}
-
-func requestedExpiry(request *packet.Connect) uint32 {
-	if request.Version != packet.V5 && !request.CleanStart {
-		return session.NeverExpires
-	}
-	return request.SessionExpirySeconds
-}
-
-// limitExpiry applies the operator's limit to a session expiry interval.
-func (b *Broker) limitExpiry(seconds uint32) uint32 {
-	if limit := b.settings.Limits.MaxSessionExpiry; limit > 0 {
-		return uint32(min(time.Duration(seconds), limit/time.Second))
-	}
-	return seconds
+	c.relist(w)
+	c.retry(w)
+	c.filtersChanged(w) // its packet size limit may be another
+	c.Schedule(w)
 }
 
 // negotiate settles the connection's terms, and returns the CONNACK that tells them.
 func (c *Conn) negotiate(w *Worker, request *packet.Connect, clientID string) packet.Connack {
-	limits := &w.broker.settings.Limits
-	answer := packet.Connack{
-		ReceiveMaximum:    uint16(limits.ReceiveMaximum),
-		TopicAliasMaximum: uint16(limits.MaxTopicAliases),
-		MaximumPacketSize: uint32(min(limits.MaxPacketSize, packet.MaxSize)),
+	answer := w.broker.settings.Negotiate(request, clientID, c.peer.Embedded)
+	c.bridge, c.keepAlive = request.Bridge, cmp.Or(answer.KeepAliveSeconds, request.KeepAliveSeconds)
+	c.maxInFlight = min(cmp.Or(request.ReceiveMaximum, math.MaxUint16), uint16(w.broker.settings.Limits.MaxInFlight))
+	if c.version == packet.V5 {
+		c.receiveMaximum = answer.ReceiveMaximum
+		c.aliases = alias.Table{MaxIn: answer.TopicAliasMaximum, MaxOut: min(request.TopicAliasMaximum, answer.TopicAliasMaximum)}
 	}
-	c.bridge, c.keepAlive = request.Bridge, request.KeepAliveSeconds
-	c.maxInFlight = min(cmp.Or(request.ReceiveMaximum, math.MaxUint16), uint16(limits.MaxInFlight))
-	if limited := w.broker.limitExpiry(requestedExpiry(request)); limited != requestedExpiry(request) {
-		answer.SessionExpirySeconds = limited
-	}
-	if c.version != packet.V5 {
-		return answer
-	}
-	if request.ClientID == "" {
-		answer.AssignedClientID = clientID
-	}
-	if limit := uint16(limits.MaxKeepAlive / time.Second); limit > 0 && !c.peer.Embedded && (c.keepAlive == 0 || c.keepAlive > limit) {
-		c.keepAlive, answer.KeepAliveSeconds = limit, limit
-	}
-	c.receiveMaximum = answer.ReceiveMaximum
-	c.aliases = aliases{maxIn: answer.TopicAliasMaximum, maxOut: min(request.TopicAliasMaximum, answer.TopicAliasMaximum)}
 	return answer
 }

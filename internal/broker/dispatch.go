@@ -2,8 +2,8 @@ package broker
 
 import (
 	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/broker/outbox"
 	"github.com/heirmq/heirmq/internal/broker/session"
-	"github.com/heirmq/heirmq/internal/config"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 	"github.com/heirmq/heirmq/internal/store"
@@ -19,7 +19,7 @@ type outgoing struct {
 	sentPlain int       // to so many
 	// stored is set once the message has gone anywhere that the store keeps.
 	stored bool
-	// crowded is set once it has gone to a link that is congested.
+	// crowded is set once it has gone to a node that is behind in taking messages.
 	crowded bool
 	origin  origin
 }
@@ -29,7 +29,7 @@ type origin byte
 
 const (
 	fromClient origin = iota
-	fromRedis         // it does not go back there
+	fromMirror        // it does not go back there
 	fromNode          // it is about this node, and stays here
 )
 
@@ -47,10 +47,27 @@ func (o *outgoing) plainFor(version packet.Version) *[]byte {
 	return &o.plain[0]
 }
 
-func (w *Worker) keep() *message.Message {
+// Begin makes a message that is routed elsewhere the one being dispatched, for some
+// sessions. Its memory is borrowed until the next Begin, or until the lock is released.
+func (w *Worker) Begin(m *message.Message, sessions int) {
+	w.prepare().borrowed = *m
+	w.deliveries += sessions
+}
+
+// Dispatching returns the message being dispatched. It is borrowed.
+func (w *Worker) Dispatching() *message.Message { return &w.outgoing.borrowed }
+
+// Crowd notes that the message has gone to a node that is behind, so its publisher should wait.
+func (w *Worker) Crowd() { w.outgoing.crowded = true }
+
+// Spent reports whether the worker should Flush before it dispatches more.
+func (w *Worker) Spent() bool { return w.pressing || w.deliveries > deliveriesAtOnce }
+
+// Keep returns a copy of the message being dispatched that may be kept. All get the same one.
+func (w *Worker) Keep() *message.Message {
 	out := &w.outgoing
 	if out.kept == nil {
-		out.kept = out.borrowed.Keep(w.broker.nextID())
+		out.kept = out.borrowed.Keep(w.broker.NextID())
 	}
 	return out.kept
 }
@@ -58,105 +75,95 @@ func (w *Worker) keep() *message.Message {
 // dispatch takes w.outgoing wherever w.route leads.
 func (w *Worker) dispatch() {
 	m := &w.outgoing.borrowed
-	if w.route.tagged && m.Publisher != "" {
+	if w.route.Tagged && m.Publisher != "" {
 		w.countTagged()
 	}
 	if m.Retain {
 		w.retain()
 	}
 	r := &w.route
-	for i := range r.pools {
-		if s := r.pools[i].next(m); s != nil {
-			w.members = append(w.members, s.target(m.Topic))
+	for i := range r.Pools {
+		if s := r.Pools[i].Next(m); s != nil {
+			w.members = append(w.members, s.Target(m.Topic))
 		}
 	}
-	w.deliveries += len(r.targets) + len(w.members)
-	for i := range r.targets {
-		if t := &r.targets[i]; len(w.members) == 0 || !t.supersededIn(w.members) {
+	w.deliveries += len(r.Targets) + len(w.members)
+	for i := range r.Targets {
+		if t := &r.Targets[i]; len(w.members) == 0 || !t.SupersededIn(w.members) {
 			w.deliver(t)
 		}
 	}
 	for i := range w.members {
-		if t := &w.members[i]; !t.supersededIn(r.targets) && !t.supersededIn(w.members) {
+		if t := &w.members[i]; !t.SupersededIn(r.Targets) && !t.SupersededIn(w.members) {
 			w.deliver(t)
 		}
 	}
 	w.members = emptied(w.members)
-	if p := w.broker.cluster; p != nil {
-		if w.shipParcels(); w.outgoing.origin == fromClient && p.node != nil {
-			p.mirror(m)
-		}
+	if w.cluster != nil {
+		w.cluster.Ship(w.outgoing.origin == fromClient)
 	}
 	w.outgoing.kept = nil
 }
 
 func (w *Worker) deliver(t *target) {
-	c, m := t.client, &w.outgoing.borrowed
-	var entry session.Entry
-	entry.Via, entry.QoS, entry.Retain = t.via, min(m.QoS, t.qos), m.Retain && t.keepRetain
-	if c.ghost != nil {
+	c, m := t.Client.local, &w.outgoing.borrowed
+	if c == nil {
 		if w.outgoing.origin != fromNode {
-			w.address(c, &entry)
+			w.remoteEntry = session.Entry{Via: t.Via, QoS: min(m.QoS, t.QoS), Retain: m.Retain && t.KeepRetain}
+			t.Client.remote.Home.Address(w, &w.remoteEntry)
 		}
 		return
 	}
-	mu := c.guard()
-	w.deliverEntry(c, &entry, t.verdict)
+	var entry session.Entry
+	entry.Via, entry.QoS, entry.Retain = t.Via, min(m.QoS, t.QoS), m.Retain && t.KeepRetain
+	mu := c.Guard()
+	c.deliver(w, &entry, t.Verdict)
 	mu.Unlock()
 }
 
-// deliverEntry gives the message being dispatched to a guarded session on this node.
-func (w *Worker) deliverEntry(c *client, entry *session.Entry, verdict auth.Verdict) {
+// deliver gives the message being dispatched to the guarded session.
+func (c *Session) deliver(w *Worker, entry *session.Entry, verdict auth.Verdict) {
 	m := &w.outgoing.borrowed
-	if m.Retain && c.resident != nil {
+	if m.Retain && c.placement != nil {
 		c.noteLive(m)
 	}
 	// One that has expired on its way from another node is for the queue to drop.
 	direct := verdict == auth.Allow && c.upToDate() && (m.Expires == 0 || m.Expires >= w.now)
 	switch {
 	case verdict == auth.Deny:
-		w.drop(c, session.DropDenied, 1)
-	case entry.QoS == 0 && direct && w.sendBorrowed(c, entry):
-	case entry.QoS == 0:
-		if reason, dropped := w.dropsTransient(c, m); dropped {
-			w.drop(c, reason, 1) // without the cost of keeping it
-		} else {
-			entry.Message = w.keep()
-			w.enqueue(c, *entry)
+		c.Drop(w, session.DropDenied, 1)
+	case direct && entry.QoS == 0 && c.sendBorrowed(w, entry):
+	case direct && entry.QoS > 0 && c.canSend(w, entry.QoS):
+		entry.Message, entry.Seq = w.Keep(), c.Queue.TakeSeq()
+		if c.send(w, *entry); c.durable {
+			w.WillStore(0)
 		}
 	default:
-		entry.Message = w.keep()
-		if direct && c.canSend(w, entry.QoS) {
-			entry.Seq = c.Queue.TakeSeq()
-			w.send(c, *entry)
-		} else {
-			w.enqueue(c, *entry)
-		}
-		if c.durable {
-			w.willStore(entry.Message)
-		}
+		c.Offer(w, entry)
 	}
 }
 
-// willStore notes that the message being dispatched is for the store.
-func (w *Worker) willStore(m *message.Message) {
-	j := &w.broker.journal
-	if j.store == nil {
+// WillStore notes that the message being dispatched is for the store, with some more bytes.
+func (w *Worker) WillStore(extraBytes int) {
+	b, m := w.broker, w.outgoing.kept
+	if b.store == nil {
 		return
+	}
+	if m == nil {
+		m = &w.outgoing.borrowed
 	}
 	size := m.Size()
 	if w.outgoing.stored {
 		size = store.CopyBytes(m)
 	}
-	w.outgoing.stored = true
-	w.commitSoon = true
-	if j.unsavedBytes.Add(size) > congestedBytes/4 {
+	w.outgoing.stored, w.commitSoon = true, true
+	if b.commits.Grow(size + int64(extraBytes)) {
 		w.commitNow = true
 	}
 }
 
 // upToDate reports whether a new message would be the next that the client gets.
-func (c *client) upToDate() bool {
+func (c *Session) upToDate() bool {
 	if c.conn == nil || c.heir != nil || len(c.Replays) > 0 {
 		return false
 	}
@@ -166,89 +173,42 @@ func (c *client) upToDate() bool {
 
 // sendBorrowed sends the message being dispatched at QoS 0, straight from the
 // publisher's read buffer. It fails if the outbox is full.
-func (w *Worker) sendBorrowed(c *client, entry *session.Entry) bool {
+func (c *Session) sendBorrowed(w *Worker, entry *session.Entry) bool {
 	conn, out := c.conn, &w.outgoing
-	if len(out.borrowed.Payload) >= sharedPayloadBytes || conn.web {
+	if len(out.borrowed.Payload) >= outbox.SharedBytes || conn.numbered {
 		return false
 	}
 	encoded := out.plainFor(conn.version)
 	if len(*encoded) == 0 {
 		*encoded = w.maskControls(w.publishOf(&session.Entry{Message: &out.borrowed})).Append(*encoded, conn.version)
 	}
-	if entry.Via != nil || entry.Retain || entry.Redelivered || conn.aliases.maxOut > 0 || conn.trace != nil || len(*encoded) > int(conn.maxPacketSize) {
+	if entry.Via != nil || entry.Retain || entry.Redelivered || conn.aliases.MaxOut > 0 || conn.trace != nil || len(*encoded) > int(conn.maxPacketSize) {
 		if !c.canSend(w, 0) {
 			return false
 		}
 		entry.Message = &out.borrowed
-		w.send(c, *entry)
+		c.send(w, *entry)
 		return true
 	}
 
-	conn.out.mu.Lock()
-	fits := !conn.out.full()
+	conn.out.Lock()
+	fits := !conn.out.Full()
 	if fits {
-		conn.out.add(*encoded)
+		conn.out.Add(*encoded)
 		conn.added(w)
-		w.counts.sent++
+		w.counts.Sent++
 		out.sentPlain++
 	}
-	conn.out.mu.Unlock()
+	conn.out.Unlock()
 	return fits
 }
 
-// enqueue adds to a session's queue, within its limits. The session is guarded.
-func (w *Worker) enqueue(c *client, entry session.Entry) {
-	if entry.QoS == 0 {
-		if reason, dropped := w.dropsTransient(c, entry.Message); dropped {
-			w.drop(c, reason, 1)
-		} else {
-			c.Queue.Push(entry)
-			w.wake(c)
-		}
-		return
+func (s *Subscriber) hasRoomFor(w *Worker, m *message.Message) bool {
+	limit, c := w.broker.settings.QueueLimit(s.stored()), s.local
+	if c == nil {
+		queued := s.queuedBytes.Load()
+		return queued == 0 || queued+m.Size() <= limit
 	}
-	expiry := c.Queue.FirstExpiry
-	c.Queue.Push(entry)
-	if w.touch(c); c.resident != nil && w.broker.rejects() {
-		w.gauge(c)
-	}
-	if c.consumed() || c.sweeping || c.overfull(w) {
-		w.wake(c)
-	}
-	if !c.consumed() && c.Queue.FirstExpiry != expiry {
-		w.broker.timers.advance(&c.timer, c.Queue.FirstExpiry)
-	}
-}
-
-// dropsTransient says why a message cannot wait for the client at QoS 0, if it cannot.
-func (w *Worker) dropsTransient(c *client, m *message.Message) (_ session.DropReason, dropped bool) {
-	if !c.consumed() {
-		return session.DropOffline, true
-	}
-	waiting := c.Queue.TransientBytes()
-	return session.DropSlow, waiting > 0 && waiting+m.Size() > int64(w.broker.settings.Limits.MaxUnsentQoS0)
-}
-
-// queueLimit is smaller for a queue that the promise does not cover, and that
-// therefore never leaves memory.
-func (c *client) queueLimit(w *Worker) int64 {
-	if c.durable {
-		return int64(w.broker.settings.Limits.MaxQueueSize)
-	}
-	return int64(w.broker.settings.Limits.MaxCleanQueueSize)
-}
-
-func (c *client) hasRoomFor(w *Worker, m *message.Message) bool {
-	if c.ghost != nil {
-		queued := c.sharing.queuedBytes.Load()
-		return queued == 0 || queued+m.Size() <= c.queueLimit(w)
-	}
-	defer c.guard().Unlock()
-	return c.Queue.Len() == 0 || c.Queue.Bytes()+m.Size() <= c.queueLimit(w)
-}
-
-// overfull reports whether the oldest message must go. The newest never does.
-func (c *client) overfull(w *Worker) bool {
-	return c.Queue.Bytes() > c.queueLimit(w) && c.Queue.Len() > 1 &&
-		w.broker.settings.Limits.Overflow == config.OverflowDropOldest
+	defer c.Guard().Unlock()
+	return c.Queue.Len() == 0 || c.Queue.Bytes()+m.Size() <= limit
 }

@@ -1,25 +1,11 @@
 package broker
 
 import (
+	"github.com/heirmq/heirmq/internal/broker/outbox"
 	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/mqtt/alias"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
-
-// publishOf lays out the PUBLISH for an entry, valid until the next call. It is
-// set field by field, since copying a struct of this size costs as much as
-// encoding it.
-func (w *Worker) publishOf(entry *session.Entry) *packet.Publish {
-	m, p := entry.Message, &w.layout
-	p.Topic, p.Payload, p.Properties, p.SubscriptionIDs, p.Reserved = m.Topic, m.Payload, m.Properties, entry.Via.IDs(), nil
-	p.QoS, p.Retain, p.Dup, p.PacketID, p.Alias = entry.QoS, entry.Retain, false, 0, 0
-	if p.HasExpiry = m.Expires != 0; p.HasExpiry {
-		p.ExpirySeconds = m.SecondsLeft(w.now)
-	}
-	if entry.Redelivered {
-		p.Reserved = redeliveredMark
-	}
-	return p
-}
 
 // accepts reports whether the packet is within the client's limit.
 func (c *Conn) accepts(p *packet.Publish) bool {
@@ -36,30 +22,41 @@ func (c *Conn) checkAnswerSize(kind packet.Type, answer []byte) *packet.Error {
 
 // publish adds a PUBLISH to the outbox. A large payload must never change again.
 func (c *Conn) publish(w *Worker, p *packet.Publish) {
-	if !c.web { // those clients get a name escaped, in JSON, XML or a header
+	if !c.numbered { // those clients get a name escaped, in JSON, XML or a header
 		w.maskControls(p)
 	}
 	size := p.Size(c.version)
 	if c.trace != nil {
-		c.tracePublish("sent", p, size)
+		c.trace.Publish("sent", p, size)
 	}
-	if c.aliases.maxOut > 0 && size+aliasBytes <= int(c.maxPacketSize) {
-		c.aliases.shorten(p)
+	if c.aliases.MaxOut > 0 && size+alias.Bytes <= int(c.maxPacketSize) {
+		c.aliases.Shorten(p)
 		size = p.Size(c.version)
 	}
 	o := &c.out
-	o.mu.Lock()
-	if len(p.Payload) < sharedPayloadBytes {
-		room := o.room(size)
-		room.data = p.Append(room.data, c.version)
-		o.size += size
+	o.Lock()
+	if len(p.Payload) < outbox.SharedBytes {
+		o.Fill(p.Append(o.Reserve(size), c.version))
 	} else {
-		room := o.room(size - len(p.Payload))
-		room.data = p.AppendHead(room.data, c.version)
-		o.size += size - len(p.Payload)
-		o.addShared(p.Payload)
+		o.Fill(p.AppendHead(o.Reserve(size-len(p.Payload)), c.version))
+		o.AddShared(p.Payload)
 	}
 	c.added(w)
-	o.mu.Unlock()
-	w.counts.sent++
+	o.Unlock()
+	w.counts.Sent++
+}
+
+// maskControls keeps from MQTT clients the control characters that are not refused: those
+// in the other properties, and those of a message that was accepted while they were allowed.
+func (w *Worker) maskControls(p *packet.Publish) *packet.Publish {
+	if !w.broker.settings.AllowControlCharacters {
+		p.MaskControls()
+	}
+	return p
+}
+
+// publishOf lays out the PUBLISH for an entry, valid until the next call.
+func (w *Worker) publishOf(entry *session.Entry) *packet.Publish {
+	entry.LayOut(&w.layout, w.now)
+	return &w.layout
 }

@@ -1,20 +1,14 @@
 package broker
 
 import (
-	"math"
-
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
 // added lists the connection for the worker's next Flush. The outbox is locked.
 func (c *Conn) added(w *Worker) {
-	if !c.out.listed {
-		c.out.listed = true
+	flush, pressing := c.out.Added()
+	if w.pressing = w.pressing || pressing; flush {
 		w.unflushed = append(w.unflushed, c)
-	}
-	if c.out.size >= pressingBytes {
-		w.pressing = true
-		c.out.brimming.Store(true)
 	}
 }
 
@@ -24,21 +18,21 @@ func (c *Conn) reply(w *Worker, encoded []byte) {
 		return
 	}
 	if c.trace != nil {
-		c.traceEncoded(encoded)
+		c.trace.Sent(encoded, c.version)
 	}
-	w.counts.controlSent++
+	w.counts.ControlSent++
 	w.sendReceipts()
 	c.addReplies(w, encoded)
 }
 
 func (c *Conn) addReplies(w *Worker, encoded []byte) {
-	c.out.mu.Lock()
-	if c.out.full() {
+	c.out.Lock()
+	if c.out.Full() {
 		c.excessBytes.Add(int32(len(encoded)))
 	}
-	c.out.add(encoded)
+	c.out.Add(encoded)
 	c.added(w)
-	c.out.mu.Unlock()
+	c.out.Unlock()
 }
 
 func (c *Conn) acknowledge(w *Worker, kind packet.Type, packetID uint16, reason packet.Reason) {
@@ -53,7 +47,7 @@ func (c *Conn) receipt(w *Worker, kind packet.Type, packetID uint16, reason pack
 		c.acknowledge(w, kind, packetID, reason)
 		return
 	}
-	w.counts.controlSent++
+	w.counts.ControlSent++
 	w.receiptsFor, w.receipts = c, packet.Ack{Type: kind, PacketID: packetID, Reason: reason}.Append(w.receipts, c.version)
 }
 
@@ -66,96 +60,49 @@ func (w *Worker) sendReceipts() {
 
 // hold keeps back all further output until everything done so far is stored.
 func (c *Conn) hold(w *Worker) {
-	j := &w.broker.journal
-	if j.store == nil {
+	b := w.broker
+	if b.store == nil {
 		return
 	}
-	c.out.mu.Lock()
-	first := c.out.after != j.open
-	c.out.after = j.open
-	c.out.mu.Unlock()
+	c.out.Lock()
+	first := c.out.HoldFor(b.commits.Open())
+	c.out.Unlock()
 	if first {
-		j.addHolder(c)
+		b.changes.addHolder(c)
 		w.commitNow = true
 	}
 }
 
-// starve notes that somebody waits for room in the outbox, unless it has room.
-// It also reports whether that wait has just begun.
-func (c *Conn) starve() (full, begun bool) {
-	if !c.out.brimming.Load() {
-		return false, false
+// holdForCluster keeps back all further output until every other node knows what has
+// been done so far. Then it calls then, if there is one.
+func (c *Conn) holdForCluster(w *Worker, then func(*Worker)) {
+	if w.cluster == nil {
+		return
 	}
-	c.out.mu.Lock()
-	defer c.out.mu.Unlock()
-	full = c.out.full()
-	c.out.brimming.Store(full)
-	begun = full && !c.out.hungry
-	c.out.hungry = c.out.hungry || full
-	return full, begun
-}
-
-func (c *Conn) starved() bool {
-	c.out.mu.Lock()
-	defer c.out.mu.Unlock()
-	return c.out.hungry
+	o, waiting := &c.out, w.broker.changes.behindBarrier
+	o.Lock()
+	o.RaiseBarrier()
+	o.Unlock()
+	waiting[c] = struct{}{}
+	w.cluster.Barrier(func(w *Worker) {
+		o.Lock()
+		if o.LiftBarrier() {
+			delete(waiting, c)
+		}
+		o.Unlock()
+		if c.Writable(w); then != nil {
+			then(w)
+		}
+	})
 }
 
 // Writable tells the broker that the link may take more than it last did.
 func (c *Conn) Writable(w *Worker) {
-	c.out.mu.Lock()
-	if c.out.size > 0 || c.out.closing {
+	c.out.Lock()
+	if c.out.Pending() {
 		c.added(w)
 	}
-	c.out.mu.Unlock()
-}
-
-// flush makes one write, from whichever goroutine has output for the
-// connection, so that a delivery never waits for another thread to wake. It
-// reports whether the outbox has found the room that somebody waits for.
-func (c *Conn) flush(w *Worker) (fed bool) {
-	o, j := &c.out, &w.broker.journal
-	o.mu.Lock()
-	o.listed = false
-	if o.writing || o.closed {
-		o.again = true
-		o.mu.Unlock()
-		return false
-	}
-
-	committed := j.committed.Load()
-	vector, size := o.sendable(w.vector, committed, MaxVector, maxSendBytes)
-	more := false
-	if size > 0 {
-		o.writing, o.again = true, false
-		o.mu.Unlock()
-		sent := c.link.Send(vector)
-		o.mu.Lock()
-		o.writing = false
-		o.advance(sent)
-		w.counts.bytesSent += uint64(sent)
-		more = o.again || sent == size && (len(vector) == MaxVector || size == maxSendBytes)
-	}
-	w.vector = emptied(vector)
-
-	held := o.tail != nil && (o.tail.after > committed || o.fences > 0) && !j.ended.Load()
-	var rest [][]byte
-	switch {
-	case more:
-		c.added(w)
-	case o.closing && !held:
-		rest, _ = o.sendable(nil, committed, math.MaxInt, math.MaxInt)
-		o.closed, o.head, o.tail, o.size = true, nil, nil, 0
-	}
-	closed := o.closed
-	if fed = o.hungry && !o.full(); fed {
-		o.hungry = false
-	}
-	o.mu.Unlock()
-	if closed {
-		c.link.Close(rest)
-	}
-	return fed
+	c.out.Unlock()
 }
 
 // refill goes on with whatever waited for room in the outbox.
@@ -164,14 +111,14 @@ func (c *Conn) refill(w *Worker) {
 		c.link.Resume()
 	}
 	if c.phase == online {
-		w.serve(c.client)
+		c.client.serve(w)
 	}
 }
 
 // closeOutput closes the link once what has been added is written.
 func (c *Conn) closeOutput(w *Worker) {
-	c.out.mu.Lock()
-	c.out.closing = true
+	c.out.Lock()
+	c.out.Close()
 	c.added(w)
-	c.out.mu.Unlock()
+	c.out.Unlock()
 }

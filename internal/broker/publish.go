@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/access/auth"
-	"github.com/heirmq/heirmq/internal/broker/succession"
-	"github.com/heirmq/heirmq/internal/broker/tag"
+	"github.com/heirmq/heirmq/internal/broker/refuse"
+	"github.com/heirmq/heirmq/internal/broker/rules"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 	"github.com/heirmq/heirmq/internal/mqtt/topic"
@@ -38,24 +38,24 @@ func (c *Conn) onPublish(w *Worker, frame packet.Frame) error {
 	if p.HasExpiry {
 		m.Expires = w.now.AddSeconds(p.ExpirySeconds)
 	}
-	if refused == accepted && len(m.Properties) > 0 && w.broker.settings.refusesTopic("", m.Properties) {
-		refused = refusedControl
+	if refused == refuse.None && len(m.Properties) > 0 && w.broker.settings.RefusesTopic("", m.Properties) {
+		refused = refuse.Control
 	}
-	if refused == accepted {
+	if refused == refuse.None {
 		refused = w.checkRoom(m)
 	}
-	if refused != accepted {
+	if refused != refuse.None {
 		return c.refusePublish(w, refused)
 	}
 	if p.Retain && publisher.tags != nil {
-		w.keepTags(publisher)
+		publisher.keepTags(w)
 	}
-	w.counts.received++
+	w.counts.Received++
 	w.dispatch()
 	c.storing, c.crowding = out.stored, out.crowded
 
 	reason := packet.Success
-	if !w.route.matched() {
+	if !w.route.Matched() {
 		reason = packet.NoMatchingSubscribers
 	}
 	switch p.QoS {
@@ -65,9 +65,9 @@ func (c *Conn) onPublish(w *Worker, frame packet.Frame) error {
 		}
 		c.receipt(w, packet.TypePuback, p.PacketID, reason)
 	case 2:
-		mu := publisher.guard()
+		mu := publisher.Guard()
 		publisher.Receive(p.PacketID)
-		w.touch(publisher)
+		publisher.Touch(w)
 		mu.Unlock()
 		if out.stored || publisher.durable {
 			c.hold(w)
@@ -86,14 +86,14 @@ func (c *Conn) decodePublish(w *Worker, frame packet.Frame) error {
 	case len(p.SubscriptionIDs) > 0: // [MQTT-3.3.4-6]
 		return packet.Errorf(packet.ProtocolError, "a client's PUBLISH cannot carry a Subscription Identifier")
 	case p.Alias != 0:
-		return c.aliases.resolve(p)
+		return c.aliases.Resolve(p)
 	}
 	return nil
 }
 
 // repeats answers a QoS 2 PUBLISH that has been routed before [MQTT-4.3.3-10].
 func (c *Conn) repeats(w *Worker, packetID uint16) (bool, error) {
-	mu := c.client.guard()
+	mu := c.client.Guard()
 	repeated, count := c.client.Received(packetID), c.client.ReceivedCount()
 	mu.Unlock()
 	if repeated {
@@ -107,51 +107,28 @@ func (c *Conn) repeats(w *Worker, packetID uint16) (bool, error) {
 
 // findRoute makes w.route that of the topic, unless the client may not publish
 // to it. Messages that follow one another on one topic are looked up once.
-func (c *Conn) findRoute(w *Worker, name string) (Refusal, error) {
+func (c *Conn) findRoute(w *Worker, name string) (refuse.Reason, error) {
 	publisher, settings := c.client, &w.broker.settings
-	if w.route.checked == publisher && w.route.topic == name {
-		return accepted, nil
+	if w.route.Checked == &publisher.Subscriber && w.route.Topic == name {
+		return refuse.None, nil
 	}
 	if err := topic.CheckName(name, settings.Limits.MaxTopicLevels); err != nil {
-		return refusedDenied, packet.Errorf(packet.TopicNameInvalid, "PUBLISH: %v", err)
+		return refuse.Denied, packet.Errorf(packet.TopicNameInvalid, "PUBLISH: %v", err)
 	}
-	if settings.refusesTopic(name, nil) {
-		return refusedControl, nil
+	if settings.RefusesTopic(name, nil) {
+		return refuse.Control, nil
 	}
-	verdict := mayPublish(publisher.rights, name)
+	verdict := rules.MayPublish(publisher.rights, name)
 	switch verdict {
 	case auth.Pending:
 		publisher.rights.Await(auth.Write, strings.Clone(name), c.link.Resume)
-		return refusedUnchecked, c.pause()
+		return refuse.Unchecked, c.pause()
 	case auth.Allow:
-		w.lookUpTagged(publisher.ClientID, publisher.tags, name)
-		w.route.checked = publisher
-		w.hintAtTopic(publisher.ClientID, name)
+		w.route.LookUp(&w.broker.index, publisher.ClientID, publisher.tags, name, w.broker.successions.overlapping > 0)
+		w.route.Checked = &publisher.Subscriber
+		w.broker.hints.Topic(w, publisher.ClientID, name)
 	}
-	return refusalFor(verdict), nil
-}
-
-// mayPublish keeps clients out of the topics that speak for the broker, and
-// then asks the ACL.
-func mayPublish(rights *auth.Rights, name string) auth.Verdict {
-	if name[0] == '$' && reserved(name) {
-		return auth.Deny
-	}
-	return rights.Check(auth.Write, name)
-}
-
-// A Mosquitto bridge reports its state here, on the broker that it connects to.
-const bridgeStateFilter = "$SYS/broker/connection/+/state"
-
-func reserved(name string) bool {
-	first, _, _ := strings.Cut(name, "/")
-	switch first + "/" {
-	case succession.Prefix, topic.SharePrefix, tag.Prefix:
-		return true
-	case sysPrefix:
-		return !topic.Match(bridgeStateFilter, name)
-	}
-	return false
+	return refuse.For(verdict), nil
 }
 
 // deliveriesAtOnce bounds the work between two flushes. One read of small
@@ -167,8 +144,8 @@ func (c *Conn) pace(w *Worker) error {
 		c.link.Resume()
 		return c.pause()
 	}
-	if j := &w.broker.journal; c.storing && j.congested() {
-		j.addPaused(c)
+	if b := w.broker; c.storing && b.commits.Congested() {
+		b.changes.addPaused(c)
 		c.storing, w.commitNow = false, true
 		return c.pause()
 	}
@@ -176,25 +153,30 @@ func (c *Conn) pace(w *Worker) error {
 		return err
 	}
 	if wait := c.ticket.Publish(time.Now()); wait > 0 {
-		c.resumeIn(w, wait)
+		c.ResumeIn(w, wait)
 		return c.pause()
 	}
 	return nil
 }
 
+// Publish routes a message that has passed its checks, from a publisher with no connection.
+// It reports whether the message has gone where the store keeps it, and to a node that is behind.
+func (w *Worker) Publish(m *message.Message) (stored, crowded bool) {
+	w.counts.Received++
+	w.announce(m, fromClient)
+	return w.outgoing.stored, w.outgoing.crowded
+}
+
 // announce routes a message whose publisher cannot be refused, such as a will.
 // Over a limit, its retained copy is given up rather than the message.
 func (w *Worker) announce(m *message.Message, from origin) {
-	w.lookUp(m.Publisher, m.Topic)
-	w.announceRouted(m, from)
-}
-
-// announceRouted is announce for a message whose route is w.route.
-func (w *Worker) announceRouted(m *message.Message, from origin) {
+	if w.lock != Shared || w.route.Topic != m.Topic || w.route.Publisher != m.Publisher { // or else it has just been checked
+		w.LookUp(m.Publisher, m.Topic)
+	}
 	b, out := w.broker, w.prepare()
 	out.borrowed, out.origin = *m, from
-	if m.Retain && len(m.Payload) > 0 && !b.retainedFor(m.Topic).HasRoom(m.Topic, b.settings.Limits.MaxRetained) {
-		w.refuse(m.Publisher, m.Topic, refusedRetainedFull)
+	if m.Retain && len(m.Payload) > 0 && !b.RetainedFor(m.Topic).HasRoom(m.Topic, b.settings.Limits.MaxRetained) {
+		w.Refuse(m.Publisher, m.Topic, refuse.RetainedFull)
 		out.borrowed.Retain = false
 	}
 	w.dispatch()
@@ -206,63 +188,79 @@ func (b *Broker) Publish(ctx context.Context, m *message.Message) error {
 	return b.publish(ctx, m, fromClient)
 }
 
+// PublishMirrored routes a message from where the cluster mirrors its topic. It does not go
+// back there, and nobody waits for it to be stored.
+func (b *Broker) PublishMirrored(ctx context.Context, m *message.Message) error {
+	return b.publish(ctx, m, fromMirror)
+}
+
 func (b *Broker) publish(ctx context.Context, m *message.Message, from origin) (err error) {
 	var stored <-chan struct{}
 	crowded := false
-	b.sharing(func(w *Worker) {
-		switch err = b.checkEmbedded(m); {
-		case b.cluster.drains() && (from == fromClient || b.closed):
-			err = errDraining
-		case err == nil && m.QoS > 0:
-			err = b.cluster.ready(w.now)
+	b.View(func(w *Worker) {
+		switch err = w.CheckUnrestricted(m); {
+		case b.draining() && (from == fromClient || b.closed):
+			err = ErrDraining
+		case err == nil && m.QoS > 0 && b.cluster != nil:
+			err = b.cluster.Ready(w.now)
 		}
 		if err != nil {
 			return
 		}
-		w.hintAtTopic(m.Publisher, m.Topic)
-		w.lookUp(m.Publisher, m.Topic)
-		if why := w.checkRoom(m); why != accepted {
-			w.refuse(m.Publisher, m.Topic, why)
+		w.broker.hints.Topic(w, m.Publisher, m.Topic)
+		w.LookUp(m.Publisher, m.Topic)
+		if why := w.checkRoom(m); why != refuse.None {
+			w.Refuse(m.Publisher, m.Topic, why)
 			err = why
 			return
 		}
 		out := w.prepare()
 		out.borrowed, out.origin = *m, from
-		w.counts.received++
-		if w.dispatch(); out.stored && (m.QoS > 0 && from == fromClient || b.journal.congested()) {
-			stored = w.nextCommit()
+		w.counts.Received++
+		if w.dispatch(); out.stored && (m.QoS > 0 && from == fromClient || b.commits.Congested()) {
+			stored = w.NextCommit()
 		}
 		crowded = out.crowded
 	})
 	if crowded {
-		err = b.awaitRelief(ctx)
+		err = b.AwaitRelief(ctx)
 	}
 	if err != nil {
 		return err
 	}
-	return b.journal.await(ctx, stored)
+	return b.commits.Await(ctx, stored)
 }
 
-func (b *Broker) checkEmbedded(m *message.Message) error {
+// CheckUnrestricted says why not even a publisher with every right may send a message.
+func (w *Worker) CheckUnrestricted(m *message.Message) error {
+	b := w.broker
 	if b.closed {
 		return ErrClosed
 	}
-	if err := topic.CheckName(m.Topic, b.settings.Limits.MaxTopicLevels); err != nil {
-		return err
-	}
-	if reserved(m.Topic) {
-		return refusedDenied
-	}
-	if b.settings.refusesTopic(m.Topic, m.Properties) {
-		return refusedControl
-	}
-	return b.checkSize(m)
+	return b.settings.CheckUnrestricted(m)
 }
 
-// checkSize holds a message that came in no packet to the limit on packets.
-func (b *Broker) checkSize(m *message.Message) error {
-	if size, limit := sizeOf(m), int(min(b.settings.Limits.MaxPacketSize, packet.MaxSize)); size > limit {
-		return packet.Errorf(packet.PacketTooLarge, "a message of %d bytes is over the packet size limit of %d", size, limit)
+// CheckPublish judges a message from a publisher that has no connection. The error is for
+// one that can never be accepted. If the ACL hook has to be asked first, answered is closed
+// when it has answered, and the caller asks again.
+func (w *Worker) CheckPublish(m *message.Message, rights *auth.Rights) (_ refuse.Reason, answered <-chan struct{}, _ error) {
+	if why, err := w.broker.settings.CheckMessage(m); why != refuse.None || err != nil {
+		return why, nil, err
 	}
-	return nil
+	verdict := rules.MayPublish(rights, m.Topic)
+	switch verdict {
+	case auth.Allow:
+		w.broker.hints.Topic(w, m.Publisher, m.Topic)
+	case auth.Pending:
+		done := make(chan struct{})
+		rights.Await(auth.Write, m.Topic, func() { close(done) })
+		answered = done
+	}
+	return refuse.For(verdict), answered, nil
+}
+
+// CheckRoom follows CheckPublish, and says whether the message can be kept wherever it would go.
+func (w *Worker) CheckRoom(m *message.Message) refuse.Reason {
+	w.LookUp(m.Publisher, m.Topic)
+	return w.checkRoom(m)
 }

@@ -6,9 +6,9 @@ import (
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
-// maxWindowBytes bounds the messages in flight to one client, which stay in
+// MaxWindowBytes bounds the messages in flight to one client, which stay in
 // memory until it acknowledges them. One message may always go.
-const maxWindowBytes = 16 << 20
+const MaxWindowBytes = 16 << 20
 
 // A step is what came of trying to move one message on.
 type step byte
@@ -16,129 +16,99 @@ type step byte
 const (
 	moved   step = iota // sent, dropped or set aside
 	idle                // there is none, or it is being fetched; a wake will follow
-	pending             // like idle, but a ward has one, which others must not overtake
+	pending             // like idle, but a covered session has one, which others must not overtake
 	blocked             // the consumer has no room; an ack or a write will make some
 )
 
-// wake has the session served before the state lock is released. The session is
-// guarded, or the state lock is exclusive.
-func (w *Worker) wake(c *client) {
-	if !c.woken {
-		c.woken = true
-		w.woken = append(w.woken, c)
-	}
-}
-
-// serve moves as many of a session's messages on as can go now.
-func (w *Worker) serve(c *client) {
-	defer c.guard().Unlock()
-	c.woken = false
-	switch {
-	case c.gone:
-		return
-	case (c.link != nil || c.left()) && w.broker.cluster.stranded(c):
-		w.broker.timers.advance(&c.timer, w.now)
-		return
-	case c.link != nil:
-		w.pumpLink(c.link)
-		return
-	case c.left():
-		w.passOn(c)
-	}
+// deliverQueued moves as many of the guarded session's messages on as can go now.
+func (c *Session) deliverQueued(w *Worker) {
 	if c.heir != nil {
 		c.heir.inheritance.markReady(c)
-		w.pump(c.heir)
+		c.heir.pump(w)
 	}
 	if c.conn != nil {
-		w.pump(c)
+		c.pump(w)
 	} else if c.sweeping {
-		w.sweep(c)
+		c.sweep(w)
 	}
-	for c.overfull(w) {
-		if !c.Queue.DropOldest() {
-			w.fetch(c, true)
-			break
-		}
-		w.drop(c, session.DropQueueFull, 1)
-		w.touch(c)
-	}
+	c.Trim(w)
 }
 
 // pump sends to a connected client: first what it has not acknowledged, then
 // from its own queue and those that it has inherited, in turn.
-func (w *Worker) pump(c *client) {
-	if c.conn == nil || !w.resend(c) || c.heir != nil {
+func (c *Session) pump(w *Worker) {
+	if c.conn == nil || !c.resend(w) || c.heir != nil {
 		return
 	}
 	defer c.noteBacklog()
 	if c.inheritance == nil {
-		for w.sendNext(c) == moved {
+		for c.sendNext(w) == moved {
 			continue
 		}
 		return
 	}
 	for h, rested := c.inheritance, 0; rested < 2; {
-		next := w.sendNext
-		if h.wardsTurn {
-			next = w.sendInherited
+		next := c.sendNext
+		if h.inheritedTurn {
+			next = c.sendInherited
 		}
-		if rested++; next(c) == moved {
+		if rested++; next(w) == moved {
 			rested = 0
 		}
 		// Two rests leave the turn where it was, so neither side can starve the other.
-		h.wardsTurn = !h.wardsTurn
+		h.inheritedTurn = !h.inheritedTurn
 	}
 }
 
 // canSend reports whether the client has room for a message at this QoS.
-func (c *client) canSend(w *Worker, qos byte) bool {
-	return (qos == 0 && !c.conn.web || !c.windowFull()) && c.canWrite(w)
+func (c *Session) canSend(w *Worker, qos byte) bool {
+	return (qos == 0 && !c.conn.numbered || !c.windowFull()) && c.canWrite(w)
 }
 
-func (c *client) windowFull() bool {
-	return c.Window.Len() >= int(c.conn.maxInFlight) || c.Window.Bytes() >= maxWindowBytes
+func (c *Session) windowFull() bool {
+	return c.Window.Len() >= int(c.conn.maxInFlight) || c.Window.Bytes() >= MaxWindowBytes
 }
 
 // canWrite reports whether the client's outbox has room.
-func (c *client) canWrite(w *Worker) bool {
-	full, begun := c.conn.starve()
+func (c *Session) canWrite(w *Worker) bool {
+	full, begun := c.conn.out.Starve()
 	if begun && c.Window.Len() == 0 {
 		c.owedFrom = w.now
 	}
 	return !full
 }
 
-// mayRead asks the ACL about a message that is next in line. If the answer has
+// awaitRight asks the ACL about a message that is next in line. If the answer has
 // to be fetched, it returns Pending, and wakes the queue when it comes.
-func (w *Worker) mayRead(queue *client, rights *auth.Rights, name string) auth.Verdict {
+func (c *Session) awaitRight(w *Worker, rights *auth.Rights, name string) auth.Verdict {
 	verdict := rights.Check(auth.Read, name)
 	if verdict == auth.Allow || verdict == auth.Deny {
 		return verdict
 	}
-	if b := w.broker; !queue.asking {
-		queue.asking = true
+	if b := w.broker; !c.asking {
+		c.asking = true
 		rights.Await(auth.Read, name, func() {
-			b.sharing(func(w *Worker) {
-				defer queue.guard().Unlock()
-				queue.asking = false
-				w.wake(queue)
+			b.View(func(w *Worker) {
+				defer c.Guard().Unlock()
+				c.asking = false
+				c.Wake(w)
 			})
 		})
 	}
 	return auth.Pending
 }
 
-func (w *Worker) sendNext(c *client) step {
+func (c *Session) sendNext(w *Worker) step {
 	entry, stored := c.Queue.Peek()
 	if len(c.Replays) > 0 && !stored && (entry == nil && !c.Queue.Gated() || entry != nil && entry.Seq >= c.Replays[0].At) {
-		return w.replayNext(c)
+		return c.replayNext(w)
 	}
-	if w.fetch(c, false); entry == nil {
+	if c.Fetch(w); entry == nil {
 		return idle
 	}
 	if entry.Message.Expires.Passed(w.now) { // [MQTT-3.3.2-5]
-		w.take(c)
-		w.drop(c, session.DropExpired, 1)
+		c.Take(w)
+		c.Drop(w, session.DropExpired, 1)
 		return moved
 	}
 	if !c.canSend(w, entry.QoS) {
@@ -146,56 +116,47 @@ func (w *Worker) sendNext(c *client) step {
 	}
 	verdict := auth.Allow
 	if !isReply(entry.Message) {
-		verdict = w.mayRead(c, c.rights, entry.Message.Topic)
+		verdict = c.awaitRight(w, c.rights, entry.Message.Topic)
 	}
 	switch verdict {
 	case auth.Pending:
 		return idle
 	case auth.Allow:
-		w.send(c, w.take(c))
+		c.send(w, c.Take(w))
 	default:
-		w.take(c)
-		w.drop(c, session.DropDenied, 1)
+		c.Take(w)
+		c.Drop(w, session.DropDenied, 1)
 	}
 	return moved
 }
 
-// take removes the entry that Peek has just returned.
-func (w *Worker) take(c *client) session.Entry {
-	entry := c.Queue.Pop()
-	if entry.QoS > 0 {
-		w.touch(c)
-	}
-	return entry
-}
-
 // send sends one of the client's own entries, for which it has room.
-func (w *Worker) send(c *client, entry session.Entry) {
-	if c.conn.web {
-		w.raiseForPort(c, &entry)
+func (c *Session) send(w *Worker, entry session.Entry) {
+	if c.conn.numbered {
+		c.number(w, &entry)
 	}
 	p := w.publishOf(&entry)
 	if !c.conn.accepts(p) { // [MQTT-3.1.2-25]
-		w.drop(c, session.DropTooLarge, 1)
+		c.Drop(w, session.DropTooLarge, 1)
 		return
 	}
-	w.launch(c, p, entry, nil)
+	c.launch(w, p, entry, nil)
 }
 
 // launch sends a PUBLISH, and at QoS 1 or 2 keeps its entry in the window.
-func (w *Worker) launch(c *client, p *packet.Publish, entry session.Entry, loan *session.Loan) {
+func (c *Session) launch(w *Worker, p *packet.Publish, entry session.Entry, loan *session.Loan) {
 	if p.QoS > 0 {
 		if c.Window.Len() == 0 {
 			c.owedFrom = w.now
 		}
 		flight := c.Window.Add(entry, loan)
-		if p.PacketID = flight.PacketID(); c.conn.web {
-			w.markPosition(c, p, flight)
+		if p.PacketID = flight.PacketID(); c.conn.numbered {
+			c.markPosition(w, p, flight)
 		}
-		w.touch(c)
+		c.Touch(w)
 		// After a crash, a QoS 2 message must come again under the same id, and
 		// one that may go to a successor must be known to have been sent.
-		if c.durable && (p.QoS == 2 || loan != nil || c.party != nil && c.party.Declaration != nil) {
+		if c.durable && (p.QoS == 2 || loan != nil || c.participant != nil && c.participant.Declaration != nil) {
 			c.conn.hold(w)
 		}
 	}
@@ -204,7 +165,7 @@ func (w *Worker) launch(c *client, p *packet.Publish, entry session.Entry, loan 
 
 // resend sends again what a resumed session has not acknowledged, under the
 // same ids [MQTT-4.4.0-1]. It reports whether all of that is out.
-func (w *Worker) resend(c *client) bool {
+func (c *Session) resend(w *Worker) bool {
 	for {
 		index, flight := c.Window.Cursor()
 		switch {
@@ -220,19 +181,19 @@ func (w *Worker) resend(c *client) bool {
 		}
 		p := w.publishOf(&flight.Entry)
 		if flight.Loan != nil {
-			asLent(p, flight.Loan)
+			flight.Loan.Apply(p)
 		}
 		p.PacketID, p.Dup = flight.PacketID(), true
-		switch verdict := w.mayRead(c, c.rights, p.Topic); {
+		switch verdict := c.awaitRight(w, c.rights, p.Topic); {
 		case verdict == auth.Pending:
 			return false
 		case verdict == auth.Deny:
-			w.abandon(c, index, session.DropDenied)
+			c.abandonFlight(w, index, session.DropDenied)
 		case !c.conn.accepts(p):
-			w.abandon(c, index, session.DropTooLarge)
+			c.abandonFlight(w, index, session.DropTooLarge)
 		default:
-			if c.conn.web {
-				w.markPosition(c, p, flight)
+			if c.conn.numbered {
+				c.markPosition(w, p, flight)
 			}
 			c.Window.Advance()
 			c.conn.publish(w, p)
@@ -240,13 +201,41 @@ func (w *Worker) resend(c *client) bool {
 	}
 }
 
-// abandon gives up a flight that cannot be sent again.
-func (w *Worker) abandon(c *client, index int, reason session.DropReason) {
+// abandonFlight gives up a flight that cannot be sent again.
+func (c *Session) abandonFlight(w *Worker, index int, reason session.DropReason) {
 	if flight := &c.Window.Flights()[index]; flight.Loan != nil {
 		w.returns = append(w.returns, *flight)
 	} else {
-		w.drop(c, reason, 1)
+		c.Drop(w, reason, 1)
 	}
 	c.Window.Withdraw(index)
-	w.touch(c)
+	c.Touch(w)
+}
+
+// A Forecast is what would come of an entry that routing gave a session now, the ACL aside.
+type Forecast struct {
+	Dropped bool
+	Reason  session.DropReason
+	// Heir is the successor that would be offered it, and Obstacle why that would set it aside.
+	Heir     *Session
+	Obstacle string
+	// Full is set if the oldest message would have to make room.
+	Full bool
+}
+
+// Forecast asks what a delivery asks, in the same order, and changes nothing.
+func (c *Session) Forecast(w *Worker, entry *session.Entry) (f Forecast) {
+	f.Full = entry.QoS > 0 && !c.hasRoomFor(w, entry.Message)
+	defer c.Guard().Unlock()
+	if entry.QoS == 0 {
+		if f.Reason, f.Dropped = c.dropsTransient(w, entry.Message); f.Dropped {
+			return f
+		}
+	}
+	if f.Heir = c.heir; c.heir != nil {
+		_, f.Obstacle = c.heir.sees(entry)
+	} else if c.conn != nil && !c.conn.accepts(w.publishOf(entry)) {
+		f.Dropped, f.Reason = true, session.DropTooLarge
+	}
+	return f
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/broker/succession"
-	"github.com/heirmq/heirmq/internal/cluster/wire"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
@@ -19,76 +18,63 @@ func isReply(m *message.Message) bool { return strings.HasPrefix(m.Topic, succes
 // and ahead of any backlog: it is about the present, and is given afresh on the
 // next connection.
 func (w *Worker) respond(s *subscription, body []byte) {
-	c := s.client
-	entry := session.Entry{Message: &message.Message{Topic: s.Filter, Payload: body}, Via: s.via}
+	c := s.Client.local
+	entry := session.Entry{Message: &message.Message{Topic: s.Filter, Payload: body}, Via: s.Via}
 	if c.canSend(w, 0) && c.Queue.TransientBytes() == 0 {
-		w.send(c, entry)
+		c.send(w, entry)
 	} else {
-		w.enqueue(c, entry)
+		c.enqueue(w, entry)
 	}
 }
-
-// mustJSON encodes one of the broker's own types, which cannot fail.
-func mustJSON[T any](value T) []byte { return wire.Encode(value) }
 
 // answer gives a $heir/ filter its first reply of a connection: on resuming, or
 // when it has just been subscribed to.
 func (w *Worker) answer(s *subscription, subscribed bool) {
-	c, e := s.client, &w.broker.estates
-	if c.subscription(s.Filter) != s {
+	c, e := s.Client.local, &w.broker.successions
+	if c.Listed(s.Filter) != s {
 		return // replaced later in the same packet
 	}
-	switch s.request.Kind {
+	switch s.Request.Kind {
 	case succession.KindCandidates:
 		e.watchers.told[s] = 0
 		w.tellCandidates(s)
 	case succession.KindEvents:
 		for _, cover := range e.covers[c] {
-			w.tell(c, event{Event: "covered", Client: cover.Successor, Term: cover.Term, Messages: &cover.Messages})
+			c.tell(w, succession.Event{Event: "covered", Client: cover.Successor, Term: cover.Term, Messages: &cover.Messages})
 		}
 		delete(e.covers, c)
-		if c.party != nil && subscribed {
-			for _, ward := range c.party.Covered() {
-				w.tellInherited(c, w.broker.clientOf(ward), ward.Term())
+		if c.participant != nil && subscribed {
+			for _, covered := range c.participant.Covered() {
+				w.tellInherited(c, w.broker.clientOf(covered), covered.Term())
 			}
 		}
 	}
 }
 
-// An event tells a client about a hand-over. Client is the other party.
-type event struct {
-	Event    string   `json:"event"`
-	Client   string   `json:"client"`
-	Term     uint64   `json:"term"`
-	Filters  []string `json:"filters,omitzero"`
-	Queued   *int     `json:"queued,omitempty"`
-	Messages *uint64  `json:"messages,omitempty"`
-}
-
-func (w *Worker) tell(c *client, e event) {
-	if s := c.subscription(succession.EventsFilter); s != nil && c.conn != nil {
+func (c *Session) tell(w *Worker, e succession.Event) {
+	if s := c.Listed(succession.EventsFilter); s != nil && c.conn != nil {
 		c.conn.hold(w) // a term that has been seen must never be used again
 		w.respond(s, mustJSON(e))
 	}
 }
 
-func (w *Worker) tellInherited(heir, ward *client, term uint64) {
-	if heir.subscription(succession.EventsFilter) == nil {
+func (w *Worker) tellInherited(heir, covered *Session, term uint64) {
+	if heir.Listed(succession.EventsFilter) == nil {
 		return
 	}
 	filters := []string{}
-	for _, s := range ward.subscriptions.sorted() {
-		if s.request == nil {
+	for _, s := range covered.subscriptions.Sorted() {
+		if s.Request == nil {
 			filters = append(filters, s.Filter)
 		}
 	}
-	w.tell(heir, event{Event: "inherited", Client: ward.ClientID, Term: term, Filters: filters, Queued: new(ward.owed())})
+	heir.tell(w, succession.Event{Event: "inherited", Client: covered.ClientID, Term: term, Filters: filters, Queued: new(covered.Owed())})
 }
 
-// expectCovers keeps who stood in for a party, until its client asks for events.
-func (w *Worker) expectCovers(c *client, covers []succession.Cover) {
+// expectCovers keeps who stood in for a participant, until its client asks for events.
+func (c *Session) expectCovers(w *Worker, covers []succession.Cover) {
 	if len(covers) > 0 {
-		w.broker.estates.covers[c] = covers
+		w.broker.successions.covers[c] = covers
 	}
 }
 
@@ -103,17 +89,17 @@ type watchers struct {
 	seed     maphash.Seed
 	round    []*subscription // yet to be looked at
 	outdated bool            // since the round began
-	timer    timer
+	timer    Timer
 }
 
 func (ws *watchers) init() {
-	ws.told, ws.seed, ws.timer.owner = make(map[*subscription]uint64), maphash.MakeSeed(), ws
+	ws.told, ws.seed, ws.timer.Owner = make(map[*subscription]uint64), maphash.MakeSeed(), ws
 }
 
 func (ws *watchers) outdate(w *Worker) {
 	if len(ws.told) > 0 {
 		ws.outdated = true
-		w.broker.timers.advance(&ws.timer, w.now)
+		w.broker.timers.Advance(&ws.timer, w.now)
 	}
 }
 
@@ -127,14 +113,14 @@ func (ws *watchers) due(w *Worker) {
 		}
 	}
 	if len(ws.round) > 0 || ws.outdated {
-		w.broker.timers.set(&ws.timer, w.now.Add(timerSlack))
+		w.broker.timers.Set(&ws.timer, w.now.Add(timerSlack))
 	}
 }
 
 // tellCandidates sends a list if it differs from the last, and returns its length.
 func (w *Worker) tellCandidates(s *subscription) int {
-	e := &w.broker.estates
-	candidates := e.registry.Candidates(s.client.ClientID, s.client.User, s.request.Vendor)
+	e := &w.broker.successions
+	candidates := e.registry.Candidates(s.Client.ClientID, s.Client.User, s.Request.Vendor)
 	body := mustJSON(struct {
 		Candidates []succession.Candidate `json:"candidates"`
 	}{candidates})

@@ -6,175 +6,184 @@ import (
 	"math"
 	"math/rand/v2"
 
+	"github.com/heirmq/heirmq/internal/broker/routing"
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/broker/succession"
-	"github.com/heirmq/heirmq/internal/cluster/wire"
 	"github.com/heirmq/heirmq/internal/store"
 )
 
 // restore loads the store, and then treats each client that was connected as
-// having lost its connection through no fault of its own. If the store is an
-// heir's copy, the client's node is lost, and that counts as a failure.
-func (w *Worker) restore() error {
+// having lost its connection through no fault of its own. If the store is a
+// promoted replica, the client's node is lost, and that counts as a failure.
+func (w *Worker) restore(others Restorer) error {
 	b := w.broker
-	var restored []restoredClient
-	var counters store.Counters
-	rows := clusterRows{rosters: make(map[uint32]wire.Roster), annal: make(annal)}
 	if b.cluster != nil {
 		b.shard = 1 + rand.Uint32N(math.MaxUint32) // unless the store has one
 	}
-	if s := b.journal.store; s != nil {
-		var err error
-		b.shard = s.Shard()
-		counters, err = s.Load(store.Visitor{
-			Retained: b.retained.Restore,
-			Row: func(table store.Table, key string, value []byte) error {
-				if table >= store.TableMembers {
-					return rows.add(b.cluster, table, key, value)
-				}
-				return w.restoreRow(table, key, value)
-			},
-			Session: func(saved *store.Saved) error {
-				if saved.Session.Outbound != nil {
-					if b.cluster != nil {
-						b.attachLink(b.enlist(&saved.Session)).recorded = true
-					}
-					return nil
-				}
-				c, err := b.restoreSession(saved)
-				restored = append(restored, restoredClient{c, saved.Standing})
-				return err
-			},
-		})
-		if err = cmp.Or(err, rows.check(b.cluster)); err != nil {
-			return err
-		}
+	restored, counters, err := w.load(others)
+	if err != nil {
+		return err
 	}
 	b.lastSeq.Store(counters.LastSeq)
 	b.lastSession = session.Key(counters.LastSession)
-	b.estates.registry = succession.NewRegistry(counters.LastTerm)
-	b.estates.registry.OpenAcrossUsers(b.settings.Succession.OffersAcrossUsers)
-	if b.cluster.executes() { // no session leaves before its will is settled
-		b.estates.registry.Suspend()
+	b.successions.registry = succession.NewRegistry(counters.LastTerm)
+	b.successions.registry.OpenAcrossUsers(b.settings.Succession.OffersAcrossUsers)
+	if b.promoted() { // no session leaves before its will is settled
+		b.successions.registry.Suspend()
 	}
-	w.now = b.now()
+	w.now = b.Now()
 
 	// Every session is routed to before any will is published.
 	for _, r := range restored {
-		r.client.tags = b.tags.row(r.client.ClientID)
-		w.seat(r.client)
-		w.restoreParty(r.client, r.standing)
-		if !r.client.left() && (r.standing == nil || r.standing.ReplacedAt == 0) {
-			b.clients.Set(r.client.ClientID, r.client)
+		c := r.client
+		c.tags = b.tags.Row(c.ClientID)
+		if c.place(w); c.extended() {
+			b.extension.Added(w, c)
 		}
-		w.relist(r.client)
+		c.restoreParticipant(w, r.standing)
+		if r.standing == nil || r.standing.ReplacedAt == 0 {
+			b.clients.Set(c.ClientID, &c.Subscriber)
+		}
+		c.relist(w)
+		b.restored = append(b.restored, c)
 	}
-	for _, r := range restored {
-		w.interrupt(r.client)
+	for _, c := range b.restored {
+		c.interrupt(w)
 	}
 	w.applyActions()
 	w.returnLoans()
-	for _, r := range restored {
-		r.client.lent.Store(0)
+	for _, c := range b.restored {
+		c.lent.Store(0)
 	}
-	if err := w.restoreCluster(&rows); err != nil {
+	for _, q := range b.queues {
+		q.lent.Store(0)
+	}
+	if err := others.Finish(w); err != nil {
 		return err
 	}
 	if b.cluster == nil {
-		w.settleAll(restored)
-	} else {
-		b.cluster.restored = restored // a will must reach the other nodes' clients too
-	}
-	for c, state := range b.endpoints.here {
-		if w.noteSuspension(c, state); state.proof != nil && state.suspension == nil && c.Endpoint.Login == "" {
-			c.Endpoint.Login = state.proof.Encode(false)
-			w.touchRecord(c)
-		}
+		w.Open()
 	}
 	retainedExpiry{}.due(w)
 	admissionSweep{}.due(w)
-	b.sys.due(w)
+	report(w)
 	return nil
 }
 
-func (w *Worker) restoreRow(table store.Table, key string, value []byte) error {
-	switch table {
-	case store.TableAssignments:
-		return w.broker.restoreAssignment(key, value)
-	case store.TableBans:
-		return w.restoreBan(key, value)
-	case store.TableTags:
-		return w.broker.restoreTags(key, value)
+func (w *Worker) load(others Restorer) (restored []restoredClient, _ store.Counters, _ error) {
+	b := w.broker
+	if b.store == nil {
+		return nil, store.Counters{}, nil
 	}
-	return fmt.Errorf("table %d is not known", table)
+	b.shard = b.store.Shard()
+	counters, err := b.store.Load(store.Visitor{
+		Retained: b.retained.Restore,
+		Row: func(table store.Table, key string, value []byte) error {
+			switch table {
+			case store.TableBans:
+				return w.restoreBan(key, value)
+			case store.TableTags, store.TableAssignments:
+				apply, err := DecodeRow(Row{Table: table, Key: key, Value: value})
+				if err != nil {
+					return fmt.Errorf("what operators have set for client %q: %w", key, err)
+				}
+				apply(w)
+				return nil
+			}
+			return others.Row(table, key, value)
+		},
+		Session: func(saved *store.Saved) error {
+			if others.Queue(w, saved) {
+				return nil
+			}
+			c, err := b.restoreSession(saved)
+			restored = append(restored, restoredClient{c, saved.Standing})
+			return err
+		},
+	})
+	return restored, counters, cmp.Or(err, others.Check())
+}
+
+// Open publishes the wills that are due since the broker last ran, and starts the deadlines
+// of the restored sessions. It needs the exclusive state lock.
+func (w *Worker) Open() {
+	b := w.broker
+	b.open = true
+	for _, c := range b.superseded {
+		if !c.gone {
+			c.giveWay(w)
+		}
+	}
+	for _, c := range b.restored {
+		if !c.gone && !c.left() {
+			c.settleRestored(w)
+		}
+	}
+	b.restored, b.superseded = nil, nil
+	b.extension.Available(w)
 }
 
 type restoredClient struct {
-	client   *client
+	client   *Session
 	standing *succession.Standing
 }
 
-func (b *Broker) restoreSession(saved *store.Saved) (*client, error) {
-	c := b.enlist(&saved.Session)
-	c.releaseReplays(math.MaxUint64)
+func (b *Broker) restoreSession(saved *store.Saved) (*Session, error) {
+	c := b.addSession(&saved.Session)
+	c.ReleaseReplays(math.MaxUint64)
 	c.recorded, c.durable = true, c.ExpirySeconds > 0 || saved.Standing != nil || len(saved.Subscriptions) > 0 || c.Queue.NextSeq() > 0 || c.Move != nil
-	c.rights = b.rightsOf(c)
+	c.rights = b.rightsOf(&c.Subscriber)
 	for _, stored := range saved.Subscriptions {
-		s, err := newSubscription(c, stored, math.MaxInt) // a lower limit is for new subscriptions
+		s, err := routing.Parse(&c.Subscriber, stored, math.MaxInt) // a lower limit is for new subscriptions
 		if err != nil {
 			return nil, fmt.Errorf("client %q, filter %q: %w", c.ClientID, stored.Filter, err)
 		}
-		c.subscriptions.add(s)
+		c.subscriptions.Add(s)
 	}
 	return c, nil
 }
 
-func (w *Worker) restoreParty(c *client, standing *succession.Standing) {
+func (c *Session) restoreParticipant(w *Worker, standing *succession.Standing) {
 	if standing == nil {
 		return
 	}
 	b := w.broker
-	b.estates.add(c, *standing)
-	terms := b.termsOf(c)
-	c.party.Declaration, c.party.Offer = terms.Declaration, terms.Offer
+	b.successions.add(&c.Subscriber, *standing)
+	terms := b.termsOf(&c.Subscriber)
+	c.participant.Declaration, c.participant.Offer = terms.Declaration, terms.Offer
 	if standing.ReplacedAt != 0 {
-		b.estates.overlapping++
+		b.successions.overlapping++
 	}
 }
 
-func (w *Worker) interrupt(c *client) {
+func (c *Session) interrupt(w *Worker) {
 	if c.OfflineSince == 0 {
-		c.OfflineSince, c.Lost = w.now, c.Lost || w.broker.cluster.executes()
-		w.touchRecord(c)
+		c.OfflineSince, c.Lost = w.now, c.Lost || w.broker.promoted()
+		c.TouchRecord(w)
 	}
-	w.recallLoans(c)
+	c.recallLoans(w)
 	switch b := w.broker; {
-	case c.party == nil:
-	case b.cluster.executes() && c.party.Phase == succession.Present:
-		b.estates.registry.Disconnected(c.party, true, w.now)
-		w.touchRecord(c)
+	case c.participant == nil:
+	case b.promoted() && c.participant.Phase == succession.Present:
+		b.successions.registry.Disconnected(c.participant, true, w.now)
+		c.TouchRecord(w)
 	default:
-		b.estates.registry.Interrupted(c.party, b.settings.Succession.RestartGrace, w.now)
+		b.successions.registry.Interrupted(c.participant, b.settings.Succession.RestartGrace, w.now)
 	}
 }
 
-func (w *Worker) settleAll(restored []restoredClient) {
-	for _, r := range restored {
-		if !r.client.gone && !r.client.left() {
-			w.settleRestored(r.client)
-		}
-	}
-}
-
-func (w *Worker) settleRestored(c *client) {
+func (c *Session) settleRestored(w *Worker) {
 	switch {
-	case c.Ended && (c.party == nil || !c.party.Outlives()):
-		w.dissolve(c)
+	case c.Ended && (c.participant == nil || !c.participant.Outlives()):
+		c.dissolve(w)
 	case c.ExpirySeconds == 0:
-		w.endSession(c)
+		c.End(w)
 	}
 	if !c.dissolving {
-		w.unattended(c)
+		c.unattended(w)
 	}
 	c.due(w)
 }
+
+// Opened reports whether Open has been called.
+func (w *Worker) Opened() bool { return w.broker.open }

@@ -1,9 +1,11 @@
 package broker
 
 import (
+	"math"
 	"strings"
 
 	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/broker/commit"
 	"github.com/heirmq/heirmq/internal/broker/retained"
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/broker/tag"
@@ -13,28 +15,37 @@ import (
 // retain keeps the message being dispatched for later subscribers, or with an
 // empty payload clears its topic [MQTT-3.3.1-5] [MQTT-3.3.1-6].
 func (w *Worker) retain() {
-	if b := w.broker; b.cluster != nil && b.retainedFor(w.outgoing.borrowed.Topic) == b.retained {
-		w.retainEverywhere()
+	if b := w.broker; b.cluster != nil && b.RetainedFor(w.outgoing.borrowed.Topic) == b.retained {
+		w.cluster.Retain()
 	} else {
-		w.retainHere()
+		w.RetainHere()
 	}
 }
 
-func (w *Worker) retainHere() {
+// RetainHere retains the message being dispatched on this node alone.
+func (w *Worker) RetainHere() {
 	b, m := w.broker, &w.outgoing.borrowed
-	index := b.retainedFor(m.Topic)
+	index := b.RetainedFor(m.Topic)
 	if len(m.Payload) == 0 {
 		index.Delete(m.Topic)
 	} else {
-		index.Set(w.keep())
+		index.Set(w.Keep())
 	}
 	if index != b.retained {
 		return
 	}
 	if m.Expires != 0 {
-		b.timers.advance(&b.retainedTimer, m.Expires)
+		b.timers.Advance(&b.retainedTimer, m.Expires)
 	}
-	w.willStore(m)
+	w.WillStore(0)
+}
+
+// ClearRetained removes a topic's retained message on every node, and tells no subscriber.
+func (w *Worker) ClearRetained(name string) {
+	w.prepare().borrowed = message.Message{Topic: name, Retain: true}
+	if w.retain(); w.cluster != nil {
+		w.cluster.Ship(false)
+	}
 }
 
 // retainedExpiry frees retained messages as they expire.
@@ -45,8 +56,8 @@ func (retainedExpiry) due(w *Worker) {
 	b := w.broker
 	count, next := b.retained.Expire(w.now, atOnce)
 	w.commitSoon = w.commitSoon || count > 0
-	b.stats.retainedExpired.Add(uint64(count))
-	b.timers.set(&b.retainedTimer, next)
+	b.stats.RetainedExpired.Add(uint64(count))
+	b.timers.Set(&b.retainedTimer, next)
 }
 
 // A replayPage is the next stretch of a session's first Replay.
@@ -60,39 +71,30 @@ type replayPage struct {
 // client takes them. Newer messages wait behind them, so it never ends up with
 // an old value.
 func (w *Worker) startReplay(s *subscription) {
-	b, c := w.broker, s.client
+	b, c := w.broker, s.Client.local
 	if b.cluster != nil { // see releaseReplays
 		c.Replays = append(c.Replays, session.Replay{Filter: s.Filter, At: c.Queue.TakeSeq()})
 		return
 	}
-	if items, next := b.retainedFor(s.pattern).Scan(s.pattern, "", 1); len(items) == 0 && next == "" {
+	if items, next := b.RetainedFor(s.Pattern).Scan(s.Pattern, "", 1); len(items) == 0 && next == "" {
 		return
 	}
 	c.Replays = append(c.Replays, session.Replay{Filter: s.Filter, Before: b.lastSeq.Load() + 1, At: c.Queue.TakeSeq()})
 }
 
-// releaseReplays starts a session's replays once every node routes to its
+// startWaitingReplays starts a session's replays once every node routes to its
 // subscriptions. What they had retained before that has then arrived here.
-func (w *Worker) releaseReplays(c *client) {
-	if c.releaseReplays(w.broker.lastSeq.Load() + 1) {
-		w.touch(c)
-		w.wake(c)
+func (c *Session) startWaitingReplays(w *Worker) {
+	if c.ReleaseReplays(w.broker.lastSeq.Load() + 1) {
+		c.Touch(w)
+		c.Wake(w)
 	}
-}
-
-func (c *client) releaseReplays(before uint64) (released bool) {
-	for i := range c.Replays {
-		if replay := &c.Replays[i]; replay.Before == 0 {
-			replay.Before, released = before, true
-		}
-	}
-	return released
 }
 
 // noteLive keeps a retained message that is delivered while a replay waits from
 // coming again in that replay.
-func (c *client) noteLive(m *message.Message) {
-	if r := c.resident; len(c.Replays) > 0 && c.Replays[len(c.Replays)-1].Before == 0 && c.conn != nil {
+func (c *Session) noteLive(m *message.Message) {
+	if r := c.placement; len(c.Replays) > 0 && c.Replays[len(c.Replays)-1].Before == 0 && c.conn != nil {
 		if r.live == nil {
 			r.live = make(map[string]struct{})
 		}
@@ -100,33 +102,45 @@ func (c *client) noteLive(m *message.Message) {
 	}
 }
 
-func (c *client) cameLive(m *message.Message) (came bool) {
-	if c.resident != nil {
-		_, came = c.resident.live[m.Topic]
+// widenReplays follows a drop, after which what was retained meanwhile may not have come live after all.
+func (c *Session) widenReplays() {
+	for i := range c.Replays {
+		if c.Replays[i].Before != 0 {
+			c.Replays[i].Before = math.MaxUint64
+		}
+	}
+	if c.placement != nil {
+		c.placement.live = nil
+	}
+}
+
+func (c *Session) cameLive(m *message.Message) (came bool) {
+	if c.placement != nil {
+		_, came = c.placement.live[m.Topic]
 	}
 	return came
 }
 
 // endReplay drops the first replay without moving the others, of which there may be thousands.
-func (c *client) endReplay() {
+func (c *Session) endReplay() {
 	clear(c.Replays[:1]) // lets its strings go
 	if c.Replays = c.Replays[1:]; len(c.Replays) > 0 {
 		return
 	}
 	c.Replays = nil
-	if c.resident != nil {
-		c.resident.live = nil
+	if c.placement != nil {
+		c.placement.live = nil
 	}
 }
 
-func (w *Worker) replayNext(c *client) step {
+func (c *Session) replayNext(w *Worker) step {
 	replay := &c.Replays[0]
 	if replay.Before == 0 {
 		return idle
 	}
-	s := c.subscription(replay.Filter)
+	s := c.Listed(replay.Filter)
 	if c.replay == nil {
-		w.turnPage(c, s.pattern, replay.From)
+		c.turnPage(w, s.Pattern, replay.From)
 	}
 	page := c.replay
 	switch {
@@ -136,27 +150,27 @@ func (w *Worker) replayNext(c *client) step {
 		if c.replay, replay.From = nil, page.next; page.next == "" {
 			c.endReplay()
 		}
-		w.touch(c)
+		c.Touch(w)
 		return moved
 	}
 
 	m := page.messages[0]
-	entry := session.Entry{Message: m, Via: s.via, Seq: replay.At, QoS: min(m.QoS, s.QoS), Retain: true} // 3.1.1's [MQTT-3.3.1-8]
-	if m.ID.Seq < replay.Before && !c.cameLive(m) && !m.Expires.Passed(w.now) && w.broker.wants(s, m) {
+	entry := session.Entry{Message: m, Via: s.Via, Seq: replay.At, QoS: min(m.QoS, s.QoS), Retain: true} // 3.1.1's [MQTT-3.3.1-8]
+	if m.ID.Seq < replay.Before && !c.cameLive(m) && !m.Expires.Passed(w.now) && wants(w, s, m) {
 		if !c.canSend(w, entry.QoS) {
 			return blocked
 		}
-		switch verdict := w.mayRead(c, c.rights, m.Topic); {
+		switch verdict := c.awaitRight(w, c.rights, m.Topic); {
 		case verdict == auth.Pending:
 			return idle
 		case verdict != auth.Allow:
-			w.drop(c, session.DropDenied, 1)
-		case w.broker.settings.refusesTopic(m.Topic, nil):
+			c.Drop(w, session.DropDenied, 1)
+		case w.broker.settings.RefusesTopic(m.Topic, nil):
 			// It stays stored. Masked, it would pass for the value of another topic.
-			w.drop(c, session.DropControlCharacters, 1)
-			w.hint("withholding a retained message, since its topic "+holdsControl+"; heirmq retained rm removes it", m.Topic, c.ClientID, "topic", m.Topic)
+			c.Drop(w, session.DropControlCharacters, 1)
+			w.broker.hints.Withheld(w, c.ClientID, m.Topic)
 		default:
-			w.send(c, entry)
+			c.send(w, entry)
 		}
 	}
 	page.messages, replay.From = page.messages[1:], retained.After(m.Topic)
@@ -164,18 +178,18 @@ func (w *Worker) replayNext(c *client) step {
 }
 
 // wants judges a retained message as a live one from its publisher would be.
-func (b *Broker) wants(s *subscription, m *message.Message) bool {
-	if s.refuses(m.Publisher) {
+func wants(w *Worker, s *subscription, m *message.Message) bool {
+	if s.Refuses(m.Publisher) {
 		return false
 	}
-	return s.posted == nil || tag.Matches(b.stanceOf(s.client).keysOf(s), s.client.tags.set(), b.tags.row(m.Publisher).set())
+	return !s.ByTags() || tag.Matches(s.KeysUnder(s.Client.Stance(w)), s.Client.tags.Set(), w.broker.tags.Row(m.Publisher).Set())
 }
 
-// turnPage finds the replay's next messages. The journal's goroutine takes over
+// turnPage finds the replay's next messages. The commit stream takes over
 // if they must be read from the store, or if the search is a long one.
-func (w *Worker) turnPage(c *client, pattern, from string) {
+func (c *Session) turnPage(w *Worker, pattern, from string) {
 	b := w.broker
-	items, next := b.retainedFor(pattern).Scan(pattern, from, session.PageBytes)
+	items, next := b.RetainedFor(pattern).Scan(pattern, from, session.PageBytes)
 	page := &replayPage{next: next, loading: len(items) == 0 && next != ""}
 	c.replay = page
 	for _, item := range items {
@@ -183,52 +197,33 @@ func (w *Worker) turnPage(c *client, pattern, from string) {
 		page.loading = page.loading || item.Message == nil
 	}
 	if page.loading {
-		b.journal.addRead(&replayRead{client: c, page: page, items: items})
+		b.commits.AddRead(&replayRead{broker: b, client: c, page: page, items: items})
 	}
 }
 
 // A replayRead fetches the retained messages of a page.
 type replayRead struct {
-	client   *client
+	broker   *Broker
+	client   *Session
 	page     *replayPage
 	items    []retained.Item
 	messages []*message.Message
 }
 
-func (r *replayRead) read(store Store) (err error) {
-	r.messages, err = readRetained(store, r.items)
+func (r *replayRead) Read(store commit.Store) (err error) {
+	r.messages, err = commit.ReadRetained(store, r.items)
 	return err
 }
 
-// readRetained leaves out the messages that have been cleared since the scan.
-// It runs on the journal's goroutine.
-func readRetained(store Store, items []retained.Item) (messages []*message.Message, err error) {
-	var wanted []*retained.Item
-	for i := range items {
-		if items[i].Message == nil {
-			wanted = append(wanted, &items[i])
-		}
-	}
-	if len(wanted) > 0 { // never without a store
-		if err := store.ReadRetained(wanted...); err != nil {
-			return nil, err
-		}
-	}
-	for _, item := range items {
-		if item.Message != nil {
-			messages = append(messages, item.Message)
-		}
-	}
-	return messages, nil
-}
-
-func (r *replayRead) apply(w *Worker, failed bool) (retry bool) {
-	c := r.client
-	defer c.guard().Unlock()
+func (r *replayRead) Apply(failed bool) (retry bool) {
+	c, w := r.client, r.broker.changes.worker
+	w.Lock(Shared)
+	defer w.Unlock()
+	defer c.Guard().Unlock()
 	if c.replay != r.page || failed {
 		return c.replay == r.page
 	}
 	r.page.messages, r.page.loading = r.messages, false
-	w.wake(c)
+	c.Wake(w)
 	return false
 }

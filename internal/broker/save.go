@@ -1,136 +1,225 @@
 package broker
 
 import (
+	"maps"
 	"slices"
+	"sync"
 
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/broker/succession"
 	"github.com/heirmq/heirmq/internal/store"
 )
 
-// touch notes that a session's messages or packet ids have changed. The session
-// is guarded, or the state lock is exclusive.
-func (w *Worker) touch(c *client) {
-	j := &w.broker.journal
-	saved := c.durable || c.recordChanged || c.gone && c.recorded
-	if c.touched || !saved || j.store == nil || c.ghost != nil {
-		return
-	}
-	c.touched, w.commitSoon = true, true
-	j.mu.Lock()
-	j.touched = append(j.touched, c)
-	j.mu.Unlock()
+// changes is what the next batch will be cut from, and who waits for it. It is the
+// commit stream's Cutter.
+type changes struct {
+	broker *Broker
+
+	// rows and behindBarrier change under the exclusive state lock.
+	rows [][]Row
+	// behindBarrier has the connections whose output waits for the other nodes.
+	behindBarrier map[*Conn]struct{}
+
+	// mu is a leaf. The cut holds the state lock alone, and so needs no mutex.
+	mu      sync.Mutex
+	touched []*StoredQueue
+	holders []*Conn // whose output waits for the open batch
+	paused  []*Conn // whose input does
+
+	// These belong to the commit stream's goroutine.
+	worker                *Worker
+	progress              session.Progress
+	cutHolders, cutPaused []*Conn
 }
 
-// touchRecord notes a change to a session's record or standing, and makes the
-// session durable if the promise now covers it. Of any other session only the
-// record is stored, if a crash would leave a will to publish or tags to remove.
-func (w *Worker) touchRecord(c *client) {
-	if c.ghost != nil {
-		return
-	}
-	w.announceSoon(c)
-	if !c.durable && (c.ExpirySeconds > 0 || c.party != nil) {
-		c.durable = true
-		for s := range c.subscriptions.all {
-			w.touchFilter(c, s.Filter)
+func (c *changes) addHolder(conn *Conn) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.holders = append(c.holders, conn)
+}
+
+func (c *changes) addPaused(conn *Conn) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.paused = append(c.paused, conn)
+}
+
+func (b *Broker) runCommits() {
+	c := &b.changes
+	b.Work(func(w *Worker) {
+		c.worker = w
+		b.commits.Run(c, b.cluster, b.stop)
+	})
+	// A connection that waits to close behind held output need wait no longer.
+	b.Update(func(w *Worker) {
+		if b.cluster != nil {
+			b.cluster.Stop(b.commits.Err())
 		}
-	}
-	if c.durable || c.recorded || c.Will != nil || c.PassingTags {
-		c.recordChanged = true
-		w.touch(c)
-	}
-}
-
-func (w *Worker) touchFilter(c *client, filter string) {
-	if r := c.resident; r != nil {
-		r.filters = append(r.filters, filter)
-		w.announceSoon(c)
-	}
-	if c.durable && c.ghost == nil && w.broker.journal.store != nil {
-		c.changed = append(c.changed, filter)
-		w.touch(c)
-	}
-}
-
-// putRow changes a table on this node alone; a nil value deletes.
-func (w *Worker) putRow(table store.Table, key string, value []byte) {
-	w.putRows([]row{{table: table, key: key, value: value}})
-}
-
-func (w *Worker) putRows(rows []row) {
-	if j := &w.broker.journal; j.store != nil && len(rows) > 0 {
-		j.rows = append(j.rows, rows)
-		w.commitSoon = true
-	}
-}
-
-// saveRows needs no lock, since rows never change. There may be a million.
-func saveRows(batch *store.Batch, lists [][]row) {
-	for _, rows := range lists {
-		for _, r := range rows {
-			if r.value == nil {
-				batch.DeleteRow(r.table, r.key)
-			} else {
-				batch.PutRow(r.table, r.key, r.value)
-			}
+		for _, conn := range slices.Concat(c.cutHolders, c.holders, slices.Collect(maps.Keys(c.behindBarrier))) {
+			conn.Writable(w)
 		}
-	}
-}
-
-// cut writes all that has changed since the last cut, but for rows, into a batch.
-func (w *Worker) cut(batch *store.Batch, progress *session.Progress) {
-	b, j := w.broker, &w.broker.journal
-	for _, c := range j.touched {
-		w.save(batch, c, progress)
-	}
-	j.touched = emptied(j.touched)
-	b.retained.Save(batch)
-	batch.SetCounters(store.Counters{
-		LastSeq: b.lastSeq.Load(), LastSession: uint64(b.lastSession), LastTerm: b.estates.registry.LastTerm(),
 	})
 }
 
-func (w *Worker) save(batch *store.Batch, c *client, progress *session.Progress) {
-	c.touched = false
-	if c.gone {
-		if c.recorded {
-			batch.DeleteSession(c.Key)
-			c.recorded = false
+// Cut holds the state lock alone, which makes each batch a consistent state of the whole.
+func (c *changes) Cut(batch *store.Batch, seal func()) {
+	b, w := c.broker, c.worker
+	w.Lock(Exclusive)
+	seal()
+	for _, q := range c.touched {
+		q.save(w, batch, &c.progress)
+	}
+	c.touched = emptied(c.touched)
+	b.retained.Save(batch)
+	batch.SetCounters(store.Counters{
+		LastSeq: b.lastSeq.Load(), LastSession: uint64(b.lastSession), LastTerm: b.successions.registry.LastTerm(),
+	})
+	c.cutHolders, c.cutPaused = append(c.cutHolders, c.holders...), append(c.cutPaused, c.paused...)
+	c.holders, c.paused = emptied(c.holders), nil
+	rows := c.rows
+	c.rows = nil
+	var writeCluster func(*store.Batch)
+	if w.cluster != nil {
+		writeCluster = w.cluster.Cut()
+	}
+	w.Unlock()
+
+	// Rows never change, so they need no lock. There may be a million.
+	for _, list := range rows {
+		for _, r := range list {
+			if r.Value == nil {
+				batch.DeleteRow(r.Table, r.Key)
+			} else {
+				batch.PutRow(r.Table, r.Key, r.Value)
+			}
+		}
+	}
+	if writeCluster != nil {
+		writeCluster(batch)
+	}
+}
+
+func (c *changes) Release() {
+	w := c.worker
+	for _, conn := range c.cutHolders {
+		conn.Writable(w)
+	}
+	for _, conn := range c.cutPaused {
+		conn.link.Resume()
+	}
+	if c.cutHolders, c.cutPaused = emptied(c.cutHolders), nil; w.cluster != nil {
+		w.cluster.Committed()
+	}
+	if w.Flush() {
+		w.Flush()
+	}
+}
+
+func (c *changes) Flush() bool { return c.worker.Flush() }
+
+// NextCommit asks for a commit at once. It returns a channel for the stream's Await, which
+// is closed once everything done so far is stored.
+func (w *Worker) NextCommit() <-chan struct{} {
+	w.commitNow = true
+	return w.broker.commits.Next()
+}
+
+// CommitSoon asks for one that nobody waits for.
+func (w *Worker) CommitSoon() { w.commitSoon = true }
+
+// Touch notes that the queue's messages or packet ids have changed.
+func (q *StoredQueue) Touch(w *Worker) {
+	b := w.broker
+	saved := q.durable || q.recordChanged || q.gone && q.recorded
+	if q.touched || !saved || b.store == nil {
+		return
+	}
+	q.touched, w.commitSoon = true, true
+	b.changes.mu.Lock()
+	b.changes.touched = append(b.changes.touched, q)
+	b.changes.mu.Unlock()
+}
+
+// TouchRecord notes a change to its record that only the store needs to know of.
+func (q *StoredQueue) TouchRecord(w *Worker) {
+	q.recordChanged = true
+	q.Touch(w)
+}
+
+// TouchRecord notes a change to a session's record or standing, under the exclusive state
+// lock, and makes the session durable if the promise now covers it. Of any other session
+// only the record is stored, if a crash would leave a will to publish or tags to remove.
+func (c *Session) TouchRecord(w *Worker) {
+	c.announce(w)
+	if !c.durable && (c.ExpirySeconds > 0 || c.participant != nil) {
+		c.durable = true
+		for s := range c.subscriptions.All {
+			c.touchFilter(w, s.Filter)
+		}
+	}
+	if c.durable || c.recorded || c.Will != nil || c.PassingTags {
+		c.StoredQueue.TouchRecord(w)
+	}
+}
+
+// A filterChange is a subscription to store, or to delete.
+type filterChange struct {
+	session.Subscription
+	held bool
+}
+
+func (c *Session) touchFilter(w *Worker, filter string) {
+	if c.placement != nil {
+		c.placement.FilterChanged(w, filter)
+	}
+	if c.durable && w.broker.store != nil {
+		var change filterChange
+		change.Subscription, change.held = c.Subscription(filter)
+		change.Filter = filter
+		c.filters = append(c.filters, change)
+		c.Touch(w)
+	}
+}
+
+func (q *StoredQueue) save(w *Worker, batch *store.Batch, progress *session.Progress) {
+	q.touched = false
+	if q.gone {
+		if q.recorded {
+			batch.DeleteSession(q.Key)
+			q.recorded = false
 		}
 		return
 	}
-	if c.Inbound != nil {
-		// It has no queue, so its progress changes only with its record.
-		if c.Inbound.Save(batch, c.Key); !c.recordChanged {
+	if q.Inbound != nil {
+		// A sequence queues nothing, so its progress changes only with its record.
+		if q.Inbound.Save(batch, q.Key); !q.recordChanged {
 			return
 		}
 	}
-	if c.recordChanged {
+	if q.recordChanged {
 		var standing *succession.Standing
-		if c.party != nil {
-			standing = &c.party.Standing
+		if c := q.client; c != nil && c.participant != nil {
+			standing = &c.participant.Standing
 		}
-		batch.PutRecord(c.Key, &c.Record, standing)
-		c.recorded, c.recordChanged = true, false
+		batch.PutRecord(q.Key, &q.Record, standing)
+		q.recorded, q.recordChanged = true, false
 	}
-	slices.Sort(c.changed)
-	for _, filter := range slices.Compact(c.changed) {
-		if s := c.subscription(filter); s != nil {
-			batch.PutSubscription(c.Key, s.Subscription)
+	for _, change := range q.filters {
+		if change.held {
+			batch.PutSubscription(q.Key, change.Subscription)
 		} else {
-			batch.DeleteSubscription(c.Key, filter)
+			batch.DeleteSubscription(q.Key, change.Filter)
 		}
 	}
-	c.changed = nil
-	if !c.durable {
+	q.filters = nil
+	if !q.durable {
 		return
 	}
 	// The front of a queue stays in memory while somebody takes from it, even if
 	// that is only to drop the oldest.
 	var keepBytes int64
-	if c.consumed() || c.sweeping || c.Queue.Bytes() > c.queueLimit(w)-session.PageBytes {
+	if q.consumed() || q.sweeping || q.Queue.Bytes() > w.broker.settings.QueueLimit(true)-session.PageBytes {
 		keepBytes = 2 * session.PageBytes
 	}
-	c.Save(batch, progress, keepBytes)
+	q.Save(batch, progress, keepBytes)
 }

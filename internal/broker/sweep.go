@@ -21,37 +21,37 @@ const (
 // startSweep begins a pass over a queue that nobody consumes, to free what has
 // expired and to give groups their share back. What stays is set aside until
 // the pass ends.
-func (w *Worker) startSweep(c *client) {
-	w.retry(c)
+func (c *Session) startSweep(w *Worker) {
+	c.retry(w)
 	c.sweeping = true
 }
 
 // retry starts the session's messages over from the oldest, for a consumer that
 // may take what the last one left.
-func (w *Worker) retry(c *client) {
+func (c *Session) retry(w *Worker) {
 	c.sweeping = false
 	c.Queue.Retry()
 	if c.conn == nil {
 		c.Window.Rewind()
 	}
-	w.wake(c)
+	c.Wake(w)
 }
 
 // giveBackFlights reports whether all that can move has moved.
-func (w *Worker) giveBackFlights(c *client) (done bool) {
+func (c *Session) giveBackFlights(w *Worker) (done bool) {
 	done = true
 	// A client that can resume keeps what it has been sent, and a started QoS 2
 	// delivery never moves to another member [MQTT-4.8.2-4] [MQTT-4.8.2-5].
-	if c.Ended || c.party != nil && c.party.NeedsHeir() {
+	if c.Ended || c.participant != nil && c.participant.NeedsHeir() {
 		c.Window.WithdrawFunc(func(flight *session.Flight) bool {
 			if flight.QoS != 1 || !done {
 				return false
 			}
 			entry := flight.Entry
 			entry.Redelivered = true
-			result := w.giveBack(c, &entry)
+			result := c.giveBack(w, &entry)
 			if done = result != noRoom; result == given {
-				w.touch(c)
+				c.Touch(w)
 			}
 			return result == given
 		})
@@ -59,50 +59,50 @@ func (w *Worker) giveBackFlights(c *client) (done bool) {
 	return done
 }
 
-func (w *Worker) sweep(c *client) {
-	if !w.giveBackFlights(c) {
-		w.awaitRoom(c)
+func (c *Session) sweep(w *Worker) {
+	if !c.giveBackFlights(w) {
+		c.awaitRoom(w)
 		return
 	}
 	for {
 		entry, stored := c.Queue.Peek()
 		switch {
 		case stored:
-			w.fetch(c, false)
+			c.Fetch(w)
 			return
 		case entry == nil:
-			w.endSweep(c, c.Queue.LastExpiry)
+			c.endSweep(w, c.Queue.LastExpiry)
 			return
 		case entry.Message.Expires.Passed(w.now):
-			w.take(c)
-			w.drop(c, session.DropExpired, 1)
+			c.Take(w)
+			c.Drop(w, session.DropExpired, 1)
 			continue
 		}
-		switch result := w.giveBack(c, entry); {
+		switch result := c.giveBack(w, entry); {
 		case result == given:
-			w.take(c)
+			c.Take(w)
 		case result == noRoom:
-			w.awaitRoom(c)
+			c.awaitRoom(w)
 			return
 		case c.dissolving:
-			w.take(c)
-			w.drop(c, session.DropSessionEnded, 1)
+			c.Take(w)
+			c.Drop(w, session.DropSessionEnded, 1)
 		case c.Queue.AsideLen() == 0 && !c.Queue.Shared && entry.Message.Expires.Passed(w.now.Add(nearExpiry)):
-			w.endSweep(c, entry.Message.Expires)
+			c.endSweep(w, entry.Message.Expires)
 			return
 		default:
 			c.Queue.SetAside()
-			w.touch(c)
+			c.Touch(w)
 		}
 	}
 }
 
-func (c *client) restAfterPass() time.Duration {
+func (c *Session) restAfterPass() time.Duration {
 	return min(sweepRest+sweepRestPerEntry*time.Duration(c.Queue.Len()), maxSweepRest)
 }
 
 // endSweep plans the next sweep for when a message that is left expires.
-func (w *Worker) endSweep(c *client, expiry message.Time) {
+func (c *Session) endSweep(w *Worker, expiry message.Time) {
 	c.sweeping = false
 	c.Queue.Retry()
 	c.Queue.FirstExpiry = 0
@@ -113,5 +113,5 @@ func (w *Worker) endSweep(c *client, expiry message.Time) {
 	if c.dissolving {
 		next = w.now
 	}
-	w.broker.timers.advance(&c.timer, next)
+	w.broker.timers.Advance(&c.timer, next)
 }

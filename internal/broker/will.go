@@ -2,26 +2,28 @@ package broker
 
 import (
 	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/broker/refuse"
+	"github.com/heirmq/heirmq/internal/broker/rules"
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 // publishWill publishes the session's will, once [MQTT-3.1.2-10].
-func (w *Worker) publishWill(c *client) {
+func (c *Session) publishWill(w *Worker) {
 	will := c.Will
 	c.Will, c.PassingTags = nil, c.PassingTags && !will.Retain
-	w.touchRecord(c)
+	c.TouchRecord(w)
 	w.commitNow = true // until that is stored, a crash would have it published again
-	w.execute(will, c, willAttempts)
+	w.routeWill(will, c, willAttempts)
 }
 
 // willAttempts bounds how often an ACL hook that fails is asked about a will,
 // which it is about once a second. Nobody is left to send the will again.
 const willAttempts = 60
 
-func (w *Worker) execute(will *session.Will, c *client, attempts int) {
-	b, publisher, rights := w.broker, c.ClientID, w.broker.rightsOf(c)
-	verdict := mayPublish(rights, will.Topic)
+func (w *Worker) routeWill(will *session.Will, c *Session, attempts int) {
+	b, publisher, rights := w.broker, c.ClientID, w.broker.rightsOf(&c.Subscriber)
+	verdict := rules.MayPublish(rights, will.Topic)
 	if c.User != "" && !b.settings.Policy.MayKnow(c.User) { // removed while the will was delayed, or the broker down
 		verdict = auth.Deny
 	}
@@ -30,15 +32,15 @@ func (w *Worker) execute(will *session.Will, c *client, attempts int) {
 	case verdict != auth.Deny && attempts > 0:
 		b.willsAwaited++
 		rights.Await(auth.Write, will.Topic, func() {
-			b.exclusively(func(w *Worker) {
+			b.Update(func(w *Worker) {
 				if b.willsAwaited--; !b.closed {
-					w.execute(will, c, attempts-1)
+					w.routeWill(will, c, attempts-1)
 				}
 			})
 		})
 		return
 	default:
-		w.refuse(publisher, will.Topic, refusalFor(verdict))
+		w.Refuse(publisher, will.Topic, refuse.For(verdict))
 		return
 	}
 

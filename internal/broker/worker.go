@@ -5,7 +5,10 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/heirmq/heirmq/internal/broker/routing"
+	"github.com/heirmq/heirmq/internal/broker/rules"
 	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/broker/stats"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
@@ -15,31 +18,26 @@ import (
 // until locks are released. An event loop keeps one; other callers borrow one
 // through [Broker.Work].
 type Worker struct {
-	broker *Broker
-	lock   lockMode
-	now    message.Time // read once each time the lock is taken
+	broker  *Broker
+	cluster ClusterWorker // nil for a broker that runs alone
+	lock    LockMode
+	now     message.Time // read once each time the lock is taken
 
 	incoming, layout packet.Publish
-	route            route
+	route            routing.Route[*Subscriber]
 	outgoing         outgoing
-	members          []target // chosen by the route's groups
+	remoteEntry      session.Entry // here, since what goes to an interface leaves the stack
+	members          []target      // chosen by the route's groups
 	pages            []session.Page
-	parcels          []parcel
-	envelope, head   []byte
-	reserved         []byte // user properties for a Port
+	reserved         []byte // user properties for an in-process connection
 
 	receipts    []byte // encoded
 	receiptsFor *Conn
 
 	// Put off until settle, which runs before the state lock is released.
-	woken   []*client
+	woken   []*StoredQueue
 	shares  []share
 	returns []session.Flight // inherited, and on their way back
-	rested  []*client        // have left, and their link has room again
-	// These need the lock to be exclusive.
-	unannounced  []*client
-	unshared     []byte // rows
-	afterTelling []func(*Worker)
 
 	// Put off until the state lock has been released.
 	records    []slog.Record
@@ -48,72 +46,91 @@ type Worker struct {
 
 	// Put off until Flush.
 	unflushed, flushing []*Conn
-	wires               []*peerConn
 	vector              [][]byte
 	pressing            bool
 	deliveries          int
-	counts              counts
+	counts              stats.Counts
 }
 
-type lockMode byte
+// A LockMode is how a worker holds the state lock.
+type LockMode byte
 
+// The modes.
 const (
-	unlocked lockMode = iota
-	shared
-	exclusive
+	unlocked LockMode = iota
+	Shared
+	Exclusive
 )
 
 // NewWorker returns a worker for one goroutine.
-func (b *Broker) NewWorker() *Worker { return &Worker{broker: b} }
+func (b *Broker) NewWorker() *Worker {
+	w := &Worker{broker: b}
+	if b.cluster != nil {
+		w.cluster = b.cluster.NewWorker(w)
+	}
+	return w
+}
+
+// Now is the time at which the worker took the state lock.
+func (w *Worker) Now() message.Time { return w.now }
+
+// Settings are those in force. They must not be changed, or kept past the state lock.
+func (w *Worker) Settings() *rules.Settings { return &w.broker.settings }
+
+// Closed reports whether the broker is stopping.
+func (w *Worker) Closed() bool { return w.broker.closed }
 
 // Work lends do a worker, and then writes out all that it produced.
 func (b *Broker) Work(do func(*Worker)) {
 	w := b.workers.Get().(*Worker)
 	do(w)
-	w.release()
+	w.Unlock()
 	for w.Flush() {
 		continue
 	}
 	b.workers.Put(w)
 }
 
-func (b *Broker) exclusively(do func(*Worker)) {
+// Update calls do under the exclusive state lock.
+func (b *Broker) Update(do func(*Worker)) {
 	b.Work(func(w *Worker) {
-		w.acquire(exclusive)
+		w.Lock(Exclusive)
 		do(w)
 	})
 }
 
-func (b *Broker) sharing(do func(*Worker)) {
+// View calls do under the shared state lock, with which it may read, publish, and guard a session.
+func (b *Broker) View(do func(*Worker)) {
 	b.Work(func(w *Worker) {
-		w.acquire(shared)
+		w.Lock(Shared)
 		do(w)
 	})
 }
 
-// acquire takes the state lock. Changing modes lets go of it for a moment, so
+// Lock takes the state lock. Changing modes lets go of it for a moment, so
 // anything read before must be checked again.
-func (w *Worker) acquire(mode lockMode) {
+func (w *Worker) Lock(mode LockMode) {
 	if w.lock == mode {
 		return
 	}
-	w.release()
-	if mode == shared {
+	w.Unlock()
+	if mode == Shared {
 		w.broker.state.RLock()
 	} else {
 		w.broker.state.Lock()
 	}
-	w.lock, w.now = mode, w.broker.now()
+	w.lock, w.now = mode, w.broker.Now()
 }
 
-func (w *Worker) release() {
+// Unlock does the work that was put off, and lets go of the state lock if it is held.
+func (w *Worker) Unlock() {
 	if w.lock == unlocked {
 		return
 	}
 	w.sendReceipts()
 	w.settle()
-	w.route.forget()
-	if w.lock == shared {
+	w.route.Forget()
+	if w.lock == Shared {
 		w.broker.state.RUnlock()
 	} else {
 		w.broker.state.Unlock()
@@ -121,7 +138,7 @@ func (w *Worker) release() {
 	w.lock = unlocked
 
 	if w.commitNow || w.commitSoon {
-		w.broker.journal.request(w.commitNow)
+		w.broker.commits.Request(w.commitNow)
 		w.commitNow, w.commitSoon = false, false
 	}
 	for _, record := range w.records {
@@ -140,11 +157,9 @@ func (w *Worker) settle() {
 		case len(w.returns) > 0:
 			w.returnLoans()
 		case woken < len(w.woken):
-			w.serve(w.woken[woken])
+			w.woken[woken].serve(w)
 			woken++
-		case len(w.rested) > 0:
-			w.rouse()
-		case w.tellPeers():
+		case w.cluster != nil && w.cluster.Settle():
 		default:
 			w.woken, w.shares = emptied(w.woken), emptied(w.shares)
 			return
@@ -156,6 +171,9 @@ func (w *Worker) settle() {
 // Flush before it reads more.
 func (w *Worker) Pressing() bool { return w.pressing }
 
+// Press notes that so much has.
+func (w *Worker) Press() { w.pressing = true }
+
 // Flush writes to each connection that has had output since the last Flush.
 // Writing makes room for more of a backlog; if so, it reports that it should be
 // called again.
@@ -163,26 +181,29 @@ func (w *Worker) Flush() (again bool) {
 	w.unflushed, w.flushing, w.pressing, w.deliveries = w.flushing, w.unflushed, false, 0
 	hungry := w.flushing[:0]
 	for _, conn := range w.flushing {
-		if conn.flush(w) {
+		f := conn.out.Flush(conn.link, w.broker.commits, &w.vector)
+		if w.counts.BytesSent += uint64(f.Sent); f.Again {
+			w.unflushed = append(w.unflushed, conn)
+		}
+		if f.Fed {
 			hungry = append(hungry, conn)
 		}
 	}
 	for _, conn := range hungry {
-		w.acquire(shared)
+		w.Lock(Shared)
 		conn.refill(w)
 	}
-	w.release()
+	w.Unlock()
 	w.flushing = emptied(w.flushing)
-	for _, x := range w.wires {
-		signal(x.written)
+	if w.cluster != nil {
+		w.cluster.Flushed()
 	}
-	w.wires = emptied(w.wires)
-	w.broker.stats.absorb(&w.counts)
+	w.broker.stats.Absorb(&w.counts)
 	return len(w.unflushed) > 0
 }
 
-// note logs once the state lock has been released.
-func (w *Worker) note(level slog.Level, text string, attrs ...slog.Attr) {
+// Log logs once the state lock has been released.
+func (w *Worker) Log(level slog.Level, text string, attrs ...slog.Attr) {
 	if w.logs(level) {
 		record := slog.NewRecord(time.Now(), level, text, 0)
 		record.AddAttrs(attrs...)

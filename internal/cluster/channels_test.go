@@ -104,7 +104,7 @@ func TestNodeThatDrainsLeavesTheChannelsToTheNext(t *testing.T) {
 	redis, heard := redistest.Start(t), &audience{}
 	nodes := startAll(t, heard.options(redis.URL(), "a", longLease, "news"), heard.options(redis.URL(), "b", longLease, "news"))
 	eventually(t, "the listeners", func() bool { return redis.Do("PUBLISH", "newsy", "") == "2" })
-	nodes[0].Post(func(notice *Notice) { notice.Draining = true })
+	nodes[0].UpdateNotice(func(notice *Notice) { notice.Draining = true })
 	for _, n := range nodes {
 		n.await("to see the new coordinator", func(v View) bool { return v.Coordinator == "b" })
 	}

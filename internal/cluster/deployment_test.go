@@ -22,7 +22,7 @@ func rideOut(t *testing.T, url string, primary func() *redistest.Server, disturb
 	a, b := start(t, heard.options(url, "a", usualLease, "news/#")), start(t, heard.options(url, "b", usualLease, "news/#"))
 	a.sees(b, Up)
 	rows := manyRows(1500, "x")
-	check(t, a.Record(t.Context(), rows))
+	check(t, a.UpdateRoster(t.Context(), rows))
 	flows := startDuplex(t, a, b)
 	for _, disturb := range disturbances {
 		disturb()
@@ -34,7 +34,7 @@ func rideOut(t *testing.T, url string, primary func() *redistest.Server, disturb
 		checkChannels(t, heard, primary(), a, b)
 		flows.advance()
 		rows["count"] = append(rows["count"], 'i')
-		check(t, a.Record(t.Context(), map[string][]byte{"count": rows["count"]}))
+		check(t, a.UpdateRoster(t.Context(), map[string][]byte{"count": rows["count"]}))
 		awaitRoster(t, b, a, rows)
 	}
 	flows.finish()

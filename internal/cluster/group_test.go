@@ -121,7 +121,7 @@ func TestStreamsOutliveTheirRepresentatives(t *testing.T) {
 	t.Parallel()
 	a, b, c, d, e := twoGroups(t, usualLease)
 	flows := startDuplex(t, c, e)
-	a.Post(func(notice *Notice) { notice.Draining = true })
+	a.UpdateNotice(func(notice *Notice) { notice.Draining = true })
 	b.awaitLog("now represents its group")
 	flows.advance()
 	b.kill()

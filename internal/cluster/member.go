@@ -5,10 +5,10 @@
 // A shard is the state in one data folder, and each start of it is an incarnation. [Start]
 // returns the [Node] of one incarnation, which offers:
 //
-//	View, Post, Remove               who the members are, and what each announces
+//	View, UpdateNotice, Remove       who the members are, and what each announces
 //	StreamTo, ReplicationTo          reliable streams to other members
 //	SetInSyncReplicas                the replicas that may take over the shard
-//	Record, Roster                   its durable sessions, published for other nodes
+//	UpdateRoster, Roster             its durable sessions, published for other nodes
 //	Mirror, Options.Relay            MQTT topics as Redis Pub/Sub channels
 //
 // Streams are cut into frames, which travel through each receiver's inbox, a Redis stream.
@@ -143,13 +143,13 @@ func (v *View) Member(shard uint32) (found Member, ok bool) {
 // since a promoted replica keeps the name of a node that may have restarted.
 func (v *View) Coordinates() bool { return v.Coordinator == v.Self.Name && !v.Self.Promoted() }
 
-// Holder finds the live member that hosts a replica, which may be this node.
-func (v *View) Holder(backup Backup) (holder Member, found bool) {
-	if _, found := v.Self.Hold(backup.Copy); found {
+// HostOf finds the live member that hosts a replica, which may be this node.
+func (v *View) HostOf(backup Backup) (holder Member, found bool) {
+	if _, found := v.Self.HostedReplica(backup.Copy); found {
 		return v.Self, true
 	}
 	for _, m := range v.Members {
-		if _, found := m.Hold(backup.Copy); found {
+		if _, found := m.HostedReplica(backup.Copy); found {
 			return m, true
 		}
 	}

@@ -63,7 +63,7 @@ func (g *groupMonitor) identify() error {
 // announce puts the identity, or outOfUse, in the notice. This node's routes change at
 // once, and the other nodes' when they read the notice.
 func (g *groupMonitor) announce() {
-	g.node.Post(func(notice *Notice) {
+	g.node.UpdateNotice(func(notice *Notice) {
 		notice.GroupRedis = outOfUse
 		if identity := g.identity.Load(); identity != nil && g.health.problem() == nil {
 			notice.GroupRedis = *identity

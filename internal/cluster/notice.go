@@ -27,11 +27,11 @@ type Notice struct {
 	// Bytes is roughly the size of one replica of the shard.
 	Bytes int64 `json:"bytes,omitempty"`
 	// Capacity is the space that the member offers for other shards' replicas, unless its
-	// disk is Full. Holds are the replicas that it hosts.
-	Capacity int64  `json:"capacity,omitempty"`
-	Full     bool   `json:"full,omitempty"`
-	Holds    []Hold `json:"holds,omitempty"`
-	Draining bool   `json:"draining,omitempty"`
+	// disk is Full. Hosted are the replicas that it hosts.
+	Capacity int64           `json:"capacity,omitempty"`
+	Full     bool            `json:"full,omitempty"`
+	Hosted   []HostedReplica `json:"holds,omitempty"`
+	Draining bool            `json:"draining,omitempty"`
 	// Plan is set by the coordinator only. For each live shard, it lists the shards whose
 	// nodes are to host its replicas, best first.
 	Plan map[uint32][]uint32 `json:"plan,omitempty"`
@@ -40,8 +40,8 @@ type Notice struct {
 	GroupRedis string `json:"group_redis,omitempty"`
 }
 
-// A Hold describes a complete replica that a member hosts.
-type Hold struct {
+// A HostedReplica describes a complete replica that a member hosts.
+type HostedReplica struct {
 	Copy string `json:"copy"`
 	// Once the replicated shard is down, After is its incarnation that has ended, and
 	// Position is the replica's last commit. Both are zero while replication goes on.
@@ -49,13 +49,13 @@ type Hold struct {
 	Position uint64 `json:"position,omitempty"`
 }
 
-// Hold finds a replica, by name, among those that a live member hosts.
-func (m Member) Hold(name string) (hold Hold, found bool) {
-	at := slices.IndexFunc(m.Notice.Holds, func(h Hold) bool { return h.Copy == name })
+// HostedReplica finds a replica, by name, among those that a live member hosts.
+func (m Member) HostedReplica(name string) (hold HostedReplica, found bool) {
+	at := slices.IndexFunc(m.Notice.Hosted, func(h HostedReplica) bool { return h.Copy == name })
 	if at < 0 || !m.Live() {
 		return hold, false
 	}
-	return m.Notice.Holds[at], true
+	return m.Notice.Hosted[at], true
 }
 
 func encodeNotice(notice Notice) string {
@@ -70,9 +70,9 @@ func decodeNotice(text string) (notice Notice) {
 	return notice
 }
 
-// Post changes the node's notice, and notifies every member at once. The change must
+// UpdateNotice changes the node's notice, and notifies every member at once. The change must
 // replace a slice or a map, not edit it in place, since others may be reading it.
-func (n *Node) Post(change func(*Notice)) {
+func (n *Node) UpdateNotice(change func(*Notice)) {
 	n.mutex.Lock()
 	defer n.mutex.Unlock()
 	before := encodeNotice(n.notice)
@@ -82,7 +82,7 @@ func (n *Node) Post(change func(*Notice)) {
 	}
 }
 
-// SetSize sets the notice's Bytes. Unlike Post, it waits for the next regular renewal.
+// SetSize sets the notice's Bytes. Unlike UpdateNotice, it waits for the next regular renewal.
 func (n *Node) SetSize(bytes int64) {
 	n.mutex.Lock()
 	defer n.mutex.Unlock()

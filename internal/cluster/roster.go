@@ -29,7 +29,7 @@ type roster struct {
 	// gathering is the next batch to write. It is nil while no change waits.
 	gathering *rosterBatch
 
-	// The goroutine that writes owns the rest. Rows is nil before the first Record.
+	// The goroutine that writes owns the rest. Rows is nil before the first UpdateRoster.
 	owner backplane.Run
 	rows  map[string]string
 	// stored is the version that Redis should have, or 0 if all rows must be written again.
@@ -46,10 +46,10 @@ func newRoster(redis *backplane.Client, health *health, checkInterval time.Durat
 	return &roster{redis: redis, health: health, checkInterval: checkInterval, wake: newSignal(), checkNow: newSignal()}
 }
 
-// Record changes rows of the node's roster; a nil value deletes its row. The first call
-// must give all the rows. Record copies the changes, and waits until Redis has them. If
+// UpdateRoster changes rows of the node's roster; a nil value deletes its row. The first call
+// must give all the rows. It copies the changes, and waits until Redis has them. If
 // ctx ends first, they are still written.
-func (n *Node) Record(ctx context.Context, changes map[string][]byte) error {
+func (n *Node) UpdateRoster(ctx context.Context, changes map[string][]byte) error {
 	if n.ctx.Err() != nil {
 		return context.Cause(n.ctx)
 	}

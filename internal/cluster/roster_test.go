@@ -52,13 +52,13 @@ func TestRoster(t *testing.T) {
 	if _, found := rosterOf(t, b, a); found {
 		t.Fatal("found a roster that was never recorded")
 	}
-	check(t, a.Record(t.Context(), nil))
+	check(t, a.UpdateRoster(t.Context(), nil))
 	expectRoster(t, b, a, nil)
 
 	want := manyRows(2500, "x")
 	want["v"], want["g"], want[""], want["\x00\xff"] = []byte("1"), []byte("2"), []byte("3"), []byte{}
-	check(t, a.Record(t.Context(), want))
-	check(t, a.Record(t.Context(), map[string][]byte{"client-1": nil, "client-2": []byte("y"), "absent": nil}))
+	check(t, a.UpdateRoster(t.Context(), want))
+	check(t, a.UpdateRoster(t.Context(), map[string][]byte{"client-1": nil, "client-2": []byte("y"), "absent": nil}))
 	delete(want, "client-1")
 	want["client-2"] = []byte("y")
 	expectRoster(t, b, a, want)
@@ -66,7 +66,7 @@ func TestRoster(t *testing.T) {
 	// A copy that is behind is noticed by the next change, and without one.
 	redis.Do("HSET", rosterOfA, "v", "1:1", "rstale", "row")
 	want["new"] = []byte("z")
-	check(t, a.Record(t.Context(), map[string][]byte{"new": want["new"]}))
+	check(t, a.UpdateRoster(t.Context(), map[string][]byte{"new": want["new"]}))
 	expectRoster(t, b, a, want)
 	redis.Do("DEL", rosterOfA)
 	awaitRoster(t, b, a, want)
@@ -83,11 +83,11 @@ func TestRosterIsReplacedAtOnce(t *testing.T) {
 	redis := redistest.Start(t)
 	a, b := pair(t, redis.URL(), redis.URL(), longLease)
 	old, fresh := manyRows(5000, "old"), manyRows(4000, "new")
-	check(t, a.Record(t.Context(), old))
+	check(t, a.UpdateRoster(t.Context(), old))
 	a.Close()
 	a = start(t, a.options)
 	recorded := make(chan error, 1)
-	go func() { recorded <- a.Record(t.Context(), fresh) }()
+	go func() { recorded <- a.UpdateRoster(t.Context(), fresh) }()
 	for len(recorded) == 0 {
 		if rows, _ := rosterOf(t, b, a); !maps.EqualFunc(rows, old, bytes.Equal) && !maps.EqualFunc(rows, fresh, bytes.Equal) {
 			t.Fatalf("read a mixture of %d rows", len(rows))
@@ -110,12 +110,12 @@ func TestRecordWaitsForRedis(t *testing.T) {
 	if _, _, err := a.Roster(ctx, 1); !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("Roster without Redis: %v", err)
 	}
-	if err := a.Record(ctx, manyRows(3, "x")); !errors.Is(err, context.DeadlineExceeded) {
+	if err := a.UpdateRoster(ctx, manyRows(3, "x")); !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("Record without Redis: %v", err)
 	}
 	a.reports(backplane.ErrAway)
 	redis.Restart()
-	check(t, a.Record(t.Context(), nil))
+	check(t, a.UpdateRoster(t.Context(), nil))
 	expectRoster(t, a, a, manyRows(3, "x"))
 }
 
@@ -124,7 +124,7 @@ func BenchmarkRosterOfAMillion(b *testing.B) {
 	rows := manyRows(1_000_000, "a session's subscriptions")
 	for b.Loop() {
 		a := start(b, named(redis.URL(), "a", usualLease))
-		check(b, a.Record(b.Context(), rows))
+		check(b, a.UpdateRoster(b.Context(), rows))
 		if got, _ := rosterOf(b, a, a); len(got) != len(rows) || a.View().Lapses != 0 {
 			b.Fatalf("%d rows, %+v", len(got), a.View())
 		}

@@ -156,7 +156,7 @@ func TestRedisEmptied(t *testing.T) {
 	t.Parallel()
 	redis := redistest.Start(t)
 	a, b := pair(t, redis.URL(), redis.URL(), usualLease)
-	check(t, a.Record(t.Context(), map[string][]byte{"kept": []byte("1")}))
+	check(t, a.UpdateRoster(t.Context(), map[string][]byte{"kept": []byte("1")}))
 	flows := startDuplex(t, a, b)
 	for _, empty := range []func(){redis.Restart, func() { redis.Do("FLUSHALL") }, func() { redis.Do("SCRIPT", "FLUSH") }} {
 		empty()

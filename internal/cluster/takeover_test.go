@@ -9,8 +9,8 @@ import (
 
 // hosting has a node hold a copy of that name, and returns its entry in a list of backups.
 func hosting(n *testNode, name string) Backup {
-	n.Post(func(notice *Notice) { notice.Holds = []Hold{{Copy: name}} })
-	self := n.await("to hold a copy", func(v View) bool { _, held := v.Self.Hold(name); return held }).Self
+	n.UpdateNotice(func(notice *Notice) { notice.Hosted = []HostedReplica{{Copy: name}} })
+	self := n.await("to hold a copy", func(v View) bool { _, held := v.Self.HostedReplica(name); return held }).Self
 	return Backup{Copy: name, Name: self.Name, Run: self.run()}
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/access/admission"
+	"github.com/heirmq/heirmq/internal/broker/limits"
 )
 
 // Config is everything that an operator can set. Start from [Default]: the
@@ -133,73 +134,6 @@ type Hooks struct {
 	CacheTTL time.Duration
 }
 
-// Limits bounds what clients can make the broker hold.
-type Limits struct {
-	// MaxPacketSize is the largest packet accepted. It may be 256 MiB, which
-	// is one byte more than the broker can advertise.
-	MaxPacketSize Size
-	// MaxTopicLevels is the most levels in a topic or a filter.
-	MaxTopicLevels int
-	// MaxSubscriptions is the most subscriptions of one client.
-	MaxSubscriptions int
-	// ConnectTimeout is how long a new connection has to send CONNECT.
-	ConnectTimeout time.Duration
-	// MaxQueueSize bounds the queue of a session that is persistent or has a
-	// successor.
-	MaxQueueSize Size
-	// MaxCleanQueueSize bounds the in-memory queue of any other session.
-	MaxCleanQueueSize Size
-	// Overflow says what happens when a queue is full.
-	Overflow Overflow
-	// MaxUnsentQoS0 bounds the QoS 0 messages waiting for one slow client.
-	MaxUnsentQoS0 Size
-	// ReceiveMaximum is the Receive Maximum that the broker advertises: how
-	// many unacknowledged messages one client may send.
-	ReceiveMaximum int
-	// MaxInFlight is the most unacknowledged messages sent to one client. The
-	// client's own Receive Maximum lowers it.
-	MaxInFlight int
-	// MaxTopicAliases is the most topic aliases of one connection, in each
-	// direction. Zero turns aliases off.
-	MaxTopicAliases int
-	// MaxKeepAlive is the longest keep-alive, in whole seconds, that MQTT 5
-	// clients are told to use. Zero leaves the choice to the client.
-	MaxKeepAlive time.Duration
-	// MaxSessionExpiry is the longest time, in whole seconds, that a session
-	// outlives its connection. Zero leaves the choice to the client.
-	MaxSessionExpiry time.Duration
-	// MaxConnections is the most open connections.
-	MaxConnections int
-	// MaxSessions is the most sessions, online or not.
-	MaxSessions int
-	// MaxRetained is the most topics with a retained message.
-	MaxRetained int
-	// MaxSequences is the most open sequences of web publishers on one node, and
-	// MaxSequencesPerUser the most of one user.
-	MaxSequences, MaxSequencesPerUser int
-	// MaxHeldMessages and MaxHeldSize bound what one sequence holds behind a gap,
-	// and MaxHeldTotalSize what all on one node do.
-	MaxHeldMessages               int
-	MaxHeldSize, MaxHeldTotalSize Size
-	// SequenceExpiry is how long a sequence outlives its last request.
-	SequenceExpiry time.Duration
-	// MaxEndpoints is the most webhooks and SOAP subscriptions on one node.
-	MaxEndpoints int
-}
-
-// Succession tunes hand-overs from a failed client to its successor.
-type Succession struct {
-	// SuccessorStall is how long a successor may acknowledge nothing before it
-	// counts as failed.
-	SuccessorStall time.Duration
-	// RestartGrace is how long a client has to come back after the broker
-	// restarts, before its successor takes over.
-	RestartGrace time.Duration
-	// OffersAcrossUsers opens an offer to the clients of every user, not only
-	// to those of the user who made it.
-	OffersAcrossUsers bool
-}
-
 // HTTPOff is the value of [Config.HTTP] that turns the HTTP server off.
 const HTTPOff = "off"
 
@@ -225,14 +159,26 @@ const (
 	BackupModeLocal BackupMode = "local"
 )
 
-// Overflow says what happens when a session's queue is full.
-type Overflow string
+// The types of the settings that the core reads.
+type (
+	// Limits bounds what clients can make the broker hold.
+	Limits = limits.Limits
+	// Succession tunes hand-overs from a failed client to its successor.
+	Succession = limits.Succession
+	// Overflow says what happens when a session's queue is full.
+	Overflow = limits.Overflow
+	// Size is a number of bytes.
+	Size = limits.Size
+)
 
+// Their values.
 const (
-	// OverflowDropOldest makes room by dropping the oldest messages.
-	OverflowDropOldest Overflow = "drop-oldest"
-	// OverflowReject refuses the publisher.
-	OverflowReject Overflow = "reject"
+	OverflowDropOldest = limits.OverflowDropOldest
+	OverflowReject     = limits.OverflowReject
+
+	KiB = limits.KiB
+	MiB = limits.MiB
+	GiB = limits.GiB
 )
 
 // A Strategy says which member of a shared group gets a message.

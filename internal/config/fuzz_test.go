@@ -9,6 +9,7 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 
+	"github.com/heirmq/heirmq/internal/broker/limits"
 	"github.com/heirmq/heirmq/internal/textfile"
 )
 
@@ -24,8 +25,8 @@ func FuzzSettings(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if size, err := ParseSize(text); err == nil && size < 1<<53 { // the library counts in floats
-			if again, err := ParseSize(size.String()); err != nil || again != size || size < 0 {
+		if size, err := limits.ParseSize(text); err == nil && size < 1<<53 { // the library counts in floats
+			if again, err := limits.ParseSize(size.String()); err != nil || again != size || size < 0 {
 				t.Fatalf("%q is %v, which came back as %v, %v", text, size, again, err)
 			}
 		}

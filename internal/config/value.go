@@ -14,6 +14,8 @@ import (
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/heirmq/heirmq/internal/broker/limits"
 )
 
 // A value reads and checks one field. The two steps are apart because a Config
@@ -109,7 +111,7 @@ func count(field *int, least, most int) value {
 }
 
 func size(field *Size, least, most Size) value {
-	return scalar(field, kindSize, "SIZE", ParseSize, between(least, most))
+	return scalar(field, kindSize, "SIZE", limits.ParseSize, between(least, most))
 }
 
 func duration(field *time.Duration, least, most time.Duration) value {

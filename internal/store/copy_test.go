@@ -123,7 +123,7 @@ func TestReplicaFolderKeepsWholeCopiesThroughADiscard(t *testing.T) {
 	s, other := open(t, Options{FS: disk}), open(t, Options{FS: smallDisk()})
 	whole := Label{Shard: other.Shard(), Name: "WHOLE"}
 	for label, size := range map[Label]int{whole: 1 << 20, {Shard: other.Shard(), Name: "BEGUN"}: 1} {
-		c, err := NewCopy(s.Shelf().Options(label), label.Shard, other.Log().Head())
+		c, err := NewCopy(s.ReplicaFolder().Options(label), label.Shard, other.Log().Head())
 		check(t, err)
 		(&follower{t: t, copy: c}).fill(other, size)
 		check(t, c.Close())
@@ -132,7 +132,7 @@ func TestReplicaFolderKeepsWholeCopiesThroughADiscard(t *testing.T) {
 
 	disk = powerCut(disk)
 	reborn := open(t, Options{FS: disk})
-	labels, err := reborn.Shelf().List()
+	labels, err := reborn.ReplicaFolder().List()
 	check(t, err)
 	left, err := disk.List(disk.PathJoin(testDir, replicasName))
 	check(t, err)

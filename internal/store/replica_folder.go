@@ -8,9 +8,9 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// A Shelf is the replica folder: the part of a data folder that holds the copies of other
+// A ReplicaFolder is the replica folder: the part of a data folder that holds the copies of other
 // nodes' shards, each in a folder of its own.
-type Shelf struct{ options Options }
+type ReplicaFolder struct{ options Options }
 
 // A Label names one copy's folder within the replica folder.
 type Label struct {
@@ -21,16 +21,16 @@ type Label struct {
 
 const labelFormat = "%d-%s"
 
-// Shelf returns the store's replica folder.
-func (s *Store) Shelf() Shelf {
+// ReplicaFolder returns the store's replica folder.
+func (s *Store) ReplicaFolder() ReplicaFolder {
 	options := Options{Dir: s.folder.path(replicasName), Async: s.async, Log: s.log}
 	if s.folder.fs != vfs.Default {
 		options.FS = s.folder.fs
 	}
-	return Shelf{options}
+	return ReplicaFolder{options}
 }
 
-func (s Shelf) disk() vfs.FS {
+func (s ReplicaFolder) disk() vfs.FS {
 	if s.options.FS == nil {
 		return vfs.Default
 	}
@@ -38,14 +38,14 @@ func (s Shelf) disk() vfs.FS {
 }
 
 // Options are those with which to open a copy.
-func (s Shelf) Options(label Label) Options {
+func (s ReplicaFolder) Options(label Label) Options {
 	options := s.options
 	options.Dir = s.disk().PathJoin(options.Dir, fmt.Sprintf(labelFormat, label.Shard, label.Name))
 	return options
 }
 
 // List returns the copies that are whole, and removes those that are not.
-func (s Shelf) List() (labels []Label, _ error) {
+func (s ReplicaFolder) List() (labels []Label, _ error) {
 	names, err := s.disk().List(s.options.Dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
@@ -64,13 +64,13 @@ func (s Shelf) List() (labels []Label, _ error) {
 	return labels, err
 }
 
-func (s Shelf) formatFile(label Label) string {
+func (s ReplicaFolder) formatFile(label Label) string {
 	return s.disk().PathJoin(s.Options(label).Dir, formatName)
 }
 
 // Remove deletes a copy that is closed. Its FORMAT file goes first, so that List does not
 // take what a crash leaves of it for a whole copy.
-func (s Shelf) Remove(label Label) error {
+func (s ReplicaFolder) Remove(label Label) error {
 	if err := s.disk().Remove(s.formatFile(label)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

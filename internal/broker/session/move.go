@@ -8,7 +8,7 @@ import (
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
-// A ID names a session in a cluster, at one of its places: Born and Shard say
+// An ID names a session in a cluster, at one of its places: Born and Shard say
 // when and where it began, and Moves how often it has changed node since.
 type ID struct {
 	Born  message.Time `json:"born"`
@@ -19,7 +19,7 @@ type ID struct {
 // Base names the session at all its places.
 func (s ID) Base() ID { return ID{Born: s.Born, Shard: s.Shard} }
 
-// Next is the session's seat after a move.
+// Next is the session's id after a move.
 func (s ID) Next() ID { return ID{Born: s.Born, Shard: s.Shard, Moves: s.Moves + 1} }
 
 // Previous is the inverse of Next.
@@ -42,7 +42,7 @@ type Move struct {
 	ReplacedAt message.Time `json:"replaced_at,omitempty"`
 }
 
-// A Outbound is the record of a session that is no client's: its queue holds what
+// An Outbound is the record of a session that is no client's: its queue holds what
 // another shard is to be sent.
 type Outbound struct {
 	Shard uint32 `json:"shard"`

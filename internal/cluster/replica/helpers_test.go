@@ -12,10 +12,10 @@ func upMember(shard uint32) cluster.Member {
 }
 
 // addReplica gives a host an in-sync replica of the owner.
-func addReplica(owner, host *cluster.Member, hold cluster.Hold) {
+func addReplica(owner, host *cluster.Member, hold cluster.HostedReplica) {
 	backup := cluster.Backup{Copy: hold.Copy, Name: host.Name}
 	backup.Shard, backup.Incarnation = host.Shard, host.Incarnation
-	owner.Backups, host.Notice.Holds = append(owner.Backups, backup), append(host.Notice.Holds, hold)
+	owner.Backups, host.Notice.Hosted = append(owner.Backups, backup), append(host.Notice.Hosted, hold)
 }
 
 // viewOf returns the first member's view, with that member as the coordinator.

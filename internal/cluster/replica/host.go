@@ -32,7 +32,7 @@ type HostOptions struct {
 // down. While the node is the coordinator, it also plans where all replicas go.
 type Host struct {
 	HostOptions
-	folder  store.Shelf
+	folder  store.ReplicaFolder
 	node    *cluster.Node
 	workers sync.WaitGroup
 	wake    signal
@@ -47,7 +47,7 @@ type Host struct {
 // OpenHost opens the replicas that are on disk. One that does not open is logged, and its
 // files are kept.
 func OpenHost(options HostOptions) (*Host, error) {
-	h := &Host{HostOptions: options, folder: options.Store.Shelf(), wake: make(signal, 1), replicas: make(map[uint32]*replica)}
+	h := &Host{HostOptions: options, folder: options.Store.ReplicaFolder(), wake: make(signal, 1), replicas: make(map[uint32]*replica)}
 	labels, err := h.folder.List()
 	if err != nil {
 		return nil, err
@@ -83,8 +83,8 @@ func (h *Host) each(visit func(*replica)) {
 	}
 }
 
-// Holds lists the complete replicas, for the node's notice.
-func (h *Host) Holds() (holds []cluster.Hold) {
+// HostedReplicas lists the complete replicas, for the node's notice.
+func (h *Host) HostedReplicas() (holds []cluster.HostedReplica) {
 	h.each(func(r *replica) {
 		if hold, whole := r.announcement(); whole {
 			holds = append(holds, hold)
@@ -133,8 +133,8 @@ func (h *Host) Run(ctx context.Context, node *cluster.Node) {
 		if h.Store.Full() {
 			fullAt = time.Now()
 		}
-		holds, plan := h.Holds(), planner.plan(&view)
-		node.Post(func(n *cluster.Notice) { n.Holds, n.Plan, n.Full = holds, plan, time.Since(fullAt) < fullPause })
+		holds, plan := h.HostedReplicas(), planner.plan(&view)
+		node.UpdateNotice(func(n *cluster.Notice) { n.Hosted, n.Plan, n.Full = holds, plan, time.Since(fullAt) < fullPause })
 		select {
 		case <-ctx.Done():
 			return

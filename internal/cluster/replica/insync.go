@@ -97,7 +97,7 @@ func (s *Sender) resume(ctx context.Context, view *cluster.View, backups []clust
 	defer s.mu.Unlock()
 	s.begun, s.inSync = true, backups
 	for _, backup := range backups {
-		if host, found := view.Holder(backup); found && host.Shard != view.Self.Shard && view.Self.Notice.Global {
+		if host, found := view.HostOf(backup); found && host.Shard != view.Self.Shard && view.Self.Notice.Global {
 			rs := s.streamTo(ctx, host)
 			rs.start()
 			rs.copy = backup.Copy

@@ -29,7 +29,7 @@ func (p *planner) plan(view *cluster.View) map[uint32][]uint32 {
 		}
 		if node.Backups == nil || m.Promoted() {
 			for _, backup := range m.Backups {
-				if holder, found := view.Holder(backup); found && !slices.Contains(node.Backups, holder.Shard) {
+				if holder, found := view.HostOf(backup); found && !slices.Contains(node.Backups, holder.Shard) {
 					node.Backups = append(slices.Clip(node.Backups), holder.Shard)
 				}
 			}

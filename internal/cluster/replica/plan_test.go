@@ -49,7 +49,7 @@ func TestOnlyTheCoordinatorPlansAndANewOneKeepsTheReplicasThatExist(t *testing.T
 	expectHosts(t, p.plan(viewOf(owner, roomy, small)), 2)
 
 	// The plan stands while its replica is still being made.
-	addReplica(&owner, &small, cluster.Hold{Copy: "OLD"})
+	addReplica(&owner, &small, cluster.HostedReplica{Copy: "OLD"})
 	view := viewOf(owner, roomy, small)
 	expectHosts(t, p.plan(view), 2)
 
@@ -66,6 +66,6 @@ func TestPromotedReplicaIsNotReplicatedToItsOwnHost(t *testing.T) {
 	var p planner
 	owner, roomy, small := ownerAndHosts()
 	owner.Epoch, owner.Host.Shard = 1, roomy.Shard
-	addReplica(&owner, &roomy, cluster.Hold{Copy: "PROMOTED"})
+	addReplica(&owner, &roomy, cluster.HostedReplica{Copy: "PROMOTED"})
 	expectHosts(t, p.plan(viewOf(roomy, owner, small)), 3)
 }

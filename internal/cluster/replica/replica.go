@@ -50,7 +50,7 @@ type replica struct {
 	// and goes on announcing during the takeover. If the announcement disappeared, the host
 	// of the next best replica would try to take over too, and promoting that replica would
 	// spoil it as a backup.
-	promotedFrom cluster.Hold
+	promotedFrom cluster.HostedReplica
 }
 
 // serve answers one incarnation's requests until its stream ends.
@@ -113,7 +113,7 @@ func (r *replica) store(request *appendRequest) (err error) {
 
 // announcement returns what the node's notice says of this replica, and false if there is
 // no complete replica to announce.
-func (r *replica) announcement() (announcement cluster.Hold, whole bool) {
+func (r *replica) announcement() (announcement cluster.HostedReplica, whole bool) {
 	if r.promoted || r.copy == nil || !r.copy.Whole() {
 		return r.promotedFrom, r.promoted
 	}

@@ -23,13 +23,13 @@ func (r *replica) shouldTakeOver(view *cluster.View, shard cluster.Member) bool 
 	if shard.Unsure {
 		return shard.Promoted() && shard.Backups[0].Copy == r.label.Name
 	}
-	var best cluster.Hold
+	var best cluster.HostedReplica
 	// outlived says that there is no reason to wait for the shard's own node: a host has
 	// kept running since the shard went down, or the shard was already taken over.
 	outlived := shard.Promoted()
 	for _, backup := range shard.Backups {
-		holder, found := view.Holder(backup)
-		hold, _ := holder.Hold(backup.Copy)
+		holder, found := view.HostOf(backup)
+		hold, _ := holder.HostedReplica(backup.Copy)
 		outlived = outlived || found && holder.Shard == backup.Shard && holder.Incarnation == backup.Incarnation
 		switch {
 		case !found:
@@ -64,7 +64,7 @@ func (r *replica) takeOver(ctx context.Context, view *cluster.View, shard cluste
 		}
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.promotedFrom = cluster.Hold{}
+		r.promotedFrom = cluster.HostedReplica{}
 		// Reopen it only after a pause. By then the view shows whether the shard has retired,
 		// in which case the replica is discarded.
 		if r.promoted, r.reopenAt = false, time.Now().Add(h.Lease/3); err != nil {

@@ -20,8 +20,8 @@ type failover struct {
 func newFailover() *failover {
 	f := &failover{shard: upMember(1), a: upMember(2), b: upMember(3)}
 	f.shard.State = cluster.Down
-	addReplica(&f.shard, &f.a, cluster.Hold{Copy: "A", After: f.shard.Incarnation, Position: 10})
-	addReplica(&f.shard, &f.b, cluster.Hold{Copy: "B", After: f.shard.Incarnation, Position: 11})
+	addReplica(&f.shard, &f.a, cluster.HostedReplica{Copy: "A", After: f.shard.Incarnation, Position: 10})
+	addReplica(&f.shard, &f.b, cluster.HostedReplica{Copy: "B", After: f.shard.Incarnation, Position: 11})
 	return f
 }
 
@@ -31,7 +31,7 @@ func (f *failover) claimants() (names []string) {
 	for _, view := range []*cluster.View{viewOf(f.a, f.b, f.shard), viewOf(f.b, f.a, f.shard)} {
 		r := &replica{
 			host:    &Host{HostOptions: HostOptions{Lease: lease}, joinedAt: time.Now().Add(-f.sinceJoin * lease)},
-			label:   store.Label{Shard: f.shard.Shard, Name: view.Self.Notice.Holds[0].Copy},
+			label:   store.Label{Shard: f.shard.Shard, Name: view.Self.Notice.Hosted[0].Copy},
 			endedAt: time.Now().Add(-f.sinceDown * lease),
 		}
 		if view.Self.Live() && r.shouldTakeOver(view, f.shard) {
@@ -43,14 +43,14 @@ func (f *failover) claimants() (names []string) {
 
 func TestWhichReplicaTakesOver(t *testing.T) {
 	t.Parallel()
-	silentB := func(f *failover) { f.b.Notice.Holds[0] = cluster.Hold{Copy: "B"} }
+	silentB := func(f *failover) { f.b.Notice.Hosted[0] = cluster.HostedReplica{Copy: "B"} }
 	restarted := func(f *failover) { f.a.Incarnation++; f.b.Incarnation++ }
 	for name, test := range map[string]struct {
 		change func(*failover)
 		want   []string
 	}{
 		"the furthest": {func(*failover) {}, []string{"B"}},
-		"the first in the list if they are level":     {func(f *failover) { f.a.Notice.Holds[0].Position = 11 }, []string{"A"}},
+		"the first in the list if they are level":     {func(f *failover) { f.a.Notice.Hosted[0].Position = 11 }, []string{"A"}},
 		"never one that is not in sync":               {func(f *failover) { f.shard.Backups = f.shard.Backups[:1] }, []string{"A"}},
 		"the next if the furthest's host is down":     {func(f *failover) { f.b.State = cluster.Down }, []string{"A"}},
 		"none until every host has said its position": {silentB, nil},

@@ -124,7 +124,7 @@ const (
 func AppendAddress(data []byte, sessionID session.ID, entry *session.Entry, earlier bool) []byte {
 	data = append(data, entry.QoS|flag(entry.Retain, flagRetain)|flag(entry.Redelivered, flagRedelivered)|
 		flag(entry.Via != nil, flagVia)|flag(earlier, flagEarlier))
-	data = appendSeat(data, sessionID)
+	data = appendSessionID(data, sessionID)
 	if earlier {
 		data = binary.BigEndian.AppendUint64(data, entry.Seq)
 	}
@@ -142,7 +142,7 @@ func DecodeAddresses(addresses []Address, data []byte) ([]Address, error) {
 	for in := cryptobyte.String(data); !in.Empty(); {
 		var flags byte
 		var a Address
-		whole := in.ReadUint8(&flags) && flags&maskQoS <= 2 && readSeat(&in, &a.Session) &&
+		whole := in.ReadUint8(&flags) && flags&maskQoS <= 2 && readSessionID(&in, &a.Session) &&
 			(flags&flagEarlier == 0 || in.ReadUint64(&a.Entry.Seq)) &&
 			(flags&flagVia == 0 || readVia(&in, &a.Entry))
 		if !whole {
@@ -171,11 +171,11 @@ func readVia(in *cryptobyte.String, entry *session.Entry) bool {
 	return true
 }
 
-func appendSeat(data []byte, sessionID session.ID) []byte {
+func appendSessionID(data []byte, sessionID session.ID) []byte {
 	return binary.BigEndian.AppendUint32(Stamp{Time: sessionID.Born, Shard: sessionID.Shard}.Append(data), sessionID.Moves)
 }
 
-func readSeat(in *cryptobyte.String, sessionID *session.ID) bool {
+func readSessionID(in *cryptobyte.String, sessionID *session.ID) bool {
 	var born Stamp
 	ok := readStamp(in, &born) && in.ReadUint32(&sessionID.Moves)
 	sessionID.Born, sessionID.Shard = born.Time, born.Shard

@@ -77,18 +77,18 @@ func TestFrameIsReadOnlyOnceItIsWhole(t *testing.T) {
 }
 
 func TestRosterHoldsWhatDurableSessionsLastSaid(t *testing.T) {
-	identity := Identity{ClientID: "c", Durable: true}
+	identity := session.Identity{ClientID: "c", Durable: true}
 	a, b := Subscription{Filter: "a", Options: 1}, Subscription{Filter: "b/#", ID: 7}
 	roster := Roster{}
-	apply := func(u Update, before Identity) []Update {
+	apply := func(u Update, before session.Identity) []Update {
 		maps.Insert(roster, u.Rows(before))
 		maps.DeleteFunc(roster, func(_ string, value []byte) bool { return value == nil })
 		updates, err := roster.Updates()
 		check(t, err)
 		return updates
 	}
-	expectSame(t, apply(Update{ID: sessionID, Identity: Identity{ClientID: "clean"}, Put: []Subscription{a}}, Identity{}), nil)
-	apply(Update{ID: sessionID, Identity: identity, Put: []Subscription{a}}, Identity{})
+	expectSame(t, apply(Update{ID: sessionID, Identity: session.Identity{ClientID: "clean"}, Put: []Subscription{a}}, session.Identity{}), nil)
+	apply(Update{ID: sessionID, Identity: identity, Put: []Subscription{a}}, session.Identity{})
 	expectSame(t, apply(Update{ID: sessionID, Identity: identity, Put: []Subscription{b}, Drop: []string{"a"}}, identity),
 		[]Update{{ID: sessionID, Whole: true, Identity: identity, Put: []Subscription{b}}})
 	expectSame(t, apply(Update{ID: sessionID, Identity: identity, Gone: true, Drop: []string{"b/#"}}, identity), nil)
@@ -101,9 +101,9 @@ func FuzzDecoders(f *testing.F) {
 	f.Add(AppendRow(AppendRow(nil, Row{Table: 1, Stamp: stamp, Key: "k", Value: []byte("v")}), Row{Key: "deleted"}))
 	f.Add([]byte(`{"filter":"a/#","options":1,"id":7}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		key := string(appendSeat(nil, sessionID))
-		if updates, err := (Roster{key: Encode(Identity{ClientID: "c", Durable: true}), key + "f": data}).Updates(); err == nil {
-			reread, err := Roster(maps.Collect(updates[0].Rows(Identity{}))).Updates()
+		key := string(appendSessionID(nil, sessionID))
+		if updates, err := (Roster{key: Encode(session.Identity{ClientID: "c", Durable: true}), key + "f": data}).Updates(); err == nil {
+			reread, err := Roster(maps.Collect(updates[0].Rows(session.Identity{}))).Updates()
 			if updates[0].Put[0].Filter != "" { // whose row would be the identity's
 				check(t, err)
 				expectSame(t, reread, updates)

@@ -5,13 +5,11 @@ import (
 	"fmt"
 	"iter"
 	"maps"
-	"net/netip"
 	"slices"
 
 	"golang.org/x/crypto/cryptobyte"
 
 	"github.com/heirmq/heirmq/internal/broker/session"
-	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
@@ -19,43 +17,14 @@ import (
 // choose successors.
 type Update struct {
 	ID session.ID `json:"seat"`
-	// Gone is set if the seat is no more.
+	// Gone is set if the session has ended, or has moved on and every node knows.
 	Gone bool `json:"gone,omitempty"`
 	// Whole is set if Put lists all of its subscriptions.
-	Whole    bool           `json:"whole,omitempty"`
-	Identity Identity       `json:"identity,omitzero"`
-	Presence Presence       `json:"presence,omitzero"`
-	Put      []Subscription `json:"put,omitempty"`
-	Drop     []string       `json:"drop,omitempty"`
-}
-
-// An Identity is what still holds of a session while its node is down.
-type Identity struct {
-	ClientID string `json:"client"`
-	User     string `json:"user,omitempty"`
-	// Durable sessions outlive their node's process.
-	Durable    bool `json:"durable,omitempty"`
-	Persistent bool `json:"persistent,omitempty"`
-	Ended      bool `json:"ended,omitempty"`
-	// ReplacedAt is when its client started another, and Closed says that its
-	// filters have since stopped collecting.
-	ReplacedAt message.Time `json:"replaced_at,omitempty"`
-	Closed     bool         `json:"closed,omitempty"`
-}
-
-// Presence is what holds only while its node is up.
-type Presence struct {
-	Online   bool           `json:"online,omitempty"`
-	Address  netip.AddrPort `json:"address,omitzero"`
-	Embedded bool           `json:"embedded,omitempty"`
-	// Offers is set if it can inherit, and Wards counts the clients that it stands in for.
-	Offers   bool `json:"offers,omitempty"`
-	Covering int  `json:"wards,omitempty"`
-	// Successor is the client that stands in for it.
-	Successor string `json:"heir,omitempty"`
-	// Owed and OwedBytes measure its backlog, if others steer by that.
-	Owed      int   `json:"owed,omitempty"`
-	OwedBytes int64 `json:"owed_bytes,omitempty"`
+	Whole    bool             `json:"whole,omitempty"`
+	Identity session.Identity `json:"identity,omitzero"`
+	Presence session.Presence `json:"presence,omitzero"`
+	Put      []Subscription   `json:"put,omitempty"`
+	Drop     []string         `json:"drop,omitempty"`
 }
 
 // A Subscription is a [session.Subscription] in JSON.
@@ -80,27 +49,27 @@ func (s Subscription) Asked() session.Subscription {
 // them, in which nil deletes. A subscription has a row of its own, so that a
 // change costs by its own size.
 //
-//	seat (16)            Identity
-//	seat (16) | filter   Subscription
+//	id (16)            Identity
+//	id (16) | filter   Subscription
 type Roster map[string][]byte
 
 // Rows lists an update's changes to a roster, given the session's identity before it.
-func (u *Update) Rows(before Identity) iter.Seq2[string, []byte] {
+func (u *Update) Rows(before session.Identity) iter.Seq2[string, []byte] {
 	return func(yield func(string, []byte) bool) {
 		if !u.Identity.Durable {
 			return
 		}
-		seat, more := string(appendSeat(nil, u.ID)), true
+		id, more := string(appendSessionID(nil, u.ID)), true
 		if u.Gone {
-			more = yield(seat, nil)
+			more = yield(id, nil)
 		} else if u.Identity != before {
-			more = yield(seat, Encode(u.Identity))
+			more = yield(id, Encode(u.Identity))
 		}
 		for i := 0; more && i < len(u.Put); i++ {
-			more = yield(seat+u.Put[i].Filter, Encode(u.Put[i]))
+			more = yield(id+u.Put[i].Filter, Encode(u.Put[i]))
 		}
 		for i := 0; more && i < len(u.Drop); i++ {
-			more = yield(seat+u.Drop[i], nil)
+			more = yield(id+u.Drop[i], nil)
 		}
 	}
 }
@@ -108,14 +77,14 @@ func (u *Update) Rows(before Identity) iter.Seq2[string, []byte] {
 // Updates reads a whole roster, oldest session first.
 func (r Roster) Updates() (updates []Update, err error) {
 	for _, key := range slices.Sorted(maps.Keys(r)) {
-		var seat session.ID
+		var id session.ID
 		switch in, last := cryptobyte.String(key), len(updates)-1; {
-		case !readSeat(&in, &seat):
+		case !readSessionID(&in, &id):
 			err = ErrMalformed
 		case in.Empty():
-			updates = append(updates, Update{ID: seat, Whole: true})
+			updates = append(updates, Update{ID: id, Whole: true})
 			err = json.Unmarshal(r[key], &updates[last+1].Identity)
-		case last < 0 || updates[last].ID != seat:
+		case last < 0 || updates[last].ID != id:
 			err = ErrMalformed
 		default:
 			var s Subscription

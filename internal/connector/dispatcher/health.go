@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/edge/websession"
 )
 
 var errGivenUp = errors.New("the endpoint has failed")
@@ -15,7 +15,7 @@ var errGivenUp = errors.New("the endpoint has failed")
 type health struct {
 	failures int
 	since    time.Time
-	last     broker.Trouble
+	last     websession.Trouble
 	// onProbation is set once it has counted as a failed client. Its next
 	// failure then counts at once.
 	onProbation bool
@@ -24,7 +24,7 @@ type health struct {
 func (r *route) succeeded() {
 	if h := &r.health; h.failures > 0 {
 		h.last.Ongoing = false
-		r.options.Broker.ReportEndpoint(r.id, h.last)
+		r.options.Sessions.ReportEndpoint(r.id, h.last)
 		r.options.Log.Debug("an endpoint answers again", "client", r.id, "failures", h.failures)
 	}
 	r.health = health{}
@@ -36,8 +36,8 @@ func (r *route) failed(ctx context.Context, cause error) error {
 	}
 	h, now := &r.health, time.Now()
 	// A cause may quote what the endpoint has sent.
-	h.last = broker.Trouble{At: now, Cause: fmt.Sprintf("%.500s", cause), Ongoing: true, RetryAt: r.retryAt}
-	r.options.Broker.ReportEndpoint(r.id, h.last)
+	h.last = websession.Trouble{At: now, Cause: fmt.Sprintf("%.500s", cause), Ongoing: true, RetryAt: r.retryAt}
+	r.options.Sessions.ReportEndpoint(r.id, h.last)
 	if h.failures++; h.failures == 1 {
 		h.since = now
 	}
@@ -64,7 +64,7 @@ func (r *route) overdue() bool {
 type Run struct {
 	// ID is the session's client id.
 	ID   string
-	Port *broker.Port
+	Port *websession.Port
 
 	route *route
 }

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/broker/sequence"
+	"github.com/heirmq/heirmq/internal/edge/websession"
 )
 
 const (
@@ -66,8 +66,8 @@ func (r *route) serve(ctx context.Context) {
 
 // attempt returns only the broker's refusals.
 func (r *route) attempt(ctx context.Context) error {
-	b := r.options.Broker
-	info, err := b.Endpoint(ctx, r.id)
+	sessions := r.options.Sessions
+	info, err := sessions.Endpoint(ctx, r.id)
 	if err != nil {
 		return err
 	}
@@ -87,7 +87,7 @@ func (r *route) attempt(ctx context.Context) error {
 			return nil
 		}
 	}
-	port, err := b.AttachEndpoint(ctx, r.id, window)
+	port, err := sessions.AttachEndpoint(ctx, r.id, window)
 	if err != nil {
 		return err
 	}
@@ -96,7 +96,7 @@ func (r *route) attempt(ctx context.Context) error {
 }
 
 // deliver runs the endpoint's sender, and leaves the port closed.
-func (r *route) deliver(ctx context.Context, port *broker.Port) {
+func (r *route) deliver(ctx context.Context, port *websession.Port) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	watched := make(chan struct{})
@@ -117,7 +117,7 @@ func (r *route) deliver(ctx context.Context, port *broker.Port) {
 			err = send(ctx, run)
 		}
 	}
-	if err != nil && !errors.Is(err, errGivenUp) && !errors.Is(err, broker.ErrPortClosed) {
+	if err != nil && !errors.Is(err, errGivenUp) && !errors.Is(err, websession.ErrPortClosed) {
 		err = r.failed(ctx, err)
 	}
 	port.Close(errors.Is(err, errGivenUp))

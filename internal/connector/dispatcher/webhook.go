@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/broker/sequence"
+	"github.com/heirmq/heirmq/internal/edge/websession"
 )
 
 // KindWebhook is the kind of the endpoints that [SendWebhook] serves.
@@ -21,7 +21,7 @@ type webhookTerms struct {
 	Authorization string `json:"authorization,omitempty"`
 }
 
-func termsOf(e *broker.Endpoint) (terms webhookTerms, err error) {
+func termsOf(e *websession.Endpoint) (terms webhookTerms, err error) {
 	err = json.Unmarshal([]byte(e.Terms), &terms)
 	return terms, err
 }
@@ -32,10 +32,10 @@ type webhook struct {
 	*Run
 	webhookTerms
 	url, secret string
-	source      *sequence.Source[*broker.Delivery]
-	// stranded is the acknowledgement of a receiver that has forgotten the sequence,
+	source      *sequence.Source[*websession.Delivery]
+	// forgotten is the acknowledgement of a receiver that has forgotten the sequence,
 	// and so holds the message behind numbers that will not come again.
-	stranded sequence.Ranges
+	forgotten sequence.Ranges
 }
 
 // SendWebhook is the [Sender] of webhooks.
@@ -60,11 +60,11 @@ func SendWebhook(ctx context.Context, run *Run) error {
 
 // resume gives the source no backoff, since Retry does the waiting.
 func (h *webhook) resume(state sequence.SourceState) {
-	h.source, h.stranded = sequence.NewSource[*broker.Delivery](state, sequence.Backoff{}), nil
+	h.source, h.forgotten = sequence.NewSource[*websession.Delivery](state, sequence.Backoff{}), nil
 }
 
 // deliver returns nil once the message is acknowledged, or no longer the session's to send.
-func (h *webhook) deliver(ctx context.Context, d *broker.Delivery) error {
+func (h *webhook) deliver(ctx context.Context, d *websession.Delivery) error {
 	if !h.Port.Holds(d.Position) {
 		return nil
 	}
@@ -92,7 +92,7 @@ func (h *webhook) deliver(ctx context.Context, d *broker.Delivery) error {
 
 // post makes one attempt at the source's message.
 func (h *webhook) post(ctx context.Context) error {
-	if h.stranded != nil {
+	if h.forgotten != nil {
 		return h.release(ctx)
 	}
 	now, id := time.Now(), h.source.State().ID
@@ -111,7 +111,7 @@ func (h *webhook) post(ctx context.Context) error {
 		return err
 	}
 	if reply.Status == http.StatusAccepted && due.Number > 1 && !acknowledged.Contains(due.Number-1) {
-		h.stranded = acknowledged
+		h.forgotten = acknowledged
 		return h.release(ctx)
 	}
 	h.source.Acknowledge(acknowledged)
@@ -124,9 +124,9 @@ func (h *webhook) release(ctx context.Context) error {
 	if err := h.endSequence(ctx, h.source.State().ID); err != nil {
 		return err
 	}
-	h.source.Acknowledge(h.stranded)
+	h.source.Acknowledge(h.forgotten)
 	h.source.Abandon()
-	h.stranded = nil
+	h.forgotten = nil
 	return nil
 }
 

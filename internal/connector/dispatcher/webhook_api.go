@@ -14,8 +14,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/broker/succession"
+	"github.com/heirmq/heirmq/internal/edge/websession"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
@@ -25,17 +25,17 @@ const (
 	maxSecretBytes = 4096
 )
 
-var operator = broker.Caller{Operator: true}
+var operator = websession.Caller{Operator: true}
 
 // Webhooks is the operators' view of the webhooks of the whole cluster.
 type Webhooks struct {
-	Broker   func() *broker.Broker
+	Sessions func() *websession.Sessions
 	Settings func() *Settings
 }
 
 // Webhooks lists them by id.
 func (w Webhooks) Webhooks(ctx context.Context, paging api.Paging) (api.Page[api.Webhook], error) {
-	found, err := w.Broker().Endpoints(ctx, broker.HookPrefix, paging)
+	found, err := w.Sessions().Endpoints(ctx, websession.HookPrefix, paging)
 	page := api.Page[api.Webhook]{Items: []api.Webhook{}, Next: found.Next}
 	for _, info := range found.Items {
 		page.Items = append(page.Items, webhookOf(info))
@@ -45,7 +45,7 @@ func (w Webhooks) Webhooks(ctx context.Context, paging api.Paging) (api.Page[api
 
 // Webhook describes one.
 func (w Webhooks) Webhook(ctx context.Context, id string) (api.Webhook, error) {
-	info, err := w.Broker().Endpoint(ctx, broker.HookPrefix+id)
+	info, err := w.Sessions().Endpoint(ctx, websession.HookPrefix+id)
 	if err != nil {
 		return api.Webhook{}, explain(err, id)
 	}
@@ -60,9 +60,9 @@ func (w Webhooks) SetWebhook(ctx context.Context, id string, settings api.Webhoo
 	if err := w.check(id, &settings); err != nil {
 		return api.Webhook{}, &api.Error{Kind: api.ErrInvalid, Cause: err.Error()}
 	}
-	b := w.Broker()
-	old, err := b.Endpoint(ctx, broker.HookPrefix+id)
-	if err != nil && !errors.Is(err, broker.ErrNoEndpoint) {
+	sessions := w.Sessions()
+	old, err := sessions.Endpoint(ctx, websession.HookPrefix+id)
+	if err != nil && !errors.Is(err, websession.ErrNoEndpoint) {
 		return api.Webhook{}, err
 	}
 	if err == nil && old.Endpoint.Kind == "" { // so its secret is not known
@@ -73,9 +73,9 @@ func (w Webhooks) SetWebhook(ctx context.Context, id string, settings api.Webhoo
 		madeUp = rand.Text()
 	}
 	terms, _ := json.Marshal(webhookTerms{Authorization: settings.Authorization}) // text always encodes
-	port, err := b.Attach(ctx, operator, broker.Attachment{
-		ClientID: broker.HookPrefix + id, Window: 1, Filters: settings.Filters,
-		Endpoint: &broker.Endpoint{Kind: KindWebhook, URL: settings.URL, Secret: cmp.Or(settings.Secret, old.Endpoint.Secret, madeUp), Terms: string(terms)},
+	port, err := sessions.Attach(ctx, operator, websession.Attachment{
+		ClientID: websession.HookPrefix + id, Window: 1, Filters: settings.Filters,
+		Endpoint: &websession.Endpoint{Kind: KindWebhook, URL: settings.URL, Secret: cmp.Or(settings.Secret, old.Endpoint.Secret, madeUp), Terms: string(terms)},
 	})
 	if err != nil {
 		return api.Webhook{}, explain(err, id)
@@ -120,12 +120,12 @@ func bringsMessages(filter string) bool {
 
 // RemoveWebhook discards one, with its queue. No successor inherits it.
 func (w Webhooks) RemoveWebhook(ctx context.Context, id string) error {
-	return explain(w.Broker().EndEndpoint(ctx, operator, broker.HookPrefix+id), id)
+	return explain(w.Sessions().EndEndpoint(ctx, operator, websession.HookPrefix+id), id)
 }
 
 // explain puts an error of the broker's in the API's terms.
 func explain(err error, id string) error {
-	if errors.Is(err, broker.ErrNoEndpoint) {
+	if errors.Is(err, websession.ErrNoEndpoint) {
 		return &api.Error{Kind: api.ErrNotFound, Cause: fmt.Sprintf("there is no webhook %.80q", id)}
 	}
 	if refusal, is := errors.AsType[*packet.Error](err); is {
@@ -140,10 +140,10 @@ func explain(err error, id string) error {
 }
 
 // webhookOf leaves out the secrets.
-func webhookOf(info *broker.EndpointInfo) api.Webhook {
+func webhookOf(info *websession.EndpointInfo) api.Webhook {
 	terms, _ := termsOf(&info.Endpoint) // there are none while its node is down
 	hook := api.Webhook{
-		ID: strings.TrimPrefix(info.ID, broker.HookPrefix), Client: info.ID, Filters: append([]string{}, info.Filters...),
+		ID: strings.TrimPrefix(info.ID, websession.HookPrefix), Client: info.ID, Filters: append([]string{}, info.Filters...),
 		URL: info.Endpoint.URL, HasAuthorization: terms.Authorization != "", Node: info.Node, Queued: info.Queued, State: api.WebhookOK,
 	}
 	if plain := slices.IndexFunc(info.Filters, func(filter string) bool { return !strings.HasPrefix(filter, succession.Prefix) }); plain >= 0 {

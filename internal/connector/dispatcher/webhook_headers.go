@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/edge/websession"
 )
 
 const (
@@ -26,7 +26,7 @@ const (
 
 // describe adds a message's headers. What a publisher chose is percent-encoded
 // or checked, so that it can neither add a header nor make the call fail.
-func describe(header http.Header, number uint64, d *broker.Delivery) {
+func describe(header http.Header, number uint64, d *websession.Delivery) {
 	header.Set(api.HeaderNumber, strconv.FormatUint(number, 10))
 	header.Set(api.HeaderAckRequested, "true")
 	header.Set(api.HeaderTopic, escape(d.Topic))

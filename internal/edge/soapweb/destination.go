@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/edge/soap"
+	"github.com/heirmq/heirmq/internal/edge/websession"
 )
 
 // A note is what the broker keeps with an inbound sequence. Its JSON form is stored.
@@ -34,26 +34,26 @@ func (x *exchange) createSequence(ctx context.Context, create *soap.CreateSequen
 	if err != nil {
 		return nil, err
 	}
-	terms, response := broker.SequenceTerms{Note: string(stored)}, &soap.CreateSequenceResponse{ID: newURN()}
+	terms, response := websession.SequenceTerms{Note: string(stored)}, &soap.CreateSequenceResponse{ID: newURN()}
 	if end.After(now) { // PT0S means no end
 		terms.Lifetime = end.Sub(now)
 		response.Expires = soap.After(terms.Lifetime)
 	}
-	if err = x.broker.OpenSequence(ctx, x.caller, response.ID, terms); errors.Is(err, broker.ErrTooManySequences) {
+	if err = x.sessions.OpenSequence(ctx, x.caller, response.ID, terms); errors.Is(err, websession.ErrTooManySequences) {
 		return nil, refused(err.Error())
 	}
 	return response, err
 }
 
 // number gives the request's place in its sequence to messages, or to nothing.
-func (x *exchange) number(ctx context.Context, messages []broker.WebMessage) error {
+func (x *exchange) number(ctx context.Context, messages []websession.WebMessage) error {
 	id := x.request.Sequence.ID
-	receipt, err := x.broker.PostNumbered(ctx, x.caller, broker.Numbered{Sequence: id, Number: x.request.Sequence.Number, Messages: messages})
+	receipt, err := x.sessions.PostNumbered(ctx, x.caller, websession.Numbered{Sequence: id, Number: x.request.Sequence.Number, Messages: messages})
 	switch {
 	case err == nil:
 		// The message is safe, and a sender that hears nothing asks again.
 		_ = x.acknowledge(id, receipt)
-	case errors.Is(err, broker.ErrSequenceClosed), errors.Is(err, broker.ErrHeldLimit):
+	case errors.Is(err, websession.ErrSequenceClosed), errors.Is(err, websession.ErrHeldLimit):
 		x.acknowledgements = append(x.acknowledgements, acknowledgement(id, receipt))
 	}
 	return sequenceFault(id, err)
@@ -66,7 +66,7 @@ func (x *exchange) once(ctx context.Context, act func(repeat bool) (soap.Writabl
 	if numbered == nil {
 		return act(false)
 	}
-	receipt, err := x.broker.AskSequence(ctx, x.caller, numbered.ID)
+	receipt, err := x.sessions.AskSequence(ctx, x.caller, numbered.ID)
 	if err != nil {
 		return nil, sequenceFault(numbered.ID, err)
 	}
@@ -93,7 +93,7 @@ func (x *exchange) headersAlone(ctx context.Context) error {
 	return soap.NotSupported(nil)
 }
 
-func (x *exchange) endSequence(ctx context.Context, id string, end func(context.Context, broker.Caller, string) (broker.Receipt, error)) error {
+func (x *exchange) endSequence(ctx context.Context, id string, end func(context.Context, websession.Caller, string) (websession.Receipt, error)) error {
 	receipt, err := end(ctx, x.caller, id)
 	if err != nil {
 		return sequenceFault(id, err)
@@ -111,7 +111,7 @@ func (x *exchange) answerAckRequests(ctx context.Context) error {
 			slices.ContainsFunc(x.acknowledgements, func(a soap.Acknowledgement) bool { return a.ID == id }) {
 			continue
 		}
-		receipt, err := x.broker.AskSequence(ctx, x.caller, id)
+		receipt, err := x.sessions.AskSequence(ctx, x.caller, id)
 		if err == nil {
 			err = x.acknowledge(id, receipt)
 		}
@@ -123,7 +123,7 @@ func (x *exchange) answerAckRequests(ctx context.Context) error {
 }
 
 // acknowledge sends a receipt to its sequence's AcksTo.
-func (x *exchange) acknowledge(id string, receipt broker.Receipt) error {
+func (x *exchange) acknowledge(id string, receipt websession.Receipt) error {
 	var n note
 	if receipt.Note != "" { // a sequence of POST /publish has none
 		if err := json.Unmarshal([]byte(receipt.Note), &n); err != nil {
@@ -138,17 +138,17 @@ func (x *exchange) acknowledge(id string, receipt broker.Receipt) error {
 	return x.outbox.acknowledge(x.user(), &soap.Envelope{Version: n.Version, To: n.AcksTo, Acknowledgements: []soap.Acknowledgement{ack}})
 }
 
-func acknowledgement(id string, receipt broker.Receipt) soap.Acknowledgement {
+func acknowledgement(id string, receipt websession.Receipt) soap.Acknowledgement {
 	return soap.Acknowledgement{ID: id, Ranges: receipt.Ranges, Final: receipt.Closed}
 }
 
 func sequenceFault(id string, err error) error {
 	switch {
-	case errors.Is(err, broker.ErrUnknownSequence):
+	case errors.Is(err, websession.ErrUnknownSequence):
 		return soap.SequenceFault(soap.UnknownSequence, id, err.Error())
-	case errors.Is(err, broker.ErrSequenceClosed):
+	case errors.Is(err, websession.ErrSequenceClosed):
 		return soap.SequenceFault(soap.SequenceClosed, id, err.Error())
-	case errors.Is(err, broker.ErrMessageNumber):
+	case errors.Is(err, websession.ErrMessageNumber):
 		return soap.SequenceFault(soap.MessageNumberRollover, id, err.Error())
 	}
 	return err

@@ -6,9 +6,9 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/edge/soap"
 	"github.com/heirmq/heirmq/internal/edge/web"
+	"github.com/heirmq/heirmq/internal/edge/websession"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
@@ -16,13 +16,13 @@ import (
 type exchange struct {
 	*Service
 	settings *Settings
-	broker   *broker.Broker
+	sessions *websession.Sessions
 	w        http.ResponseWriter
 	r        *http.Request
 
 	query   query
 	request *soap.Envelope
-	caller  broker.Caller
+	caller  websession.Caller
 	// loggedIn lets the request's addresses be called.
 	loggedIn bool
 	// slot is the place in the outbox that an addressed reply will take.
@@ -106,9 +106,9 @@ func (x *exchange) act(ctx context.Context) (reply soap.Writable, err error) {
 	case *soap.CreateSequence:
 		reply, err = x.createSequence(ctx, body)
 	case *soap.CloseSequence:
-		reply, err = &soap.CloseSequenceResponse{ID: body.ID}, x.endSequence(ctx, body.ID, x.broker.CloseSequence)
+		reply, err = &soap.CloseSequenceResponse{ID: body.ID}, x.endSequence(ctx, body.ID, x.sessions.CloseSequence)
 	case *soap.TerminateSequence:
-		reply, err = &soap.TerminateSequenceResponse{ID: body.ID}, x.endSequence(ctx, body.ID, x.broker.EndSequence)
+		reply, err = &soap.TerminateSequenceResponse{ID: body.ID}, x.endSequence(ctx, body.ID, x.sessions.EndSequence)
 	case *soap.Subscribe:
 		reply, err = x.once(ctx, func(repeat bool) (soap.Writable, error) { return x.subscribe(ctx, body, repeat) })
 	case *soap.Renew:
@@ -125,7 +125,7 @@ func (x *exchange) act(ctx context.Context) (reply soap.Writable, err error) {
 }
 
 func (x *exchange) notify(ctx context.Context, notify *soap.Notify) error {
-	messages := make([]broker.WebMessage, len(notify.Messages))
+	messages := make([]websession.WebMessage, len(notify.Messages))
 	for i, n := range notify.Messages {
 		if n.Topic == "" {
 			n.Topic = x.query.topic
@@ -133,13 +133,13 @@ func (x *exchange) notify(ctx context.Context, notify *soap.Notify) error {
 		if n.Topic == "" {
 			return soap.Blame("message %d has no topic; give a wsnt:Topic, or ?topic= in the URL", i+1)
 		}
-		messages[i] = broker.WebMessage{
+		messages[i] = websession.WebMessage{
 			Topic: n.Topic, Payload: n.Payload, QoS: x.query.qos, Retain: x.query.retain,
 			Properties: packet.Properties{ContentType: n.ContentType, Text: n.Text},
 		}
 	}
 	if x.request.Sequence == nil {
-		return x.broker.Post(ctx, x.caller, messages...)
+		return x.sessions.Post(ctx, x.caller, messages...)
 	}
 	return x.number(ctx, messages)
 }

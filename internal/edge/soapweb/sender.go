@@ -9,10 +9,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/broker/sequence"
 	"github.com/heirmq/heirmq/internal/connector/dispatcher"
 	"github.com/heirmq/heirmq/internal/edge/soap"
+	"github.com/heirmq/heirmq/internal/edge/websession"
 )
 
 // A sender takes one subscription's messages to its consumer, one call at a time.
@@ -25,11 +25,11 @@ type sender struct {
 	ended context.Context
 
 	// held are the messages that the port has given, and that are not acknowledged.
-	held []*broker.Delivery
+	held []*websession.Delivery
 	// plain is set while the consumer gets them in no sequence.
 	plain bool
 
-	source *sequence.Source[*broker.Delivery]
+	source *sequence.Source[*websession.Delivery]
 	// round is the time by which resends are judged. It moves only when all has been
 	// sent, so a consumer that acknowledges late is not sent everything twice.
 	round time.Time
@@ -121,13 +121,13 @@ func (s *sender) stepPlainly(ctx context.Context) error {
 		}
 		s.Port.Ack(d.Position)
 		s.Succeeded(ctx)
-		s.plain, s.source = true, sequence.NewSource[*broker.Delivery](sequence.SourceState{}, sequence.Backoff{})
+		s.plain, s.source = true, sequence.NewSource[*websession.Delivery](sequence.SourceState{}, sequence.Backoff{})
 	}
 	s.held = slices.Delete(s.held, 0, 1)
 	return nil
 }
 
-func (s *sender) delivery(d *broker.Delivery) *soap.Delivery {
+func (s *sender) delivery(d *websession.Delivery) *soap.Delivery {
 	return &soap.Delivery{
 		Subscription: s.Address, Expression: s.Expression, Topic: d.Topic, Payload: d.Payload,
 		ContentType: d.Properties.ContentType, Retained: d.Retain, Properties: d.Properties.User,

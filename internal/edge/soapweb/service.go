@@ -11,9 +11,9 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/connector/dispatcher"
 	"github.com/heirmq/heirmq/internal/edge/soap"
+	"github.com/heirmq/heirmq/internal/edge/websession"
 )
 
 // Path is where the service is mounted.
@@ -37,7 +37,7 @@ func (s *Settings) publicAddress() string {
 // Options connect a service to its node. The functions are called anew for each
 // request, because a reload or a disk failure changes what they return.
 type Options struct {
-	Broker   func() *broker.Broker
+	Sessions func() *websession.Sessions
 	Settings func() *Settings
 	Log      *slog.Logger
 }
@@ -58,14 +58,14 @@ func New(options Options) *Service {
 func (s *Service) Close() { s.outbox.close() }
 
 // A Login finds out who is calling. Its errors can be shown to the caller.
-type Login func(*http.Request) (broker.Caller, error)
+type Login func(*http.Request) (websession.Caller, error)
 
 // Handler answers GET and POST of [Path]. Its server must limit the body.
 func (s *Service) Handler(login Login) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		x := &exchange{
-			Service: s, settings: s.options.Settings(), broker: s.options.Broker(), w: w, r: r,
+			Service: s, settings: s.options.Settings(), sessions: s.options.Sessions(), w: w, r: r,
 			request: &soap.Envelope{Version: soap.VersionOf(r.Header.Get("Content-Type"))},
 		}
 		if r.Method == http.MethodGet {

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/broker/sequence"
 	"github.com/heirmq/heirmq/internal/edge/soap"
+	"github.com/heirmq/heirmq/internal/edge/websession"
 )
 
 const (
@@ -36,8 +36,8 @@ var errUnacknowledged = errors.New("the consumer takes messages, but does not ac
 
 // resume starts the source anew, without the messages that have left the session.
 func (s *sender) resume(state sequence.SourceState) {
-	s.source = sequence.NewSource[*broker.Delivery](state, sequence.Backoff{First: min(firstResend, s.MaxBackoff()), Most: s.MaxBackoff()})
-	s.held = slices.DeleteFunc(s.held, func(d *broker.Delivery) bool { return !s.Port.Holds(d.Position) })
+	s.source = sequence.NewSource[*websession.Delivery](state, sequence.Backoff{First: min(firstResend, s.MaxBackoff()), Most: s.MaxBackoff()})
+	s.held = slices.DeleteFunc(s.held, func(d *websession.Delivery) bool { return !s.Port.Holds(d.Position) })
 	for _, d := range s.held {
 		s.source.Add(d.Position, d)
 	}
@@ -109,7 +109,7 @@ func (s *sender) store(ctx context.Context) error {
 }
 
 // send goes no further than a message whose call fails, so it makes no gap.
-func (s *sender) send(ctx context.Context, due sequence.Numbered[*broker.Delivery]) error {
+func (s *sender) send(ctx context.Context, due sequence.Numbered[*websession.Delivery]) error {
 	if !s.Port.Holds(due.Item.Position) {
 		s.source.Close()
 		return nil

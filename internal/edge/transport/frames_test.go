@@ -12,6 +12,7 @@ import (
 	"github.com/gobwas/ws/wsutil"
 
 	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/broker/outbox"
 )
 
 // A narrowLink takes only so many bytes, as a socket does.
@@ -23,7 +24,7 @@ type narrowLink struct {
 }
 
 func (l *narrowLink) Send(vector [][]byte) int {
-	if len(vector) > broker.MaxVector {
+	if len(vector) > outbox.MaxVector {
 		l.t.Fatalf("Send got %d slices", len(vector))
 	}
 	data := slices.Concat(vector...)
@@ -128,7 +129,7 @@ func TestFramesAreWholeHoweverLittleTheLinkTakes(t *testing.T) {
 				waiting = slices.AppendSeq(waiting, slices.Chunk(data, 1+len(data)/(1+random.IntN(100))))
 			default:
 				// The broker may offer less than it did before, while output waits for the disk.
-				sent := out.Send(waiting[:min(len(waiting), 1+random.IntN(2*broker.MaxVector), broker.MaxVector)])
+				sent := out.Send(waiting[:min(len(waiting), 1+random.IntN(2*outbox.MaxVector), outbox.MaxVector)])
 				waiting = dropSent(waiting, sent)
 			}
 		}

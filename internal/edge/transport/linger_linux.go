@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/broker/outbox"
 )
 
 // A lingerer is a socket that the broker has closed. It writes what is left,
@@ -32,7 +32,7 @@ func (l *loop) linger(s *socket, rest [][]byte) {
 func (l *loop) writeRest(s *socket) {
 	g := s.lingering
 	for len(g.rest) > 0 {
-		sent := s.Send(g.rest[:min(len(g.rest), broker.MaxVector)])
+		sent := s.Send(g.rest[:min(len(g.rest), outbox.MaxVector)])
 		if sent == 0 {
 			return
 		}

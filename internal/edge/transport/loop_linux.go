@@ -41,7 +41,7 @@ func startLoops() (*loops, error) {
 
 func (ls *loops) stop() {
 	for _, l := range ls.all {
-		l.post(errand{kind: stopLoop})
+		l.post(task{kind: stopLoop})
 	}
 	ls.running.Wait()
 }
@@ -51,23 +51,23 @@ func (ls *loops) adopt(b *broker.Broker, a arrival) error {
 	if err == nil {
 		// Taken in turn, clients that connect in pairs would put every publisher on one of two loops.
 		s.loop, s.broker = ls.all[rand.IntN(len(ls.all))], b
-		s.loop.post(errand{kind: addSocket, socket: s, peer: a.peer})
+		s.loop.post(task{kind: addSocket, socket: s, peer: a.peer})
 	}
 	return err
 }
 
-// An errand is something that another goroutine wants of a loop.
-type errand struct {
-	kind   errandKind
+// A task is something that another goroutine wants of a loop.
+type task struct {
+	kind   taskKind
 	socket *socket
 	peer   broker.Peer
 	rest   [][]byte
 }
 
-type errandKind byte
+type taskKind byte
 
 const (
-	addSocket errandKind = iota
+	addSocket taskKind = iota
 	resumeSocket
 	closeSocket
 	stopLoop
@@ -79,9 +79,9 @@ type loop struct {
 	poller *poller
 
 	mu      sync.Mutex
-	errands []errand
+	tasks   []task
 	stopped bool
-	// posted is set while errands is not empty.
+	// posted is set while tasks is not empty.
 	posted atomic.Bool
 
 	// The rest is the loop's goroutine's.
@@ -95,13 +95,13 @@ type loop struct {
 	stopping  bool
 }
 
-func (l *loop) post(e errand) {
+func (l *loop) post(e task) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.stopped {
 		return
 	}
-	l.errands = append(l.errands, e)
+	l.tasks = append(l.tasks, e)
 	if !l.posted.Swap(true) {
 		l.poller.wake()
 	}
@@ -271,11 +271,11 @@ func (l *loop) runErrands() {
 		return
 	}
 	l.mu.Lock()
-	errands := l.errands
-	l.errands = nil
+	tasks := l.tasks
+	l.tasks = nil
 	l.posted.Store(false)
 	l.mu.Unlock()
-	for _, e := range errands {
+	for _, e := range tasks {
 		switch s := e.socket; e.kind {
 		case addSocket:
 			l.add(s, e.peer)

@@ -14,7 +14,7 @@ import (
 //
 // It waits in Go's own poller rather than in a system call. That leaves the
 // thread free for other goroutines, which matters most on one core, where the
-// journal would otherwise sit out each wait.
+// commit stream would otherwise sit out each wait.
 type poller struct {
 	fd, wakeFD int
 	file       *os.File

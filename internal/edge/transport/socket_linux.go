@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/broker/outbox"
 	"github.com/heirmq/heirmq/internal/edge/tlsrecord"
 )
 
@@ -93,7 +94,7 @@ func taken(sent uintptr, errno syscall.Errno, offered int) int {
 }
 
 func (s *socket) sendVector(vector [][]byte) (uintptr, syscall.Errno) {
-	var parts [broker.MaxVector]unix.Iovec
+	var parts [outbox.MaxVector]unix.Iovec
 	for i, data := range vector {
 		parts[i].Base = unsafe.SliceData(data)
 		parts[i].SetLen(len(data))
@@ -139,8 +140,8 @@ func (s *socket) over() error {
 }
 
 // Resume implements broker.Link.
-func (s *socket) Resume() { s.loop.post(errand{kind: resumeSocket, socket: s}) }
+func (s *socket) Resume() { s.loop.post(task{kind: resumeSocket, socket: s}) }
 
 // Close implements broker.Link. Only the loop closes the descriptor, so that it
 // is never used after its number has gone to another connection.
-func (s *socket) Close(rest [][]byte) { s.loop.post(errand{kind: closeSocket, socket: s, rest: rest}) }
+func (s *socket) Close(rest [][]byte) { s.loop.post(task{kind: closeSocket, socket: s, rest: rest}) }

@@ -1,6 +1,6 @@
 package transport
 
-import "github.com/heirmq/heirmq/internal/broker"
+import "github.com/heirmq/heirmq/internal/broker/outbox"
 
 func sizeOf(vector [][]byte) (size int) {
 	for _, data := range vector {
@@ -24,7 +24,7 @@ func dropSent(vector [][]byte, sent int) [][]byte {
 // Send has room for their slices.
 func appendRange(parts, vector [][]byte, from, size int) [][]byte {
 	for _, data := range vector {
-		if size == 0 || len(parts) == broker.MaxVector {
+		if size == 0 || len(parts) == outbox.MaxVector {
 			break
 		}
 		if from < len(data) {

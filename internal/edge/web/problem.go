@@ -7,7 +7,7 @@ import (
 	"net/http"
 
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/edge/websession"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
@@ -22,13 +22,13 @@ func reasonOf(err error) packet.Reason {
 // Status is the HTTP status for an error of the broker's, or of [Server.Login].
 func Status(err error) int {
 	switch {
-	case errors.Is(err, broker.ErrUnknownSequence):
+	case errors.Is(err, websession.ErrUnknownSequence):
 		return http.StatusNotFound
-	case errors.Is(err, broker.ErrSequenceClosed):
+	case errors.Is(err, websession.ErrSequenceClosed):
 		return http.StatusConflict
-	case errors.Is(err, broker.ErrMessageNumber):
+	case errors.Is(err, websession.ErrMessageNumber):
 		return http.StatusBadRequest
-	case errors.Is(err, broker.ErrHeldLimit), errors.Is(err, broker.ErrTooManySequences):
+	case errors.Is(err, websession.ErrHeldLimit), errors.Is(err, websession.ErrTooManySequences):
 		return http.StatusTooManyRequests
 	}
 	switch reasonOf(err) {

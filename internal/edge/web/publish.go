@@ -7,8 +7,8 @@ import (
 	"strconv"
 
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/broker/sequence"
+	"github.com/heirmq/heirmq/internal/edge/websession"
 )
 
 // formType is what curl and browsers send when they were given no type.
@@ -35,10 +35,10 @@ func (s *Server) publish(w http.ResponseWriter, r *http.Request, settings *Setti
 
 	ctx := s.patience.of(settings.Timeout)
 	if numbered.Sequence == "" {
-		return s.options.Broker().Post(ctx, caller, m)
+		return s.options.Sessions().Post(ctx, caller, m)
 	}
-	numbered.Messages = []broker.WebMessage{m}
-	receipt, err := s.options.Broker().PostNumbered(ctx, caller, numbered)
+	numbered.Messages = []websession.WebMessage{m}
+	receipt, err := s.options.Sessions().PostNumbered(ctx, caller, numbered)
 	if wantsAck && (err == nil || len(receipt.Ranges) > 0) {
 		w.Header()[api.HeaderAck] = []string{receipt.Ranges.String()}
 	}
@@ -49,7 +49,7 @@ func (s *Server) publish(w http.ResponseWriter, r *http.Request, settings *Setti
 }
 
 // readMessage returns all of a message but its payload.
-func readMessage(r *http.Request) (m broker.WebMessage, _ error) {
+func readMessage(r *http.Request) (m websession.WebMessage, _ error) {
 	var qos, retain, expiry string
 	for p, err := range Parameters(r.URL.RawQuery) {
 		switch {
@@ -93,7 +93,7 @@ func readMessage(r *http.Request) (m broker.WebMessage, _ error) {
 }
 
 // readNumbering leaves the sequence empty for a plain message.
-func readNumbering(header http.Header) (n broker.Numbered, wantsAck bool, err error) {
+func readNumbering(header http.Header) (n websession.Numbered, wantsAck bool, err error) {
 	ids, numbers, asked := header[api.HeaderSequence], header[api.HeaderNumber], header[api.HeaderAckRequested]
 	if len(asked) > 0 {
 		if wantsAck, err = ParseSwitch(api.HeaderAckRequested, asked[0]); err != nil {
@@ -110,18 +110,18 @@ func readNumbering(header http.Header) (n broker.Numbered, wantsAck bool, err er
 	if err != nil || number == 0 {
 		return n, false, api.Problemf(http.StatusBadRequest, "%s is a number from 1 to %d, not %.80q", api.HeaderNumber, uint64(sequence.MaxNumber), numbers[0])
 	}
-	return broker.Numbered{Sequence: ids[0], Number: number, Create: true}, wantsAck, nil
+	return websession.Numbered{Sequence: ids[0], Number: number, Create: true}, wantsAck, nil
 }
 
 func (s *Server) askSequence(w http.ResponseWriter, r *http.Request, settings *Settings) error {
-	return s.onSequence(w, r, settings, s.options.Broker().AskSequence)
+	return s.onSequence(w, r, settings, s.options.Sessions().AskSequence)
 }
 
 func (s *Server) endSequence(w http.ResponseWriter, r *http.Request, settings *Settings) error {
-	return s.onSequence(w, r, settings, s.options.Broker().EndSequence)
+	return s.onSequence(w, r, settings, s.options.Sessions().EndSequence)
 }
 
-type sequenceAction func(ctx context.Context, caller broker.Caller, id string) (broker.Receipt, error)
+type sequenceAction func(ctx context.Context, caller websession.Caller, id string) (websession.Receipt, error)
 
 // onSequence ignores the query, so a sender can use the URL that it posts to.
 func (s *Server) onSequence(w http.ResponseWriter, r *http.Request, settings *Settings, act sequenceAction) error {

@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/edge/probe"
+	"github.com/heirmq/heirmq/internal/edge/websession"
 )
 
 // Settings are what a reload may change.
@@ -43,7 +43,7 @@ type Settings struct {
 // Options connect a server to its node. The functions are called anew for each
 // request, because a reload or a disk failure changes what they return.
 type Options struct {
-	Broker   func() *broker.Broker
+	Sessions func() *websession.Sessions
 	Settings func() *Settings
 	Log      *slog.Logger
 }
@@ -162,7 +162,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 
 func (s *Server) answer(w http.ResponseWriter, r *http.Request, settings *Settings) error {
 	if probe.Asks(r) {
-		probe.Answer(w, r, s.options.Broker().Ready)
+		probe.Answer(w, r, s.options.Sessions().Broker().Ready)
 		return nil
 	}
 	if err := checkSource(w.Header(), r, settings); err != nil {

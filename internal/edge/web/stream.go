@@ -11,7 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/edge/websession"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
@@ -51,7 +51,7 @@ func openStream(w http.ResponseWriter, settings *Settings, confirmed uint64) *st
 // recalled. Events flow one way, so a persistent client can confirm them only
 // by coming back, and ending the response makes it do that. After a reload,
 // admitted gives the new settings, or says why they shut the client out.
-func (s *stream) carry(ctx context.Context, port *broker.Port, persistent bool, admitted func() (*Settings, error)) (recalled bool) {
+func (s *stream) carry(ctx context.Context, port *websession.Port, persistent bool, admitted func() (*Settings, error)) (recalled bool) {
 	polling, stop := context.WithCancel(ctx)
 	stop()
 	beat := time.NewTicker(s.settings.KeepAlive)
@@ -107,7 +107,7 @@ func (s *stream) carry(ctx context.Context, port *broker.Port, persistent bool, 
 }
 
 // gather adds the messages that are ready, and returns the last one's position.
-func (s *stream) gather(polling context.Context, port *broker.Port, numbered bool) (last *uint64, _ error) {
+func (s *stream) gather(polling context.Context, port *websession.Port, numbered bool) (last *uint64, _ error) {
 	for s.pending.Len() < batchBytes {
 		d, err := port.Next(polling)
 		if err != nil {
@@ -134,7 +134,7 @@ func addData[Data api.Event | *api.Problem](to *bytes.Buffer, data Data) {
 	to.WriteString("\n")
 }
 
-func eventOf(d *broker.Delivery) api.Event {
+func eventOf(d *websession.Delivery) api.Event {
 	event := api.Event{
 		Topic: d.Topic, Retain: d.Retain,
 		ContentType: d.Properties.ContentType, ResponseTopic: d.Properties.ResponseTopic, CorrelationData: d.Properties.CorrelationData,

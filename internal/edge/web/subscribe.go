@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/edge/websession"
 )
 
 // streamWindow is how many events a client may have without confirming them.
@@ -73,9 +73,9 @@ func (s *Server) subscribe(w http.ResponseWriter, r *http.Request, settings *Set
 	if len(sub.filters) == 0 || r.ContentLength != 0 {
 		return api.Problemf(http.StatusBadRequest, "name one or more topic filters with ?filter=, and send no body")
 	}
-	terms := broker.Attachment{ClientID: broker.StreamPrefix + sub.client, Persistent: sub.client != "", Window: streamWindow, Filters: sub.filters}
+	terms := websession.Attachment{ClientID: websession.StreamPrefix + sub.client, Persistent: sub.client != "", Window: streamWindow, Filters: sub.filters}
 	if !terms.Persistent {
-		terms.ClientID, sub.confirmed = broker.StreamPrefix+"stream/"+rand.Text(), 0
+		terms.ClientID, sub.confirmed = websession.StreamPrefix+"stream/"+rand.Text(), 0
 	}
 	port, caller, err := s.attach(r, settings, sub.token, terms)
 	if err != nil {
@@ -101,20 +101,20 @@ func (s *Server) subscribe(w http.ResponseWriter, r *http.Request, settings *Set
 	return nil
 }
 
-func (s *Server) attach(r *http.Request, settings *Settings, token string, terms broker.Attachment) (*broker.Port, broker.Caller, error) {
+func (s *Server) attach(r *http.Request, settings *Settings, token string, terms websession.Attachment) (*websession.Port, websession.Caller, error) {
 	caller, err := s.login(r, token)
 	if err != nil {
 		return nil, caller, err
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), settings.Timeout)
 	defer cancel()
-	port, err := s.options.Broker().Attach(ctx, caller, terms)
+	port, err := s.options.Sessions().Attach(ctx, caller, terms)
 	return port, caller, err
 }
 
 // awaitReturn keeps a client online between two responses. Its next request, to
 // any node, takes the session over.
-func awaitReturn(port *broker.Port, patience time.Duration) {
+func awaitReturn(port *websession.Port, patience time.Duration) {
 	select {
 	case <-port.Done():
 	case <-time.After(patience):
@@ -132,7 +132,7 @@ func (s *Server) unsubscribe(w http.ResponseWriter, r *http.Request, settings *S
 	if sub.client == "" {
 		return api.Problemf(http.StatusBadRequest, "name the session to end with ?client=")
 	}
-	port, _, err := s.attach(r, settings, sub.token, broker.Attachment{ClientID: broker.StreamPrefix + sub.client, Window: 1})
+	port, _, err := s.attach(r, settings, sub.token, websession.Attachment{ClientID: websession.StreamPrefix + sub.client, Window: 1})
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,51 @@
+package broker
+
+// Claim returns nil once the connection holds its client id, across the cluster.
+func (c *Conn) Claim(w *Worker) error {
+	if w.cluster == nil {
+		return nil
+	}
+	if refusal := w.broker.CheckServing(w.now); refusal != nil {
+		return refusal
+	}
+	if c.login.claim == nil {
+		c.login.claim = w.cluster.Claim(c, c.login.clientID)
+	}
+	if !c.login.claim.Held() {
+		return c.pause()
+	}
+	return nil
+}
+
+// Fetch follows Claim, and returns nil once no other node has the client's session.
+func (c *Conn) Fetch(w *Worker, cleanStart bool) error {
+	b, login := w.broker, c.login
+	if login.claim == nil {
+		return nil
+	}
+	old := b.Find(login.clientID)
+	if old != nil && old.local != nil && cleanStart { // an earlier connection may have fetched it, and gone
+		old.local.Settle(w, nil)
+		old = b.Find(login.clientID)
+	}
+	if old == nil || old.remote == nil {
+		return nil
+	}
+	if refusal := login.claim.Fetch(w, old.remote, cleanStart); refusal != nil {
+		return refusal
+	}
+	return c.pause()
+}
+
+// EndClaim lets the next in line have the client id, here or elsewhere.
+func (c *Conn) EndClaim(w *Worker) {
+	login := c.login
+	if c.phase == online {
+		c.login = nil
+	}
+	if login != nil && login.claim != nil {
+		claim := login.claim
+		login.claim = nil
+		claim.End(w)
+	}
+}

@@ -1,0 +1,193 @@
+package broker
+
+import (
+	"log/slog"
+	"math"
+	"sync/atomic"
+	"time"
+
+	"github.com/heirmq/heirmq/internal/access/admission"
+	"github.com/heirmq/heirmq/internal/broker/routing"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/broker/succession"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
+)
+
+// A RemoteSession stands for a session on another node. It has that session's
+// subscriptions and terms, and no messages. It changes only under the exclusive state lock.
+type RemoteSession struct {
+	Subscriber
+	Home Home
+	// Identity and Presence are as its node last told them.
+	Identity session.Identity
+	Presence session.Presence
+
+	key      session.Key
+	durable  bool
+	removed  bool
+	admitted *admission.Ticket
+	// owed is the last report of its backlog, and what has been sent to it since.
+	owed atomic.Int64
+}
+
+// AddRemote adds one that is routed nothing until its first Update.
+func (w *Worker) AddRemote(id session.ID, clientID string, home Home) *RemoteSession {
+	b := w.broker
+	r := &RemoteSession{Home: home, key: b.nextKey()}
+	r.Record, r.remote, r.tags = &session.Record{ClientID: clientID, SessionID: id}, r, b.tags.Row(clientID)
+	b.remotes[r.key] = r
+	return r
+}
+
+// Expect counts a message on its way, until the session's node reports again.
+func (r *RemoteSession) Expect(entry *session.Entry, m *message.Message) {
+	if entry.Shared() || !r.Presence.Online {
+		r.owed.Add(1)
+		r.queuedBytes.Add(m.Size())
+	}
+}
+
+// Update puts in force what its node has said, with the subscriptions to add and to drop.
+func (r *RemoteSession) Update(w *Worker, identity session.Identity, presence session.Presence, put []session.Subscription, drop []string) {
+	b, s := w.broker, &r.Subscriber
+	before, renamed := r.Presence, r.Identity != identity
+	arrives := presence.Online && (!before.Online || before.Address != presence.Address || renamed && r.User != identity.User)
+	if before.Online && (arrives || !presence.Online) {
+		b.users.Remove(s.User, s.ClientID, s)
+		b.admission.Release(r.admitted)
+	}
+	r.Identity, r.Presence = identity, presence
+	r.owed.Store(int64(presence.Owed))
+	r.queuedBytes.Store(presence.OwedBytes)
+	r.User, r.Ended, r.durable, r.embedded = identity.User, identity.Ended, identity.Durable, presence.Embedded
+	if r.ExpirySeconds = 0; identity.Persistent {
+		r.ExpirySeconds = session.NeverExpires
+	}
+	if renamed || arrives {
+		r.rights = b.rightsOf(s)
+	}
+	if arrives {
+		if b.users.Add(s.User, s.ClientID, s); !r.embedded {
+			r.admitted = b.admission.Witness(r.who(), time.Now())
+		}
+	}
+
+	requests := r.changeFilters(w, put, drop)
+	if renamed {
+		s.takeName(w, identity.ReplacedAt != 0)
+	}
+	r.updateParticipant(w)
+	if renamed || requests || before.Online != presence.Online || before.Successor != presence.Successor {
+		r.relist(w)
+	}
+}
+
+// changeFilters reports whether any of them is a $heir/ filter.
+func (r *RemoteSession) changeFilters(w *Worker, put []session.Subscription, drop []string) (requests bool) {
+	st := r.Stance(w)
+	for _, filter := range drop {
+		if s := r.Listed(filter); s != nil {
+			w.unsubscribe(s, false)
+			requests = requests || s.Request != nil
+		}
+	}
+	for _, told := range put {
+		s := r.understand(w, told)
+		if s == nil {
+			continue
+		}
+		old := r.Listed(s.Filter)
+		if s.Client.list(w, s, st); old != nil {
+			w.unsubscribe(old, false)
+		}
+		r.subscriptions.Add(s)
+		requests = requests || s.Request != nil
+	}
+	return requests
+}
+
+// understand returns nil for a filter that only a newer node knows.
+func (s *Subscriber) understand(w *Worker, told session.Subscription) *subscription {
+	understood, err := routing.Parse(s, told, math.MaxInt)
+	if err != nil {
+		w.Log(slog.LevelError, "another node has a subscription that this one cannot read",
+			slog.String("client", s.ClientID), slog.String("filter", told.Filter), slog.String("cause", err.Error()))
+		return nil
+	}
+	return understood
+}
+
+// updateParticipant brings its place in succession in line with its terms and its presence.
+func (r *RemoteSession) updateParticipant(w *Worker) {
+	e, terms := &w.broker.successions, w.broker.termsOf(&r.Subscriber)
+	if terms.Declaration == nil && terms.Offer == nil && r.Identity.ReplacedAt == 0 {
+		r.leaveRegistry(w)
+		return
+	}
+	if r.participant == nil {
+		e.add(&r.Subscriber, succession.Standing{Phase: succession.Away})
+	}
+	if r.participant.Overlaps() {
+		e.overlapping--
+	}
+	e.registry.SetRemote(r.participant, succession.RemoteState{
+		User: r.User, Declaration: terms.Declaration, Offer: terms.Offer, Offers: r.Presence.Offers,
+		Load: r.Presence.Covering, Heir: r.Presence.Successor, ReplacedAt: r.Identity.ReplacedAt, Closed: r.Identity.Closed,
+	})
+	if r.participant.Overlaps() {
+		e.overlapping++
+	}
+	w.applyActions()
+	r.reviewGenerations(w)
+}
+
+func (r *RemoteSession) reviewGenerations(w *Worker) {
+	if r.Identity.ReplacedAt != 0 {
+		w.orderGenerations(r.ClientID)
+		w.limitOverlap(r.ClientID)
+	}
+}
+
+// Remove forgets the session.
+func (r *RemoteSession) Remove(w *Worker) {
+	b := w.broker
+	if r.Presence.Online {
+		b.users.Remove(r.User, r.ClientID, &r.Subscriber)
+		b.admission.Release(r.admitted)
+	}
+	r.dissolving, r.removed, r.Presence = true, true, session.Presence{}
+	r.relist(w)
+	b.unname(&r.Subscriber)
+	r.leaveRegistry(w)
+	r.reviewGenerations(w)
+	delete(b.remotes, r.key)
+}
+
+// takeName lets a client id stand for a session that has come from another node,
+// unless it stands for a newer one. Two nodes that could not hear each other may
+// both have one, and then the older ends as by a clean start.
+func (s *Subscriber) takeName(w *Worker, replaced bool) {
+	b := w.broker
+	switch named := b.Find(s.ClientID); {
+	case replaced:
+		b.unname(s)
+	case named == nil || named.OlderThan(s):
+		switch {
+		case named == nil || named.local == nil:
+		case b.open:
+			named.local.giveWay(w)
+		default: // its will must wait until every subscriber is known
+			b.superseded = append(b.superseded, named.local)
+		}
+		b.clients.Set(s.ClientID, s)
+	}
+}
+
+// giveWay ends a session whose client has a newer one on another node.
+func (c *Session) giveWay(w *Worker) {
+	if c.durable {
+		w.Log(slog.LevelWarn, "ending a session, since another node has a newer one with its client id",
+			slog.String("client", c.ClientID), slog.Int("queued", c.Owed()))
+	}
+	c.Supersede(w)
+}

@@ -1,0 +1,202 @@
+package broker
+
+import (
+	"iter"
+	"maps"
+
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/broker/tagtable"
+	"github.com/heirmq/heirmq/internal/broker/trace"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
+)
+
+// A Session is one on this node: its queue, its place in routing, and its connection.
+type Session struct {
+	StoredQueue
+	// Its Record points to the queue's.
+	Subscriber
+
+	// Under the guard.
+	replay   *replayPage
+	owedFrom message.Time // since when it has owed an acknowledgement and given none
+	sharing  sharing
+	ready    bool // in its heir's ready list
+	asking   bool // waiting for an ACL hook to answer
+
+	// Changed only under the exclusive state lock.
+	conn        *Conn
+	trace       *trace.Trace
+	marks       *session.Marks // while it has an heir
+	inheritance *inheritance
+	placement   *placement // nil unless there is a cluster
+}
+
+func (b *Broker) nextKey() session.Key {
+	b.lastSession++
+	return b.lastSession
+}
+
+// addSession adds one, for which its client id does not stand yet.
+func (b *Broker) addSession(s *session.Session) *Session {
+	c := &Session{StoredQueue: StoredQueue{Session: *s}}
+	c.client, c.timer.Owner = c, &c.StoredQueue
+	c.Record, c.local = &c.Session.Record, c
+	c.tags, c.trace = b.tags.Row(c.ClientID), b.TraceOf(c.ClientID)
+	b.sessions[c.Key] = c
+	return c
+}
+
+// Sessions lists those on this node, replaced ones too. It needs the state lock.
+func (b *Broker) Sessions() iter.Seq[*Session] { return maps.Values(b.sessions) }
+
+// SessionCount counts them.
+func (b *Broker) SessionCount() int { return len(b.sessions) }
+
+// Conn is nil while the client is offline.
+func (c *Session) Conn() *Conn { return c.conn }
+
+// Trace is nil unless an operator follows the client.
+func (c *Session) Trace() *trace.Trace { return c.trace }
+
+// meetDeadlines acts on those of a session that is offline or takes part in succession.
+func (c *Session) meetDeadlines(w *Worker) {
+	if c.WillDue().Passed(w.now) {
+		c.publishWill(w)
+	}
+	if c.Expires().Passed(w.now) {
+		c.End(w)
+	}
+	if c.extensionDeadline(w).Passed(w.now) {
+		w.broker.extension.Due(w, c)
+	}
+	c.resumeSharing(w)
+	if c.participant != nil {
+		phase := c.participant.Phase
+		w.broker.successions.registry.Tick(c.participant, w.now)
+		if w.applyActions(); c.participant != nil && c.participant.Phase != phase {
+			c.TouchRecord(w)
+			c.unattended(w)
+		}
+	}
+	switch {
+	case c.gone:
+		return
+	case c.dissolving && !c.sweeping:
+		c.forget(w)
+		return
+	case c.spent():
+		c.dissolve(w)
+		return
+	case !c.consumed() && c.Queue.FirstExpiry.Passed(w.now):
+		c.startSweep(w)
+	}
+	c.Schedule(w)
+}
+
+// Schedule sets the session's timer to its next deadline.
+func (c *Session) Schedule(w *Worker) {
+	if c.gone || c.left() {
+		return
+	}
+	next := message.Earliest(message.Earliest(c.WillDue(), c.Expires()), c.extensionDeadline(w))
+	next = message.Earliest(next, message.Earliest(c.sharing.resumeAt, c.sharing.retryAt))
+	if c.participant != nil {
+		next = message.Earliest(next, c.participant.Deadline())
+		if !c.participant.Collects() {
+			next = message.Earliest(next, w.now.Add(spentCheck))
+		}
+	}
+	if !c.consumed() && !c.sweeping {
+		next = message.Earliest(next, c.Queue.FirstExpiry)
+	}
+	w.broker.timers.Set(&c.timer, next)
+}
+
+// unattended tidies a queue that may have lost its consumer.
+func (c *Session) unattended(w *Worker) {
+	if c.consumed() {
+		return
+	}
+	c.Drop(w, session.DropOffline, c.Queue.DropTransient())
+	if c.HoldsShares() {
+		c.startSweep(w)
+	}
+}
+
+// End ends an offline session as MQTT sees it. Its queue may stay
+// behind for a successor.
+func (c *Session) End(w *Worker) {
+	if c.Ended {
+		return
+	}
+	if c.Will != nil {
+		c.publishWill(w)
+	}
+	if c.extended() {
+		w.broker.extension.Ending(w, c)
+	}
+	c.Ended, c.Replays = true, nil
+	c.TouchRecord(w)
+	if c.participant != nil && c.participant.Outlives() {
+		w.broker.successions.registry.Ended(c.participant, w.now)
+		c.unattended(w)
+	} else {
+		c.dissolve(w)
+	}
+}
+
+// dissolve takes an ended session out of routing and succession. It is
+// forgotten once its groups have their share back.
+func (c *Session) dissolve(w *Worker) {
+	if c.dissolving {
+		return
+	}
+	b := w.broker
+	c.dissolving = true
+	c.announce(w)
+	c.relist(w)
+	c.leaveRegistry(w)
+	b.unname(&c.Subscriber)
+	if c.HoldsShares() {
+		c.startSweep(w)
+	} else {
+		c.forget(w)
+	}
+}
+
+func (c *Session) forget(w *Worker) {
+	b := w.broker
+	if c.Delete(w); c.extended() {
+		b.extension.Removed(w, c)
+	}
+	if c.placement != nil {
+		c.placement.Forgotten(w)
+	}
+	if c.PassingTags {
+		w.editRow(tagtable.Edit{ClientID: c.ClientID})
+	}
+	delete(b.successions.covers, c)
+	delete(b.sessions, c.Key)
+}
+
+// Discard ends the session and its connection, and lets no successor inherit it.
+func (c *Session) Discard(w *Worker, how Departure, fault *packet.Error) {
+	if c.leaveRegistry(w); c.conn != nil {
+		c.conn.Disconnect(w, how, fault)
+	}
+	c.End(w)
+	c.dissolve(w)
+}
+
+// Purge empties the queue, and counts what it drops. What a connected client has been sent
+// is left for it to acknowledge, unless it is an endpoint, which may be stuck on that very message.
+func (c *Session) Purge(w *Worker) (messages int) {
+	if messages = c.Queue.Clear(); c.conn == nil || c.Endpoint != nil {
+		messages += c.empty()
+	}
+	c.Drop(w, session.DropPurged, messages)
+	c.Touch(w)
+	c.Wake(w)
+	return messages
+}

@@ -1,0 +1,68 @@
+package session
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+)
+
+// OwnFlights lists its own messages that are sent and not acknowledged.
+func (s *Session) OwnFlights() iter.Seq[*Flight] {
+	return func(yield func(*Flight) bool) {
+		flights := s.Window.Flights()
+		for i := range flights {
+			if flight := &flights[i]; !flight.Released() && flight.Loan == nil && !yield(flight) {
+				return
+			}
+		}
+	}
+}
+
+// Owed counts its own QoS 1 and 2 messages that are not acknowledged.
+func (s *Session) Owed() int {
+	count := s.Queue.Len()
+	for range s.OwnFlights() {
+		count++
+	}
+	return count
+}
+
+// HoldsShares reports whether any of the session's messages may be a group's.
+func (s *Session) HoldsShares() bool {
+	if s.Queue.Shared && s.Queue.Len() > 0 {
+		return true
+	}
+	for _, flight := range s.Window.Flights() {
+		if flight.Shared() {
+			return true
+		}
+	}
+	return false
+}
+
+// ReleaseReplays starts those that wait, up to a message number.
+func (s *Session) ReleaseReplays(before uint64) (released bool) {
+	for i := range s.Replays {
+		if replay := &s.Replays[i]; replay.Before == 0 {
+			replay.Before, released = before, true
+		}
+	}
+	return released
+}
+
+// WithNewerFlights adds to returned entries those that an offline client still has in flight
+// and that are newer. It is sent its window before its queue, so left there they would
+// overtake. Those at QoS 2 stay all the same: under another packet id, the client would take
+// them for new messages.
+func (s *Session) WithNewerFlights(returned []Entry) []Entry {
+	oldest := slices.MinFunc(returned, func(a, b Entry) int { return cmp.Compare(a.Seq, b.Seq) }).Seq
+	s.Window.WithdrawFunc(func(flight *Flight) bool {
+		newer := flight.Loan == nil && flight.QoS == 1 && flight.Seq > oldest
+		if newer {
+			flight.Redelivered = true
+			returned = append(returned, flight.Entry)
+		}
+		return newer
+	})
+	return returned
+}

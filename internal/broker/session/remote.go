@@ -1,0 +1,36 @@
+package session
+
+import (
+	"net/netip"
+
+	"github.com/heirmq/heirmq/internal/mqtt/message"
+)
+
+// An Identity is what other nodes know of a session, and what still holds while its node is down.
+type Identity struct {
+	ClientID string `json:"client"`
+	User     string `json:"user,omitempty"`
+	// Durable sessions outlive their node's process.
+	Durable    bool `json:"durable,omitempty"`
+	Persistent bool `json:"persistent,omitempty"`
+	Ended      bool `json:"ended,omitempty"`
+	// ReplacedAt is when its client started another, and Closed says that its
+	// filters have since stopped collecting.
+	ReplacedAt message.Time `json:"replaced_at,omitempty"`
+	Closed     bool         `json:"closed,omitempty"`
+}
+
+// Presence is what they know that holds only while its node is up.
+type Presence struct {
+	Online   bool           `json:"online,omitempty"`
+	Address  netip.AddrPort `json:"address,omitzero"`
+	Embedded bool           `json:"embedded,omitempty"`
+	// Offers is set if it can inherit, and Covering counts the clients that it stands in for.
+	Offers   bool `json:"offers,omitempty"`
+	Covering int  `json:"wards,omitempty"`
+	// Successor is the client that stands in for it.
+	Successor string `json:"heir,omitempty"`
+	// Owed and OwedBytes measure its backlog, if others steer by that.
+	Owed      int   `json:"owed,omitempty"`
+	OwedBytes int64 `json:"owed_bytes,omitempty"`
+}

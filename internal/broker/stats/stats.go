@@ -1,0 +1,136 @@
+// Package stats owns the counts of what a broker has done, and of the messages that it has lost.
+package stats
+
+import (
+	"cmp"
+	"sync/atomic"
+	"time"
+
+	"github.com/heirmq/heirmq/internal/broker/refuse"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
+)
+
+// Counts are a worker's own, so that counting a message touches no shared
+// cache line. They are added to the broker's at each Flush.
+type Counts struct {
+	Received, Sent               uint64
+	ControlReceived, ControlSent uint64
+	BytesReceived, BytesSent     uint64
+	Connects, RefusedConnects    uint64
+	Inherited, SetAside          uint64
+	dropped                      [session.DropReasons]uint64
+	anyDropped                   bool
+}
+
+// Stats are a broker's counts. They need no lock.
+type Stats struct {
+	Received, Sent               atomic.Uint64
+	ControlReceived, ControlSent atomic.Uint64
+	TagMisses                    atomic.Uint64
+	BytesReceived, BytesSent     atomic.Uint64
+	Connects, RefusedConnects    atomic.Uint64
+	Inherited, SetAside          atomic.Uint64
+	HandOvers                    atomic.Uint64
+	RetainedExpired              atomic.Uint64
+	refusalLogged                [refuse.Reasons]logPace
+	// Losses is where they are counted, and own what this broker reports.
+	*Losses
+	own Losses
+}
+
+// Losses counts the messages that have reached nobody. A promoted replica counts its
+// losses as its host's, since they must outlast it.
+type Losses struct {
+	dropped [session.DropReasons]atomic.Uint64
+	refused [refuse.Reasons]atomic.Uint64
+	// Missing counts the numbers that had not come when a publisher's sequence ended.
+	Missing atomic.Uint64
+}
+
+// Absorb moves counts into the totals.
+func (s *Stats) Absorb(c *Counts) {
+	move := func(total *atomic.Uint64, count *uint64) {
+		if *count > 0 {
+			total.Add(*count)
+			*count = 0
+		}
+	}
+	move(&s.Received, &c.Received)
+	move(&s.Sent, &c.Sent)
+	move(&s.ControlReceived, &c.ControlReceived)
+	move(&s.ControlSent, &c.ControlSent)
+	move(&s.BytesReceived, &c.BytesReceived)
+	move(&s.BytesSent, &c.BytesSent)
+	move(&s.Connects, &c.Connects)
+	move(&s.RefusedConnects, &c.RefusedConnects)
+	move(&s.Inherited, &c.Inherited)
+	move(&s.SetAside, &c.SetAside)
+	if c.anyDropped {
+		c.anyDropped = false
+		for reason := range c.dropped {
+			move(&s.dropped[reason], &c.dropped[reason])
+		}
+	}
+}
+
+// A logPace lets one kind of line into the log once a second.
+type logPace struct{ last atomic.Int64 }
+
+func (p *logPace) allows(now message.Time) bool {
+	last := p.last.Load()
+	return message.Time(last).Add(time.Second) <= now && p.last.CompareAndSwap(last, int64(now))
+}
+
+// Totals are the node's counts and sizes that cost the same however many clients there are.
+type Totals struct {
+	ControlReceived, ControlSent               uint64
+	MostOnline                                 int
+	Uptime                                     time.Duration
+	Online, Sessions, Subscriptions            int
+	Retained, TaggedClients                    int
+	Covered, Waiting                           int
+	WillsAwaited                               int
+	MessagesReceived, MessagesSent             uint64
+	BytesReceived, BytesSent                   uint64
+	Connects, RefusedConnects                  uint64
+	HandOvers, Inherited, SetAside             uint64
+	RetainedExpired, TagMisses, MissingNumbers uint64
+	// Dropped and Refused are by reason.
+	Dropped, Refused map[string]uint64
+}
+
+// Lose counts dropped messages.
+func (c *Counts) Lose(reason session.DropReason, count int) {
+	c.dropped[reason] += uint64(count)
+	c.anyDropped = true
+}
+
+// CountIn has the losses counted as another broker's, or with nil as this one's. It comes first.
+func (s *Stats) CountIn(host *Losses) { s.Losses = cmp.Or(host, &s.own) }
+
+// Refuse counts a refusal, and reports whether to log it: one of each kind a second.
+func (s *Stats) Refuse(why refuse.Reason, now message.Time) (log bool) {
+	s.refused[why].Add(1)
+	return s.refusalLogged[why].allows(now)
+}
+
+// Totals gives the counts. The sizes are the caller's to add.
+func (s *Stats) Totals() Totals {
+	t := Totals{
+		MessagesReceived: s.Received.Load(), MessagesSent: s.Sent.Load(),
+		ControlReceived: s.ControlReceived.Load(), ControlSent: s.ControlSent.Load(),
+		BytesReceived: s.BytesReceived.Load(), BytesSent: s.BytesSent.Load(),
+		Connects: s.Connects.Load(), RefusedConnects: s.RefusedConnects.Load(),
+		HandOvers: s.HandOvers.Load(), Inherited: s.Inherited.Load(), SetAside: s.SetAside.Load(),
+		RetainedExpired: s.RetainedExpired.Load(), TagMisses: s.TagMisses.Load(), MissingNumbers: s.own.Missing.Load(),
+		Dropped: make(map[string]uint64), Refused: make(map[string]uint64),
+	}
+	for reason := range session.DropReasons {
+		t.Dropped[reason.String()] = s.own.dropped[reason].Load()
+	}
+	for why := refuse.None + 1; why < refuse.Reasons; why++ {
+		t.Refused[why.Name()] = s.own.refused[why].Load()
+	}
+	return t
+}

@@ -1,0 +1,63 @@
+package broker
+
+import (
+	"time"
+
+	"github.com/tidwall/btree"
+
+	"github.com/heirmq/heirmq/internal/access/admission"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/broker/stats"
+	"github.com/heirmq/heirmq/internal/broker/tagtable"
+	"github.com/heirmq/heirmq/internal/broker/users"
+)
+
+// These are the tables that others may read, under the state lock.
+
+// Clients has the newest session of each client id, on any node.
+func (b *Broker) Clients() *btree.Map[string, *Subscriber] { return &b.clients }
+
+// Participants has the sessions with a declaration or an offer, by client id and then by age.
+func (b *Broker) Participants() *btree.Map[string, *Subscriber] { return &b.successions.participants }
+
+// Users has each named user's connections, on any node.
+func (b *Broker) Users() *users.Table[*Subscriber] { return &b.users }
+
+// Tags is the tag table. Edits go through [Worker.EditTags].
+func (b *Broker) Tags() *tagtable.Table { return &b.tags }
+
+// Gaps has the publishers whose tags reach nobody. It needs no lock.
+func (b *Broker) Gaps() *tagtable.Gaps { return &b.gaps }
+
+// Admission has the bans and the counts of each user and address. Bans are added and
+// lifted through [Worker.Ban] and [Worker.Unban].
+func (b *Broker) Admission() *admission.Table { return b.admission }
+
+// Losses returns where the broker counts them.
+func (b *Broker) Losses() *stats.Losses { return b.stats.Losses }
+
+// CountRefusedLogin counts one of a client that has no connection.
+func (b *Broker) CountRefusedLogin() { b.stats.RefusedConnects.Add(1) }
+
+// DiskBytes is the size of the store. It needs no lock.
+func (b *Broker) DiskBytes() uint64 {
+	if b.store == nil {
+		return 0
+	}
+	return b.store.DiskBytes()
+}
+
+// Lose counts dropped messages that no session on this node can be charged with.
+func (w *Worker) Lose(reason session.DropReason, count int) { w.counts.Lose(reason, count) }
+
+// Totals needs the state lock.
+func (b *Broker) Totals() stats.Totals {
+	t := b.stats.Totals()
+	t.Uptime, t.Online, t.MostOnline = time.Since(b.started).Round(time.Second), b.online, b.mostOnline
+	t.Sessions, t.Subscriptions, t.Retained, t.TaggedClients = len(b.sessions), b.index.Count(), b.retained.Len(), b.tags.Len()
+	t.Covered, t.Waiting, t.WillsAwaited = b.successions.covered, b.successions.registry.Waiting(), b.willsAwaited
+	return t
+}
+
+// Connections are one user's sessions that are online, by client id.
+type Connections = btree.Map[string, *Subscriber]

@@ -1,0 +1,176 @@
+package peering
+
+import (
+	"slices"
+
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/cluster/wire"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
+)
+
+// A subject is what the other nodes are told of: a session, or the stub that it has left.
+type subject interface {
+	id() session.ID
+	// absent reports whether the others have no more use for it.
+	absent() bool
+	describe(now message.Time) (session.Identity, session.Presence)
+	Subscriptions() []session.Subscription
+	Subscription(filter string) (_ session.Subscription, found bool)
+}
+
+// An announcement is what the other nodes have been told of a subject, and are yet to be.
+// It changes only under the exclusive state lock.
+type announcement struct {
+	subject   subject
+	identity  session.Identity // as last announced
+	presence  session.Presence
+	filters   []string // changed since
+	announced bool
+	withdrawn bool
+	listed    bool // with the worker, to be announced
+	insist    bool // even if nothing has changed
+	owed      int
+	owedBytes int64
+}
+
+// soon has the other nodes told of what has changed, before the exclusive state lock is released.
+func (a *announcement) soon(w *worker) {
+	if !a.listed {
+		a.listed = true
+		w.unannounced = append(w.unannounced, a)
+	}
+}
+
+// updatesAtOnce bounds the sessions in one frame.
+const updatesAtOnce = 256
+
+func (w *worker) announceSessions() {
+	for part := range slices.Chunk(w.unannounced, updatesAtOnce) {
+		var updates []wire.Update
+		lasting := false
+		for _, a := range part {
+			if update, changed := a.update(w.Now()); changed {
+				lasting = a.record(w, &update) || lasting
+				updates = append(updates, update)
+			}
+		}
+		if len(updates) == 0 {
+			continue
+		}
+		payload := mustJSON(updates)
+		for x := range w.p.conns() {
+			if x.news++; lasting {
+				x.hold(w)
+			}
+			x.say(w, wire.KindSessions, payload)
+		}
+	}
+	w.unannounced = emptied(w.unannounced)
+}
+
+// update says what has changed since the last announcement.
+func (a *announcement) update(now message.Time) (u wire.Update, changed bool) {
+	filters, insist := a.filters, a.insist
+	a.listed, a.filters, a.insist = false, nil, false
+	switch {
+	case a.withdrawn:
+		return u, false
+	case a.subject.absent():
+		a.withdrawn = true
+		for _, s := range a.subject.Subscriptions() {
+			filters = append(filters, s.Filter)
+		}
+		return wire.Update{ID: a.subject.id(), Gone: true, Identity: a.identity, Drop: filters}, a.announced
+	}
+	if u = a.brief(now); !a.announced || u.Identity.Durable != a.identity.Durable {
+		return a.whole(now), true
+	}
+	slices.Sort(filters)
+	for _, filter := range slices.Compact(filters) {
+		if s, found := a.subject.Subscription(filter); found {
+			u.Put = append(u.Put, wire.SubscriptionOf(s))
+		} else {
+			u.Drop = append(u.Drop, filter)
+		}
+	}
+	return u, insist || len(filters) > 0 || u.Identity != a.identity || u.Presence != a.presence
+}
+
+// brief is an update without subscriptions.
+func (a *announcement) brief(now message.Time) wire.Update {
+	u := wire.Update{ID: a.subject.id()}
+	u.Identity, u.Presence = a.subject.describe(now)
+	u.Presence.Owed, u.Presence.OwedBytes = a.owed, a.owedBytes
+	return u
+}
+
+func (a *announcement) whole(now message.Time) wire.Update {
+	u := a.brief(now)
+	u.Whole, u.Put = true, toWire(a.subject.Subscriptions())
+	return u
+}
+
+func toWire(subscriptions []session.Subscription) (all []wire.Subscription) {
+	for _, s := range subscriptions {
+		all = append(all, wire.SubscriptionOf(s))
+	}
+	return all
+}
+
+func fromWire(subscriptions []wire.Subscription) (all []session.Subscription) {
+	for _, s := range subscriptions {
+		all = append(all, s.Asked())
+	}
+	return all
+}
+
+// record notes an update as announced, and reports whether it changes the
+// roster. That goes to Redis with the next commit, for nodes that start while
+// this one is down.
+func (a *announcement) record(w *worker, u *wire.Update) (lasting bool) {
+	if w.p.broker.Stores() {
+		for key, value := range u.Rows(a.identity) {
+			w.p.roster[key], lasting = value, true
+		}
+	}
+	if a.announced, a.identity, a.presence = true, u.Identity, u.Presence; lasting {
+		w.CommitSoon()
+	}
+	return lasting
+}
+
+// sendRoster tells a node that has just been met of every session here.
+func (p *Peering) sendRoster(x *Conn) error {
+	var all []*announcement
+	p.shared(func(*worker) {
+		for _, l := range p.locals {
+			all = append(all, l.told)
+		}
+		for _, s := range p.stubs {
+			all = append(all, s.told)
+		}
+	})
+	for part := range slices.Chunk(all, updatesAtOnce) {
+		p.exclusively(func(w *worker) {
+			var updates []wire.Update
+			for _, a := range part {
+				if !a.subject.absent() {
+					updates = append(updates, a.whole(w.Now()))
+				}
+			}
+			x.hold(w)
+			x.say(w, wire.KindSessions, mustJSON(updates))
+		})
+		for !x.hasRoom() {
+			if err := p.broker.Commits().Await(x.ctx, x.fed); err != nil {
+				return err
+			}
+		}
+	}
+	p.exclusively(func(w *worker) {
+		x.say(w, wire.KindRosterEnd, nil)
+		x.open = true
+		x.peer.queue.Wake(w.Worker)
+	})
+	return nil
+}

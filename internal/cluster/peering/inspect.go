@@ -1,0 +1,30 @@
+package peering
+
+import (
+	"iter"
+	"maps"
+)
+
+// These are what operators are shown of the peers. They all need the state lock.
+
+// Peers lists the other shards, up or down.
+func (p *Peering) Peers() iter.Seq2[uint32, *Peer] { return maps.All(p.peers) }
+
+// Peer returns nil for a shard that this node does not know.
+func (p *Peering) Peer(shard uint32) *Peer { return p.peers[shard] }
+
+// Conn is nil while the peer is down.
+func (l *Peer) Conn() *Conn { return l.conn }
+
+// SessionCount counts the peer's sessions, as far as this node knows of them.
+func (l *Peer) SessionCount() int { return len(l.remotes) }
+
+// Backlog measures what this node holds for the peer, which has yet to store it.
+func (l *Peer) Backlog() (messages int, bytes int64) {
+	q := l.queue
+	if q == nil {
+		return 0, 0
+	}
+	defer q.Guard().Unlock()
+	return q.Queue.Len() + q.Window.Len(), q.Queue.Bytes() + q.Window.Bytes()
+}

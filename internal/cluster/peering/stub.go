@@ -1,0 +1,179 @@
+package peering
+
+import (
+	"time"
+
+	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/broker/succession"
+	"github.com/heirmq/heirmq/internal/cluster/wire"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
+)
+
+// A stub is what stays behind of a session that has moved. It passes on the queue, and
+// whatever still comes for the session.
+type stub struct {
+	*broker.StoredQueue
+	p             *Peering
+	told          *announcement
+	subscriptions []session.Subscription
+
+	// drains is set, under the exclusive state lock, once nothing more is on its way to it.
+	drains bool
+	// Under the guard.
+	waiting bool // in its peer's waiting list
+	inlet   session.Inlet
+}
+
+// lentCheck is how often a stub looks whether a successor has given its messages back.
+const lentCheck = time.Second
+
+func (s *stub) id() session.ID { return s.SessionID }
+
+func (s *stub) absent() bool { return s.Gone() || s.Move.Rerouted }
+
+func (s *stub) describe(now message.Time) (identity session.Identity, _ session.Presence) {
+	identity = session.Identity{ClientID: s.ClientID, User: s.User, Durable: true, Persistent: s.ExpirySeconds > 0, Ended: s.Ended}
+	if at := s.Move.ReplacedAt; at != 0 {
+		identity.ReplacedAt, identity.Closed = at, at.Add(succession.Overlap).Passed(now)
+	}
+	return identity, session.Presence{}
+}
+
+func (s *stub) Subscriptions() []session.Subscription { return s.subscriptions }
+
+func (s *stub) Subscription(filter string) (_ session.Subscription, found bool) {
+	for _, held := range s.subscriptions {
+		if held.Filter == filter {
+			return held, true
+		}
+	}
+	return session.Subscription{}, false
+}
+
+// intercept has this node's messages for the session go by the stub.
+func (s *stub) intercept() {
+	if r := s.p.remotes[s.SessionID.Base()]; r != nil && r.SessionID == s.SessionID.Next() && !s.Move.Rerouted {
+		r.stub = s
+	}
+}
+
+func (s *stub) arrive(w *worker, a *wire.Address) {
+	defer s.Guard().Unlock()
+	s.Arrive(w.Worker, a.Entry, inletFor(s.StoredQueue, a, &s.inlet))
+}
+
+func (s *stub) Consuming() bool { return true }
+
+// Serve sends what the stub holds after the session, as far as the peer has room.
+func (s *stub) Serve(core *broker.Worker) {
+	w, l := workerOf(core), s.p.peers[s.Move.To]
+	if l == nil {
+		s.DueBy(core, w.Now())
+		return
+	}
+	s.passOn(w, l)
+	s.Trim(core)
+}
+
+func (s *stub) passOn(w *worker, l *Peer) {
+	for {
+		entry, stored := s.Queue.Peek()
+		if s.Fetch(w.Worker); stored {
+			return
+		}
+		if entry == nil {
+			break
+		}
+		if !s.hasRoomIn(l) {
+			return
+		}
+		taken := s.Take(w.Worker)
+		w.forward(l, s.SessionID.Next(), &taken, !s.Move.PassedOn || taken.Redelivered)
+	}
+	if s.drains && !s.Move.PassedOn && !s.Queue.Gated() {
+		s.Move.PassedOn = true
+		s.TouchRecord(w.Worker)
+		tellDurably(w, l, wire.KindPassedOn, s.SessionID.Next())
+		s.DueBy(w.Worker, w.Now())
+	}
+}
+
+// hasRoomIn keeps a long backlog from standing in the way of all other traffic.
+func (s *stub) hasRoomIn(l *Peer) bool {
+	defer l.queue.Guard().Unlock()
+	if l.conn != nil && l.hasShortQueue() {
+		return true
+	}
+	if !s.waiting {
+		s.waiting, l.waiting = true, append(l.waiting, s)
+	}
+	return false
+}
+
+// wakeStubs wakes the stubs whose peers have room again.
+func (w *worker) wakeStubs() {
+	for _, s := range w.stubsToWake {
+		mu := s.Guard()
+		s.waiting = false
+		s.Wake(w.Worker)
+		mu.Unlock()
+	}
+	w.stubsToWake = emptied(w.stubsToWake)
+}
+
+func (s *stub) Due(core *broker.Worker) {
+	w := workerOf(core)
+	if s.p.peers[s.Move.To] != nil {
+		s.tend(w)
+		return
+	}
+	addresses := func(entry *session.Entry) []wire.Address {
+		return []wire.Address{{Session: s.SessionID.Next(), Entry: *entry}}
+	}
+	if w.redistribute(s.StoredQueue, addresses) {
+		s.forget(w)
+	}
+}
+
+// tend forgets a stub that has passed on everything, even what a successor here may yet give back.
+func (s *stub) tend(w *worker) {
+	switch {
+	case !s.Move.PassedOn:
+	case s.Queue.Empty() && !s.Lent():
+		s.forget(w)
+	default:
+		s.DueBy(w.Worker, w.Now().Add(lentCheck))
+	}
+}
+
+func (s *stub) forget(w *worker) {
+	s.Delete(w.Worker)
+	delete(s.p.stubs, s.SessionID)
+	s.told.soon(w)
+}
+
+// onRerouted acts on the word that every node sends to the session's new place.
+func (s *stub) onRerouted(w *worker) {
+	if s.Move.Rerouted {
+		return
+	}
+	s.Move.Rerouted = true
+	// Its new node has not spoken of it, so it ended there while this one was down.
+	if r := s.p.remotes[s.SessionID.Base()]; r != nil && r.stub == s {
+		r.drop(w)
+	}
+	s.told.soon(w)
+	if s.TouchRecord(w.Worker); s.p.stage == serving {
+		s.drain(w)
+	}
+}
+
+func (s *stub) drain(w *worker) {
+	if s.Move.Rerouted && !s.Move.PassedOn {
+		w.barrier(wire.Ping{}, func(w *worker) {
+			s.drains = true
+			s.Wake(w.Worker)
+		})
+	}
+}

@@ -1,0 +1,305 @@
+package websession
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/cluster/peering"
+	"github.com/heirmq/heirmq/internal/cluster/rpc"
+
+	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/broker/sequence"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/broker/walk"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
+)
+
+// maxEndpointBytes bounds a definition, which is stored again with each batch of acknowledgements.
+const maxEndpointBytes = 128 << 10
+
+// An Endpoint is the definition of a webhook or a SOAP subscription.
+type Endpoint = session.Endpoint
+
+// ErrNoEndpoint is the failure for an id that has no endpoint, or none of the caller's.
+var ErrNoEndpoint error = &api.Error{Kind: api.ErrNotFound, Cause: "there is no such webhook or subscription"}
+
+// EndpointInfo describes a session with an endpoint. Its JSON form goes between nodes.
+type EndpointInfo struct {
+	ID       string   `json:"id"`
+	User     string   `json:"user,omitempty"`
+	Node     string   `json:"node"`
+	Filters  []string `json:"filters"`
+	Endpoint Endpoint `json:"endpoint"`
+	// Online is set while it has a port, and Failed while it has none because the last failed.
+	Online  bool    `json:"online,omitempty"`
+	Failed  bool    `json:"failed,omitempty"`
+	Queued  int     `json:"queued,omitempty"`
+	Trouble Trouble `json:"trouble,omitzero"`
+}
+
+// Trouble is the last failure of a call to an endpoint. It is kept in memory, on the node that called.
+type Trouble struct {
+	At    time.Time `json:"at"`
+	Cause string    `json:"cause"`
+	// Ongoing is set until a call succeeds.
+	Ongoing bool `json:"ongoing,omitempty"`
+	// RetryAt is the end of the pause that the endpoint has asked for, if any.
+	RetryAt time.Time `json:"retry_at,omitzero"`
+}
+
+// endpoints lists those on this node. It changes only under the exclusive state lock.
+type endpoints struct {
+	here    map[*broker.Session]*endpointState
+	changed chan struct{}
+}
+
+// An endpointState is what is known of an endpoint besides its stored definition.
+type endpointState struct {
+	trouble Trouble
+	// proof is that of its maker's login; nil for an operator's webhook.
+	proof *auth.Proof
+	// suspension is why that login does not hold, or nil.
+	suspension *packet.Error
+}
+
+func (e *endpoints) init() {
+	e.here, e.changed = make(map[*broker.Session]*endpointState), make(chan struct{})
+}
+
+func (e *endpoints) suspended(c *broker.Session) bool {
+	return e.here[c] != nil && e.here[c].suspension != nil
+}
+
+func (e *endpoints) notify() {
+	close(e.changed)
+	e.changed = make(chan struct{})
+}
+
+func (e *endpoints) add(c *broker.Session, state *endpointState) {
+	e.here[c] = state
+	e.notify()
+}
+
+// restoreEndpoint lists an endpoint that comes from the store, or from another node.
+func (s *Sessions) restoreEndpoint(w *broker.Worker, c *broker.Session) {
+	state := new(endpointState)
+	if policy := w.Settings().Policy; !strings.HasPrefix(c.ClientID, HookPrefix) {
+		state.proof = policy.Restore(c.User, c.Endpoint.Login)
+		state.suspension = policy.CheckRestored(state.proof)
+	}
+	s.endpoints.add(c, state)
+	// An older version has stored no login.
+	if noteSuspension(w, c, state); state.proof != nil && state.suspension == nil && c.Endpoint.Login == "" {
+		c.Endpoint.Login = state.proof.Encode(false)
+		c.StoredQueue.TouchRecord(w)
+	}
+}
+
+func (e *endpoints) remove(c *broker.Session) {
+	delete(e.here, c)
+	e.notify()
+}
+
+func (s *Sessions) defineEndpoint(w *broker.Worker, c *broker.Session, e Endpoint, proof *auth.Proof) {
+	if proof != nil {
+		e.Login = proof.Encode(false)
+	}
+	if e.Source = (sequence.SourceState{}); c.Endpoint != nil && c.Endpoint.Kind == e.Kind && c.Endpoint.URL == e.URL {
+		e.Source = c.Endpoint.Source
+	}
+	c.Endpoint, c.ExpirySeconds = &e, session.NeverExpires
+	s.endpoints.add(c, &endpointState{proof: proof})
+	c.TouchRecord(w)
+	c.Schedule(w)
+}
+
+// endEndpoint ends a session that is no longer wanted, so no successor inherits it.
+func endEndpoint(w *broker.Worker, c *broker.Session) {
+	c.Discard(w, broker.ByGoodbye, errEndpointEnded)
+}
+
+var errEndpointEnded = packet.Errorf(packet.AdministrativeAction, "the subscription has ended")
+
+// LocalEndpoints lists the endpoints that this node is to call. The channel is
+// closed when one comes, goes or is defined anew.
+func (s *Sessions) LocalEndpoints() (local []EndpointInfo, changed <-chan struct{}) {
+	s.core.View(func(w *broker.Worker) {
+		changed = s.endpoints.changed
+		if !w.Opened() || s.peering.Promoted() || s.peering.Draining() {
+			return
+		}
+		for c, state := range s.endpoints.here {
+			if !c.Arriving() && state.suspension == nil {
+				local = append(local, s.endpointOf(w, c))
+			}
+		}
+	})
+	slices.SortFunc(local, func(a, b EndpointInfo) int { return strings.Compare(a.ID, b.ID) })
+	return local, changed
+}
+
+// ReportEndpoint notes the trouble of an endpoint on this node, until it is defined anew.
+func (s *Sessions) ReportEndpoint(id string, trouble Trouble) {
+	s.core.Update(func(*broker.Worker) {
+		if c := s.core.Find(id); c != nil && s.endpoints.here[c.Local()] != nil {
+			s.endpoints.here[c.Local()].trouble = trouble
+		}
+	})
+}
+
+// endpointOf leaves the ID empty for a session that has no endpoint.
+func (s *Sessions) endpointOf(w *broker.Worker, c *broker.Session) EndpointInfo {
+	if c.Endpoint == nil {
+		return EndpointInfo{}
+	}
+	defer c.Guard().Unlock()
+	info := EndpointInfo{
+		ID: c.ClientID, User: c.User, Node: s.hostName(w), Filters: c.Filters(), Endpoint: *c.Endpoint,
+		Online: c.Conn() != nil, Failed: c.Lost && c.Conn() == nil, Queued: c.Owed(),
+	}
+	if state := s.endpoints.here[c]; state != nil {
+		info.Trouble = state.trouble
+	}
+	return info
+}
+
+// hostName is the name of the node on which this broker runs.
+func (s *Sessions) hostName(w *broker.Worker) string {
+	if s.peering != nil && s.peering.View().Self.Promoted() {
+		return s.peering.View().Self.Host.Name
+	}
+	return w.Settings().Node
+}
+
+// describeEndpoint leaves to a poll what only another node knows. Of a session
+// on a node that is down it tells what its remote session does.
+func (s *Sessions) describeEndpoint(w *broker.Worker, c *broker.Subscriber, remote *rpc.Poll[EndpointInfo]) *EndpointInfo {
+	switch {
+	case c.Local() != nil:
+		return new(s.endpointOf(w, c.Local()))
+	case c.Ended:
+		return new(EndpointInfo)
+	case peering.Unreachable(c):
+		member := peering.PeerOf(c).Member()
+		info := &EndpointInfo{ID: c.ClientID, User: c.User, Node: member.Name, Filters: c.Filters()}
+		if member.Promoted() && member.Live() {
+			info.Node = member.Host.Name
+		}
+		return info
+	}
+	info := new(EndpointInfo)
+	remote.Add(c, func(told EndpointInfo) { *info = told })
+	return info
+}
+
+// Endpoints lists, by id, the cluster's endpoints whose ids have a prefix. One
+// on a node that is down has a zero Endpoint.
+func (s *Sessions) Endpoints(ctx context.Context, prefix string, paging api.Paging) (api.Page[*EndpointInfo], error) {
+	return rpc.Reread(ctx, s.calls, func() (api.Page[*EndpointInfo], error) {
+		var remote rpc.Poll[EndpointInfo]
+		page, last := api.Page[*EndpointInfo]{Items: []*EndpointInfo{}}, ""
+		walk.Table(s.core, s.core.Clients(), max(paging.After, prefix), func(w *broker.Worker, id string, c *broker.Subscriber) bool {
+			switch {
+			case !strings.HasPrefix(id, prefix):
+				return false
+			case len(page.Items) >= max(paging.Limit, 1):
+				page.Next = last
+				return false
+			}
+			page.Items, last = append(page.Items, s.describeEndpoint(w, c, &remote)), id
+			return true
+		})
+		err := rpc.Conduct(ctx, s.describeCall, struct{}{}, remote)
+		page.Items = slices.DeleteFunc(page.Items, func(info *EndpointInfo) bool { return info.ID == "" })
+		return page, err
+	})
+}
+
+// Endpoint describes one, wherever it lives.
+func (s *Sessions) Endpoint(ctx context.Context, id string) (EndpointInfo, error) {
+	return rpc.Reread(ctx, s.calls, func() (EndpointInfo, error) {
+		var remote rpc.Poll[EndpointInfo]
+		info := new(EndpointInfo)
+		s.core.View(func(w *broker.Worker) {
+			if c := s.core.Find(id); c != nil {
+				info = s.describeEndpoint(w, c, &remote)
+			}
+		})
+		err := rpc.Conduct(ctx, s.describeCall, struct{}{}, remote)
+		if err == nil && info.ID == "" {
+			err = ErrNoEndpoint
+		}
+		return *info, err
+	})
+}
+
+// An endpointChange renews or ends an endpoint, at its home.
+type endpointChange struct {
+	ID       string       `json:"id"`
+	User     string       `json:"user,omitempty"`
+	Operator bool         `json:"operator,omitempty"`
+	End      bool         `json:"end,omitempty"`
+	Expires  message.Time `json:"expires,omitempty"`
+	// Login is that of a renewal, which replaces the maker's. The proof has its
+	// password too, and stays on the caller's node.
+	Login string `json:"login,omitempty"`
+	proof *auth.Proof
+}
+
+// RenewEndpoint sets when an endpoint ends, and leaves its port open.
+func (s *Sessions) RenewEndpoint(ctx context.Context, caller Caller, id string, expires message.Time) error {
+	change := endpointChange{ID: id, Expires: expires, proof: caller.lastingProof()}
+	if change.proof != nil {
+		change.Login = change.proof.Encode(false)
+	}
+	return s.changeEndpoint(ctx, &caller, change)
+}
+
+// EndEndpoint discards an endpoint's session.
+func (s *Sessions) EndEndpoint(ctx context.Context, caller Caller, id string) error {
+	return s.changeEndpoint(ctx, &caller, endpointChange{ID: id, End: true})
+}
+
+func (s *Sessions) changeEndpoint(ctx context.Context, caller *Caller, change endpointChange) (err error) {
+	change.User, change.Operator = caller.Identity.User, caller.Operator
+	if s.core.View(func(w *broker.Worker) { err = s.checkCaller(w, caller, change.ID) }); err != nil {
+		return err
+	}
+	if _, err = s.changeCall.CallHome(ctx, change.ID, change); errors.Is(err, api.ErrNotFound) {
+		return ErrNoEndpoint
+	}
+	if err != nil || !change.End {
+		return err
+	}
+	return s.peering.Confirm(ctx)
+}
+
+func (s *Sessions) changeEndpointHere(ctx context.Context, change endpointChange) (struct{}, error) {
+	return struct{}{}, s.calls.ChangeHere(ctx, func(w *broker.Worker) error {
+		c, err := s.calls.FindHere(change.ID)
+		switch {
+		case err != nil:
+			return err
+		case c.Endpoint == nil || !change.Operator && (c.User != change.User || strings.HasPrefix(c.ClientID, HookPrefix)):
+			return ErrNoEndpoint
+		case change.End:
+			endEndpoint(w, c)
+		default:
+			c.Endpoint.Expires = change.Expires
+			if state := s.endpoints.here[c]; change.Login != "" && state != nil {
+				c.Endpoint.Login, state.proof = change.Login, cmp.Or(change.proof, w.Settings().Policy.Restore(c.User, change.Login))
+				s.recheckEndpoint(w, c, state)
+			}
+			c.TouchRecord(w)
+			c.Schedule(w)
+		}
+		return nil
+	})
+}

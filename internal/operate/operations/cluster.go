@@ -1,0 +1,128 @@
+package operations
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/broker/walk"
+	"github.com/heirmq/heirmq/internal/cluster"
+	"github.com/heirmq/heirmq/internal/cluster/peering"
+)
+
+// Cluster describes the nodes. It answers even while Redis or other nodes do not.
+func (o *Operations) Cluster(ctx context.Context) api.Cluster {
+	backlogs := o.calls.backlogs.Glance(ctx, struct{}{})
+	backlogs[o.broker.Shard()] = o.backlogs()
+	counted := o.takeCensus()
+	view, name := o.view()
+	t := topologyOf(view)
+
+	shown := api.Cluster{Name: name, Node: view.Self.Name, Coordinator: view.Coordinator, Nodes: t.describeNodes(), Takeovers: []api.Takeover{}}
+	if err := o.peering.InTouch(); err != nil {
+		shown.Problem = err.Error()
+	}
+	if view.GroupProblem != nil {
+		shown.GroupProblem = view.GroupProblem.Error()
+	}
+	for i := range shown.Nodes {
+		node := &shown.Nodes[i]
+		for _, m := range membersWhere(t.members, func(m cluster.Member) bool { return hostOf(m) == node.Name }) {
+			node.Sessions += counted[m.Shard].sessions
+			node.Connections += counted[m.Shard].connections
+			for _, held := range backlogs {
+				node.Backlog += held[m.Shard].Messages
+				node.BacklogBytes += held[m.Shard].Bytes
+			}
+		}
+		shown.Groups = append(shown.Groups, api.Group{Name: node.Group, Representative: view.Representatives[node.Group]})
+	}
+	for _, m := range t.takeovers() {
+		shown.Takeovers = append(shown.Takeovers, api.Takeover{Node: m.Name, Heir: m.Host.Name, Sessions: counted[m.Shard].sessions, WaitingFor: t.awaitedBy(m)})
+	}
+	slices.SortFunc(shown.Groups, func(a, b api.Group) int { return cmp.Compare(a.Name, b.Name) })
+	shown.Groups = slices.Compact(shown.Groups)
+	return shown
+}
+
+// A census counts one shard's clients.
+type census struct{ sessions, connections int }
+
+// takeCensus meets each client once, so one that moves meanwhile is counted once.
+func (o *Operations) takeCensus() map[uint32]census {
+	counted := make(map[uint32]census)
+	walk.Table(o.broker, o.broker.Clients(), "", func(_ *broker.Worker, _ string, c *broker.Subscriber) bool {
+		shard := shardOf(o.broker, c)
+		count := counted[shard]
+		if count.sessions++; c.Online() {
+			count.connections++
+		}
+		counted[shard] = count
+		return true
+	})
+	return counted
+}
+
+// view returns the cluster as this node sees it, and its name.
+func (o *Operations) view() (view cluster.View, name string) {
+	if p := o.peering; p != nil {
+		return p.Node().View(), p.Options().Cluster
+	}
+	o.broker.View(func(w *broker.Worker) {
+		s := w.Settings()
+		view.Self = cluster.Member{Shard: o.broker.Shard(), Name: s.Node, Group: s.Group, Address: s.Address, State: cluster.Up}
+		view.Coordinator, view.Representatives = s.Node, map[string]string{s.Group: s.Node}
+	})
+	return view, ""
+}
+
+// hostName names the node whose process this is.
+func (o *Operations) hostName(w *broker.Worker) string {
+	if o.peering != nil && o.peering.View().Self.Promoted() {
+		return o.peering.View().Self.Host.Name
+	}
+	return w.Settings().Node
+}
+
+// nodeOf names the node whose process has a session.
+func (o *Operations) nodeOf(w *broker.Worker, c *broker.Subscriber) string {
+	if peer := peering.PeerOf(c); peer != nil {
+		return hostOf(peer.Member())
+	}
+	return o.hostName(w)
+}
+
+// shardOf says which shard holds a session.
+func shardOf(b *broker.Broker, c *broker.Subscriber) uint32 {
+	if peer := peering.PeerOf(c); peer != nil {
+		return peer.Member().Shard
+	}
+	return b.Shard()
+}
+
+// A backlog is what a node holds for another, which has yet to store it.
+type backlog struct {
+	Messages int   `json:"messages"`
+	Bytes    int64 `json:"bytes"`
+}
+
+func (o *Operations) backlogsHere(context.Context, struct{}) (map[uint32]backlog, error) {
+	return o.backlogs(), nil
+}
+
+// backlogs measures this node's queues for its peers, by shard.
+func (o *Operations) backlogs() map[uint32]backlog {
+	measured := make(map[uint32]backlog)
+	if o.peering == nil {
+		return measured
+	}
+	o.broker.View(func(*broker.Worker) {
+		for shard, peer := range o.peering.Peers() {
+			messages, bytes := peer.Backlog()
+			measured[shard] = backlog{Messages: messages, Bytes: bytes}
+		}
+	})
+	return measured
+}

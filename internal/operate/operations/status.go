@@ -1,0 +1,136 @@
+package operations
+
+import (
+	"context"
+	"slices"
+
+	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/broker/walk"
+	"github.com/heirmq/heirmq/internal/cluster"
+	"github.com/heirmq/heirmq/internal/cluster/peering"
+)
+
+// Status returns the cluster's totals and sizes, as far as its nodes answer.
+func (o *Operations) Status(ctx context.Context) api.Status {
+	status, others := o.NodeStatus(), o.calls.status.Glance(ctx, struct{}{})
+	view, _ := o.view()
+	for _, m := range view.Members {
+		if other, answered := others[m.Shard]; answered {
+			status.Add(other)
+		} else if m.State != cluster.Removed && (!m.Promoted() || o.sessionsOn(m.Shard) > 0) {
+			status.Missing = append(status.Missing, m.Name)
+		}
+	}
+	if o.peering != nil {
+		status.Sessions = o.countSessions(others)
+	}
+	t := topologyOf(view)
+	status.Missing, status.ShortOfBackups, status.TakingOver = slices.Compact(status.Missing), t.shortOfBackups(), namesOf(t.takeovers())
+	return status
+}
+
+// countSessions counts this node's, those of the shards that have answered, and
+// those that are being taken over. It goes by the remote sessions, since the answers are
+// of different moments and a session on the move could be in two of them, or none.
+func (o *Operations) countSessions(answers map[uint32]api.Status) (sessions int) {
+	o.broker.View(func(*broker.Worker) {
+		sessions = o.broker.SessionCount()
+		for shard, peer := range o.peering.Peers() {
+			if _, answered := answers[shard]; answered || peer.Member().Retired || peering.CanBeTakenOver(o.peering.View(), peer.Member()) {
+				sessions += peer.SessionCount()
+			}
+		}
+	})
+	return sessions
+}
+
+// sessionsOn counts another shard's.
+func (o *Operations) sessionsOn(shard uint32) (sessions int) {
+	o.broker.View(func(*broker.Worker) {
+		if peer := o.peering.Peer(shard); peer != nil {
+			sessions = peer.SessionCount()
+		}
+	})
+	return sessions
+}
+
+func (o *Operations) statusHere(context.Context, struct{}) (api.Status, error) {
+	return o.NodeStatus(), nil
+}
+
+// NodeStatus returns this node's own totals and sizes.
+func (o *Operations) NodeStatus() (status api.Status) {
+	o.broker.View(func(w *broker.Worker) { status = o.totals(w) })
+	status.DiskBytes = o.broker.DiskBytes()
+	if o.peering != nil {
+		status.Peering = o.peeringStatus()
+	}
+	if err := o.broker.Ready(); err != nil {
+		status.Problem = err.Error()
+	}
+	count := func(c *broker.Subscriber) {
+		if local := c.Local(); local != nil {
+			defer local.Guard().Unlock()
+			status.Queued += int64(local.Queue.Len() + local.Window.Len())
+		}
+	}
+	walk.Table(o.broker, o.broker.Clients(), "", func(_ *broker.Worker, _ string, c *broker.Subscriber) bool {
+		count(c)
+		return true
+	})
+	walk.Table(o.broker, o.broker.Participants(), "", func(_ *broker.Worker, _ string, c *broker.Subscriber) bool {
+		if c.Participant().ReplacedAt != 0 {
+			count(c)
+		}
+		return true
+	})
+	return status
+}
+
+func (o *Operations) peeringStatus() *api.Peering {
+	view := o.peering.Node().View()
+	counts, t, redis := o.peering.Counts(), topologyOf(view), o.peering.Node().Stats()
+	shown := &api.Peering{
+		Nodes:      map[string]int{api.NodeJoining: 0, api.NodeUp: 0, api.NodeDraining: 0, api.NodeDown: 0},
+		CrossedOut: redis.CrossedOut, CrossedIn: redis.CrossedIn,
+		CrossedBytesOut: redis.CrossedBytesOut, CrossedBytesIn: redis.CrossedBytesIn, TransitDrops: redis.TransitDrops,
+		Takeovers: counts.Takeovers, GroupRedisFailing: view.GroupProblem != nil,
+		Forwarded: counts.Forwarded, Arrived: counts.Arrived, Moves: counts.Moves,
+		RedisCommands: redis.RedisCommands, BytesSent: redis.BytesSent, BytesReceived: redis.BytesReceived, Resends: redis.Resends,
+		Mirrored: redis.Mirrored, Relayed: redis.Relayed, ChannelDrops: redis.ChannelDrops,
+	}
+	if !t.self.Retired { // or else its view stands still, and would keep an alert going
+		shown.ShortOfBackups, shown.TakingOver = len(t.shortOfBackups()), len(t.takeovers())
+		shown.Backups, shown.BackupsWanted, shown.Copies = len(t.backupsOf(t.self)), t.self.Notice.Wanted, len(t.self.Notice.Hosted)
+	}
+	for _, m := range t.nodes() {
+		shown.Nodes[stateOf(m)]++
+	}
+	for _, m := range membersWhere(t.takeovers(), func(m cluster.Member) bool { return m.Live() && m.Host.Shard == o.broker.Shard() }) {
+		shown.TakeoverSessions += o.sessionsOn(m.Shard)
+	}
+	for _, held := range o.backlogs() {
+		shown.Backlog, shown.BacklogBytes = shown.Backlog+held.Messages, shown.BacklogBytes+held.Bytes
+	}
+	return shown
+}
+
+// totals is the part of Status that costs the same however many clients there are.
+func (o *Operations) totals(w *broker.Worker) api.Status {
+	t, web := o.broker.Totals(), o.web.Totals()
+	return api.Status{
+		Node: w.Settings().Node, Uptime: api.Duration(t.Uptime),
+		Online: t.Online, Sessions: t.Sessions, Subscriptions: t.Subscriptions,
+		Retained: t.Retained, TaggedClients: t.TaggedClients,
+		Covered: t.Covered, Waiting: t.Waiting,
+		MessagesReceived: t.MessagesReceived, MessagesSent: t.MessagesSent,
+		BytesReceived: t.BytesReceived, BytesSent: t.BytesSent,
+		Connects: t.Connects, RefusedConnects: t.RefusedConnects,
+		HandOvers: t.HandOvers, Inherited: t.Inherited, SetAside: t.SetAside,
+		RetainedExpired: t.RetainedExpired, Commits: o.broker.Commits().Committed(), TagMisses: t.TagMisses,
+		Sequences: web.Sequences, Held: web.Held, HeldBytes: web.HeldBytes,
+		SequenceRepeats: web.Repeats, SequenceGaps: t.MissingNumbers, Endpoints: web.Endpoints,
+		Dropped: t.Dropped, Refused: t.Refused,
+	}
+}

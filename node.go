@@ -1,0 +1,57 @@
+package heirmq
+
+import (
+	"log/slog"
+
+	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/broker/commit"
+	"github.com/heirmq/heirmq/internal/broker/rules"
+	"github.com/heirmq/heirmq/internal/broker/stats"
+	"github.com/heirmq/heirmq/internal/cluster"
+	"github.com/heirmq/heirmq/internal/cluster/peering"
+	"github.com/heirmq/heirmq/internal/cluster/replica"
+	"github.com/heirmq/heirmq/internal/cluster/rpc"
+	"github.com/heirmq/heirmq/internal/edge/websession"
+	"github.com/heirmq/heirmq/internal/operate/operations"
+	"github.com/heirmq/heirmq/internal/store"
+)
+
+// A node is a core and the parts that are built on it, all on one store.
+type node struct {
+	broker     *broker.Broker
+	peering    *peering.Peering // nil without a cluster
+	web        *websession.Sessions
+	operations *operations.Operations
+}
+
+type nodeOptions struct {
+	settings rules.Settings
+	cluster  *cluster.Options // nil to run alone
+	store    *store.Store     // nil to keep all state in memory
+	// losses, unless nil, are those of the node that hosts this one.
+	losses *stats.Losses
+	log    *slog.Logger
+}
+
+// startNode is the one place where the parts are put together.
+func startNode(o nodeOptions) (*node, error) {
+	var durable commit.Store
+	var source replica.Source
+	if o.store != nil {
+		durable, source = o.store, o.store
+	}
+	n := &node{broker: broker.New(o.settings, durable, o.losses, o.log)}
+	var parts broker.Parts
+	if o.cluster != nil {
+		n.peering = peering.New(n.broker, *o.cluster, source, o.log)
+		parts.Cluster = n.peering
+	}
+	calls := rpc.New(n.broker, n.peering)
+	n.web = websession.New(calls)
+	n.operations = operations.New(calls, n.web)
+	parts.Restorer, parts.Extension = n.peering.Restorer(), n.web
+	if err := n.broker.Start(parts); err != nil {
+		return nil, err
+	}
+	return n, nil
+}

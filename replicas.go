@@ -1,0 +1,103 @@
+package heirmq
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+
+	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/broker/rules"
+	"github.com/heirmq/heirmq/internal/cluster"
+	"github.com/heirmq/heirmq/internal/cluster/replica"
+	"github.com/heirmq/heirmq/internal/store"
+)
+
+// replicas keeps a node's replicas of other nodes. When it promotes one, it runs a node
+// without listeners on it, which gives the sessions to the live nodes.
+type replicas struct {
+	host    *replica.Host
+	loaded  func() *loaded
+	version string
+	log     *slog.Logger
+	own     *node
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+
+	mu sync.Mutex
+	// promoted has the member that each one stands for.
+	promoted map[*node]cluster.Member
+}
+
+func (b *Broker) openReplicas(own *store.Store) (r *replicas, err error) {
+	r = &replicas{loaded: b.loaded.Load, version: b.version, log: b.log, cancel: func() {}, promoted: make(map[*node]cluster.Member)}
+	r.host, err = replica.OpenHost(replica.HostOptions{Store: own, Lease: r.loaded().config.Lease, Promote: r.promote, Log: b.log})
+	return r, err
+}
+
+func (r *replicas) start(own *node) {
+	ctx, cancel := context.WithCancel(context.Background())
+	r.own, r.cancel = own, cancel
+	r.running.Go(func() { r.host.Run(ctx, own.peering.Node()) })
+}
+
+func (r *replicas) close() {
+	if r != nil {
+		r.cancel()
+		r.running.Wait()
+		r.host.Close()
+	}
+}
+
+func (r *replicas) promote(ctx context.Context, copied *store.Store, member cluster.Member, claim cluster.Replicas) error {
+	options := r.loaded().forCluster()
+	options.Name, options.Group, options.Address, options.Claim = member.Name, member.Group, member.Address, claim
+	options.Notice = cluster.Notice{Global: true, Wanted: max(1, len(member.Backups)-1)}
+	log := r.log.With("inherited", member.Name)
+	log.Info("taking over from a node that is down")
+	n, err := startNode(nodeOptions{settings: r.settingsFor(member), cluster: options, store: copied, losses: r.own.broker.Losses(), log: log})
+	if errors.Is(err, cluster.ErrRefused) {
+		log.Info("not taking over", "cause", err)
+		return nil
+	} else if err != nil {
+		return err
+	}
+	r.own.peering.CountTakeover()
+
+	r.mu.Lock()
+	r.promoted[n] = member
+	n.broker.Reload(r.settingsFor(member)) // one may have come meanwhile
+	r.mu.Unlock()
+	select {
+	case <-ctx.Done():
+	case <-n.peering.Retired():
+	case <-n.broker.Commits().Failed():
+	}
+	r.mu.Lock()
+	delete(r.promoted, n)
+	r.mu.Unlock()
+	if err = n.broker.Close(); errors.Is(err, broker.ErrExpelled) {
+		log.Warn("the takeover has been interrupted", "cause", err)
+		return nil
+	}
+	return err
+}
+
+// settingsFor gives this node's settings under another's name. A promoted replica has no
+// statistics of its own to publish.
+func (r *replicas) settingsFor(member cluster.Member) rules.Settings {
+	settings := r.loaded().forBroker(r.version)
+	settings.Node, settings.Group, settings.Address, settings.SysInterval = member.Name, member.Group, member.Address, 0
+	return settings
+}
+
+func (r *replicas) reload() {
+	if r == nil {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for n, member := range r.promoted {
+		n.broker.Reload(r.settingsFor(member))
+	}
+}
