@@ -66,6 +66,14 @@ func TestOperatorsSetNothingForAnIDWithAControlCharacter(t *testing.T) {
 		}
 	}
 	expectRefusals()
+	for request, body := range map[string]string{
+		"PUT clients/a%09b/offer":    `{"standby":true}`,
+		"PUT clients/a%09b/tag-keys": `["site"]`,
+		"POST tags/move":             `{"key":"site","values":["north"],"from":"plain","to":"a\tb"}`,
+		"POST tags/balance":          `{"key":"site","workers":["plain","a\tb"]}`,
+	} {
+		operator.refused(http.StatusBadRequest, request, body, "allow-control-characters")
+	}
 	operator.sees("GET tags", "", `{"items":[]}`)
 	operator.sees("GET bans", "", `{"items":[]}`)
 

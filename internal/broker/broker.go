@@ -245,6 +245,9 @@ func (b *Broker) Reload(settings rules.Settings) {
 				c.Wake(w)
 			}
 		}
+		for _, q := range b.queues {
+			q.Wake(w) // its limit may be lower
+		}
 		// Only now that every session has its new rights, since a will may follow.
 		for _, c := range b.sessions {
 			c.RecheckLogin(w)

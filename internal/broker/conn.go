@@ -89,11 +89,12 @@ type Conn struct {
 	bridge         bool
 	numbered       bool // it is an in-process connection, whose deliveries have positions
 
-	// storing is Receive's: the client's last message went to the store.
+	// Only Receive uses these three, so they need no lock.
+	// storing says that the client's last message went to the store.
 	storing bool
-	// crowding is too: that message went to a node that is behind in taking them.
+	// crowding says that this message went to a node that is behind in taking them.
 	crowding bool
-	// rereading is Receive's too: the next packet was begun before a pause.
+	// rereading says that the next packet was begun before a pause.
 	rereading bool
 	// aliases' incoming half is Receive's; the client's guard covers the outgoing.
 	aliases alias.Table

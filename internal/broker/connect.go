@@ -29,7 +29,7 @@ type login struct {
 	refusal  *packet.Error
 	claim    Claim
 	admitted bool
-	// state goes from checking to either of the others, and from awaited to finished.
+	// state goes from checking to finished, by way of awaited if the connection has paused for it.
 	state atomic.Int32
 }
 

@@ -16,7 +16,7 @@ type outgoing struct {
 	borrowed  message.Message
 	kept      *message.Message
 	plain     [2][]byte // for MQTT 3 and for MQTT 5
-	sentPlain int       // to so many
+	sentPlain int       // how many receivers have got one of those
 	// stored is set once the message has gone anywhere that the store keeps.
 	stored bool
 	// crowded is set once it has gone to a node that is behind in taking messages.
@@ -29,7 +29,7 @@ type origin byte
 
 const (
 	fromClient origin = iota
-	fromMirror        // it does not go back there
+	fromMirror        // a Redis channel, to which it does not go back
 	fromNode          // it is about this node, and stays here
 )
 

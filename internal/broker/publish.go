@@ -170,7 +170,7 @@ func (w *Worker) Publish(m *message.Message) (stored, crowded bool) {
 // announce routes a message whose publisher cannot be refused, such as a will.
 // Over a limit, its retained copy is given up rather than the message.
 func (w *Worker) announce(m *message.Message, from origin) {
-	if w.lock != Shared || w.route.Topic != m.Topic || w.route.Publisher != m.Publisher { // or else it has just been checked
+	if w.lock != Shared || w.route.Topic != m.Topic || w.route.Publisher != m.Publisher { // otherwise CheckRoom has just looked it up
 		w.LookUp(m.Publisher, m.Topic)
 	}
 	b, out := w.broker, w.prepare()

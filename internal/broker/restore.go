@@ -110,7 +110,7 @@ func (w *Worker) Open() {
 	b := w.broker
 	b.open = true
 	for _, c := range b.superseded {
-		if !c.gone {
+		if !c.gone && !c.left() {
 			c.giveWay(w)
 		}
 	}

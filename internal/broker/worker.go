@@ -171,7 +171,7 @@ func (w *Worker) settle() {
 // Flush before it reads more.
 func (w *Worker) Pressing() bool { return w.pressing }
 
-// Press notes that so much has.
+// Press asks for a Flush before more is read.
 func (w *Worker) Press() { w.pressing = true }
 
 // Flush writes to each connection that has had output since the last Flush.

@@ -85,7 +85,7 @@ func (r *Route[C]) mismatch(s *Subscription[C], judge Judge[C]) string {
 
 func (r *Route[C]) judgePlain(s *Subscription[C], judge Judge[C]) Decision {
 	if s.Refuses(r.Publisher) {
-		return Withheld("no_local", "the Subscription[C] has No Local, and the client is the publisher")
+		return Withheld("no_local", "the subscription has No Local, and the client is the publisher")
 	}
 	if why := r.mismatch(s, judge); why != "" {
 		return Withheld("tags", why)

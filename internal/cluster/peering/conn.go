@@ -29,7 +29,7 @@ type Conn struct {
 	// otherSite is set if the other node runs in another group.
 	otherSite bool
 
-	// mu is a leaf.
+	// No other lock is taken while mu is held.
 	mu  sync.Mutex
 	out outbox.Outbox
 	// hungry is set if the queue is to be woken when the outbox has room.

@@ -27,7 +27,7 @@ type reader struct {
 	addresses []wire.Address
 
 	publisher string
-	// acknowledge is the position of the last durable frame since it was last zero.
+	// acknowledge is the position of the last durable frame that is not acknowledged yet, or 0.
 	acknowledge uint64
 }
 

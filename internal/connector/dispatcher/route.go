@@ -24,7 +24,7 @@ type route struct {
 	stop    context.CancelFunc
 	nudges  chan struct{}
 
-	// definition is what health speaks of.
+	// definition is the endpoint that health is about. A new one resets that.
 	definition definition
 	health     health
 	// retryAt is the end of the last pause that the endpoint has asked for.

@@ -53,7 +53,7 @@ func Start(options Options) *Dispatcher {
 	return d
 }
 
-// Close follows the broker's, so that no endpoint seems to have left of its own accord.
+// Close is called after the broker's Close, so that no endpoint seems to have left of its own accord.
 func (d *Dispatcher) Close() {
 	d.stop()
 	d.running.Wait()

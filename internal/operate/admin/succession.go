@@ -45,6 +45,9 @@ func clearSuccessors(c *call) error { return c.broker.SetSuccessors(c.Context(),
 func getOffer(c *call) (api.Offer, error) { return c.broker.Offer(c.id) }
 
 func putOffer(c *call, offer api.Offer) (api.Offer, error) {
+	if err := c.checkClientID(c.id); err != nil {
+		return offer, err
+	}
 	if err := c.broker.SetOffer(c.Context(), c.id, &offer); err != nil {
 		return offer, err
 	}

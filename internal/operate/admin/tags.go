@@ -60,6 +60,9 @@ func clearTags(c *call) error { return c.broker.EditTags(c.Context(), []tag.Row{
 func getTagKeys(c *call) ([]string, error) { return c.broker.TagKeys(c.id) }
 
 func putTagKeys(c *call, keys []string) ([]string, error) {
+	if err := c.checkClientID(c.id); err != nil && len(keys) > 0 {
+		return keys, err
+	}
 	if err := c.broker.SetTagKeys(c.Context(), c.id, keys); err != nil || len(keys) == 0 {
 		return keys, err
 	}
@@ -152,10 +155,18 @@ func moveTags(c *call) error {
 	if err != nil {
 		return err
 	}
+	if err := c.checkClientID(move.To); err != nil {
+		return err
+	}
 	return c.broker.MoveTags(c.Context(), move)
 }
 
 func balanceTags(c *call, request api.TagBalance) (tag.Plan, error) {
+	for _, id := range request.Workers {
+		if err := c.checkClientID(id); err != nil {
+			return tag.Plan{}, err
+		}
+	}
 	return c.broker.BalanceTags(c.Context(), request)
 }
 
