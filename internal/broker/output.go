@@ -1,6 +1,8 @@
 package broker
 
 import (
+	"bytes"
+
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
@@ -18,7 +20,7 @@ func (c *Conn) reply(w *Worker, encoded []byte) {
 		return
 	}
 	if c.trace != nil {
-		c.trace.Sent(encoded, c.version)
+		c.trace.Sent(bytes.Clone(encoded), c.version) // so that the caller's buffer stays on its stack
 	}
 	w.counts.ControlSent++
 	w.sendReceipts()

@@ -21,20 +21,22 @@ type StoredQueue struct {
 	woken         bool
 	recordChanged bool
 	touched       bool // listed to be saved
+	ready         bool // in its heir's ready list
+	asking        bool // waiting for an ACL hook to answer
 
 	// Changed only under the exclusive state lock.
 	durable  bool // its messages are stored
 	recorded bool // its record is in the store
 	gone     bool
-	filters  []filterChange // to be saved
+	// lent counts its messages in successors' windows. It needs no lock.
+	lent    atomic.Int32
+	filters []filterChange // to be saved
 	// heir is the successor that takes from it, and whose mutex then guards it.
 	heir *Session
 	// Exactly one of these is set.
 	client *Session
 	owner  Owner
 
-	// lent counts its messages in successors' windows.
-	lent  atomic.Int32
 	timer Timer
 }
 

@@ -21,8 +21,6 @@ type Session struct {
 	replay   *replayPage
 	owedFrom message.Time // since when it has owed an acknowledgement and given none
 	sharing  sharing
-	ready    bool // in its heir's ready list
-	asking   bool // waiting for an ACL hook to answer
 
 	// Changed only under the exclusive state lock.
 	conn        *Conn

@@ -114,8 +114,7 @@ func (c *Session) subscribe(w *Worker, asked session.Subscription, st routing.St
 	b := w.broker
 	b.hints.Filter(w, hint.Grant{
 		ClientID: c.ClientID, User: c.User, Filter: s.Filter, Pattern: s.Pattern, Request: s.Request, Rights: c.rights,
-		Reported: func(pattern string) bool { return b.sys.Covers(pattern, b.settings.SysInterval > 0) },
-	})
+	}, func(pattern string) bool { return b.sys.Covers(pattern, b.settings.SysInterval > 0) })
 	if replays && s.Request == nil && !s.Shared() && !st.Standby { // [MQTT-3.3.1-9] [MQTT-3.3.1-10]
 		w.startReplay(s)
 	}

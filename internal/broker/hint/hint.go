@@ -93,12 +93,11 @@ type Grant struct {
 	Filter, Pattern string
 	Request         *succession.Request
 	Rights          *auth.Rights
-	// Reported says whether the broker publishes a $SYS topic that a pattern matches.
-	Reported func(pattern string) bool
 }
 
-// Filter is for each grant.
-func (h *Log) Filter(out Output, g Grant) {
+// Filter is for each grant. Reported says whether the broker publishes a $SYS topic that a
+// pattern matches.
+func (h *Log) Filter(out Output, g Grant, reported func(pattern string) bool) {
 	tell := func(text, subject string) { h.tell(out, text, subject, g.ClientID, "filter", g.Filter) }
 	switch first, _, _ := strings.Cut(g.Pattern, "/"); {
 	case g.Request != nil:
@@ -109,7 +108,7 @@ func (h *Log) Filter(out Output, g Grant) {
 		case d.Vendor != "" && !slices.Contains(d.Successors, succession.Successor{Any: true}):
 			tell("vendor chooses only the offers that * stands for, and the list has no *", g.Filter)
 		}
-	case first+"/" == sys.Prefix && !g.Reported(g.Pattern):
+	case first+"/" == sys.Prefix && !reported(g.Pattern):
 		tell("the broker publishes no $SYS topic that the filter matches", g.Pattern)
 	case first+"/" != sys.Prefix && strings.HasPrefix(first, "$"):
 		tell("the filter's $ prefix has no special meaning here, so it matches only topics that start with that prefix", first)

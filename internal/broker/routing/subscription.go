@@ -33,22 +33,24 @@ type Client[C any] interface {
 
 // A Subscription is one filter of one session.
 type Subscription[C Client[C]] struct {
-	session.Subscription
+	// What a lookup reads comes first, so that it costs one cache miss.
 	Client C
+	Via    *session.Via
+	// remote is set if the client is on another node.
+	remote bool
+	slot   int32
+	session.Subscription
+
 	// Pattern is the filter without $share/GROUP/ and $tag/KEYS/; empty for a
 	// $heir/ filter.
 	Pattern string
 	// Request is set for a $heir/ filter.
 	Request *succession.Request
-	Via     *session.Via
 	// Keys are the tag keys that the filter or its SUBSCRIBE gave.
 	Keys tag.Keys
 
 	// list is the one in the index that holds it, at slot; nil if none does.
 	list *members[C]
-	slot int32
-	// remote is set if the client is on another node.
-	remote bool
 	// posted is its place in an index by tags.
 	posted *tag.Entry[*Subscription[C]]
 	// servedAt is its group's turn when it was last chosen.

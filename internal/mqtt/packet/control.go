@@ -11,9 +11,9 @@ import (
 // Unicode's noncharacters. Mosquitto's client library does, so one such message in a
 // queue, or among the retained, makes its clients reconnect for ever.
 func IndexControl[Text string | []byte](text Text) (index, size int) {
-	for ; index+8 <= len(text); index += 8 { // printable ASCII, eight bytes at a time
+	for ; index < len(text) && len(text) >= 8; index += 8 { // printable ASCII, eight bytes at a time
 		const ones = 0x0101010101010101
-		b := text[index : index+8]
+		b := text[min(index, len(text)-8):][:8] // the last eight may overlap those before
 		word := uint64(b[0]) | uint64(b[1])<<8 | uint64(b[2])<<16 | uint64(b[3])<<24 |
 			uint64(b[4])<<32 | uint64(b[5])<<40 | uint64(b[6])<<48 | uint64(b[7])<<56
 		if ((word-' '*ones)|(word+ones)|word)&(0x80*ones) != 0 {

@@ -11,10 +11,28 @@ import (
 
 // CheckName says what is wrong with a topic name, if anything.
 func CheckName(name string, maxLevels int) error {
+	if len(name) < min(maxLevels, math.MaxUint16) && isPlain(name) {
+		return nil
+	}
 	if strings.IndexByte(name, '+') >= 0 || strings.IndexByte(name, '#') >= 0 { // [MQTT-3.3.2-2]
 		return errors.New("a topic name cannot hold a wildcard")
 	}
 	return checkText(name, maxLevels)
+}
+
+// isPlain reports whether a name of at least eight bytes is ASCII, without a wildcard or
+// U+0000. Nearly every topic is, and this reads it once, eight bytes at a time.
+func isPlain(name string) bool {
+	const ones = 0x0101010101010101
+	for at := 0; at < len(name) && len(name) >= 8; at += 8 {
+		b := name[min(at, len(name)-8):][:8]
+		word := uint64(b[0]) | uint64(b[1])<<8 | uint64(b[2])<<16 | uint64(b[3])<<24 |
+			uint64(b[4])<<32 | uint64(b[5])<<40 | uint64(b[6])<<48 | uint64(b[7])<<56
+		if (word|(word-ones)|((word^'+'*ones)-ones)|((word^'#'*ones)-ones))&(0x80*ones) != 0 {
+			return false
+		}
+	}
+	return len(name) >= 8
 }
 
 // CheckFilter says what is wrong with a topic filter, if anything.
