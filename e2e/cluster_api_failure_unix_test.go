@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"net/http"
-	"syscall"
 	"testing"
 
 	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
@@ -48,13 +47,13 @@ func TestARequestNamesTheNodeThatDoesNotAnswer(t *testing.T) {
 	nodes[1].Connect(v5, "pump", mqtttest.Persistent)
 	u := operators[0]
 	await := u.trace("pump")
-	nodes[1].Signal(syscall.SIGSTOP)
+	nodes[1].Freeze()
 	u.refused(http.StatusServiceUnavailable, "GET clients/pump", "", `node "b" has not answered`)
 	await(`{"kind":"missed","detail":"node \"b\" has not answered within 6s"}`)
 	u.sees("GET status", "", `{"missing":["b"]}`)
 	u.sees("GET cluster", "", `{"nodes":[{"name":"a"},{"name":"b","sessions":1},{"name":"c"}]}`)
 
-	nodes[1].Signal(syscall.SIGCONT)
+	nodes[1].Thaw()
 	u.sees("GET clients/pump", "", `{"online":true,"node":"b"}`)
 }
 

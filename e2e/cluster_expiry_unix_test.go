@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"syscall"
 	"testing"
 
 	"github.com/eclipse/paho.golang/packets"
@@ -17,13 +16,13 @@ func TestAMessageThatExpiresBetweenNodesIsNotDelivered(t *testing.T) {
 	near.Connect(v5, "away", mqtttest.Persistent).Subscribe(1, "t").Disconnect()
 	subscriber, publisher := far.Connect(v5, "subscriber").Subscribe(1, "t"), near.Connect(v5, "publisher")
 
-	far.Signal(syscall.SIGSTOP)
+	far.Freeze()
 	for qos := range byte(2) {
 		publisher.PublishPacket(publishWith("t", "brief", qos, packets.Properties{MessageExpiry: new(uint32(1))}))
 	}
 	publisher.Publish("t", "lasting", 1)
 	near.Stderr.Await("dropping messages", "client=away", "expired")
-	far.Signal(syscall.SIGCONT)
+	far.Thaw()
 	subscriber.Take("t", "lasting")
 	newAPIUser(t, &far.Endpoints).awaits("GET clients/subscriber", `{"drops":{"expired":2}}`)
 }

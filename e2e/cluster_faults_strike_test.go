@@ -9,7 +9,6 @@ import (
 	"os"
 	"slices"
 	"strconv"
-	"syscall"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/api"
@@ -126,10 +125,9 @@ func (s *faultStage) wipeTwo(blow faultBlow) faultRepair {
 func (s *faultStage) setFolderBack(blow faultBlow) faultRepair {
 	node, snapshot := s.choose(blow), s.t.TempDir()
 	s.note("copy the folder of %s", node.Name)
-	node.Signal(syscall.SIGSTOP)
-	time.Sleep(shortLease / 10) // for its threads to stop
+	node.Freeze()
 	mqtttest.Check(s.t, os.CopyFS(snapshot, os.DirFS(node.Data)))
-	node.Signal(syscall.SIGCONT)
+	node.Thaw()
 	s.lag(blow)
 	s.await("backups", s.cluster.Unsettled)
 	s.note("kill %s, and give it the copy", node.Name)
@@ -152,7 +150,7 @@ func (s *faultStage) blackOut(blow faultBlow) faultRepair {
 
 func (s *faultStage) pause(blow faultBlow) faultRepair {
 	node := s.choose(blow)
-	return s.isolate(node, "pause", func() { node.Signal(syscall.SIGSTOP) }, func() { node.Signal(syscall.SIGCONT) })
+	return s.isolate(node, "pause", node.Freeze, node.Thaw)
 }
 
 func (s *faultStage) cut(blow faultBlow) faultRepair {

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"syscall"
 	"testing"
 
 	"github.com/eclipse/paho.golang/packets"
@@ -23,12 +22,12 @@ func TestClusterNodesThatFindEachOtherLateCatchUpBeforeTheyServe(t *testing.T) {
 	redis.Do("FLUSHALL")
 	b := cluster.Join()
 	leaveQueue(b, "away", 10)
-	b.Signal(syscall.SIGSTOP)
+	b.Freeze()
 	proxy.Unblock()
 	awaitLog(t, a, "a node is joining", "node=b")
 	expectConnack(t, a.Dial(v5), packets.ConnackServerUnavailable, "away", mqtttest.Persistent)
 
-	b.Signal(syscall.SIGCONT)
+	b.Thaw()
 	a.AwaitReady()
 	takeQueue(t, a, "away", 10)
 }
