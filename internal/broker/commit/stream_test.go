@@ -130,9 +130,9 @@ func TestChangesMadeDuringACommitShareTheNextOne(t *testing.T) {
 func TestAChangeThatNobodyWaitsForIsCommittedLater(t *testing.T) {
 	withStream(t, func(_ *testing.T, r *rig) {
 		r.change(false)
-		time.Sleep(lazyCommit - 1)
+		time.Sleep(lazyCommit - time.Nanosecond)
 		r.expect(0, 0)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		r.expect(1, 0)
 	})
 }
