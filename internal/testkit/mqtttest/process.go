@@ -5,6 +5,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"testing"
+
+	"github.com/heirmq/heirmq/internal/testkit/freeze"
 )
 
 // Need returns the path of a program. If it is missing, the test is skipped,
@@ -74,6 +76,18 @@ func (p *Process) PID() int { return p.command.Process.Pid }
 func (p *Process) Signal(signal os.Signal) {
 	p.t.Helper()
 	Check(p.t, p.command.Process.Signal(signal))
+}
+
+// Freeze stops the process, and waits for that.
+func (p *Process) Freeze() {
+	p.t.Helper()
+	Check(p.t, freeze.Stop(p.command.Process))
+}
+
+// Thaw lets a frozen process go on.
+func (p *Process) Thaw() {
+	p.t.Helper()
+	Check(p.t, freeze.Resume(p.command.Process))
 }
 
 // Kill ends the process as kill -9 does, if it is running, and waits for that.

@@ -20,6 +20,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/heirmq/heirmq/internal/testkit/freeze"
 )
 
 // patience bounds every wait. Only a failing test uses it up.
@@ -159,13 +161,13 @@ func (s *Server) StartReplica() *Server {
 // Pause freezes the server. Its connections stay open, and nothing is answered.
 func (s *Server) Pause() {
 	s.t.Helper()
-	check(s.t, freeze(s.command.Process, true))
+	check(s.t, freeze.Stop(s.command.Process))
 }
 
 // Resume undoes Pause.
 func (s *Server) Resume() {
 	s.t.Helper()
-	check(s.t, freeze(s.command.Process, false))
+	check(s.t, freeze.Resume(s.command.Process))
 }
 
 func program(t testing.TB) string {
