@@ -1,0 +1,53 @@
+package controller
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/heirmq/heirmq/internal/cluster/metadata"
+)
+
+// importShards takes in what a node knows of the shards of a younger cluster, or of one in
+// Redis format 1. Each node may know a different part of their history, so the later record
+// wins, and none of them starts until all the nodes that they name have come.
+func (p *pass) importShards(imports []metadata.Shard) {
+	established := p.anyShard(func(s *metadata.Shard) bool { return s.Current && !s.Compare })
+	for _, in := range imports {
+		known := p.Shard(in.ID)
+		if known != nil && !supersedes(&in, known) {
+			continue
+		}
+		s := metadata.Shard{
+			ID: in.ID, Name: in.Name, Group: in.Group, Address: in.Address, Incarnation: in.Incarnation, Epoch: in.Epoch, Host: in.Host,
+			Backups: in.Backups, MinCopies: in.MinCopies, Served: true, Current: !established, Compare: true, Awaits: slices.Clone(in.Awaits),
+		}
+		if known != nil {
+			s.Copies = known.Copies
+		}
+		if p.setPhase(&s, metadata.Down); in.Phase == metadata.Removed {
+			p.end(&s)
+			s.Lost = in.Lost
+		}
+		s.Awaits = slices.DeleteFunc(s.Awaits, func(name string) bool { return p.Named(name) != nil && p.Named(name).Running })
+		p.PutShard(s)
+	}
+}
+
+// supersedes reports whether an imported record is later than that of a shard which has yet to start here.
+func supersedes(in, known *metadata.Shard) bool {
+	later := cmp.Or(cmp.Compare(in.Epoch, known.Epoch), cmp.Compare(in.Incarnation, known.Incarnation)) > 0
+	return known.Compare && known.Node == 0 && (in.Phase == metadata.Removed || later)
+}
+
+// Exports describes a state's shards for the cluster that its nodes are about to join.
+func Exports(state *metadata.State) (shards []metadata.Shard) {
+	for _, s := range state.Clone().Shards {
+		for _, c := range s.Candidates() {
+			s.Awaits = append(s.Awaits, state.Node(c.Node).Name)
+		}
+		if s.Copies, s.Plan = nil, nil; !s.Volatile {
+			shards = append(shards, s)
+		}
+	}
+	return shards
+}

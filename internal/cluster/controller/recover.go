@@ -1,0 +1,50 @@
+package controller
+
+import (
+	"slices"
+
+	"github.com/heirmq/heirmq/internal/cluster/metadata"
+)
+
+// maxGivenUp bounds the nodes that are remembered as given up.
+const maxGivenUp = 2 * metadata.MaxNodes
+
+// Recover returns the state in which only the survivors are left, by id and name. Their log
+// may be behind their data, so every run ends, and each shard starts from the furthest copy
+// that any of them has.
+func Recover(state *metadata.State, survivors map[metadata.NodeID]string) *metadata.State {
+	p := &pass{State: state.Clone(), index: state.Index + 1}
+	p.eachShard(func(s *metadata.Shard) {
+		if s.Live() {
+			p.setPhase(s, metadata.Down)
+		}
+	})
+	for i := range p.Nodes {
+		n := &p.Nodes[i]
+		if _, survives := survivors[n.ID]; !survives {
+			p.giveUp(n)
+			p.GivenUp = append(p.GivenUp, n.ID)
+		}
+		n.Running, n.Draining = false, false
+	}
+	p.GivenUp = p.GivenUp[max(len(p.GivenUp)-maxGivenUp, 0):]
+	p.Nodes = slices.DeleteFunc(p.Nodes, func(n metadata.Node) bool { return n.Gone })
+
+	var names []string
+	for _, name := range survivors {
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	// A shard that has retired may have moved its sessions into one that has no complete copy left.
+	incomplete := p.anyShard(func(s *metadata.Shard) bool { return s.Compare })
+	p.eachShard(func(s *metadata.Shard) {
+		if s.Phase == metadata.Removed && !s.Lost && incomplete && slices.ContainsFunc(s.Copies, func(c metadata.Copy) bool { return c.Status == metadata.Stale }) {
+			p.setPhase(s, metadata.Down)
+			s.Retired, s.Epoch = false, max(s.Epoch, 1)
+		}
+		if s.Phase == metadata.Down {
+			s.Compare, s.Awaits = true, slices.Clone(names)
+		}
+	})
+	return p.State
+}

@@ -1,0 +1,74 @@
+package controller
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/heirmq/heirmq/internal/cluster/metadata"
+)
+
+const maxVoters = 5
+
+// chooseVoters takes one step towards a group of up to five voters that are running, have
+// disks, and are spread over the groups. A voter that is down keeps its vote unless another
+// node can have it, so that a minority never becomes a majority by itself.
+func (p *pass) chooseVoters() {
+	if p.admitted {
+		return
+	}
+	if at := slices.IndexFunc(p.Nodes, func(n metadata.Node) bool { return n.Gone && n.ID != p.Leader }); at >= 0 {
+		p.Nodes = slices.Delete(p.Nodes, at, at+1)
+		return
+	}
+	durable := slices.ContainsFunc(p.Nodes, func(n metadata.Node) bool { return !n.Volatile })
+	var voters, ready []*metadata.Node
+	for i := range p.Nodes {
+		switch n := &p.Nodes[i]; {
+		case n.Voter:
+			voters = append(voters, n)
+		case p.reportOf(n.ID) != nil && p.Heard[n.ID].CaughtUp && (!n.Volatile || !durable):
+			ready = append(ready, n)
+		}
+	}
+	inGroup := func(n *metadata.Node) (count int) {
+		for _, voter := range voters {
+			if voter.Group == n.Group {
+				count++
+			}
+		}
+		return count
+	}
+	unfit := func(n *metadata.Node) int { return slices.Index([]bool{n.Running && (!n.Volatile || !durable), true}, true) }
+	byNeed := func(a, b *metadata.Node) int {
+		return cmp.Or(cmp.Compare(unfit(a), unfit(b)), cmp.Compare(inGroup(a), inGroup(b)))
+	}
+	var worst *metadata.Node
+	if others := slices.DeleteFunc(slices.Clone(voters), func(n *metadata.Node) bool { return n.ID == p.Leader }); len(others) > 0 {
+		worst = slices.MaxFunc(others, byNeed)
+	}
+	if len(ready) > 0 && len(voters) <= maxVoters {
+		best := slices.MinFunc(ready, byNeed)
+		if len(voters) < maxVoters || unfit(worst) > 0 || inGroup(best)+1 < inGroup(worst) {
+			best.Voter = true
+			return
+		}
+	}
+	// One of two nodes that stops hands its vote to the other, which then needs no tie-breaker.
+	handsOver := len(p.Nodes) == 2 && worst != nil && !worst.Running && p.Heard[worst.ID].Leaving
+	if worst != nil && (len(voters) > maxVoters || worst.Volatile && durable && !p.Node(p.Leader).Volatile || handsOver) {
+		worst.Voter = false
+	}
+}
+
+// agree records the protocol that all nodes speak, and the Redis server that two voters both use.
+// That server is recorded only by an entry that both must have, and so never by one that changes the voters.
+func (p *pass) agree(before []metadata.NodeID) {
+	p.Protocol = max(p.Protocol, slices.MinFunc(p.Nodes, func(a, b metadata.Node) int { return cmp.Compare(a.Protocol, b.Protocol) }).Protocol)
+	voters := p.Voters()
+	switch {
+	case len(voters) != 2 || !slices.Equal(voters, before):
+		p.TieBreaker = metadata.TieBreaker{}
+	case p.Server != "" && p.Server != p.TieBreaker.Server && p.Heard[voters[0]].Server == p.Server && p.Heard[voters[1]].Server == p.Server:
+		p.TieBreaker = metadata.TieBreaker{Server: p.Server, Round: p.index}
+	}
+}
