@@ -96,7 +96,8 @@ func New(now time.Time, config Config) (m *Machine, err error) {
 		started: now, now: now, nextTick: now, unsaved: true, writes: map[metadata.NodeID]runWrites{},
 	}
 	if m.run = m.newID(); m.saved.ID == 0 {
-		m.saved.ID = metadata.NodeID(m.newID())
+		// A basis of 0 is for a member that the log lists before it has had a run.
+		m.saved.ID, m.saved.Writes, m.basis = metadata.NodeID(m.newID()), 1, 1
 	}
 	m.election.helped, m.election.helpedEarlier = now, now
 	if m.log, err = openLog(&m.saved); err != nil {
