@@ -1,0 +1,72 @@
+package simulation
+
+import (
+	"slices"
+	"time"
+
+	"github.com/heirmq/heirmq/internal/cluster/metadata"
+)
+
+// moveAway is the model of session moves. A promoted or draining shard gives its records to one
+// that is up, deletes them once that one has confirmed them, and then retires.
+func (s *incarnation) moveAway(state *metadata.State) {
+	if !s.serving() || s.wants != metadata.Up || s.movingTo != nil && (!s.movingTo.over || s.store.records.empty()) {
+		return
+	}
+	if s.stormy && !s.sealed && s.chance(0.5) { // Clients go on using it for a while.
+		return
+	}
+	var targets []*incarnation
+	for i := range state.Shards {
+		shard := &state.Shards[i]
+		target := s.running[incarnationID{shard.ID, shard.Incarnation}]
+		if target != nil && target.promotion == nil && !target.draining && target.serving() && s.talksTo(target) {
+			targets = append(targets, target)
+		}
+	}
+	if s.sealed = s.sealed || len(targets) > 0; len(targets) == 0 || len(s.unconfirmed) > 0 {
+		return
+	}
+	target, moved := pick(s.world, targets...), s.store.records
+	if local := slices.IndexFunc(targets, func(t *incarnation) bool { return t.process == s.process }); local >= 0 {
+		target = targets[local]
+	}
+	s.movingTo = target
+	target.commit(target.store.records.plus(moved), func() {
+		s.note("shard %d has moved %d records into %d", s.shard, moved.count(), target.shard)
+		s.ledger.move(moved, s.shard, target.shard, target.listed.Required)
+		s.retire(target)
+	})
+}
+
+func (s *incarnation) retire(target *incarnation) {
+	s.after(s.latency(), func() {
+		switch {
+		case s.over || s.movingTo != target:
+		case !joined(s.node, target.node):
+			s.after(s.lease/4, func() { s.retire(target) })
+		default:
+			s.commit(records{}, func() {
+				s.wants = metadata.Removed
+				s.reviewSoon()
+			})
+		}
+	})
+}
+
+// publish is the clients, which write numbered records to any shard that serves.
+func (w *world) publish() {
+	w.after(w.between(0, w.lease/pick[time.Duration](w, 3, 5, 20)), w.publish)
+	p := pick(w, w.nodes...).process
+	if p == nil || p.paused || len(p.shards) == 0 {
+		return
+	}
+	s := pick(w, p.shards...)
+	if !s.serving() || s.sealed || s.ledger.written == maxRecords || len(s.unconfirmed) > 4 {
+		return
+	}
+	s.checkServing()
+	record := s.ledger.written
+	s.ledger.written++
+	s.commit(s.store.records.plus(only(record)), func() { s.acknowledge(record) })
+}

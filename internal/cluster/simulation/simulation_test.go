@@ -1,0 +1,114 @@
+package simulation
+
+import (
+	"bytes"
+	"cmp"
+	"io"
+	"os"
+	"runtime/debug"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/heirmq/heirmq/internal/cluster/metadata"
+)
+
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(1600) // A run keeps little, and makes much garbage.
+	os.Exit(m.Run())
+}
+
+// chosenSeeds reads HEIRMQ_TEST_SEEDS, which is a count or a range such as 50-99. End is one past the last.
+func chosenSeeds(t *testing.T, byDefault string) (first, end uint64) {
+	from, to, isRange := strings.Cut(cmp.Or(os.Getenv("HEIRMQ_TEST_SEEDS"), byDefault), "-")
+	number := func(text string) uint64 {
+		n, err := strconv.ParseUint(text, 10, 64)
+		if err != nil {
+			t.Fatalf("HEIRMQ_TEST_SEEDS: %v", err)
+		}
+		return n
+	}
+	if isRange {
+		return number(from), number(to) + 1
+	}
+	return 0, number(from)
+}
+
+// traceOf prints the trace if one seed is run with -v.
+func traceOf(first, end uint64) io.Writer {
+	if end == first+1 && testing.Verbose() {
+		return os.Stdout
+	}
+	return nil
+}
+
+func TestSeeds(t *testing.T) {
+	first, end := chosenSeeds(t, "800")
+	var simulated time.Duration
+	var written int
+	for seed := first; seed < end; seed++ {
+		w := newWorld(seed, traceOf(first, end))
+		if err := w.play(w.life); err != nil {
+			t.Errorf("seed %d: %v", seed, err)
+		}
+		simulated, written = simulated+w.now, written+w.ledger.written
+	}
+	t.Logf("%d seeds, %v of simulated time, %d records", end-first, simulated.Round(time.Second), written)
+}
+
+func TestASeedGivesTheSameTrace(t *testing.T) {
+	for seed := range uint64(24) {
+		var traces [2]bytes.Buffer
+		for i := range traces {
+			w := newWorld(seed, &traces[i])
+			err := w.play(w.life)
+			w.note("%v after %d events; the next draw is %d", err, w.scheduled, w.random.Uint64())
+		}
+		if !bytes.Equal(traces[0].Bytes(), traces[1].Bytes()) {
+			t.Errorf("seed %d has given two different traces", seed)
+		}
+	}
+}
+
+func TestATakeoverServesWithinTheLeaseAndASecond(t *testing.T) {
+	first, end := chosenSeeds(t, "200")
+	var longest time.Duration
+	for seed := first; seed < end; seed++ {
+		w := newWorld(seed, traceOf(first, end))
+		w.setup = setup{size: w.size, groups: w.groups, backups: max(w.backups, 1), expect: 1, lease: defaultLease}
+		err := w.play(func() {
+			w.deploy()
+			w.heal()
+			w.pass(w.between(w.lease/3, w.lease))
+			victim := pick(w, w.nodes...)
+			if seed/4%2 == 0 {
+				victim = w.leader()
+			}
+			longest = max(longest, w.timeTakeover(victim))
+		})
+		if err != nil {
+			t.Errorf("seed %d: %v", seed, err)
+		}
+	}
+	t.Logf("the longest took %v", longest)
+}
+
+// timeTakeover kills a node, and waits until another serves its shard and can acknowledge.
+func (w *world) timeTakeover(victim *node) time.Duration {
+	shard, began := victim.disk.home, w.now
+	for victim.kill(); w.now-began <= w.lease+time.Second; w.pass(time.Millisecond) {
+		for _, s := range w.running {
+			if s.shard == shard && s.serving() && !s.listed.Short() {
+				return w.now - began
+			}
+		}
+		for _, h := range w.history {
+			if h.latest.Shard(shard).Phase == metadata.Removed { // It has already moved its sessions on.
+				return w.now - began
+			}
+		}
+	}
+	w.fail("nobody serves the shard of %s, a lease and a second after its death", victim.name())
+	return 0
+}
