@@ -143,13 +143,30 @@ func (p *pass) unlist(name string) {
 }
 
 // giveUp takes a node that is not running out of the cluster, with its copies. A shard that
-// is left without a complete one goes on from the best of the rest.
+// is left without a complete one, or only with one from a folder that has gone back, goes on
+// from the best of all that it has.
 func (p *pass) giveUp(n *metadata.Node) {
 	n.Gone = true
+	damaged := false
 	p.eachShard(func(s *metadata.Shard) {
 		s.Copies = slices.DeleteFunc(s.Copies, func(c metadata.Copy) bool { return c.Node == n.ID })
-		s.Compare = s.Compare || s.Phase == metadata.Down && len(s.Candidates()) == 0
+		sound := slices.ContainsFunc(s.Copies, func(c metadata.Copy) bool { return c.Complete() && c.Run != 0 })
+		if s.Phase == metadata.Down && !s.Compare && !sound {
+			s.Compare, damaged = true, damaged || s.Served && !s.Volatile
+		}
 	})
+	if damaged {
+		p.eachShard(p.revive)
+	}
+}
+
+// revive makes a retired shard start again from the copies that have been kept of it, since
+// it may have moved its sessions into one that has now lost them.
+func (p *pass) revive(s *metadata.Shard) {
+	if s.Phase == metadata.Removed && !s.Lost && slices.ContainsFunc(s.Copies, func(c metadata.Copy) bool { return c.Status == metadata.Stale }) {
+		p.setPhase(s, metadata.Down)
+		s.Retired, s.Compare, s.Epoch = false, true, max(s.Epoch, 1)
+	}
 }
 
 // registerHome records the shard in a node's own folder.

@@ -35,13 +35,7 @@ func Recover(state *metadata.State, survivors map[metadata.NodeID]string) *metad
 		names = append(names, name)
 	}
 	slices.Sort(names)
-	// A shard that has retired may have moved its sessions into one that has no complete copy left.
-	incomplete := p.anyShard(func(s *metadata.Shard) bool { return s.Compare })
 	p.eachShard(func(s *metadata.Shard) {
-		if s.Phase == metadata.Removed && !s.Lost && incomplete && slices.ContainsFunc(s.Copies, func(c metadata.Copy) bool { return c.Status == metadata.Stale }) {
-			p.setPhase(s, metadata.Down)
-			s.Retired, s.Epoch = false, max(s.Epoch, 1)
-		}
 		if s.Phase == metadata.Down {
 			s.Compare, s.Awaits = true, slices.Clone(names)
 		}
