@@ -38,8 +38,10 @@ type discovery struct {
 	rivals map[uint64]uint64
 
 	founding bool
-	// recoverUntil is when an operator's request for a recovery lapses.
+	// recoverUntil is when an operator's request for a recovery lapses, and recoverAs is the
+	// generation that it asks for. So one request causes one recovery.
 	recoverUntil time.Time
+	recoverAs    uint64
 }
 
 // others lists the presence of every other run.
@@ -62,6 +64,11 @@ func (m *Machine) listed(id metadata.NodeID) *Listed {
 	return nil
 }
 
+// isOurs reports whether a node is in the same cluster as this one, or may join it.
+func (m *Machine) isOurs(other *Listed) bool {
+	return other.Cluster.ID == 0 || m.saved.Cluster.ID == 0 || other.Cluster.ID == m.saved.Cluster.ID
+}
+
 func (m *Machine) isPresent(id metadata.NodeID) bool {
 	other := m.listed(id)
 	return id == m.saved.ID || other != nil && other.present()
@@ -73,10 +80,16 @@ func (m *Machine) presence() *Presence {
 	p := &Presence{
 		ID: m.saved.ID, Name: settings.Name, Run: m.run, Beat: d.beat, Lease: settings.Lease, Writes: m.saved.Writes, Volatile: settings.Volatile,
 		Cluster: m.saved.Cluster, Admitted: m.admitted, LastTerm: m.log.lastTerm(), LastIndex: m.log.lastIndex(),
-		Founding: d.founding, Recover: m.now.Before(d.recoverUntil), Bytes: map[uint32]int64{},
+		Founding: d.founding, Bytes: map[uint32]int64{},
+	}
+	if state := m.saved.State; state != nil {
+		p.StateGeneration, p.StateIndex = state.Cluster.Generation, state.Index
 	}
 	if state := m.state(); state != nil {
 		p.GivenUp = state.GivenUp
+	}
+	if m.now.Before(d.recoverUntil) {
+		p.Recover = d.recoverAs
 	}
 	if m.leader != nil {
 		p.Leads = m.election.term
@@ -93,8 +106,7 @@ func (m *Machine) poll() *Poll {
 	}
 	poll := &Poll{Presence: m.presence(), Claim: m.claim()}
 	for other := range m.others() {
-		ours := other.Cluster.ID == 0 || other.Cluster.ID == m.saved.Cluster.ID
-		if m.leader != nil && ours && m.state().Node(other.ID) == nil && other.Age > forgetLeases*other.Lease {
+		if m.leader != nil && m.isOurs(other) && m.state().Node(other.ID) == nil && other.Age > forgetLeases*other.Lease {
 			poll.Forget = append(poll.Forget, other.ID)
 		}
 	}

@@ -94,10 +94,14 @@ type Presence struct {
 	Leads     uint64 `json:"leads,omitempty"`
 	LastTerm  uint64 `json:"last_term,omitempty"`
 	LastIndex uint64 `json:"last_index,omitempty"`
+	// StateGeneration and StateIndex are those of its state, which it keeps while it waits for a new log.
+	StateGeneration uint64 `json:"state_generation,omitempty"`
+	StateIndex      uint64 `json:"state_index,omitempty"`
 
-	// Founding says that it is about to found a cluster, and Recover that an operator has asked it for a recovery.
+	// Founding says that it is about to found a cluster.
 	Founding bool `json:"founding,omitempty"`
-	Recover  bool `json:"recover,omitempty"`
+	// Recover, unless it is 0, is the generation that an operator has asked it to begin by a recovery.
+	Recover uint64 `json:"recover,omitempty"`
 	// Bytes has the size of each shard that it runs, for operators.
 	Bytes map[uint32]int64 `json:"bytes,omitempty"`
 }

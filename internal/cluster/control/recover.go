@@ -77,20 +77,32 @@ func (m *Machine) hasMajority() bool {
 	return 2*len(slices.DeleteFunc(slices.Clone(voters), func(id metadata.NodeID) bool { return !m.isPresent(id) })) > len(voters)
 }
 
-// Recover asks the running node with the longest log to make the running nodes the cluster.
+// Recover asks the running node that knows most to make the running nodes the cluster.
 // The request lapses after a lease.
 func (m *Machine) Recover(now time.Time) (Recovery, error) {
 	plan, err := m.PlanRecovery(now)
 	if err == nil {
-		m.discovery.recoverUntil, m.discovery.due = now.Add(m.report.Settings.Lease), true
+		d := &m.discovery
+		d.recoverUntil, d.recoverAs, d.due = now.Add(m.report.Settings.Lease), m.lastGeneration()+recoveryStep, true
 	}
 	return plan, err
+}
+
+// lastGeneration returns the highest that any node is known to have reached, running or not.
+func (m *Machine) lastGeneration() uint64 {
+	last := m.saved.Cluster.Generation
+	for other := range m.others() {
+		if m.isOurs(other) {
+			last = max(last, other.Cluster.Generation)
+		}
+	}
+	return last
 }
 
 func (m *Machine) survivors() map[metadata.NodeID]string {
 	survivors := map[metadata.NodeID]string{m.saved.ID: m.report.Settings.Name}
 	for other := range m.others() {
-		if other.present() {
+		if other.present() && m.isOurs(other) {
 			survivors[other.ID] = other.Name
 		}
 	}
@@ -99,16 +111,24 @@ func (m *Machine) survivors() map[metadata.NodeID]string {
 
 // recoverIfAsked carries out a recovery, if this node is the one to.
 func (m *Machine) recoverIfAsked() {
-	running := slices.DeleteFunc(slices.Clone(m.discovery.roll.Nodes), func(l Listed) bool { return !l.present() })
+	if !slices.ContainsFunc(m.discovery.roll.Nodes, func(l Listed) bool { return l.Recover != 0 }) {
+		return
+	}
 	if m.findLeader() != 0 || m.hasMajority() {
 		m.discovery.recoverUntil = time.Time{}
 		return
 	}
-	if !slices.ContainsFunc(running, func(l Listed) bool { return l.Recover }) {
+	running := slices.DeleteFunc(slices.Clone(m.discovery.roll.Nodes), func(l Listed) bool { return !l.present() || !m.isOurs(&l) })
+	var generation uint64
+	for _, l := range running {
+		generation = max(generation, l.Recover)
+	}
+	if generation <= m.lastGeneration() {
 		return
 	}
+	// The state that has come furthest has all that any survivor has acted on.
 	best := slices.MaxFunc(running, func(a, b Listed) int {
-		return cmp.Or(cmp.Compare(a.Cluster.Generation, b.Cluster.Generation), cmp.Compare(min(a.Cluster.ID, 1), min(b.Cluster.ID, 1)),
+		return cmp.Or(cmp.Compare(a.StateGeneration, b.StateGeneration), cmp.Compare(a.StateIndex, b.StateIndex),
 			cmp.Compare(a.LastTerm, b.LastTerm), cmp.Compare(a.LastIndex, b.LastIndex), cmp.Compare(a.ID, b.ID))
 	})
 	if best.Run != m.run {
@@ -121,6 +141,6 @@ func (m *Machine) recoverIfAsked() {
 		return
 	}
 	state = controller.Recover(state, m.survivors())
-	state.Cluster.Generation, state.Cluster.By = m.saved.Cluster.Generation+recoveryStep, m.saved.ID
+	state.Cluster.Generation, state.Cluster.By = generation, m.saved.ID
 	m.restartGroup(state)
 }
