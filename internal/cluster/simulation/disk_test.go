@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/heirmq/heirmq/internal/cluster/control"
 	"github.com/heirmq/heirmq/internal/cluster/metadata"
@@ -60,7 +59,7 @@ const (
 // write calls done once a write has reached the disk, unless the process dies first. The
 // write is held up for as long as the hang reaches as far as level.
 func (p *process) write(level hang, done func()) {
-	p.after(p.between(100*time.Microsecond, 3*time.Millisecond), func() {
+	p.after(p.latency(), func() {
 		if p.hang >= level {
 			p.stuck = append(p.stuck, func() { p.write(level, done) })
 		} else {

@@ -42,9 +42,15 @@ func (w *world) storm() {
 		kinds = append(kinds, pick(w, faults...))
 	}
 	w.stormy = true
-	for range 2 + w.random.IntN(9) {
+	for range 2 + w.random.IntN(24) {
 		w.takeCopies()
-		w.pass(w.between(0, pick(w, w.lease/100, w.lease/3, w.lease, 2*w.lease)))
+		if w.chance(0.5) { // It strikes in the middle of a takeover, a join or the like.
+			entries := w.entries + 1 + w.random.IntN(8)
+			w.passUntil(2*w.lease, func() bool { return w.entries >= entries })
+			w.pass(w.between(0, pick(w, 0, 5*w.slowest)))
+		} else {
+			w.pass(w.between(0, pick(w, w.lease/100, w.lease/3, w.lease, 2*w.lease)))
+		}
 		n, f := pick(w, w.present()...), pick(w, kinds...)
 		if leader := w.leader(); leader != nil && w.chance(0.25) {
 			n = leader

@@ -5,7 +5,7 @@ import (
 	"math/bits"
 )
 
-const maxRecords = 512
+const maxRecords = 1024
 
 // records is a set of the numbers that clients have written.
 type records [maxRecords / 64]uint64
@@ -63,8 +63,9 @@ type ledger struct {
 	owned  map[uint32]records
 	placed [maxRecords]int
 	// lost counts the disks that have been lost since the cluster was last whole.
-	lost   int
-	shards uint32
+	lost     int
+	everLost bool
+	shards   uint32
 }
 
 func (w *world) freshShard() uint32 {
@@ -85,8 +86,16 @@ func (l *ledger) move(moved records, from, to uint32, copies int) {
 	}
 }
 
+// settleForOne lowers the promise for a shard's records, when an operator has drained the node
+// that could have held their second copy.
+func (l *ledger) settleForOne(shard uint32) {
+	for record := range l.owned[shard].all() {
+		l.waited[record], l.placed[record] = 1, 1
+	}
+}
+
 func (l *ledger) loseDisk() {
-	l.lost++
+	l.lost, l.everLost = l.lost+1, true
 	var displaced records
 	for record := range l.promised.all() {
 		if l.waited[record] <= l.lost {

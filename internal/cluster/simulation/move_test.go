@@ -35,6 +35,9 @@ func (s *incarnation) moveAway(state *metadata.State) {
 	target.commit(target.store.records.plus(moved), func() {
 		s.note("shard %d has moved %d records into %d", s.shard, moved.count(), target.shard)
 		s.ledger.move(moved, s.shard, target.shard, target.listed.Required)
+		if s.draining && target.listed.Required == 1 {
+			s.ledger.settleForOne(target.shard)
+		}
 		s.retire(target)
 	})
 }
@@ -56,7 +59,7 @@ func (s *incarnation) retire(target *incarnation) {
 
 // publish is the clients, which write numbered records to any shard that serves.
 func (w *world) publish() {
-	w.after(w.between(0, w.lease/pick[time.Duration](w, 3, 5, 20)), w.publish)
+	w.after(w.between(0, w.lease/pick[time.Duration](w, 3, 10, 40)), w.publish)
 	p := pick(w, w.nodes...).process
 	if p == nil || p.paused || len(p.shards) == 0 {
 		return

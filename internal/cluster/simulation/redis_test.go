@@ -94,7 +94,7 @@ func (w *world) visit(s *server, poll *control.Poll) control.Roll {
 // lose, repeat, and hold back for up to two leases. They always reorder.
 type network struct{ loss, repeats, delays float64 }
 
-func (w *world) latency() time.Duration { return w.between(100*time.Microsecond, 2*time.Millisecond) }
+func (w *world) latency() time.Duration { return w.between(100*time.Microsecond, w.slowest) }
 
 // reaches returns the Redis server that a node can use, or nil.
 func (n *node) reaches() *server {

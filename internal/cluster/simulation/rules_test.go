@@ -65,7 +65,12 @@ func (p *process) observeState(state *metadata.State) {
 		h.electorates = append(h.electorates, electorate{voters, p.now})
 	}
 	h.latest = state
+	p.entries++
+	draining := slices.ContainsFunc(state.Nodes, func(n metadata.Node) bool { return n.Draining })
 	for i := range state.Shards {
+		if shard := &state.Shards[i]; draining && shard.Required == 1 {
+			p.ledger.settleForOne(shard.ID)
+		}
 		p.checkCopies(state, &state.Shards[i])
 		p.checkReady(state, &state.Shards[i])
 	}

@@ -13,6 +13,8 @@ type setup struct {
 	size, voteOnly, groups     int
 	backups, minCopies, expect int
 	lease                      time.Duration
+	// slowest is the longest that a healthy Redis or disk takes for one step.
+	slowest time.Duration
 	// anonymous is set if Redis will not tell its identity.
 	anonymous bool
 	// apart is set if the nodes begin on two Redis servers, and so found two clusters.
@@ -26,6 +28,7 @@ func (w *world) drawSetup(seed uint64) setup {
 		size: []int{2, 3, 5, 7}[seed%4], groups: pick(w, 1, 1, 2, 3), backups: pick(w, 0, 1, 1, 1, 2, 2, 2, 2), expect: 1,
 		lease: pick(w, defaultLease, defaultLease, time.Second), anonymous: w.chance(0.1), apart: w.chance(0.1), reckless: w.chance(0.15),
 	}
+	s.slowest = pick(w, 2*time.Millisecond, s.lease/300, s.lease/100)
 	if s.size > 2 && w.chance(0.2) {
 		s.voteOnly = 1
 	}

@@ -76,7 +76,7 @@ func TestATakeoverServesWithinTheLeaseAndASecond(t *testing.T) {
 	var longest time.Duration
 	for seed := first; seed < end; seed++ {
 		w := newWorld(seed, traceOf(first, end))
-		w.setup = setup{size: w.size, groups: w.groups, backups: max(w.backups, 1), expect: 1, lease: defaultLease}
+		w.setup = setup{size: w.size, groups: w.groups, backups: max(w.backups, 1), expect: 1, lease: defaultLease, slowest: 2 * time.Millisecond}
 		err := w.play(func() {
 			w.deploy()
 			w.heal()

@@ -32,7 +32,9 @@ type world struct {
 	// stormy is set while faults are drawn.
 	stormy bool
 
-	ledger   ledger
+	ledger ledger
+	// entries counts the changes of every cluster's log.
+	entries  int
 	history  map[uint64]*history
 	operator operator
 	// trace, unless nil, gets a line for everything of note.
@@ -75,7 +77,10 @@ func (w *world) after(delay time.Duration, do func()) {
 }
 
 // pass lets time go by.
-func (w *world) pass(length time.Duration) {
+func (w *world) pass(length time.Duration) { w.passUntil(length, func() bool { return false }) }
+
+// passUntil lets time go by, but stops as soon as a condition holds.
+func (w *world) passUntil(length time.Duration, holds func() bool) {
 	end := w.now + length
 	for steps := 0; len(w.events) > 0 && w.events[0].at <= end; steps++ {
 		if steps > 100_000+int(length/time.Microsecond)/10 {
@@ -83,7 +88,9 @@ func (w *world) pass(length time.Duration) {
 		}
 		next := heap.Pop(&w.events).(*event)
 		w.now = next.at
-		next.do()
+		if next.do(); holds() {
+			return
+		}
 	}
 	w.now = end
 }
