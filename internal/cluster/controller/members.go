@@ -150,8 +150,7 @@ func (p *pass) giveUp(n *metadata.Node) {
 	damaged := false
 	p.eachShard(func(s *metadata.Shard) {
 		s.Copies = slices.DeleteFunc(s.Copies, func(c metadata.Copy) bool { return c.Node == n.ID })
-		sound := slices.ContainsFunc(s.Copies, func(c metadata.Copy) bool { return c.Complete() && c.Run != 0 })
-		if s.Phase == metadata.Down && !s.Compare && !sound {
+		if s.Phase == metadata.Down && !s.Compare && !slices.ContainsFunc(s.Copies, metadata.Copy.Sound) {
 			s.Compare, damaged = true, damaged || s.Served && !s.Volatile
 		}
 	})

@@ -91,7 +91,7 @@ func (p *pass) furthest(s *metadata.Shard) (best metadata.Copy, progress metadat
 	if s.Compare && !p.allHaveSeen(s.Changed) {
 		return best, progress, false
 	}
-	missing := false
+	missing, broken := false, false
 	for _, c := range s.Candidates() {
 		n, report := p.Node(c.Node), p.reportOf(c.Node)
 		if !n.Running {
@@ -100,11 +100,11 @@ func (p *pass) furthest(s *metadata.Shard) (best metadata.Copy, progress metadat
 		if !p.hasSeen(n.ID, s.Changed) {
 			return best, progress, false
 		}
+		held, _ := report.Held(s.ID, c.Name)
 		if !p.holds(s, c) {
-			missing = true
+			missing, broken = true, broken || held.Broken
 			continue
 		}
-		held, _ := report.Held(s.ID, c.Name)
 		if s.Promoted() && n.Home == s.ID && c.Name == metadata.OwnCopy { // Its node is about to make it a replica.
 			return best, progress, false
 		}
@@ -112,11 +112,12 @@ func (p *pass) furthest(s *metadata.Shard) (best metadata.Copy, progress metadat
 			best, progress, found = c, held.Progress, true
 		}
 	}
-	// A copy that will not open vouches for nothing, so the others must do without it.
+	// A copy that will not open vouches for nothing, so the others must do without it. One
+	// from a folder that has gone back cannot, and waits for it to open.
 	if missing && found && !s.Compare {
 		rest := *s
 		rest.Copies = slices.DeleteFunc(s.Candidates(), func(c metadata.Copy) bool { return p.Runs(c.Node) && !p.holds(s, c) })
-		found = len(p.Awaited(&rest)) == 0
+		found = len(p.Awaited(&rest)) == 0 && (!broken || slices.ContainsFunc(rest.Copies, metadata.Copy.Sound))
 	}
 	return best, progress, found
 }

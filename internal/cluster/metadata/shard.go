@@ -103,7 +103,7 @@ type Copy struct {
 	CopyID
 	Status Status `json:"status"`
 	// Run is the last run of its node that is known to have had all of it. A later run may have
-	// less, after a power cut or on a folder that was put back.
+	// less, after a power cut or on a folder that was put back. It is 0 if that is known to have happened.
 	Run uint64 `json:"run,omitempty"`
 }
 
@@ -124,6 +124,9 @@ const (
 
 // Complete reports whether the copy was given all that its shard has acknowledged.
 func (c Copy) Complete() bool { return c.Status == InSync || c.Status == Eligible }
+
+// Sound reports whether the copy is complete, and its folder is not known to have gone back since.
+func (c Copy) Sound() bool { return c.Complete() && c.Run != 0 }
 
 // Copy returns nil for a copy that the log does not know.
 func (s *Shard) Copy(id CopyID) *Copy {
