@@ -175,7 +175,7 @@ func (m *Machine) input() controller.Input {
 // own run has ended in the log, or if it has no disk and another voter has one.
 func successor(state *metadata.State, in *controller.Input) metadata.NodeID {
 	self := state.Node(in.Leader)
-	left := !self.Running && in.Heard[self.ID].Leaving
+	left := self.Gone || !self.Running && in.Heard[self.ID].Leaving
 	for _, n := range state.Nodes {
 		if _, heard := in.Heard[n.ID]; n.Voter && n.Running && heard && n.ID != self.ID && (left || self.Volatile && !n.Volatile) {
 			return n.ID

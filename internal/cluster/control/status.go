@@ -72,7 +72,7 @@ func (m *Machine) hasLeft() bool {
 	if !m.admitted || m.ended != nil || m.stalled || state == nil || !m.hasMajority() && slices.Contains(state.Voters(), m.saved.ID) {
 		return true
 	}
-	self, othersRun := state.Node(m.saved.ID), slices.ContainsFunc(state.Nodes, func(n metadata.Node) bool { return n.Running && n.Voter })
+	self, othersRun := state.Node(m.saved.ID), slices.ContainsFunc(state.Nodes, func(n metadata.Node) bool { return n.Running && !n.Volatile })
 	switch {
 	case self == nil:
 		return true

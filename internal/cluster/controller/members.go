@@ -43,7 +43,7 @@ func (p *pass) endRun(n *metadata.Node) {
 		}
 	})
 	n.Running = false
-	if home := p.Shard(n.Home); n.Volatile || n.Draining && home != nil && home.Retired && !home.Promoted() {
+	if home := p.Shard(n.Home); n.Volatile || n.Draining && home != nil && home.Retired && !home.Promoted() && !p.ReliesOn(n.ID) {
 		p.giveUp(n)
 	}
 	n.Draining = false // A restart cancels a drain.
