@@ -71,7 +71,7 @@ func (m *Machine) isOurs(other *Listed) bool {
 
 func (m *Machine) isPresent(id metadata.NodeID) bool {
 	other := m.listed(id)
-	return id == m.saved.ID || other != nil && other.present()
+	return id == m.saved.ID || other != nil && other.present() && m.isOurs(other)
 }
 
 func (m *Machine) presence() *Presence {

@@ -129,7 +129,8 @@ func (m *Machine) recoverIfAsked() {
 	// The state that has come furthest has all that any survivor has acted on.
 	best := slices.MaxFunc(running, func(a, b Listed) int {
 		return cmp.Or(cmp.Compare(a.StateGeneration, b.StateGeneration), cmp.Compare(a.StateIndex, b.StateIndex),
-			cmp.Compare(a.LastTerm, b.LastTerm), cmp.Compare(a.LastIndex, b.LastIndex), cmp.Compare(a.ID, b.ID))
+			cmp.Compare(a.LastTerm, b.LastTerm), cmp.Compare(a.LastIndex, b.LastIndex),
+			cmp.Compare(min(a.Cluster.ID, 1), min(b.Cluster.ID, 1)), cmp.Compare(a.ID, b.ID))
 	})
 	if best.Run != m.run {
 		return
