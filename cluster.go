@@ -5,29 +5,44 @@ import (
 	"os"
 
 	"github.com/heirmq/heirmq/internal/cluster"
+	"github.com/heirmq/heirmq/internal/cluster/metadata"
+	"github.com/heirmq/heirmq/internal/cluster/peering"
+	"github.com/heirmq/heirmq/internal/cluster/replica"
 	"github.com/heirmq/heirmq/internal/config"
+	"github.com/heirmq/heirmq/internal/store"
 )
 
-// forCluster returns nil for a broker that runs alone.
-func (l *loaded) forCluster() *cluster.Options {
-	cfg := &l.config
-	if cfg.Cluster == "" {
-		return nil
-	}
-	return &cluster.Options{
-		URL: cfg.Cluster, Cluster: cfg.ClusterName, Name: l.node, Group: cfg.Group, Address: advertised(cfg.Listen),
-		Lease: cfg.Lease, Channels: cfg.RedisChannels, GroupURL: cfg.GroupRedis, Notice: firstNotice(cfg),
-	}
+// replicated reports whether the node's commits go to backups.
+func replicated(cfg *Config) bool {
+	return cfg.Cluster != "" && cfg.Durability != DurabilityMemory && cfg.BackupMode == BackupModeGlobal && !cfg.VoteOnly()
 }
 
-func firstNotice(cfg *Config) cluster.Notice {
-	switch {
-	case cfg.Durability == DurabilityMemory:
-		return cluster.Notice{}
-	case cfg.BackupMode == BackupModeLocal:
-		return cluster.Notice{Capacity: int64(cfg.BackupCapacity)}
+func (l *loaded) forAgent() cluster.AgentOptions {
+	cfg := &l.config
+	settings := metadata.Settings{Name: l.node, Group: cfg.Group, Address: advertised(cfg.Listeners()), Lease: cfg.Lease, VoteOnly: cfg.VoteOnly()}
+	if cfg.Durability != DurabilityMemory {
+		settings.Capacity = int64(cfg.BackupCapacity)
 	}
-	return cluster.Notice{Global: true, Wanted: cfg.Backups, Capacity: int64(cfg.BackupCapacity)}
+	if replicated(cfg) {
+		settings.Backups, settings.MinCopies = cfg.Backups, cfg.MinCopies
+	}
+	return cluster.AgentOptions{URL: cfg.Cluster, GroupURL: cfg.GroupRedis, Cluster: cfg.ClusterName, Settings: settings, Expect: cfg.ExpectNodes}
+}
+
+// describeFolder tells an agent what is in its node's data folder.
+func describeFolder(options *cluster.AgentOptions, own *store.Store, host *replica.Host) error {
+	member, err := peering.CheckStore(own, options.Cluster)
+	if options.File = own.ControlFile(options.Cluster); err != nil || options.VoteOnly {
+		return err
+	}
+	if options.Home, options.Copies = own.Shard(), host.Copies(own.Shard()); !member && len(options.Copies) == 1 {
+		return nil
+	}
+	records, err := host.Records()
+	for _, record := range records {
+		options.Imports = append(options.Imports, record.Import(options.Backups))
+	}
+	return err
 }
 
 // advertised tells operators where a node's clients connect. Nodes never dial it.

@@ -47,7 +47,8 @@ const (
 	BackupModeGlobal = config.BackupModeGlobal
 	BackupModeLocal  = config.BackupModeLocal
 
-	HTTPOff = config.HTTPOff
+	HTTPOff   = config.HTTPOff
+	ListenOff = config.ListenOff
 
 	OverflowDropOldest = config.OverflowDropOldest
 	OverflowReject     = config.OverflowReject

@@ -8,6 +8,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/heirmq/heirmq/internal/cluster"
+	"github.com/heirmq/heirmq/internal/cluster/metadata"
 	"github.com/heirmq/heirmq/internal/store"
 )
 
@@ -19,63 +20,104 @@ type disk = vfs.FS
 type engine struct {
 	*node
 	store *store.Store // nil if all state is in memory
-	// replicas is nil unless there is a store and a cluster.
+	// agent and replicas are nil without a cluster.
+	agent    *cluster.Agent
 	replicas *replicas
 	close    func() error
 }
 
-func (b *Broker) startEngine() (err error) {
-	loaded, e := b.loaded.Load(), new(engine)
-	options := loaded.forCluster()
-	if cfg := &loaded.config; cfg.Durability != DurabilityMemory {
+// startEngine begins anew if the node finds that it must do so to join its cluster.
+func (b *Broker) startEngine() error {
+	for {
+		e := new(engine)
+		err := b.assemble(e)
+		if err == nil {
+			b.engine.Store(e)
+			b.recheckLogins() // the JWKS may have answered meanwhile
+			return nil
+		}
+		if failure := e.release(); failure != nil {
+			return errors.Join(err, failure)
+		}
+		switch {
+		case errors.Is(err, cluster.ErrTakenOver):
+			b.log.Info("starting empty, since this node's sessions have gone to other nodes")
+		case errors.Is(err, cluster.ErrRestart):
+			b.log.Warn("starting again", "cause", err)
+		default:
+			return err
+		}
+	}
+}
+
+func (b *Broker) assemble(e *engine) (err error) {
+	loaded, watch := b.loaded.Load(), new(store.Watch)
+	cfg, options := &loaded.config, nodeOptions{settings: loaded.forBroker(b.version), log: b.log}
+	if cfg.Durability != DurabilityMemory {
 		e.store, err = store.Open(store.Options{
-			Dir: cfg.Data, Async: cfg.Durability == DurabilityAsync, FS: b.disk, Log: b.log,
-			KeepLog: options != nil && options.Notice.Global,
+			Dir: cfg.Data, Async: cfg.Durability == DurabilityAsync, FS: b.disk, Log: b.log, KeepLog: replicated(cfg), Watch: watch,
 		})
 		if err != nil {
 			return err
 		}
 	}
-	if e.store != nil && options != nil {
-		if e.replicas, err = b.openReplicas(e.store); err != nil {
-			return errors.Join(err, e.store.Close())
-		}
-		options.Known = e.replicas.host.Promoted()
-		options.Notice.Hosted = e.replicas.host.HostedReplicas()
-	}
-	e.node, err = startNode(nodeOptions{settings: loaded.forBroker(b.version), cluster: options, store: e.store, log: b.log})
-	if errors.Is(err, cluster.ErrTakenOver) {
-		b.log.Info("starting empty, since this node's sessions have gone to other nodes")
-		e.replicas.close()
-		if err = e.store.Discard(); err != nil {
+	if options.store = e.store; cfg.Cluster != "" {
+		if err := b.joinCluster(e, watch); err != nil {
 			return err
 		}
-		return b.startEngine()
-	} else if err != nil {
-		return errors.Join(err, e.closeStores())
+		options.cluster = &cluster.Options{Agent: e.agent, Channels: cfg.RedisChannels}
 	}
-	if e.replicas != nil {
+	if e.node, err = startNode(options); err != nil {
+		return err
+	}
+	if e.replicas != nil && !cfg.VoteOnly() {
 		e.replicas.start(e.node)
 	}
 	calls := b.startDispatcher(e.web)
 	e.close = sync.OnceValue(func() error {
 		defer calls.Close()
-		return errors.Join(e.broker.Close(), e.closeStores())
+		return errors.Join(e.broker.Close(), e.release())
 	})
-	b.engine.Store(e)
-	b.recheckLogins() // the JWKS may have answered meanwhile
 	return nil
 }
 
-func (e *engine) closeStores() error {
-	if e.store == nil {
-		return nil
+// joinCluster takes part in the control log, and hears what that says of the data folder if it can.
+func (b *Broker) joinCluster(e *engine, watch *store.Watch) (err error) {
+	if e.replicas, err = b.openReplicas(e.store); err != nil {
+		return err
 	}
-	e.replicas.close()
-	if e.retired() { // Redis may forget that, and would then admit the shard again.
-		return e.store.Discard()
+	options := b.loaded.Load().forAgent()
+	if options.Log, options.DiskWait = b.log, watch.Longest; e.store != nil {
+		if err := describeFolder(&options, e.store, e.replicas.host); err != nil {
+			return err
+		}
 	}
-	return e.store.Close()
+	if e.agent, err = cluster.StartAgent(options); err != nil {
+		return err
+	}
+	if status := e.agent.AwaitAdmission(); status.Ended != nil || !status.TakenOver(options.Home) {
+		return status.Ended
+	}
+	return cluster.ErrTakenOver
+}
+
+// release closes all but the node. A store whose sessions have gone to other nodes becomes a
+// replica, which the control log has deleted once they have enough copies there.
+func (e *engine) release() (err error) {
+	if e.agent != nil {
+		e.agent.Leave()
+	}
+	clean := e.replicas.close()
+	if e.agent != nil {
+		err = e.agent.Close(clean && (e.store == nil || e.store.Sync() == nil))
+	}
+	switch {
+	case e.store == nil:
+		return err
+	case e.retired() || e.agent != nil && e.agent.Status().TakenOver(e.store.Shard()):
+		return errors.Join(err, e.store.Demote(metadata.OwnCopy))
+	}
+	return errors.Join(err, e.store.Close())
 }
 
 func (e *engine) retired() bool {

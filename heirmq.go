@@ -119,7 +119,7 @@ func (b *Broker) listen(cfg Config) (err error) {
 	if err != nil {
 		return err
 	}
-	for _, text := range cfg.Listen {
+	for _, text := range cfg.Listeners() {
 		spec, err := config.ParseListener(text)
 		if err != nil {
 			return err

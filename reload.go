@@ -100,7 +100,7 @@ func (l *loaded) forBroker(version string) rules.Settings {
 		strategies[group] = routing.Strategy(strategy)
 	}
 	return rules.Settings{
-		Group: l.config.Group, Address: advertised(l.config.Listen),
+		Group: l.config.Group, Address: advertised(l.config.Listeners()),
 		Node: l.node, Version: version, SysInterval: cfg.SysInterval,
 		Limits: cfg.Limits, Admission: cfg.Admission, Succession: cfg.Succession,
 		Policy: l.policy, RefuseUnreadable: cfg.RefuseUnreadableFilters, SessionsAcrossUsers: cfg.SessionsAcrossUsers,
@@ -125,11 +125,12 @@ func (b *Broker) Reload(cfg Config) error {
 		cfg.Data == was.Data && cfg.Durability == was.Durability && cfg.Node == was.Node &&
 		cfg.Cluster == was.Cluster && cfg.ClusterName == was.ClusterName && cfg.Group == was.Group &&
 		cfg.Lease == was.Lease && slices.Equal(cfg.RedisChannels, was.RedisChannels) && cfg.GroupRedis == was.GroupRedis &&
-		cfg.BackupMode == was.BackupMode && cfg.Backups == was.Backups && cfg.BackupCapacity == was.BackupCapacity
+		cfg.BackupMode == was.BackupMode && cfg.Backups == was.Backups && cfg.BackupCapacity == was.BackupCapacity &&
+		cfg.MinCopies == was.MinCopies && cfg.ExpectNodes == was.ExpectNodes
 	cfg.Listen, cfg.HTTP, cfg.Data, cfg.Durability, cfg.Node = was.Listen, was.HTTP, was.Data, was.Durability, was.Node
 	cfg.Cluster, cfg.ClusterName, cfg.Group, cfg.Lease, cfg.RedisChannels = was.Cluster, was.ClusterName, was.Group, was.Lease, was.RedisChannels
 	cfg.GroupRedis, cfg.BackupMode, cfg.Backups, cfg.BackupCapacity = was.GroupRedis, was.BackupMode, was.Backups, was.BackupCapacity
-	cfg.Web.Address = was.Web.Address
+	cfg.Web.Address, cfg.MinCopies, cfg.ExpectNodes = was.Web.Address, was.MinCopies, was.ExpectNodes
 	// Turning allow-anonymous off must work even where that leaves nobody a way in.
 	lenient := cfg
 	lenient.AllowAnonymous = cfg.AllowAnonymous || was.AllowAnonymous

@@ -9,6 +9,7 @@ import (
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/broker/rules"
 	"github.com/heirmq/heirmq/internal/cluster"
+	"github.com/heirmq/heirmq/internal/cluster/metadata"
 	"github.com/heirmq/heirmq/internal/cluster/replica"
 	"github.com/heirmq/heirmq/internal/store"
 )
@@ -25,13 +26,13 @@ type replicas struct {
 	running sync.WaitGroup
 
 	mu sync.Mutex
-	// promoted has the member that each one stands for.
-	promoted map[*node]cluster.Member
+	// promoted has the shard that each one stands for.
+	promoted map[*node]*metadata.Shard
 }
 
 func (b *Broker) openReplicas(own *store.Store) (r *replicas, err error) {
-	r = &replicas{loaded: b.loaded.Load, version: b.version, log: b.log, cancel: func() {}, promoted: make(map[*node]cluster.Member)}
-	r.host, err = replica.OpenHost(replica.HostOptions{Store: own, Lease: r.loaded().config.Lease, Promote: r.promote, Log: b.log})
+	r = &replicas{loaded: b.loaded.Load, version: b.version, log: b.log, cancel: func() {}, promoted: make(map[*node]*metadata.Shard)}
+	r.host, err = replica.OpenHost(replica.HostOptions{Store: own, Promote: r.promote, Log: b.log})
 	return r, err
 }
 
@@ -41,25 +42,22 @@ func (r *replicas) start(own *node) {
 	r.running.Go(func() { r.host.Run(ctx, own.peering.Node()) })
 }
 
-func (r *replicas) close() {
-	if r != nil {
-		r.cancel()
-		r.running.Wait()
-		r.host.Close()
+// close reports whether every replica is on the disk.
+func (r *replicas) close() (clean bool) {
+	if r == nil {
+		return false
 	}
+	r.cancel()
+	r.running.Wait()
+	return r.host.Close()
 }
 
-func (r *replicas) promote(ctx context.Context, copied *store.Store, member cluster.Member, claim cluster.Replicas) error {
-	options := r.loaded().forCluster()
-	options.Name, options.Group, options.Address, options.Claim = member.Name, member.Group, member.Address, claim
-	options.Notice = cluster.Notice{Global: true, Wanted: max(1, len(member.Backups)-1)}
+func (r *replicas) promote(ctx context.Context, copied *store.Store, member *metadata.Shard) error {
+	options := &cluster.Options{Agent: r.own.peering.Node().Agent(), Promotion: member, Channels: r.loaded().config.RedisChannels}
 	log := r.log.With("inherited", member.Name)
 	log.Info("taking over from a node that is down")
 	n, err := startNode(nodeOptions{settings: r.settingsFor(member), cluster: options, store: copied, losses: r.own.broker.Losses(), log: log})
-	if errors.Is(err, cluster.ErrRefused) {
-		log.Info("not taking over", "cause", err)
-		return nil
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	r.own.peering.CountTakeover()
@@ -85,7 +83,7 @@ func (r *replicas) promote(ctx context.Context, copied *store.Store, member clus
 
 // settingsFor gives this node's settings under another's name. A promoted replica has no
 // statistics of its own to publish.
-func (r *replicas) settingsFor(member cluster.Member) rules.Settings {
+func (r *replicas) settingsFor(member *metadata.Shard) rules.Settings {
 	settings := r.loaded().forBroker(r.version)
 	settings.Node, settings.Group, settings.Address, settings.SysInterval = member.Name, member.Group, member.Address, 0
 	return settings

@@ -31,7 +31,7 @@ groups:
           summary: "{{ $labels.instance }} drops acknowledged messages from a full queue."
 
       - alert: HeirMQPublishersRefused
-        expr: increase(heirmq_messages_refused_total{reason=~"disk_full|queue_full|retained_full|node_backlog_full|acl_unavailable"}[5m]) > 0
+        expr: increase(heirmq_messages_refused_total{reason=~"disk_full|too_few_copies|queue_full|retained_full|node_backlog_full|acl_unavailable"}[5m]) > 0
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} refuses messages, for the reason {{ $labels.reason }}."

@@ -12,7 +12,9 @@ type Cluster struct {
 	Problem string `json:"problem,omitempty"`
 	// GroupProblem says why it cannot use its group's own Redis, and uses the cluster's.
 	GroupProblem string `json:"group_problem,omitempty"`
-	// Coordinator is the longest-standing node that is up.
+	// Notices say what else an operator should know or do, such as which nodes others wait for.
+	Notices []string `json:"notices,omitempty"`
+	// Coordinator is the leader of the control log; empty while there is none.
 	Coordinator string  `json:"coordinator"`
 	Groups      []Group `json:"groups"`
 	Nodes       []Node  `json:"nodes"`
@@ -51,6 +53,9 @@ type Node struct {
 	State string `json:"state"`
 	// Mode is local if only its own disk holds its sessions, and otherwise global.
 	Mode string `json:"mode"`
+	// Voter says that it has a vote in the control log, and VoteOnly that it takes no clients and holds no data.
+	Voter    bool `json:"voter,omitempty"`
+	VoteOnly bool `json:"vote_only,omitempty"`
 	// Capacity is the bytes that it offers for other nodes' copies.
 	Capacity int64 `json:"capacity"`
 	// Bytes is about the size of a copy of it.
@@ -99,4 +104,22 @@ type Neighbour struct {
 	Name    string `json:"name"`
 	Group   string `json:"group"`
 	Address string `json:"address"`
+}
+
+// A RecoveryRequest asks what a recovery would do or, with Yes, for the recovery.
+type RecoveryRequest struct {
+	Yes bool `json:"yes"`
+}
+
+// A Recovery makes the running nodes the cluster, after a majority is gone for good.
+type Recovery struct {
+	// Done is false if nothing has been changed.
+	Done bool `json:"done"`
+	// Survivors are the running nodes, and GivenUp the others.
+	Survivors []string `json:"survivors"`
+	GivenUp   []string `json:"given_up"`
+	// Behind are the nodes whose sessions go on from a copy that may lack the latest messages,
+	// and Lost those of which the survivors know no copy.
+	Behind []string `json:"behind"`
+	Lost   []string `json:"lost"`
 }

@@ -175,8 +175,19 @@ func (b *Broker) Commits() *commit.Stream { return b.commits }
 // Stores reports whether it has a store.
 func (b *Broker) Stores() bool { return b.store != nil }
 
-// DiskFull reports whether messages that need the store are refused.
+// DiskFull reports whether the store's disk is too full for new messages.
 func (b *Broker) DiskFull() bool { return b.store != nil && b.store.Full() }
+
+// StoreRefusal says why a message that needs the store is refused, if it is.
+func (b *Broker) StoreRefusal(now message.Time) refuse.Reason {
+	switch {
+	case b.DiskFull():
+		return refuse.DiskFull
+	case b.cluster != nil:
+		return b.cluster.StoreRefusal(now)
+	}
+	return refuse.None
+}
 
 // Ready says why the broker cannot both route and store, if it cannot.
 func (b *Broker) Ready() error {
@@ -190,7 +201,7 @@ func (b *Broker) Ready() error {
 	case b.commits.Damage() != nil || b.cluster == nil:
 		return b.commits.Damage()
 	}
-	return b.cluster.Ready(b.Now())
+	return b.cluster.Health(b.Now())
 }
 
 // Now follows the monotonic clock, so that setting the date neither times out
@@ -326,6 +337,15 @@ func (w *Worker) Drain() {
 func (w *Worker) DisconnectAll(fault *packet.Error) {
 	for _, c := range slices.Collect(w.broker.Sessions()) {
 		if c.conn != nil && !c.embedded {
+			c.conn.Disconnect(w, ByBroker, fault)
+		}
+	}
+}
+
+// DisconnectWaiting closes the connections whose output waits for a commit, without that output.
+func (w *Worker) DisconnectWaiting(fault *packet.Error) {
+	for _, c := range slices.Collect(w.broker.Sessions()) {
+		if c.conn != nil && c.conn.out.GiveUp(w.broker.commits.Committed()) {
 			c.conn.Disconnect(w, ByBroker, fault)
 		}
 	}

@@ -38,11 +38,17 @@ type Cluster interface {
 
 	// Ready says why the node may not acknowledge, if it may not.
 	Ready(now message.Time) error
+	// Answers reports whether a publish is acknowledged or refused now, and need not wait.
+	Answers(now message.Time) bool
+	// StoreRefusal says why a message that needs storing is refused, if it is.
+	StoreRefusal(now message.Time) refuse.Reason
+	// Health says why the node does not do all that it is there for, if it does not.
+	Health(now message.Time) error
 	// Draining reports whether the node is giving its sessions to the others.
 	Draining() bool
 	// Promoted reports whether this broker runs the replica of a node that is down.
 	Promoted() bool
-	// Stall has resume called once the node is ready and no other is behind in taking its
+	// Stall has resume called once the node answers and no other is behind in taking its
 	// messages. It reports false, and does not, if that is so already. Resume must not block.
 	Stall(now message.Time, resume func()) bool
 	// Refusing reports whether any Home may refuse a message. It needs the state lock.
@@ -175,7 +181,7 @@ func (w *Worker) Everywhere() <-chan struct{} {
 // nodes' word while that cannot be had, or who outruns one of them.
 func (c *Conn) awaitCluster(w *Worker, promises bool) error {
 	cluster := w.broker.cluster
-	if cluster == nil || !c.crowding && (!promises || cluster.Ready(w.now) == nil) {
+	if cluster == nil || !c.crowding && (!promises || cluster.Answers(w.now)) {
 		return nil
 	}
 	if c.crowding = false; cluster.Stall(w.now, c.link.Resume) {

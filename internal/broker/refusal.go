@@ -18,25 +18,25 @@ func (w *Worker) checkRoom(m *message.Message) refuse.Reason {
 		return refuse.None
 	}
 	b := w.broker
-	diskFull := b.DiskFull()
+	unstorable := b.StoreRefusal(w.now)
 	if m.Retain && len(m.Payload) > 0 {
-		if diskFull {
-			return refuse.DiskFull
+		if unstorable != refuse.None {
+			return unstorable
 		}
 		if !b.RetainedFor(m.Topic).HasRoom(m.Topic, b.settings.Limits.MaxRetained) {
 			return refuse.RetainedFull
 		}
 	}
 	rejects := b.settings.Rejects()
-	if m.QoS == 0 || !diskFull && !rejects && (b.cluster == nil || !b.cluster.Refusing()) {
+	if m.QoS == 0 || unstorable == refuse.None && !rejects && (b.cluster == nil || !b.cluster.Refusing()) {
 		return refuse.None
 	}
 	for t := range w.route.Receivers(m) {
 		s := t.Client
 		switch {
 		case t.QoS == 0 || t.Verdict == auth.Deny:
-		case diskFull && (s.remote != nil || s.stored()):
-			return refuse.DiskFull
+		case unstorable != refuse.None && (s.remote != nil || s.stored()):
+			return unstorable
 		case s.remote != nil && s.remote.Home.Refusal() != refuse.None:
 			return s.remote.Home.Refusal()
 		case rejects && !s.hasRoomFor(w, m):

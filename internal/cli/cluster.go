@@ -12,10 +12,10 @@ import (
 )
 
 func clusterCommand(r *remote) *cobra.Command {
-	return newGroup("cluster", "Show the cluster's nodes, drain one, or remove one that is gone",
+	return newGroup("cluster", "Show the cluster's nodes, drain or remove one, or recover from the loss of most",
 		explained(r.command("status", "List the nodes, and what each holds", showCluster),
 			"BACKLOG counts the messages that other nodes hold for a node. BACKUPS are those\nthat have caught up, best first. The command fails if the node that is asked is out\nof touch with the cluster, as its list may be old."),
-		drainCommand(r),
+		drainCommand(r), recoverCommand(r),
 		explained(r.command("remove NODE", "Give up a node that is down for good", removeNode),
 			"A node that has been drained or taken over just leaves the list; a takeover under way\nis given a few seconds to end. If no running node has a copy, its sessions and the\nmessages that wait for them are lost, and its clients can start anew on other nodes."),
 	)
@@ -54,6 +54,11 @@ func printCluster(out *output, cluster api.Cluster) {
 		}
 		out.note("Node %s is taking over from %s, with %s left to move%s.", shown(takeover.Heir), shown(takeover.Node), counted(takeover.Sessions, "session"), waiting)
 	}
+	for _, notice := range cluster.Notices {
+		if notice != cluster.Problem {
+			out.note("Note: %s.", notice)
+		}
+	}
 	if cluster.GroupProblem != "" {
 		out.note("Node %s uses the cluster's Redis in place of its group's: %s", shown(cluster.Node), cluster.GroupProblem)
 	}
@@ -64,7 +69,7 @@ func printCluster(out *output, cluster api.Cluster) {
 
 func backupsOf(node api.Node) string {
 	switch {
-	case node.Retired:
+	case node.Retired || node.VoteOnly:
 		return ""
 	case node.Mode == api.ModeLocal:
 		return "(local)"
@@ -86,6 +91,9 @@ func rolesOf(cluster api.Cluster, node api.Node) string {
 	var roles []string
 	if node.Name == cluster.Coordinator {
 		roles = append(roles, "coordinator")
+	}
+	if node.VoteOnly {
+		roles = append(roles, "only votes")
 	}
 	for _, group := range cluster.Groups {
 		if group.Representative == node.Name {

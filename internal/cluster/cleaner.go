@@ -9,39 +9,32 @@ import (
 	"github.com/heirmq/heirmq/internal/cluster/backplane"
 )
 
-// staleKeys names what an incarnation that has ended leaves in Redis: its inbox and, if
-// its shard has been removed, the shard's roster.
-type staleKeys struct {
-	backplane.Run
-	roster bool
-}
-
-// A cleaner deletes stale keys from one Redis. It deletes them at once, and again two
+// A cleaner deletes the inboxes of incarnations that have ended from one Redis. It deletes them at once, and again two
 // leases later, because a node that had not yet heard of the end may have recreated the
 // inbox by writing to it.
 type cleaner struct {
 	redis *backplane.Client
 	delay time.Duration
 	wake  signal
-	// local, if any, does the same in the group's Redis, which has no rosters.
+	// local, if any, does the same in the group's Redis.
 	local *cleaner
 
 	mutex sync.Mutex
 	// due says when to delete next. It is the zero time until the first deletion.
-	due map[staleKeys]time.Time
+	due map[backplane.Run]time.Time
 }
 
 func newCleaner(redis *backplane.Client, lease time.Duration) *cleaner {
-	return &cleaner{redis: redis, delay: 2 * lease, wake: newSignal(), due: map[staleKeys]time.Time{}}
+	return &cleaner{redis: redis, delay: 2 * lease, wake: newSignal(), due: map[backplane.Run]time.Time{}}
 }
 
-func (c *cleaner) discard(keys staleKeys) {
+func (c *cleaner) discard(run backplane.Run) {
 	c.mutex.Lock()
-	c.due[keys] = time.Time{}
+	c.due[run] = time.Time{}
 	c.mutex.Unlock()
 	c.wake.raise()
 	if c.local != nil {
-		c.local.discard(staleKeys{Run: keys.Run})
+		c.local.discard(run)
 	}
 }
 
@@ -59,23 +52,23 @@ func (c *cleaner) run(ctx context.Context) {
 	}
 }
 
-// sweep deletes the keys that are due. If Redis fails, they wait for the next sweep.
+// sweep deletes the inboxes that are due. If Redis fails, they wait for the next sweep.
 func (c *cleaner) sweep(ctx context.Context) {
 	c.mutex.Lock()
 	all := maps.Clone(c.due)
 	c.mutex.Unlock()
-	for keys, due := range all {
+	for run, due := range all {
 		if time.Now().Before(due) {
 			continue
 		}
-		if c.redis.Inbox(keys.Run).Delete(ctx) != nil || keys.roster && c.redis.DeleteRoster(ctx, keys.Shard) != nil {
+		if c.redis.Inbox(run).Delete(ctx) != nil {
 			return
 		}
 		c.mutex.Lock()
 		if due.IsZero() {
-			c.due[keys] = time.Now().Add(c.delay)
+			c.due[run] = time.Now().Add(c.delay)
 		} else {
-			delete(c.due, keys)
+			delete(c.due, run)
 		}
 		c.mutex.Unlock()
 	}

@@ -15,10 +15,9 @@ const (
 	arriving
 )
 
-// elect fills in the coordinator, its plan and the representatives, given the time at
-// which each shard came up. It returns this node's rank: how many nodes are ahead of it in
-// line to be the coordinator.
-func (v *View) elect(since map[uint32]int64) (rank int) {
+// elect fills in the senior and the representatives, given the entry at which each shard
+// came up. It returns this node's rank: how many nodes are ahead of it in line to be the senior.
+func (v *View) elect(since map[uint32]uint64) (rank int) {
 	priorityOf := func(m Member) priority {
 		switch {
 		case m.State == Joining:
@@ -42,7 +41,7 @@ func (v *View) elect(since map[uint32]int64) (rank int) {
 
 	up := slices.DeleteFunc(candidates, func(m Member) bool { return m.State != Up })
 	if len(up) > 0 {
-		v.Coordinator, v.Plan = up[0].Name, up[0].Notice.Plan
+		v.Senior = up[0].Name
 	}
 	if v.Self.Promoted() {
 		return math.MaxInt

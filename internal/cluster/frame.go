@@ -29,12 +29,8 @@ type frame struct {
 
 type flags byte
 
-const (
-	// flagProbe asks for an answer at once.
-	flagProbe flags = 1 << iota
-	// flagMembersChanged tells the receiver to read the table of members again.
-	flagMembersChanged
-)
+// flagProbe asks for an answer at once.
+const flagProbe flags = 1
 
 const (
 	flagBits         = 4

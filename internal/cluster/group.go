@@ -11,7 +11,7 @@ import (
 func (n *Node) watchGroup() {
 	// When a group's Redis is emptied, the nodes learn its new identity one by one. A
 	// mismatch that brief is not worth a warning.
-	mismatches := mismatches{patience: 3 * monitorInterval(n.options.Lease)}
+	mismatches := mismatches{patience: 3 * monitorInterval(n.lease)}
 	represented := false
 	for {
 		view := n.View()

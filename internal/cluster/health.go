@@ -14,11 +14,14 @@ type reporter interface {
 	activity() string
 }
 
-func (*Node) activity() string         { return "keeping the lease" }
 func (*transport) activity() string    { return "reading the inbox" }
 func (*stream) activity() string       { return "sending to another node" }
-func (*roster) activity() string       { return "writing the roster" }
 func (*groupMonitor) activity() string { return "writing to it" }
+
+// A task is a reporter that has no state of its own.
+type task string
+
+func (t task) activity() string { return string(t) }
 
 // health tracks whether one Redis works for this node. It counts as working only while the
 // last command of every reporter has succeeded.

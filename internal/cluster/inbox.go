@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/cluster/backplane"
+	"github.com/heirmq/heirmq/internal/cluster/metadata"
 )
 
 const maxReadEntries = 64
@@ -65,6 +66,9 @@ func (m *multiplexer) readInbox(t *transport) {
 	for m.ctx.Err() == nil {
 		eofSeq, started := m.lastEOFSeq(), time.Now()
 		entries, err := inbox.Read(m.ctx, count, block)
+		if m.ctx.Err() != nil {
+			return
+		}
 		if err != nil {
 			if t.health.report(t, err); t.abandoned() {
 				m.deliverEOFs(t, m.lastEOFSeq())
@@ -96,19 +100,13 @@ func (m *multiplexer) readInbox(t *transport) {
 	}
 }
 
-// noteRead records a successful read of the inbox in the cluster's Redis. If reads had
-// stalled, the node had stopped renewing its lease, and resumes at once.
-func (m *multiplexer) noteRead(now time.Time) {
-	wasStalled := m.inboxStalled()
-	m.lastRead.Store(int64(now.Sub(m.opened)))
-	if wasStalled {
-		m.renewNow.raise()
-	}
-}
+// noteRead records a successful read of the inbox in the cluster's Redis.
+func (m *multiplexer) noteRead(now time.Time) { m.lastRead.Store(&now) }
 
 // inboxStalled reports whether the inbox in the cluster's Redis has gone unread for a whole lease.
 func (m *multiplexer) inboxStalled() bool {
-	return time.Since(m.opened)-time.Duration(m.lastRead.Load()) > m.lease
+	last := m.lastRead.Load()
+	return last != nil && time.Since(*last) > m.lease
 }
 
 // dispatch passes an inbox entry to its stream or its next hop. It returns false if the
@@ -134,22 +132,18 @@ func (m *multiplexer) receive(f frame, data string, now time.Time) {
 	if s := m.streamFrom(streamID{f.from, f.kind.opposite()}); s != nil {
 		s.accept(f, data, now)
 	}
-	if f.flags&flagMembersChanged != 0 {
-		m.renewNow.raise()
-	}
 }
 
 // streamFrom returns the stream for an incoming frame, or nil if the frame is to be
 // ignored. A peer that is not yet a known member gets a stream too, which buffers its data
-// until the table of members has been read again.
+// until this node's control log has caught up.
 func (m *multiplexer) streamFrom(peer streamID) *stream {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
 	s := m.streams[peer]
-	if s == nil && peer.Incarnation > m.dead[peer.Shard] && len(m.streams) < 2*int(streamKinds)*backplane.MaxMembers {
+	if s == nil && peer.Incarnation > m.dead[peer.Shard] && len(m.streams) < 2*int(streamKinds)*metadata.MaxNodes {
 		s = newStream(m.counters)
 		m.streams[peer] = s
-		m.renewNow.raise()
 	}
 	return s
 }

@@ -1,14 +1,12 @@
-// Package cluster joins broker processes through Redis. It owns a node's membership and
-// lease, its view of the other members, and the reliable byte streams between nodes. It
-// knows nothing of MQTT sessions, and assumes that Redis may lose its data at any time.
+// Package cluster joins broker processes through Redis. It knows nothing of MQTT sessions, and
+// assumes that Redis may lose its data at any time.
 //
-// A shard is the state in one data folder, and each start of it is an incarnation. [Start]
-// returns the [Node] of one incarnation, which offers:
+// An [Agent] is a process's part in the control log: it runs the machine of package control
+// with Redis and a disk. A shard is the state in one data folder, and each start of it is an
+// incarnation. [Start] returns the [Node] of one incarnation, which offers:
 //
-//	View, UpdateNotice, Remove       who the members are, and what each announces
+//	View                             who the members are, and this one's lease
 //	StreamTo, ReplicationTo          reliable streams to other members
-//	SetInSyncReplicas                the replicas that may take over the shard
-//	UpdateRoster, Roster             its durable sessions, published for other nodes
 //	Mirror, Options.Relay            MQTT topics as Redis Pub/Sub channels
 //
 // Streams are cut into frames, which travel through each receiver's inbox, a Redis stream.
@@ -17,49 +15,46 @@
 package cluster
 
 import (
-	"context"
 	"errors"
-	"log/slog"
-	"reflect"
-	"slices"
-	"time"
+
+	"github.com/heirmq/heirmq/internal/cluster/backplane"
+	"github.com/heirmq/heirmq/internal/cluster/control"
+	"github.com/heirmq/heirmq/internal/cluster/metadata"
 )
 
-// State is where a member stands. Within one incarnation it only moves forward,
-// in the order of the constants.
-type State string
+// State is where a member stands.
+type State = metadata.Phase
 
 // The states of a member.
 const (
-	Joining State = "joining"
-	Up      State = "up"
-	Down    State = "down"
-	Removed State = "removed"
+	Joining = metadata.Joining
+	Up      = metadata.Up
+	Down    = metadata.Down
+	Removed = metadata.Removed
 )
 
 var (
 	// ErrUnknownNode means that no member has the name.
 	ErrUnknownNode = errors.New("the cluster has no node of that name")
-	// ErrNodeLive means that the member is joining or up.
+	// ErrNodeLive means that the node is running.
 	ErrNodeLive = errors.New("the node is running; stop it before removing it")
 	// ErrTakingOver means that a backup is taking over the member, or is about to.
 	ErrTakingOver = errors.New("a backup is taking over the node's sessions")
-	// ErrTakenOver refuses a data folder because a replica, which had all that the shard had
-	// acknowledged, has taken over the shard.
+	// ErrTakenOver means that the shard in the node's own folder has gone on from another copy.
 	ErrTakenOver = errors.New("a backup has taken over this data folder's sessions")
 	// ErrPeerDown means that the other end of a stream has been declared down.
 	ErrPeerDown = errors.New("the other node is down")
 	// ErrClosed means that the Node has been closed.
 	ErrClosed = errors.New("this node has left the cluster")
 	// ErrRefused is matched by an error that trying again will not cure.
-	ErrRefused = errors.New("this node cannot join the cluster")
+	ErrRefused = control.ErrRefused
+	// ErrRestart is matched by an error that a new Agent on the same folder will not have.
+	ErrRestart = control.ErrRestart
 )
 
-// A Member is a shard, and the node that runs it or last did.
-type Member struct {
-	Shard uint32 `json:"shard"`
-	// Incarnation grows with each join of the shard, even after Redis has lost
-	// its data.
+// A Record is the part of a Member that a shard's store keeps.
+type Record struct {
+	Shard       uint32 `json:"shard"`
 	Incarnation uint64 `json:"incarnation"`
 	Name        string `json:"name"`
 	Group       string `json:"group,omitempty"`
@@ -68,137 +63,108 @@ type Member struct {
 	// A Volatile member keeps its data in memory only. It cannot come back, so it is removed
 	// as soon as it is down.
 	Volatile bool `json:"volatile,omitempty"`
-	Replicas
-	Notice Notice `json:"-"`
+	// Epoch counts the shard's takeovers. Host is the node that made the last one.
+	Epoch uint32        `json:"epoch,omitempty"`
+	Host  metadata.Host `json:"heir,omitzero"`
+	// Retired is set once the shard has moved all its sessions away. It is cleared when an
+	// operator removes the node, or another node takes its name.
+	Retired bool `json:"retired,omitempty"`
+}
+
+// A Member is a shard, and the node that runs it or last did.
+type Member struct {
+	Record
+	// Current is that of [metadata.Shard].
+	Current bool
+	// Short is set while it is live, and has too few copies in sync to acknowledge anything.
+	Short bool
+	// TakeoverDue is set while it is down, and a running node has a copy to start it from.
+	TakeoverDue bool
+	// Backups are its in-sync replicas, best first. While it is down, they are all the copies on
+	// other nodes from which it may start.
+	Backups []Backup
+	Notice  Notice
+}
+
+// CanBeTakenOver reports whether the shard is being taken over, or is down and can be.
+func (m Member) CanBeTakenOver() bool { return m.Live() && m.Promoted() || m.TakeoverDue }
+
+// A Backup is a node that holds a copy.
+type Backup struct {
+	Name, Group, Address string
+	// Shard is that node's own.
+	Shard   uint32
+	Running bool
+}
+
+// A Notice is what a member's node says about itself and the shard.
+type Notice struct {
+	// Wanted is how many backups the shard should have; 0 if it is not replicated.
+	Wanted int
+	// Bytes is roughly the size of one replica of the shard.
+	Bytes int64
+	// Capacity is the space that the node offers for other shards' replicas, unless its disk
+	// is Full.
+	Capacity int64
+	Full     bool
+	Draining bool
+	Voter    bool
+	// GroupRedis is the identity of the Redis that the node uses for its group. It is empty
+	// if the node has none.
+	GroupRedis string
 }
 
 // Promoted reports whether a replica has taken over the shard. While such a member is
 // live, it runs in its replica host's process, with no clients, until it has moved its
 // sessions to other nodes.
-func (m Member) Promoted() bool { return m.Epoch > 0 }
+func (r Record) Promoted() bool { return r.Epoch > 0 }
 
-// StoredAs reports whether two members are equal in all that is stored on disk, which is
-// everything but the Notice.
-func (m Member) StoredAs(other Member) bool {
-	m.Notice = other.Notice
-	return reflect.DeepEqual(m, other)
-}
+// Replicated reports whether the shard is in global mode.
+func (m Member) Replicated() bool { return m.Notice.Wanted > 0 || m.Promoted() }
 
 // Site is the group on whose network the shard runs: its own or, for a promoted replica,
 // its host's.
-func (m Member) Site() string {
-	if m.Promoted() {
-		return m.Host.Group
+func (r Record) Site() string {
+	if r.Promoted() {
+		return r.Host.Group
 	}
-	return m.Group
+	return r.Group
 }
 
 // Live reports whether the member is joining or up.
-func (m Member) Live() bool { return m.State == Joining || m.State == Up }
+func (r Record) Live() bool { return r.State == Joining || r.State == Up }
 
-// A View is the cluster as one node last saw it.
-type View struct {
-	// Self has Incarnation 0 until the first join has succeeded.
-	Self Member
-	// Members are the others, removed ones too, by name. Do not change them.
-	Members []Member
-	// Coordinator names the member that has been up the longest, and Plan is from its
-	// Notice. A draining member is chosen only if there is no other, and a promoted replica
-	// never is.
-	Coordinator string
-	Plan        map[uint32][]uint32
-	// Representatives names one member for each group, chosen by the same rule. If none of a
-	// group is up, it names one that is joining.
-	Representatives map[string]string
-	// LeaseEnds is counted from before the renewal was sent, so the lease ends
-	// here before anybody can declare the node down.
-	LeaseEnds time.Time
-	// Lapses grows when a renewal succeeds after LeaseEnds had passed, or finds
-	// that Redis had lost the node's record.
-	Lapses uint64
-	// Problem is why Redis does not work for this node, or nil.
-	Problem error
-	// GroupProblem is the same for the group's Redis. The node keeps working without that.
-	GroupProblem error
-	// Expelled is set for good once this incarnation has been declared down or
-	// removed, or a join that Start left running has been refused (ErrRefused).
-	Expelled error
-	// Outdated is closed when there is a newer View.
-	Outdated <-chan struct{}
-}
+func (r Record) run() backplane.Run { return backplane.Run{Shard: r.Shard, Incarnation: r.Incarnation} }
 
-// Member finds a shard, which may be this node's.
-func (v *View) Member(shard uint32) (found Member, ok bool) {
-	if shard == v.Self.Shard {
-		return v.Self, true
+func memberOf(status *Status, s *metadata.Shard) Member {
+	state := status.State
+	m := Member{
+		Record: Record{
+			Shard: s.ID, Incarnation: s.Incarnation, Name: s.Name, Group: s.Group, Address: s.Address, State: s.Phase,
+			Volatile: s.Volatile, Epoch: s.Epoch, Host: s.Host, Retired: s.Retired,
+		},
+		Current: s.Current, Short: s.Live() && s.Short(), TakeoverDue: state.TakeoverDue(s), Notice: Notice{Wanted: s.Backups, Bytes: status.Bytes[s.ID]},
 	}
-	at := slices.IndexFunc(v.Members, func(m Member) bool { return m.Shard == shard })
-	if at < 0 {
-		return found, false
-	}
-	return v.Members[at], true
-}
-
-// Coordinates reports whether this node is the coordinator. The name alone does not tell,
-// since a promoted replica keeps the name of a node that may have restarted.
-func (v *View) Coordinates() bool { return v.Coordinator == v.Self.Name && !v.Self.Promoted() }
-
-// HostOf finds the live member that hosts a replica, which may be this node.
-func (v *View) HostOf(backup Backup) (holder Member, found bool) {
-	if _, found := v.Self.HostedReplica(backup.Copy); found {
-		return v.Self, true
-	}
-	for _, m := range v.Members {
-		if _, found := m.HostedReplica(backup.Copy); found {
-			return m, true
+	for _, c := range s.Candidates() {
+		n := state.Node(c.Node)
+		if isSource := c.CopyID == (metadata.CopyID{Node: s.Node, Name: s.Source}); s.Live() && c.Status == metadata.InSync && !isSource ||
+			s.Phase == Down && (n.Name != s.Name || s.Promoted()) {
+			m.Backups = append(m.Backups, Backup{Name: n.Name, Group: n.Group, Address: n.Address, Shard: n.Home, Running: n.Running})
 		}
 	}
-	return holder, false
+	if n := state.Node(s.Node); n != nil {
+		if m.Notice.GroupRedis = n.GroupRedis; !s.Promoted() && s.Phase != Removed {
+			m.Notice.Capacity, m.Notice.Full, m.Notice.Draining, m.Notice.Voter = n.Capacity, n.Full, n.Draining, n.Voter
+		}
+	}
+	return m
 }
 
-// Options configure a Node.
-type Options struct {
-	URL string
-	// GroupURL is the Redis of the node's group; empty if that is URL.
-	GroupURL string
-	// Cluster is the cluster's name, which is in every key.
-	Cluster              string
-	Name, Group, Address string
-	Shard                uint32
-	Volatile             bool
-	Lease                time.Duration
-	// Notice is the one with which the node joins.
-	Notice Notice
-	// Claim, if it has an Epoch, makes the join a takeover: its Host promotes the one
-	// replica that its Backups name.
-	Claim Replicas
-	// Known are the members that the node has stored on its disk. Those that Redis lacks are
-	// restored there, as down or removed.
-	Known []Member
-	// Channels are the MQTT filters whose topics are Redis channels too.
-	Channels []string
-	// Relay gets each message that other Redis clients publish on Channels. It is called on
-	// the coordinator only, and may block until ctx ends.
-	Relay func(ctx context.Context, topic string, payload []byte)
-	Log   *slog.Logger
-}
-
-// Stats are a Node's counters since Start.
-type Stats struct {
-	RedisCommands uint64
-	// BytesSent and BytesReceived count each byte of the streams once.
-	BytesSent, BytesReceived uint64
-	// Resends counts the times that a stream rewound to retransmit from its first
-	// unacknowledged byte.
-	Resends           uint64
-	Mirrored, Relayed uint64
-	ChannelDrops      uint64
-	// CrossedOut and CrossedIn count the copies of messages that this node, as its
-	// group's representative, has carried to and from other groups.
-	CrossedOut, CrossedIn uint64
-	// CrossedBytesOut and CrossedBytesIn count all that it has so carried, control frames too.
-	CrossedBytesOut, CrossedBytesIn uint64
-	// TransitDrops counts the frames of other nodes that this one could not forward. Their
-	// senders retransmit them.
-	TransitDrops uint64
+// voterOf describes a node that only votes, as a member without a shard.
+func voterOf(n *metadata.Node) Member {
+	m := Member{Record: Record{Name: n.Name, Group: n.Group, State: Down}, Notice: Notice{Voter: n.Voter}}
+	if n.Running {
+		m.State = Up
+	}
+	return m
 }

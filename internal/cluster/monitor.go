@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/cluster/backplane"
+	"github.com/heirmq/heirmq/internal/cluster/metadata"
 )
 
 // outOfUse is a Notice's GroupRedis while the node has a group Redis that does not work.
@@ -27,11 +28,11 @@ type groupMonitor struct {
 }
 
 func newGroupMonitor(n *Node) (*groupMonitor, error) {
-	redis, err := backplane.OpenGroup(n.options.GroupURL, n.options.Cluster, commandTimeout(n.options.Lease))
+	redis, err := backplane.OpenGroup(n.agent.options.GroupURL, n.agent.options.Cluster, commandTimeout(n.lease))
 	if err != nil {
 		return nil, err
 	}
-	g := &groupMonitor{node: n, redis: redis, cleaner: newCleaner(redis, n.options.Lease)}
+	g := &groupMonitor{node: n, redis: redis, cleaner: newCleaner(redis, n.lease)}
 	g.health = newHealth(n.ctx, n.log, g.announce)
 	g.health.failed = "the group's Redis is not working, so this node's traffic goes through the cluster's"
 	g.health.recovered = "the group's Redis is working again"
@@ -60,15 +61,22 @@ func (g *groupMonitor) identify() error {
 	return nil
 }
 
-// announce puts the identity, or outOfUse, in the notice. This node's routes change at
-// once, and the other nodes' when they read the notice.
+// announced returns the identity, or outOfUse. It is empty for a nil monitor.
+func (g *groupMonitor) announced() string {
+	if g == nil {
+		return ""
+	}
+	if identity := g.identity.Load(); identity != nil && g.health.problem() == nil {
+		return *identity
+	}
+	return outOfUse
+}
+
+// announce changes this node's routes at once, and the other nodes' through the control log.
 func (g *groupMonitor) announce() {
-	g.node.UpdateNotice(func(notice *Notice) {
-		notice.GroupRedis = outOfUse
-		if identity := g.identity.Load(); identity != nil && g.health.problem() == nil {
-			notice.GroupRedis = *identity
-		}
-	})
+	if !g.node.options.Promoted() {
+		g.node.agent.Update(func(r *metadata.Report) { r.Settings.GroupRedis = g.announced() })
+	}
 	g.node.refresh()
 }
 
@@ -87,7 +95,7 @@ func (g *groupMonitor) watch(self backplane.Run) {
 			err = inbox.Keep(ctx)
 		}
 		g.health.report(g, err)
-		_ = sleep(ctx, monitorInterval(g.node.options.Lease))
+		_ = sleep(ctx, monitorInterval(g.node.lease))
 	}
 }
 

@@ -21,17 +21,15 @@ type multiplexer struct {
 	log      *slog.Logger
 	health   *health
 	counters *counters
-	renewNow signal
 	// transports has the cluster's Redis, and then the group's if there is one.
 	transports []*transport
 	routes     atomic.Pointer[routes]
 	cache      duplicateCache
 
-	// These are set by the join, before any goroutine of the multiplexer starts.
-	self   backplane.Run
-	opened time.Time
-	// lastRead is when the inbox in the cluster's Redis was last read, as the time since opened.
-	lastRead atomic.Int64
+	// self is set when the incarnation begins, before any goroutine of the multiplexer starts.
+	self backplane.Run
+	// lastRead is when the inbox in the cluster's Redis was last read; nil until the incarnation begins.
+	lastRead atomic.Pointer[time.Time]
 
 	mutex   sync.Mutex
 	streams map[streamID]*stream
@@ -89,31 +87,32 @@ func (m *multiplexer) find(to streamID) *stream {
 	return s
 }
 
-func (m *multiplexer) open(self backplane.Run) { m.self, m.opened = self, time.Now() }
+func (m *multiplexer) open(self backplane.Run) {
+	m.self = self
+	m.noteRead(time.Now())
+}
 
-// follow opens streams to each live member, and ends the streams to the others. asked is
-// when the table of members was requested.
-func (m *multiplexer) follow(members map[uint32]backplane.Record, asked time.Time) {
+// follow opens streams to each live member, and ends the streams to the others.
+func (m *multiplexer) follow(members []Member) {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
 	m.dead = make(map[uint32]uint64, len(members))
-	for shard, record := range members {
-		if !live(record) {
-			m.dead[shard] = record.Incarnation
+	for _, member := range members {
+		if !member.Live() {
+			m.dead[member.Shard] = member.Incarnation
 			continue
 		}
-		m.dead[shard] = record.Incarnation - 1
+		m.dead[member.Shard] = member.Incarnation - 1
 		for kind := range streamKinds {
-			m.connect(streamID{record.Run, kind})
+			m.connect(streamID{member.run(), kind})
 		}
 	}
 	for peer, s := range m.streams {
 		switch {
 		case s.stopSender == nil:
-			// The peer was unknown when its frames came, and a table that was requested since
-			// does not list it as live. None of its data was acknowledged, so it is safe to
-			// drop.
-			if s.created.Before(asked) {
+			// The peer was unknown when its frames came, and the log has not listed it as live
+			// since. None of its data was acknowledged, so it is safe to drop.
+			if time.Since(s.created) > m.lease {
 				delete(m.streams, peer)
 			}
 		case s.eofSeq == 0 && peer.Incarnation <= m.dead[peer.Shard]:
@@ -180,17 +179,6 @@ func (m *multiplexer) send(ctx context.Context, s *stream, to streamID) {
 	m.health.report(s, nil)
 	if m.ctx.Err() == nil && to.kind == peerStream {
 		m.markInboxes()
-	}
-}
-
-// notifyMembers makes every live member read the table of members at once. It uses the
-// replicationIn stream, which carries only short answers, and which bypasses the
-// representatives: the change may be that one of them is down.
-func (m *multiplexer) notifyMembers() {
-	for to, s := range m.sending() {
-		if to.kind == replicationIn {
-			s.notifyPeer()
-		}
 	}
 }
 

@@ -3,7 +3,6 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -12,17 +11,36 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/cluster/backplane"
+	"github.com/heirmq/heirmq/internal/cluster/metadata"
 	"github.com/heirmq/heirmq/internal/mqtt/topic"
 )
 
+// Close waits up to flushTime for unsent data to reach Redis, and then up to leaveTime
+// for the log to end the incarnation.
 const (
-	minLease         = 10 * time.Millisecond
-	renewalsPerLease = 6
-	// Close waits up to flushTime for unsent data to reach Redis, and then up to leaveTime
-	// to declare the node down.
 	flushTime = 500 * time.Millisecond
 	leaveTime = time.Second
 )
+
+var errDeclaredDown = errors.New("the cluster has declared this node down")
+
+// Options configure a Node.
+type Options struct {
+	Agent *Agent
+	// Shard is the one in the node's own folder, unless Promotion is set.
+	Shard uint32
+	// Promotion, unless nil, is the incarnation that the log has given this node to run on a replica.
+	Promotion *metadata.Shard
+	// Channels are the MQTT filters whose topics are Redis channels too.
+	Channels []string
+	// Relay gets each message that other Redis clients publish on Channels. It is called on
+	// the senior node only, and may block until ctx ends.
+	Relay func(ctx context.Context, topic string, payload []byte)
+	Log   *slog.Logger
+}
+
+// Promoted reports whether the node runs on a replica.
+func (o *Options) Promoted() bool { return o.Promotion != nil }
 
 // A Node is one incarnation's membership of a cluster. Any goroutine may use it.
 //
@@ -30,6 +48,8 @@ const (
 // cache's, then a stream's or a batch writer's.
 type Node struct {
 	options Options
+	agent   *Agent
+	lease   time.Duration
 	log     *slog.Logger
 	redis   *backplane.Client
 
@@ -42,131 +62,84 @@ type Node struct {
 	health  *health
 	mux     *multiplexer
 	cleaner *cleaner
-	roster  *roster
 	mirror  *mirror
 	relay   *channelRelay
 	// monitor is nil unless the group has a Redis of its own.
 	monitor  *groupMonitor
 	counters counters
 
-	view    atomic.Pointer[View]
-	changed signal
-	// renewNow wakes the goroutine that renews.
-	renewNow signal
+	view atomic.Pointer[View]
 
 	mutex sync.Mutex
-	// self is the node's record, as Redis last confirmed it.
-	self backplane.Record
-	// wanted is the state that the next renewal asks for.
-	wanted State
-	// others has the other shards' records. A record is never replaced by an older one,
-	// whatever Redis loses.
-	others    map[uint32]backplane.Record
-	leaseEnds time.Time
-	lapses    uint64
-	// created identifies the table of members in Redis. It changes if Redis loses the table.
-	created string
-	// lost is set from finding the node's record missing until it is put back.
-	lost     bool
+	// status is the agent's that the node has last followed, and self what that said of the incarnation.
+	status   *Status
+	self     Member
 	expelled error
 	outdated chan struct{}
-
-	// The next renewal sends these to Redis. noticeVersion counts the changes to the notice
-	// that other members should hear of at once, and noticeAnnounced is the last of which
-	// they have been notified.
-	notice                         Notice
-	noticeVersion, noticeAnnounced uint64
-	inSync                         Replicas
-	retiring                       bool
 }
 
-type counters struct {
-	sent, received, resends, mirrored, relayed, channelDrops             atomic.Uint64
-	crossedOut, crossedIn, crossedBytesOut, crossedBytesIn, transitDrops atomic.Uint64
-}
-
-// Start joins a cluster. It waits while the name or the shard is held under a
-// lease that is running out. Its error is a refusal, and matches ErrRefused. If
-// Redis is unreachable it returns a Node that keeps trying.
+// Start returns a node that begins its incarnation once the control log says so.
 func Start(options Options) (*Node, error) {
 	n, err := newNode(options)
 	if err != nil {
 		return nil, refusal(err)
 	}
 	// A takeover must not wait for the group's Redis, nor fail for it.
-	if n.monitor != nil && options.Claim.Epoch == 0 {
-		err = n.monitor.connect()
-	}
-	joiner := newJoiner(n)
-	if err == nil {
-		err = joiner.join()
-	}
-	if errors.Is(err, ErrRefused) {
-		n.stop(err)
-		n.disconnect()
-		return nil, err
-	}
-	if err == nil {
-		n.begin()
-		n.relay.awaitFirstTry()
-		return n, nil
-	}
-	n.health.report(n, err)
-	n.workers.Go(func() {
-		if joiner.keepTrying() {
-			n.begin()
+	if n.monitor != nil && !options.Promoted() {
+		if err := n.monitor.connect(); err != nil {
+			n.stop(err)
+			n.disconnect()
+			return nil, err
 		}
-	})
+	}
+	if !options.Promoted() && !n.agent.options.VoteOnly {
+		n.agent.Update(func(r *metadata.Report) { r.Home, r.Settings.GroupRedis = options.Shard, n.monitor.announced() })
+		n.agent.inboxStalled.Store(new(n.mux.inboxStalled))
+	}
+	n.workers.Go(n.follow)
 	return n, nil
 }
 
 func newNode(options Options) (*Node, error) {
-	if options.Name == "" {
-		return nil, errors.New("the node needs a name")
-	}
-	if options.Lease < minLease {
-		return nil, fmt.Errorf("the lease must be at least %v", minLease)
-	}
 	for _, filter := range options.Channels {
 		if err := topic.CheckFilter(filter, anyDepth); err != nil {
 			return nil, fmt.Errorf("the channel filter %q: %w", filter, err)
 		}
 	}
-	redis, err := backplane.Open(options.URL, options.Cluster, commandTimeout(options.Lease))
+	process := &options.Agent.options
+	redis, err := backplane.Open(process.URL, process.Cluster, commandTimeout(process.Lease))
 	if err != nil {
 		return nil, err
 	}
 	n := &Node{
-		options: options, log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), redis: redis,
-		changed: newSignal(), renewNow: newSignal(), wanted: Joining, others: map[uint32]backplane.Record{},
-		notice: options.Notice,
-		self: backplane.Record{
-			Run: backplane.Run{Shard: options.Shard}, Name: options.Name, Group: options.Group, Address: options.Address,
-			State: string(Joining), Volatile: options.Volatile, Replicas: options.Claim, Token: rand.Text(),
-			Lease: (options.Lease + time.Millisecond - 1).Milliseconds(),
-		},
+		options: options, agent: options.Agent, lease: process.Lease, log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)),
+		redis: redis, status: options.Agent.Status(),
+	}
+	n.self.Record = Record{Shard: options.Shard, Name: process.Name, Group: process.Group, Address: process.Address, State: Joining, Volatile: process.Volatile}
+	if s := options.Promotion; s != nil {
+		n.self.Record = Record{Shard: s.ID, Name: s.Name, Group: s.Group, Address: s.Address, State: Joining, Epoch: s.Epoch, Host: s.Host}
 	}
 	n.ctx, n.stop = context.WithCancelCause(context.Background())
-	n.health = newHealth(n.ctx, n.log, n.refresh)
-	n.cleaner = newCleaner(redis, options.Lease)
+	if n.health = n.agent.carrier.health; options.Promoted() {
+		n.health = newHealth(n.ctx, n.log, n.refresh)
+	}
+	n.cleaner = newCleaner(redis, n.lease)
 	n.mux = &multiplexer{
-		ctx: n.ctx, workers: &n.workers, lease: options.Lease, log: n.log,
-		health: n.health, counters: &n.counters, renewNow: n.renewNow, streams: map[streamID]*stream{},
+		ctx: n.ctx, workers: &n.workers, lease: n.lease, log: n.log,
+		health: n.health, counters: &n.counters, streams: map[streamID]*stream{},
 		cache: duplicateCache{packers: map[backplane.Run]*packer{}},
 	}
 	n.mux.routes.Store(&routes{})
 	n.mux.addTransport(redis, nil)
-	n.notice.GroupRedis = ""
-	if options.GroupURL != "" && options.GroupURL != options.URL {
+	if process.GroupURL != "" && process.GroupURL != process.URL {
 		if n.monitor, err = newGroupMonitor(n); err != nil {
 			n.stop(err)
 			redis.Close()
 			return nil, err
 		}
-		n.notice.GroupRedis, n.cleaner.local = outOfUse, n.monitor.cleaner
+		n.cleaner.local = n.monitor.cleaner
 		n.mux.addTransport(n.monitor.redis, n.monitor)
 	}
-	n.roster = newRoster(redis, n.health, options.Lease/2)
 	n.mirror = newMirror(redis, n.log, &n.counters)
 	n.relay = newChannelRelay(redis, n.log, &n.counters, options, n.View)
 	n.publish()
@@ -179,10 +152,71 @@ func commandTimeout(lease time.Duration) time.Duration {
 	return min(max(lease/2, time.Second), 5*time.Second)
 }
 
-// begin starts the work of a node that has joined.
+// follow keeps the node in line with the control log until it stops.
+func (n *Node) follow() {
+	var waits waitLog
+	for {
+		status := n.agent.Status()
+		n.observe(status)
+		if status.Waiting == nil && !n.options.Promoted() { // The agent logs its own.
+			waits.note(n.log, n.View().Waiting, n.lease)
+		}
+		select {
+		case <-n.ctx.Done():
+			return
+		case <-status.Outdated:
+		}
+	}
+}
+
+func (n *Node) observe(status *Status) {
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	if n.ctx.Err() != nil {
+		return
+	}
+	n.status = status
+	shard, over := n.standing(status)
+	if n.expelled = over; over != nil {
+		n.end(over)
+		return
+	}
+	begins := shard != nil && n.self.Incarnation == 0
+	if shard != nil {
+		n.self = memberOf(status, shard)
+	}
+	if begins {
+		n.mux.open(n.self.run())
+	}
+	if n.publish(); begins {
+		n.begin()
+	}
+}
+
+// standing returns the shard if the log has it running here, or why that is over. Both are
+// nil while the node waits.
+func (n *Node) standing(status *Status) (_ *metadata.Shard, over error) {
+	if status.Ended != nil || !status.Admitted || n.agent.options.VoteOnly {
+		return nil, status.Ended
+	}
+	incarnation := n.self.Incarnation
+	if n.options.Promoted() {
+		incarnation = n.options.Promotion.Incarnation
+	}
+	switch s := status.State.Shard(n.self.Shard); {
+	case s != nil && s.Live() && s.Node == status.ID && (s.Incarnation == incarnation || incarnation == 0 && !s.Promoted()):
+		return s, nil
+	case incarnation != 0 || s != nil && s.Lost:
+		return nil, errDeclaredDown
+	case status.TakenOver(n.self.Shard):
+		return nil, ErrTakenOver
+	}
+	return nil, nil
+}
+
+// begin starts the work of an incarnation.
 func (n *Node) begin() {
-	self := n.View().Self.run()
-	n.workers.Go(n.keepLease)
+	self := n.self.run()
 	for _, t := range n.mux.transports {
 		n.workers.Go(func() { n.mux.readInbox(t) })
 		n.workers.Go(func() { t.writer.run(n.ctx) })
@@ -191,11 +225,10 @@ func (n *Node) begin() {
 		n.workers.Go(func() { n.monitor.watch(self) })
 		n.workers.Go(func() { n.monitor.cleaner.run(n.ctx) })
 	}
-	if n.options.Claim.Epoch == 0 {
+	if !n.options.Promoted() {
 		n.workers.Go(n.watchGroup)
 	}
 	n.workers.Go(func() { n.cleaner.run(n.ctx) })
-	n.workers.Go(func() { n.roster.run(n.ctx, self) })
 	n.workers.Go(func() { n.mirror.run(n.ctx, self) })
 	n.workers.Go(func() { n.relay.listen(n.ctx) })
 	n.workers.Go(func() { n.relay.deliver(n.ctx) })
@@ -204,43 +237,57 @@ func (n *Node) begin() {
 // View returns the cluster as the node last saw it. It takes no lock.
 func (n *Node) View() View { return *n.view.Load() }
 
-// Changed is signalled after every renewal and every other change to the View. It buffers
-// one signal, and is for one receiver.
-func (n *Node) Changed() <-chan struct{} { return n.changed }
+// Agent returns that of the node's process.
+func (n *Node) Agent() *Agent { return n.agent }
+
+// Report changes what the incarnation, which must have begun, asks of the log.
+func (n *Node) Report(change func(*metadata.ShardReport)) {
+	self := n.View().Self
+	n.agent.ReportShard(self.Shard, self.Incarnation, change)
+}
 
 // Up asks for the node to go from joining to up. The View shows when it has.
 func (n *Node) Up() {
+	n.workers.Go(func() {
+		n.relay.awaitFirstTry()
+		n.Report(func(r *metadata.ShardReport) {
+			if r.Phase == Joining {
+				r.Phase = Up
+			}
+		})
+	})
+}
+
+// Close gives what is unsent a moment to reach Redis, has the log end the incarnation if it
+// answers within about a second, and stops everything. If the node is its process's own, the
+// agent's run ends with it.
+func (n *Node) Close() { n.close(Down) }
+
+// Retire is Close for a shard that is empty, and ends it for good. If the log does not hear
+// of it, a backup takes over the shard and retires it.
+func (n *Node) Retire() {
+	n.close(Removed)
 	n.mutex.Lock()
-	if n.wanted == Joining {
-		n.wanted = Up
-	}
-	n.mutex.Unlock()
-	n.renewNow.raise()
+	defer n.mutex.Unlock()
+	n.self.State, n.self.Retired, n.self.Backups = Removed, true, nil
+	n.publish()
 }
 
-// Stats returns the node's counters.
-func (n *Node) Stats() Stats {
-	c := &n.counters
-	var commands uint64
-	for _, t := range n.mux.transports {
-		commands += t.redis.Commands()
-	}
-	return Stats{
-		RedisCommands: commands, BytesSent: c.sent.Load(), BytesReceived: c.received.Load(),
-		Resends: c.resends.Load(), Mirrored: c.mirrored.Load(), Relayed: c.relayed.Load(), ChannelDrops: c.channelDrops.Load(),
-		CrossedOut: c.crossedOut.Load(), CrossedIn: c.crossedIn.Load(), TransitDrops: c.transitDrops.Load(),
-		CrossedBytesOut: c.crossedBytesOut.Load(), CrossedBytesIn: c.crossedBytesIn.Load(),
-	}
-}
-
-// Close gives what is unsent a moment to reach Redis, declares the node down if
-// Redis answers within about a second, and stops everything.
-func (n *Node) Close() {
+func (n *Node) close(end State) {
 	n.closing.Do(func() {
-		if n.ctx.Err() == nil && n.View().Self.Incarnation != 0 {
-			n.leave()
+		self := n.View().Self
+		runs := n.ctx.Err() == nil && self.Incarnation != 0
+		if runs {
+			n.flush()
 		}
 		n.halt()
+		if runs && (end == Removed || n.options.Promoted()) {
+			n.Report(func(r *metadata.ShardReport) { r.Phase = end })
+		}
+		if !n.options.Promoted() {
+			n.agent.inboxStalled.Store(nil)
+			n.agent.Leave()
+		}
 		n.disconnect()
 		n.workers.Wait()
 		n.mirror.abandon()
@@ -248,44 +295,12 @@ func (n *Node) Close() {
 	})
 }
 
-func (n *Node) leave() {
-	flushing, cancel := context.WithTimeout(n.ctx, flushTime)
+func (n *Node) flush() {
+	ctx, cancel := context.WithTimeout(n.ctx, flushTime)
 	defer cancel()
-	n.mux.flush(flushing)
-	n.mirror.flush(flushing)
-	n.mux.awaitArrival(flushing)
-
-	ctx, cancel := context.WithTimeout(n.ctx, leaveTime)
-	defer cancel()
-	// A command that has been sent ignores ctx. Only disconnecting interrupts it.
-	defer context.AfterFunc(ctx, func() { n.halt(); n.disconnect() })()
-
-	n.mutex.Lock()
-	n.wanted, n.leaseEnds = Down, time.Time{}
-	n.publish()
-	request := n.request(backplane.Renew, true)
-	if n.retiring {
-		request.Self.State, request.Self.Retired = string(Removed), true
-	}
-	n.mutex.Unlock()
-	var reply backplane.Reply
-	if retry(ctx, func() (err error) { reply, err = n.redis.Members(ctx, request); return err }) != nil {
-		return
-	}
-	// Apply the reply first, so that members who have only just joined are notified too.
-	n.mutex.Lock()
-	n.learn(reply, time.Time{})
-	n.mutex.Unlock()
-	n.mux.notifyMembers()
 	n.mux.flush(ctx)
-	// If these deletions fail, the other nodes' cleaners do them.
-	_ = n.redis.Inbox(request.Self.Run).Delete(ctx)
-	if n.options.Volatile {
-		_ = n.redis.DeleteRoster(ctx, n.options.Shard)
-	}
-	if n.monitor != nil {
-		_ = n.monitor.redis.Inbox(request.Self.Run).Delete(ctx)
-	}
+	n.mirror.flush(ctx)
+	n.mux.awaitArrival(ctx)
 }
 
 func (n *Node) disconnect() {
@@ -294,7 +309,7 @@ func (n *Node) disconnect() {
 	}
 }
 
-// halt stops the node without telling Redis.
+// halt stops the node without a word to the log.
 func (n *Node) halt() {
 	n.mutex.Lock()
 	defer n.mutex.Unlock()
@@ -304,10 +319,8 @@ func (n *Node) halt() {
 // end gives up the lease, and stops the streams and the goroutines. If it is called twice,
 // the first cause is kept. It needs the mutex.
 func (n *Node) end(cause error) {
-	n.stop(cause)
-	n.leaseEnds = time.Time{}
-	if live(n.self) {
-		n.self.State = string(Down)
+	if n.stop(cause); n.self.Live() {
+		n.self.State = Down
 	}
 	n.publish()
 	n.mux.abort(context.Cause(n.ctx))

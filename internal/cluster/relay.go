@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// listeners is how many nodes subscribe: the coordinator, which relays, and the next in
+	// listeners is how many nodes subscribe: the senior, which relays, and the next in
 	// line, so that it can take over without a gap.
 	listeners = 2
 	// anyDepth leaves the limit on a topic's levels to the broker.
@@ -106,7 +106,7 @@ func (r *channelRelay) subscribe(ctx context.Context) error {
 			if own.cancel(m, time.Now()) || !r.matches(m.Channel) {
 				return
 			}
-			if view := r.view(); view.Coordinates() && !r.backlog.add(m) {
+			if view := r.view(); view.IsSenior() && !r.backlog.add(m) {
 				r.counters.channelDrops.Add(1)
 			}
 		},

@@ -17,7 +17,7 @@ type stream struct {
 
 	// The multiplexer owns the next four fields, under its own mutex.
 	created time.Time
-	// stopSender is nil until the table of members has shown the peer as live.
+	// stopSender is nil until the control log has shown the peer as live.
 	stopSender func()
 	// eofSeq is 0 until the peer is down. It then numbers the stream among those that wait
 	// for their EOF; see deliverEOFs.
@@ -180,14 +180,6 @@ func (s *stream) reroute(now time.Time) {
 	s.mutex.Lock()
 	s.window.reroute(now)
 	s.mutex.Unlock()
-	s.wake.raise()
-}
-
-// notifyPeer sets flagMembersChanged on the next frame, and sends one if none is due.
-func (s *stream) notifyPeer() {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	s.window.notifyPending = true
 	s.wake.raise()
 }
 

@@ -5,101 +5,86 @@ import (
 	"slices"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/cluster/backplane"
+	"github.com/heirmq/heirmq/internal/cluster/metadata"
 )
 
-func memberOf(record backplane.Record) Member {
-	return Member{
-		Shard: record.Shard, Incarnation: record.Incarnation, Name: record.Name, Group: record.Group,
-		Address: record.Address, State: State(record.State), Volatile: record.Volatile,
-		Replicas: record.Replicas, Notice: decodeNotice(record.Notice),
-	}
+// A View is the cluster as one node last saw it.
+type View struct {
+	// Self has Incarnation 0 until the control log has started the shard here.
+	Self Member
+	// Members are the other shards, removed ones too, by name, and VoteOnly the nodes that have
+	// none. Do not change them.
+	Members, VoteOnly []Member
+	// Log is the state from which they are taken. It is never nil.
+	Log *metadata.State
+	// Coordinator names the leader of the control log, if one is known.
+	Coordinator string
+	// Senior names the member that has been up the longest. A draining member is chosen only
+	// if there is no other, and a promoted replica never is.
+	Senior string
+	// Representatives names one member for each group, chosen by the same rule. If none of a
+	// group is up, it names one that is joining.
+	Representatives map[string]string
+	// KnowsAll is [metadata.State.KnowsAll] for this shard.
+	KnowsAll bool
+
+	// LeaseEnds comes before anybody can declare the node down.
+	LeaseEnds time.Time
+	// Problem is why Redis does not work for this node, or nil.
+	Problem error
+	// GroupProblem is the same for the group's Redis. The node keeps working without that.
+	GroupProblem error
+	// Waiting says what else keeps the shard from being up under a lease, as far as the log tells.
+	Waiting error
+	// Expelled is set for good once this incarnation is over, or can never begin.
+	Expelled error
+	// Outdated is closed when there is a newer View.
+	Outdated <-chan struct{}
 }
 
-func live(record backplane.Record) bool { return Member{State: State(record.State)}.Live() }
-
-func (m Member) run() backplane.Run { return backplane.Run{Shard: m.Shard, Incarnation: m.Incarnation} }
-
-// learn applies a table of members that was requested at the given time. It needs the
-// mutex.
-func (n *Node) learn(reply backplane.Reply, asked time.Time) {
-	n.merge(reply)
-	n.announce(reply, asked)
+// Member finds a shard, which may be this node's.
+func (v *View) Member(shard uint32) (found Member, ok bool) {
+	if shard == v.Self.Shard {
+		return v.Self, true
+	}
+	at := slices.IndexFunc(v.Members, func(m Member) bool { return m.Shard == shard })
+	if at < 0 {
+		return found, false
+	}
+	return v.Members[at], true
 }
 
-// merge updates the node's records of other members, except where the table's are older.
-// It reports whether the table is behind what the node knows, which means that Redis has
-// lost data. It needs the mutex.
-func (n *Node) merge(reply backplane.Reply) (behind bool) {
-	listed := make(map[uint32]bool, len(reply.Members))
-	for _, record := range reply.Members {
-		if record.Shard == n.self.Shard {
-			continue
-		}
-		listed[record.Shard] = true
-		before, known := n.others[record.Shard]
-		if known {
-			var ahead bool
-			record, ahead = record.Merge(before)
-			behind = behind || ahead
-		}
-		n.others[record.Shard] = record
-		if known && before.Run != record.Run {
-			n.cleaner.discard(staleKeys{Run: before.Run})
-		}
-		if !live(record) && (record.Run != before.Run || record.State != before.State) {
-			n.cleaner.discard(staleKeys{Run: record.Run, roster: State(record.State) == Removed})
-		}
-	}
-	for shard, record := range n.others {
-		if listed[shard] {
-			continue
-		}
-		if reply.Forgot(record) {
-			delete(n.others, shard)
-		} else {
-			behind = true
-		}
-	}
-	return behind
-}
+// IsSenior reports whether this node is the Senior. The name alone does not tell, since a
+// promoted replica keeps the name of a node that may have restarted.
+func (v *View) IsSenior() bool { return v.Senior == v.Self.Name && !v.Self.Promoted() }
 
-// announce brings the streams and then the View up to date, and tells the others
-// if the table has changed. It needs the mutex.
-func (n *Node) announce(reply backplane.Reply, asked time.Time) {
-	if n.ctx.Err() != nil {
-		return
-	}
-	n.mux.follow(n.others, asked)
-	if reply.Changed {
-		n.mux.notifyMembers()
-	}
-	n.publish()
-}
-
+// refresh brings the View up to date with Redis's health.
 func (n *Node) refresh() {
 	n.mutex.Lock()
 	defer n.mutex.Unlock()
 	n.publish()
 }
 
-// publish replaces the View. It needs the mutex.
+// publish replaces the View, after it has brought the streams in line with it. It needs the mutex.
 func (n *Node) publish() {
+	status := n.status
 	view := &View{
-		Self: memberOf(n.self), LeaseEnds: n.leaseEnds, Lapses: n.lapses, Problem: n.health.problem(), Expelled: n.expelled,
+		Self: n.self, Log: cmp.Or(status.State, &metadata.State{}), Expelled: n.expelled,
+		Problem: cmp.Or(status.Problem, n.health.problem()), Waiting: status.Waiting,
 	}
-	since := map[uint32]int64{n.self.Shard: n.self.Since}
-	for shard, record := range n.others {
-		view.Members, since[shard] = append(view.Members, memberOf(record)), record.Since
-	}
-	slices.SortFunc(view.Members, func(a, b Member) int {
-		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Incarnation, b.Incarnation), cmp.Compare(a.Shard, b.Shard))
-	})
+	since := n.describeMembers(view)
 	rank := view.elect(since)
 	if n.monitor != nil {
 		view.GroupProblem = n.monitor.health.problem()
 	}
-	n.mux.setRoutes(planRoutes(view, n.notice.GroupRedis))
+	if n.ctx.Err() == nil {
+		view.LeaseEnds = status.LeaseEnds
+	}
+	if n.self.Incarnation != 0 && n.ctx.Err() == nil {
+		n.discardInboxes(view)
+		n.mux.follow(view.Members)
+		n.mux.setRoutes(planRoutes(view, n.monitor.announced()))
+	}
 	outdated := n.outdated
 	n.outdated = make(chan struct{})
 	view.Outdated = n.outdated
@@ -107,5 +92,43 @@ func (n *Node) publish() {
 		close(outdated)
 	}
 	n.relay.setRank(rank)
-	n.changed.raise()
+}
+
+// describeMembers fills in what the log says, and returns when each shard last changed its state.
+func (n *Node) describeMembers(view *View) (since map[uint32]uint64) {
+	log := view.Log
+	since = make(map[uint32]uint64, len(log.Shards))
+	for i := range log.Shards {
+		s := &log.Shards[i]
+		if since[s.ID] = s.Changed; s.ID != n.self.Shard {
+			view.Members = append(view.Members, memberOf(n.status, s))
+		} else if view.Waiting == nil {
+			view.Waiting = explainWait(log, s, n.status.ID)
+		}
+	}
+	slices.SortFunc(view.Members, func(a, b Member) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Incarnation, b.Incarnation), cmp.Compare(a.Shard, b.Shard))
+	})
+	if s := log.Shard(n.self.Shard); s != nil && s.Incarnation == n.self.Incarnation && n.self.Live() {
+		view.KnowsAll = log.KnowsAll(s)
+	}
+	for i := range log.Nodes {
+		node := &log.Nodes[i]
+		if node.ID == n.status.Leader {
+			view.Coordinator = node.Name
+		}
+		if node.VoteOnly && !node.Gone {
+			view.VoteOnly = append(view.VoteOnly, voterOf(node))
+		}
+	}
+	return since
+}
+
+// discardInboxes has those deleted whose incarnations have ended since the last View.
+func (n *Node) discardInboxes(view *View) {
+	for _, before := range n.view.Load().Members {
+		if now, _ := view.Member(before.Shard); before.Live() && (!now.Live() || now.Incarnation != before.Incarnation) {
+			n.cleaner.discard(before.run())
+		}
+	}
 }

@@ -62,17 +62,6 @@ func retry(ctx context.Context, try func() error) error {
 	return fmt.Errorf("%w (%w)", last, context.Cause(ctx))
 }
 
-// retry also gives up when the node stops.
-func (n *Node) retry(ctx context.Context, try func() error) error {
-	if n.ctx.Err() != nil {
-		return context.Cause(n.ctx)
-	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer context.AfterFunc(n.ctx, func() { cancel(context.Cause(n.ctx)) })()
-	return retry(ctx, try)
-}
-
 // poll waits until a condition holds or ctx ends. Only Close waits in this way, and
 // polling there saves the hot paths from signalling every change.
 func poll(ctx context.Context, condition func() bool) {

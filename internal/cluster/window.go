@@ -34,10 +34,9 @@ type slidingWindow struct {
 	sent, highestSent          uint64
 	round                      uint64
 	// probeAt is zero unless an acknowledgement is awaited.
-	probeAt       time.Time
-	probeDelay    time.Duration
-	lastSent      time.Time
-	notifyPending bool
+	probeAt    time.Time
+	probeDelay time.Duration
+	lastSent   time.Time
 	// chunks are those of the message bodies from peerReceived on.
 	chunks chunks
 
@@ -145,7 +144,7 @@ func (w *slidingWindow) reroute(now time.Time) {
 
 // urgent reports whether there is something to send, whatever the time.
 func (w *slidingWindow) urgent() bool {
-	return w.sent < w.frameEnd() || w.notifyPending || w.gapPending || w.consumed-w.toldConsumed >= windowBytes/4
+	return w.sent < w.frameEnd() || w.gapPending || w.consumed-w.toldConsumed >= windowBytes/4
 }
 
 // deadline returns when next may have something to do, or the zero time.
@@ -175,13 +174,10 @@ func (w *slidingWindow) next(now time.Time) (f frame, data []byte, fresh int, ok
 		f.flags |= flagProbe
 		w.probeAt, w.probeDelay = time.Time{}, min(2*w.probeDelay, lastProbeDelay)
 	}
-	if w.notifyPending {
-		f.flags |= flagMembersChanged
-	}
 	if w.gapPending {
 		f.gap = w.gap
 	}
-	w.notifyPending, w.gapPending, w.ackAt, w.toldConsumed = false, false, time.Time{}, w.consumed
+	w.gapPending, w.ackAt, w.toldConsumed = false, time.Time{}, w.consumed
 
 	if data = w.unacked.Bytes()[w.sent-w.peerReceived : w.frameEnd()-w.peerReceived]; len(data) > 0 {
 		w.sent, w.lastSent = w.sent+uint64(len(data)), now

@@ -15,7 +15,7 @@ import (
 // zero value is not valid.
 type Config struct {
 	// Listen holds the URLs on which clients connect; see [ParseListener].
-	// An embedded broker may have none.
+	// An embedded broker may have none, and [ListenOff] alone means none too.
 	Listen []string
 	// HTTP is the host:port of the operators' HTTP server, or [HTTPOff].
 	HTTP string
@@ -50,6 +50,11 @@ type Config struct {
 	Backups int
 	// BackupCapacity is the room offered for copies of other nodes; zero for none.
 	BackupCapacity Size
+	// MinCopies is how many copies an acknowledgement waits for, the node's own included. Zero
+	// means 2, or 1 in local mode and where no other node that holds data can be expected.
+	MinCopies int
+	// ExpectNodes is how many nodes must be present for a new cluster to be founded.
+	ExpectNodes int
 	// Lease is how long a node may be silent before it is declared down.
 	Lease time.Duration
 	// RedisChannels are the MQTT filters whose topics are Redis channels too.

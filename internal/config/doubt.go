@@ -18,7 +18,7 @@ func (c Config) Doubts() (doubts []string) {
 		met          bool
 		why, options string
 	}{
-		{c.Cluster != "", "without cluster", "backups backup-mode backup-capacity lease cluster-name"},
+		{c.Cluster != "", "without cluster", "backups backup-mode backup-capacity lease cluster-name expect-nodes"},
 		{c.Cluster == "" || c.BackupMode == BackupModeGlobal, "with backup-mode local", "backups"},
 		{c.HTTP != HTTPOff, "with http off", "admin-token-file"},
 		{c.Web.Address != HTTPOff, "without web", "web-origins web-max-requests web-max-buffered web-timeout web-keep-alive"},
@@ -57,7 +57,7 @@ func (c Config) changes(name string) bool {
 
 func (c *Config) servesTLS() bool {
 	_, secureWeb := c.WebListener()
-	return secureWeb && c.Web.Address != HTTPOff || slices.ContainsFunc(c.Listen, func(text string) bool {
+	return secureWeb && c.Web.Address != HTTPOff || slices.ContainsFunc(c.Listeners(), func(text string) bool {
 		listener, _ := ParseListener(text) // the settings are valid
 		return listener.Secure()
 	})

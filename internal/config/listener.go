@@ -12,6 +12,24 @@ import (
 
 const schemeUnix = "unix"
 
+// ListenOff, as the only entry of Config.Listen, opens no listener.
+const ListenOff = "off"
+
+func listensNowhere(listen []string) bool { return len(listen) == 1 && listen[0] == ListenOff }
+
+// Listeners returns the URLs on which clients connect.
+func (c *Config) Listeners() []string {
+	if listensNowhere(c.Listen) {
+		return nil
+	}
+	return c.Listen
+}
+
+// VoteOnly reports whether the settings are those of a node that takes no clients and holds no data.
+func (c *Config) VoteOnly() bool {
+	return c.Cluster != "" && listensNowhere(c.Listen) && c.BackupCapacity == 0 && c.Web.Address == HTTPOff
+}
+
 // A Listener is a place where clients connect.
 type Listener struct {
 	// Scheme is mqtt, mqtts, ws, wss or unix.

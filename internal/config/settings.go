@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"github.com/heirmq/heirmq/internal/cluster/metadata"
 	"math"
 	"strings"
 	"time"
@@ -30,7 +31,7 @@ func (c *Config) settings() []setting {
 	)
 	limits, admission, succession := &c.Limits, &c.Admission, &c.Succession
 	return []setting{
-		{"listen", "mqtt://127.0.0.1:1883", listeners(&c.Listen), "where clients connect: mqtt, mqtts, ws, wss or unix; repeatable"},
+		{"listen", "mqtt://127.0.0.1:1883", listeners(&c.Listen), "where clients connect: mqtt, mqtts, ws, wss or unix, or off; repeatable"},
 		{"http", "127.0.0.1:8080", httpAddress(&c.HTTP), "address of the operators' HTTP server, or off"},
 		{"data", "./heirmq-data", requiredPath(&c.Data), "folder for durable state"},
 		{"durability", "sync", choice(&c.Durability, DurabilitySync, DurabilityAsync, DurabilityMemory), "what an acknowledged message survives"},
@@ -46,6 +47,8 @@ func (c *Config) settings() []setting {
 		{"backup-mode", "global", choice(&c.BackupMode, BackupModeGlobal, BackupModeLocal), "whether other nodes hold copies of this node's sessions"},
 		{"backups", "2", count(&c.Backups, 1, maxBackups), "copies of this node's sessions that are wanted on other nodes"},
 		{"backup-capacity", "10GiB", size(&c.BackupCapacity, 0, anySize), "room offered for copies of other nodes; 0 for none"},
+		{"min-copies", "0", count(&c.MinCopies, 0, maxBackups+1), "copies that an acknowledgement waits for, the node's own included; 0 for 2 wherever that can be"},
+		{"expect-nodes", "1", count(&c.ExpectNodes, 1, metadata.MaxNodes), "nodes that must be present for a new cluster to be founded"},
 		{"lease", "3s", duration(&c.Lease, 200*time.Millisecond, time.Hour), "time after which a silent node is declared down"},
 		{"redis-channels", "", topicFilters(&c.RedisChannels), "filter whose topics are Redis channels too; repeatable"},
 

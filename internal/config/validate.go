@@ -52,6 +52,10 @@ func (c *Config) checkPairs() error {
 		return errors.New("redis-channels needs cluster")
 	case c.GroupRedis != "" && c.Cluster == "":
 		return errors.New("group-redis needs cluster")
+	case c.MinCopies > 1 && (c.Cluster == "" || c.BackupMode == BackupModeLocal || c.Durability == DurabilityMemory):
+		return errors.New("min-copies above 1 needs cluster, backup-mode global and a durability other than memory")
+	case c.MinCopies > c.Backups+1:
+		return fmt.Errorf("min-copies %d counts the node's own copy and its backups, so it needs backups %d or more", c.MinCopies, c.MinCopies-1)
 	}
 	return nil
 }
@@ -78,7 +82,7 @@ func (c *Config) guarded(secure bool) bool {
 
 // checkExposure keeps the broker from being opened to the network by accident.
 func (c *Config) checkExposure() error {
-	for _, address := range c.Listen {
+	for _, address := range c.Listeners() {
 		listener, err := ParseListener(address)
 		switch {
 		case err != nil:

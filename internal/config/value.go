@@ -223,6 +223,9 @@ func listeners(field *[]string) value {
 		placeholder: "URL",
 		set: func(texts []string, folder string) error {
 			for i, text := range texts {
+				if listensNowhere(texts) {
+					break
+				}
 				listener, err := ParseListener(text)
 				if err != nil {
 					return err
@@ -236,7 +239,7 @@ func listeners(field *[]string) value {
 		},
 		check: func() error {
 			for _, text := range *field {
-				if _, err := ParseListener(text); err != nil {
+				if _, err := ParseListener(text); err != nil && !listensNowhere(*field) {
 					return err
 				}
 			}

@@ -71,6 +71,8 @@ func (s *Store) commit(b *Batch, to durability) error {
 }
 
 func (s *Store) write(writes *pebble.Batch, to durability) error {
+	s.watch.begin(s)
+	defer s.watch.end(s)
 	options := pebble.NoSync
 	if to != toBuffer {
 		// Only a sync makes Pebble empty its buffer.
@@ -104,6 +106,8 @@ func (s *Store) sync() error {
 			return err
 		}
 	}
+	s.watch.begin(s)
+	defer s.watch.end(s)
 	s.syncMarker.sync()
 	return s.guard.failure()
 }

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 )
@@ -70,15 +69,11 @@ func (c *Copy) Whole() bool { return c.whole }
 // Full reports whether the disk is too full for new messages; see [Store.Full].
 func (c *Copy) Full() bool { return c.store.Full() }
 
-// Row reads a table's row from a copy that is whole; nil if there is none.
-func (c *Copy) Row(table Table, key string) (row []byte, err error) {
-	s := c.store
-	_, err = get(s.db, s.keys.row(nil, table, key), func(value []byte) error {
-		row = slices.Clone(value)
-		return nil
-	})
-	return row, s.explain(err)
-}
+// Row is [Store.Row], for a copy that is whole.
+func (c *Copy) Row(table Table, key string) ([]byte, error) { return c.store.Row(table, key) }
+
+// Reached is [Store.Reached], for a copy that is whole.
+func (c *Copy) Reached() (position uint64, err error) { return c.store.Reached() }
 
 // Tidy must be called about once a second.
 func (c *Copy) Tidy() error {

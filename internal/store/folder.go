@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -18,7 +19,10 @@ import (
 
 // formatVersion covers the folder's layout, the keys, the records and
 // pebbleFormat. Raise it with any change that an older HeirMQ would misread.
-const formatVersion = 1
+//
+// Format 2 adds the control file and KeyOpenedAt, which only a cluster's node has. A folder of
+// format 1 is read as it is, and is marked as format 2 when it is opened.
+const formatVersion = 2
 
 // The names in a data folder.
 const (
@@ -31,6 +35,10 @@ const (
 	syncMarkerName = "COMMITTED"
 	databaseName   = "db"
 	replicasName   = "copies"
+	// controlPrefix is followed by a cluster's name.
+	controlPrefix = "CONTROL-"
+	// demotedName holds the label under which the store is to be moved to the replica folder.
+	demotedName = "DEMOTED"
 	// checkpointsName, within the database, holds a backup while it is being sent.
 	checkpointsName = "checkpoints"
 	// TokenName holds the admin token. It is no part of the store, nor of a backup.
@@ -144,6 +152,9 @@ func checkFormatLine(line []byte) error {
 
 // prepare checks the format of a store that exists, or else begins to make one.
 func (f *folder) prepare() (fresh bool, err error) {
+	if err := f.finishDemotion(); err != nil {
+		return false, err
+	}
 	if err := f.checkFormat(); !errors.Is(err, fs.ErrNotExist) {
 		return false, err
 	}
@@ -172,6 +183,15 @@ func (f *folder) prepare() (fresh bool, err error) {
 		return false, err
 	}
 	return true, f.fs.MkdirAll(f.path(databaseName), folderMode)
+}
+
+// upgrade marks a folder of an older format as this one's, so that older releases refuse it.
+func (f *folder) upgrade() error {
+	line, err := f.readSmall(formatName)
+	if err != nil || bytes.Equal(line, formatLine()) {
+		return err
+	}
+	return f.replace(formatName, formatLine())
 }
 
 // finish ends what prepare began, and removes what an interrupted backup left.

@@ -23,7 +23,7 @@ const labelFormat = "%d-%s"
 
 // ReplicaFolder returns the store's replica folder.
 func (s *Store) ReplicaFolder() ReplicaFolder {
-	options := Options{Dir: s.folder.path(replicasName), Async: s.async, Log: s.log}
+	options := Options{Dir: s.folder.path(replicasName), Async: s.async, Watch: s.watch, Log: s.log}
 	if s.folder.fs != vfs.Default {
 		options.FS = s.folder.fs
 	}

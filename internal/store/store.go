@@ -49,6 +49,8 @@ type Options struct {
 	Async bool
 	// KeepLog keeps each commit in the [Log], for replication, until it is trimmed.
 	KeepLog bool
+	// Watch may be nil. The copies in the replica folder share it.
+	Watch *Watch
 	// FS is nil for the real disk.
 	FS vfs.FS
 	// Log may be nil.
@@ -59,6 +61,7 @@ type Options struct {
 type Store struct {
 	log    *slog.Logger
 	async  bool
+	watch  *Watch
 	folder *folder
 	guard  *guard
 	db     *pebble.DB
@@ -124,7 +127,7 @@ func Open(options Options) (*Store, error) {
 // openWith locks a folder and checks it for damage. Then it calls finish, which does the
 // part that differs between a shard's own store and a copy.
 func openWith(options Options, finish func(s *Store, fresh bool) error) (*Store, error) {
-	s := &Store{log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), async: options.Async}
+	s := &Store{log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), async: options.Async, watch: options.Watch}
 	s.commitLog.keeps = options.KeepLog
 	s.running, s.stop = context.WithCancel(context.Background())
 	// Despite its name, this is Pebble's usual scheduler, without a timer that is needed only
@@ -158,6 +161,9 @@ func (s *Store) openFolder(options Options) (fresh bool, err error) {
 		s.keys, s.lastCommit, err = inspect(s.guard, s.folder, s.log)
 		s.lastSeq = s.lastCommit.LastSeq
 	}
+	if !fresh && err == nil {
+		err = s.folder.upgrade()
+	}
 	return fresh, err
 }
 
@@ -187,18 +193,16 @@ func (s *Store) begin() error {
 	first := s.NewBatch()
 	first.set(shardKey(), s.keys.prefix(nil))
 	first.set(runKey(), binary.BigEndian.AppendUint64(nil, s.run))
+	if s.commitLog.keeps {
+		if err := s.noteOpening(first); err != nil {
+			return err
+		}
+	}
 	if err := s.commit(first, toDisk); err != nil {
 		return err
 	}
 	s.syncMarker.sync()
 	return s.guard.failure()
-}
-
-// Discard closes the store, and gives up its shard: the next Open begins another. The
-// copies in its replica folder stay.
-func (s *Store) Discard() error {
-	f := s.folder
-	return cmp.Or(f.fs.Rename(f.path(formatName), f.path(unfinishedName)), syncDir(f.fs, f.dir), s.Close())
 }
 
 // Shard is the random, non-zero number that the folder was given when it was made.
@@ -210,11 +214,15 @@ func (s *Store) Close() error {
 	if s.running.Err() != nil {
 		return ErrClosed
 	}
-	var err error
+	return cmp.Or(s.Sync(), s.release())
+}
+
+// Sync puts every commit on the disk. It is for the writer.
+func (s *Store) Sync() (err error) {
 	if s.lastSeq != s.lastCommit.LastSeq {
 		err = s.commit(s.NewBatch(), toBuffer)
 	}
-	return cmp.Or(err, s.sync(), s.release())
+	return cmp.Or(err, s.sync())
 }
 
 func (s *Store) release() error {

@@ -38,6 +38,7 @@ type Writer struct {
 	again   bool // a flush came while writing
 	hungry  bool // somebody waits for it to have room
 	closing bool // nothing more is added, and the link is closed once it is out
+	givenUp bool // and what is held is not waited for
 	closed  bool
 }
 
@@ -56,6 +57,14 @@ func (o *Writer) Added() (flush, pressing bool) {
 
 // Close has the link closed once what has been added is written.
 func (o *Writer) Close() { o.closing = true }
+
+// GiveUp reports whether some output waits for a commit, and if so, a Close no longer does.
+func (o *Writer) GiveUp(committed uint64) bool {
+	o.Lock()
+	defer o.Unlock()
+	o.givenUp = o.givenUp || o.tail != nil && o.tail.after > committed
+	return o.givenUp
+}
 
 // Pending reports whether a Flush has anything to do. It needs the lock.
 func (o *Writer) Pending() bool { return o.Size() > 0 || o.closing }
@@ -125,7 +134,7 @@ func (o *Writer) Flush(link Link, commits Commits, scratch *[][]byte) (f Flushed
 	switch {
 	case more:
 		f.Again, _ = o.Added()
-	case o.closing && (!o.Held(committed) || commits.Ended()):
+	case o.closing && (!o.Held(committed) || commits.Ended() || o.givenUp):
 		rest, o.closed = o.Drain(committed), true
 	}
 	closed := o.closed

@@ -22,6 +22,7 @@ const (
 	HeldFull
 	SequencesFull
 	Control
+	TooFewCopies
 	// Reasons is their number.
 	Reasons
 )
@@ -40,6 +41,7 @@ var refusals = [Reasons]struct {
 	HeldFull:      {"held_full", packet.Error{Reason: packet.QuotaExceeded, Cause: "the message comes after a gap in its sequence, and no more can be held"}},
 	SequencesFull: {"sequences_full", packet.Error{Reason: packet.QuotaExceeded, Cause: "no more sequences can be opened"}},
 	Control:       {"control_characters", packet.Error{Reason: packet.TopicNameInvalid, Cause: "the topic or the Response Topic " + HoldsControl}},
+	TooFewCopies:  {"too_few_copies", packet.Error{Reason: packet.QuotaExceeded, Cause: "the node has fewer copies in sync than min-copies; start the nodes that are down, or give them room for backups"}},
 }
 
 func (r Reason) Error() string { return refusals[r].Cause }

@@ -43,6 +43,11 @@ func (c *Client) DrainNode(ctx context.Context, name string) error {
 	return err
 }
 
+// RecoverCluster makes the running nodes the cluster or, without yes, says what would come of that.
+func (c *Client) RecoverCluster(ctx context.Context, yes bool) (api.Recovery, error) {
+	return send[api.Recovery](ctx, c, http.MethodPost, "cluster/recover", api.RecoveryRequest{Yes: yes})
+}
+
 // RemoveNode gives up a node that is down.
 func (c *Client) RemoveNode(ctx context.Context, name string) error {
 	return c.remove(ctx, "cluster/nodes"+segment(name))

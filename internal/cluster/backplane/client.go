@@ -2,20 +2,19 @@
 // other package speaks to Redis. A call is tried once, within a time limit, and may have
 // taken effect although it failed. Each can safely be repeated.
 //
-// For the cluster NAME, in format 1:
+// For the cluster NAME, in format 2:
 //
-//	heirmq:{NAME}:format                        who last renewed, in any format
-//	heirmq:{NAME}:v1:members                    hash: a record for each shard
-//	heirmq:NAME:v1:inbox:SHARD:INCARNATION      stream: frames for that node
-//	heirmq:NAME:v1:{roster:SHARD}               hash: the shard's roster
-//	heirmq:NAME:v1:{roster:SHARD}:INCARNATION   hash: the draft of its next one
-//	heirmq:NAME:v1:mirror:SHARD:INCARNATION     the last batch that it published
-//	heirmq:NAME:v1:#echo                        channel: what is being published
+//	heirmq:{NAME}:format                        who was last present, in any format
+//	heirmq:{NAME}:v2:nodes                      hash: each node's presence, and the tie-breaker
+//	heirmq:NAME:v2:control:NODE                 stream: the control log's messages for that node
+//	heirmq:NAME:v2:inbox:SHARD:INCARNATION      stream: frames for that shard
+//	heirmq:NAME:v2:mirror:SHARD:INCARNATION     the last batch that it published
+//	heirmq:NAME:v2:#echo                        channel: what is being published
 //
 // In a group's own Redis:
 //
-//	heirmq:NAME:v1:identity                     what tells it from any other
-//	heirmq:NAME:v1:local:SHARD:INCARNATION      stream: frames for that node
+//	heirmq:NAME:v2:identity                     what tells it from any other
+//	heirmq:NAME:v2:local:SHARD:INCARNATION      stream: frames for that shard
 package backplane
 
 import (
@@ -32,7 +31,7 @@ import (
 )
 
 // Format is the version of the keys and of all that is stored in them.
-const Format = 1
+const Format = 2
 
 // A Run is one incarnation of a shard.
 type Run struct {

@@ -51,11 +51,19 @@ type Delivery struct {
 // Deliver appends one or more entries in one round trip, in order within each
 // inbox. After a failure, any of them may have been added.
 func (c *Client) Deliver(ctx context.Context, deliveries []Delivery) error {
-	_, err := c.do(ctx, 0, func(ctx context.Context, client valkey.Client) (result valkey.ValkeyResult) {
+	return c.doAll(ctx, func(client valkey.Client) []valkey.Completed {
 		commands := make([]valkey.Completed, len(deliveries))
 		for i, d := range deliveries {
 			commands[i] = client.B().Xadd().Key(c.inboxKey(d.To)).Id("*").FieldValue().FieldValue(d.Header, d.Data).Build()
 		}
+		return commands
+	})
+}
+
+// doAll sends one or more commands in one round trip, and returns the first failure.
+func (c *Client) doAll(ctx context.Context, build func(valkey.Client) []valkey.Completed) error {
+	_, err := c.do(ctx, 0, func(ctx context.Context, client valkey.Client) (result valkey.ValkeyResult) {
+		commands := build(client)
 		c.commands.Add(uint64(len(commands) - 1))
 		for _, result = range client.DoMulti(ctx, commands...) {
 			if result.Error() != nil {

@@ -38,7 +38,9 @@ func (p *pass) chooseVoters() {
 		}
 		return count
 	}
-	unfit := func(n *metadata.Node) int { return slices.Index([]bool{n.Running && (!n.Volatile || !durable), true}, true) }
+	unfit := func(n *metadata.Node) int {
+		return slices.Index([]bool{n.Running && (!n.Volatile || !durable), true}, true)
+	}
 	byNeed := func(a, b *metadata.Node) int {
 		return cmp.Or(cmp.Compare(unfit(a), unfit(b)), cmp.Compare(inGroup(a), inGroup(b)))
 	}

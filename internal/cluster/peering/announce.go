@@ -57,6 +57,9 @@ func (w *worker) announceSessions() {
 		if len(updates) == 0 {
 			continue
 		}
+		if lasting {
+			w.CommitSoon()
+		}
 		payload := mustJSON(updates)
 		for x := range w.p.conns() {
 			if x.news++; lasting {
@@ -124,18 +127,14 @@ func fromWire(subscriptions []wire.Subscription) (all []session.Subscription) {
 	return all
 }
 
-// record notes an update as announced, and reports whether it changes the
-// roster. That goes to Redis with the next commit, for nodes that start while
-// this one is down.
+// record notes an update as announced, and reports whether it changes what the others store.
+// They must then not hear of it before this node has stored it too.
 func (a *announcement) record(w *worker, u *wire.Update) (lasting bool) {
-	if w.p.broker.Stores() {
-		for key, value := range u.Rows(a.identity) {
-			w.p.roster[key], lasting = value, true
-		}
+	for range u.Rows(a.identity) {
+		lasting = true
+		break
 	}
-	if a.announced, a.identity, a.presence = true, u.Identity, u.Presence; lasting {
-		w.CommitSoon()
-	}
+	a.announced, a.identity, a.presence = true, u.Identity, u.Presence
 	return lasting
 }
 

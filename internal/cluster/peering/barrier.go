@@ -51,8 +51,9 @@ func (w *worker) onPing(x *Conn, request wire.Ping) {
 	w.setClocks(request.Clocks)
 	pong := func(w *worker) {
 		if x.peer.conn == x {
-			if request.Leaving {
-				x.peer.retiring = true
+			// What the other has said of its sessions and the tables must outlast a crash of all nodes.
+			unstored := w.p.stage == serving && x.peer.learnedIn > w.p.broker.Commits().Committed()
+			if x.peer.retiring = x.peer.retiring || request.Leaving; request.Leaving || unstored {
 				x.hold(w)
 			}
 			tell(w, x.peer, wire.KindPong, wire.Pong{

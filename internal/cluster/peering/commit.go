@@ -15,7 +15,8 @@ import (
 type clusterCut struct {
 	stamps map[stampKey]wire.Stamp
 	heard  []byte
-	roster wire.Roster
+	// up says that the node may ask to be up once the batch is safe.
+	up bool
 	// conns may hold frames that wait for the batch.
 	conns []*Conn
 }
@@ -30,9 +31,7 @@ func (w *worker) Cut() (write func(*store.Batch)) {
 	if t.heardUnsaved {
 		c.heard, t.heardUnsaved = mustJSON(t.heard), false
 	}
-	if len(p.roster) > 0 || !p.recorded {
-		c.roster, p.roster, p.recorded = p.roster, make(wire.Roster), true
-	}
+	c.up, p.upDue = p.upDue, false
 	c.conns = slices.Collect(p.conns())
 	p.cut = c
 	return p.cut.save
@@ -53,21 +52,16 @@ func (c *clusterCut) save(batch *store.Batch) {
 	}
 }
 
-// ConfirmBatch waits until Redis has a stored batch's changes to the roster, and the
-// backups have the batch. It reports whether what waits for the batch may go out.
-func (p *Peering) ConfirmBatch() bool {
-	c := &p.cut
-	if c.roster != nil && p.ctx.Err() == nil {
-		if err := p.node.UpdateRoster(p.ctx, c.roster); err != nil {
-			p.cancel(err)
-		}
-	}
-	return p.ctx.Err() == nil && p.sender.Confirm(p.ctx) == nil
-}
+// ConfirmBatch waits until the backups have a stored batch. It reports whether what waits for
+// the batch may go out.
+func (p *Peering) ConfirmBatch() bool { return p.ctx.Err() == nil && p.sender.Confirm(p.ctx) == nil }
 
 func (w *worker) Committed() {
 	for _, x := range w.p.cut.conns {
 		signal(x.written)
+	}
+	if w.p.cut.up {
+		w.p.node.Up()
 	}
 	w.p.cut = clusterCut{}
 	w.noteConfirmed()

@@ -10,6 +10,7 @@ import (
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/cluster"
+	"github.com/heirmq/heirmq/internal/cluster/metadata"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
@@ -55,7 +56,7 @@ func (p *Peering) Drain() (err error) {
 			err = NoTarget(w.Settings().Node)
 		case !p.drain.draining.Swap(true):
 			w.Log(slog.LevelInfo, "draining this node", slog.Int("connections", p.broker.Totals().Online), slog.Int("sessions", p.broker.SessionCount()))
-			p.node.UpdateNotice(func(n *cluster.Notice) { n.Draining = true })
+			p.options.Agent.Update(func(r *metadata.Report) { r.Settings.Draining = true })
 			w.Drain()
 			p.broker.Timers().Advance(p.timer, w.Now())
 		}
@@ -102,7 +103,7 @@ func (p *Peering) target() *Peer {
 	var fit []*Peer
 	for x := range p.conns() {
 		m := &x.peer.member
-		if x.counted && m.State == cluster.Up && !m.Promoted() && !m.Notice.Draining && !x.peer.retiring && !x.peer.diskFull &&
+		if x.counted && m.State == cluster.Up && !m.Short && !m.Promoted() && !m.Notice.Draining && !x.peer.retiring && !x.peer.diskFull &&
 			(self.Volatile || !m.Volatile) {
 			fit = append(fit, x.peer)
 		}
@@ -112,7 +113,7 @@ func (p *Peering) target() *Peer {
 	}
 	return slices.MinFunc(fit, func(a, b *Peer) int {
 		return cmp.Or(
-			prefer(a.member.Notice.Global == self.Notice.Global, b.member.Notice.Global == self.Notice.Global),
+			prefer(a.member.Replicated() == self.Replicated(), b.member.Replicated() == self.Replicated()),
 			prefer(a.member.Group == self.Group, b.member.Group == self.Group),
 			prefer(a.member.Shard == self.Host.Shard, b.member.Shard == self.Host.Shard),
 			cmp.Compare(len(a.remotes), len(b.remotes)),

@@ -5,13 +5,11 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/cluster"
-	"github.com/heirmq/heirmq/internal/cluster/replica"
 	"github.com/heirmq/heirmq/internal/cluster/wire"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
-// failoverPatience bounds how long new connections wait for each step of a takeover,
-// besides the time that a node is given to return.
+// failoverPatience bounds how long new connections wait for the word that a node is down.
 const failoverPatience = 5 * time.Second
 
 // A failover lasts from a node's end until a promoted replica of it serves. No client id is
@@ -30,20 +28,29 @@ type parkedClaim struct {
 }
 
 // Promoted reports whether this broker runs another node's shard, from a replica.
-func (p *Peering) Promoted() bool { return p != nil && p.options.Claim.Epoch > 0 }
+func (p *Peering) Promoted() bool { return p != nil && p.options.Promoted() }
 
 func (p *Peering) awaitsPromotion(l *Peer, now message.Time) bool {
-	switch m := &l.member; {
-	case l.changedAt.Add(failoverPatience + replica.ReturnLeases*p.options.Lease).Passed(now):
-		return false
-	case m.Live(): // without a connection it is down, and the view has yet to say so
-		return l.conn == nil || m.Promoted() && m.State == cluster.Joining
-	default:
-		return !m.Unsure && slices.ContainsFunc(m.Backups, func(backup cluster.Backup) bool {
-			_, held := p.view.HostOf(backup)
-			return held
-		})
+	m := &l.member
+	if !m.Live() {
+		return m.TakeoverDue
 	}
+	// Without a connection it is down, and the view has yet to say so.
+	return m.Promoted() && m.State == cluster.Joining || l.conn == nil && !l.changedAt.Add(failoverPatience).Passed(now)
+}
+
+// blockedFailover says which nodes a failover waits for, if it does. No client can connect meanwhile.
+func (p *Peering) blockedFailover() error {
+	view := p.node.View()
+	for _, m := range view.Members {
+		if !m.TakeoverDue {
+			continue
+		}
+		if err := cluster.ExplainAwaited(view.Log, view.Log.Shard(m.Shard)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // reviewFailover begins and ends a failover.
@@ -53,7 +60,7 @@ func (w *worker) reviewFailover() {
 	for _, l := range p.peers {
 		lasts = lasts || p.awaitsPromotion(l, w.Now())
 	}
-	if lasts == i.lasts {
+	if i.parked = slices.DeleteFunc(i.parked, func(c parkedClaim) bool { return !c.own.conn.Arriving() }); lasts == i.lasts {
 		return
 	}
 	if i.lasts = lasts; lasts {
@@ -61,9 +68,7 @@ func (w *worker) reviewFailover() {
 	}
 	i.ended++
 	for _, parked := range i.parked {
-		if parked.own.conn.Arriving() {
-			w.claimBarrier(parked.own, parked.told)
-		}
+		w.claimBarrier(parked.own, parked.told)
 	}
 	i.parked = nil
 }

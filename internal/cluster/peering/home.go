@@ -58,7 +58,7 @@ func (p *Peering) HomeOf(s *broker.Subscriber) (*Conn, error) {
 	}
 }
 
-// Member is what Redis last said of the peer. It needs the state lock, as Reachable and Absence do.
+// Member is what the control log last said of the peer. It needs the state lock, as Reachable and Absence do.
 func (l *Peer) Member() cluster.Member { return l.member }
 
 // Reachable reports whether the peer is live, and has caught up with this node.
@@ -79,21 +79,10 @@ func (l *Peer) Absence() string {
 // reachable. It matches ErrMoving if that is about to change unaided.
 func (p *Peering) outOfReach(l *Peer, what string) error {
 	cause := fmt.Sprintf("%s is on node %q, which is %s", what, l.member.Name, l.Absence())
-	if l.member.Live() || CanBeTakenOver(&p.view, l.member) {
+	if l.member.Live() || l.member.TakeoverDue {
 		return &api.Error{Kind: ErrMoving, Cause: cause}
 	}
 	return errors.New(cause)
-}
-
-// CanBeTakenOver reports whether a shard is being taken over, or is down and can be.
-func CanBeTakenOver(view *cluster.View, m cluster.Member) bool {
-	if m.Live() {
-		return m.Promoted()
-	}
-	return m.State == cluster.Down && slices.ContainsFunc(m.Backups, func(backup cluster.Backup) bool {
-		_, held := view.HostOf(backup)
-		return held
-	})
 }
 
 // CheckWhole fails while a part of a session's queue is still on its old node.

@@ -1,6 +1,8 @@
 package peering
 
 import (
+	"cmp"
+	"errors"
 	"log/slog"
 	"slices"
 	"time"
@@ -11,40 +13,43 @@ import (
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
-// Join announces a restored broker.
+// Join offers a restored broker to the control log.
 func (p *Peering) Join() (err error) {
-	p.options.Shard, p.options.Volatile, p.options.Log = p.broker.Shard(), p.source == nil, p.log
+	p.options.Shard, p.options.Log = p.broker.Shard(), p.log
 	if !p.Promoted() {
 		p.options.Relay = p.relay
 	}
-	p.exclusively(func(*worker) {
-		p.confirmed = p.options.Volatile
-		for _, l := range p.peers {
-			p.options.Known = append(p.options.Known, l.member)
-		}
-	})
 	if p.node, err = cluster.Start(p.options); err != nil {
 		p.cancel(err)
 		return err
 	}
-	if !p.options.Volatile {
-		p.sender = replica.NewSender(p.node, p.source, p.options.Lease, p.log)
+	if p.source != nil {
+		p.sender = replica.NewSender(p.node, p.source, p.log)
 		p.broker.Go(func() { p.sender.Run(p.ctx) })
 	}
 	p.broker.Go(p.watchCluster)
 	return nil
 }
 
-// AwaitJoin returns once the node serves clients, Redis is known to be away, or
-// the wait for the other nodes is longer than a lease can explain.
+// AwaitJoin returns once the node serves clients, Redis is known to be away, other nodes must
+// start first, or the wait is longer than a lease can explain.
 func (p *Peering) AwaitJoin() {
-	if p == nil || p.node.View().Self.Incarnation == 0 {
+	if p == nil || p.options.Agent.Options().VoteOnly {
 		return
 	}
-	select {
-	case <-p.joined:
-	case <-p.ctx.Done():
-	case <-time.After(2*p.options.Lease + time.Second):
+	for patience := time.After(2*p.lease + time.Second); ; {
+		view := p.node.View()
+		if view.Problem != nil || errors.Is(view.Waiting, cluster.ErrBlocked) {
+			return
+		}
+		select {
+		case <-view.Outdated:
+			continue
+		case <-p.joined:
+		case <-p.ctx.Done():
+		case <-patience:
+		}
+		return
 	}
 }
 
@@ -59,29 +64,24 @@ func (p *Peering) watchCluster() {
 		select {
 		case <-p.ctx.Done():
 			return
-		case <-p.node.Changed():
+		case <-view.Outdated:
 		}
 	}
 }
 
 func (w *worker) observe(view cluster.View) {
 	p := w.p
-	lapsed := view.Lapses != p.view.Lapses
-	p.view = view
-	p.problem.Store(&view.Problem)
-	for _, member := range view.Members {
-		w.meet(member)
+	begins := p.view.Self.Incarnation == 0
+	if p.view = view; view.Self.Incarnation == 0 {
+		return
 	}
-	p.firstJoin = p.firstJoin && view.Self.Incarnation == 0
-	w.storeMembership()
+	if begins {
+		w.beginIncarnation()
+	}
+	w.followMembers()
+	p.firstJoin = false
 	w.reviewFailover()
-	if lapsed {
-		// Those who have given this node up meanwhile will not answer.
-		w.barrier(wire.Ping{}, func(w *worker) {
-			p.lapses = max(p.lapses, view.Lapses)
-			w.renew()
-		})
-	}
+	w.followShortage()
 	w.advance()
 }
 
@@ -89,7 +89,7 @@ func (w *worker) observe(view cluster.View) {
 // a subscription or take a client id without it.
 func (w *worker) renew() {
 	p := w.p
-	if p.stage != serving || p.view.Self.State != cluster.Up || p.view.Problem != nil || p.lapses != p.view.Lapses || p.meetsUnsynced() {
+	if p.stage != serving || p.view.Self.State != cluster.Up || p.view.Problem != nil {
 		p.servesUntil.Store(0)
 		return
 	}
@@ -101,18 +101,6 @@ func (w *worker) renew() {
 	}
 }
 
-// meetsUnsynced reports whether a node has come up without catching up with this
-// one, as it can if Redis had lost this one's record. Until the two have, neither
-// knows the other's sessions.
-func (p *Peering) meetsUnsynced() bool {
-	for x := range p.conns() {
-		if x.peer.member.State == cluster.Up && (!x.caughtUp || !x.counted) {
-			return true
-		}
-	}
-	return false
-}
-
 func (p *Peering) serves(now message.Time) bool { return now < message.Time(p.servesUntil.Load()) }
 
 // Ready says why the node does not serve, if it does not.
@@ -120,8 +108,11 @@ func (p *Peering) Ready(now message.Time) error {
 	if p == nil || p.serves(now) {
 		return nil
 	}
-	if problem := p.problem.Load(); problem != nil && *problem != nil {
-		return *problem
+	if p.options.Agent.Options().VoteOnly {
+		return errOnlyVotes
+	}
+	if view := p.node.View(); view.Problem != nil || view.Waiting != nil {
+		return cmp.Or(view.Problem, view.Waiting)
 	}
 	select {
 	case <-p.joined:
@@ -131,17 +122,17 @@ func (p *Peering) Ready(now message.Time) error {
 	}
 }
 
-// advance takes a node that is joining, or has met one that it has not caught up with, as far as it can go.
+// advance takes a node that is joining as far as it can go.
 func (w *worker) advance() {
 	p := w.p
-	if w.renew(); p.stage != catchingUp || p.view.Self.Incarnation == 0 || !p.confirmed {
+	if w.renew(); p.stage != catchingUp || p.view.Self.Incarnation == 0 || !p.confirmed && p.source != nil {
 		return
 	}
-	caughtUp := true
+	if !w.knowsRosters() {
+		return
+	}
+	caughtUp := p.view.KnowsAll || p.currentPeer() != nil
 	for _, l := range p.peers {
-		if !l.rosterKnown {
-			return
-		}
 		caughtUp = caughtUp && (!l.member.Live() || l.conn != nil && l.conn.caughtUp && l.conn.counted)
 	}
 	if p.merge.begin(); caughtUp {
@@ -164,17 +155,19 @@ func (w *worker) serveClients() {
 	}
 	w.Open()
 	p.resumeMoves(w)
-	p.node.Up()
+	if p.upDue = w.NextCommit() != nil; !p.upDue {
+		p.node.Up()
+	}
 	if p.Promoted() {
 		w.ResumeHandOvers()
 		w.Log(slog.LevelInfo, "serving the sessions of a node that is down", slog.Int("sessions", p.broker.SessionCount()))
 		return
 	}
-	w.Log(slog.LevelInfo, "joined the cluster", slog.String("cluster", p.options.Cluster), slog.String("node", p.options.Name),
+	w.Log(slog.LevelInfo, "joined the cluster", slog.String("cluster", p.Name()), slog.String("node", p.view.Self.Name),
 		slog.Int("others", len(slices.Collect(p.conns()))))
 	for _, l := range p.peers {
 		if l.conn == nil {
-			w.Log(slog.LevelWarn, "a node is down; if it is running, it is on another Redis or database", slog.String("node", l.member.Name))
+			w.Log(slog.LevelWarn, "a node is down", slog.String("node", l.member.Name))
 		}
 	}
 }

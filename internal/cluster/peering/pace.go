@@ -53,7 +53,7 @@ const minBacklogLimit = 8 * commit.CongestedBytes
 func (p *Peering) Stall(now message.Time, resume func()) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.congested == 0 && p.serves(now) {
+	if p.congested == 0 && p.Answers(now) {
 		return false
 	}
 	p.stalled = append(p.stalled, resume)

@@ -9,7 +9,6 @@ import (
 
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/cluster"
-	"github.com/heirmq/heirmq/internal/cluster/wire"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/store"
 )
@@ -29,7 +28,11 @@ type Peer struct {
 	retiring bool
 	remotes  map[*remote]struct{}
 	// rosterKnown is set once the remote sessions are known to be up to date.
-	rosterKnown, inquiring bool
+	// askedOf is the connection on which this node is asking for them.
+	rosterKnown bool
+	askedOf     *Conn
+	// learnedIn is the batch that stores the last that it has said of its sessions, or of the tables.
+	learnedIn uint64
 	// These make messages for its sessions be refused.
 	diskFull, overLimit bool
 
@@ -54,7 +57,7 @@ func (p *Peering) conns() iter.Seq[*Conn] {
 func (p *Peering) peerOf(shard uint32) *Peer {
 	l := p.peers[shard]
 	if l == nil {
-		l = &Peer{member: cluster.Member{Shard: shard, State: cluster.Down}, remotes: make(map[*remote]struct{})}
+		l = &Peer{member: cluster.Member{Record: cluster.Record{Shard: shard, State: cluster.Down}}, remotes: make(map[*remote]struct{})}
 		p.peers[shard] = l
 	}
 	return l
@@ -62,7 +65,7 @@ func (p *Peering) peerOf(shard uint32) *Peer {
 
 func shardKey(shard uint32) string { return string(binary.BigEndian.AppendUint32(nil, shard)) }
 
-// meet brings a peer in line with what Redis says of its shard.
+// meet brings a peer in line with what the control log says of its shard.
 func (w *worker) meet(member cluster.Member) {
 	p := w.p
 	if p.peers[member.Shard] == nil && member.State == cluster.Removed {
@@ -76,8 +79,8 @@ func (w *worker) meet(member cluster.Member) {
 		}
 		p.addOutbound(w, &session.Session{Record: session.Record{Outbound: &record}})
 	}
-	if !l.member.StoredAs(member) {
-		w.PutRow(store.TableMembers, shardKey(member.Shard), mustJSON(member))
+	if l.member.Record != member.Record {
+		w.PutRow(store.TableMembers, shardKey(member.Shard), mustJSON(member.Record))
 	}
 	if l.member.Incarnation != member.Incarnation || l.member.State != member.State {
 		l.changedAt = w.Now()
@@ -93,43 +96,7 @@ func (w *worker) meet(member cluster.Member) {
 		} else {
 			w.noteMember(slog.LevelInfo, "a node is joining", l)
 		}
-	case !member.Live() && !l.rosterKnown && !l.inquiring:
-		l.inquiring = true
-		p.broker.Go(func() { p.inquire(l, member) })
 	}
-}
-
-// inquire asks Redis about the sessions of a shard that is down, since they may
-// have changed while this node was. If Redis has lost them, the disk's word stands.
-func (p *Peering) inquire(l *Peer, member cluster.Member) {
-	updates, found, err := p.readRoster(member.Shard)
-	if err != nil {
-		p.expel(member, err)
-		return
-	}
-	p.exclusively(func(w *worker) {
-		if l.inquiring = false; l.conn != nil || l.rosterKnown || p.peers[member.Shard] != l {
-			return
-		}
-		listed := make(map[session.ID]bool, len(updates))
-		for i := range updates {
-			l.learn(w, &updates[i])
-			listed[updates[i].ID] = true
-		}
-		if found {
-			l.keepListed(w, func(c *remote) bool { return listed[c.SessionID] })
-		}
-		l.rosterKnown = true
-		w.advance()
-	})
-}
-
-func (p *Peering) readRoster(shard uint32) (updates []wire.Update, found bool, err error) {
-	rows, found, err := p.node.Roster(p.ctx, shard)
-	if err == nil {
-		updates, err = wire.Roster(rows).Updates()
-	}
-	return updates, found, err
 }
 
 // disconnect acts on the end of another node's incarnation.

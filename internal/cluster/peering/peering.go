@@ -18,6 +18,7 @@ import (
 	"github.com/heirmq/heirmq/internal/cluster"
 	"github.com/heirmq/heirmq/internal/cluster/replica"
 	"github.com/heirmq/heirmq/internal/cluster/wire"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
@@ -36,6 +37,7 @@ type Peering struct {
 	relayLogged atomic.Int64
 
 	options cluster.Options
+	lease   time.Duration
 	node    *cluster.Node
 	sender  *replica.Sender // nil without a store
 	// ctx ends when the broker stops talking to the others.
@@ -46,21 +48,26 @@ type Peering struct {
 	clock atomic.Int64
 	// servesUntil is a message.Time, before which the others wait for this node.
 	servesUntil atomic.Int64
-	problem     atomic.Pointer[error]
+	// refusesFrom is a message.Time while the shard has too few copies, and otherwise 0.
+	refusesFrom atomic.Int64
 	joined      chan struct{}
 	// announceJoin closes joined.
 	announceJoin func()
 	retired      chan struct{}
 
 	// Changed only under the exclusive state lock.
-	view       cluster.View
-	membership membership
-	stage      stage
+	view  cluster.View
+	stage stage
 	// confirmed is set once the backups have confirmed a commit.
 	confirmed bool
 	// firstJoin is set until the view that the shard's very first join gave.
 	firstJoin bool
-	lapses    uint64
+	// memberKeys are the rows about members that the store had in TableCluster.
+	memberKeys []string
+	// upDue is set until a commit takes all that the node has learned in joining.
+	upDue bool
+	// dismissedAt is when the clients were last closed for want of copies.
+	dismissedAt message.Time
 	// released is the end of the lease after which the clients were last closed.
 	released time.Time
 	peers    map[uint32]*Peer
@@ -74,8 +81,6 @@ type Peering struct {
 	restoring      bool
 	claims         map[string]*claimQueue
 	lastPing       uint64
-	roster         wire.Roster // changes for the next commit
-	recorded       bool        // Redis has been given the whole
 	timer          *broker.Timer
 	// refusing is set while any peer refuses messages.
 	refusing bool
@@ -103,15 +108,16 @@ const (
 
 var (
 	errJoining   = errors.New("the node is joining its cluster")
-	errLeaseOver = errors.New("the node's lease has run out: Redis is slow or away")
+	errLeaseOver = errors.New("the node's lease has run out: Redis or its disk is slow, or most other nodes are away")
+	errOnlyVotes = errors.New("this node only votes; ask another")
 )
 
 // New returns the side of a broker that has yet to start. The source is its store, or nil.
 func New(b *broker.Broker, options cluster.Options, source replica.Source, log *slog.Logger) *Peering {
 	p := &Peering{
-		options: options, joined: make(chan struct{}), retired: make(chan struct{}),
+		options: options, lease: options.Agent.Options().Lease, joined: make(chan struct{}), retired: make(chan struct{}),
 		broker: b, source: source, log: log,
-		peers: make(map[uint32]*Peer), claims: make(map[string]*claimQueue), roster: make(wire.Roster),
+		peers: make(map[uint32]*Peer), claims: make(map[string]*claimQueue),
 		locals: make(map[session.ID]*local), remotes: make(map[session.ID]*remote), stubs: make(map[session.ID]*stub),
 	}
 	p.ctx, p.cancel = context.WithCancelCause(context.Background())
@@ -141,6 +147,8 @@ func (p *Peering) due(w *worker) {
 		interval = orderInterval
 		w.moveSessionsOut()
 	}
+	w.advance()
+	w.followShortage()
 	w.releaseClients()
 	w.checkBacklogs()
 	p.reportBacklogs(w)
@@ -148,7 +156,7 @@ func (p *Peering) due(w *worker) {
 	p.broker.Timers().Set(p.timer, w.Now().Add(interval))
 }
 
-// patientLeases is for how many leases a node that has lost Redis keeps its
+// patientLeases is for how many leases a node that has lost its lease keeps its
 // clients. Most failovers are over by then.
 const patientLeases = 10
 
@@ -157,18 +165,18 @@ const patientLeases = 10
 func (w *worker) releaseClients() {
 	p := w.p
 	ends := p.view.LeaseEnds
-	if ends.IsZero() || ends.Equal(p.released) || time.Since(ends) < (patientLeases-1)*p.options.Lease {
+	if ends.IsZero() || ends.Equal(p.released) || time.Since(ends) < (patientLeases-1)*p.lease {
 		return
 	}
 	p.released = ends
-	w.Log(slog.LevelWarn, "closing every connection, since Redis has been away for too long", slog.Int("connections", p.broker.Totals().Online))
+	w.Log(slog.LevelWarn, "closing every connection, since this node has had no lease for too long", slog.Int("connections", p.broker.Totals().Online))
 	w.DisconnectAll(packet.Errorf(packet.ServerUnavailable, "%v", errLeaseOver))
 }
 
 // Leave gives the others a moment to get all that a closed broker has to tell.
 func (p *Peering) Leave() {
 	defer p.cancel(broker.ErrClosed)
-	ctx, cancel := context.WithTimeout(p.ctx, min(p.options.Lease, 2*time.Second))
+	ctx, cancel := context.WithTimeout(p.ctx, min(p.lease, 2*time.Second))
 	defer cancel()
 	var told <-chan struct{}
 	p.exclusively(func(w *worker) {
@@ -207,10 +215,10 @@ func (p *Peering) expel(l cluster.Member, fault error) {
 // Cause says why the broker has stopped talking to the others, if it has.
 func (p *Peering) Cause() error { return context.Cause(p.ctx) }
 
-// Options are those that the node has joined with.
-func (p *Peering) Options() cluster.Options { return p.options }
+// Name is the cluster's.
+func (p *Peering) Name() string { return p.options.Agent.Options().Cluster }
 
-// View is what the node has last heard from Redis. It needs the state lock.
+// View is what the node has last heard from the control log. It needs the state lock.
 func (p *Peering) View() *cluster.View { return &p.view }
 
 // Counts are the messages sent to other nodes and had from them, the sessions that have

@@ -156,9 +156,15 @@ func (r *reader) handle() (err error) {
 	case wire.KindRosterEnd:
 		r.Lock(broker.Exclusive)
 		x.onRosterEnd(w)
+	case wire.KindAskRoster:
+		err = on(r, broker.Exclusive, func(roster wire.ShardRoster) { w.onAskRoster(x, roster) })
+	case wire.KindRoster:
+		err = on(r, broker.Exclusive, w.onRoster)
 	case wire.KindRows:
 		r.Unlock()
-		err = w.onRows(f.Message.Payload)
+		if err = w.onRows(f.Message.Payload); err == nil {
+			x.peer.learnedIn = w.p.broker.Commits().Open()
+		}
 	case wire.KindCaughtUp:
 		err = on(r, broker.Exclusive, func(hello wire.Hello) { w.onCaughtUp(x, hello) })
 	case wire.KindCountMe:

@@ -106,6 +106,7 @@ func (l *Peer) learn(w *worker, u *wire.Update) {
 	if !p.restoring {
 		for key, value := range u.Rows(r.Identity) {
 			w.PutRow(store.TableRemoteSessions, shardKey(l.member.Shard)+key, value)
+			l.learnedIn = p.broker.Commits().Open()
 		}
 	}
 	r.Update(w.Worker, u.Identity, u.Presence, fromWire(u.Put), u.Drop)

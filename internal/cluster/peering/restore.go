@@ -1,9 +1,12 @@
 package peering
 
 import (
+	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/heirmq/heirmq/internal/broker"
@@ -23,16 +26,15 @@ const (
 
 // clusterRows gathers what a store holds about a cluster.
 type clusterRows struct {
-	p          *Peering
-	name       string
-	members    []cluster.Member
-	rosters    map[uint32]wire.Roster
-	membership membership
+	p       *Peering
+	name    string
+	members []cluster.Record
+	rosters map[uint32]wire.Roster
 }
 
 // Restorer returns what takes the cluster's part of a store, also for a broker that runs alone.
 func (p *Peering) Restorer() broker.Restorer {
-	return &clusterRows{p: p, rosters: make(map[uint32]wire.Roster), membership: make(membership)}
+	return &clusterRows{p: p, rosters: make(map[uint32]wire.Roster)}
 }
 
 func (r *clusterRows) Queue(core *broker.Worker, saved *store.Saved) (taken bool) {
@@ -58,7 +60,7 @@ func (r *clusterRows) Row(table store.Table, key string, value []byte) (err erro
 	p := r.p
 	switch {
 	case table == store.TableMembers:
-		var member cluster.Member
+		var member cluster.Record
 		err = json.Unmarshal(value, &member)
 		r.members = append(r.members, member)
 	case table == store.TableCluster && key == keyCluster:
@@ -67,7 +69,8 @@ func (r *clusterRows) Row(table store.Table, key string, value []byte) (err erro
 	case table == store.TableCluster && key == keyHeard:
 		err = json.Unmarshal(value, &p.tables.heard)
 	case table == store.TableCluster && strings.HasPrefix(key, replica.MemberPrefix):
-		err = r.membership.load(value)
+		p.memberKeys = append(p.memberKeys, key)
+	case table == store.TableCluster && key == store.KeyOpenedAt:
 	case table == store.TableRemoteSessions && len(key) > 4:
 		shard := binary.BigEndian.Uint32([]byte(key))
 		if r.rosters[shard] == nil {
@@ -88,11 +91,18 @@ func (r *clusterRows) Row(table store.Table, key string, value []byte) (err erro
 	return nil
 }
 
-// Check refuses to run a member's data apart from the members that it knows:
-// they hold some of its sessions and messages, and it some of theirs.
+// Check refuses a member's data to a broker that runs alone.
 func (r *clusterRows) Check() error {
-	p := r.p
-	if len(r.members) == 0 || p != nil && p.options.Cluster == r.name {
+	if r.p != nil {
+		return nil
+	}
+	return r.checkName("")
+}
+
+// checkName refuses to run a member's data apart from the members that it knows:
+// they hold some of its sessions and messages, and it some of theirs.
+func (r *clusterRows) checkName(name string) error {
+	if len(r.members) == 0 || name != "" && name == r.name {
 		return nil
 	}
 	var others []string
@@ -101,6 +111,21 @@ func (r *clusterRows) Check() error {
 	}
 	return fmt.Errorf("the data folder is that of a node in cluster %q, beside %q; it needs --cluster and that cluster's name "+
 		"until it has seen the others removed", r.name, others)
+}
+
+// CheckStore refuses a store that belongs to another cluster, and reports whether it has been in this one.
+func CheckStore(s *store.Store, name string) (member bool, err error) {
+	var r clusterRows
+	for _, table := range []store.Table{store.TableMembers, store.TableCluster} {
+		rows, err := s.Rows(table)
+		for _, key := range slices.Sorted(maps.Keys(rows)) {
+			err = cmp.Or(err, r.Row(table, key, rows[key]))
+		}
+		if err != nil {
+			return false, err
+		}
+	}
+	return r.name == name, r.checkName(name)
 }
 
 // Finish brings back the other shards and their remote sessions.
@@ -113,10 +138,9 @@ func (r *clusterRows) Finish(core *broker.Worker) error {
 		return nil
 	}
 	w := workerOf(core)
-	p.restoreMembership(r)
 	for _, member := range r.members {
 		l := p.peerOf(member.Shard)
-		l.member = member
+		l.member.Record = member
 		updates, err := r.rosters[member.Shard].Updates()
 		if err != nil {
 			return err
@@ -130,9 +154,9 @@ func (r *clusterRows) Finish(core *broker.Worker) error {
 	for _, s := range p.stubs {
 		s.intercept()
 	}
-	if p.firstJoin = r.name != p.options.Cluster; p.firstJoin {
+	if p.firstJoin = r.name != p.Name(); p.firstJoin {
 		w.stampOldRows()
-		w.PutRow(store.TableCluster, keyCluster, []byte(p.options.Cluster))
+		w.PutRow(store.TableCluster, keyCluster, []byte(p.Name()))
 	}
 	w.NextCommit()
 	p.broker.Timers().Set(p.timer, w.Now())

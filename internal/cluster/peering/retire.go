@@ -67,10 +67,7 @@ func (w *worker) dispensable() bool {
 	return true
 }
 
-func (p *Peering) holds(backup cluster.Backup) bool {
-	_, found := p.view.Self.HostedReplica(backup.Copy)
-	return found
-}
+func (p *Peering) holds(backup cluster.Backup) bool { return backup.Shard == p.view.Self.Shard }
 
 // received changes with each durable frame that arrives.
 func (p *Peering) received() (sum uint64) {

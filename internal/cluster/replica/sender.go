@@ -2,14 +2,21 @@ package replica
 
 import (
 	"context"
+	"encoding/gob"
+	"io"
 	"log/slog"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/cluster"
+	"github.com/heirmq/heirmq/internal/cluster/metadata"
+	"github.com/heirmq/heirmq/internal/cluster/replication"
 	"github.com/heirmq/heirmq/internal/store"
 )
+
+// reviewInterval is how often a sender looks at its streams when nothing else has happened.
+const reviewInterval = 250 * time.Millisecond
 
 // A Source is the store whose commits are sent.
 type Source interface {
@@ -18,95 +25,188 @@ type Source interface {
 	LiveBytes() uint64
 }
 
-// A Sender replicates one incarnation of a shard, and maintains its list of in-sync
-// replicas in Redis.
+// A Sender replicates one incarnation of a shard, and keeps its list of in-sync replicas in
+// the control log.
 type Sender struct {
 	node    *cluster.Node
 	source  Source
-	commits *store.Log
 	lease   time.Duration
 	log     *slog.Logger
 	workers sync.WaitGroup
-	// reconciling wakes Run, which starts and stops streams. confirming wakes Confirm.
-	reconciling, confirming signal
+	// reviewing wakes Run, and confirming wakes Confirm.
+	reviewing, confirming signal
+	// connections and shortage belong to Run.
+	connections map[*replication.Stream]connection
+	shortage    shortage
 
-	// mu guards the fields below and the streams' state. It is taken before the lock of
-	// commits.
+	// mu guards the primary and its streams. It is taken before the lock of the source's log.
 	mu      sync.Mutex
-	streams map[uint32]*replicationStream // by the host's shard
-	// inSync has every replica on another node that Redis may list as in sync. Commits wait
-	// for all of them. It is valid once begun is set.
-	begun  bool
-	inSync []cluster.Backup
-	// confirmed is the last position for which Confirm has returned. No stream needs the
-	// commits up to floor.
-	confirmed, floor uint64
+	primary *replication.Primary
 }
 
-// NewSender returns a Sender. Its Confirm blocks until Run has started.
-func NewSender(node *cluster.Node, source Source, lease time.Duration, log *slog.Logger) *Sender {
-	return &Sender{
-		node: node, source: source, commits: source.Log(), lease: lease, log: log,
-		reconciling: make(signal, 1), confirming: make(signal, 1), streams: make(map[uint32]*replicationStream),
+// A connection carries a stream. One goroutine writes its requests, and another reads the responses.
+type connection struct {
+	wake  signal
+	close context.CancelFunc
+}
+
+// NewSender returns a Sender. Its Confirm blocks until Run has seen the incarnation begin.
+func NewSender(node *cluster.Node, source Source, log *slog.Logger) *Sender {
+	s := &Sender{
+		node: node, source: source, lease: node.Agent().Options().Lease, log: log,
+		reviewing: make(signal, 1), confirming: make(signal, 1), connections: make(map[*replication.Stream]connection),
 	}
+	s.primary = replication.NewPrimary(source.Log(), s.lease)
+	s.primary.Failed = func(host replication.Host, cause error) {
+		s.workers.Go(func() { log.Warn("a backup has failed, and will be made again", "node", host.Name, "cause", cause) })
+		s.reviewing.raise()
+	}
+	return s
 }
 
-// Confirm returns once every in-sync replica has stored all commits so far. The store's
-// writer calls it before anything is acknowledged. It also waits for a replica that is
-// still getting its snapshot, which limits the commits that are kept in memory.
+// Confirm returns once all commits so far may be acknowledged. The store's writer calls it.
 func (s *Sender) Confirm(ctx context.Context) error {
-	for position := s.commits.Head().Position; !s.tryConfirm(position); {
+	for position := s.source.Log().Head().Position; ; {
+		s.mu.Lock()
+		confirmed := s.primary.Confirm(position)
+		s.mu.Unlock()
+		if confirmed {
+			return nil
+		}
 		select {
 		case <-s.confirming:
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
 	}
-	return nil
 }
 
-// tryConfirm confirms a position, and reports true, if the replicas have all stored it.
-func (s *Sender) tryConfirm(position uint64) bool {
+// Run follows the control log until ctx ends.
+func (s *Sender) Run(ctx context.Context) {
+	defer s.workers.Wait()
+	ticker := time.NewTicker(reviewInterval)
+	defer ticker.Stop()
+	for {
+		view := s.node.View()
+		if view.Self.Incarnation != 0 && view.Self.Live() {
+			s.review(ctx, &view)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-view.Outdated:
+		case <-s.reviewing:
+		case <-ticker.C:
+		}
+	}
+}
+
+func (s *Sender) review(ctx context.Context, view *cluster.View) {
+	now := time.Now()
+	s.mu.Lock()
+	s.primary.Review(now, view.Log, view.Log.Shard(view.Self.Shard), view.Problem != nil || now.After(view.LeaseEnds))
+	streams := s.primary.Streams()
+	inSync, version := s.primary.InSync()
+	s.mu.Unlock()
+	s.confirming.raise()
+
+	bytes := int64(s.source.LiveBytes())
+	s.node.Report(func(r *metadata.ShardReport) { r.InSync, r.Version, r.Bytes = inSync, version, bytes })
+	for stream, c := range s.connections {
+		if !slices.Contains(streams, stream) {
+			c.close()
+			delete(s.connections, stream)
+		}
+	}
+	for _, stream := range streams {
+		if _, connected := s.connections[stream]; !connected {
+			s.connections[stream] = s.connect(ctx, stream)
+		}
+		s.connections[stream].wake.raise()
+	}
+	s.shortage.report(s, view)
+}
+
+func (s *Sender) connect(ctx context.Context, stream *replication.Stream) connection {
+	host := cluster.Member{Record: cluster.Record{Shard: stream.Host.Shard, Incarnation: stream.Host.Incarnation}}
+	c, conn := connection{wake: make(signal, 1)}, s.node.ReplicationTo(host)
+	ctx, c.close = context.WithCancel(ctx)
+	context.AfterFunc(ctx, func() { _ = conn.Close() })
+	s.workers.Go(func() { s.write(ctx, stream, conn, c.wake) })
+	s.workers.Go(func() { s.read(stream, conn, c.wake) })
+	return c
+}
+
+// write sends requests until the connection ends, which happens only when this incarnation
+// or the host's does.
+func (s *Sender) write(ctx context.Context, stream *replication.Stream, conn io.Writer, wake signal) {
+	for encoder := gob.NewEncoder(conn); ; {
+		request, grown := s.next(stream)
+		if request != nil {
+			if encoder.Encode(request) != nil {
+				return
+			}
+			continue
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-wake:
+		case <-grown:
+		}
+	}
+}
+
+func (s *Sender) next(stream *replication.Stream) (request *replication.Request, grown <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.begun {
-		return false
-	}
-	unreached := len(s.inSync)
-	for _, rs := range s.streams {
-		if rs.sending() && rs.stored < position {
-			return false
+	for {
+		read := stream.Wants()
+		if read != nil {
+			s.mu.Unlock()
+			read.Stretch, read.Err = s.source.ReadStretch(read.From, read.Size)
+			s.mu.Lock()
 		}
-		if rs.phase == replicating && s.isInSync(rs.copy) {
-			unreached--
+		if request, grown = stream.Next(time.Now(), read); request != nil || stream.Wants() == nil {
+			return request, grown
 		}
 	}
-	if unreached > 0 {
-		return false
-	}
-	s.confirmed = position
-	s.trim()
-	return true
 }
 
-func (s *Sender) isInSync(name string) bool { return lists(s.inSync, name) }
-
-func lists(backups []cluster.Backup, name string) bool {
-	return slices.ContainsFunc(backups, func(b cluster.Backup) bool { return b.Copy == name })
-}
-
-// trim drops from memory the commits that every replica has stored. While an in-sync
-// replica has not yet said where it is, it drops none. It needs the mutex.
-func (s *Sender) trim() {
-	floor := s.commits.Head().Position
-	for _, rs := range s.streams {
-		if rs.phase == probing && s.isInSync(rs.copy) {
+func (s *Sender) read(stream *replication.Stream, conn io.Reader, wake signal) {
+	for decoder := gob.NewDecoder(conn); ; {
+		var response replication.Response
+		if decoder.Decode(&response) != nil {
 			return
 		}
-		if rs.sending() {
-			floor = min(floor, rs.stored)
+		s.mu.Lock()
+		news := stream.Answered(time.Now(), response)
+		s.mu.Unlock()
+		if s.confirming.raise(); news {
+			wake.raise()
+			s.reviewing.raise()
 		}
 	}
-	s.floor = floor
-	s.commits.Trim(floor)
+}
+
+// A shortage tracks how long the shard has had fewer backups than it wants. One that ends
+// within a lease is not logged.
+type shortage struct {
+	since    time.Time
+	reported bool
+}
+
+func (sh *shortage) report(s *Sender, view *cluster.View) {
+	switch backups, wanted := len(view.Self.Backups), view.Self.Notice.Wanted; {
+	case backups >= wanted || view.Self.Promoted():
+		if sh.reported {
+			s.log.Info("this node has all its backups", "backups", backups)
+		}
+		*sh = shortage{}
+	case sh.since.IsZero():
+		sh.since = time.Now()
+	case !sh.reported && time.Since(sh.since) > s.lease:
+		sh.reported = true
+		s.log.Warn("this node has too few backups", "backups", backups, "wanted", wanted)
+	}
 }

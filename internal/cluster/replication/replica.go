@@ -175,7 +175,9 @@ func (r *Replica[C]) remove(c *held[C]) {
 
 func (r *Replica[C]) close(c *held[C]) {
 	if c.open {
-		_ = c.store.Close() // The store has logged its failure.
+		if err := c.store.Close(); err != nil {
+			r.folder.Failed(err)
+		}
 	}
 	if c.open = false; r.target == c {
 		r.target = nil

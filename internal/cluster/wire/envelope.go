@@ -57,6 +57,9 @@ const (
 	// KindCall and KindReply carry an operator's request: a Call.
 	KindCall
 	KindReply
+	// KindAskRoster asks for the sessions of a shard that is down, and KindRoster answers: a ShardRoster.
+	KindAskRoster
+	KindRoster
 )
 
 // A Stamp orders changes across nodes. No two are equal.

@@ -27,6 +27,15 @@ type Update struct {
 	Drop     []string         `json:"drop,omitempty"`
 }
 
+// A ShardRoster is the durable sessions that a shard had when an incarnation of it ended.
+type ShardRoster struct {
+	Shard       uint32 `json:"shard"`
+	Incarnation uint64 `json:"incarnation"`
+	// Known is false in a question, and in the answer of a node that cannot tell yet.
+	Known    bool     `json:"known,omitempty"`
+	Sessions []Update `json:"sessions,omitempty"`
+}
+
 // A Subscription is a [session.Subscription] in JSON.
 type Subscription struct {
 	Filter  string `json:"filter"`

@@ -147,8 +147,8 @@ func (s *Sessions) admit(w *broker.Worker, conn *broker.Conn, a *Attachment, req
 		switch limit := w.Settings().Limits.MaxEndpoints; {
 		case len(s.endpoints.here) >= limit:
 			return packet.Errorf(packet.QuotaExceeded, "the limit of %d webhooks and SOAP subscriptions is reached", limit)
-		case s.core.DiskFull():
-			return refuse.DiskFull.Fault()
+		case s.core.StoreRefusal(w.Now()) != refuse.None:
+			return s.core.StoreRefusal(w.Now()).Fault()
 		}
 	}
 	return conn.Admit(w, request)

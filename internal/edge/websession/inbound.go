@@ -52,7 +52,7 @@ func (q *inbound) serve(w *broker.Worker, r *sequenceRequest) (err error) {
 func (q *inbound) take(w *broker.Worker, r *sequenceRequest) error {
 	in := q.session.Inbound
 	verdict := in.Judge(r.number)
-	switch {
+	switch unstorable := q.web.core.StoreRefusal(w.Now()); {
 	case verdict == sequence.Repeat || verdict == sequence.RepeatHeld:
 		r.receipt.Repeat, r.receipt.Held = true, verdict == sequence.RepeatHeld
 		q.web.sequences.repeats.Add(1)
@@ -60,8 +60,8 @@ func (q *inbound) take(w *broker.Worker, r *sequenceRequest) error {
 		return nil
 	case verdict == sequence.Late:
 		return ErrSequenceClosed
-	case q.web.core.DiskFull():
-		return q.web.refusePosting(w, &r.posting, r.topic(), refuse.DiskFull)
+	case unstorable != refuse.None:
+		return q.web.refusePosting(w, &r.posting, r.topic(), unstorable)
 	}
 	if err := q.web.findRoom(w, &r.posting); err != nil {
 		return err

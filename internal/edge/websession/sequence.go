@@ -186,11 +186,11 @@ func (s *Sessions) openSequence(w *broker.Worker, r *sequenceRequest) (*inbound,
 	full := func(format string, limit int) (*inbound, error) {
 		return nil, fmt.Errorf("%w: "+format, s.refusePosting(w, &r.posting, r.topic(), refuse.SequencesFull), limit)
 	}
-	switch {
+	switch unstorable := s.core.StoreRefusal(w.Now()); {
 	case r.opens == nil:
 		return nil, ErrUnknownSequence
-	case s.core.DiskFull():
-		return nil, s.refusePosting(w, &r.posting, r.topic(), refuse.DiskFull)
+	case unstorable != refuse.None:
+		return nil, s.refusePosting(w, &r.posting, r.topic(), unstorable)
 	case s.sequences.perUser[user] >= limits.MaxSequencesPerUser:
 		return full("the user is at its limit of %d", limits.MaxSequencesPerUser)
 	case len(s.sequences.byID) >= limits.MaxSequences:

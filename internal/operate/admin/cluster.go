@@ -10,6 +10,7 @@ type nodes interface {
 	Cluster(context.Context) api.Cluster
 	DrainNode(ctx context.Context, name string) error
 	RemoveNode(ctx context.Context, name string) error
+	RecoverCluster(context.Context, api.RecoveryRequest) (api.Recovery, error)
 	Status(context.Context) api.Status
 	// CatchUp waits for all that any node has acknowledged.
 	CatchUp(context.Context) error
@@ -20,6 +21,17 @@ func getCluster(c *call) (api.Cluster, error) { return c.broker.Cluster(c.Contex
 func drainNode(c *call) error { return c.broker.DrainNode(c.Context(), c.id) }
 
 func removeNode(c *call) error { return c.broker.RemoveNode(c.Context(), c.id) }
+
+// recoverCluster takes no body for a request without Yes.
+func recoverCluster(c *call) (_ api.Recovery, err error) {
+	var request api.RecoveryRequest
+	if c.ContentLength != 0 {
+		if request, err = readBody[api.RecoveryRequest](c); err != nil {
+			return api.Recovery{}, err
+		}
+	}
+	return c.broker.RecoverCluster(c.Context(), request)
+}
 
 // current makes a handler see all that any node has acknowledged before the request.
 func current(handle handler) handler {

@@ -21,8 +21,11 @@ func (o *Operations) Cluster(ctx context.Context) api.Cluster {
 	t := topologyOf(view)
 
 	shown := api.Cluster{Name: name, Node: view.Self.Name, Coordinator: view.Coordinator, Nodes: t.describeNodes(), Takeovers: []api.Takeover{}}
-	if err := o.peering.InTouch(); err != nil {
+	if err := o.peering.Health(o.broker.Now()); err != nil {
 		shown.Problem = err.Error()
+	}
+	if o.peering != nil {
+		shown.Notices = notices(&view)
 	}
 	if view.GroupProblem != nil {
 		shown.GroupProblem = view.GroupProblem.Error()
@@ -47,6 +50,21 @@ func (o *Operations) Cluster(ctx context.Context) api.Cluster {
 	return shown
 }
 
+// notices says what the shards that are down wait for, and what the cluster could not survive.
+func notices(view *cluster.View) (said []string) {
+	log := view.Log
+	for i := range log.Shards {
+		if err := cluster.ExplainAwaited(log, &log.Shards[i]); err != nil {
+			said = append(said, err.Error())
+		}
+	}
+	if len(log.Voters()) == 2 && log.TieBreaker.Server == "" {
+		said = append(said, "there is no tie-breaker, so neither of the two voting nodes can go on if the other dies; "+
+			"let both use one Redis server that answers INFO, or add a node that only votes")
+	}
+	return said
+}
+
 // A census counts one shard's clients.
 type census struct{ sessions, connections int }
 
@@ -68,11 +86,11 @@ func (o *Operations) takeCensus() map[uint32]census {
 // view returns the cluster as this node sees it, and its name.
 func (o *Operations) view() (view cluster.View, name string) {
 	if p := o.peering; p != nil {
-		return p.Node().View(), p.Options().Cluster
+		return p.Node().View(), p.Name()
 	}
 	o.broker.View(func(w *broker.Worker) {
 		s := w.Settings()
-		view.Self = cluster.Member{Shard: o.broker.Shard(), Name: s.Node, Group: s.Group, Address: s.Address, State: cluster.Up}
+		view.Self = cluster.Member{Record: cluster.Record{Shard: o.broker.Shard(), Name: s.Node, Group: s.Group, Address: s.Address, State: cluster.Up}}
 		view.Coordinator, view.Representatives = s.Node, map[string]string{s.Group: s.Node}
 	})
 	return view, ""

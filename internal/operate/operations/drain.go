@@ -20,6 +20,8 @@ func (o *Operations) DrainNode(ctx context.Context, name string) error {
 		return noNode(name)
 	case o.peering == nil:
 		return conflict("this broker runs alone, so no node can take its sessions")
+	case node.Shard == 0:
+		return conflict("node %q only votes, and has nothing to drain; stop it, and then remove it", name)
 	case node.Retired:
 		return nil
 	}
@@ -62,7 +64,7 @@ func (o *Operations) drainHere(context.Context, struct{}) (struct{}, error) {
 	return struct{}{}, o.peering.Drain()
 }
 
-// awaitDrainHere returns once this node has heard from Redis that a shard is draining, or has ended.
+// awaitDrainHere returns once this node has heard that a shard is draining, or has ended.
 func (o *Operations) awaitDrainHere(ctx context.Context, shard uint32) (struct{}, error) {
 	return struct{}{}, o.awaitCondition(ctx, func(*broker.Worker) bool {
 		view := o.peering.Node().View()

@@ -15,13 +15,8 @@ import (
 	"github.com/heirmq/heirmq/internal/cluster/rpc"
 )
 
-const (
-	// A removal waits takeoverPatience for a takeover to end, and tries again after each takeoverPause.
-	takeoverPatience = 5 * time.Second
-	takeoverPause    = 100 * time.Millisecond
-	// newsInterval is how often a node looks for the news that it awaits from Redis.
-	newsInterval = 10 * time.Millisecond
-)
+// newsInterval is how often a node looks for the news that it awaits from the control log.
+const newsInterval = 10 * time.Millisecond
 
 // RemoveNode gives up a node that is down, with its sessions and all that waits
 // for them. Of one that has been drained or taken over, only the name is left to give up.
@@ -34,7 +29,7 @@ func (o *Operations) RemoveNode(ctx context.Context, name string) (err error) {
 	case o.peering == nil:
 		err = cluster.ErrUnknownNode
 	default:
-		err = o.removeAfterTakeover(ctx, name)
+		err = o.peering.Node().Agent().Remove(ctx, name)
 	}
 	switch view, _ := o.view(); {
 	case errors.Is(err, cluster.ErrUnknownNode):
@@ -46,6 +41,9 @@ func (o *Operations) RemoveNode(ctx context.Context, name string) (err error) {
 	case err != nil:
 		return err
 	}
+	if o.peering.InTouch() != nil { // Then it has nobody to ask.
+		return nil
+	}
 	if err := o.confirmRemoval(ctx, name); err != nil {
 		return fmt.Errorf("node %q is removed, but some nodes may not know yet: %w", name, err)
 	}
@@ -54,29 +52,15 @@ func (o *Operations) RemoveNode(ctx context.Context, name string) (err error) {
 
 func noNode(name string) error { return notFound("the cluster has no node %q", name) }
 
-func (o *Operations) removeAfterTakeover(ctx context.Context, name string) error {
-	for until := time.Now().Add(takeoverPatience); ; {
-		err := o.peering.Node().Remove(ctx, name)
-		if !errors.Is(err, cluster.ErrTakingOver) || time.Now().After(until) {
-			return err
-		}
-		select {
-		case <-time.After(takeoverPause):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-}
-
 // explainTakeover says who is taking over a node, and what that may be waiting for.
 func (t topology) explainTakeover(name string) string {
 	for _, m := range membersWhere(t.members, func(m cluster.Member) bool { return m.Name == name && !m.Retired }) {
 		var who string
-		switch held := slices.IndexFunc(m.Backups, func(backup cluster.Backup) bool { return t.holders[backup.Copy] != nil }); {
+		switch held := slices.IndexFunc(m.Backups, func(backup cluster.Backup) bool { return backup.Running }); {
 		case m.Live() && m.Promoted():
 			who = fmt.Sprintf("node %q is taking over the sessions of node %q", m.Host.Name, name)
 		case !m.Live() && held >= 0:
-			who = fmt.Sprintf("node %q has a copy of the sessions of node %q, so a takeover is due", t.holders[m.Backups[held].Copy].Name, name)
+			who = fmt.Sprintf("node %q has a copy of the sessions of node %q, so a takeover is due", m.Backups[held].Name, name)
 		default:
 			continue
 		}
@@ -92,7 +76,7 @@ func (t topology) explainTakeover(name string) string {
 	return fmt.Sprintf("a backup is taking over the sessions of node %q", name)
 }
 
-// confirmRemoval waits for the live nodes to act on what this one has just heard from Redis.
+// confirmRemoval waits for the live nodes to act on what this one has just heard from the control log.
 func (o *Operations) confirmRemoval(ctx context.Context, name string) error {
 	for _, outcome := range o.calls.awaitRemoval.CallEach(ctx, o.peering.LiveShards(), name) {
 		// One that has ended meanwhile, as a promoted replica does, has no need to know.
@@ -103,14 +87,14 @@ func (o *Operations) confirmRemoval(ctx context.Context, name string) error {
 	return nil
 }
 
-// awaitRemovalHere returns once this node has heard of a removal from Redis, and stored its effects.
+// awaitRemovalHere returns once this node has heard of a removal, and stored its effects.
 func (o *Operations) awaitRemovalHere(ctx context.Context, name string) (struct{}, error) {
 	var stored <-chan struct{}
 	err := o.awaitCondition(ctx, func(w *broker.Worker) bool {
 		view := o.peering.View()
 		// Other shards of that name may be live, or have a replica to promote. They stay.
 		for _, peer := range o.peering.Peers() {
-			if m := peer.Member(); m.Name == name && !m.Live() && !peering.CanBeTakenOver(view, m) {
+			if m := peer.Member(); m.Name == name && !m.Live() && !m.TakeoverDue && len(m.Backups) == 0 {
 				return false
 			}
 		}
@@ -126,7 +110,7 @@ func (o *Operations) awaitRemovalHere(ctx context.Context, name string) (struct{
 	return struct{}{}, o.broker.Commits().Await(ctx, stored)
 }
 
-// awaitCondition is for news that comes from Redis. It asks under the shared state lock.
+// awaitCondition is for news that comes from the control log. It asks under the shared state lock.
 func (o *Operations) awaitCondition(ctx context.Context, holds func(*broker.Worker) bool) error {
 	ctx, cancel := context.WithTimeout(ctx, peering.CallPatience)
 	defer cancel()

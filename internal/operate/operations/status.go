@@ -8,7 +8,6 @@ import (
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/broker/walk"
 	"github.com/heirmq/heirmq/internal/cluster"
-	"github.com/heirmq/heirmq/internal/cluster/peering"
 )
 
 // Status returns the cluster's totals and sizes, as far as its nodes answer.
@@ -37,7 +36,7 @@ func (o *Operations) countSessions(answers map[uint32]api.Status) (sessions int)
 	o.broker.View(func(*broker.Worker) {
 		sessions = o.broker.SessionCount()
 		for shard, peer := range o.peering.Peers() {
-			if _, answered := answers[shard]; answered || peer.Member().Retired || peering.CanBeTakenOver(o.peering.View(), peer.Member()) {
+			if _, answered := answers[shard]; answered || peer.Member().Retired || peer.Member().CanBeTakenOver() {
 				sessions += peer.SessionCount()
 			}
 		}
@@ -102,7 +101,7 @@ func (o *Operations) peeringStatus() *api.Peering {
 	}
 	if !t.self.Retired { // or else its view stands still, and would keep an alert going
 		shown.ShortOfBackups, shown.TakingOver = len(t.shortOfBackups()), len(t.takeovers())
-		shown.Backups, shown.BackupsWanted, shown.Copies = len(t.backupsOf(t.self)), t.self.Notice.Wanted, len(t.self.Notice.Hosted)
+		shown.Backups, shown.BackupsWanted, shown.Copies = len(backupsOf(t.self)), t.self.Notice.Wanted, o.peering.Node().Agent().CopiesHeld()
 	}
 	for _, m := range t.nodes() {
 		shown.Nodes[stateOf(m)]++

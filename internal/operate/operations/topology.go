@@ -14,28 +14,21 @@ type topology struct {
 	self cluster.Member
 	// members are this node and the others, by name, but for those that have been given up.
 	members []cluster.Member
-	// holders has the live member that holds each copy.
-	holders map[string]*cluster.Member
 }
 
 func topologyOf(view cluster.View) topology {
 	if view.Self.State == cluster.Removed {
 		view.Self.State = cluster.Down
 	}
-	t := topology{self: view.Self, holders: make(map[string]*cluster.Member)}
-	t.members = slices.DeleteFunc(append([]cluster.Member{view.Self}, view.Members...), func(m cluster.Member) bool {
-		return m.State == cluster.Removed && !m.Retired
-	})
+	t := topology{self: view.Self}
+	t.members = slices.Concat(view.Members, view.VoteOnly)
+	if !slices.ContainsFunc(view.VoteOnly, func(m cluster.Member) bool { return m.Name == view.Self.Name }) {
+		t.members = append(t.members, view.Self)
+	}
+	t.members = slices.DeleteFunc(t.members, func(m cluster.Member) bool { return m.State == cluster.Removed && !m.Retired })
 	slices.SortStableFunc(t.members, func(a, b cluster.Member) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(claimToName(b), claimToName(a)), cmp.Compare(b.Incarnation, a.Incarnation))
 	})
-	for i, m := range t.members {
-		for _, hold := range m.Notice.Hosted {
-			if m.Live() {
-				t.holders[hold.Copy] = &t.members[i]
-			}
-		}
-	}
 	return t
 }
 
@@ -86,27 +79,22 @@ func stateOf(m cluster.Member) string {
 
 // backupsOf lists those who have all of a member's data. The list of one that is
 // down is shown whole, since it tells whose return would bring the data back.
-func (t topology) backupsOf(m cluster.Member) (holders []cluster.Member) {
+func backupsOf(m cluster.Member) (holders []cluster.Member) {
 	for _, backup := range m.Backups {
-		switch holder := t.holders[backup.Copy]; {
-		case m.Retired:
-		case holder != nil:
-			holders = append(holders, *holder)
-		case !m.Live():
-			// One that has been removed will not return.
-			holders = append(holders, membersWhere(t.members, func(other cluster.Member) bool { return other.Shard == backup.Shard && !other.Retired })...)
+		if backup.Running || !m.Live() {
+			holders = append(holders, cluster.Member{Record: cluster.Record{Name: backup.Name, Group: backup.Group, Address: backup.Address}})
 		}
 	}
 	return holders
 }
 
 // backedUp lists, for each shard, those of the owners that count on a copy that it holds.
-func (t topology) backedUp(owners []cluster.Member) map[uint32][]cluster.Member {
+func backedUp(owners []cluster.Member) map[uint32][]cluster.Member {
 	backedUp := make(map[uint32][]cluster.Member)
 	for _, owner := range owners {
 		for _, backup := range owner.Backups {
-			if holder := t.holders[backup.Copy]; holder != nil && !owner.Retired {
-				backedUp[holder.Shard] = append(backedUp[holder.Shard], owner)
+			if backup.Running {
+				backedUp[backup.Shard] = append(backedUp[backup.Shard], owner)
 			}
 		}
 	}
@@ -116,22 +104,22 @@ func (t topology) backedUp(owners []cluster.Member) map[uint32][]cluster.Member 
 // describeNodes leaves out what a view does not tell: sessions and backlogs.
 func (t topology) describeNodes() (described []api.Node) {
 	nodes := t.nodes()
-	backedUp := t.backedUp(nodes)
+	owners := backedUp(nodes)
 	for _, m := range nodes {
-		described = append(described, t.describe(m, backedUp[m.Shard]))
+		described = append(described, describe(m, owners[m.Shard]))
 	}
 	return described
 }
 
-func (t topology) describe(m cluster.Member, backedUp []cluster.Member) api.Node {
-	backups := t.backupsOf(m)
+func describe(m cluster.Member, backedUp []cluster.Member) api.Node {
+	backups := backupsOf(m)
 	node := api.Node{
 		Name: m.Name, Group: m.Group, Address: m.Address, State: stateOf(m), Mode: api.ModeLocal,
 		Backups: namesOf(backups), BacksUp: namesOf(backedUp), Heir: m.Host.Name, TakingOver: takingOver(m), Retired: m.Retired,
+		Voter: m.Notice.Voter, VoteOnly: m.Shard == 0,
 		Neighbours: api.Neighbours{Backups: neighboursOf(backups), BacksUp: neighboursOf(backedUp)},
 	}
-	// A member's notice is lost with Redis's data, but its list is not.
-	if m.Notice.Global || len(m.Backups) > 0 || m.Promoted() {
+	if m.Replicated() {
 		node.Mode = api.ModeGlobal
 	}
 	if !m.Retired {
@@ -167,7 +155,9 @@ func (t topology) takeovers() []cluster.Member {
 
 // awaitedBy names the other members that are not up, and so keep a takeover from ending.
 func (t topology) awaitedBy(taken cluster.Member) []string {
-	return namesOf(membersWhere(t.members, func(m cluster.Member) bool { return m.Shard != taken.Shard && m.State != cluster.Up && !m.Retired }))
+	return namesOf(membersWhere(t.members, func(m cluster.Member) bool {
+		return m.Shard != taken.Shard && m.Shard != 0 && m.State != cluster.Up && !m.Retired
+	}))
 }
 
 func membersWhere(members []cluster.Member, keep func(cluster.Member) bool) []cluster.Member {

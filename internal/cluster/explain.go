@@ -1,0 +1,63 @@
+package cluster
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/heirmq/heirmq/internal/cluster/control"
+	"github.com/heirmq/heirmq/internal/cluster/metadata"
+)
+
+// ErrBlocked is matched by a wait that only another node's start, or an operator, can end.
+var ErrBlocked = control.ErrBlocked
+
+// explainWait says why a shard on a node is not up, and what an operator can do. It is nil
+// if the log shows no reason.
+func explainWait(state *metadata.State, s *metadata.Shard, self metadata.NodeID) error {
+	switch {
+	case s.Phase == Down:
+		return ExplainAwaited(state, s)
+	case s.Phase != Joining:
+		return nil
+	case s.Short() && !state.HasRoomOn(s, self):
+		return fmt.Errorf("%w for enough nodes to hold the %d copies that an acknowledgement needs; start more, or lower min-copies", ErrBlocked, s.Required)
+	case s.Short() && len(s.Plan) == 0:
+		return fmt.Errorf("waiting for a node with room for a backup, since an acknowledgement needs %d copies; "+
+			"if this lasts, free disk space or raise backup-capacity", s.Required)
+	case len(s.Unbacked()) > 0:
+		return fmt.Errorf("waiting for its backups on %s to catch up", namesOf(state, s.Unbacked()))
+	}
+	var hosted []string
+	for i := range state.Shards {
+		other := &state.Shards[i]
+		if other.Current && other.Phase == Down && !state.KnowsAll(s) && ExplainAwaited(state, other) != nil {
+			return ExplainAwaited(state, other)
+		}
+		if slices.Contains(other.Unbacked(), self) {
+			hosted = append(hosted, other.Name)
+		}
+	}
+	if len(hosted) > 0 && !s.Promoted() {
+		return fmt.Errorf("waiting for its copies of %s to catch up", control.Nodes(hosted))
+	}
+	return nil
+}
+
+// ExplainAwaited says which nodes keep a shard that is down from starting; nil if none does.
+func ExplainAwaited(state *metadata.State, s *metadata.Shard) error {
+	awaited := state.Awaited(s)
+	if s.Phase != Down || len(awaited) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%w for %s, which may have the latest copy of the sessions of node %s; start what is missing, with an empty folder "+
+		"if its disk is lost, or give it up with \"heirmq cluster remove %s\"", ErrBlocked, control.Nodes(awaited), s.Name, awaited[0])
+}
+
+func namesOf(state *metadata.State, ids []metadata.NodeID) string {
+	var names []string
+	for _, id := range ids {
+		names = append(names, state.Node(id).Name)
+	}
+	slices.Sort(names)
+	return control.Nodes(names)
+}

@@ -1,0 +1,72 @@
+package peering
+
+import (
+	"cmp"
+	"log/slog"
+	"time"
+
+	"github.com/heirmq/heirmq/internal/broker/refuse"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
+)
+
+// dismissInterval is how often a node that is short of copies closes the connections that wait for a commit.
+const dismissInterval = time.Second
+
+// While a shard has too few copies in sync, no commit is confirmed. Publishers wait for a
+// lease, in which a new copy is usually made, and are then refused.
+
+// followShortage begins and ends that.
+func (w *worker) followShortage() {
+	p := w.p
+	short := p.view.Self.Short && p.stage == serving
+	switch refusesFrom := p.refusesFrom.Load(); {
+	case short && refusesFrom == 0:
+		p.refusesFrom.Store(int64(w.Now().Add(p.lease)))
+	case !short && refusesFrom != 0:
+		if p.refusesFrom.Store(0); p.dismissedAt != 0 {
+			w.Log(slog.LevelInfo, "this node has enough copies again, and accepts messages")
+		}
+		p.dismissedAt = 0
+		p.resumeStalled()
+	case p.StoreRefusal(w.Now()) != refuse.None && p.dismissedAt.Add(dismissInterval).Passed(w.Now()):
+		if p.dismissedAt == 0 {
+			w.Log(slog.LevelError, "refusing the messages that need storing", slog.String("cause", refuse.TooFewCopies.Error()))
+		}
+		p.dismissedAt = w.Now()
+		w.DisconnectWaiting(refuse.TooFewCopies.Fault())
+		p.resumeStalled()
+	}
+}
+
+// StoreRefusal implements [broker.Cluster].
+func (p *Peering) StoreRefusal(now message.Time) refuse.Reason {
+	if from := p.refusesFrom.Load(); from != 0 && int64(now) >= from {
+		return refuse.TooFewCopies
+	}
+	return refuse.None
+}
+
+// Answers implements [broker.Cluster].
+func (p *Peering) Answers(now message.Time) bool {
+	return p.serves(now) && int64(now) >= p.refusesFrom.Load()
+}
+
+// Health implements [broker.Cluster].
+func (p *Peering) Health(now message.Time) error {
+	if p == nil {
+		return nil
+	}
+	if p.options.Agent.Options().VoteOnly {
+		if view := p.node.View(); view.Problem != nil || time.Now().After(view.LeaseEnds) {
+			return cmp.Or(view.Problem, view.Waiting, errLeaseOver)
+		}
+		return nil
+	}
+	if err := p.InTouch(); err != nil {
+		return err
+	}
+	if refusal := p.StoreRefusal(now); refusal != refuse.None {
+		return refusal
+	}
+	return p.blockedFailover()
+}
