@@ -140,6 +140,6 @@ func TestClusterGroupThatDisagreesOnItsRedisWorksAndSaysSo(t *testing.T) {
 	cluster.Nodes[0].Stderr.Await(warning, "node=c", "that node has none")
 	cluster.Nodes[2].Stderr.Await(warning, "node=a", "this node has none")
 
-	own.Do("CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
-	expectWords(t, mqtttest.Refuse(t, append(cluster.Flags("d"), "--group-redis", own.URL())...), "the group's Redis", "noeviction")
+	restricted := redistest.AddUser(own.URL(), "~* +@all -xadd", own)
+	expectWords(t, mqtttest.Refuse(t, append(cluster.Flags("d"), "--group-redis", restricted)...), "the group's Redis", "+xadd")
 }

@@ -142,15 +142,3 @@ func TestClusterRefusesANodeNameInUse(t *testing.T) {
 	expectRouting(callers(mqtttest.ServeCluster(t, redis.URL(), 1).Nodes...))
 	before[0].ExpectNothing()
 }
-
-func TestClusterRefusesAnEvictionPolicyByName(t *testing.T) {
-	t.Parallel()
-	const password = "hush-hush"
-	redis := redistest.Access{Password: password}.Start(t, "--maxmemory", "64mb")
-	for _, policy := range []string{"allkeys-lru", "volatile-ttl"} {
-		redis.Do("CONFIG", "SET", "maxmemory-policy", policy)
-		log := mqtttest.Refuse(t, "--cluster", redis.URL(), "--log-level", "debug")
-		expectWords(t, log, policy, "noeviction")
-		expectSame(t, "the log shows the password", strings.Contains(log, password), false)
-	}
-}

@@ -122,5 +122,5 @@ type Peering struct {
 
 	RedisCommands, BytesSent, BytesReceived, Resends uint64
 	// Mirrored and Relayed count messages to and from Redis channels.
-	Mirrored, Relayed, ChannelDrops uint64
+	Mirrored, Relayed, ChannelDrops, ChannelGaps uint64
 }

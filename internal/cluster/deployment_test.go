@@ -73,11 +73,6 @@ func TestClusterSlotMoves(t *testing.T) {
 	redis := guarded(t).StartCluster(t)
 	_ = refused(t, named(redis.Primaries[0].URL(), "a", usualLease), "takes a redis+cluster:// URL")
 	_ = refused(t, named(strings.Replace(redis.URL(), "s3cr3t", "wrong", 1), "a", usualLease), "WRONGPASS")
-	for _, primary := range redis.Primaries {
-		primary.Do("CONFIG", "SET", "maxmemory-policy", "volatile-ttl")
-		_ = refused(t, named(redis.URL(), "a", usualLease), primary.Address()+` has maxmemory-policy "volatile-ttl"`)
-		primary.Do("CONFIG", "SET", "maxmemory-policy", "noeviction")
-	}
 	move := func() {
 		if moved := redis.MoveSlots(); moved < 3 {
 			t.Fatalf("only %d slots hold keys", moved)
@@ -104,7 +99,6 @@ func TestTLSPasswordsAndRefusals(t *testing.T) {
 	t.Parallel()
 	access := guarded(t)
 	secure, plain := access.Start(t), redistest.Start(t, "--rename-command", "CONFIG", "")
-	evicting := redistest.Start(t, "--maxmemory-policy", "allkeys-lru")
 	rideOut(t, strings.Replace(secure.URL(), "?", "/3?", 1), func() *redistest.Server { return secure }, func() {})
 	if keyspace := secure.Do("INFO", "keyspace"); !strings.Contains(keyspace, "db3:") || strings.Contains(keyspace, "db0:") {
 		t.Errorf("want keys in database 3 only: %s", keyspace)
@@ -120,7 +114,6 @@ func TestTLSPasswordsAndRefusals(t *testing.T) {
 		plain.URL() + "/99":                  "DB index is out of range",
 		plain.URL() + "?timeout=1":           `unknown option "timeout"`,
 		"redis+cluster://" + plain.Address(): "cannot use this Redis",
-		evicting.URL():                       `maxmemory-policy "allkeys-lru"`,
 	} {
 		if err := refused(t, named(url, "b", usualLease), reason); strings.Contains(err.Error(), "s3cr3t") {
 			t.Errorf("the password is in %q", err)

@@ -193,6 +193,8 @@ type Stats struct {
 	Resends           uint64
 	Mirrored, Relayed uint64
 	ChannelDrops      uint64
+	// ChannelGaps counts the times that the subscription to Redis channels was lost.
+	ChannelGaps uint64
 	// CrossedOut and CrossedIn count the copies of messages that this node, as its
 	// group's representative, has carried to and from other groups.
 	CrossedOut, CrossedIn uint64

@@ -86,8 +86,9 @@ func TestNodeThatCannotReadItsInboxGivesUpItsLease(t *testing.T) {
 	t.Parallel()
 	redis := redistest.Start(t)
 	a := start(t, named(redis.URL(), "a", usualLease))
-	redis.Do("ACL", "SETUSER", "deaf", "on", ">secret", "~*", "+@all", "-xread")
+	redis.Do("ACL", "SETUSER", "deaf", "on", ">secret", "~*", "+@all")
 	b := launch(t, named("redis://deaf:secret@"+redis.Address(), "b", shortLease))
+	redis.Do("ACL", "SETUSER", "deaf", "-xread")
 	a.sees(b, Down)
 	b.await("to be expelled", func(v View) bool { return v.Expelled != nil })
 }

@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"strings"
 
 	"github.com/heirmq/heirmq/internal/cluster/backplane"
@@ -15,14 +14,16 @@ const mirrorBatchBytes = 128 << 10
 // A mirror publishes the node's messages on Redis channels, in order.
 type mirror struct {
 	redis    *backplane.Client
-	log      *slog.Logger
+	health   *health
 	counters *counters
 	backlog  backlog
 }
 
-func newMirror(redis *backplane.Client, log *slog.Logger, counters *counters) *mirror {
-	return &mirror{redis: redis, log: log, counters: counters, backlog: backlog{filled: newSignal()}}
+func newMirror(redis *backplane.Client, health *health, counters *counters) *mirror {
+	return &mirror{redis: redis, health: health, counters: counters, backlog: backlog{filled: newSignal()}}
 }
+
+func (*mirror) activity() string { return "publishing on Redis channels" }
 
 // Mirror publishes a copy of a payload on the Redis channel named as the topic.
 // It never blocks: what does not fit the buffer is dropped and counted.
@@ -35,7 +36,6 @@ func (n *Node) Mirror(topic string, payload []byte) {
 }
 
 func (m *mirror) run(ctx context.Context, self backplane.Run) {
-	forbidden := false
 	for batch := uint64(1); ; batch++ {
 		messages := m.backlog.peek(mirrorBatchBytes)
 		if len(messages) == 0 {
@@ -47,27 +47,17 @@ func (m *mirror) run(ctx context.Context, self backplane.Run) {
 			}
 		}
 		marker := markerOf(messages)
-		var refused error
 		if retry(ctx, func() error {
 			err := m.redis.Publish(ctx, self, batch, marker, messages)
-			if errors.Is(err, backplane.ErrUnfit) {
-				// An ACL that forbids one channel must not hold up the others for ever.
-				refused = err
-				return nil
+			// Any other failure affects Redis as a whole, and is reported by those who need it more.
+			if err == nil || errors.Is(err, backplane.ErrUnfit) {
+				m.health.report(m, err)
 			}
 			return err
 		}) != nil {
 			return
 		}
-		if refused == nil {
-			m.counters.mirrored.Add(uint64(len(messages)))
-		} else {
-			m.counters.channelDrops.Add(uint64(len(messages)))
-		}
-		if refused != nil && !forbidden {
-			forbidden = true
-			m.log.Warn("cannot publish on Redis channels; further drops are only counted", "error", refused)
-		}
+		m.counters.mirrored.Add(uint64(len(messages)))
 		m.backlog.drop(len(messages))
 	}
 }

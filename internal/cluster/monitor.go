@@ -31,6 +31,7 @@ func newGroupMonitor(n *Node) (*groupMonitor, error) {
 	if err != nil {
 		return nil, err
 	}
+	redis.LogTo(n.log)
 	g := &groupMonitor{node: n, redis: redis, cleaner: newCleaner(redis, n.options.Lease)}
 	g.health = newHealth(n.ctx, n.log, g.announce)
 	g.health.failed = "the group's Redis is not working, so this node's traffic goes through the cluster's"

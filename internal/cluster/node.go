@@ -83,6 +83,7 @@ type Node struct {
 type counters struct {
 	sent, received, resends, mirrored, relayed, channelDrops             atomic.Uint64
 	crossedOut, crossedIn, crossedBytesOut, crossedBytesIn, transitDrops atomic.Uint64
+	channelGaps                                                          atomic.Uint64
 }
 
 // Start joins a cluster. It waits while the name or the shard is held under a
@@ -147,6 +148,7 @@ func newNode(options Options) (*Node, error) {
 		},
 	}
 	n.ctx, n.stop = context.WithCancelCause(context.Background())
+	redis.LogTo(n.log)
 	n.health = newHealth(n.ctx, n.log, n.refresh)
 	n.cleaner = newCleaner(redis, options.Lease)
 	n.mux = &multiplexer{
@@ -167,8 +169,8 @@ func newNode(options Options) (*Node, error) {
 		n.mux.addTransport(n.monitor.redis, n.monitor)
 	}
 	n.roster = newRoster(redis, n.health, options.Lease/2)
-	n.mirror = newMirror(redis, n.log, &n.counters)
-	n.relay = newChannelRelay(redis, n.log, &n.counters, options, n.View)
+	n.mirror = newMirror(redis, n.health, &n.counters)
+	n.relay = newChannelRelay(redis, n.health, &n.counters, options, n.View)
 	n.publish()
 	return n, nil
 }
@@ -228,7 +230,8 @@ func (n *Node) Stats() Stats {
 	return Stats{
 		RedisCommands: commands, BytesSent: c.sent.Load(), BytesReceived: c.received.Load(),
 		Resends: c.resends.Load(), Mirrored: c.mirrored.Load(), Relayed: c.relayed.Load(), ChannelDrops: c.channelDrops.Load(),
-		CrossedOut: c.crossedOut.Load(), CrossedIn: c.crossedIn.Load(), TransitDrops: c.transitDrops.Load(),
+		ChannelGaps: c.channelGaps.Load(),
+		CrossedOut:  c.crossedOut.Load(), CrossedIn: c.crossedIn.Load(), TransitDrops: c.transitDrops.Load(),
 		CrossedBytesOut: c.crossedBytesOut.Load(), CrossedBytesIn: c.crossedBytesIn.Load(),
 	}
 }

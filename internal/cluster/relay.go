@@ -3,11 +3,13 @@ package cluster
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"math"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/cluster/backplane"
@@ -27,7 +29,10 @@ const (
 type channelRelay struct {
 	redis    *backplane.Client
 	log      *slog.Logger
+	health   *health
 	counters *counters
+	// patience is how long subscribing may fail before the node stops being ready.
+	patience time.Duration
 	filters  []string
 	pass     func(ctx context.Context, topic string, payload []byte)
 	view     func() View
@@ -41,12 +46,20 @@ type channelRelay struct {
 	unsubscribe func()
 }
 
-func newChannelRelay(redis *backplane.Client, log *slog.Logger, counters *counters, options Options, view func() View) *channelRelay {
+func newChannelRelay(redis *backplane.Client, health *health, counters *counters, options Options, view func() View) *channelRelay {
+	var prefixes []string
+	for _, filter := range options.Channels {
+		prefixes = append(prefixes, literalPrefix(filter))
+	}
+	redis.UseChannels(prefixes)
 	return &channelRelay{
-		redis: redis, log: log, counters: counters, filters: options.Channels, pass: options.Relay, view: view,
+		redis: redis, log: health.log, health: health, counters: counters, patience: options.Lease,
+		filters: options.Channels, pass: options.Relay, view: view,
 		backlog: backlog{filled: newSignal()}, tried: newSignal(), needed: newSignal(), unsubscribe: func() {},
 	}
 }
+
+func (*channelRelay) activity() string { return "subscribing to Redis channels" }
 
 // setRank tells the relay how many nodes would be the coordinator before this one.
 func (r *channelRelay) setRank(rank int) {
@@ -69,27 +82,19 @@ func (r *channelRelay) awaitFirstTry() {
 
 // listen keeps a subscription for as long as one is wanted.
 func (r *channelRelay) listen(ctx context.Context) {
-	var pauses backoff
-	var warn sync.Once
 	for ctx.Err() == nil {
-		subscription, unsubscribe := context.WithCancel(ctx)
+		term, unsubscribe := context.WithCancel(ctx)
 		r.mutex.Lock()
 		wanted := r.wanted
 		r.unsubscribe = unsubscribe
 		r.mutex.Unlock()
 
 		if wanted {
-			// Any other failure affects Redis as a whole, and has been logged already.
-			if err := r.subscribe(subscription); errors.Is(err, backplane.ErrUnfit) {
-				warn.Do(func() { r.log.Warn("cannot subscribe to Redis channels", "error", err) })
-			}
+			r.keepSubscribed(term)
+			r.health.report(r, nil)
 		}
 		unsubscribe()
 		r.tried.raise()
-		if wanted {
-			_ = pauses.wait(ctx)
-			continue
-		}
 		select {
 		case <-ctx.Done():
 		case <-r.needed:
@@ -97,10 +102,43 @@ func (r *channelRelay) listen(ctx context.Context) {
 	}
 }
 
-func (r *channelRelay) subscribe(ctx context.Context) error {
+// keepSubscribed subscribes again after each failure, until ctx ends. Redis keeps nothing
+// for a subscriber that is away and does not say what it missed, so only the gaps can be
+// counted, and not the messages in them.
+func (r *channelRelay) keepSubscribed(ctx context.Context) {
+	var pauses backoff
+	silentSince, inGap := time.Now(), false
+	for {
+		var subscribed atomic.Bool
+		since, closesGap := silentSince, inGap
+		err := r.subscribe(ctx, func() {
+			subscribed.Store(true)
+			if closesGap {
+				r.log.Info("subscribed to Redis channels again", "gap", time.Since(since).Round(time.Millisecond))
+			}
+			r.health.report(r, nil)
+			r.tried.raise()
+		})
+		switch {
+		case ctx.Err() != nil:
+			return
+		case subscribed.Load():
+			pauses, silentSince, inGap = backoff{}, time.Now(), true
+			r.counters.channelGaps.Add(1)
+			r.log.Warn("lost the subscription to Redis channels, and misses what is published until it is back; "+
+				"if Redis itself is well, see its client-output-buffer-limit for pubsub", "error", err)
+		case errors.Is(err, backplane.ErrUnfit), time.Since(silentSince) > r.patience:
+			r.health.report(r, fmt.Errorf("cannot subscribe to Redis channels: %w", err))
+		}
+		r.tried.raise()
+		_ = pauses.wait(ctx)
+	}
+}
+
+func (r *channelRelay) subscribe(ctx context.Context, ready func()) error {
 	var own echoes
 	listener := backplane.Listener{
-		Ready:  r.tried.raise,
+		Ready:  ready,
 		Marker: func(marker string) { own.expect(marker, time.Now()) },
 		Message: func(m backplane.Message) {
 			if own.cancel(m, time.Now()) || !r.matches(m.Channel) {
@@ -110,9 +148,6 @@ func (r *channelRelay) subscribe(ctx context.Context) error {
 				r.counters.channelDrops.Add(1)
 			}
 		},
-	}
-	for _, filter := range r.filters {
-		listener.Prefixes = append(listener.Prefixes, literalPrefix(filter))
 	}
 	return r.redis.Listen(ctx, listener)
 }

@@ -2,6 +2,7 @@ package backplane
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,9 +16,15 @@ type Message struct{ Channel, Payload string }
 
 // ARGV has the batch's number, and then channels and payloads. KEYS[1] holds the last
 // number, so that a batch whose reply was lost is not published twice. In a Redis Cluster
-// the key also keeps all batches on one server, and so in order.
+// the key also keeps all batches on one server, and so in order. A script is not undone
+// when it fails, so this one checks its rights before it does anything.
 var publishScript = valkey.NewLuaScript(`#!lua flags=allow-oom
 if tonumber(redis.call('GET', KEYS[1]) or 0) >= tonumber(ARGV[1]) then return 0 end
+for i = 2, #ARGV, 2 do
+  if not redis.acl_check_cmd('PUBLISH', ARGV[i], '') then
+    return redis.error_reply('NOPERM the Redis user may not publish on the channel ' .. ARGV[i])
+  end
+end
 redis.call('SET', KEYS[1], ARGV[1], 'EX', 60)
 for i = 2, #ARGV, 2 do redis.call('PUBLISH', ARGV[i], ARGV[i + 1]) end
 return 1`)
@@ -30,6 +37,11 @@ func (c *Client) markerChannel() string { return c.prefix + "#echo" }
 func Reserved(channel string) bool {
 	return strings.HasPrefix(channel, "__sentinel__:") || strings.HasPrefix(channel, "__redis__:")
 }
+
+// UseChannels says how the names of the channels start on which the client will publish
+// and listen. They may overlap. A user that lacks the right to one is then refused. Call it
+// before the client is used.
+func (c *Client) UseChannels(prefixes []string) { c.channels = prefixes }
 
 // Publish sends a marker to the cluster's listeners, and then the messages. A
 // sender numbers its batches from 1.
@@ -45,15 +57,14 @@ func (c *Client) Publish(ctx context.Context, sender Run, batch uint64, marker s
 // A Listener gets what is published. Its functions must not block: Redis cuts
 // off a slow reader.
 type Listener struct {
-	// Prefixes are how the names of the wanted channels start. They may overlap.
-	Prefixes []string
 	// Ready is called, on any goroutine, once Redis has confirmed the subscription.
 	Ready   func()
 	Marker  func(marker string)
 	Message func(Message)
 }
 
-// Listen subscribes on a connection of its own, until that fails or ctx ends.
+// Listen subscribes to what UseChannels has named, on a connection of its own, until that
+// fails or ctx ends.
 func (c *Client) Listen(ctx context.Context, listener Listener) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -65,7 +76,7 @@ func (c *Client) Listen(ctx context.Context, listener Listener) error {
 	defer s.close(nil)
 
 	markers := c.markerChannel()
-	wanted := patterns(append([]string{markers}, listener.Prefixes...))
+	wanted := listenedPatterns(c.channels)
 	ready := sync.OnceFunc(listener.Ready)
 	ctx = valkey.WithOnSubscriptionHook(ctx, func(valkey.PubSubSubscription) { ready() })
 	c.commands.Add(1)
@@ -76,11 +87,20 @@ func (c *Client) Listen(ctx context.Context, listener Listener) error {
 			listener.Message(Message{Channel: m.Channel, Payload: m.Message})
 		}
 	})
-	if err == nil {
-		return ErrAway
+	switch {
+	case s.ctx.Err() != nil:
+		return context.Cause(s.ctx)
+	case err == nil:
+		return fmt.Errorf("%w: it has ended the subscription", ErrAway)
 	}
-	_, answered := valkey.IsValkeyErr(err)
-	return c.location.explain(err, answered)
+	return c.location.explain(err, isAnswer(err))
+}
+
+// listenedPatterns adds the markers' channel to the wanted ones. An ACL allows a pattern
+// only if it has the very same, so that one is the whole namespace, whatever the cluster's
+// name and format.
+func listenedPatterns(prefixes []string) []string {
+	return patterns(append([]string{namespace}, prefixes...))
 }
 
 var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)

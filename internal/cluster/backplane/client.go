@@ -22,6 +22,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/url"
 	"strings"
 	"sync"
@@ -51,6 +52,11 @@ type Client struct {
 	// group is set for a group's own Redis.
 	group    bool
 	commands atomic.Uint64
+
+	// These two are set before the client is used, by UseChannels and LogTo.
+	channels         []string
+	log              *slog.Logger
+	warnedOfEviction atomic.Bool
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -155,7 +161,7 @@ func (c *Client) do(ctx context.Context, block time.Duration, send command) (val
 	}
 	_, answered := valkey.IsValkeyErr(err)
 	demoted := answered && strings.Contains(err.Error(), "READONLY")
-	err = c.location.explain(err, answered)
+	err = c.location.explain(c.nameMissingRights(s, err), answered)
 	// End the session, since another server may answer at this address next, and must be
 	// inspected. A Redis Cluster is the exception: the library reroutes by itself, and the
 	// other primaries still work.

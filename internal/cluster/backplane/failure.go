@@ -8,6 +8,8 @@ import (
 	"net"
 	"slices"
 	"strings"
+
+	"github.com/valkey-io/valkey-go"
 )
 
 // Every failure of a Client matches one of these, or its context's error.
@@ -25,15 +27,31 @@ var (
 // unfitAnswers are parts of the errors that a wrong setting causes. They are
 // matched as text, because the library passes on those of a handshake as text.
 var unfitAnswers = []string{
-	"WRONGPASS", "NOAUTH", "NOPERM", "DENIED", "ACL failure", "without any password configured",
+	"WRONGPASS", "NOAUTH", "DENIED", "without any password configured",
 	"No such master", "DB index is out of range", "SELECT is not allowed", "cluster support disabled",
 	"unknown command", "remote error: tls:",
+}
+
+// denials are parts of the errors that a missing right causes. Redis 7.0 has the last, for
+// a command in a script.
+var denials = []string{"NOPERM", "ACL failure", "The user executing the script"}
+
+func containsAny(text string, parts []string) bool {
+	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(text, part) })
+}
+
+func isDenial(err error) bool { return err != nil && containsAny(err.Error(), denials) }
+
+// isAnswer reports whether an error of the library's is one that a server sent.
+func isAnswer(err error) bool {
+	var answer *valkey.ValkeyError
+	return errors.As(err, &answer)
 }
 
 // explain turns an error of the library's into one of this package's. It keeps
 // only the text, which it can clear of passwords.
 func (l *location) explain(err error, answered bool) error {
-	if errors.Is(err, ErrUnfit) {
+	if errors.Is(err, ErrUnfit) || errors.Is(err, ErrAway) || errors.Is(err, ErrBusy) {
 		return err
 	}
 	var (
@@ -43,11 +61,13 @@ func (l *location) explain(err error, answered bool) error {
 	)
 	kind, text := ErrAway, err.Error()
 	switch {
-	case errors.As(err, &untrusted), errors.As(err, &notTLS),
-		slices.ContainsFunc(unfitAnswers, func(answer string) bool { return strings.Contains(text, answer) }):
+	case errors.As(err, &untrusted), errors.As(err, &notTLS), isDenial(err), containsAny(text, unfitAnswers):
 		kind = ErrUnfit
 	case answered && strings.HasPrefix(text, "OOM"):
 		kind = ErrFull
+	case answered && strings.Contains(text, "MISCONF"):
+		return fmt.Errorf("%w: it takes no writes since it failed to save to its disk; mend that, or turn off its saving, "+
+			"which HeirMQ does not need: %s", ErrBusy, l.scrub(text))
 	case answered:
 		kind = ErrBusy
 	case errors.Is(err, context.DeadlineExceeded), errors.As(err, &network) && network.Timeout():

@@ -3,6 +3,7 @@ package backplane
 import (
 	"context"
 	"errors"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -38,4 +39,25 @@ func TestHintsFitTheURL(t *testing.T) {
 	if err := plain.explain(errors.New("NOAUTH Authentication required"), true); !strings.Contains(err.Error(), "sentinel_password") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestAFailedSnapshotIsNamed(t *testing.T) {
+	t.Parallel()
+	folder := t.TempDir()
+	redis := redistest.Start(t, "--dir", folder, "--save", "3600 1")
+	if err := os.Remove(folder); err != nil {
+		t.Fatal(err)
+	}
+	redis.Do("BGSAVE")
+	awaitSuccess(t, func() error {
+		if !strings.Contains(redis.Do("INFO", "persistence"), "rdb_last_bgsave_status:err") {
+			return errors.New("the snapshot has not failed")
+		}
+		return nil
+	})
+	c := openRented(t, redis.URL())
+	expectFailure(t, writeEverywhere(t, c), ErrBusy, "failed to save to its disk")
+	expectFailure(t, c.Publish(t.Context(), Run{}, 1, "", nil), ErrBusy, "failed to save to its disk")
+	redis.Do("CONFIG", "SET", "save", "")
+	awaitSuccess(t, func() error { return writeEverywhere(t, c) })
 }

@@ -5,23 +5,35 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/heirmq/heirmq/internal/testkit/redistest"
 )
 
-func TestJudge(t *testing.T) {
-	const fit = "\r\nmaxmemory_policy:noeviction\r\n"
+func TestOnlyAVersionOrAModeIsRefused(t *testing.T) {
 	for info, want := range map[string]string{
-		"redis_version:7.0.0\r\nredis_mode:standalone" + fit:                "<nil>",
-		"redis_version:10.1.0" + fit:                                        "<nil>",
-		"redis_version:7.2.4\r\nserver_mode:cluster" + fit:                  "redis+cluster://",
-		"redis_version:7.0.0\r\nredis_mode:sentinel":                        "redis+sentinel://",
-		"redis_version:6.2.14" + fit:                                        `"6.2.14"; HeirMQ needs Redis 7.0 or later`,
-		"redis_version:8.0.0\r\nmaxmemory_policy:volatile-lru":              `"volatile-lru"`,
-		"redis_version:8.0.0\r\nmaxmemory_policy:allkeys-lru\r\nrole:slave": "<nil>",
+		"": "<nil>",
+		"redis_version:7.0.0\r\nredis_mode:standalone":         "<nil>",
+		"redis_version:10.1.0":                                 "<nil>",
+		"redis_version:8.0.0\r\nmaxmemory_policy:volatile-lru": "<nil>",
+		"redis_version:8.0.0\r\nmaxmemory_policy:allkeys-lru":  "<nil>",
+		"redis_version:7.2.4\r\nserver_mode:cluster":           "redis+cluster://",
+		"redis_version:7.0.0\r\nredis_mode:sentinel":           "redis+sentinel://",
+		"redis_version:6.2.14":                                 `"6.2.14"; HeirMQ needs Redis 7.0 or later`,
 	} {
-		if got := fmt.Sprint(checkInfo(info, standalone)); !strings.Contains(got, want) {
+		if got := fmt.Sprint(parseInfo(info).check("server", standalone)); !strings.Contains(got, want) {
 			t.Errorf("%q: %s", info, got)
 		}
 	}
+}
+
+func TestAServerWithoutINFOWorksAndItsModeIsStillChecked(t *testing.T) {
+	t.Parallel()
+	if err := writeEverywhere(t, openRented(t, redistest.Start(t, "--rename-command", "INFO", "").URL())); err != nil {
+		t.Error(err)
+	}
+	server := redistest.StartCluster(t).Primaries[0]
+	err := writeEverywhere(t, openRented(t, redistest.AddUser(server.URL(), usualRights, server)))
+	expectFailure(t, err, ErrUnfit, "takes a redis+cluster:// URL")
 }
 
 func TestAnswersAreExplainedWithoutPasswords(t *testing.T) {

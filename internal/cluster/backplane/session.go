@@ -3,9 +3,9 @@ package backplane
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net"
+	"sync"
 	"time"
 
 	"github.com/valkey-io/valkey-go"
@@ -14,8 +14,8 @@ import (
 const (
 	// pingInterval is how long a connection may be silent before it is tested.
 	pingInterval = 2 * time.Second
-	// topologyInterval is how often the client asks who the primaries are. It limits how
-	// long the client stays with a replaced primary if it misses the notification.
+	// topologyInterval is how often the client asks a Redis Cluster who the primaries are.
+	// It limits how long the client stays with one that has been replaced.
 	topologyInterval = 2 * time.Second
 	bufferBytes      = 32 << 10
 )
@@ -23,47 +23,60 @@ const (
 // A session is one valkey client, from connecting until a failure. Ending it closes every
 // socket at once, which the library would not do while a reply is awaited.
 type session struct {
-	client valkey.Client
-	ctx    context.Context
-	end    context.CancelCauseFunc
+	location  *location
+	timeout   time.Duration
+	encrypter encrypter
+	client    valkey.Client
+
+	ctx     context.Context
+	end     context.CancelCauseFunc
+	workers sync.WaitGroup
 }
 
 // connect returns a session with servers that have passed inspection. It lasts
 // until ctx ends, or it is ended.
 func (c *Client) connect(ctx context.Context) (*session, error) {
-	// The files are read anew each time, so that they can be replaced.
-	secure, err := c.location.loadTLS()
+	s := &session{location: &c.location, timeout: c.timeout, encrypter: encrypter{location: &c.location}}
+	err := s.encrypter.reload()
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnfit, err)
 	}
-	s := &session{}
 	s.ctx, s.end = context.WithCancelCause(ctx)
-	options := c.options(secure)
-	options.DialCtxFn = s.dial
-	if s.client, err = valkey.NewClient(options); err == nil {
-		err = inspect(s.ctx, s.client, c.location.mode, c.timeout)
+	if c.location.mode == sentinel {
+		err = c.openPrimary(s)
+	} else if err = c.open(s, c.location.addresses...); err != nil {
+		err = c.location.explainConnecting(err, isAnswer(err))
 	}
 	if err != nil {
-		var answer *valkey.ValkeyError
-		err = c.location.explainConnecting(err, errors.As(err, &answer))
 		s.close(err)
 		return nil, err
 	}
 	return s, nil
 }
 
-func (c *Client) options(secure *tls.Config) valkey.ClientOption {
-	l := &c.location
-	dialer := net.Dialer{Timeout: c.timeout, KeepAlive: pingInterval}
+// open gives a session its client, if the servers pass inspection.
+func (c *Client) open(s *session, addresses ...string) error {
+	client, err := valkey.NewClient(s.options(addresses...))
+	if err == nil {
+		err = c.inspect(s.ctx, client)
+	}
+	if err == nil {
+		s.client = client
+	} else if client != nil {
+		client.Close()
+	}
+	return err
+}
+
+func (s *session) options(addresses ...string) valkey.ClientOption {
+	l := s.location
 	return valkey.ClientOption{
-		InitAddress: l.addresses, Username: l.username, Password: l.password, SelectDB: l.database,
-		TLSConfig: secure, Dialer: dialer, ConnWriteTimeout: c.timeout,
-		ForceSingleClient: l.mode == standalone,
-		Sentinel: valkey.SentinelOption{
-			MasterSet: l.primary, Username: l.sentinelUsername, Password: l.sentinelPassword,
-			TLSConfig: secure, Dialer: dialer, TopologyRefreshInterval: topologyInterval,
-		},
-		ClusterOption: valkey.ClusterOption{ShardsRefreshInterval: topologyInterval, MaxMovedRedirections: 8},
+		InitAddress: addresses, Username: l.username, Password: l.password, SelectDB: l.database,
+		// The library goes by TLSConfig to choose among the ports that a Redis Cluster announces.
+		TLSConfig: s.encrypter.last.Load(), DialCtxFn: s.dial,
+		Dialer: net.Dialer{Timeout: s.timeout, KeepAlive: pingInterval}, ConnWriteTimeout: s.timeout,
+		ForceSingleClient: l.mode != clustered,
+		ClusterOption:     valkey.ClusterOption{ShardsRefreshInterval: topologyInterval, MaxMovedRedirections: 8},
 		// Callers batch and retry for themselves. With a connection to itself, a
 		// command is written and read by its caller's goroutine, and a renewal never
 		// waits behind a large entry.
@@ -79,9 +92,10 @@ func (s *session) close(cause error) {
 	if s.client != nil {
 		s.client.Close()
 	}
+	s.workers.Wait()
 }
 
-func (s *session) dial(ctx context.Context, address string, dialer *net.Dialer, secure *tls.Config) (net.Conn, error) {
+func (s *session) dial(ctx context.Context, address string, dialer *net.Dialer, _ *tls.Config) (net.Conn, error) {
 	if err := s.ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -93,13 +107,11 @@ func (s *session) dial(ctx context.Context, address string, dialer *net.Dialer, 
 		return nil, err
 	}
 	tied := &socket{Conn: plain, untie: context.AfterFunc(s.ctx, func() { _ = plain.Close() })}
-	if secure == nil {
+	if !s.location.secure {
 		return tied, nil
 	}
-	secure = secure.Clone()
-	secure.ServerName, _, _ = net.SplitHostPort(address)
-	encrypted := tls.Client(tied, secure)
-	if err := encrypted.HandshakeContext(ctx); err != nil {
+	encrypted, err := s.encrypter.handshake(ctx, tied, address)
+	if err != nil {
 		_ = tied.Close()
 		return nil, err
 	}

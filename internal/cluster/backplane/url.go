@@ -2,7 +2,6 @@ package backplane
 
 import (
 	"cmp"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -10,8 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/heirmq/heirmq/internal/access/certfile"
 )
 
 // A mode is a way to run Redis, in the word that INFO uses for it.
@@ -184,29 +181,6 @@ func (l *location) parseOptions(query string) error {
 		return errors.New("the options sentinel_username and sentinel_password need a Sentinel URL")
 	}
 	return nil
-}
-
-// loadTLS returns nil for a plain connection.
-func (l *location) loadTLS() (*tls.Config, error) {
-	if !l.secure {
-		return nil, nil
-	}
-	config := &tls.Config{MinVersion: tls.VersionTLS12}
-	if l.ca != "" {
-		authorities, err := certfile.ReadAuthorities(l.ca, certfile.ForServers)
-		if err != nil {
-			return nil, fmt.Errorf("reading the Redis URL's ca: %w", err)
-		}
-		config.RootCAs = authorities.Pool()
-	}
-	if l.cert != "" {
-		pair, err := certfile.ReadKeyPair(l.cert, l.key)
-		if err != nil {
-			return nil, fmt.Errorf("reading the Redis URL's cert and key: %w", err)
-		}
-		config.Certificates = []tls.Certificate{pair.Certificate}
-	}
-	return config, nil
 }
 
 // scrub removes the passwords from what a server said.

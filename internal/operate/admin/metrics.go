@@ -134,4 +134,5 @@ func collect(out chan<- prometheus.Metric, status api.Status, version string) {
 	counter("redis_channel_sent_total", "Messages published on Redis channels.", p.Mirrored)
 	counter("redis_channel_received_total", "Messages taken from Redis channels.", p.Relayed)
 	counter("redis_channel_dropped_total", "Messages lost on their way to or from Redis channels.", p.ChannelDrops)
+	counter("redis_channel_gaps_total", "Times that the subscription to Redis channels was lost.", p.ChannelGaps)
 }

@@ -98,7 +98,7 @@ func (o *Operations) peeringStatus() *api.Peering {
 		Takeovers: counts.Takeovers, GroupRedisFailing: view.GroupProblem != nil,
 		Forwarded: counts.Forwarded, Arrived: counts.Arrived, Moves: counts.Moves,
 		RedisCommands: redis.RedisCommands, BytesSent: redis.BytesSent, BytesReceived: redis.BytesReceived, Resends: redis.Resends,
-		Mirrored: redis.Mirrored, Relayed: redis.Relayed, ChannelDrops: redis.ChannelDrops,
+		Mirrored: redis.Mirrored, Relayed: redis.Relayed, ChannelDrops: redis.ChannelDrops, ChannelGaps: redis.ChannelGaps,
 	}
 	if !t.self.Retired { // or else its view stands still, and would keep an alert going
 		shown.ShortOfBackups, shown.TakingOver = len(t.shortOfBackups()), len(t.takeovers())
