@@ -95,6 +95,7 @@ func StartAgent(options AgentOptions) (*Agent, error) {
 	if err != nil {
 		return nil, refusal(err)
 	}
+	redis.LogTo(a.log)
 	a.ctx, a.stop = context.WithCancel(context.Background())
 	a.carrier = newCarrier(a, redis)
 	a.publish()

@@ -84,9 +84,9 @@ func Start(options Options) (*Node, error) {
 	if err != nil {
 		return nil, refusal(err)
 	}
-	// A takeover must not wait for the group's Redis, nor fail for it.
-	if n.monitor != nil && !options.Promoted() {
-		if err := n.monitor.connect(); err != nil {
+	// A takeover must not wait for these, nor fail for them.
+	if !options.Promoted() {
+		if err := n.checkServers(); err != nil {
 			n.stop(err)
 			n.disconnect()
 			return nil, err
@@ -98,6 +98,20 @@ func Start(options Options) (*Node, error) {
 	}
 	n.workers.Go(n.follow)
 	return n, nil
+}
+
+// checkServers refuses a Redis that is set up wrongly for what the agent does not use: the
+// channels, and the group's traffic.
+func (n *Node) checkServers() error {
+	if len(n.options.Channels) > 0 && n.status.Problem == nil {
+		if err := n.redis.Connect(n.ctx); errors.Is(err, backplane.ErrUnfit) {
+			return refusal(err)
+		}
+	}
+	if n.monitor == nil {
+		return nil
+	}
+	return n.monitor.connect()
 }
 
 func newNode(options Options) (*Node, error) {
@@ -140,8 +154,8 @@ func newNode(options Options) (*Node, error) {
 		n.cleaner.local = n.monitor.cleaner
 		n.mux.addTransport(n.monitor.redis, n.monitor)
 	}
-	n.mirror = newMirror(redis, n.log, &n.counters)
-	n.relay = newChannelRelay(redis, n.log, &n.counters, options, n.View)
+	n.mirror = newMirror(redis, n.health, &n.counters)
+	n.relay = newChannelRelay(redis, n.health, &n.counters, options, n.View)
 	n.publish()
 	return n, nil
 }

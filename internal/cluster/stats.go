@@ -12,6 +12,8 @@ type Stats struct {
 	Resends           uint64
 	Mirrored, Relayed uint64
 	ChannelDrops      uint64
+	// ChannelGaps counts the times that the subscription to Redis channels was lost.
+	ChannelGaps uint64
 	// CrossedOut and CrossedIn count the copies of messages that this node, as its
 	// group's representative, has carried to and from other groups.
 	CrossedOut, CrossedIn uint64
@@ -23,8 +25,8 @@ type Stats struct {
 }
 
 type counters struct {
-	sent, received, resends, mirrored, relayed, channelDrops             atomic.Uint64
-	crossedOut, crossedIn, crossedBytesOut, crossedBytesIn, transitDrops atomic.Uint64
+	sent, received, resends, mirrored, relayed, channelDrops, channelGaps atomic.Uint64
+	crossedOut, crossedIn, crossedBytesOut, crossedBytesIn, transitDrops  atomic.Uint64
 }
 
 // Stats returns the node's counters.
@@ -38,6 +40,6 @@ func (n *Node) Stats() Stats {
 		RedisCommands: commands, BytesSent: c.sent.Load(), BytesReceived: c.received.Load(),
 		Resends: c.resends.Load(), Mirrored: c.mirrored.Load(), Relayed: c.relayed.Load(), ChannelDrops: c.channelDrops.Load(),
 		CrossedOut: c.crossedOut.Load(), CrossedIn: c.crossedIn.Load(), TransitDrops: c.transitDrops.Load(),
-		CrossedBytesOut: c.crossedBytesOut.Load(), CrossedBytesIn: c.crossedBytesIn.Load(),
+		CrossedBytesOut: c.crossedBytesOut.Load(), CrossedBytesIn: c.crossedBytesIn.Load(), ChannelGaps: c.channelGaps.Load(),
 	}
 }

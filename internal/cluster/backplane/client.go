@@ -21,6 +21,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/url"
 	"strings"
 	"sync"
@@ -50,6 +51,11 @@ type Client struct {
 	// group is set for a group's own Redis.
 	group    bool
 	commands atomic.Uint64
+
+	// These two are set before the client is used, by UseChannels and LogTo.
+	channels         []string
+	log              *slog.Logger
+	warnedOfEviction atomic.Bool
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -91,6 +97,12 @@ func (c *Client) Close() {
 
 // Commands returns how many have been sent, not counting handshakes and pings.
 func (c *Client) Commands() uint64 { return c.commands.Load() }
+
+// Connect does at once what the first call would.
+func (c *Client) Connect(ctx context.Context) error {
+	_, err := c.session(ctx)
+	return err
+}
 
 func (c *Client) session(ctx context.Context) (*session, error) {
 	c.mutex.Lock()
@@ -154,7 +166,7 @@ func (c *Client) do(ctx context.Context, block time.Duration, send command) (val
 	}
 	_, answered := valkey.IsValkeyErr(err)
 	demoted := answered && strings.Contains(err.Error(), "READONLY")
-	err = c.location.explain(err, answered)
+	err = c.location.explain(c.nameMissingRights(s, err), answered)
 	// End the session, since another server may answer at this address next, and must be
 	// inspected. A Redis Cluster is the exception: the library reroutes by itself, and the
 	// other primaries still work.

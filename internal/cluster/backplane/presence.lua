@@ -11,7 +11,6 @@ if note and note.format ~= format then return cjson.encode({ foreign = note }) e
 
 if visit.presence ~= '' then
   redis.call('HSET', KEYS[1], 'n' .. visit.node, micros .. ' ' .. visit.presence)
-  redis.call('HSETNX', KEYS[1], 'token', ARGV[3])
   note = { format = format, name = visit.name, renewed = math.floor(micros / 1000), lease = visit.lease }
   redis.call('SET', KEYS[2], cjson.encode(note), 'PX', visit.lease)
 end
@@ -34,6 +33,10 @@ for i = 1, #fields, 2 do
   end
 end
 
+if not own.token and visit.presence ~= '' then
+  own.token = ARGV[3]
+  redis.call('HSET', KEYS[1], 'token', own.token)
+end
 local run, history = info('server', 'run_id'), info('replication', 'master_replid')
 if run and history and own.token then reply.server = run .. '/' .. history .. '/' .. own.token end
 if visit.server == reply.server and tonumber(visit.round) > tonumber(own.round or 0) then
