@@ -2,26 +2,26 @@
 // other package speaks to Redis. A call is tried once, within a time limit, and may have
 // taken effect although it failed. Each can safely be repeated.
 //
-// For the cluster NAME, in format 1:
+// For the cluster NAME, in format 2:
 //
-//	heirmq:{NAME}:format                        who last renewed, in any format
-//	heirmq:{NAME}:v1:members                    hash: a record for each shard
-//	heirmq:NAME:v1:inbox:SHARD:INCARNATION      stream: frames for that node
-//	heirmq:NAME:v1:{roster:SHARD}               hash: the shard's roster
-//	heirmq:NAME:v1:{roster:SHARD}:INCARNATION   hash: the draft of its next one
-//	heirmq:NAME:v1:mirror:SHARD:INCARNATION     the last batch that it published
-//	heirmq:NAME:v1:#echo                        channel: what is being published
+//	heirmq:{NAME}:format                        who was last present, in any format
+//	heirmq:{NAME}:v2:nodes                      hash: each node's presence, and the tie-breaker
+//	heirmq:NAME:v2:control:NODE                 stream: the control log's messages for that node
+//	heirmq:NAME:v2:inbox:SHARD:INCARNATION      stream: frames for that shard
+//	heirmq:NAME:v2:mirror:SHARD:INCARNATION     the last batch that it published
+//	heirmq:NAME:v2:#echo                        channel: what is being published
 //
 // In a group's own Redis:
 //
-//	heirmq:NAME:v1:identity                     what tells it from any other
-//	heirmq:NAME:v1:local:SHARD:INCARNATION      stream: frames for that node
+//	heirmq:NAME:v2:identity                     what tells it from any other
+//	heirmq:NAME:v2:local:SHARD:INCARNATION      stream: frames for that shard
 package backplane
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/url"
 	"strings"
 	"sync"
@@ -32,7 +32,7 @@ import (
 )
 
 // Format is the version of the keys and of all that is stored in them.
-const Format = 1
+const Format = 2
 
 // A Run is one incarnation of a shard.
 type Run struct {
@@ -51,6 +51,11 @@ type Client struct {
 	// group is set for a group's own Redis.
 	group    bool
 	commands atomic.Uint64
+
+	// These two are set before the client is used, by UseChannels and LogTo.
+	channels         []string
+	log              *slog.Logger
+	warnedOfEviction atomic.Bool
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -92,6 +97,12 @@ func (c *Client) Close() {
 
 // Commands returns how many have been sent, not counting handshakes and pings.
 func (c *Client) Commands() uint64 { return c.commands.Load() }
+
+// Connect does at once what the first call would.
+func (c *Client) Connect(ctx context.Context) error {
+	_, err := c.session(ctx)
+	return err
+}
 
 func (c *Client) session(ctx context.Context) (*session, error) {
 	c.mutex.Lock()
@@ -155,7 +166,7 @@ func (c *Client) do(ctx context.Context, block time.Duration, send command) (val
 	}
 	_, answered := valkey.IsValkeyErr(err)
 	demoted := answered && strings.Contains(err.Error(), "READONLY")
-	err = c.location.explain(err, answered)
+	err = c.location.explain(c.nameMissingRights(s, err), answered)
 	// End the session, since another server may answer at this address next, and must be
 	// inspected. A Redis Cluster is the exception: the library reroutes by itself, and the
 	// other primaries still work.

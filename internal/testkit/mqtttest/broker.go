@@ -42,6 +42,7 @@ func Start(t testing.TB, tweaks ...Tweak) *Broker {
 	b.Config.Listen, b.Config.HTTP, b.Config.Data = []string{"mqtt://" + anyPort}, anyPort, t.TempDir()
 	if redis := spreadRedis(); redis != "" {
 		b.Config.Cluster, b.Config.ClusterName, b.Config.Lease, b.Config.Node = redis, newClusterName(), spreadLease, nodeName(0)
+		b.Config.ExpectNodes = spreadNodes
 		for range spreadNodes - 1 {
 			b.otherFolders = append(b.otherFolders, t.TempDir())
 		}
