@@ -144,7 +144,9 @@ func (p *process) reviewHome(state *metadata.State) {
 	switch home := state.Shard(p.disk.home); {
 	case home == nil || p.leaving:
 	case home.Phase == metadata.Removed && p.draining:
-		p.stop()
+		if !state.ReliesOn(p.status.ID) || p.chance(0.05) { // The operator may lose patience.
+			p.stop()
+		}
 	case home.Promoted() || home.Phase == metadata.Removed && !home.Lost:
 		p.note("%s turns its own store of %d into a replica", p.name(), home.ID)
 		p.disk.home = 0

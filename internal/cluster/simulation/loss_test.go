@@ -47,6 +47,15 @@ func (n *node) takeAway() {
 	}
 }
 
+// decommission discards a node that has drained and left the cluster, which is no loss of a disk.
+func (p *process) decommission() {
+	if self := p.status.State.Node(p.status.ID); (self == nil || self.Gone) && len(p.nodes) < p.size+4 && p.chance(0.5) {
+		p.note("%s is discarded", p.name())
+		p.away, p.disk, p.old = true, newDisk(), nil
+		p.later(p.addNode(false).start)
+	}
+}
+
 // removeTooSoon has an operator give up a node that has only stopped, and that starts again with its folder.
 func (n *node) removeTooSoon() {
 	if n.mayLoseDisk() {
@@ -72,7 +81,10 @@ func (n *node) putFolderBack() {
 // its node makes a majority with nodes that have missed the same changes.
 func (n *node) willBeFoundOut() bool {
 	old, present := &n.old.saved, &n.disk.saved
-	if old.State == nil || old.Log.StateTerm == 0 {
+	if old.Cluster.ID != present.Cluster.ID { // It might take its shard to nodes that have never heard of it.
+		return n.old.home == 0
+	}
+	if old.Log.StateTerm == 0 {
 		return true
 	}
 	voters, ignorant := old.State.Voters(), 0

@@ -175,7 +175,9 @@ func (p *process) close() {
 		if p.store(saved); poll != nil && p.reaches() != nil {
 			p.visit(p.server, poll)
 		}
-		if p.kill(); p.restarts {
+		if p.kill(); p.draining && p.status.Left {
+			p.decommission()
+		} else if p.restarts {
 			p.world.after(p.between(time.Millisecond, p.lease/10), p.start)
 		}
 	}
