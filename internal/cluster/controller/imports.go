@@ -22,7 +22,9 @@ func (p *pass) importShards(imports []metadata.Shard) {
 			Backups: in.Backups, MinCopies: in.MinCopies, Served: true, Current: !established, Compare: true, Awaits: slices.Clone(in.Awaits),
 		}
 		if known != nil {
-			s.Copies = known.Copies
+			for _, c := range known.Copies {
+				s.Copies = append(s.Copies, metadata.Copy{CopyID: c.CopyID, Status: metadata.Stale})
+			}
 		}
 		if p.setPhase(&s, metadata.Down); in.Phase == metadata.Removed {
 			p.end(&s)
@@ -36,7 +38,7 @@ func (p *pass) importShards(imports []metadata.Shard) {
 // supersedes reports whether an imported record is later than that of a shard which has yet to start here.
 func supersedes(in, known *metadata.Shard) bool {
 	later := cmp.Or(cmp.Compare(in.Epoch, known.Epoch), cmp.Compare(in.Incarnation, known.Incarnation)) > 0
-	return known.Compare && known.Node == 0 && (in.Phase == metadata.Removed || later)
+	return known.Node == 0 && (known.Compare && in.Phase == metadata.Removed || later && (known.Compare || !known.Served))
 }
 
 // Exports describes a state's shards for the cluster that its nodes are about to join.

@@ -52,7 +52,10 @@ func (p *pass) endRun(n *metadata.Node) {
 // Refusal says why a node may not join, or returns nil.
 func Refusal(state *metadata.State, id metadata.NodeID, report *metadata.Report) error {
 	name := report.Settings.Name
-	if home := state.Shard(report.Home); home == nil && report.Returning || home != nil && home.Lost {
+	imported := func(home *metadata.Shard) bool {
+		return slices.ContainsFunc(report.Imports, func(in metadata.Shard) bool { return in.ID == home.ID && supersedes(&in, home) })
+	}
+	if home := state.Shard(report.Home); home == nil && report.Returning || home != nil && home.Lost && !imported(home) {
 		return errors.New("this data folder was removed from the cluster; move it away, and start with an empty one")
 	}
 	if report.Settings.Protocol < state.Protocol {
