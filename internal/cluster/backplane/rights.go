@@ -16,7 +16,7 @@ const namespace = "heirmq:"
 // script. The ACL line in docs/cluster.md must allow them all.
 var keyCommands = []string{
 	"evalsha 0 1 KEY", "time",
-	"get KEY", "set KEY v", "unlink KEY",
+	"get KEY", "set KEY v", "unlink KEY", "pexpire KEY 1",
 	"hset KEY f v", "hgetall KEY", "hdel KEY f",
 	"xadd KEY * f v", "xread streams KEY 0", "xtrim KEY minid 0",
 }
