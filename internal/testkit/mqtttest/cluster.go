@@ -3,7 +3,9 @@ package mqtttest
 import (
 	"os"
 	"slices"
+	"strconv"
 	"sync"
+	"syscall"
 	"testing"
 )
 
@@ -26,10 +28,15 @@ type entrance struct {
 	address, http, web string
 }
 
-// ServeCluster returns once so many nodes are ready. Flags are as for [Serve].
+// ServeCluster returns once so many nodes are ready. Flags are as for [Serve]. Several nodes
+// expect each other, which saves them a lease of listening for a cluster that exists already.
 func ServeCluster(t testing.TB, redisURL string, nodes int, flags ...string) *Cluster {
 	t.Helper()
-	c := &Cluster{t: t, flags: append([]string{"--cluster", redisURL, "--cluster-name", newClusterName()}, flags...)}
+	c := &Cluster{t: t, flags: []string{"--cluster", redisURL, "--cluster-name", newClusterName()}}
+	if nodes > 1 {
+		c.flags = append(c.flags, "--expect-nodes", strconv.Itoa(nodes))
+	}
+	c.flags = append(c.flags, flags...)
 	for range nodes {
 		c.Add()
 	}
@@ -81,10 +88,41 @@ func (c *Cluster) Admit(nodes ...*Server) {
 	for _, node := range nodes {
 		node.awaitListeners()
 		node.AwaitReady()
-		e := entrance{node, node.Address(), node.HTTP, node.Web}
-		c.mu.Lock()
+		c.enter(node)
+	}
+}
+
+// Expose gives a launched node its addresses if it is listening, ready or not, and reports
+// whether it is. It does not wait.
+func (c *Cluster) Expose(node *Server) bool {
+	c.t.Helper()
+	if node.Exited() || node.HTTP == "" && !node.findListeners() {
+		return false
+	}
+	c.enter(node)
+	return true
+}
+
+// LaunchInTurn starts each node once the one before it is listening. None need be ready.
+func (c *Cluster) LaunchInTurn(nodes ...*Server) {
+	c.t.Helper()
+	for _, node := range nodes {
+		c.Launch(node)
+		node.awaitListeners()
+		c.enter(node)
+	}
+}
+
+func (c *Cluster) enter(node *Server) {
+	c.t.Helper()
+	if len(node.Listeners) == 0 { // It only votes.
+		return
+	}
+	e := entrance{node, node.Address(), node.HTTP, node.Web}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !slices.Contains(c.admitted, e) {
 		c.admitted = append(c.admitted, e)
-		c.mu.Unlock()
 	}
 }
 
@@ -115,6 +153,13 @@ func (c *Cluster) Stop(node *Server) {
 	c.t.Helper()
 	c.withdraw(node)
 	node.Terminate()
+}
+
+// BeginStop sends a node SIGTERM, and does not wait for it to end.
+func (c *Cluster) BeginStop(node *Server) {
+	c.t.Helper()
+	c.withdraw(node)
+	node.Signal(syscall.SIGTERM)
 }
 
 // withdraw removes a node's addresses. Call it before the node ends, since another test
@@ -151,7 +196,7 @@ func (c *Cluster) list(part func(entrance) string) (parts []string) {
 func (c *Cluster) Running() *Endpoints {
 	var nodes []*Endpoints
 	for _, node := range c.Nodes {
-		if !node.Exited() {
+		if node.Process != nil && !node.Exited() {
 			nodes = append(nodes, &node.Endpoints)
 		}
 	}

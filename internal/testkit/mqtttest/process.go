@@ -45,6 +45,11 @@ func Run(t testing.TB, program string, args ...string) *Process {
 // RunCommand starts a command, which may have its own input or environment.
 func RunCommand(t testing.TB, command *exec.Cmd) *Process {
 	t.Helper()
+	return runCommand(t, command, (*exec.Cmd).Start)
+}
+
+func runCommand(t testing.TB, command *exec.Cmd, start func(*exec.Cmd) error) *Process {
+	t.Helper()
 	name := filepath.Base(command.Path)
 	p := &Process{
 		Stdout: NewLog(t, name+"'s output"), Stderr: NewLog(t, name+"'s log"),
@@ -56,7 +61,7 @@ func RunCommand(t testing.TB, command *exec.Cmd) *Process {
 	if command.Stderr == nil {
 		command.Stderr = p.Stderr
 	}
-	Check(t, command.Start())
+	Check(t, start(command))
 	go func() {
 		defer close(p.exited)
 		_ = command.Wait()

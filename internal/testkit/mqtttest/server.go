@@ -11,6 +11,8 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+
+	"github.com/heirmq/heirmq/internal/testkit/hang"
 )
 
 // build is set by Main, which alone outlives every test and can clean up.
@@ -65,6 +67,8 @@ type Server struct {
 	Name string
 	// Data is its data folder.
 	Data string
+	// Disk, if it is set before a start, can make the process's syncs hang.
+	Disk *hang.Disk
 
 	flags  []string
 	spread *Cluster
@@ -112,14 +116,14 @@ func (s *Server) Restart(flags ...string) {
 	s.Endpoints.t.Helper()
 	if s.spread != nil {
 		for _, node := range s.spread.Nodes {
-			node.flags = slices.Concat(node.flags, flags)
+			node.AddFlags(flags...)
 		}
 		s.spread.Restart(s.spread.Nodes...)
 		s.followNodes()
 		return
 	}
 	s.Kill()
-	s.flags = slices.Concat(s.flags, flags)
+	s.AddFlags(flags...)
 	s.launch()
 	s.awaitListeners()
 }
@@ -129,8 +133,15 @@ func (s *Server) launch() {
 	t.Helper()
 	s.HTTP = "" // until the new port is known
 	s.data = s.Data
-	s.Process = RunCommand(t, serveCommand(t, s.Data, s.flags))
+	start := (*exec.Cmd).Start
+	if s.Disk != nil {
+		start = s.Disk.Start
+	}
+	s.Process = runCommand(t, serveCommand(t, s.Data, s.flags), start)
 }
+
+// AddFlags changes the settings of the server's later starts.
+func (s *Server) AddFlags(flags ...string) { s.flags = slices.Concat(s.flags, flags) }
 
 func serveCommand(t testing.TB, data string, flags []string) *exec.Cmd {
 	t.Helper()
@@ -152,6 +163,14 @@ func Refuse(t testing.TB, flags ...string) string {
 func (s *Server) awaitListeners() {
 	t := s.Endpoints.t
 	t.Helper()
+	Eventually(t, "heirmq to serve", func() bool { return s.Exited() || s.findListeners() })
+	if s.Exited() {
+		t.Fatalf("heirmq did not start: exit status %d", s.Wait())
+	}
+}
+
+// findListeners takes the addresses from the log, and reports whether they are there yet.
+func (s *Server) findListeners() bool {
 	urls := func(message string) (found []string) {
 		for _, line := range s.Stderr.Lines(message, " url=") {
 			_, rest, _ := strings.Cut(line, " url=")
@@ -159,11 +178,11 @@ func (s *Server) awaitListeners() {
 		}
 		return found
 	}
-	const serving = `msg="serving HTTP"`
-	Eventually(t, "heirmq to serve", func() bool { return s.Exited() || len(urls(serving)) > 0 })
-	if s.Exited() {
-		t.Fatalf("heirmq did not start: exit status %d", s.Wait())
+	operators := urls(`msg="serving HTTP"`)
+	if len(operators) == 0 {
+		return false
 	}
-	s.Listeners, s.HTTP = urls("msg=listening"), urls(serving)[0]
+	s.Listeners, s.HTTP = urls("msg=listening"), operators[0]
 	s.Web = strings.Join(urls(`msg="serving applications"`), "")
+	return true
 }

@@ -63,7 +63,9 @@ func (p *publisher) visit(ctx context.Context, address string, finishing bool) e
 		if err != nil {
 			return err
 		}
-		p.onAck(conn, frame)
+		if refused := p.onAck(conn, frame); refused {
+			lastDue = finishing
+		}
 	}
 	return nil
 }
@@ -81,12 +83,16 @@ func (p *publisher) transmit(conn *connection, f flight, again bool) {
 	conn.send(publish.Append(nil, p.version))
 }
 
-func (p *publisher) onAck(conn *connection, frame packet.Frame) {
+func (p *publisher) onAck(conn *connection, frame packet.Frame) (refused bool) {
 	ack, err := packet.DecodeAck(frame, p.version)
 	i := slices.IndexFunc(p.flights, func(f flight) bool { return f.packetID() == ack.PacketID })
+	if err == nil && i >= 0 && ack.Reason == packet.QuotaExceeded && p.workload.options.Refusals {
+		p.flights = slices.Delete(p.flights, i, i+1)
+		return true
+	}
 	if err != nil || i < 0 || ack.Reason.Failed() && ack.Type != packet.TypePubcomp {
 		p.workload.fail("%s did not expect %s %+v", p.id, frame.Type, ack)
-		return
+		return false
 	}
 	if number := p.flights[i].number; ack.Type != packet.TypePubcomp {
 		conn.record(Acknowledged, Message{topicOf(p.index), number}, p.qos)
@@ -100,4 +106,5 @@ func (p *publisher) onAck(conn *connection, frame packet.Frame) {
 	} else {
 		p.flights = slices.Delete(p.flights, i, i+1)
 	}
+	return false
 }

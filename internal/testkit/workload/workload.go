@@ -47,6 +47,9 @@ type Options struct {
 	Teams bool
 	// NoTakeover says that a node may be down with no replica promoted in its place.
 	NoTakeover bool
+	// Refusals says that a node may refuse a publish with 0x97, as one with too few copies does.
+	// The publisher then gives that message up.
+	Refusals bool
 	// API adds two tagged subscribers, between which an operator keeps moving the publishers' tag,
 	// and Web adds two web sequences. Each returns the base URLs of the nodes that are running, to any goroutine.
 	API, Web func() []string
