@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/heirmq/heirmq"
 	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 	"github.com/heirmq/heirmq/internal/testkit/redistest"
 )
@@ -30,36 +31,51 @@ func forEachFixture(t *testing.T, parent, added string, create func(*testing.T) 
 	}
 	for _, folder := range folders {
 		t.Run(folder.Name(), func(t *testing.T) {
-			own := t.TempDir()
-			mqtttest.Check(t, os.CopyFS(own, os.DirFS(filepath.Join(parent, folder.Name()))))
-			test(t, own)
+			test(t, copyOfFolder(t, filepath.Join(parent, folder.Name())))
 		})
 	}
 }
 
-// serveFixture starts a Redis in a folder, and returns the way to start a node there.
-func serveFixture(t *testing.T, folder string, flags ...string) (*redistest.Server, func(name string) *mqtttest.Server) {
+func copyOfFolder(t *testing.T, folder string) string {
 	t.Helper()
-	redis := redistest.Start(t, "--dir", folder)
-	return redis, func(name string) *mqtttest.Server {
-		node := mqtttest.Serve(t, append([]string{"--cluster", redis.URL(), "--node", name, "--data", filepath.Join(folder, name)}, flags...)...)
-		node.Name = name
-		node.AwaitReady()
-		return node
+	own := t.TempDir()
+	mqtttest.Check(t, os.CopyFS(own, os.DirFS(folder)))
+	return own
+}
+
+// fixtureCluster returns so many nodes, not yet started, whose data is in a folder under their names.
+func fixtureCluster(t *testing.T, redis *redistest.Server, folder string, nodes int, flags ...string) *mqtttest.Cluster {
+	t.Helper()
+	cluster := mqtttest.ServeCluster(t, redis.URL(), 0, append([]string{"--cluster-name", heirmq.DefaultConfig().ClusterName}, flags...)...)
+	for range nodes {
+		node := cluster.Add()
+		node.Data = filepath.Join(folder, node.Name)
 	}
+	return cluster
 }
 
 func TestClusterOpensReleasedFoldersAndRedisData(t *testing.T) {
 	forEachFixture(t, "testdata/clusters", *writeClusterFixture, makeClusterFixture, func(t *testing.T, folder string) {
-		_, serve := serveFixture(t, folder)
+		cluster := fixtureCluster(t, redistest.Start(t, "--dir", folder), folder, 3)
+		a, b, c := cluster.Nodes[0], cluster.Nodes[1], cluster.Nodes[2]
+		cluster.Restart(b, a)
+		cluster.Restart(c)
 
-		// Only Redis can tell a new node of the session.
-		c := serve("c")
-		c.Connect(v5, "other").Publish("jobs", "by the roster", 1)
-		b := serve("b")
-		away := expectSessionPresent(t, serve("a").Connect(v5, "away", mqtttest.Persistent), true)
-		away.Take("jobs", "by the roster")
-		takeNumbered(away, "jobs", 0, fixtureBacklog, 20)
+		c.Connect(v5, "other").Publish("jobs", "from a new node", 1)
+		away := expectSessionPresent(t, a.Connect(v5, "away", mqtttest.Persistent), true)
+		// No order holds between two publishers, so the new message may come anywhere in the backlog.
+		old, fresh := 0, 0
+		for range fixtureBacklog + 1 {
+			m := away.Receive()
+			if away.Ack(m); m.Text() == "from a new node" {
+				fresh++
+				continue
+			}
+			expectSame(t, "the next of the backlog", m.Text(), numbered(old, 20))
+			old++
+		}
+		expectSame(t, "the messages from the new node", fresh, 1)
+		away.ExpectNothing()
 		b.Connect(v5, "late").Subscribe(1, "kept").Take("kept", "while b was down")
 		awaitStored(t, &b.Endpoints, "/api/v1/clients/w1/tags", "north")
 	})
@@ -68,12 +84,11 @@ func TestClusterOpensReleasedFoldersAndRedisData(t *testing.T) {
 // The folders in testdata/heirs have the one node that was left, with a copy of the other.
 func TestClusterTakesOverFromAReleasedCopy(t *testing.T) {
 	forEachFixture(t, "testdata/heirs", *writeTakeoverFixture, makeTakeoverFixture, func(t *testing.T, folder string) {
-		redis, serve := serveFixture(t, folder, withShortLease()...)
-		// With the pulse of its earlier run removed, Redis looks as if it had never stopped.
-		// Otherwise b would wait for a to come back, instead of taking it over.
-		expectSame(t, "marks removed", redis.Do("EVAL", "return redis.call('HDEL', redis.call('KEYS', '*:members')[1], 'pulse')", "0"), "1")
-		b := serve("b")
-		awaitRetired(t, b, "a")
+		cluster := fixtureCluster(t, redistest.Start(t, "--dir", folder), folder, 2, withShortLease()...)
+		b := cluster.Nodes[1]
+		cluster.LaunchInTurn(b)
+		giveUpNode(t, b, "a")
+		cluster.Admit(b)
 		takeQueue(t, b, "away", fixtureQueue)
 	})
 }
@@ -83,8 +98,10 @@ const fixtureQueue = 5
 func makeTakeoverFixture(t *testing.T) (folder string) {
 	t.Helper()
 	folder = t.TempDir()
-	redis, serve := serveFixture(t, folder, withShortLease()...)
-	a, b := serve("a"), serve("b")
+	redis := redistest.Start(t, "--dir", folder)
+	cluster := fixtureCluster(t, redis, folder, 2, withShortLease()...)
+	a, b := cluster.Nodes[0], cluster.Nodes[1]
+	cluster.Restart(a, b)
 	awaitBackupsOf(t, a, "b")
 	leaveQueue(a, "away", fixtureQueue)
 	redis.Do("SAVE")
@@ -99,8 +116,10 @@ func makeTakeoverFixture(t *testing.T) (folder string) {
 func makeClusterFixture(t *testing.T) (folder string) {
 	t.Helper()
 	folder = t.TempDir()
-	redis, serve := serveFixture(t, folder, localMode)
-	a, b := serve("a"), serve("b")
+	redis := redistest.Start(t, "--dir", folder)
+	cluster := fixtureCluster(t, redis, folder, 2, localMode)
+	a, b := cluster.Nodes[0], cluster.Nodes[1]
+	cluster.Restart(a, b)
 	a.Connect(v5, "away", mqtttest.Persistent).Subscribe(1, "jobs").Disconnect()
 	b.Connect(v5, "away", mqtttest.Persistent).Disconnect()
 	b.Terminate()
