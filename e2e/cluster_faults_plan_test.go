@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 )
@@ -16,19 +15,29 @@ type faultLayout struct {
 	nodes, groups, backups int
 	// local counts the nodes in local mode, which are the first.
 	local int
+	// minCopies is zero where the setting is left unset.
+	minCopies int
 }
 
 // faultLayouts take turns by seed.
 var faultLayouts = []faultLayout{
 	{nodes: 3, groups: 1, backups: 2},
+	{nodes: 2, groups: 1, backups: 2},
 	{nodes: 4, groups: 2, backups: 2},
+	{nodes: 5, groups: 1, backups: 2},
 	{nodes: 3, groups: 1, backups: 1},
+	{nodes: 2, groups: 1, backups: 2, minCopies: 2},
+	{nodes: 5, groups: 2, backups: 2, minCopies: 3},
 	{nodes: 4, groups: 1, backups: 2, local: 1},
 	{nodes: 3, groups: 1, backups: 2, local: 3},
 }
 
 func (l faultLayout) String() string {
-	return fmt.Sprintf("%d nodes, %d of them local, in %d groups, with %d backups", l.nodes, l.local, l.groups, l.backups)
+	text := fmt.Sprintf("%d nodes, %d of them local, in %d groups, with %d backups", l.nodes, l.local, l.groups, l.backups)
+	if l.minCopies > 0 {
+		text += fmt.Sprint(" and min-copies ", l.minCopies)
+	}
+	return text
 }
 
 // A faultKind is one thing that befalls a cluster.
@@ -36,155 +45,102 @@ type faultKind string
 
 const (
 	faultKill          faultKind = "kill"
-	faultWipe          faultKind = "wipe"
+	faultStop          faultKind = "stop"
 	faultPause         faultKind = "pause"
+	faultHang          faultKind = "hang"
+	faultWipe          faultKind = "wipe"
+	faultOldFolder     faultKind = "old-folder"
+	faultColdStart     faultKind = "cold-start"
 	faultCut           faultKind = "cut"
 	faultLostReplies   faultKind = "lost-replies"
 	faultRedisKilled   faultKind = "redis-killed"
 	faultRedisEmptied  faultKind = "redis-emptied"
 	faultRedisFull     faultKind = "redis-full"
 	faultRedisFailover faultKind = "redis-failover"
+	faultRedisSplit    faultKind = "redis-split"
 	faultJoin          faultKind = "join"
 	faultDrain         faultKind = "drain"
-
-	faultStop      faultKind = "stop"
-	faultWipeTwo   faultKind = "wipe-two"
-	faultOldFolder faultKind = "old-folder"
-	faultBlackout  faultKind = "blackout"
 )
 
+// faultKinds is the deck. The faults that can do the most harm are in it more than once.
 var faultKinds = []faultKind{
-	faultKill, faultWipe, faultPause, faultCut, faultLostReplies,
-	faultRedisKilled, faultRedisEmptied, faultRedisFull, faultRedisFailover, faultJoin, faultDrain,
+	faultKill, faultKill, faultStop, faultPause, faultHang, faultWipe, faultWipe, faultWipe, faultOldFolder, faultColdStart,
+	faultCut, faultLostReplies, faultRedisKilled, faultRedisEmptied, faultRedisFull, faultRedisFailover,
+	faultRedisSplit, faultRedisSplit, faultJoin, faultDrain,
 }
 
-// laterFaultKinds are for long runs: in seed 0 they join in once the others have had a turn.
-var laterFaultKinds = []faultKind{faultStop, faultWipeTwo, faultOldFolder, faultBlackout}
-
-// disks counts the nodes that lose what they have stored.
-func (k faultKind) disks() int {
-	return map[faultKind]int{faultWipe: 1, faultOldFolder: 1, faultWipeTwo: 2}[k]
-}
-
-func (k faultKind) strikesRedis() bool { return strings.HasPrefix(string(k), "redis-") }
-
-func (k faultKind) losesRedisData() bool { return k.strikesRedis() && k != faultRedisFull }
-
-// planned reports whether it is an operator's doing.
-func (k faultKind) planned() bool { return k == faultJoin || k == faultDrain }
-
-func (k faultKind) strikesNode() bool { return !k.strikesRedis() && !k.planned() }
-
-// A faultBlow is a fault with the dice that choose its victim and its form.
+// A faultBlow is a fault, with the seed of the dice that choose its victims and its form.
 type faultBlow struct {
-	kind   faultKind
-	victim int
-	// variant picks the second of the two forms that most kinds have.
-	variant bool
-	// lasts is the time until the round's next blow, or until its repairs.
+	kind faultKind
+	seed uint64
+	// lasts is the time until the round's next step.
 	lasts time.Duration
+	// thenRepair repairs one of the faults so far before the next blow.
+	thenRepair bool
 }
 
-// A faultRound is one or two faults that overlap, after which the cluster must heal.
+// A faultRound is faults that overlap. Once all are repaired, the cluster must heal.
 type faultRound struct {
 	blows []faultBlow
+	// seed is that of the dice that order the repairs.
+	seed uint64
 	// hasty begins it while backups may still be catching up with the round before.
 	hasty bool
 }
 
-func (r faultRound) has(kind faultKind) bool {
-	return slices.ContainsFunc(r.blows, func(b faultBlow) bool { return b.kind == kind })
-}
-
-func (r faultRound) losesDisks() bool { return r.blows[0].kind.disks() > 0 }
-
-// withstands reports whether the promise covers a fault.
-func (l faultLayout) withstands(kind faultKind) bool {
-	return kind.disks() <= min(l.backups, l.nodes-l.local)
-}
-
-// mayOverlap keeps a pair of faults within the promise.
-func (l faultLayout) mayOverlap(first, second faultKind) bool {
-	switch {
-	case first == faultBlackout || second == faultBlackout || first == faultWipeTwo && second != faultJoin: // Too few would be left.
-		return false
-	case second.disks() > 0: // Its backups must have caught up, which the first fault prevents.
-		return false
-	case first.disks() > 0 && second.losesRedisData():
-		return false
-	case first == faultOldFolder && second.strikesNode() && l.backups == 1: // Only a backup that stays up can tell that the folder is old.
-		return false
-	case first.strikesNode() && second.strikesNode(): // Order is not promised while two nodes' sessions wait.
-		return l.local == 0
-	}
-	return first != second && (!first.strikesRedis() || !second.strikesRedis())
-}
-
-// mayLackTakeover reports whether a node may be down with no replica promoted in its
-// place. Less order is promised then.
-func (l faultLayout) mayLackTakeover(plan []faultRound) bool {
-	return l.local > 0 || l.backups == 1 && slices.ContainsFunc(plan, func(r faultRound) bool {
-		return len(r.blows) == 2 && r.blows[0].kind.strikesNode() && r.blows[1].kind.strikesNode()
-	})
-}
+const mostBlows = 5
 
 // planFaults draws so many rounds from a deck of the kinds, which is shuffled anew when it runs out.
-func planFaults(seed uint64, layout faultLayout, kinds []faultKind, rounds int) (plan []faultRound) {
+func planFaults(seed uint64, kinds []faultKind, rounds int) (plan []faultRound) {
 	dice := rand.New(rand.NewPCG(seed, 1))
-	kinds = slices.DeleteFunc(slices.Clone(kinds), func(k faultKind) bool { return !layout.withstands(k) })
-	draw := func(kind faultKind) faultBlow {
-		lasts := time.Duration(dice.Int64N(int64(shortLease * 3 / 2))).Round(time.Millisecond)
-		return faultBlow{kind: kind, victim: dice.IntN(1 << 16), variant: dice.IntN(2) == 0, lasts: lasts}
-	}
 	var deck []faultKind
-	for len(plan) < rounds && len(kinds) > 0 {
-		for turn := len(plan); len(deck) == 0; turn++ {
-			deck = slices.DeleteFunc(slices.Clone(kinds), func(k faultKind) bool { return seed == 0 && turn == 0 && slices.Contains(laterFaultKinds, k) })
-			dice.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
-		}
-		round := faultRound{blows: []faultBlow{draw(deck[0])}}
-		first := deck[0]
-		deck = deck[1:]
-		// A join or a drain always overlaps with a second fault, if one may.
-		alone := dice.IntN(2) == 0 && !first.planned()
-		partner := slices.IndexFunc(deck, func(k faultKind) bool { return layout.mayOverlap(first, k) && (k.planned() || !alone) })
-		if partner >= 0 && (!alone || dice.IntN(2) == 0) {
-			round.blows = append(round.blows, draw(deck[partner]))
-			deck = slices.Delete(deck, partner, partner+1)
-			if first.planned() { // It would be over before the second began.
-				round.blows[0].lasts /= 10
+	for range rounds {
+		round := faultRound{seed: dice.Uint64(), hasty: dice.IntN(4) == 0}
+		for range 1 + dice.IntN(mostBlows) {
+			if len(deck) == 0 {
+				deck = slices.Clone(kinds)
+				dice.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+			}
+			blow := faultBlow{kind: deck[0], seed: dice.Uint64(), lasts: faultInterval(dice), thenRepair: dice.IntN(5) == 0}
+			deck = deck[1:]
+			if blow.kind == faultOldFolder { // It needs a cluster that has settled; see setFolderBack.
+				round.blows, round.hasty = slices.Insert(round.blows, 0, blow), false
+			} else {
+				round.blows = append(round.blows, blow)
 			}
 		}
-		afterWipe := len(plan) > 0 && plan[len(plan)-1].losesDisks()
-		round.hasty = dice.IntN(4) == 0 && !afterWipe && !round.losesDisks()
 		plan = append(plan, round)
 	}
 	return plan
 }
 
-func TestFaultPlansRepeatAndStayWithinThePromise(t *testing.T) {
-	kinds := slices.Concat(faultKinds, laterFaultKinds)
-	for seed := range uint64(50) {
-		layout := faultLayouts[seed%uint64(len(faultLayouts))]
-		plan := planFaults(seed, layout, kinds, 2*len(kinds))
-		expectSame(t, "the plan drawn again", fmt.Sprint(planFaults(seed, layout, kinds, 2*len(kinds))), fmt.Sprint(plan))
-		for _, kind := range kinds {
-			drawn := slices.ContainsFunc(plan, func(r faultRound) bool { return r.has(kind) })
-			expectSame(t, fmt.Sprintf("seed %d has %s", seed, kind), drawn, layout.withstands(kind))
-		}
-		for i, round := range plan {
-			wipes := round.has(faultWipe) || round.has(faultWipeTwo) || round.has(faultOldFolder)
-			if wipes && (round.hasty || !round.losesDisks() || i+1 < len(plan) && plan[i+1].hasty ||
-				round.has(faultRedisKilled) || round.has(faultRedisEmptied) || round.has(faultRedisFailover)) {
-				t.Errorf("seed %d, round %d asks for more than the promise: %v", seed, i+1, plan)
+// faultInterval is often a moment, which finds races, and otherwise up to somewhat more than a lease.
+func faultInterval(dice *rand.Rand) time.Duration {
+	longest := shortLease * 8 / 5
+	if dice.IntN(2) == 0 {
+		longest = shortLease / 5
+	}
+	return time.Duration(dice.Int64N(int64(longest))).Round(time.Millisecond)
+}
+
+func TestFaultPlansRepeatAndOverlapEveryPairOfFaults(t *testing.T) {
+	overlaps := make(map[[2]faultKind]bool)
+	for seed := range uint64(500) {
+		plan := planFaults(seed, faultKinds, defaultFaultRounds)
+		expectSame(t, "the plan drawn again", planFaults(seed, faultKinds, defaultFaultRounds), plan)
+		for _, round := range plan {
+			for i, first := range round.blows {
+				for _, second := range round.blows[i+1:] {
+					overlaps[[2]faultKind{first.kind, second.kind}] = true
+				}
 			}
 		}
 	}
-}
-
-func TestTheShortFaultRunHasEveryCommonFault(t *testing.T) {
-	plan := planFaults(0, faultLayouts[0], faultKinds, shortFaultRun)
-	for _, kind := range faultKinds {
-		expectSame(t, "it has "+string(kind), slices.ContainsFunc(plan, func(r faultRound) bool { return r.has(kind) }), true)
+	for _, first := range faultKinds {
+		for _, second := range faultKinds {
+			if first != second && second != faultOldFolder && !overlaps[[2]faultKind{first, second}] {
+				t.Errorf("no round has %s and then %s", first, second)
+			}
+		}
 	}
 }

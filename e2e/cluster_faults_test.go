@@ -5,9 +5,8 @@ package e2e
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
-	"net/http"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"strconv"
@@ -16,41 +15,33 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/testkit/hang"
 	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 	"github.com/heirmq/heirmq/internal/testkit/redistest"
 	"github.com/heirmq/heirmq/internal/testkit/workload"
 )
 
-// healingTime bounds each wait, with room for a busy machine. Only a failing test uses it up.
-const healingTime = time.Minute
-
-// shortFaultRun is the rounds in which seed 0 has each of faultKinds.
-const shortFaultRun = 7
+const defaultFaultRounds = 3
 
 // TestClusterFaults is the fault harness that docs/testing.md describes.
 func TestClusterFaults(t *testing.T) {
-	known := slices.Concat(faultKinds, laterFaultKinds)
-	kinds := known
+	kinds := faultKinds
 	if names := os.Getenv("HEIRMQ_TEST_FAULTS"); names != "" {
 		kinds = nil
 		for name := range strings.SplitSeq(names, ",") {
-			if kinds = append(kinds, faultKind(name)); !slices.Contains(known, faultKind(name)) {
-				t.Fatalf("HEIRMQ_TEST_FAULTS has %q, which is not one of %v", name, known)
+			if kinds = append(kinds, faultKind(name)); !slices.Contains(faultKinds, faultKind(name)) {
+				t.Fatalf("HEIRMQ_TEST_FAULTS has %q, which is not one of %v", name, slices.Compact(slices.Clone(faultKinds)))
 			}
 		}
 	}
-	rounds, err := strconv.ParseUint(cmp.Or(os.Getenv("HEIRMQ_TEST_ROUNDS"), strconv.Itoa(shortFaultRun)), 10, 16)
+	rounds, err := strconv.ParseUint(cmp.Or(os.Getenv("HEIRMQ_TEST_ROUNDS"), strconv.Itoa(defaultFaultRounds)), 10, 16)
 	mqtttest.Check(t, err)
 	forEachSeed(t, func(t *testing.T, seed uint64) {
-		layout := faultLayouts[seed%uint64(len(faultLayouts))]
-		plan := planFaults(seed, layout, kinds, int(rounds))
-		if len(plan) == 0 {
-			t.Skip("no fault is left for ", layout)
-		}
-		s := newFaultStage(t, seed, layout, layout.mayLackTakeover(plan))
+		t.Parallel()
+		s := newFaultStage(t, seed, faultLayouts[seed%uint64(len(faultLayouts))])
 		defer s.report()
 		s.start()
-		for i, round := range plan {
+		for i, round := range planFaults(seed, kinds, int(rounds)) {
 			s.note("round %d", i+1)
 			s.play(round)
 		}
@@ -65,14 +56,23 @@ type faultStage struct {
 	seed   uint64
 	layout faultLayout
 
-	redis   *redistest.Server
-	cluster *mqtttest.Cluster
-	// members are the nodes that have not left for good, and struck those that this round has chosen.
-	members, struck []*faultNode
-	// calm says that the round began with every backup in place, and has one fault.
-	calm bool
-	// troubled says that one of its faults has begun.
-	troubled bool
+	// redis is the server of every node that has not been led to a second one.
+	redis *faultRedis
+	// redisChanged is when a server last lost its data or its place.
+	redisChanged time.Time
+	cluster      *mqtttest.Cluster
+	// members are the nodes that have not left for good.
+	members []*faultNode
+
+	account *faultAccount
+	// untouched says that the cluster has settled, and that no fault has begun since.
+	untouched bool
+	// single says that the round began untouched, and has one fault.
+	single bool
+	// draining is the node that this round drains, if there is one.
+	draining *faultNode
+	// followUps are what the round's faults have left to do once the nodes are ready.
+	followUps []func()
 
 	load     *workload.Workload
 	stopLoad func()
@@ -81,24 +81,34 @@ type faultStage struct {
 	runs  []faultRun
 }
 
+// A faultNode is a member, with the faults that are in force on it. Several may be.
 type faultNode struct {
 	*mqtttest.Server
-	proxy *redistest.Proxy
 	local bool
-	// firstBackup is the node that would have taken it over when the round began, if there was
-	// one.
-	firstBackup string
+	// downs counts the faults that keep it from running.
+	downs int
+	// frozen is its process while that is paused.
+	frozen *mqtttest.Process
+	// oldFolder is a copy of its folder from an earlier round, if there is one.
+	oldFolder string
+	link      faultLink
 }
 
-func newFaultStage(t *testing.T, seed uint64, layout faultLayout, noTakeover bool) *faultStage {
+func newFaultStage(t *testing.T, seed uint64, layout faultLayout) *faultStage {
 	t.Helper()
-	s := &faultStage{t: t, seed: seed, layout: layout, redis: redistest.Start(t), stopLoad: func() {}}
-	s.cluster = mqtttest.ServeCluster(t, s.redis.URL(), 0, append(withShortLease(), mqtttest.WebFlag, "--backups", strconv.Itoa(layout.backups), "--log-level", "debug")...)
+	s := &faultStage{t: t, seed: seed, layout: layout, redis: &faultRedis{Server: redistest.Start(t)}, stopLoad: func() {}}
+	flags := append(withShortLease(), mqtttest.WebFlag, "--log-level", "debug",
+		"--backups", strconv.Itoa(layout.backups), "--expect-nodes", strconv.Itoa(layout.nodes))
+	if layout.minCopies > 0 {
+		flags = append(flags, "--min-copies", strconv.Itoa(layout.minCopies))
+	}
+	s.cluster = mqtttest.ServeCluster(t, s.redis.URL(), 0, flags...)
 	pause, err := time.ParseDuration(cmp.Or(os.Getenv("HEIRMQ_TEST_PAUSE"), "20ms"))
 	mqtttest.Check(t, err)
+	// In local mode a clean publisher that goes on elsewhere overtakes what its dead node holds.
 	s.load = workload.Options{
 		Pause: pause, Patience: max(2*shortLease, 80*pause),
-		CleanPublisher: !noTakeover, NoTakeover: noTakeover,
+		CleanPublisher: layout.local == 0, NoTakeover: layout.local > 0, Refusals: true,
 		Successor: true, Teams: true, API: s.cluster.APIs, Web: s.cluster.Webs,
 	}.New(seed)
 	return s
@@ -108,138 +118,133 @@ func (s *faultStage) start() {
 	for range s.layout.nodes {
 		s.launch(s.add())
 	}
-	s.admit(s.members...)
+	for _, node := range s.members {
+		s.expectEveryone(node)
+	}
+	s.awaitReady(s.members...)
+	s.settle()
 	ctx, cancel := context.WithTimeout(s.t.Context(), healingTime)
 	defer cancel()
 	s.load.Subscribe(ctx, s.cluster.Addresses()...)
 	s.stopLoad = s.load.Roam(s.t.Context(), s.cluster.Addresses)
 	s.awaitTraffic()
+	for _, node := range s.members {
+		node.oldFolder = s.copyFolder(node)
+	}
+}
+
+// mostMembers leaves room for one node to join.
+func (s *faultStage) mostMembers() int { return s.layout.nodes + 1 }
+
+// expectEveryone keeps new and wiped nodes from founding a second cluster while the others are away.
+func (s *faultStage) expectEveryone(node *faultNode) {
+	node.AddFlags("--expect-nodes", strconv.Itoa(s.mostMembers()))
 }
 
 // add returns a new member that has not been started.
 func (s *faultStage) add() *faultNode {
 	index := len(s.cluster.Nodes)
-	node := &faultNode{proxy: s.redis.Proxy(), local: index < s.layout.local || s.layout.local == s.layout.nodes}
+	node := &faultNode{local: index < s.layout.local || s.layout.local == s.layout.nodes, link: faultLink{proxy: s.redis.Proxy()}}
 	mode := api.ModeGlobal
 	if node.local {
 		mode = api.ModeLocal
 	}
-	node.Server = s.cluster.Add("--cluster", node.proxy.URL(), "--group", fmt.Sprint("group-", index%s.layout.groups), "--backup-mode", mode)
+	node.Server = s.cluster.Add("--cluster", node.link.proxy.URL(), "--group", fmt.Sprint("group-", index%s.layout.groups), "--backup-mode", mode)
+	if hang.Supported() == nil {
+		node.Disk = hang.NewDisk(s.t)
+	}
 	s.members = append(s.members, node)
 	return node
 }
 
 func (s *faultStage) launch(node *faultNode) {
+	s.note("start %s", node.Name)
 	s.cluster.Launch(node.Server)
 	s.runs = append(s.runs, faultRun{node.Name, node.Process})
 }
 
-func (s *faultStage) admit(nodes ...*faultNode) {
-	for _, node := range nodes {
-		s.cluster.Admit(node.Server)
-		s.note("%s is ready at %s", node.Name, node.Address())
-	}
+// A faultRepair ends a fault, whatever state the cluster is in, and waits for no node.
+type faultRepair func()
+
+// A faultStrike begins a fault. One that has several victims has a repair for each.
+type faultStrike func(*faultStage, *rand.Rand) []faultRepair
+
+var faultStrikes = map[faultKind]faultStrike{
+	faultKill: (*faultStage).kill, faultStop: (*faultStage).stop, faultPause: (*faultStage).pause, faultHang: (*faultStage).hangDisk,
+	faultWipe: (*faultStage).wipe, faultOldFolder: (*faultStage).setFolderBack, faultColdStart: (*faultStage).endAll,
+	faultCut: (*faultStage).cut, faultLostReplies: (*faultStage).loseReplies,
+	faultRedisKilled: (*faultStage).killRedis, faultRedisEmptied: (*faultStage).emptyRedis, faultRedisFull: (*faultStage).fillRedis,
+	faultRedisFailover: (*faultStage).failOverRedis, faultRedisSplit: (*faultStage).splitRedis,
+	faultJoin: (*faultStage).join, faultDrain: (*faultStage).drain,
 }
 
-// play repairs the faults in the opposite order, and only then waits for any node,
-// since one fault can keep another's victim from coming back.
+// play strikes a round's blows, repairs them in any order, and only then waits for the cluster.
 func (s *faultStage) play(round faultRound) {
 	if !round.hasty {
-		s.await("backups", s.cluster.Unsettled)
+		s.settle()
 	}
-	s.struck, s.troubled, s.calm = nil, false, !round.hasty && len(round.blows) == 1
-	for _, shown := range s.survey(s.members[0]).Nodes {
-		for _, node := range s.members {
-			if node.Name == shown.Name {
-				node.firstBackup = cmp.Or(shown.Backups...)
-			}
-		}
-	}
+	s.single = s.untouched && len(round.blows) == 1
+	dice := rand.New(rand.NewPCG(round.seed, 0))
 	var repairs []faultRepair
-	for _, blow := range round.blows {
-		repairs = append(repairs, s.strike(blow))
-		s.troubled = s.troubled || !blow.kind.planned()
-		time.Sleep(blow.lasts)
+	repairOne := func() {
+		i := dice.IntN(len(repairs))
+		repairs[i]()
+		repairs = slices.Delete(repairs, i, i+1)
 	}
-	for _, repair := range slices.Backward(repairs) {
-		if repair.undo != nil {
-			repair.undo()
+	for _, blow := range round.blows {
+		repairs = append(repairs, faultStrikes[blow.kind](s, rand.New(rand.NewPCG(blow.seed, 0)))...)
+		s.untouched = false
+		s.pass(blow.lasts)
+		if blow.thenRepair && len(repairs) > 0 {
+			repairOne()
 		}
 	}
-	// Joins and drains are waited for last, since they need the other nodes to have recovered.
-	for _, planned := range []bool{false, true} {
-		for i, repair := range slices.Backward(repairs) {
-			if repair.await != nil && round.blows[i].kind.planned() == planned {
-				repair.await()
+	for len(repairs) > 0 {
+		if repairOne(); len(repairs) > 0 {
+			s.pass(faultInterval(dice))
+		}
+	}
+	s.heal()
+}
+
+// pass lets time go by, in which clients find each node as soon as it listens, ready or not.
+func (s *faultStage) pass(duration time.Duration) {
+	s.t.Helper()
+	for end := time.Now().Add(duration); ; time.Sleep(min(time.Until(end), shortLease/40)) {
+		for _, node := range s.members {
+			if node.downs > 0 {
+				continue
+			}
+			if node.Exited() {
+				s.t.Fatalf("%s has ended by itself, with status %d", node.Name, node.Wait())
+			}
+			if node.HTTP == "" && s.cluster.Expose(node.Server) {
+				s.note("%s listens at %s", node.Name, node.Address())
 			}
 		}
-	}
-	s.awaitTraffic()
-}
-
-func (s *faultStage) survey(node *faultNode) (shown api.Cluster) {
-	s.t.Helper()
-	_, answer := node.Request(http.MethodGet, "/api/v1/cluster", "")
-	mqtttest.Check(s.t, json.Unmarshal([]byte(answer), &shown))
-	return shown
-}
-
-// awaitTraffic waits until every member is ready, and every client is served.
-func (s *faultStage) awaitTraffic() {
-	s.t.Helper()
-	for _, node := range s.members {
-		if node.Exited() {
-			s.t.Fatalf("%s has ended by itself, with status %d", node.Name, node.Wait())
-		}
-		node.AwaitReady()
-	}
-	since := len(s.load.History())
-	s.await("clients to be served", func() error {
-		if stalled := s.load.Stalled(since); len(stalled) > 0 && s.load.Err() == nil {
-			return fmt.Errorf("%v are not", stalled)
-		}
-		return nil
-	})
-	if s.load.CheckSoFar(); s.load.Err() != nil {
-		s.t.Fatal("the promise is broken")
-	}
-}
-
-// await is [mqtttest.Eventually] for a condition that can say why it does not hold.
-func (s *faultStage) await(what string, condition func() error) {
-	s.t.Helper()
-	deadline := time.Now().Add(healingTime)
-	for err := condition(); err != nil; err = condition() {
-		if time.Sleep(shortLease / 40); time.Now().After(deadline) {
-			s.t.Fatalf("timed out waiting for %s: %v", what, err)
+		if !time.Now().Before(end) {
+			return
 		}
 	}
 }
 
-// finish has the clients collect all that they are owed, from a cluster that must be whole again.
-func (s *faultStage) finish() {
-	s.note("the clients finish")
-	s.stopLoad()
-	ctx, cancel := context.WithTimeout(s.t.Context(), healingTime)
-	defer cancel()
-	if s.load.Finish(ctx, s.cluster.Addresses()...); s.load.Err() != nil {
-		s.t.Fatal("the promise is broken")
-	}
-	s.await("backups", s.cluster.Unsettled)
-	s.await("the nodes to pass everything on", func() error {
-		shown := s.survey(s.members[0])
-		if len(shown.Takeovers) > 0 || slices.ContainsFunc(shown.Nodes, func(n api.Node) bool { return n.Backlog > 0 }) {
-			return fmt.Errorf("the cluster is %+v", shown)
+// choose picks any of the members that a fault can strike, or nil if there is none. A node that
+// other faults have struck is as good as any.
+func (s *faultStage) choose(dice *rand.Rand, fit func(*faultNode) bool) *faultNode {
+	for _, i := range dice.Perm(len(s.members)) {
+		if fit(s.members[i]) {
+			return s.members[i]
 		}
-		return nil
-	})
-	s.cluster.Running().Settle()
-	ctx, cancel = context.WithTimeout(s.t.Context(), healingTime)
-	defer cancel()
-	var nodes []*mqtttest.Server
-	for _, node := range s.members {
-		s.load.CheckRetained(ctx, node.Address())
-		nodes = append(nodes, node.Server)
 	}
-	expectRouting(callers(nodes...))
+	return nil
 }
+
+func (s *faultStage) chooseAny(dice *rand.Rand) *faultNode {
+	return s.members[dice.IntN(len(s.members))]
+}
+
+func (s *faultStage) membersBut(left *faultNode) []*faultNode {
+	return slices.DeleteFunc(slices.Clone(s.members), func(node *faultNode) bool { return node == left })
+}
+
+func heads(dice *rand.Rand) bool { return dice.IntN(2) == 0 }
