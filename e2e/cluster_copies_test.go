@@ -1,0 +1,67 @@
+package e2e
+
+import (
+	"testing"
+
+	"github.com/eclipse/paho.golang/packets"
+
+	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
+)
+
+func TestClusterMinCopiesLetsANodeGoOnWithEnough(t *testing.T) {
+	for name, test := range map[string]struct {
+		nodes int
+		flags []string
+	}{
+		"two of three by default": {3, nil},
+		"one of two by default":   {2, nil},
+		"one of two if asked":     {2, []string{"--min-copies", "1"}},
+		"three of four":           {4, []string{"--min-copies", "3"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			cluster := serveBackedUp(t, test.nodes, test.flags...)
+			a, b := cluster.Nodes[0], cluster.Nodes[1]
+			cluster.Kill(b)
+			awaitRetired(t, a, "b")
+			cluster.AwaitBackups()
+			leaveQueues(a)
+			takeQueues(t, a, a)
+		})
+	}
+}
+
+func TestClusterMinCopiesRefusesPublishesWithTooFew(t *testing.T) {
+	for copies, nodes := range map[string]int{"2": 2, "3": 3} {
+		t.Run(copies, func(t *testing.T) {
+			cluster := serveBackedUp(t, nodes, "--min-copies", copies)
+			a, b := cluster.Nodes[0], cluster.Nodes[1]
+			leaveQueues(a, b)
+			a.Connect(v5, "witness", mqtttest.Persistent).Subscribe(1, "witness").Disconnect()
+			publisher := a.Connect(v5, "")
+			cluster.Kill(b)
+
+			// The refusal must come, by a reason code or by the end of the connection.
+			publisher.Send(&packets.Publish{Topic: "witness", QoS: 1, PacketID: publisher.NextID()})
+			switch answer := publisher.Next().(type) {
+			case nil, *packets.Disconnect:
+			case *packets.Puback:
+				expectSame(t, "the reason code", answer.ReasonCode, packets.PubackQuotaExceeded)
+			default:
+				t.Fatalf("got %v; want a refusal", answer)
+			}
+
+			cluster.Restart(b)
+			cluster.AwaitBackups()
+			a.Connect(v5, "").Publish("witness", "with enough again", 1)
+			takeAmongOthers(t, b, "witness", []string{"with enough again"})
+			takeQueues(t, a, a, b)
+		})
+	}
+}
+
+func TestClusterMinCopiesOfThreeSurviveTwoLostDisks(t *testing.T) {
+	cluster := serveBackedUp(t, 5, "--min-copies", "3")
+	leaveQueues(cluster.Nodes...)
+	cluster.Destroy(cluster.Nodes[:2]...)
+	takeQueues(t, cluster.Nodes[2], cluster.Nodes...)
+}
