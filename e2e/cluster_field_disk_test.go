@@ -84,7 +84,7 @@ func TestClusterNodeWhoseBackupsAreKilledAcknowledgesOnlyWhatOutlivesIt(t *testi
 			cluster.Kill(backups...)
 			var acknowledged []string
 			for i, publisher := range publishers {
-				if isAcknowledged(publisher, "witness", strconv.Itoa(i)) {
+				if isAcknowledged(publisher, strconv.Itoa(i)) {
 					acknowledged = append(acknowledged, strconv.Itoa(i))
 				}
 			}
@@ -92,7 +92,7 @@ func TestClusterNodeWhoseBackupsAreKilledAcknowledgesOnlyWhatOutlivesIt(t *testi
 				expectSame(t, "acknowledged with one copy", len(acknowledged), 0)
 			} else {
 				awaitSessionServed(t, a, "witness")
-				mqtttest.Eventually(t, "a to acknowledge again", func() bool { return isAcknowledged(a.Connect(v5, ""), "witness", "last") })
+				mqtttest.Eventually(t, "a to acknowledge again", func() bool { return isAcknowledged(a.Connect(v5, ""), "last") })
 				acknowledged = append(acknowledged, "last")
 			}
 			cluster.Destroy(a)

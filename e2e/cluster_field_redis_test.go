@@ -89,7 +89,7 @@ func TestClusterNodeOnASecondPrimaryAcknowledgesNothing(t *testing.T) {
 			awaitSessionServed(t, a, "of-c")
 			leaveQueue(a, "meanwhile", fieldQueue)
 			expectUnready(t, 2*shortLease, c)
-			expectSame(t, "the node apart acknowledges", isAcknowledged(publisher, "witness", ""), false)
+			expectSame(t, "the node apart acknowledges", isAcknowledged(publisher, ""), false)
 			expectSame(t, "the node apart serves", isServed(t, c, "of-c"), false)
 
 			cluster.lead(c, cluster.redis)

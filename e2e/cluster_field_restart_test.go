@@ -7,6 +7,7 @@ import (
 
 	"github.com/eclipse/paho.golang/packets"
 
+	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
@@ -50,12 +51,16 @@ func TestClusterStoppedInTurnSurvivesTheLossOfTheLastDisk(t *testing.T) {
 
 func TestClusterRestartedByReadinessSurvivesTheLossOfTheThirdNode(t *testing.T) {
 	// The copies must take longer to make than a node takes to start.
-	const count, size = 150, 64 << 10
+	const count, size = 4000, 10 << 10
 	cluster := serveBackedUp(t, 3)
 	a, b, c := cluster.Nodes[0], cluster.Nodes[1], cluster.Nodes[2]
-	for _, node := range cluster.Nodes {
-		node.Connect(v5, "of-"+node.Name, mqtttest.Persistent).Subscribe(1, node.Name).Disconnect()
-		fill(node.Connect(v5, ""), node.Name, count, size)
+	leaveQueues(a, b, c)
+	a.Connect(v5, "long", mqtttest.Persistent).Subscribe(1, "long").Disconnect()
+	fill(a.Connect(v5, ""), "long", count, size)
+	// The node that is lost is the second in line for a's sessions, which the two restarts send to it.
+	backups := awaitNode(t, a, "a", "to have two backups", func(node api.Node) bool { return len(node.Backups) == 2 }).Backups
+	if backups[0] == "c" {
+		b, c = c, b
 	}
 	for _, node := range []*mqtttest.Server{a, b} {
 		cluster.Stop(node)
@@ -63,12 +68,11 @@ func TestClusterRestartedByReadinessSurvivesTheLossOfTheThirdNode(t *testing.T) 
 	}
 	cluster.Destroy(c)
 
-	for _, node := range cluster.Nodes {
-		awaitSessionServed(t, a, "of-"+node.Name)
-		subscriber := a.Connect(v5, "of-"+node.Name, mqtttest.Persistent)
-		takeNumbered(subscriber, node.Name, 0, count, size)
-		subscriber.ExpectNothing()
-	}
+	takeQueues(t, a, a, b, c)
+	awaitSessionServed(t, a, "long")
+	subscriber := a.Connect(v5, "long", mqtttest.Persistent)
+	takeNumbered(subscriber, "long", 0, count, size)
+	subscriber.ExpectNothing()
 }
 
 func TestClusterNodeThatWasTakenOverServesNothingWithoutTheTables(t *testing.T) {

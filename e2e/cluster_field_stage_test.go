@@ -89,9 +89,10 @@ func awaitSessionServed(t *testing.T, node *mqtttest.Server, id string) {
 	mqtttest.Eventually(t, node.Name+" to serve "+id, func() bool { return isServed(t, node, id) })
 }
 
-// isAcknowledged reports whether a message at QoS 1 is accepted within two leases, and closes the publisher.
-func isAcknowledged(publisher *mqtttest.Client, topic, payload string) bool {
-	message := &packets.Publish{Topic: topic, Payload: []byte(payload), QoS: 1, PacketID: publisher.NextID()}
+// isAcknowledged reports whether a message to "witness" at QoS 1 is accepted within two leases. It
+// closes the publisher.
+func isAcknowledged(publisher *mqtttest.Client, payload string) bool {
+	message := &packets.Publish{Topic: "witness", Payload: []byte(payload), QoS: 1, PacketID: publisher.NextID()}
 	puback, answered := answerTo(publisher, message, 2*shortLease).(*packets.Puback)
 	return answered && puback.ReasonCode < packets.PubackUnspecifiedError
 }

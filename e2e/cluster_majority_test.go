@@ -20,7 +20,7 @@ func TestClusterMinorityServesNothingAndLosesNothing(t *testing.T) {
 
 	awaitUnready(t, a)
 	expectUnready(t, 3*shortLease, a)
-	expectSame(t, "a minority acknowledges", isAcknowledged(publisher, "witness", ""), false)
+	expectSame(t, "a minority acknowledges", isAcknowledged(publisher, ""), false)
 	expectSame(t, "a minority serves its own session", isServed(t, a, "of-a"), false)
 	expectNobodyAccepted(t, a, "newcomer")
 	if readAPI[api.Cluster](newAPIUser(t, &a.Endpoints), "GET cluster", "").Problem == "" {
