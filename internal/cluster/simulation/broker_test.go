@@ -188,13 +188,14 @@ func (p *process) reviewReplicas(state *metadata.State) {
 
 func (p *process) promote(r *replica, promotion *replication.Promotion[*openStore]) {
 	shard := &promotion.Shard
-	if promotion.Found && (!p.stormy || p.chance(0.98)) {
+	if promotion.Found && (!p.stormy || !p.mayLoseDisk() || p.chance(0.98)) {
 		promotion.Copy.begin()
 		p.run(shard, promotion.Copy, promotion)
 		return
 	}
 	p.note("%s fails to promote its copy of %d", p.name(), shard.ID)
 	if promotion.Found {
+		p.ledger.loseDisk() // For all that anybody can tell, it is damaged for good.
 		r.Demote(p.clock(), promotion, errPromotion)
 	}
 	p.failed = append(p.failed, metadata.ShardReport{Shard: shard.ID, Incarnation: shard.Incarnation, Phase: metadata.Down})

@@ -62,10 +62,10 @@ type ledger struct {
 	// it is owed by the cluster and no longer by that shard, and must come back from an earlier one.
 	owned  map[uint32]records
 	placed [maxRecords]int
-	// lost counts the disks that have been lost since the cluster was last whole.
-	lost     int
-	everLost bool
-	shards   uint32
+	// lost counts the disks that have been lost since the cluster was last whole, and losses all of them.
+	lost, losses int
+	moves        []move
+	shards       uint32
 }
 
 func (w *world) freshShard() uint32 {
@@ -73,16 +73,45 @@ func (w *world) freshShard() uint32 {
 	return w.ledger.shards
 }
 
-func (l *ledger) promise(record int, shard uint32, copies int) {
-	l.promised, l.owned[shard] = l.promised.plus(only(record)), l.owned[shard].plus(only(record))
-	l.waited[record], l.placed[record] = copies, copies
+// A move is records that a shard has confirmed, with so many copies, for another.
+type move struct {
+	records  records
+	from, to uint32
+	copies   int
 }
 
-func (l *ledger) move(moved records, from, to uint32, copies int) {
-	moved = moved.within(l.owned[from])
-	l.owned[from], l.owned[to] = l.owned[from].minus(moved), l.owned[to].plus(moved)
-	for record := range moved.all() {
-		l.placed[record] = min(l.waited[record], copies)
+// A mark is the time of a commit, in the ledger's terms. The commit may be confirmed so late
+// that its shard has been taken over, and its records have moved on.
+type mark struct{ moves, losses int }
+
+func (l *ledger) mark() mark { return mark{len(l.moves), l.losses} }
+
+func (l *ledger) promise(record int, shard uint32, copies int, since mark) {
+	if l.waited[record], l.placed[record] = copies, copies; l.losses-since.losses < copies {
+		l.promised = l.promised.plus(only(record))
+		l.place(only(record), shard, copies, since)
+	}
+}
+
+func (l *ledger) move(m move, since mark) {
+	owed := m.records.within(l.owned[m.from])
+	l.owned[m.from] = l.owned[m.from].minus(owed)
+	l.place(owed, m.to, m.copies, since)
+	l.moves = append(l.moves, m)
+}
+
+// place makes a shard owe records, or whichever they have moved into since.
+func (l *ledger) place(owed records, shard uint32, copies int, since mark) {
+	for record := range owed.all() {
+		at, placed := shard, min(l.waited[record], copies)
+		for _, m := range l.moves[since.moves:] {
+			if m.from == at && m.records.has(record) {
+				at, placed = m.to, min(placed, m.copies)
+			}
+		}
+		if l.placed[record] = placed; l.losses-since.losses < placed {
+			l.owned[at] = l.owned[at].plus(only(record))
+		}
 	}
 }
 
@@ -95,7 +124,7 @@ func (l *ledger) settleForOne(shard uint32) {
 }
 
 func (l *ledger) loseDisk() {
-	l.lost, l.everLost = l.lost+1, true
+	l.lost, l.losses = l.lost+1, l.losses+1
 	var displaced records
 	for record := range l.promised.all() {
 		if l.waited[record] <= l.lost {

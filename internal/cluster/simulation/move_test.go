@@ -32,9 +32,10 @@ func (s *incarnation) moveAway(state *metadata.State) {
 		target = targets[local]
 	}
 	s.movingTo = target
+	since := s.ledger.mark()
 	target.commit(target.store.records.plus(moved), func() {
 		s.note("shard %d has moved %d records into %d", s.shard, moved.count(), target.shard)
-		s.ledger.move(moved, s.shard, target.shard, target.listed.Required)
+		s.ledger.move(move{moved, s.shard, target.shard, target.listed.Required}, since)
 		if s.draining && target.listed.Required == 1 {
 			s.ledger.settleForOne(target.shard)
 		}
@@ -69,7 +70,7 @@ func (w *world) publish() {
 		return
 	}
 	s.checkServing()
-	record := s.ledger.written
+	record, since := s.ledger.written, s.ledger.mark()
 	s.ledger.written++
-	s.commit(s.store.records.plus(only(record)), func() { s.acknowledge(record) })
+	s.commit(s.store.records.plus(only(record)), func() { s.acknowledge(record, since) })
 }

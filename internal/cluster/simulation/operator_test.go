@@ -50,7 +50,7 @@ func (n *node) followRefusal() {
 		return
 	}
 	switch advice := n.refusal.Error(); {
-	case strings.Contains(advice, "heirmq cluster remove") && n.ledger.everLost:
+	case strings.Contains(advice, "heirmq cluster remove") && n.ledger.losses > 0:
 		n.giveUp(n.name())
 	case strings.Contains(advice, "start with an empty one") && n.givenUp:
 		n.note("OPERATOR moves the folder of %s away", n.name())
@@ -121,7 +121,7 @@ func (w *world) majorityMayBeLost() bool {
 	}
 	for _, h := range w.history {
 		if slices.ContainsFunc(h.electorates[max(len(h.electorates)-2, 0):], func(e electorate) bool { return lost(e.voters) }) {
-			return w.ledger.everLost
+			return w.ledger.losses > 0
 		}
 	}
 	return false

@@ -14,7 +14,7 @@ type history struct {
 	stamps map[entryID]uint64
 	// electorates are the sets of voters, in order.
 	electorates []electorate
-	// spoke is when each node last sent Redis a message of Raft's.
+	// spoke is when each node last gave Redis a message.
 	spoke map[metadata.NodeID]time.Duration
 }
 
@@ -147,16 +147,16 @@ func (s *incarnation) checkServing() {
 }
 
 // acknowledge is rule 2: the record is on as many disks as the settings ask for.
-func (s *incarnation) acknowledge(record int) {
+func (s *incarnation) acknowledge(record int, since mark) {
 	wanted := max(s.listed.Required, s.minCopies, 1)
 	if s.minCopies == 0 && s.backups > 0 && s.countSettled() > 2 {
 		wanted = 2
 	}
-	if disks := s.countDisks(record); disks+s.ledger.lost < wanted {
+	s.ledger.promise(record, s.shard, wanted, since)
+	if disks := s.countDisks(record); disks+s.ledger.losses-since.losses < s.ledger.placed[record] {
 		s.fail("rule 2: shard %d acknowledges record %d on %d disks, and not %d", s.shard, record, disks, wanted)
 	}
 	s.note("shard %d acknowledges record %d with %d copies", s.shard, record, wanted)
-	s.ledger.promise(record, s.shard, wanted)
 	latest := s.history[s.view.Cluster.ID].latest
 	s.checkCopies(latest, latest.Shard(s.shard))
 }
@@ -246,10 +246,7 @@ func (p *process) observeRoll(roll *control.Roll) {
 
 // observeMessage is rule 7: a node that is known to have forgotten its votes takes no part under its old id.
 func (p *process) observeMessage(message *control.Message) {
-	if message.Raft == nil {
-		return
-	}
-	if p.exposed {
+	if p.exposed && message.Raft != nil {
 		p.fail("rule 7: %s takes part in Raft under its old id, after its folder has gone back", p.name())
 	}
 	if h := p.history[message.Cluster.ID]; h != nil && p.reaches() != nil {
