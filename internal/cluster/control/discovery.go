@@ -38,10 +38,9 @@ type discovery struct {
 	rivals map[uint64]uint64
 
 	founding bool
-	// recoverUntil is when an operator's request for a recovery lapses, and recoverAs is the
-	// generation that it asks for. So one request causes one recovery.
+	// order is an operator's request for a recovery, which lapses at recoverUntil.
+	order        RecoveryOrder
 	recoverUntil time.Time
-	recoverAs    uint64
 }
 
 // others lists the presence of every other run.
@@ -89,7 +88,7 @@ func (m *Machine) presence() *Presence {
 		p.GivenUp = state.GivenUp
 	}
 	if m.now.Before(d.recoverUntil) {
-		p.Recover = d.recoverAs
+		p.Recover = d.order
 	}
 	if m.leader != nil {
 		p.Leads = m.election.term

@@ -100,10 +100,18 @@ type Presence struct {
 
 	// Founding says that it is about to found a cluster.
 	Founding bool `json:"founding,omitempty"`
-	// Recover, unless it is 0, is the generation that an operator has asked it to begin by a recovery.
-	Recover uint64 `json:"recover,omitempty"`
+	// Recover is set while an operator's request for a recovery stands.
+	Recover RecoveryOrder `json:"recover,omitzero"`
 	// Bytes has the size of each shard that it runs, for operators.
 	Bytes map[uint32]int64 `json:"bytes,omitempty"`
+}
+
+// A RecoveryOrder is the recovery that an operator has agreed to.
+type RecoveryOrder struct {
+	// Generation is the one that it begins. So an order causes one recovery at most.
+	Generation uint64 `json:"generation"`
+	// Survivors is how many nodes were running. It is not carried out with fewer.
+	Survivors int `json:"survivors"`
 }
 
 // A Poll is one atomic visit to Redis, which is answered by a Roll.

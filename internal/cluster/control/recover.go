@@ -83,7 +83,8 @@ func (m *Machine) Recover(now time.Time) (Recovery, error) {
 	plan, err := m.PlanRecovery(now)
 	if err == nil {
 		d := &m.discovery
-		d.recoverUntil, d.recoverAs, d.due = now.Add(m.report.Settings.Lease), m.lastGeneration()+recoveryStep, true
+		d.order = RecoveryOrder{Generation: m.lastGeneration() + recoveryStep, Survivors: len(plan.Survivors)}
+		d.recoverUntil, d.due = now.Add(m.report.Settings.Lease), true
 	}
 	return plan, err
 }
@@ -111,7 +112,7 @@ func (m *Machine) survivors() map[metadata.NodeID]string {
 
 // recoverIfAsked carries out a recovery, if this node is the one to.
 func (m *Machine) recoverIfAsked() {
-	if !slices.ContainsFunc(m.discovery.roll.Nodes, func(l Listed) bool { return l.Recover != 0 }) {
+	if !slices.ContainsFunc(m.discovery.roll.Nodes, func(l Listed) bool { return l.Recover.Generation != 0 }) {
 		return
 	}
 	if m.findLeader() != 0 || m.hasMajority() {
@@ -121,7 +122,9 @@ func (m *Machine) recoverIfAsked() {
 	running := slices.DeleteFunc(slices.Clone(m.discovery.roll.Nodes), func(l Listed) bool { return !l.present() || !m.isOurs(&l) })
 	var generation uint64
 	for _, l := range running {
-		generation = max(generation, l.Recover)
+		if len(running) >= l.Recover.Survivors {
+			generation = max(generation, l.Recover.Generation)
+		}
 	}
 	if generation <= m.lastGeneration() {
 		return
