@@ -203,7 +203,7 @@ func (p *process) promote(r *replica, promotion *replication.Promotion[*openStor
 
 func (p *process) report() metadata.Report {
 	report := metadata.Report{Settings: p.settings, Seen: p.seen, Shards: slices.Clone(p.failed), Remove: p.remove, Leaving: p.leaving}
-	report.Settings.Draining = p.draining
+	report.Settings.Draining, report.Settings.Full = p.draining, p.full
 	if p.own != nil {
 		report.Home = p.own.file.shard
 		report.Copies = append(report.Copies, metadata.HeldCopy{Shard: report.Home, Name: metadata.OwnCopy, Progress: p.opened})

@@ -2,6 +2,8 @@ package simulation
 
 import (
 	"slices"
+
+	"github.com/heirmq/heirmq/internal/cluster/metadata"
 )
 
 // A fault strikes one node, or something that all of them share. Most end by themselves.
@@ -20,6 +22,7 @@ var faults = []fault{
 	{"cut", (*node).cutOff},
 	{"cut many", func(n *node) { n.strikeMany((*node).cutOff) }},
 	{"hang", (*node).hangDisk},
+	{"full disk", (*node).fillDisk},
 	{"drain", (*node).drain},
 	{"join", (*node).join},
 	{"wipe", (*node).wipe},
@@ -132,11 +135,16 @@ func (n *node) hangDisk() {
 	})
 }
 
+func (n *node) fillDisk() {
+	n.full = true
+	n.later(func() { n.full = false })
+}
+
 func (n *node) drain() {
 	others := slices.ContainsFunc(n.present(), func(other *node) bool {
-		return other != n && !other.settings.VoteOnly && other.process != nil && !other.process.draining
+		return other != n && other.holdsData() && other.process != nil && !other.process.draining
 	})
-	if p := n.process; p != nil && p.own != nil && p.leased() && others {
+	if p := n.process; p != nil && n.holdsData() && p.leased() && others {
 		p.draining = true
 		p.reviewSoon()
 	}
@@ -145,7 +153,9 @@ func (n *node) drain() {
 func (n *node) join() {
 	if len(n.nodes) < n.size+2 {
 		joiner := n.addNode(false)
-		joiner.server = n.server
+		if joiner.server = n.server; n.chance(0.25) {
+			joiner.settings = metadata.Settings{Name: joiner.name(), Lease: n.lease, Volatile: true}
+		}
 		joiner.start()
 	}
 }

@@ -24,7 +24,11 @@ func (w *world) life() {
 	}
 	for range pick(w, 1, 1, 1, 2) {
 		w.storm()
-		w.calm()
+		if w.calm(); w.ledger.lost > 0 && w.chance(0.3) {
+			w.beginRepair()
+			w.storm()
+			w.calm()
+		}
 		w.heal()
 		w.bringBack()
 	}
@@ -34,14 +38,25 @@ func (w *world) life() {
 func (w *world) calm() {
 	w.note("CALM")
 	w.mergeRedis()
+	w.operator.blockedSince = 0
 	w.network, w.redis.down = network{}, false
 	for _, n := range w.nodes {
-		n.cut = false
+		n.cut, n.full = false, false
 		n.setHang(nothingHangs)
 		if p := n.process; p != nil {
 			p.doomed = false
 			p.resume()
 		}
+	}
+}
+
+// beginRepair lets the operator go as far as asking for a recovery, so that new faults strike it.
+func (w *world) beginRepair() {
+	for range 20 {
+		if w.operate(); w.operator.recovering {
+			return
+		}
+		w.pass(w.lease / 3)
 	}
 }
 
@@ -86,7 +101,7 @@ func (w *world) heal() {
 func (w *world) cancelStuckDrains(began time.Duration) {
 	staying := 0
 	for _, n := range w.present() {
-		if !n.settings.VoteOnly && (n.process == nil || !n.process.draining) {
+		if n.holdsData() && (n.process == nil || !n.process.draining) {
 			staying++
 		}
 	}
@@ -100,7 +115,7 @@ func (w *world) cancelStuckDrains(began time.Duration) {
 // flaw says how the cluster falls short of being whole, or nothing.
 func (w *world) flaw() string {
 	var state *metadata.State
-	holders := 0
+	holders, voters := 0, 0
 	for _, n := range w.present() {
 		p := n.process
 		if p == nil || p.leaving || p.draining {
@@ -112,11 +127,14 @@ func (w *world) flaw() string {
 		if state != nil && p.status.State.Stamp != state.Stamp {
 			return "the nodes have different states"
 		}
-		if state = p.status.State; !n.settings.VoteOnly {
+		if state = p.status.State; n.holdsData() {
 			holders++
 		}
+		if !n.settings.Volatile || w.volatile {
+			voters++
+		}
 	}
-	if members := len(w.present()); len(state.Nodes) != members || len(state.Voters()) != min(members, 5) {
+	if members := len(w.present()); len(state.Nodes) != members || len(state.Voters()) != min(voters, 5) {
 		return fmt.Sprintf("there are %d members and %d voters, for %d nodes", len(state.Nodes), len(state.Voters()), members)
 	}
 	files := 0
@@ -124,11 +142,13 @@ func (w *world) flaw() string {
 		if p := n.process; p.own != nil && (len(p.shards) != 1 || p.shards[0].promotion != nil || !p.shards[0].serving()) {
 			return n.name() + " does not serve just its own shard"
 		}
-		files += len(n.disk.files)
+		if n.holdsData() {
+			files += len(n.disk.files)
+		}
 	}
 	copies := 1 + min(w.backups, holders-1)
 	for _, s := range state.Shards {
-		if s.Phase != metadata.Removed && (s.Phase != metadata.Up || s.Short() || 1+len(s.InSyncBackups()) != copies || len(s.Unbacked()) > 0) {
+		if s.Phase != metadata.Removed && (s.Phase != metadata.Up || !s.Volatile) && (s.Phase != metadata.Up || s.Short() || 1+len(s.InSyncBackups()) != copies || len(s.Unbacked()) > 0) {
 			return fmt.Sprintf("shard %d is %s with %d backups", s.ID, s.Phase, len(s.InSyncBackups()))
 		}
 	}

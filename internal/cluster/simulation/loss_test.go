@@ -20,8 +20,8 @@ func (w *world) takeCopies() {
 }
 
 // mayLoseDisk keeps most runs within the promise, where the checks have the most to say.
-func (w *world) mayLoseDisk() bool {
-	return w.reckless || w.ledger.lost+1 < max(w.minCopies, 2)
+func (n *node) mayLoseDisk() bool {
+	return !n.settings.Volatile && (n.reckless || n.ledger.lost+1 < max(n.minCopies, 2))
 }
 
 func (n *node) loseDisk() {

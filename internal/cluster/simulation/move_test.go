@@ -20,7 +20,7 @@ func (s *incarnation) moveAway(state *metadata.State) {
 	for i := range state.Shards {
 		shard := &state.Shards[i]
 		target := s.running[incarnationID{shard.ID, shard.Incarnation}]
-		if target != nil && target.promotion == nil && !target.draining && target.serving() && s.talksTo(target) {
+		if target != nil && target.promotion == nil && target.holdsData() && !target.draining && target.serving() && s.talksTo(target) {
 			targets = append(targets, target)
 		}
 	}
@@ -58,11 +58,11 @@ func (s *incarnation) retire(target *incarnation) {
 	})
 }
 
-// publish is the clients, which write numbered records to any shard that serves.
+// publish is the clients, which write numbered records to any shard that serves and has a disk.
 func (w *world) publish() {
 	w.after(w.between(0, w.lease/pick[time.Duration](w, 3, 10, 40)), w.publish)
 	p := pick(w, w.nodes...).process
-	if p == nil || p.paused || len(p.shards) == 0 {
+	if p == nil || p.paused || !p.holdsData() || len(p.shards) == 0 {
 		return
 	}
 	s := pick(w, p.shards...)

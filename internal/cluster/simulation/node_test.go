@@ -17,6 +17,7 @@ type node struct {
 
 	disk *disk
 	hang hang
+	full bool
 	// old is an earlier copy of the folder, or nil. putBack is set from its use until the cluster is whole.
 	old     *disk
 	putBack bool
@@ -32,6 +33,8 @@ type node struct {
 }
 
 func (n *node) name() string { return n.settings.Name }
+
+func (n *node) holdsData() bool { return !n.settings.VoteOnly && !n.settings.Volatile }
 
 func (n *node) clock() time.Time {
 	return epoch.Add(n.offset + time.Duration(float64(n.now)*n.rate))
@@ -60,7 +63,10 @@ func (n *node) kill() {
 	if p := n.process; p != nil {
 		n.note("%s is gone", n.name())
 		p.halt()
-		p.dead, n.process = true, nil
+		if p.dead, n.process = true, nil; n.settings.Volatile {
+			n.disk = newDisk()
+			n.ledger.losses++
+		}
 	}
 }
 

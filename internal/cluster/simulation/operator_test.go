@@ -90,7 +90,7 @@ func (w *world) recoverIfAdvised() {
 	if len(advised) == 0 || o.blockedSince == 0 {
 		o.blockedSince = w.now
 	}
-	if w.now-o.blockedSince < 3*w.lease {
+	if w.now-o.blockedSince < 4*w.lease {
 		return
 	}
 	p := pick(w, advised...)

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/cluster/control"
@@ -83,11 +84,14 @@ func (p *process) drive(event func(now time.Time)) {
 	p.work()
 }
 
+// work passes in the events that are waiting, one or several for each Flush.
 func (p *process) work() {
 	for len(p.queued) > 0 && !p.saving && !p.paused && !p.closing && !p.dead {
-		event := p.queued[0]
-		p.queued = p.queued[:copy(p.queued, p.queued[1:])]
-		event(p.clock())
+		batch := 1 + p.random.IntN(len(p.queued))
+		for _, event := range p.queued[:batch] {
+			event(p.clock())
+		}
+		p.queued = slices.Delete(p.queued, 0, batch)
 		if out := p.machine.Flush(); out.Save == nil {
 			p.act(out)
 		} else {

@@ -58,7 +58,8 @@ func (p *process) observeState(state *metadata.State) {
 		return
 	}
 	p.noteState(before, state)
-	if state.Cluster != before.Cluster && !p.operator.recovering && !slices.Contains(p.tieWinners, state.Cluster.By) {
+	tieBroken := len(before.Voters()) <= 2 && slices.Contains(p.tieWinners, state.Cluster.By)
+	if state.Cluster != before.Cluster && !p.operator.recovering && !tieBroken {
 		p.fail("rule 8: %s goes on alone, with neither a tie-break nor a recovery", p.name())
 	}
 	if voters := state.Voters(); !slices.Equal(voters, before.Voters()) {
@@ -107,7 +108,7 @@ func (p *process) checkLease() {
 // checkMajority is rule 8: most voters have taken part since a lease began.
 func (p *process) checkMajority() {
 	h := p.history[p.status.State.Cluster.ID]
-	began := p.now + p.until(p.status.LeaseEnds) - p.lease
+	began := p.now + p.until(p.status.LeaseEnds) - p.settings.Lease
 	for _, e := range slices.Backward(h.electorates) {
 		count := 0
 		for _, id := range e.voters {
@@ -229,7 +230,7 @@ func (w *world) checkReady(state *metadata.State, shard *metadata.Shard) {
 
 // checkOverdue is rule 6: a node whose commit stays overdue loses its lease.
 func (s *incarnation) checkOverdue(position uint64) {
-	s.after(s.lease+s.lease/10, func() {
+	s.after(s.settings.Lease+s.lease/10, func() {
 		if s.synced < position && s.overdue && s.leased() {
 			s.fail("rule 6: %s keeps its lease while a commit is overdue", s.name())
 		}

@@ -17,6 +17,8 @@ type setup struct {
 	slowest time.Duration
 	// anonymous is set if Redis will not tell its identity.
 	anonymous bool
+	// uneven is set if some nodes have twice the lease, and volatile if none has a folder.
+	uneven, volatile bool
 	// apart is set if the nodes begin on two Redis servers, and so found two clusters.
 	apart bool
 	// reckless is set if more disks may be lost than the promise allows. The cluster must still heal.
@@ -29,7 +31,10 @@ func (w *world) drawSetup(seed uint64) setup {
 		lease: pick(w, defaultLease, defaultLease, time.Second), anonymous: w.chance(0.1), apart: w.chance(0.1), reckless: w.chance(0.15),
 	}
 	s.slowest = pick(w, 2*time.Millisecond, s.lease/300, s.lease/100)
-	if s.size > 2 && w.chance(0.2) {
+	if s.uneven, s.volatile = w.chance(0.1), w.chance(0.04); s.volatile {
+		s.backups = 0
+	}
+	if s.size > 2 && !s.volatile && w.chance(0.2) {
 		s.voteOnly = 1
 	}
 	if s.backups > 0 && w.chance(0.3) {
@@ -50,7 +55,10 @@ func (w *world) addNode(voteOnly bool) *node {
 			Name: string(rune('a' + number)), Group: string(rune('x' + number%w.groups)), Lease: w.lease, VoteOnly: voteOnly,
 		},
 	}
-	if !voteOnly {
+	if w.uneven && w.chance(0.5) {
+		n.settings.Lease *= 2
+	}
+	if n.settings.Volatile = w.volatile; !voteOnly && !w.volatile {
 		n.settings.Backups, n.settings.MinCopies, n.settings.Capacity = w.backups, w.minCopies, 1<<30
 	}
 	w.nodes = append(w.nodes, n)

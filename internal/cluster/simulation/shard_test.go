@@ -49,7 +49,7 @@ type awaitedCommit struct {
 func (p *process) run(shard *metadata.Shard, store *openStore, promotion *replication.Promotion[*openStore]) {
 	s := &incarnation{
 		incarnationID: incarnationID{shard.ID, shard.Incarnation}, process: p, store: store, promotion: promotion, listed: shard,
-		primary: replication.NewPrimary(&store.log, p.lease), wants: metadata.Joining, synced: store.head.Position,
+		primary: replication.NewPrimary(&store.log, p.settings.Lease), wants: metadata.Joining, synced: store.head.Position,
 	}
 	p.note("%s runs shard %d on %s with %d records", p.name(), shard.ID, store.file.name, store.records.count())
 	if other := p.running[s.incarnationID]; other != nil {
@@ -149,7 +149,7 @@ func (s *incarnation) writeCommits() {
 }
 
 func (s *incarnation) watchOverdue(position uint64) {
-	s.after(s.lease, func() {
+	s.after(s.settings.Lease, func() {
 		if s.synced < position {
 			s.setOverdue(true)
 			s.checkOverdue(position)

@@ -126,7 +126,7 @@ func (s *openStore) Fill(stretch store.Stretch) error {
 }
 
 func (s *openStore) Whole() bool                          { return s.whole }
-func (s *openStore) Full() bool                           { return false }
+func (s *openStore) Full() bool                           { return s.process.full }
 func (s *openStore) Head() store.Head                     { return s.log.head }
 func (s *openStore) Trim(position uint64)                 { s.log.Trim(position) }
 func (s *openStore) Progress() (metadata.Progress, error) { return s.progress, nil }
