@@ -71,6 +71,11 @@ func (m *Machine) onRequest(message Message) {
 		m.send(Message{To: message.From, Answer: answer})
 		return
 	}
+	if answer.Over = wasRemoved(m.state(), message.From, r); answer.Over {
+		delete(l.heard, message.From)
+		m.send(Message{To: message.From, Answer: answer})
+		return
+	}
 	if last != nil && (message.Basis < last.basis || message.Run == last.run && r.Seq <= last.Seq) {
 		return
 	}
@@ -89,6 +94,14 @@ func (m *Machine) onRequest(message Message) {
 	}
 	l.asking[message.From] = asking{run: message.Run, asked: r.Asked}
 	l.readDue = l.readDue || r.Urgent
+}
+
+// wasRemoved reports whether a request is from a run that was listed, of a node that no longer is.
+func wasRemoved(state *metadata.State, id metadata.NodeID, r *Request) bool {
+	if n := state.Node(id); n != nil && !n.Gone || r.Index >= state.Index {
+		return false
+	}
+	return r.Admitted && !r.Report.Leaving || r.Report.Settings.Volatile && state.Shard(r.Report.Home) != nil
 }
 
 // noteQuiet moves the horizon back. Each lease of an earlier leader was confirmed by a majority,

@@ -38,6 +38,7 @@ func (m *Machine) request() bool {
 	request := &Request{
 		Report: m.fullReport(), Seq: m.lease.seq, Revision: m.revision, Asked: m.now.Sub(m.started), Echo: m.lease.echo,
 		Quiet: m.now.Sub(m.election.helpedEarlier), Urgent: !m.now.Before(m.lease.ends), Server: m.discovery.roll.Server,
+		Admitted: m.admitted,
 	}
 	if m.lease.echo.Term != m.election.term { // This node may yet be helping an earlier leader.
 		request.Quiet = 0
@@ -88,6 +89,9 @@ func (m *Machine) onAnswer(answer *Answer) {
 	if newLeader || answer.Stamp.At > l.echo.At {
 		l.echo = answer.Stamp
 		l.due = l.due || answer.Grant == nil
+	}
+	if answer.Over {
+		m.end(errDeclaredDown)
 	}
 	if answer.Refusal != "" && !m.admitted {
 		m.end(fmt.Errorf("%w: %s", ErrRefused, answer.Refusal))

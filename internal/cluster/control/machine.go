@@ -29,6 +29,8 @@ var (
 	ErrRefused = errors.New("this node cannot join the cluster")
 )
 
+var errDeclaredDown = fmt.Errorf("%w: the cluster has declared it down", ErrRestart)
+
 const (
 	ticksPerLease = 12
 	maxTick       = 250 * time.Millisecond
@@ -304,7 +306,7 @@ func (m *Machine) review() {
 			m.saved.Home = self.Home
 		}
 	case (m.admitted || self != nil && self.Run == m.run) && !m.report.Leaving:
-		m.end(fmt.Errorf("%w: the cluster has declared it down", ErrRestart))
+		m.end(errDeclaredDown)
 	}
 }
 

@@ -45,6 +45,8 @@ type Request struct {
 	// Urgent is set while the sender has no lease. Index is that of its state.
 	Urgent bool   `json:"urgent,omitempty"`
 	Index  uint64 `json:"index"`
+	// Admitted says that the log has listed the run.
+	Admitted bool `json:"admitted,omitempty"`
 	// Server is the identity of its Redis.
 	Server string `json:"server,omitempty"`
 }
@@ -63,6 +65,8 @@ type Answer struct {
 	// Grant is nil if the request was not recent, or the node is refused.
 	Grant   *Grant `json:"grant,omitempty"`
 	Refusal string `json:"refusal,omitempty"`
+	// Over tells a run that it has ended. Its node is no longer a member, so the log cannot tell it.
+	Over bool `json:"over,omitempty"`
 }
 
 // A Grant is a lease from the time of asking. It holds once the node has applied the log up
