@@ -76,7 +76,7 @@ func (m *Machine) hasLeft() bool {
 	switch {
 	case self == nil:
 		return true
-	case self.Running:
+	case self.Running, self.Gone && self.Voter: // Its vote may be needed to take it out.
 		return false
 	}
 	return !othersRun || m.leader == nil && m.election.leader != 0 && (len(state.Nodes) != 2 || !self.Voter)

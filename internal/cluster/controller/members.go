@@ -88,7 +88,7 @@ func (p *pass) admit(id metadata.NodeID) {
 	switch {
 	case heard.Leaving || Refusal(p.State, id, &heard.Report) != nil:
 		return
-	case known != nil && (known.Gone || heard.Basis <= known.Basis), known == nil && p.admitted:
+	case known != nil && (known.Gone && id != p.Leader || heard.Basis <= known.Basis), known == nil && p.admitted:
 		return
 	case namesake != nil && namesake.Running:
 		return
@@ -96,6 +96,7 @@ func (p *pass) admit(id metadata.NodeID) {
 	node := metadata.Node{ID: id}
 	if known != nil {
 		node = *known
+		node.Gone = false // A leader cannot take itself out of the Raft group, and may have nobody to hand over to.
 		p.eachCopyOn(id, func(_ *metadata.Shard, c *metadata.Copy) {
 			if c.Run == known.Run && heard.Stopped == known.Run {
 				c.Run = heard.Run

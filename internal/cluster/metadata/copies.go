@@ -46,10 +46,10 @@ func (s *State) HasRoomOn(shard *Shard, owner NodeID) bool {
 	return copies >= s.RequiredOn(shard, owner)
 }
 
-// ReliesOn reports whether a node has a copy that some shard counts on. A node that drains
-// should run until there is none, since only then does it leave the cluster when it stops.
+// ReliesOn reports whether a node has the only vote, or a copy that some shard counts on. A node
+// that drains should run until it has neither, since only then does it leave the cluster when it stops.
 func (s *State) ReliesOn(id NodeID) bool {
-	return slices.ContainsFunc(s.Shards, func(shard Shard) bool {
+	return slices.Equal(s.Voters(), []NodeID{id}) || slices.ContainsFunc(s.Shards, func(shard Shard) bool {
 		return slices.ContainsFunc(shard.Copies, func(c Copy) bool { return c.Node == id && (c.Complete() || shard.Compare) })
 	})
 }
