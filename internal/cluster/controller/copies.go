@@ -116,10 +116,9 @@ func (p *pass) describe(s *metadata.Shard) topology.Node {
 // releaseCopies lets stale copies be deleted, once what they hold is in as many other places
 // as it should be. For a shard that has been removed, that may be any shard.
 func (p *pass) releaseCopies(s *metadata.Shard) {
-	covered := func(s *metadata.Shard) bool { return s.Phase == metadata.Up && !s.Short() && len(s.Unbacked()) == 0 }
-	safe := covered(s)
+	safe := p.covered(s)
 	if s.Phase == metadata.Removed {
-		safe = !p.anyShard(func(other *metadata.Shard) bool { return other.Phase != metadata.Removed && !covered(other) })
+		safe = !p.anyShard(func(other *metadata.Shard) bool { return other.Phase != metadata.Removed && !p.covered(other) })
 	}
 	for i := range s.Copies {
 		c := &s.Copies[i]
@@ -129,4 +128,12 @@ func (p *pass) releaseCopies(s *metadata.Shard) {
 			c.Status = metadata.Surplus
 		}
 	}
+}
+
+// covered reports whether a shard has all the copies that it should. It does not if it has no
+// backup only because the nodes that could hold one are full, or have yet to start their shards.
+func (p *pass) covered(s *metadata.Shard) bool {
+	couldHold := func(n metadata.Node) bool { return n.ID != s.Node && n.Running && n.HoldsData() && n.Capacity > 0 }
+	alone := s.Backups > 0 && len(s.InSyncBackups()) == 0 && slices.ContainsFunc(p.Nodes, couldHold)
+	return s.Phase == metadata.Up && !s.Short() && len(s.Unbacked()) == 0 && !alone
 }
