@@ -103,7 +103,8 @@ func (m *Machine) lastGeneration() uint64 {
 func (m *Machine) survivors() map[metadata.NodeID]string {
 	survivors := map[metadata.NodeID]string{m.saved.ID: m.report.Settings.Name}
 	for other := range m.others() {
-		if other.present() && m.isOurs(other) {
+		// A member that has left for another cluster is not given up.
+		if state := m.saved.State; other.present() && (m.isOurs(other) || state != nil && state.Node(other.ID) != nil) {
 			survivors[other.ID] = other.Name
 		}
 	}
@@ -122,7 +123,7 @@ func (m *Machine) recoverIfAsked() {
 	running := slices.DeleteFunc(slices.Clone(m.discovery.roll.Nodes), func(l Listed) bool { return !l.present() || !m.isOurs(&l) })
 	var generation uint64
 	for _, l := range running {
-		if len(running) >= l.Recover.Survivors {
+		if len(m.survivors()) >= l.Recover.Survivors {
 			generation = max(generation, l.Recover.Generation)
 		}
 	}

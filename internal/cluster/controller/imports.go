@@ -38,7 +38,10 @@ func (p *pass) importShards(imports []metadata.Shard) {
 // supersedes reports whether an imported record is later than that of a shard which has yet to start here.
 func supersedes(in, known *metadata.Shard) bool {
 	later := cmp.Or(cmp.Compare(in.Epoch, known.Epoch), cmp.Compare(in.Incarnation, known.Incarnation)) > 0
-	return known.Node == 0 && (known.Compare && in.Phase == metadata.Removed || later && (known.Compare || !known.Served))
+	if known.Node == 0 && (known.Compare && in.Phase == metadata.Removed || later && !known.Served) {
+		return true
+	}
+	return known.Compare && later
 }
 
 // Exports describes a state's shards for the cluster that its nodes are about to join.
