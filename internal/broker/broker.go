@@ -68,6 +68,7 @@ type Broker struct {
 	settings           rules.Settings
 	arriving           map[*Conn]struct{} // connections that have yet to be accepted
 	clients            btree.Map[string, *Subscriber]
+	twins              map[string][]*Subscriber
 	sessions           map[session.Key]*Session
 	remotes            map[session.Key]*RemoteSession
 	queues             map[session.Key]*StoredQueue // that are no client's
@@ -82,10 +83,9 @@ type Broker struct {
 	successions        successions
 	admission          *admission.Table
 	willsAwaited       int // by an ACL hook
-	// Until the broker is open, the restored sessions and those that another node has
-	// superseded wait, since their wills must reach every node's clients.
-	restored, superseded []*Session
-	open, closed         bool
+	// Until the broker is open, the restored sessions wait, since their wills must reach every node's clients.
+	restored     []*Session
+	open, closed bool
 
 	// admitting is a leaf. With the shared state lock, it allows a change to admission.
 	admitting sync.Mutex
@@ -116,6 +116,7 @@ func New(settings rules.Settings, store commit.Store, losses *stats.Losses, log 
 		store:     store,
 		settings:  settings,
 		arriving:  make(map[*Conn]struct{}),
+		twins:     make(map[string][]*Subscriber),
 		sessions:  make(map[session.Key]*Session),
 		remotes:   make(map[session.Key]*RemoteSession),
 		queues:    make(map[session.Key]*StoredQueue),

@@ -254,12 +254,12 @@ func (w *Worker) takeOver(old *Subscriber, id string, resumes bool) *Session {
 		return old.local
 	}
 	var covers []succession.Cover
-	if old != nil {
-		covers = old.local.Supersede(w)
-	}
 	fresh := b.addSession(&session.Session{Key: b.nextKey(), Record: session.Record{ClientID: id}})
-	b.clients.Set(id, &fresh.Subscriber)
+	if old != nil {
+		covers, fresh.Replaces = old.local.Supersede(w), old.Line()
+	}
 	fresh.place(w)
+	fresh.takeName(w, false)
 	fresh.expectCovers(w, covers)
 	return fresh
 }

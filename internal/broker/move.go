@@ -50,7 +50,7 @@ func (c *Session) announce(w *Worker) {
 
 // Describe gives what the other nodes need to know, but for its backlog.
 func (c *Session) Describe() (identity session.Identity, presence session.Presence) {
-	identity = session.Identity{ClientID: c.ClientID, User: c.User, Durable: c.durable, Persistent: c.ExpirySeconds > 0, Ended: c.Ended}
+	identity = c.Identify(c.durable)
 	if p := c.participant; p != nil {
 		identity.ReplacedAt, identity.Closed = p.ReplacedAt, !p.Collects()
 		presence.Offers, presence.Covering = p.Offers(), p.Load()
@@ -143,7 +143,7 @@ func (w *Worker) Import(state *State, from uint32, replaces *RemoteSession) *Ses
 	if c.relist(w); replaces != nil {
 		b.unname(&replaces.Subscriber)
 	}
-	c.takeName(w, state.Standing != nil && state.Standing.ReplacedAt != 0)
+	c.takeName(w, c.Replaced())
 	c.placement.arriving = true
 	return c
 }

@@ -124,7 +124,7 @@ func (c *Conn) findRoute(w *Worker, name string) (refuse.Reason, error) {
 		publisher.rights.Await(auth.Write, strings.Clone(name), c.link.Resume)
 		return refuse.Unchecked, c.pause()
 	case auth.Allow:
-		w.route.LookUp(&w.broker.index, publisher.ClientID, publisher.tags, name, w.broker.successions.overlapping > 0)
+		w.route.LookUp(&w.broker.index, publisher.ClientID, publisher.tags, name, w.broker.overlaps())
 		w.route.Checked = &publisher.Subscriber
 		w.broker.hints.Topic(w, publisher.ClientID, name)
 	}

@@ -60,6 +60,7 @@ func (r *RemoteSession) Update(w *Worker, identity session.Identity, presence se
 	r.owed.Store(int64(presence.Owed))
 	r.queuedBytes.Store(presence.OwedBytes)
 	r.User, r.Ended, r.durable, r.embedded = identity.User, identity.Ended, identity.Durable, presence.Embedded
+	r.Replaces = identity.Replaces
 	if r.ExpirySeconds = 0; identity.Persistent {
 		r.ExpirySeconds = session.NeverExpires
 	}
@@ -74,7 +75,7 @@ func (r *RemoteSession) Update(w *Worker, identity session.Identity, presence se
 
 	requests := r.changeFilters(w, put, drop)
 	if renamed {
-		s.takeName(w, identity.ReplacedAt != 0)
+		s.takeName(w, identity.ReplacedAt != 0 || identity.Merging)
 	}
 	r.updateParticipant(w)
 	if renamed || requests || before.Online != presence.Online || before.Successor != presence.Successor {
@@ -161,33 +162,4 @@ func (r *RemoteSession) Remove(w *Worker) {
 	r.leaveRegistry(w)
 	r.reviewGenerations(w)
 	delete(b.remotes, r.key)
-}
-
-// takeName lets a client id stand for a session that has come from another node,
-// unless it stands for a newer one. Two nodes that could not hear each other may
-// both have one, and then the older ends as by a clean start.
-func (s *Subscriber) takeName(w *Worker, replaced bool) {
-	b := w.broker
-	switch named := b.Find(s.ClientID); {
-	case replaced:
-		b.unname(s)
-	case named == nil || named.OlderThan(s):
-		switch {
-		case named == nil || named.local == nil:
-		case b.open:
-			named.local.giveWay(w)
-		default: // its will must wait until every subscriber is known
-			b.superseded = append(b.superseded, named.local)
-		}
-		b.clients.Set(s.ClientID, s)
-	}
-}
-
-// giveWay ends a session whose client has a newer one on another node.
-func (c *Session) giveWay(w *Worker) {
-	if c.durable {
-		w.Log(slog.LevelWarn, "ending a session, since another node has a newer one with its client id",
-			slog.String("client", c.ClientID), slog.Int("queued", c.Owed()))
-	}
-	c.Supersede(w)
 }

@@ -41,9 +41,7 @@ func (w *Worker) restore(others Restorer) error {
 			b.extension.Added(w, c)
 		}
 		c.restoreParticipant(w, r.standing)
-		if r.standing == nil || r.standing.ReplacedAt == 0 {
-			b.clients.Set(c.ClientID, &c.Subscriber)
-		}
+		c.takeName(w, c.Replaced())
 		c.relist(w)
 		b.restored = append(b.restored, c)
 	}
@@ -109,17 +107,12 @@ func (w *Worker) load(others Restorer) (restored []restoredClient, _ store.Count
 func (w *Worker) Open() {
 	b := w.broker
 	b.open = true
-	for _, c := range b.superseded {
-		if !c.gone && !c.left() {
-			c.giveWay(w)
-		}
-	}
 	for _, c := range b.restored {
 		if !c.gone && !c.left() {
 			c.settleRestored(w)
 		}
 	}
-	b.restored, b.superseded = nil, nil
+	b.restored = nil
 	b.extension.Available(w)
 }
 

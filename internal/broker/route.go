@@ -36,7 +36,7 @@ func (s *Subscriber) list(w *Worker, held *subscription, st routing.Stance) {
 // LookUp makes the worker's route that of a topic, for a publisher that need not be connected.
 func (w *Worker) LookUp(publisher, name string) *routing.Route[*Subscriber] {
 	b := w.broker
-	w.route.LookUp(&b.index, publisher, b.tags.Row(publisher), name, b.successions.overlapping > 0)
+	w.route.LookUp(&b.index, publisher, b.tags.Row(publisher), name, b.overlaps())
 	return &w.route
 }
 

@@ -108,7 +108,7 @@ func (s *Subscriber) born() message.Time { return cmp.Or(s.SessionID.Born, math.
 
 // OlderThan compares two sessions of one client.
 func (s *Subscriber) OlderThan(other *Subscriber) bool {
-	return s.born() < other.born() || s.born() == other.born() && s.key() < other.key()
+	return cmp.Or(cmp.Compare(s.born(), other.born()), cmp.Compare(s.SessionID.Shard, other.SessionID.Shard), cmp.Compare(s.key(), other.key())) < 0
 }
 
 // Filters lists those that it is subscribed to, in order.
@@ -185,13 +185,6 @@ func (b *Broker) subscribers(yield func(*Subscriber) bool) {
 		if !yield(&r.Subscriber) {
 			return
 		}
-	}
-}
-
-// unname lets a session's client id stand for no session, if it stands for this one.
-func (b *Broker) unname(s *Subscriber) {
-	if b.Find(s.ClientID) == s {
-		b.clients.Delete(s.ClientID)
 	}
 }
 

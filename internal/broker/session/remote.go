@@ -18,6 +18,17 @@ type Identity struct {
 	// filters have since stopped collecting.
 	ReplacedAt message.Time `json:"replaced_at,omitempty"`
 	Closed     bool         `json:"closed,omitempty"`
+	// Replaces is as in its record, and Merging is set if that has a Merge.
+	Replaces message.Time `json:"replaces,omitempty"`
+	Merging  bool         `json:"merging,omitempty"`
+}
+
+// Identify gives the part of the identity that follows from the record.
+func (r *Record) Identify(durable bool) Identity {
+	return Identity{
+		ClientID: r.ClientID, User: r.User, Durable: durable, Persistent: r.ExpirySeconds > 0, Ended: r.Ended,
+		Replaces: r.Replaces, Merging: r.Merge != nil,
+	}
 }
 
 // Presence is what they know that holds only while its node is up.

@@ -48,6 +48,9 @@ type Record struct {
 	SessionID ID        `json:"seat,omitzero"`
 	Move      *Move     `json:"move,omitempty"`
 	Outbound  *Outbound `json:"link,omitempty"`
+	// Replaces is the Line of the session that was ended for this one to begin, if there was one.
+	Replaces message.Time `json:"replaces,omitempty"`
+	Merge    *Merge       `json:"merge,omitempty"`
 }
 
 // Expires is when an offline session ends; zero if it does not.

@@ -27,6 +27,8 @@ type claim struct {
 	evictions int
 	until     message.Time
 	covers    []succession.Cover
+	// replaces is the line of the session that it has asked another node for.
+	replaces message.Time
 }
 
 // A claimQueue is this node's claims to one client id, oldest first, and the answers
@@ -71,16 +73,31 @@ func (w *worker) claimBarrier(own *claim, told *wire.Claim) {
 		if w.repeatsClaim(own, told, ended) {
 			return
 		}
-		if own.waiting = false; own.evictions < 2 {
-			own.conn.Resume()
-		} else if own.conn.Arriving() {
-			own.conn.ResumeIn(w.Worker, evictPause)
+		if !w.awaitsTwins(own.clientID, own.resume) {
+			own.resume(w)
 		}
 	})
 }
 
-// yields puts off the answer to another node's claim, if one of this node's is earlier.
+func (c *claim) resume(w *worker) {
+	if c.waiting = false; c.evictions < 2 {
+		c.conn.Resume()
+	} else if c.conn.Arriving() {
+		c.conn.ResumeIn(w.Worker, evictPause)
+	}
+}
+
+// yields puts off the answer to another node's claim, while the client's sessions are
+// being merged or one of this node's claims is earlier.
 func (w *worker) yields(other *wire.Claim, answer func(*worker)) bool {
+	return w.awaitsTwins(other.ClientID, func(w *worker) {
+		if !w.awaitsClaims(other, answer) {
+			answer(w)
+		}
+	}) || w.awaitsClaims(other, answer)
+}
+
+func (w *worker) awaitsClaims(other *wire.Claim, answer func(*worker)) bool {
 	l := w.p.claims[other.ClientID]
 	if l == nil || l.claims[0].stamp.After(other.Stamp) {
 		return false
@@ -91,6 +108,7 @@ func (w *worker) yields(other *wire.Claim, answer func(*worker)) bool {
 
 func (c *claim) Fetch(core *broker.Worker, from *broker.RemoteSession, cleanStart bool) *packet.Error {
 	w, home := workerOf(core), PeerOf(&from.Subscriber)
+	c.replaces = from.Line()
 	if c.evictions++; c.until == 0 {
 		c.until = w.Now().Add(evictPatience)
 	}

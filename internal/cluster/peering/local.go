@@ -1,6 +1,8 @@
 package peering
 
 import (
+	"cmp"
+
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/cluster/wire"
@@ -24,11 +26,17 @@ func (w *worker) Place(c *broker.Session) broker.Announcer {
 	if c.SessionID == (session.ID{}) {
 		born := w.stamp()
 		c.SessionID = session.ID{Born: born.Time, Shard: born.Shard}
+		if q := p.claims[c.ClientID]; q != nil {
+			c.Replaces = cmp.Or(c.Replaces, q.claims[0].replaces)
+		}
 	}
 	p.raiseClock(c.SessionID.Born)
 	l := &local{Session: c, p: p}
 	l.told = &announcement{subject: l}
 	p.locals[c.SessionID.Base()] = l
+	if c.Merge != nil {
+		p.twins.addDonor(l)
+	}
 	l.told.soon(w)
 	return l
 }

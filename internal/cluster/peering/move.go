@@ -95,6 +95,7 @@ func (l *Peer) adopt(w *worker, h *wire.Handover) {
 	if p.stage == serving {
 		w.reroute(&c.StoredQueue)
 	}
+	w.noticeTwins(c.ClientID)
 }
 
 // gated lists the sessions and stubs that wait for messages from their last node.

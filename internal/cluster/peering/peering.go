@@ -82,6 +82,7 @@ type Peering struct {
 
 	tables   tables
 	merge    merge
+	twins    twins
 	failover failover
 	drain    drain
 
@@ -140,6 +141,9 @@ func (p *Peering) due(w *worker) {
 	if w.reviewFailover(); p.emptying() {
 		interval = orderInterval
 		w.moveSessionsOut()
+	}
+	if w.reviewTwins() {
+		interval = orderInterval
 	}
 	w.releaseClients()
 	w.checkBacklogs()

@@ -109,6 +109,7 @@ func (l *Peer) learn(w *worker, u *wire.Update) {
 		}
 	}
 	r.Update(w.Worker, u.Identity, u.Presence, fromWire(u.Put), u.Drop)
+	w.noticeTwins(r.ClientID)
 }
 
 // narrow makes a whole update into one that lists what differs.

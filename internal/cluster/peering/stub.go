@@ -33,7 +33,7 @@ func (s *stub) id() session.ID { return s.SessionID }
 func (s *stub) absent() bool { return s.Gone() || s.Move.Rerouted }
 
 func (s *stub) describe(now message.Time) (identity session.Identity, _ session.Presence) {
-	identity = session.Identity{ClientID: s.ClientID, User: s.User, Durable: true, Persistent: s.ExpirySeconds > 0, Ended: s.Ended}
+	identity = s.Identify(true)
 	if at := s.Move.ReplacedAt; at != 0 {
 		identity.ReplacedAt, identity.Closed = at, at.Add(succession.Overlap).Passed(now)
 	}
