@@ -42,8 +42,9 @@ type Peering struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 
-	// clock is the time of the latest stamp, made here or seen.
-	clock atomic.Int64
+	// clock is the time of the latest stamp, made here or seen, and lead is how far it runs
+	// ahead of this machine's time.
+	clock, lead atomic.Int64
 	// servesUntil is a message.Time, before which the others wait for this node.
 	servesUntil atomic.Int64
 	problem     atomic.Pointer[error]

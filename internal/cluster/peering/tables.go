@@ -29,6 +29,7 @@ type tables struct {
 	mu      sync.Mutex
 	stamps  [store.TableTags + 1]btree.Map[string, wire.Stamp]
 	unsaved map[stampKey]wire.Stamp // the zero stamp deletes
+	newest  message.Time            // of the stamps since the start
 
 	// Changed only under the exclusive state lock.
 	heard        map[uint32]message.Time
@@ -45,8 +46,11 @@ func (t *tables) init() {
 	t.unsaved, t.heard = make(map[stampKey]wire.Stamp), make(map[uint32]message.Time)
 }
 
-// hear notes that this node has all the rows that a shard had stamped by some time.
-func (t *tables) hear(shard uint32, until message.Time) { t.heard[shard] = max(t.heard[shard], until) }
+// hear notes that this node has all the rows that a shard had stamped by some time. It notes
+// no time past the newest row, since the shard's clock may go back to that in a restart.
+func (t *tables) hear(shard uint32, until message.Time) {
+	t.heard[shard] = max(t.heard[shard], min(until, t.newest))
+}
 
 // restamp notes a change to a row, unless a later one is known. The mutex is held.
 func (w *worker) restamp(table store.Table, key string, stamp wire.Stamp) bool {
@@ -56,6 +60,7 @@ func (w *worker) restamp(table store.Table, key string, stamp wire.Stamp) bool {
 	}
 	w.p.raiseClock(stamp.Time)
 	t.stamps[table].Set(key, stamp)
+	t.newest = max(t.newest, stamp.Time)
 	if w.p.broker.Stores() {
 		t.unsaved[stampKey{table, key}], t.heardUnsaved = stamp, true
 		w.CommitSoon()
@@ -192,8 +197,11 @@ func (w *worker) tidyTables() {
 		walk.at = stampKey{table: (table + 1) % store.Table(len(t.stamps))}
 	}
 	for _, key := range dead {
-		if t.stamps[table].Delete(key); w.p.broker.Stores() {
-			t.unsaved[stampKey{table, key}] = wire.Stamp{}
+		// The time is kept, so that a restart does not set the clock back behind it.
+		stamp, _ := t.stamps[table].Delete(key)
+		if self := p.broker.Shard(); p.broker.Stores() {
+			t.heard[self] = max(t.heard[self], stamp.Time)
+			t.unsaved[stampKey{table, key}], t.heardUnsaved = wire.Stamp{}, true
 			w.CommitSoon()
 		}
 	}
