@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"testing"
 
@@ -225,4 +226,40 @@ func TestClusterEndsARestoredSessionThatACleanStartHasReplaced(t *testing.T) {
 	cluster.Restart(a)
 	awaitLog(t, a, "another node has a newer one", "queued=5")
 	expectSubscribed(resumeTwin(t, a), b, "both")
+}
+
+func TestClusterMergesASessionThatASuccessorStandsInFor(t *testing.T) {
+	cluster, _ := serveNodes(t, 2)
+	spare := cluster.Nodes[1].Connect(v5, "spare").Subscribe(1, "$heir/standby", "cluster", "folder")
+	cluster.Nodes[0].Connect(v5, twinID, mqtttest.Persistent).Subscribe(1, "$heir/successor/spare", "cluster").Close()
+	awaitAnyLog(t, cluster, "handing over")
+	cluster.Restart(addFolder(t, cluster, func(alone *mqtttest.Server) { leaveTwin(alone, "folder", 5) }))
+	for taken := 0; taken < 5; {
+		m := spare.Receive()
+		if spare.Ack(m); m.Topic == "folder" { // the rest is news of the hand-over
+			expectSame(t, "the inherited message", m.Text(), numbered(taken, queuedBytes))
+			taken++
+		}
+	}
+}
+
+func TestClusterMergesWebhooksOfOneName(t *testing.T) {
+	in := newInbox(t)
+	in.refuse(http.StatusServiceUnavailable)
+	cluster, _ := serveNodes(t, 2, callingFlags(in.URL)...)
+	leaveCall := func(node *mqtttest.Server, payload string) {
+		callAPI(t, &node.Endpoints, http.MethodPut, "webhooks/h", in.hook("calls"))
+		node.Connect(v5, "").Publish("calls", payload, 1)
+	}
+	leaveCall(cluster.Nodes[0], "cluster")
+	cluster.Restart(addFolder(t, cluster, func(alone *mqtttest.Server) {
+		alone.Restart(callingFlags(in.URL)...)
+		leaveCall(alone, "folder")
+	}))
+	awaitAnyLog(t, cluster, mergeLogged)
+	in.refuse(0)
+	cluster.Nodes[1].Connect(v5, "").Publish("calls", "new", 1)
+	for _, payload := range []string{"folder", "cluster", "new"} {
+		in.take(payload)
+	}
 }
