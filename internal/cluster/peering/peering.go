@@ -44,8 +44,9 @@ type Peering struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 
-	// clock is the time of the latest stamp, made here or seen.
-	clock atomic.Int64
+	// clock is the time of the latest stamp, made here or seen, and lead is how far it runs
+	// ahead of this machine's time.
+	clock, lead atomic.Int64
 	// servesUntil is a message.Time, before which the others wait for this node.
 	servesUntil atomic.Int64
 	// refusesFrom is a message.Time while the shard has too few copies, and otherwise 0.
@@ -87,6 +88,7 @@ type Peering struct {
 
 	tables   tables
 	merge    merge
+	twins    twins
 	failover failover
 	drain    drain
 
@@ -149,6 +151,9 @@ func (p *Peering) due(w *worker) {
 	}
 	w.advance()
 	w.followShortage()
+	if w.reviewTwins() {
+		interval = orderInterval
+	}
 	w.releaseClients()
 	w.checkBacklogs()
 	p.reportBacklogs(w)
