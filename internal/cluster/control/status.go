@@ -69,14 +69,18 @@ func (m *Machine) Status() Status {
 // hasLeft reports whether the log has ended the run, and the others can do without its lead and its vote.
 func (m *Machine) hasLeft() bool {
 	state := m.state()
-	if !m.admitted || m.ended != nil || m.stalled || state == nil || !m.hasMajority() && slices.Contains(state.Voters(), m.saved.ID) {
+	if !m.admitted || m.ended != nil || m.stalled || state == nil {
 		return true
 	}
 	self, othersRun := state.Node(m.saved.ID), slices.ContainsFunc(state.Nodes, func(n metadata.Node) bool { return n.Running && !n.Volatile })
 	switch {
 	case self == nil:
 		return true
-	case self.Running, self.Gone && self.Voter: // Its vote may be needed to take it out.
+	case self.Gone && self.Voter: // Its vote may be needed to take it out.
+		return false
+	case self.Voter && !m.hasMajority():
+		return true
+	case self.Running:
 		return false
 	}
 	return !othersRun || m.leader == nil && m.election.leader != 0 && (len(state.Nodes) != 2 || !self.Voter)
