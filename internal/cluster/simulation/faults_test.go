@@ -25,10 +25,6 @@ var faults = []fault{
 	{"full disk", (*node).fillDisk},
 	{"drain", (*node).drain},
 	{"join", (*node).join},
-	{"wipe", (*node).wipe},
-	{"put back", (*node).putFolderBack},
-	{"take away", (*node).takeAway},
-	{"remove", (*node).removeTooSoon},
 	{"bad network", (*node).spoilNetwork},
 	{"Redis restarts empty", func(n *node) { n.restartRedis(dataset{}) }},
 	{"Redis restarts from a snapshot", func(n *node) { n.restartRedis(n.server.saved) }},
@@ -38,6 +34,14 @@ var faults = []fault{
 	{"Redis forks", (*node).forkRedis},
 }
 
+var diskLosses = []fault{
+	{"wipe", (*node).wipe},
+	{"put back", (*node).putFolderBack},
+	{"put back", (*node).putFolderBack},
+	{"take away", (*node).takeAway},
+	{"remove", (*node).removeTooSoon},
+}
+
 // storm lets faults overlap. Each storm has only some kinds, so that rare sequences of those come up.
 func (w *world) storm() {
 	var kinds []fault
@@ -45,7 +49,10 @@ func (w *world) storm() {
 		kinds = append(kinds, pick(w, faults...))
 	}
 	w.stormy = true
-	for range 2 + w.random.IntN(24) {
+	length := 2 + w.random.IntN(24)
+	// Few disks may be lost, so that is put off until a random point of the storm, if not for ever.
+	losesFrom := w.random.IntN(length * 3 / 2)
+	for i := range length {
 		w.takeCopies()
 		if w.chance(0.5) { // It strikes in the middle of a takeover, a join or the like.
 			entries := w.entries + 1 + w.random.IntN(8)
@@ -55,6 +62,9 @@ func (w *world) storm() {
 			w.pass(w.between(0, pick(w, w.lease/100, w.lease/3, w.lease, 2*w.lease)))
 		}
 		n, f := pick(w, w.present()...), pick(w, kinds...)
+		if i >= losesFrom && n.mayLoseDisk() && w.chance(0.5) {
+			f = pick(w, diskLosses...)
+		}
 		if leader := w.leader(); leader != nil && w.chance(0.25) {
 			n = leader
 		}

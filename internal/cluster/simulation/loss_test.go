@@ -72,7 +72,7 @@ func (n *node) removeTooSoon() {
 func (n *node) putFolderBack() {
 	if n.mayLoseDisk() && n.old != nil && n.willBeFoundOut() {
 		n.loseDisk()
-		n.disk, n.old, n.putBack = n.old, nil, true
+		n.disk, n.old, n.putBack, n.everPutBack, n.disowned = n.old, nil, true, true, 0
 		n.later(n.start)
 	}
 }

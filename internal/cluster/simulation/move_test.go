@@ -10,7 +10,7 @@ import (
 // moveAway is the model of session moves. A promoted or draining shard gives its records to one
 // that is up, deletes them once that one has confirmed them, and then retires.
 func (s *incarnation) moveAway(state *metadata.State) {
-	if !s.serving() || s.wants != metadata.Up || s.movingTo != nil && (!s.movingTo.over || s.store.records.empty()) {
+	if !s.serving() || s.wants != metadata.Up || s.emptied || s.movingTo != nil && !s.movingTo.over {
 		return
 	}
 	if s.stormy && !s.sealed && s.chance(0.5) { // Clients go on using it for a while.
@@ -50,6 +50,7 @@ func (s *incarnation) retire(target *incarnation) {
 		case !joined(s.node, target.node):
 			s.after(s.lease/4, func() { s.retire(target) })
 		default:
+			s.emptied = true
 			s.commit(records{}, func() {
 				s.wants = metadata.Removed
 				s.reviewSoon()

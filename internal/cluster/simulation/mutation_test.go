@@ -20,6 +20,7 @@ var mutations = []mutation{
 	{"rule 1", "control/lease.go", "caughtUp && m.running() && ends.After", "ends.After", "200"},
 	{"rule 2", "replication/primary.go", "p.shard == nil || p.shard.Short()", "p.shard == nil", "200"},
 	{"rule 3", "metadata/copies.go", " || !s.Compare && !c.Complete()", "", "200"},
+	{"rule 3", "replication/replica.go", "if incarnation <= r.ended {", "if false {", "200"},
 	{"rule 4", "controller/copies.go", "return s.Phase == metadata.Up && !s.Short() && len(s.Unbacked()) == 0", "return !s.Live() || len(s.Unbacked()) == 0", "200"},
 	{"rule 5", "controller/shards.go", "if len(s.Unbacked()) > 0 || p.anyShard(", "if false && p.anyShard(", "200"},
 	{"rule 6", "control/machine.go", "{ m.stalled = stalled }", "{}", "200"},
@@ -30,7 +31,7 @@ var mutations = []mutation{
 // TestEachRuleIsNeeded runs TestSeeds on source that lacks one rule, and expects that rule's own check to fail.
 func TestEachRuleIsNeeded(t *testing.T) {
 	if testing.Short() {
-		t.Skip("it builds the simulation eight times")
+		t.Skip("it builds the simulation again for each rule")
 	}
 	for _, m := range mutations {
 		t.Run(m.rule, func(t *testing.T) {

@@ -19,8 +19,10 @@ type node struct {
 	hang hang
 	full bool
 	// old is an earlier copy of the folder, or nil. putBack is set from its use until the cluster is whole.
-	old     *disk
-	putBack bool
+	old                  *disk
+	putBack, everPutBack bool
+	// disowned is the id under which the node has learned that its folder was put back.
+	disowned metadata.NodeID
 
 	server *server
 	cut    bool

@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/cluster/control"
@@ -83,6 +84,11 @@ func (p *process) observeState(state *metadata.State) {
 }
 
 func (p *process) observeStatus(before *control.Status) {
+	if ended := p.status.Ended; ended != nil && strings.Contains(ended.Error(), "has gone back") {
+		if p.disowned = before.ID; !p.everPutBack {
+			p.fail("%s takes its folder to have gone back, and it has not", p.name())
+		}
+	}
 	if p.status.LeaseEnds.After(before.LeaseEnds) && p.leased() {
 		p.checkLease()
 		p.checkMajority()
@@ -189,7 +195,11 @@ func (w *world) checkCopies(state *metadata.State, shard *metadata.Shard) {
 			continue
 		}
 		if missing := w.ledger.owned[shard.ID].minus(n.disk.files[fileName{shard.ID, c.Name}].records); !missing.empty() {
-			w.fail("rule 2: the %s copy of shard %d on %s lacks the records %v", c.Status, shard.ID, n.name(), slices.Collect(missing.all()))
+			rule := 2
+			if c.Node == shard.Node && c.Name == shard.Source {
+				rule = 3
+			}
+			w.fail("rule %d: the %s copy of shard %d on %s lacks the records %v", rule, c.Status, shard.ID, n.name(), slices.Collect(missing.all()))
 		}
 	}
 }
@@ -247,7 +257,7 @@ func (p *process) observeRoll(roll *control.Roll) {
 
 // observeMessage is rule 7: a node that is known to have forgotten its votes takes no part under its old id.
 func (p *process) observeMessage(message *control.Message) {
-	if p.exposed && message.Raft != nil {
+	if (p.exposed || message.From == p.disowned) && message.Raft != nil {
 		p.fail("rule 7: %s takes part in Raft under its old id, after its folder has gone back", p.name())
 	}
 	if h := p.history[message.Cluster.ID]; h != nil && p.reaches() != nil {

@@ -36,9 +36,10 @@ type incarnation struct {
 	// begun is set once the first commit is confirmed. met are the shards that it has caught up with.
 	begun bool
 	met   []incarnationID
-	// movingTo, unless nil, has been given the records. No more are taken once sealed is set.
-	movingTo *incarnation
-	sealed   bool
+	// movingTo, unless nil, has been given the records. No more are taken once sealed is set,
+	// and they have been deleted once emptied is.
+	movingTo        *incarnation
+	sealed, emptied bool
 }
 
 type awaitedCommit struct {
