@@ -1,6 +1,7 @@
 package heirmq
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -46,13 +47,16 @@ func (b *Broker) serveHTTP(cfg Config) error {
 // HTTPAddress returns the host:port of the operators' HTTP server; empty if it is off.
 func (b *Broker) HTTPAddress() string { return b.httpAddress }
 
-func (b *Broker) backup(to io.Writer) error {
+func (b *Broker) backup(ctx context.Context, to io.Writer) error {
 	e := b.engine.Load()
 	if e.store == nil {
 		return &api.Error{Kind: api.ErrConflict, Cause: "with durability memory there is no store to back up"}
 	}
 	if e.retired() {
 		return errors.New("this node has been drained, and has nothing to back up")
+	}
+	if e.archiver != nil {
+		return e.archiver.Write(ctx, to)
 	}
 	err := e.store.Backup(to)
 	if errors.Is(err, store.ErrBackupRunning) {

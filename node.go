@@ -8,6 +8,7 @@ import (
 	"github.com/heirmq/heirmq/internal/broker/rules"
 	"github.com/heirmq/heirmq/internal/broker/stats"
 	"github.com/heirmq/heirmq/internal/cluster"
+	"github.com/heirmq/heirmq/internal/cluster/archive"
 	"github.com/heirmq/heirmq/internal/cluster/peering"
 	"github.com/heirmq/heirmq/internal/cluster/replica"
 	"github.com/heirmq/heirmq/internal/cluster/rpc"
@@ -22,6 +23,7 @@ type node struct {
 	peering    *peering.Peering // nil without a cluster
 	web        *websession.Sessions
 	operations *operations.Operations
+	archiver   *archive.Archiver // nil without a cluster
 }
 
 type nodeOptions struct {
@@ -47,6 +49,7 @@ func startNode(o nodeOptions) (*node, error) {
 		parts.Cluster = n.peering
 	}
 	calls := rpc.New(n.broker, n.peering)
+	n.archiver = archive.New(calls, o.store)
 	n.web = websession.New(calls)
 	n.operations = operations.New(calls, n.web)
 	parts.Restorer, parts.Extension = n.peering.Restorer(), n.web

@@ -44,6 +44,18 @@ func TestStorageOpensReleasedFolders(t *testing.T) {
 	}
 }
 
+// Each archive in testdata/archives is a released version's backup of its data folder.
+func TestStorageRestoresReleasedArchives(t *testing.T) {
+	t.Parallel()
+	archives, err := filepath.Glob("testdata/archives/*.tar")
+	if err != nil || len(archives) == 0 {
+		t.Fatalf("no archives to restore: %v", err)
+	}
+	for _, archive := range archives {
+		checkFixture(t, mqtttest.Start(t, func(cfg *heirmq.Config) { cfg.Data = restoreArchive(t, archive) }))
+	}
+}
+
 // makeFixture leaves one of everything that is stored, part of it in tables and
 // part in the log.
 func makeFixture(t *testing.T) (data string) {

@@ -8,12 +8,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/heirmq/heirmq/internal/cluster/consolidate"
 	"github.com/heirmq/heirmq/internal/store"
 )
 
 func backupCommand(r *remote) *cobra.Command {
 	return explained(r.command("backup FILE", "Save a consistent copy of a running broker's data", backup),
-		"FILE appears, or is replaced, only once the copy is whole. - is standard output.",
+		"In a cluster, any node gives one archive of all of it. FILE appears, or is replaced, only once the copy is whole. - is standard output.",
 		"heirmq backup heirmq.tar")
 }
 
@@ -57,12 +58,12 @@ func restoreCommand(environ []string) *cobra.Command {
 			return err
 		}
 		defer func() { _ = archive.Close() }()
-		if err := store.Restore(archive, folder); err != nil {
+		if err := store.Restore(archive, folder, consolidate.Merge); err != nil {
 			return err
 		}
 		return printing(command, false, func(out *output) error {
 			out.line("Restored. To use it, run heirmq serve with the broker's usual settings and --data %s", shownItem(folder))
-			out.line("A cluster node's backup needs that node's --cluster, --cluster-name and --node among them.")
+			out.line("A cluster's backup runs alone, or with --cluster and a new --cluster-name as the first node of a new cluster.")
 			return nil
 		})
 	}

@@ -24,7 +24,7 @@ func TestBackupAndRestore(t *testing.T) {
 	o.run("backup", archive).shows("Saved ")
 	operatorOf(t, broker.HTTP).fails("--data DIR", "restore", archive)
 	o.fails("not empty", "restore", archive) // HEIRMQ_DATA names the broker's own folder
-	o.run("restore", archive, "--data", fromFile).shows("usual settings and --data ", "--cluster,")
+	o.run("restore", archive, "--data", fromFile).shows("usual settings and --data ", "a new --cluster-name")
 	o.fails("not empty", "restore", archive, "--data", fromFile)
 	o.fails("not a regular file", "backup", fromFile)
 	o.piping(o.run("backup", "-").text).run("restore", "-", "--data", fromPipe)

@@ -3,85 +3,76 @@ package store
 import (
 	"archive/tar"
 	"bytes"
-	"cmp"
-	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
-	"path"
-	"slices"
 	"time"
-
-	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// A backup is a tar archive of plain files, in this order:
+// A backup is a tar archive of plain files. That of a broker that runs alone holds one
+// data folder, and that of a cluster holds one for each shard:
 //
 //	FORMAT, COMMITTED, db/..., SHA256SUMS
+//	FORMAT, shards/N/FORMAT, shards/N/COMMITTED, shards/N/db/..., shards/M/..., SHA256SUMS
 //
-// The last lists all the others as sha256sum would. Without it the archive is
+// The last file lists all the others as sha256sum would. Without it the archive is
 // incomplete, wherever it was cut.
-const sumsName = "SHA256SUMS"
+const (
+	sumsName   = "SHA256SUMS"
+	shardsName = "shards"
+)
 
-// ErrBackupRunning refuses a second backup: each holds on to disk space.
-var ErrBackupRunning = errors.New("another backup is running")
+// pieceBytes is how much of a checkpoint is read at a time. A piece from another node
+// shares its connection with messages, which wait behind it.
+const pieceBytes = 256 << 10
+
+// A Source is a [Checkpoint], which may be on another node.
+type Source interface {
+	Files() []File
+	Read(index int, offset int64, limit int) ([]byte, error)
+}
 
 // Backup writes a copy of the store that holds every commit that had returned
 // when it was called. Commits go on meanwhile, and its failure is not the store's.
 func (s *Store) Backup(w io.Writer) (err error) {
-	if !s.backingUp.CompareAndSwap(false, true) {
-		return ErrBackupRunning
-	}
-	defer s.backingUp.Store(false)
-
-	// The name is random because this backup may still be sending after the store has been
-	// closed and opened again, when another backup can begin.
-	dir := s.folder.path(databaseName, checkpointsName, rand.Text())
-	defer func() { err = errors.Join(err, s.folder.fs.RemoveAll(dir)) }()
-	position := s.logged.Load()
-	if err := s.checkpoint(dir); err != nil {
-		return err
-	}
-	names, err := s.folder.fs.List(dir)
+	checkpoint, err := s.Checkpoint()
 	if err != nil {
 		return err
 	}
-	slices.Sort(names)
-
-	archive := archiveWriter{tar: tar.NewWriter(w), madeAt: time.Now()}
-	if err := archive.addBytes(formatName, formatLine()); err != nil {
+	defer func() { err = errors.Join(err, checkpoint.Close()) }()
+	archive := newArchiveWriter(w)
+	if err := archive.addFolder("", checkpoint); err != nil {
 		return err
 	}
-	if err := archive.addBytes(syncMarkerName, encodeSyncMarker(position)); err != nil {
-		return err
-	}
-	for _, name := range names {
-		if err := archive.addFile(path.Join(databaseName, name), s.folder.fs, s.folder.fs.PathJoin(dir, name)); err != nil {
-			return err
-		}
-	}
-	if err := archive.addBytes(sumsName, archive.sums); err != nil {
-		return err
-	}
-	return archive.tar.Close()
+	return archive.finish()
 }
 
-// checkpoint is the only part of a backup that Close waits for, so that a slow
-// reader cannot hold up a shutdown.
-func (s *Store) checkpoint(dir string) error {
-	if err := s.join(); err != nil {
-		return err
-	}
-	defer s.users.Done()
-	err := s.db.Checkpoint(dir)
-	return cmp.Or(s.guard.failure(), err)
+// A ClusterBackup writes the backup of a cluster, one shard after another.
+type ClusterBackup struct{ archive *archiveWriter }
+
+// NewClusterBackup begins one.
+func NewClusterBackup(w io.Writer) (ClusterBackup, error) {
+	b := ClusterBackup{newArchiveWriter(w)}
+	return b, b.archive.addBytes(formatName, formatLine())
 }
+
+// Add writes a shard's checkpoint.
+func (b ClusterBackup) Add(shard uint32, checkpoint Source) error {
+	return b.archive.addFolder(fmt.Sprintf("%s/%d/", shardsName, shard), checkpoint)
+}
+
+// Finish makes the backup complete.
+func (b ClusterBackup) Finish() error { return b.archive.finish() }
 
 type archiveWriter struct {
 	tar    *tar.Writer
 	madeAt time.Time
 	sums   []byte
+}
+
+func newArchiveWriter(w io.Writer) *archiveWriter {
+	return &archiveWriter{tar: tar.NewWriter(w), madeAt: time.Now()}
 }
 
 func (a *archiveWriter) add(name string, size int64, content io.Reader) (err error) {
@@ -96,16 +87,44 @@ func (a *archiveWriter) addBytes(name string, content []byte) error {
 	return a.add(name, int64(len(content)), bytes.NewReader(content))
 }
 
-func (a *archiveWriter) addFile(name string, disk vfs.FS, source string) error {
-	file, err := disk.Open(source)
-	if err != nil {
+func (a *archiveWriter) addFolder(prefix string, source Source) error {
+	for index, file := range source.Files() {
+		if err := a.add(prefix+file.Name, file.Size, &sourceReader{source: source, index: index}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *archiveWriter) finish() error {
+	if err := a.addBytes(sumsName, a.sums); err != nil {
 		return err
 	}
-	info, err := file.Stat()
-	if err == nil {
-		err = a.add(name, info.Size(), file)
+	return a.tar.Close()
+}
+
+// A sourceReader reads one file of a source, a piece at a time.
+type sourceReader struct {
+	source Source
+	index  int
+	offset int64
+	piece  []byte
+}
+
+func (r *sourceReader) Read(into []byte) (count int, err error) {
+	if r.offset >= r.source.Files()[r.index].Size {
+		return 0, io.EOF
 	}
-	return errors.Join(err, file.Close())
+	if len(r.piece) == 0 {
+		if r.piece, err = r.source.Read(r.index, r.offset, pieceBytes); err != nil {
+			return 0, err
+		} else if len(r.piece) == 0 {
+			return 0, io.ErrUnexpectedEOF
+		}
+	}
+	count = copy(into, r.piece)
+	r.piece, r.offset = r.piece[count:], r.offset+int64(count)
+	return count, nil
 }
 
 // copySummed copies a file's content, and appends its line to sums.

@@ -38,7 +38,7 @@ func TestBackupOfARunningStore(t *testing.T) {
 		wantEqual(t, len(filesLike(disk, checkpointsName)), 0)
 
 		dir := filepath.Join(t.TempDir(), "new", "data")
-		check(t, Restore(&archive, dir))
+		check(t, Restore(&archive, dir, nil))
 		restored := open(t, Options{Dir: dir})
 		wantEqual(t, restored.Shard(), s.Shard())
 		w.resume(restored, promised)
@@ -60,7 +60,7 @@ func smallBackup(t *testing.T) []byte {
 func wantRefused(t *testing.T, archive []byte, want error) {
 	t.Helper()
 	root := t.TempDir()
-	if err := Restore(bytes.NewReader(archive), filepath.Join(root, "a", "b")); !errors.Is(err, want) {
+	if err := Restore(bytes.NewReader(archive), filepath.Join(root, "a", "b"), nil); !errors.Is(err, want) {
 		t.Errorf("got %v, want %v", err, want)
 	}
 	if left, _ := os.ReadDir(root); len(left) > 0 {
@@ -120,15 +120,53 @@ func TestRestoreRefusesABadArchive(t *testing.T) {
 	wantRefused(t, rearchive(t, newer), ErrNewerFormat)
 }
 
+func TestRestoreOfAClusterLeavesOneStoreOrNothing(t *testing.T) {
+	var archive bytes.Buffer
+	backup, err := NewClusterBackup(&archive)
+	check(t, err)
+	for range 2 {
+		s := open(t, Options{Dir: t.TempDir()})
+		enqueue(t, s, &session.Session{Key: 1}, 1, 4, 1, pieceBytes)
+		checkpoint, err := s.Checkpoint()
+		check(t, err)
+		check(t, errors.Join(backup.Add(s.Shard(), checkpoint), checkpoint.Close()))
+	}
+	check(t, backup.Finish())
+
+	good := unarchive(t, archive.Bytes())
+	for i := range good {
+		wantRefused(t, rearchive(t, slices.Delete(slices.Clone(good), i, i+1)), ErrBadBackup)
+	}
+	dir := t.TempDir()
+	if err := Restore(bytes.NewReader(archive.Bytes()), dir, func(*Store, []*Store) error { return io.ErrNoProgress }); !errors.Is(err, io.ErrNoProgress) {
+		t.Errorf("got %v", err)
+	}
+	wantEqual(t, len(files(vfs.Default, dir)), 0)
+
+	check(t, Restore(&archive, dir, func(into *Store, shards []*Store) error {
+		wantEqual(t, len(shards), 2)
+		for _, shard := range shards {
+			wantBacklog(t, shard, 3, pieceBytes)
+		}
+		enqueue(t, into, &session.Session{Key: 1}, 1, 7, 1, 100)
+		return nil
+	}))
+	if _, err := os.Stat(filepath.Join(dir, shardsName)); err == nil {
+		t.Error("the shards were left behind")
+	}
+	wantBacklog(t, open(t, Options{Dir: dir}), 6, 100)
+}
+
 func TestRestoreRefusesUnsafeNames(t *testing.T) {
 	good, root := unarchive(t, smallBackup(t)), t.TempDir()
 	for _, header := range []tar.Header{
 		{Name: "../000009.sst"}, {Name: "db/../../000009.sst"}, {Name: `db\..\..\000009.sst`}, {Name: "db/marker./../../../x"},
 		{Name: filepath.Join(root, "000009.sst")}, {Name: "LOCK"}, {Name: "db/000009.sst\n"},
+		{Name: "shards/../FORMAT"}, {Name: "shards/1/../../../FORMAT"}, {Name: "shards/merged/FORMAT"}, {Name: "shards/1/LOCK"},
 		{Name: "db/000009.sst", Typeflag: tar.TypeSymlink, Linkname: "../../x"},
 		{Name: "db/000009.sst", Typeflag: tar.TypeLink, Linkname: "FORMAT"},
 	} {
-		err := Restore(bytes.NewReader(rearchive(t, slices.Insert(slices.Clone(good), 1, archived{header: header}))), filepath.Join(root, "a", "b"))
+		err := Restore(bytes.NewReader(rearchive(t, slices.Insert(slices.Clone(good), 1, archived{header: header}))), filepath.Join(root, "a", "b"), nil)
 		if !errors.Is(err, ErrBadBackup) || !strings.Contains(err.Error(), strconv.Quote(header.Name)) {
 			t.Errorf("%q gave %v", header.Name, err)
 		}
@@ -139,8 +177,8 @@ func TestRestoreRefusesUnsafeNames(t *testing.T) {
 func TestRestoreNeedsAnEmptyFolder(t *testing.T) {
 	archive, dir := smallBackup(t), t.TempDir()
 	check(t, os.Mkdir(filepath.Join(dir, "lost+found"), 0o700))
-	check(t, Restore(bytes.NewReader(archive), dir))
-	if err := Restore(bytes.NewReader(archive), dir); err == nil || !strings.Contains(err.Error(), "not empty") {
+	check(t, Restore(bytes.NewReader(archive), dir, nil))
+	if err := Restore(bytes.NewReader(archive), dir, nil); err == nil || !strings.Contains(err.Error(), "not empty") {
 		t.Errorf("got %v", err)
 	}
 	wantBacklog(t, open(t, Options{Dir: dir}), 10, 100)

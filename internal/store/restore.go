@@ -24,14 +24,15 @@ var ErrBadBackup = errors.New("not a complete HeirMQ backup")
 const maxBackupFiles = 1 << 20
 
 // restorable matches the files that a backup has between its first and its last.
-var restorable = regexp.MustCompile(`^(` + syncMarkerName + `|` + databaseName +
-	`/(\d{1,20}\.(log|sst)|(MANIFEST|OPTIONS)-\d{1,20}|marker\.[\w.-]{1,100}))$`)
+var restorable = regexp.MustCompile(`^(` + dataFiles + `|` + shardsName + `/\d{1,10}/(` + formatName + `|` + dataFiles + `))$`)
 
-// Restore makes a data folder from what Backup wrote. The folder must be empty
-// or missing, and after a failure it is so again.
-func Restore(r io.Reader, dir string) error {
+const dataFiles = syncMarkerName + `|` + databaseName + `/(\d{1,20}\.(log|sst)|(MANIFEST|OPTIONS)-\d{1,20}|marker\.[\w.-]{1,100})`
+
+// Restore makes a data folder from a backup, with merge if it is a cluster's. The folder
+// must be empty or missing, and after a failure it is so again.
+func Restore(r io.Reader, dir string, merge Merge) error {
 	made := missingFolders(dir)
-	err := restore(r, dir)
+	err := restore(r, dir, merge)
 	if err == nil {
 		return nil
 	}
@@ -52,7 +53,7 @@ func missingFolders(dir string) (missing []string) {
 	return missing
 }
 
-func restore(r io.Reader, dir string) error {
+func restore(r io.Reader, dir string, merge Merge) error {
 	errNotEmpty := errors.New("the folder is not empty")
 	if names, _ := contents(vfs.Default, dir); len(names) > 0 {
 		return errNotEmpty
@@ -69,10 +70,10 @@ func restore(r io.Reader, dir string) error {
 	if names, err := contents(f.fs, f.dir); err != nil || len(names) > 1 {
 		return errors.Join(cmp.Or(err, errNotEmpty), f.lock.Close())
 	}
-	if err = unpack(tar.NewReader(archive), f); err == nil {
+	if err = unpack(tar.NewReader(archive), f, merge); err == nil {
 		return f.lock.Close()
 	}
-	for _, name := range []string{formatName, syncMarkerName, databaseName} {
+	for _, name := range []string{formatName, syncMarkerName, databaseName, shardsName} {
 		err = errors.Join(err, os.RemoveAll(f.path(name)))
 	}
 	return errors.Join(err, f.lock.Close(), os.Remove(f.path(lockName)))
@@ -103,7 +104,7 @@ func checkUncompressed(archive *bufio.Reader) error {
 
 // unpack writes FORMAT last, so that a restore that is killed leaves a folder
 // that does not open.
-func unpack(archive *tar.Reader, f *folder) error {
+func unpack(archive *tar.Reader, f *folder, merge Merge) error {
 	if name, err := nextFile(archive); err != nil {
 		return err
 	} else if name != formatName {
@@ -127,6 +128,12 @@ func unpack(archive *tar.Reader, f *folder) error {
 	}
 	if err := checkSums(archive, sums); err != nil {
 		return err
+	}
+	if _, err := os.Stat(f.path(shardsName)); err == nil {
+		if err := mergeShards(f, merge); err != nil {
+			return err
+		}
+		format = *bytes.NewBuffer(formatLine()) // This version has written the store.
 	}
 	quiet := slog.New(slog.DiscardHandler)
 	if _, _, err := inspect(newGuard(f, quiet), f, quiet); err != nil {
@@ -196,7 +203,11 @@ func badBackup(cause error) error {
 
 // writeNew makes a synced file, and appends its line to sums.
 func writeNew(f *folder, name string, content io.Reader, sums []byte) ([]byte, error) {
-	file, err := os.OpenFile(f.path(filepath.FromSlash(name)), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	target := f.path(filepath.FromSlash(name))
+	if err := os.MkdirAll(filepath.Dir(target), folderMode); err != nil {
+		return nil, err
+	}
+	file, err := os.OpenFile(target, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return nil, err
 	}

@@ -87,6 +87,8 @@ type Peering struct {
 	failover failover
 	drain    drain
 
+	snapshots snapshots
+
 	// mu is a leaf.
 	mu        sync.Mutex
 	congested int // peers

@@ -184,6 +184,10 @@ func (r *reader) handle() (err error) {
 		err = on(r, broker.Exclusive, w.onRerouted)
 	case wire.KindPassedOn:
 		err = on(r, broker.Exclusive, w.onPassedOn)
+	case wire.KindMarker:
+		err = r.onSnapshotFrame(w.p.onMarker)
+	case wire.KindSnapshotEnd:
+		err = r.onSnapshotFrame(w.p.onSnapshotEnd)
 	case wire.KindCall, wire.KindReply:
 		r.Unlock()
 		err = w.p.onCall(x, r.kind, f.Message.Payload)

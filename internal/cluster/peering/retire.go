@@ -52,7 +52,7 @@ func (w *worker) tryToRetire() {
 // may have, for it may have been sending a session here, unless it never knew of it.
 func (w *worker) dispensable() bool {
 	p := w.p
-	if !p.serves(w.Now()) || p.ctx.Err() != nil {
+	if !p.serves(w.Now()) || p.ctx.Err() != nil || p.snapshots.held.Load() > 0 {
 		return false
 	}
 	if p.broker.SessionCount()+len(p.stubs) > 0 || p.outboundQueues > len(p.peers) || p.broker.Totals().WillsAwaited > 0 {

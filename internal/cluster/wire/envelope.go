@@ -57,6 +57,11 @@ const (
 	// KindCall and KindReply carry an operator's request: a Call.
 	KindCall
 	KindReply
+	// KindMarker divides what its sender sent before a snapshot from what it sent after: the
+	// snapshot's Stamp.
+	KindMarker
+	// KindSnapshotEnd lets a shard remove its checkpoint: the snapshot's Stamp.
+	KindSnapshotEnd
 )
 
 // A Stamp orders changes across nodes. No two are equal.

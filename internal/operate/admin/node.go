@@ -23,7 +23,7 @@ func (s *Server) status(c *call) (status, error) {
 
 func (s *Server) backup(c *call) error {
 	c.out.Header().Set("Content-Type", "application/x-tar")
-	err := s.options.Backup(c)
+	err := s.options.Backup(c.Context(), c)
 	if err != nil && c.begun {
 		s.options.Log.Warn("a backup broke off", "cause", err)
 	}

@@ -35,8 +35,8 @@ type Options struct {
 	Broker func() Broker
 	// Status is that of this node alone.
 	Status func() api.Status
-	// Backup writes a copy of the node's store.
-	Backup func(io.Writer) error
+	// Backup writes an archive of the node's store or, in a cluster, of every node's.
+	Backup func(context.Context, io.Writer) error
 	// Dial opens an MQTT connection that has every right.
 	Dial     func() (net.Conn, error)
 	Access   func() *Access
