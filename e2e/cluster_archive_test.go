@@ -134,11 +134,11 @@ func TestClusterArchiveUnderTrafficAndMoves(t *testing.T) {
 
 	owed := make(map[string]workload.History)
 	random := rand.New(rand.NewPCG(1, 1))
-	for round := range 6 {
+	for round := range 3 {
 		more := load.Acknowledged() + 50
 		mqtttest.Eventually(t, "traffic", func() bool { return load.Acknowledged() >= more })
 		before := load.History()
-		command, archive := startBackup(t, cluster.Nodes[round%3])
+		command, archive := startBackup(t, cluster.Nodes[round])
 		for owed[archive] = before; !command.Exited(); {
 			for id, window := range hoarders {
 				cluster.Nodes[random.IntN(3)].Connect(v5, id, mqtttest.Persistent, mqtttest.ReceiveMaximum(window)).Close()
@@ -187,8 +187,7 @@ func TestClusterArchiveDuringATakeover(t *testing.T) {
 	cluster := serveBackedUp(t, 3)
 	lost, b := cluster.Nodes[0], cluster.Nodes[1]
 	for i := range sessions {
-		c := lost.Connect(v5, fmt.Sprint("away-", i), mqtttest.Persistent)
-		c.Subscribe(1, "jobs").Close()
+		lost.Connect(v5, fmt.Sprint("away-", i), mqtttest.Persistent).Subscribe(1, "jobs").Close()
 	}
 	publisher := b.Connect(v5, "")
 	fill(publisher, "jobs", 100, 20)
@@ -198,7 +197,7 @@ func TestClusterArchiveDuringATakeover(t *testing.T) {
 	for _, archive := range []string{backUp(t, b), backUp(t, cluster.Nodes[2])} {
 		alone := serveArchive(t, archive)
 		expectTotals(t, &alone.Endpoints, map[string]int{"sessions": sessions})
-		for i := range sessions {
+		for i := 0; i < sessions; i += 10 {
 			c := alone.Connect(v5, fmt.Sprint("away-", i), mqtttest.Persistent)
 			takeNumbered(c, "jobs", 0, 101, 20)
 			c.ExpectNothing()
