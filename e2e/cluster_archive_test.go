@@ -207,20 +207,52 @@ func TestClusterArchiveDuringATakeover(t *testing.T) {
 	awaitRetired(t, b, lost.Name)
 }
 
+// leaveBallast gives a node more data than the sockets of a request can hold.
+func leaveBallast(node *mqtttest.Server) {
+	node.Connect(v5, "ballast", mqtttest.Persistent).Subscribe(1, "ballast").Disconnect()
+	random, publisher, payload := rand.NewChaCha8([32]byte{}), node.Connect(v5, ""), make([]byte, 1<<20)
+	for range 24 {
+		_, _ = random.Read(payload)
+		publisher.Publish("ballast", string(payload), 1)
+	}
+}
+
+// stallBackup begins a backup through a node with ballast. That sends its own shard first, so
+// the others wait for the caller to read.
+func stallBackup(t *testing.T, node *mqtttest.Server) io.Reader {
+	t.Helper()
+	answer, err := http.Get(node.HTTP + "/api/v1/backup")
+	mqtttest.Check(t, err)
+	t.Cleanup(func() { _ = answer.Body.Close() })
+	expectSame(t, "the status of the backup", answer.StatusCode, http.StatusOK)
+	return answer.Body
+}
+
+func TestClusterArchiveBreaksOffWhenANodeDiesAndCanBeMadeAgain(t *testing.T) {
+	cluster, _ := serveNodes(t, 3, append(withShortLease(), localMode)...)
+	asked, b, c := cluster.Nodes[0], cluster.Nodes[1], cluster.Nodes[2]
+	leaveBallast(asked)
+	leaveQueue(c, "away", 5)
+	for _, dying := range []*mqtttest.Server{c, asked} {
+		stalled := stallBackup(t, asked)
+		cluster.Kill(dying)
+		if _, err := io.Copy(io.Discard, stalled); err == nil {
+			t.Errorf("the backup was completed without node %s", dying.Name)
+		}
+		if dying != asked {
+			awaitLog(t, asked, "a backup broke off", `node \"c\"`)
+		}
+		cluster.Restart(dying)
+	}
+	takeQueue(t, serveArchive(t, backUp(t, b)), "away", 5)
+}
+
 func TestClusterArchiveKeepsADrainedNodeUntilItIsSent(t *testing.T) {
 	cluster, _ := serveNodes(t, 3, localMode)
 	a, b, drained := cluster.Nodes[0], cluster.Nodes[1], cluster.Nodes[2]
 	leaveQueue(drained, "away", 2000)
-	// The first shard in the archive is more than the sockets hold, so its reader sets the pace.
-	ballast := make([]byte, 1<<20)
-	a.Connect(v5, "ballast", mqtttest.Persistent).Subscribe(1, "ballast").Disconnect()
-	for random, publisher, left := rand.NewChaCha8([32]byte{}), a.Connect(v5, ""), 24; left > 0; left-- {
-		_, _ = random.Read(ballast)
-		publisher.Publish("ballast", string(ballast), 1)
-	}
-	answer, err := http.Get(a.HTTP + "/api/v1/backup")
-	mqtttest.Check(t, err)
-	defer func() { _ = answer.Body.Close() }()
+	leaveBallast(a)
+	stalled := stallBackup(t, a)
 
 	for _, node := range []*mqtttest.Server{a, b} {
 		status, problem := node.Request(http.MethodGet, "/api/v1/backup", "")
@@ -230,7 +262,7 @@ func TestClusterArchiveKeepsADrainedNodeUntilItIsSent(t *testing.T) {
 	takeQueue(t, b, "away", 2000)
 	awaitNode(t, a, drained.Name, "to be empty", func(node api.Node) bool { return node.Sessions == 0 && !node.Retired })
 
-	archive, err := io.ReadAll(answer.Body)
+	archive, err := io.ReadAll(stalled)
 	mqtttest.Check(t, err)
 	awaitRetired(t, a, drained.Name)
 	takeQueue(t, serveArchive(t, mqtttest.WriteFile(t, "heirmq.tar", string(archive))), "away", 2000)
