@@ -119,6 +119,19 @@ func TestClusterArchiveHoldsOneOfEverythingThatIsStored(t *testing.T) {
 	checkFixture(t, mqtttest.Start(t, func(cfg *heirmq.Config) { cfg.Data = restoreArchive(t, archive) }))
 }
 
+func TestClusterArchiveWaitsUntilTwinsAreOne(t *testing.T) {
+	const count = 3000
+	cluster, _ := serveNodes(t, 2)
+	leaveTwin(cluster.Nodes[0], "cluster", count)
+	cluster.Restart(addFolder(t, cluster, func(alone *mqtttest.Server) { leaveTwin(alone, "folder", count) }))
+
+	alone := serveArchive(t, backUp(t, cluster.Nodes[1]))
+	expectTotals(t, &alone.Endpoints, map[string]int{"sessions": 1})
+	c := resumeTwin(t, alone)
+	takeInterleaved(t, c, count, "cluster", "folder")
+	expectSubscribed(c, alone, "cluster", "folder", "both")
+}
+
 func TestClusterArchiveUnderTrafficAndMoves(t *testing.T) {
 	cluster, _ := serveNodes(t, 3)
 	cluster.AwaitBackups()

@@ -85,7 +85,7 @@ func (s *sessions) begin(j *journey) {
 		return
 	}
 	j.merged = j.last().Session.Transplant(s.out.nextKey())
-	j.merged.SessionID, j.merged.Move = session.ID{}, nil
+	j.merged.SessionID, j.merged.Move, j.merged.Replaces = session.ID{}, nil, 0
 	for _, p := range j.places {
 		if p.shard != nil {
 			s.keys[p.shard][p.Session.Key] = j.merged.Key

@@ -211,8 +211,9 @@ var ErrMembersChanged error = &api.Error{Kind: ErrMoving, Cause: "nodes keep joi
 // everyPeer returns a connection to each other shard, in the order of their numbers, or says
 // why the cluster is not whole. It needs the state lock.
 func (p *Peering) everyPeer() (conns []*Conn, err error) {
-	// A shard that is joining has backlogs to put in order, and what was queued for one that is
-	// gone has yet to find its sessions. Both are left to the running cluster.
+	// A shard that is joining has backlogs to put in order, what was queued for one that is gone
+	// has yet to find its sessions, and twins have yet to become one. A standalone broker can do
+	// none of that, so it is left to the running cluster.
 	if p.stage != serving {
 		return nil, &api.Error{Kind: ErrMoving, Cause: fmt.Sprintf("node %q is still joining", p.options.Name)}
 	}
@@ -226,7 +227,29 @@ func (p *Peering) everyPeer() (conns []*Conn, err error) {
 		}
 		conns = append(conns, l.conn)
 	}
+	if id, found := p.anyTwin(); found {
+		return nil, &api.Error{Kind: ErrMoving, Cause: fmt.Sprintf("two sessions of client %q are still being merged", id)}
+	}
 	return conns, nil
+}
+
+// anyTwin finds a client whose sessions are not one yet. A donor that is between two nodes is
+// known by its stub.
+func (p *Peering) anyTwin() (clientID string, found bool) {
+	for id := range p.broker.Twins() {
+		return id, true
+	}
+	for id, donors := range p.twins.donors {
+		if slices.ContainsFunc(donors, func(d *donor) bool { return !d.finished() }) {
+			return id, true
+		}
+	}
+	for _, s := range p.stubs {
+		if s.Merge != nil {
+			return s.ClientID, true
+		}
+	}
+	return "", false
 }
 
 // onSnapshotFrame reads the id in a frame, and handles it with no lock held.
