@@ -35,7 +35,8 @@ func describeFolder(options *cluster.AgentOptions, own *store.Store, host *repli
 	if options.File = own.ControlFile(options.Cluster); err != nil || options.VoteOnly {
 		return err
 	}
-	if options.Home, options.Copies = own.Shard(), host.Copies(own.Shard()); !member && len(options.Copies) == 1 {
+	options.Home, options.Copies, options.Marks = own.Shard(), host.Copies(own.Shard()), host.Marks()
+	if !member && len(options.Copies) == 1 {
 		return nil
 	}
 	records, err := host.Records()

@@ -78,6 +78,7 @@ func TestClusterKeepsOneBackupInItsGroupAndOneOutside(t *testing.T) {
 		cluster.AwaitBackups()
 	}
 	awaitSpread(cluster.Nodes...)
+	joinVoters(cluster, 1) // It gets the vote of the first node that is lost.
 	for _, node := range []*mqtttest.Server{a, d, e} {
 		leaveQueue(node, "of-"+node.Name, 50)
 	}
@@ -92,7 +93,7 @@ func TestClusterKeepsOneBackupInItsGroupAndOneOutside(t *testing.T) {
 
 	cluster.Destroy(a)
 	expectTakenOverInTheEast(a)
-	awaitSpread(cluster.Nodes[1:]...)
+	awaitSpread(cluster.Nodes[1:5]...)
 	cluster.Destroy(d, e)
 	expectTakenOverInTheEast(d)
 	expectTakenOverInTheEast(e)
@@ -100,7 +101,7 @@ func TestClusterKeepsOneBackupInItsGroupAndOneOutside(t *testing.T) {
 }
 
 func TestClusterMakesANewBackupWithoutStoppingTraffic(t *testing.T) {
-	cluster, _ := serveNodes(t, 1, withShortLease()...)
+	cluster, _ := serveNodes(t, 1, append(withShortLease(), "--min-copies", "1")...)
 	first := cluster.Nodes[0]
 	cluster.Join("--backup-capacity", "0")
 	awaitLog(t, first, "level=WARN", "too few backups")
@@ -115,7 +116,7 @@ func TestClusterMakesANewBackupWithoutStoppingTraffic(t *testing.T) {
 }
 
 func TestClusterPutsNoCopyPastANodesCapacity(t *testing.T) {
-	cluster, _ := serveNodes(t, 1, withShortLease()...)
+	cluster, _ := serveNodes(t, 1, append(withShortLease(), "--min-copies", "1")...)
 	large := cluster.Nodes[0]
 	leaveQueue(large, "away", 3000)
 	awaitNode(t, large, "a", "to be weighed", func(row api.Node) bool { return row.Bytes > 1<<20 })
@@ -128,7 +129,8 @@ func TestClusterPutsNoCopyPastANodesCapacity(t *testing.T) {
 
 func TestClusterMixesLocalAndGlobalNodes(t *testing.T) {
 	cluster, _ := serveNodes(t, 1, withShortLease()...)
-	global, local, observer := cluster.Nodes[0], cluster.Join(localMode), cluster.Join("--backup-capacity", "0")
+	global, local, observer := cluster.Nodes[0], cluster.Join(localMode), cluster.Join("--backup-capacity", "0", "--min-copies", "1")
+	joinVoters(cluster, 2)
 	awaitBackupsOf(t, global, "b")
 	awaitBackupsOf(t, local)
 	leaveQueue(global, "copied", 10)

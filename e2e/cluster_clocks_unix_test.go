@@ -102,7 +102,7 @@ func TestClusterWriteReachesANodeThatLastHeardOfALaterTime(t *testing.T) {
 	a, b, c := cluster.Nodes[0], cluster.Nodes[1], joinAhead(t, cluster)
 	putRound(t, a, 0)
 	callAPI(t, &a.Endpoints, http.MethodDelete, "clients/device/tags", "")
-	for _, node := range cluster.Nodes {
+	for _, node := range []*mqtttest.Server{c, a, b} {
 		cluster.Stop(node)
 	}
 	for _, node := range cluster.Nodes {

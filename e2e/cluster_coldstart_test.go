@@ -39,7 +39,7 @@ func TestClusterStartsAgainFromItsDisksAndAnEmptyRedis(t *testing.T) {
 
 			first := cluster.Nodes[0]
 			cluster.Launch(first)
-			awaitLog(t, first, "level=WARN", "waiting for this node's backups to start")
+			awaitLog(t, first, "level=WARN", "waiting for a majority")
 			cluster.Launch(cluster.Nodes[1:]...)
 			cluster.Admit(cluster.Nodes...)
 			cluster.AwaitBackups()
@@ -79,7 +79,7 @@ func TestClusterStartsAgainFromItsDisksAndAnOldRedis(t *testing.T) {
 
 	// By the snapshot, b has its own sessions still, and a whole copy of a.
 	cluster.Launch(b)
-	awaitLog(t, b, "level=WARN", "waiting for this node's backups to start")
+	awaitLog(t, b, "level=WARN", "waiting for a majority")
 	cluster.Restart(a)
 	cluster.Admit(b)
 	cluster.AwaitBackups()
@@ -107,7 +107,7 @@ func TestClusterDoubtsAnOldFolderWhileABackupIsOutOfTouch(t *testing.T) {
 	})
 	a.Data = older
 	cluster.Launch(a)
-	awaitLog(t, a, "waiting for a backup to take over")
+	awaitLog(t, a, "its data folder has gone back")
 	proxy.Unblock()
 	cluster.Admit(a)
 	takeQueue(t, a, "away", 10)

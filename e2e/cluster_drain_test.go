@@ -75,9 +75,8 @@ func TestClusterDrainedFolderStartsAfreshOnAnEmptyRedis(t *testing.T) {
 	cluster.Stop(a)
 	cluster.Stop(b)
 	redis.Restart()
-	cluster.Restart(a)
+	cluster.Restart(a, b)
 	leaveQueue(a, "away", 10)
-	cluster.Restart(b) // which knows that a was drained
-	cluster.Restart(a)
+	cluster.Restart(a, b)
 	takeQueue(t, a, "away", 10)
 }

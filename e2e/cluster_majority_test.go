@@ -134,6 +134,7 @@ func loseNodeAndRedis(t *testing.T, change func(*redistest.Server) *redistest.Se
 	cluster.lead(a, next)
 	cluster.lead(b, next)
 	cluster.proxies[b].Unblock()
+	awaitLog(t, b, "cannot break the tie")
 	awaitUnready(t, b)
 	expectUnready(t, 3*shortLease, b)
 	return cluster, a, b

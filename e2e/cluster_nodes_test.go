@@ -64,7 +64,7 @@ func TestClusterKeepsAKilledNodesClientsWaitingAndCollectsForThem(t *testing.T) 
 }
 
 func TestClusterNodeThatStartsWhileASubscribersNodeIsDownCollectsForIt(t *testing.T) {
-	cluster, _ := serveNodes(t, 1, withShortLease()...)
+	cluster, _ := serveNodes(t, 3, append(withShortLease(), localMode)...)
 	home := cluster.Nodes[0]
 	home.Connect(v5, "subscriber", mqtttest.Persistent).Subscribe(1, "jobs/+")
 	cluster.Kill(home)

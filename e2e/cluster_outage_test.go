@@ -13,11 +13,6 @@ import (
 	"github.com/heirmq/heirmq/internal/testkit/redistest"
 )
 
-func awaitLog(t *testing.T, node *mqtttest.Server, words ...string) {
-	t.Helper()
-	mqtttest.Eventually(t, fmt.Sprintf("the log to say %q", words), func() bool { return len(node.Stderr.Lines(words...)) > 0 })
-}
-
 // awaitAccepted waits until a client id is free to connect with.
 func awaitAccepted(t *testing.T, node *mqtttest.Server, id string) {
 	t.Helper()
@@ -165,7 +160,8 @@ func TestClusterKeepsADownNodesNameForItsFolder(t *testing.T) {
 }
 
 func TestClusterNodeThatStartsForgetsSessionsThatEndedOnADownNode(t *testing.T) {
-	cluster, _ := serveNodes(t, 2, localMode)
+	cluster, _ := serveNodes(t, 3, localMode)
+	joinVoters(cluster, 2)
 	a, b := cluster.Nodes[0], cluster.Nodes[1]
 	for _, id := range []string{"kept", "ended"} {
 		b.Connect(v5, id, mqtttest.Persistent).Subscribe(1, "t").Disconnect()

@@ -33,6 +33,19 @@ func serveNodes(t *testing.T, count int, flags ...string) (*mqtttest.Cluster, *r
 	return mqtttest.ServeCluster(t, redis.URL(), count, flags...), redis
 }
 
+// joinVoters adds nodes that only vote, so that a majority outlasts the loss of more nodes that hold data.
+func joinVoters(cluster *mqtttest.Cluster, count int) {
+	for range count {
+		cluster.Join("--listen", "off", "--backup-capacity", "0", "--group", "voters")
+	}
+	cluster.AwaitBackups()
+}
+
+func awaitLog(t *testing.T, node *mqtttest.Server, words ...string) {
+	t.Helper()
+	mqtttest.Eventually(t, fmt.Sprintf("the log to say %q", words), func() bool { return len(node.Stderr.Lines(words...)) > 0 })
+}
+
 // awaitDown waits until a node takes the named one for down.
 func awaitDown(t *testing.T, observer *mqtttest.Server, name string) {
 	t.Helper()

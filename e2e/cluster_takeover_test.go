@@ -154,7 +154,8 @@ func TestClusterTakeoverOutlivesThePromotedReplica(t *testing.T) {
 	for name, restarted := range map[string]int{"that was running": 0, "that was down too": 2} {
 		t.Run(name, func(t *testing.T) {
 			cluster := serveBackedUp(t, 3)
-			lost := cluster.Nodes[0] // the coordinator
+			joinVoters(cluster, 2)
+			lost := cluster.Nodes[0]
 			const sessions, each = 8, 500
 			for i := range sessions {
 				leaveQueue(lost, fmt.Sprint("away-", i), each)
@@ -177,8 +178,9 @@ func TestClusterTakeoverOutlivesThePromotedReplica(t *testing.T) {
 }
 
 func TestClusterTakeoverEndsWithoutANodeThatNeverKnewTheLostOne(t *testing.T) {
-	cluster, _ := serveNodes(t, 1, withShortLease()...)
-	cluster.Stop(cluster.Join(localMode, "--backup-capacity", "0"))
+	cluster, _ := serveNodes(t, 1, append(withShortLease(), "--min-copies", "1")...)
+	joinVoters(cluster, 2)
+	cluster.Stop(cluster.Join(localMode))
 	survivor, lost := cluster.Nodes[0], cluster.Join()
 	cluster.AwaitBackups()
 	leaveQueue(lost, "away", 10)

@@ -34,9 +34,10 @@ type AgentOptions struct {
 
 	// File is nil for a volatile node.
 	File ControlFile
-	// Home, Copies and Imports are those of the first [metadata.Report].
+	// Home, Copies, Marks and Imports are those of the first [metadata.Report].
 	Home    uint32
 	Copies  []metadata.HeldCopy
+	Marks   []metadata.Mark
 	Imports []metadata.Shard
 	// DiskWait, unless nil, says for how long a write to the node's disk has been under way.
 	DiskWait func() time.Duration
@@ -86,7 +87,7 @@ func StartAgent(options AgentOptions) (*Agent, error) {
 	options.Volatile = options.File == nil
 	a := &Agent{
 		options: options, log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), events: make(chan func(time.Time), maxQueued), changed: newSignal(),
-		report: metadata.Report{Settings: options.Settings, Home: options.Home, Copies: options.Copies, Imports: options.Imports},
+		report: metadata.Report{Settings: options.Settings, Home: options.Home, Copies: options.Copies, Marks: options.Marks, Imports: options.Imports},
 	}
 	if err := a.load(); err != nil {
 		return nil, err
@@ -221,7 +222,7 @@ func (a *Agent) CopiesHeld() int {
 
 // currentReport leaves out the incarnations that the log has ended.
 func (a *Agent) currentReport() metadata.Report {
-	state := a.Status().State
+	state := cmp.Or(a.Status().State, &metadata.State{})
 	a.mutex.Lock()
 	defer a.mutex.Unlock()
 	a.report.Shards = slices.DeleteFunc(slices.Clone(a.report.Shards), func(r metadata.ShardReport) bool {

@@ -19,8 +19,10 @@ func explainWait(state *metadata.State, s *metadata.Shard, self metadata.NodeID)
 		return ExplainAwaited(state, s)
 	case s.Phase != Joining:
 		return nil
+	case state.ShortOfNodes():
+		return fmt.Errorf("waiting for the %d nodes of expect-nodes to join", state.Expect)
 	case s.Short() && !state.HasRoomOn(s, self):
-		return fmt.Errorf("%w for enough nodes to hold the %d copies that an acknowledgement needs; start more, or lower min-copies", ErrBlocked, s.Required)
+		return fmt.Errorf("%w for enough nodes to hold the %d copies that an acknowledgement needs; start more, give them backup-capacity, or lower min-copies", ErrBlocked, s.Required)
 	case s.Short() && len(s.Plan) == 0:
 		return fmt.Errorf("waiting for a node with room for a backup, since an acknowledgement needs %d copies; "+
 			"if this lasts, free disk space or raise backup-capacity", s.Required)

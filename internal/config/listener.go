@@ -27,7 +27,7 @@ func (c *Config) Listeners() []string {
 
 // VoteOnly reports whether the settings are those of a node that takes no clients and holds no data.
 func (c *Config) VoteOnly() bool {
-	return c.Cluster != "" && listensNowhere(c.Listen) && c.BackupCapacity == 0 && c.Web.Address == HTTPOff
+	return c.Cluster != "" && listensNowhere(c.Listen) && c.BackupCapacity == 0
 }
 
 // A Listener is a place where clients connect.

@@ -42,6 +42,9 @@ func (s *Store) Reached() (position uint64, err error) {
 	return position, d.finish()
 }
 
+// Logged returns the position of the last commit that outlasts a kill. Any goroutine may call it.
+func (s *Store) Logged() uint64 { return s.logged.Load() }
+
 // noteOpening adds KeyOpenedAt to the first commit of a run.
 func (s *Store) noteOpening(first *Batch) error {
 	position, err := s.Reached()

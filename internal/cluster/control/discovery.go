@@ -79,7 +79,7 @@ func (m *Machine) presence() *Presence {
 	p := &Presence{
 		ID: m.saved.ID, Name: settings.Name, Run: m.run, Beat: d.beat, Lease: settings.Lease, Writes: m.saved.Writes, Volatile: settings.Volatile,
 		Cluster: m.saved.Cluster, Admitted: m.admitted, LastTerm: m.log.lastTerm(), LastIndex: m.log.lastIndex(),
-		Founding: d.founding, Bytes: map[uint32]int64{},
+		Founding: d.founding, Marks: m.report.Marks, Server: d.roll.Server, Bytes: map[uint32]int64{},
 	}
 	if state := m.saved.State; state != nil {
 		p.StateGeneration, p.StateIndex = state.Cluster.Generation, state.Index
@@ -166,6 +166,7 @@ func (m *Machine) checkRivals() {
 		m.forgetVotes()
 		return
 	}
+	m.witness.examine(m.listed(m.saved.ID), d.roll.Server)
 	d.cleared, d.due, m.nextTick = true, true, m.now
 }
 
@@ -243,7 +244,7 @@ func (m *Machine) found() {
 
 func (m *Machine) foundNow() {
 	m.discovery.founding = false
-	m.restartGroup(&metadata.State{Header: metadata.Header{Cluster: metadata.Cluster{ID: m.newID(), Founded: m.discovery.roll.Micros}}})
+	m.restartGroup(&metadata.State{Header: metadata.Header{Expect: min(m.expect, m.countPresent()), Cluster: metadata.Cluster{ID: m.newID(), Founded: m.discovery.roll.Micros}}})
 }
 
 // restartGroup begins a Raft group from a state, with this node as its only voter. The other

@@ -55,6 +55,9 @@ func (m *Machine) fullReport() metadata.Report {
 	report := m.report
 	report.Settings.Protocol = Protocol
 	report.Stopped, report.Returning = m.saved.Stopped, report.Home != 0 && report.Home == m.saved.Home
+	if m.now.Sub(m.started) > returnLeases*report.Settings.Lease {
+		report.Witnessed = m.witness.run
+	}
 	switch {
 	case m.admitted:
 		report.Imports = nil

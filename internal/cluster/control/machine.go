@@ -73,6 +73,7 @@ type Machine struct {
 	lease     lease
 	leader    *leader // nil unless this node leads
 	discovery discovery
+	witness   witness
 	// writes has the highest count that each other node has shown, and in which run.
 	writes map[metadata.NodeID]runWrites
 
@@ -101,6 +102,7 @@ func New(now time.Time, config Config) (m *Machine, err error) {
 		// A basis of 0 is for a member that the log lists before it has had a run.
 		m.saved.ID, m.saved.Writes, m.basis = metadata.NodeID(m.newID()), 1, 1
 	}
+	m.witness.opened = config.Report.Marks
 	m.election.helped, m.election.helpedEarlier = now, now
 	if m.log, err = openLog(&m.saved); err != nil {
 		return nil, fmt.Errorf("the control file is damaged: %w", err)
@@ -169,7 +171,7 @@ func (m *Machine) SetReport(now time.Time, report metadata.Report) {
 // withoutSizes leaves out what is not worth a report of its own.
 func withoutSizes(report metadata.Report) metadata.Report {
 	shards := report.Shards
-	report.Shards = nil
+	report.Shards, report.Marks = nil, nil
 	for _, s := range shards {
 		s.Bytes = 0
 		report.Shards = append(report.Shards, s)

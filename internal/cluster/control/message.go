@@ -106,6 +106,9 @@ type Presence struct {
 	Founding bool `json:"founding,omitempty"`
 	// Recover is set while an operator's request for a recovery stands.
 	Recover RecoveryOrder `json:"recover,omitzero"`
+	// Marks are those of its report, and Server is the Redis that it was last polling.
+	Marks  []metadata.Mark `json:"marks,omitempty"`
+	Server string          `json:"server,omitempty"`
 	// Bytes has the size of each shard that it runs, for operators.
 	Bytes map[uint32]int64 `json:"bytes,omitempty"`
 }

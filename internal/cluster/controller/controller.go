@@ -102,6 +102,11 @@ func (p *pass) takeReport(n *metadata.Node, report *metadata.Report) {
 	p.importShards(report.Imports)
 	p.registerHome(n, report)
 	p.registerCopies(n, report)
+	p.eachCopyOn(n.ID, func(_ *metadata.Shard, c *metadata.Copy) {
+		if c.Run != 0 && c.Run == report.Witnessed {
+			c.Run = n.Run
+		}
+	})
 	p.stopAwaiting(n.Name)
 	for _, name := range report.Remove {
 		p.remove(name)

@@ -14,6 +14,7 @@ const maxGivenUp = 2 * metadata.MaxNodes
 // that any of them has.
 func Recover(state *metadata.State, survivors map[metadata.NodeID]string) *metadata.State {
 	p := &pass{State: state.Clone(), index: state.Index + 1}
+	p.Expect = 0
 	p.eachShard(func(s *metadata.Shard) {
 		if s.Live() {
 			p.setPhase(s, metadata.Down)

@@ -142,8 +142,8 @@ func (p *pass) allHaveSeen(index uint64) bool {
 }
 
 // bringUp lets a shard serve when it asks to. A node's own shard must also have the backups
-// that are planned for it, and the node the copies that are planned on it. So when a node is
-// ready, another may be stopped.
+// that are planned for it, and the node its vote and the copies that are planned on it. So
+// when a node is ready, another may be stopped.
 func (p *pass) bringUp(s *metadata.Shard) {
 	owner := p.reportOf(s.Node)
 	if s.Phase != metadata.Joining || owner == nil {
@@ -153,10 +153,10 @@ func (p *pass) bringUp(s *metadata.Shard) {
 		return
 	}
 	if !s.Promoted() {
-		if len(s.Unbacked()) > 0 || p.anyShard(func(other *metadata.Shard) bool { return slices.Contains(other.Unbacked(), s.Node) }) {
+		if p.ShortOfNodes() || !p.hasItsVote(p.Node(s.Node)) || len(s.Unbacked()) > 0 || p.anyShard(func(other *metadata.Shard) bool { return slices.Contains(other.Unbacked(), s.Node) }) {
 			return
 		}
-		p.Node(s.Node).Served = true
+		p.Node(s.Node).Served, p.Expect = true, 0
 	}
 	p.setPhase(s, metadata.Up)
 	s.Served, s.Current = true, true

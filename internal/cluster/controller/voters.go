@@ -62,6 +62,25 @@ func (p *pass) chooseVoters() {
 	}
 }
 
+// hasItsVote reports whether the cluster can count on a node as far as it is going to: it votes,
+// unless enough others do, and as one of two it could win a tie.
+func (p *pass) hasItsVote(n *metadata.Node) bool {
+	voters := p.Voters()
+	switch {
+	case n.Volatile:
+		return true
+	case !n.Voter:
+		return len(voters) >= maxVoters && !slices.ContainsFunc(voters, func(id metadata.NodeID) bool { return !p.Runs(id) })
+	case len(voters) == 2 && p.shareServer(voters):
+		return p.TieBreaker.Server == p.Server
+	}
+	return true
+}
+
+func (p *pass) shareServer(voters []metadata.NodeID) bool {
+	return p.Server != "" && p.Heard[voters[0]].Server == p.Server && p.Heard[voters[1]].Server == p.Server
+}
+
 // agree records the protocol that all nodes speak, and the Redis server that two voters both use.
 // That server is recorded only by an entry that both must have, and so never by one that changes the voters.
 func (p *pass) agree(before []metadata.NodeID) {
@@ -70,7 +89,7 @@ func (p *pass) agree(before []metadata.NodeID) {
 	switch {
 	case len(voters) != 2 || !slices.Equal(voters, before):
 		p.TieBreaker = metadata.TieBreaker{}
-	case p.Server != "" && p.Server != p.TieBreaker.Server && p.Heard[voters[0]].Server == p.Server && p.Heard[voters[1]].Server == p.Server:
+	case p.Server != p.TieBreaker.Server && p.shareServer(voters):
 		p.TieBreaker = metadata.TieBreaker{Server: p.Server, Round: p.index}
 	}
 }

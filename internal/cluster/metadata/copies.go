@@ -23,7 +23,12 @@ func (s *State) RequiredOn(shard *Shard, owner NodeID) int {
 			partners = append(partners, n)
 		}
 	}
-	if !slices.ContainsFunc(partners, func(n *Node) bool { return n.Capacity > 0 }) {
+	if len(partners) == 0 {
+		return 1
+	}
+	// A takeover by a node in local mode does not wait for a copy that no running node could hold.
+	canHold := func(n *Node) bool { return n.Running && n.Capacity > 0 }
+	if host := s.Node(owner); host.Home != shard.ID && host.Backups == 0 && !slices.ContainsFunc(partners, canHold) {
 		return 1
 	}
 	if len(partners) == 1 {

@@ -68,6 +68,22 @@ func (s *State) Voters() (voters []NodeID) {
 	return voters
 }
 
+// ShortOfNodes reports whether a new cluster has yet to admit as many nodes as it expects.
+func (s *State) ShortOfNodes() bool { return len(s.Nodes) < s.Expect }
+
+// NeedsVoteOf reports whether the other nodes that are running would have no majority if a node left the cluster.
+func (s *State) NeedsVoteOf(id NodeID) bool {
+	var voters, running int
+	for _, n := range s.Nodes {
+		if n.ID != id && n.Running && (n.Voter || !n.Volatile) {
+			voters, running = voters+1, running+1
+		} else if n.ID != id && n.Voter {
+			voters++
+		}
+	}
+	return 2*running <= voters
+}
+
 // Named returns the member that has a name, or nil.
 func (s *State) Named(name string) *Node {
 	if at := slices.IndexFunc(s.Nodes, func(n Node) bool { return n.Name == name && !n.Gone }); at >= 0 {

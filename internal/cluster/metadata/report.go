@@ -9,6 +9,10 @@ type Report struct {
 	Returning bool   `json:"returning,omitempty"`
 	// Stopped is the node's last run that ended with all its data on the disk.
 	Stopped uint64 `json:"stopped,omitempty"`
+	// Witnessed is its last run, if that was killed but Redis has shown that the copies are as far as they were.
+	Witnessed uint64 `json:"witnessed,omitempty"`
+	// Marks say how far each copy is on the disk. They go into the node's presence, not to the leader.
+	Marks []Mark `json:"-"`
 
 	// Copies are the complete ones that it has, its own folder's too. They are as they were when
 	// it had acted on the state at index Seen, and so had fenced the shards that are down there.
@@ -32,6 +36,13 @@ type HeldCopy struct {
 	Progress Progress `json:"progress,omitzero"`
 	// Broken says that it is on the disk, but does not open.
 	Broken bool `json:"broken,omitempty"`
+}
+
+// A Mark is the position of the last commit that a copy has stored.
+type Mark struct {
+	Shard    uint32 `json:"shard"`
+	Name     string `json:"name"`
+	Position uint64 `json:"position"`
 }
 
 // A ShardReport is what a running incarnation asks of the log.

@@ -30,6 +30,8 @@ type Header struct {
 	// Protocol is the version that the nodes speak: the highest that all of them know.
 	Protocol   int        `json:"protocol"`
 	TieBreaker TieBreaker `json:"tie_breaker,omitzero"`
+	// Expect is how many nodes must be running before the first shard is up. It is 0 from then on.
+	Expect int `json:"expect,omitempty"`
 	// GivenUp are the nodes that a recovery has left behind. Their folders are refused.
 	GivenUp []NodeID `json:"given_up,omitempty"`
 }

@@ -69,9 +69,9 @@ type Peering struct {
 	upDue bool
 	// dismissedAt is when the clients were last closed for want of copies.
 	dismissedAt message.Time
-	// released is the end of the lease after which the clients were last closed.
-	released time.Time
-	peers    map[uint32]*Peer
+	// leaseEnded is the end of the latest lease, and released that after which the clients were last closed.
+	leaseEnded, released time.Time
+	peers                map[uint32]*Peer
 	// locals and remotes have each session of the cluster by its first id, and stubs those
 	// that have left this node by the id that they had here.
 	locals  map[session.ID]*local
@@ -171,7 +171,10 @@ const patientLeases = 10
 // since the others may be going on without it.
 func (w *worker) releaseClients() {
 	p := w.p
-	ends := p.view.LeaseEnds
+	if p.view.LeaseEnds.After(p.leaseEnded) {
+		p.leaseEnded = p.view.LeaseEnds
+	}
+	ends := p.leaseEnded
 	if ends.IsZero() || ends.Equal(p.released) || time.Since(ends) < (patientLeases-1)*p.lease {
 		return
 	}

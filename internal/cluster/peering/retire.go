@@ -5,7 +5,7 @@ import (
 	"log/slog"
 	"slices"
 
-	"github.com/heirmq/heirmq/internal/cluster"
+	"github.com/heirmq/heirmq/internal/cluster/metadata"
 	"github.com/heirmq/heirmq/internal/cluster/wire"
 )
 
@@ -60,14 +60,19 @@ func (w *worker) dispensable() bool {
 	}
 	for _, l := range p.peers {
 		answers := l.conn != nil && l.conn.counted
-		if !answers && !l.neverMet() || l.owes() || slices.ContainsFunc(l.member.Backups, p.holds) {
+		if !answers && !l.neverMet() || l.owes() {
 			return false
 		}
 	}
-	return true
+	return p.Promoted() || !p.reliedOn()
 }
 
-func (p *Peering) holds(backup cluster.Backup) bool { return backup.Shard == p.view.Self.Shard }
+// reliedOn reports whether the other shards need this node's copies or its vote.
+func (p *Peering) reliedOn() bool {
+	others, id := *p.view.Log, p.options.Agent.Status().ID
+	others.Shards = slices.DeleteFunc(slices.Clone(others.Shards), func(s metadata.Shard) bool { return s.ID == p.view.Self.Shard })
+	return others.ReliesOn(id) || others.NeedsVoteOf(id)
+}
 
 // received changes with each durable frame that arrives.
 func (p *Peering) received() (sum uint64) {

@@ -215,7 +215,7 @@ func (p *Peering) everyPeer() (conns []*Conn, err error) {
 	// has yet to find its sessions, and twins have yet to become one. A standalone broker can do
 	// none of that, so it is left to the running cluster.
 	if p.stage != serving {
-		return nil, &api.Error{Kind: ErrMoving, Cause: fmt.Sprintf("node %q is still joining", p.options.Name)}
+		return nil, &api.Error{Kind: ErrMoving, Cause: fmt.Sprintf("node %q is still joining", p.view.Self.Name)}
 	}
 	if p.outboundQueues > len(p.peers) {
 		return nil, ErrMembersChanged

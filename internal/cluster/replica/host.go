@@ -109,6 +109,19 @@ func (h *Host) Copies(home uint32) []metadata.HeldCopy {
 	return copies
 }
 
+// Marks says how far the copies are that are not running as a shard, and the node's own.
+func (h *Host) Marks() (marks []metadata.Mark) {
+	if h.Store == nil {
+		return nil
+	}
+	h.each(func(shard uint32, r *replica) {
+		for name, copied := range r.Open() {
+			marks = append(marks, metadata.Mark{Shard: shard, Name: name, Position: copied.Head().Position})
+		}
+	})
+	return append(marks, metadata.Mark{Shard: h.Store.Shard(), Name: metadata.OwnCopy, Position: max(h.own.Position, h.Store.Logged())})
+}
+
 // Close closes the replicas, and reports whether all that they were given is on the disk. Run must not be running.
 func (h *Host) Close() (clean bool) {
 	h.each(func(_ uint32, r *replica) { r.Close() })
@@ -132,9 +145,9 @@ func (h *Host) Run(ctx context.Context, node *cluster.Node) {
 			fullAt = time.Now()
 		}
 		if status.Admitted && view.Expelled == nil {
-			settled, copies := h.review(ctx, agent, status), h.Copies(view.Self.Shard)
+			settled, copies, marks := h.review(ctx, agent, status), h.Copies(view.Self.Shard), h.Marks()
 			agent.Update(func(r *metadata.Report) {
-				if r.Copies, r.Settings.Full = copies, time.Since(fullAt) < fullPause; settled {
+				if r.Copies, r.Marks, r.Settings.Full = copies, marks, time.Since(fullAt) < fullPause; settled {
 					r.Seen = status.State.Index
 				}
 			})

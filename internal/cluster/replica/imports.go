@@ -31,7 +31,7 @@ func (h *Host) Records() (records []cluster.Record, err error) {
 		records = append(records, record)
 	}
 	h.each(func(shard uint32, r *replica) {
-		for copied := range r.Open() {
+		for _, copied := range r.Open() {
 			if record, _ := recordIn(copied, shard); record.Shard != 0 { // A copy that fails here fails later too, and is logged then.
 				records = append(records, record)
 			}
