@@ -153,7 +153,7 @@ func TestClusterTakeoverLetsTheOldNodeComeBack(t *testing.T) {
 func TestClusterTakeoverOutlivesThePromotedReplica(t *testing.T) {
 	for name, restarted := range map[string]int{"that was running": 0, "that was down too": 2} {
 		t.Run(name, func(t *testing.T) {
-			cluster := serveBackedUp(t, 3)
+			cluster := serveBackedUp(t, 3, "--min-copies", "1")
 			joinVoters(cluster, 2)
 			lost := cluster.Nodes[0]
 			const sessions, each = 8, 500
