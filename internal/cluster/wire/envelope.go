@@ -60,6 +60,11 @@ const (
 	// KindAskRoster asks for the sessions of a shard that is down, and KindRoster answers: a ShardRoster.
 	KindAskRoster
 	KindRoster
+	// KindMarker divides what its sender sent before a snapshot from what it sent after: the
+	// snapshot's Stamp.
+	KindMarker
+	// KindSnapshotEnd lets a shard remove its checkpoint: the snapshot's Stamp.
+	KindSnapshotEnd
 )
 
 // A Stamp orders changes across nodes. No two are equal.
