@@ -23,7 +23,10 @@ const (
 	keptEntries = 64
 )
 
-var errDiverged = errors.New("the control log has an entry that does not follow this node's state")
+var (
+	errDiverged   = errors.New("the control log has an entry that does not follow this node's state")
+	errIncomplete = errors.New("a part of its log is missing")
+)
 
 // A raftLog is one node's part of one Raft group, and the state that it has applied.
 type raftLog struct {
@@ -63,15 +66,25 @@ func openLog(saved *Saved) (*raftLog, error) {
 	l := &raftLog{storage: storage{MemoryStorage: raft.NewMemoryStorage()}}
 	err := l.storage.SetHardState(&raftpb.HardState{Term: new(saved.Log.Term), Vote: new(saved.Log.Vote), Commit: new(saved.Log.Commit)})
 	if saved.Log.StateTerm != 0 {
+		if saved.State == nil {
+			return nil, errIncomplete
+		}
 		l.storage.state = saved.State
 		err = errors.Join(err, l.storage.ApplySnapshot(snapshotOf(saved.State, saved.Log.StateTerm)))
 	}
 	for _, encoded := range saved.Log.Entries {
 		entry := &raftpb.Entry{}
-		err = errors.Join(err, proto.Unmarshal(encoded, entry), l.storage.Append([]*raftpb.Entry{entry}))
+		if proto.Unmarshal(encoded, entry) != nil || entry.GetIndex() != l.lastIndex()+1 {
+			return nil, errIncomplete
+		}
+		err = errors.Join(err, l.storage.Append([]*raftpb.Entry{entry}))
 	}
 	if err != nil {
 		return nil, err
+	}
+	// Raft would panic.
+	if commit := saved.Log.Commit; commit > l.lastIndex() || commit+1 < must(l.storage.FirstIndex()) {
+		return nil, errIncomplete
 	}
 	l.RawNode, err = raft.NewRawNode(&raft.Config{
 		ID: uint64(saved.ID), Storage: &l.storage, ElectionTick: electionTicks, HeartbeatTick: 1,
