@@ -99,7 +99,7 @@ func (p *pass) setPhase(shard *metadata.Shard, phase metadata.Phase) {
 // takeReport records what a running node says of itself, and does what it asks.
 func (p *pass) takeReport(n *metadata.Node, report *metadata.Report) {
 	n.Settings = report.Settings
-	p.importShards(report.Imports)
+	p.importShards(report)
 	p.registerHome(n, report)
 	p.registerCopies(n, report)
 	p.eachCopyOn(n.ID, func(_ *metadata.Shard, c *metadata.Copy) {

@@ -10,11 +10,11 @@ import (
 // importShards takes in what a node knows of the shards of a younger cluster, or of one in
 // Redis format 1. Each node may know a different part of their history, so the later record
 // wins, and none of them starts until all the nodes that they name have come.
-func (p *pass) importShards(imports []metadata.Shard) {
+func (p *pass) importShards(report *metadata.Report) {
 	established := p.anyShard(func(s *metadata.Shard) bool { return s.Current && !s.Compare })
-	for _, in := range imports {
+	for _, in := range report.Imports {
 		known := p.Shard(in.ID)
-		if known != nil && !supersedes(&in, known) {
+		if known != nil && !supersedes(report, &in, known) {
 			continue
 		}
 		s := metadata.Shard{
@@ -36,12 +36,15 @@ func (p *pass) importShards(imports []metadata.Shard) {
 }
 
 // supersedes reports whether an imported record is later than that of a shard which has yet to start here.
-func supersedes(in, known *metadata.Shard) bool {
+func supersedes(report *metadata.Report, in, known *metadata.Shard) bool {
 	later := cmp.Or(cmp.Compare(in.Epoch, known.Epoch), cmp.Compare(in.Incarnation, known.Incarnation)) > 0
-	if known.Node == 0 && (known.Compare && in.Phase == metadata.Removed || later && !known.Served) {
-		return true
+	switch {
+	case known.Unseen:
+		return in.Phase != metadata.Removed && slices.ContainsFunc(report.Copies, func(c metadata.HeldCopy) bool { return c.Shard == in.ID })
+	case known.Compare:
+		return later || known.Node == 0 && in.Phase == metadata.Removed
 	}
-	return known.Compare && later
+	return later && known.Incarnation == 0 // Its node was admitted here, and went to another cluster without learning of that.
 }
 
 // Exports describes a state's shards for the cluster that its nodes are about to join.

@@ -53,7 +53,7 @@ func (p *pass) endRun(n *metadata.Node) {
 func Refusal(state *metadata.State, id metadata.NodeID, report *metadata.Report) error {
 	name := report.Settings.Name
 	imported := func(home *metadata.Shard) bool {
-		return slices.ContainsFunc(report.Imports, func(in metadata.Shard) bool { return in.ID == home.ID && supersedes(&in, home) })
+		return slices.ContainsFunc(report.Imports, func(in metadata.Shard) bool { return in.ID == home.ID && supersedes(report, &in, home) })
 	}
 	if home := state.Shard(report.Home); home == nil && report.Returning || home != nil && home.Lost && !imported(home) {
 		return errors.New("this data folder was removed from the cluster; move it away, and start with an empty one")

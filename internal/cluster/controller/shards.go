@@ -49,7 +49,7 @@ func (p *pass) start(s *metadata.Shard) {
 	if len(s.Candidates()) == 0 {
 		if s.Volatile || p.allHaveSeen(s.Changed) {
 			p.end(s)
-			s.Lost = true
+			s.Lost, s.Unseen = true, s.Node == 0 && !s.Volatile
 		}
 		return
 	}

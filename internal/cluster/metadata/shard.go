@@ -48,6 +48,9 @@ type Shard struct {
 	// removed. Lost is set instead if it was given up with its sessions.
 	Retired bool `json:"retired,omitempty"`
 	Lost    bool `json:"lost,omitempty"`
+	// Unseen is set with Lost if it never started in this cluster. A node that later comes from
+	// another cluster with a copy of it brings it back.
+	Unseen bool `json:"unseen,omitempty"`
 
 	// Backups and MinCopies are its node's settings. Required is how many copies an
 	// acknowledgement waits for at present, its own included.
