@@ -34,6 +34,8 @@ type discovery struct {
 	rolledAt time.Time
 	// steadySince is when the node's unbroken contact with one Redis server began.
 	steadySince time.Time
+	// ledAt is when the node last knew of a leader.
+	ledAt time.Time
 	// rivals has the first beat that was seen of each run that has this node's id or name.
 	rivals map[uint64]uint64
 
@@ -124,7 +126,9 @@ func (m *Machine) Rolled(now time.Time, roll Roll) {
 		}
 	}
 	leader := m.findLeader()
-	d.roll, d.rolledAt = roll, now
+	if d.roll, d.rolledAt = roll, now; leader != 0 {
+		d.ledAt = now
+	}
 	if m.checkRivals(); !d.cleared {
 		return
 	}

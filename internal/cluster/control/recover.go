@@ -14,6 +14,9 @@ import (
 // tie-breaks among the nodes that were given up.
 const recoveryStep = 1 << 32
 
+// electionLeases is for how many leases a majority may fail to elect a leader before a recovery is allowed.
+const electionLeases = 10
+
 // The reasons for which there is no recovery.
 var (
 	ErrHasMajority = errors.New("the cluster has a majority, and needs no recovery; give up a node that is gone with \"heirmq cluster remove\"")
@@ -34,7 +37,7 @@ func (m *Machine) PlanRecovery(now time.Time) (plan Recovery, err error) {
 	switch m.now = now; {
 	case !m.discovery.cleared || now.Sub(m.discovery.rolledAt) > m.report.Settings.Lease:
 		return plan, ErrOutOfTouch
-	case m.findLeader() != 0 || m.hasMajority():
+	case m.findLeader() != 0 || m.mayElect():
 		return plan, ErrHasMajority
 	}
 	survivors := m.survivors()
@@ -68,7 +71,14 @@ func (m *Machine) PlanRecovery(now time.Time) (plan Recovery, err error) {
 	return plan, nil
 }
 
-// hasMajority reports whether most voters are running, and so are about to elect a leader.
+// mayElect reports whether the running nodes can be expected to elect a leader. They cannot if
+// they disagree about who votes, as when the folder of the only voter has been put back.
+func (m *Machine) mayElect() bool {
+	d := &m.discovery
+	return m.hasMajority() && min(m.now.Sub(d.ledAt), m.now.Sub(d.steadySince)) < electionLeases*m.report.Settings.Lease
+}
+
+// hasMajority reports whether most voters are running.
 func (m *Machine) hasMajority() bool {
 	if m.state() == nil {
 		return false
@@ -116,7 +126,7 @@ func (m *Machine) recoverIfAsked() {
 	if !slices.ContainsFunc(m.discovery.roll.Nodes, func(l Listed) bool { return l.Recover.Generation != 0 }) {
 		return
 	}
-	if m.findLeader() != 0 || m.hasMajority() {
+	if m.findLeader() != 0 || m.mayElect() {
 		m.discovery.recoverUntil = time.Time{}
 		return
 	}

@@ -43,6 +43,9 @@ var (
 	errListening = errors.New("listening for a running cluster before founding one")
 	errElection  = errors.New("waiting for the nodes to elect a leader")
 	errNoLease   = errors.New("waiting for a lease from the leader")
+
+	errNoElection = fmt.Errorf("%w for a leader, which the running nodes have long failed to elect; start every node, and if that "+
+		"does not help, run \"heirmq cluster recover\"", ErrBlocked)
 )
 
 // Status describes the run after the last Flush.
@@ -101,6 +104,8 @@ func (m *Machine) waiting() error {
 		return errNoLease
 	case m.state() != nil && !m.hasMajority():
 		return m.withoutMajority()
+	case m.state() != nil && !m.mayElect():
+		return errNoElection
 	case m.state() != nil:
 		return errElection
 	}
