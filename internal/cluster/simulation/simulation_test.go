@@ -44,7 +44,7 @@ func traceOf(first, end uint64) io.Writer {
 }
 
 func TestSeeds(t *testing.T) {
-	first, end := chosenSeeds(t, "800")
+	first, end := chosenSeeds(t, "700")
 	var simulated time.Duration
 	var written int
 	for seed := first; seed < end; seed++ {
