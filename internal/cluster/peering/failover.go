@@ -2,6 +2,7 @@ package peering
 
 import (
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/cluster"
@@ -17,6 +18,12 @@ const failoverPatience = 5 * time.Second
 // anything that the new connection publishes.
 type failover struct {
 	lasts bool
+	// stalled is set while one cannot begin for want of nodes to hold its copies, of which this
+	// shard has too few as well. Clients without a session may connect then, if only to be
+	// refused, and admitted is set once one has. Publishes then wait until the failover is over.
+	stalled  bool
+	admitted bool
+	holding  atomic.Bool
 	// ended counts those that are over.
 	ended  uint64
 	parked []parkedClaim
@@ -56,14 +63,18 @@ func (p *Peering) blockedFailover() error {
 // reviewFailover begins and ends a failover.
 func (w *worker) reviewFailover() {
 	p := w.p
-	i, lasts := &p.failover, false
+	i, lasts, stalled := &p.failover, false, false
 	for _, l := range p.peers {
 		lasts = lasts || p.awaitsPromotion(l, w.Now())
+		stalled = stalled || !l.member.Live() && slices.ContainsFunc(l.member.Backups, func(b cluster.Backup) bool { return b.Running })
 	}
-	if i.parked = slices.DeleteFunc(i.parked, func(c parkedClaim) bool { return !c.own.conn.Arriving() }); lasts == i.lasts {
+	i.parked = slices.DeleteFunc(i.parked, func(c parkedClaim) bool { return !c.own.conn.Arriving() })
+	stalled = stalled && !lasts && p.view.Self.Short
+	if lasts == i.lasts && stalled == i.stalled {
 		return
 	}
-	if i.lasts = lasts; lasts {
+	i.lasts, i.stalled, i.admitted = lasts, stalled, i.admitted && (lasts || stalled)
+	if i.holding.Store(lasts && i.admitted); lasts {
 		return
 	}
 	i.ended++
@@ -71,19 +82,32 @@ func (w *worker) reviewFailover() {
 		w.claimBarrier(parked.own, parked.told)
 	}
 	i.parked = nil
+	p.resumeStalled()
 }
 
 // repeatsClaim has a claim's barrier made again if it may have missed a promoted replica.
 // The count is that of the failovers that were over when the barrier began.
 func (w *worker) repeatsClaim(own *claim, told *wire.Claim, ended uint64) bool {
 	switch i := &w.p.failover; {
-	case i.lasts:
+	case i.lasts || i.stalled && w.p.hasDurable(own.clientID):
 		i.parked = append(i.parked, parkedClaim{own, told})
 	case i.ended != ended:
 		w.claimBarrier(own, told)
 	default:
+		i.admitted = i.admitted || i.stalled
 		return false
 	}
 	own.until = 0
 	return true
+}
+
+func (p *Peering) hasDurable(clientID string) bool {
+	switch s := p.broker.Find(clientID); {
+	case s == nil:
+		return false
+	case s.Remote() != nil:
+		return s.Remote().Identity.Durable
+	default:
+		return s.Local().Recorded()
+	}
 }

@@ -48,7 +48,7 @@ func (p *Peering) StoreRefusal(now message.Time) refuse.Reason {
 
 // Answers implements [broker.Cluster].
 func (p *Peering) Answers(now message.Time) bool {
-	return p.serves(now) && int64(now) >= p.refusesFrom.Load()
+	return p.serves(now) && int64(now) >= p.refusesFrom.Load() && !p.failover.holding.Load()
 }
 
 // Health implements [broker.Cluster].
