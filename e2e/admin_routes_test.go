@@ -51,6 +51,7 @@ func tourNode(broker *mqtttest.Broker, u *apiUser) {
 	u.refused(http.StatusNotFound, "DELETE cluster/nodes/other", "", "no node")
 	u.refused(http.StatusConflict, "POST cluster/nodes/nœud/drain", "", "runs alone")
 	u.refused(http.StatusNotFound, "POST cluster/nodes/other/drain", "", "no node")
+	u.refused(http.StatusConflict, "POST cluster/recover", `{"yes":true}`, "runs alone")
 	mqtttest.Eventually(u.t, "the store's size", func() bool { return readAPI[api.Status](u, "GET status", "").DiskBytes > 0 })
 
 	archive, last := tar.NewReader(bytes.NewReader(u.expect(http.StatusOK, "GET backup", ""))), ""

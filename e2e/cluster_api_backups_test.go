@@ -126,30 +126,31 @@ func TestTheAPIAnswersThroughoutATakeover(t *testing.T) {
 }
 
 func TestATakeoverAndADrainSayWhomTheyWaitFor(t *testing.T) {
-	cluster, _ := serveNodes(t, 1, "--backups", "1", "--lease", shortLease.String())
+	cluster, _ := serveNodes(t, 1, "--backups", "1", "--min-copies", "1", "--lease", shortLease.String())
 	a, b, c := cluster.Nodes[0], cluster.Join("--backup-capacity", "0"), cluster.Join(localMode, "--backup-capacity", "0")
 	d, u := cluster.Join("--backup-capacity", "0"), newAPIUser(t, &a.Endpoints)
+	joinVoters(cluster, 1)
 	leaveSessions(b, 2)
 	cluster.AwaitBackups()
 	cluster.Stop(c)
 	cluster.Destroy(b)
 
 	u.awaits("GET cluster", `{"takeovers":[{"node":"b","heir":"a","sessions":0,"waiting_for":["c"]}],
-		"nodes":[{"name":"a","sessions":2},{"name":"b","state":"down","heir":"a","taking_over":true},{"name":"c"},{"name":"d"}]}`)
+		"nodes":[{"name":"a","sessions":2},{"name":"b","state":"down","heir":"a","taking_over":true},{"name":"c"},{"name":"d"},{"vote_only":true}]}`)
 	u.sees("GET status", "", `{"taking_over":["b"],"missing":["c"],"sessions":2}`)
-	expectMetrics(t, d, map[string]int{"takeovers": 1, "takeovers_begun_total": 0, `nodes{state="up"}`: 2, `nodes{state="down"}`: 2})
+	expectMetrics(t, d, map[string]int{"takeovers": 1, "takeovers_begun_total": 0, `nodes{state="up"}`: 3, `nodes{state="down"}`: 2})
 	expectCommand(t, d, "cluster status", 0, "being taken over by a", "it ends once these are up or removed: c")
 	expectCommand(t, a, "cluster drain b", 1, `node "b" is being taken over`)
 	expectCommand(t, a, "cluster drain c", 1, `node "c" is down`)
 	expectCommand(t, a, "cluster drain d --no-wait", 0, "is being drained")
-	u.sees("GET cluster", "", `{"nodes":[{"name":"a"},{"name":"b"},{"name":"c"},{"state":"draining","retired":null}]}`)
+	u.sees("GET cluster", "", `{"nodes":[{"name":"a"},{"name":"b"},{"name":"c"},{"state":"draining","retired":null},{"name":"e"}]}`)
 	expectCommand(t, a, "cluster drain d --timeout 2s", 1, "still draining", "once these are up or removed: c")
 	expectCommand(t, a, "cluster remove b", 1, `node "a" is taking over the sessions of node "b", and cannot end until node "c" is up or removed`)
 
 	expectCommand(t, a, "cluster remove c", 0)
 	expectCommand(t, a, "cluster remove b", 0)
 	expectCommand(t, a, "cluster drain d", 0, "Drained node d")
-	expectSame(t, "the number of nodes", len(expectEachSessionOnce(u, 2).Nodes), 2)
+	expectSame(t, "the number of nodes", len(expectEachSessionOnce(u, 2).Nodes), 3)
 }
 
 func TestOperatorsDrainANodeFromAnyNode(t *testing.T) {

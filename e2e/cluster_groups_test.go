@@ -99,8 +99,6 @@ func TestClusterGroupsReplaceRepresentativesUnderTraffic(t *testing.T) {
 	load.flow(2)
 	expectSame(t, "b has carried messages", metricOf(t, &s.b.Endpoints, "heirmq_cluster_crossed_in_total") > 0, true)
 
-	expectCommand(t, s.e, "cluster drain b", 1, "no majority")
-	giveUpNode(t, s.e, "a")
 	expectCommand(t, s.e, "cluster drain b", 0, "Drained node b")
 	s.Stop(s.b)
 	awaitRepresentatives(t, s.e, "c", "e")

@@ -1,8 +1,10 @@
 package control
 
 import (
+	"cmp"
 	"encoding/binary"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -184,17 +186,22 @@ func (m *Machine) input() controller.Input {
 	return in
 }
 
-// successor returns the voter to which the leader should hand over, or 0. It does so once its
-// own run has ended in the log, or if it has no disk and another voter has one.
-func successor(state *metadata.State, in *controller.Input) metadata.NodeID {
+// successor returns the longest-standing voter if the leader should hand over, or 0. It does so
+// once its own run has ended in the log, or if it has no disk and another voter has one.
+func successor(state *metadata.State, in *controller.Input) (heir metadata.NodeID) {
 	self := state.Node(in.Leader)
 	left := self.Gone || !self.Running && in.Heard[self.ID].Leaving
+	since := uint64(math.MaxUint64)
 	for _, n := range state.Nodes {
-		if _, heard := in.Heard[n.ID]; n.Voter && n.Running && heard && n.ID != self.ID && (left || self.Volatile && !n.Volatile) {
-			return n.ID
+		if _, heard := in.Heard[n.ID]; !n.Voter || !n.Running || !heard || n.ID == self.ID || !left && (!self.Volatile || n.Volatile) {
+			continue
 		}
+		if home := state.HomeOf(n.ID); home != nil && home.Phase == metadata.Up && home.Changed < since {
+			heir, since = n.ID, home.Changed
+		}
+		heir = cmp.Or(heir, n.ID)
 	}
-	return 0
+	return heir
 }
 
 // grant answers the requests for which a majority has confirmed the leader.

@@ -57,7 +57,10 @@ func (p *pass) chooseVoters() {
 	}
 	// One of two nodes that stops hands its vote to the other, which then needs no tie-breaker.
 	handsOver := len(p.Nodes) == 2 && worst != nil && !worst.Running && p.Heard[worst.ID].Leaving
-	if worst != nil && (len(voters) > maxVoters || worst.Volatile && durable && !p.Node(p.Leader).Volatile || handsOver) {
+	// A drain must leave a majority behind, so it costs the voters that are down their votes.
+	outvoted := worst != nil && !worst.Running &&
+		slices.ContainsFunc(voters, func(n *metadata.Node) bool { return n.Running && n.Draining && p.NeedsVoteOf(n.ID) })
+	if worst != nil && (outvoted || len(voters) > maxVoters || worst.Volatile && durable && !p.Node(p.Leader).Volatile || handsOver) {
 		worst.Voter = false
 	}
 }

@@ -54,9 +54,6 @@ func (p *Peering) Drain() (err error) {
 			err = &api.Error{Kind: api.ErrConflict, Cause: errJoining.Error()}
 		case p.target() == nil:
 			err = NoTarget(w.Settings().Node)
-		case p.view.Log.NeedsVoteOf(p.options.Agent.Status().ID):
-			err = &api.Error{Kind: api.ErrConflict, Cause: fmt.Sprintf("without node %q the running nodes would have no majority; "+
-				"first start the nodes that are down, or remove them", w.Settings().Node)}
 		case !p.drain.draining.Swap(true):
 			w.Log(slog.LevelInfo, "draining this node", slog.Int("connections", p.broker.Totals().Online), slog.Int("sessions", p.broker.SessionCount()))
 			p.options.Agent.Update(func(r *metadata.Report) { r.Settings.Draining = true })
