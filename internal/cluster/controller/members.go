@@ -154,8 +154,8 @@ func (p *pass) giveUp(n *metadata.Node) {
 	damaged := false
 	p.eachShard(func(s *metadata.Shard) {
 		s.Copies = slices.DeleteFunc(s.Copies, func(c metadata.Copy) bool { return c.Node == n.ID })
-		if s.Phase == metadata.Down && !s.Compare && !slices.ContainsFunc(s.Copies, metadata.Copy.Sound) {
-			s.Compare, damaged = true, damaged || s.Served && !s.Volatile
+		if s.Phase == metadata.Down && !slices.ContainsFunc(s.Copies, metadata.Copy.Sound) {
+			s.Compare, damaged = true, damaged || s.Node != 0 && s.Served && !s.Volatile
 		}
 	})
 	if damaged {

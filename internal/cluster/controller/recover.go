@@ -20,6 +20,11 @@ func Recover(state *metadata.State, survivors map[metadata.NodeID]string) *metad
 			p.setPhase(s, metadata.Down)
 		}
 	})
+	// If most voters survive, they have failed to elect a leader because a folder has gone back.
+	absent := slices.DeleteFunc(p.Voters(), func(id metadata.NodeID) bool { return survivors[id] != "" })
+	if 2*len(absent) < len(p.Voters()) {
+		p.eachShard(p.revive)
+	}
 	for i := range p.Nodes {
 		n := &p.Nodes[i]
 		if _, survives := survivors[n.ID]; !survives {
