@@ -77,6 +77,9 @@ type Machine struct {
 	// writes has the highest count that each other node has shown, and in which run.
 	writes map[metadata.NodeID]runWrites
 
+	// heardAt is when another voter last sent this one anything.
+	heardAt time.Time
+
 	unsaved bool
 	outbox  []Message
 }
@@ -197,6 +200,9 @@ func (m *Machine) Receive(now time.Time, message Message) {
 		return
 	} else if message.Run != seen.run || message.Writes > seen.writes {
 		m.writes[message.From] = runWrites{message.Run, message.Writes}
+	}
+	if state := m.state(); state != nil && state.Node(message.From) != nil && state.Node(message.From).Voter {
+		m.heardAt = now
 	}
 	m.dispatch(message)
 }

@@ -28,7 +28,10 @@ func (m *Machine) claim() (none metadata.TieBreaker) {
 		return none
 	}
 	for _, id := range m.state().Voters() {
-		if other := m.listed(id); id != m.saved.ID && other != nil && !other.Left && other.Age < other.Lease/2 {
+		// One that has only just joined may not be in the last roll.
+		other := m.listed(id)
+		unlisted := other == nil && m.now.Sub(m.heardAt) < m.report.Settings.Lease/2
+		if id != m.saved.ID && (unlisted || other != nil && !other.Left && other.Age < other.Lease/2) {
 			return none
 		}
 	}
