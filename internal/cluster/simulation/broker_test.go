@@ -144,7 +144,7 @@ func (p *process) reviewHome(state *metadata.State) {
 	switch home := state.Shard(p.disk.home); {
 	case home == nil || p.leaving:
 	case home.Phase == metadata.Removed && p.draining:
-		if !state.ReliesOn(p.status.ID) || p.chance(0.05) { // The operator may lose patience.
+		if !state.ReliesOn(p.status.ID) && !state.NeedsVoteOf(p.status.ID) || p.chance(0.05) { // The operator may lose patience.
 			p.stop()
 		}
 	case home.Promoted() || home.Phase == metadata.Removed && !home.Lost:
@@ -207,9 +207,13 @@ func (p *process) report() metadata.Report {
 	if p.own != nil {
 		report.Home = p.own.file.shard
 		report.Copies = append(report.Copies, metadata.HeldCopy{Shard: report.Home, Name: metadata.OwnCopy, Progress: p.opened})
+		report.Marks = append(report.Marks, metadata.Mark{Shard: report.Home, Name: metadata.OwnCopy, Position: p.disk.files[p.own.file].head.Position})
 	}
 	for _, id := range slices.Sorted(maps.Keys(p.replicas)) {
 		report.Copies = append(report.Copies, p.replicas[id].Held()...)
+		for name, c := range p.replicas[id].Open() {
+			report.Marks = append(report.Marks, metadata.Mark{Shard: id, Name: name, Position: c.Head().Position})
+		}
 	}
 	for _, s := range p.shards {
 		inSync, version := s.primary.InSync()

@@ -22,7 +22,7 @@ var mutations = []mutation{
 	{"rule 3", "metadata/copies.go", " || !s.Compare && !c.Complete()", "", "200"},
 	{"rule 3", "replication/replica.go", "if incarnation <= r.ended {", "if false {", "200"},
 	{"rule 4", "controller/copies.go", "return s.Phase == metadata.Up && !s.Short() && len(s.Unbacked()) == 0", "return !s.Live() || len(s.Unbacked()) == 0", "200"},
-	{"rule 5", "controller/shards.go", "if len(s.Unbacked()) > 0 || p.anyShard(", "if false && p.anyShard(", "200"},
+	{"rule 5", "controller/shards.go", "len(s.Unbacked()) > 0 || ", "", "200"},
 	{"rule 6", "control/machine.go", "{ m.stalled = stalled }", "{}", "200"},
 	{"rule 7", "control/machine.go", "m.admitted = metadata.NodeID(m.newID()), 0, false", "m.admitted = m.saved.ID, 0, false", "200"},
 	{"rule 8", "controller/voters.go", "case len(voters) != 2 ||", "case len(voters) < 2 ||", "200"},
