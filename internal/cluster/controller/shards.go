@@ -58,11 +58,12 @@ func (p *pass) start(s *metadata.Shard) {
 		return
 	}
 	n := p.Node(best.Node)
-	if atHome(s, n, best) {
+	switch {
+	case atHome(s, n, best):
 		s.Name, s.Group, s.Address, s.Backups, s.MinCopies = n.Name, n.Group, n.Address, n.Backups, n.MinCopies
-	} else if p.HasRoomOn(s, n.ID) {
+	case p.HasRoomOn(s, n.ID):
 		s.Epoch, s.Host = s.Epoch+1, metadata.Host{Shard: n.Home, Name: n.Name, Group: n.Group}
-	} else {
+	default:
 		return
 	}
 	for i := range s.Copies {

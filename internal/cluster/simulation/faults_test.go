@@ -139,7 +139,7 @@ func (n *node) cutOff() {
 
 func (n *node) hangDisk() {
 	n.setHang(pick(n.world, storesHang, everythingHangs))
-	n.world.after(n.between(0, 5*n.lease), func() {
+	n.after(n.between(0, 5*n.lease), func() {
 		n.note("%s's disk works", n.name())
 		n.setHang(nothingHangs)
 	})

@@ -60,7 +60,7 @@ func (p *process) decommission() {
 func (n *node) removeTooSoon() {
 	if n.mayLoseDisk() {
 		n.loseDisk()
-		n.world.after(n.between(n.lease, 3*n.lease), func() {
+		n.after(n.between(n.lease, 3*n.lease), func() {
 			if n.stormy && n.process == nil {
 				n.giveUp(n.name())
 			}

@@ -1,7 +1,9 @@
 package simulation
 
 import (
+	"bufio"
 	"encoding/json"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -12,20 +14,20 @@ import (
 // A mutation takes one rule out of the shipped source.
 type mutation struct {
 	rule, file, old, new string
-	// seeds have several that fail, so that a change to the protocol or the models seldom leaves none.
-	seeds string
+	// seed is known to fail. The next ones are tried too, since a change to the protocol changes what a seed draws.
+	seed int
 }
 
 var mutations = []mutation{
-	{"rule 1", "control/lease.go", "caughtUp && m.running() && ends.After", "ends.After", "200"},
-	{"rule 2", "replication/primary.go", "p.shard == nil || p.shard.Short()", "p.shard == nil", "200"},
-	{"rule 3", "metadata/copies.go", " || !s.Compare && !c.Complete()", "", "200"},
-	{"rule 3", "replication/replica.go", "if incarnation <= r.ended {", "if false {", "200"},
-	{"rule 4", "controller/copies.go", "return s.Phase == metadata.Up && !s.Short() && len(s.Unbacked()) == 0", "return !s.Live() || len(s.Unbacked()) == 0", "200"},
-	{"rule 5", "controller/shards.go", "len(s.Unbacked()) > 0 || ", "", "200"},
-	{"rule 6", "control/machine.go", "{ m.stalled = stalled }", "{}", "200"},
-	{"rule 7", "control/machine.go", "m.admitted = metadata.NodeID(m.newID()), 0, false", "m.admitted = m.saved.ID, 0, false", "200"},
-	{"rule 8", "controller/voters.go", "case len(voters) != 2 ||", "case len(voters) < 2 ||", "200"},
+	{"rule 1", "control/lease.go", "caughtUp && m.running() && ends.After", "ends.After", 0},
+	{"rule 2", "replication/primary.go", "p.shard == nil || p.shard.Short()", "p.shard == nil", 9},
+	{"rule 3", "metadata/copies.go", " || !s.Compare && !c.Complete()", "", 78},
+	{"rule 3", "replication/replica.go", "if incarnation <= r.ended {", "if false {", 11},
+	{"rule 4", "controller/copies.go", "return s.Phase == metadata.Up && !s.Short() && len(s.Unbacked()) == 0", "return !s.Live() || len(s.Unbacked()) == 0", 76},
+	{"rule 5", "controller/shards.go", "len(s.Unbacked()) > 0 || ", "", 0},
+	{"rule 6", "control/machine.go", "{ m.stalled = stalled }", "{}", 6},
+	{"rule 7", "control/machine.go", "m.admitted = metadata.NodeID(m.newID()), 0, false", "m.admitted = m.saved.ID, 0, false", 20},
+	{"rule 8", "controller/voters.go", "case len(voters) != 2 ||", "case len(voters) < 2 ||", 1},
 }
 
 // TestEachRuleIsNeeded runs TestSeeds on source that lacks one rule, and expects that rule's own check to fail.
@@ -35,39 +37,53 @@ func TestEachRuleIsNeeded(t *testing.T) {
 	}
 	for _, m := range mutations {
 		t.Run(m.rule, func(t *testing.T) {
-			test := exec.CommandContext(t.Context(), "go", "test", "-overlay", m.overlay(t), "-vet=off", "-ldflags=-s -w", "-count=1", "-run=^TestSeeds$", ".")
-			test.Env = append(os.Environ(), "HEIRMQ_TEST_SEEDS="+m.seeds)
-			output, err := test.CombinedOutput()
-			for line := range strings.Lines(string(output)) {
-				if err != nil && strings.Contains(line, ": "+m.rule+": ") {
-					t.Log(strings.TrimSpace(line))
-					return
-				}
+			binary := filepath.Join(t.TempDir(), "mutant.exe")
+			build := exec.CommandContext(t.Context(), "go", "test", "-c", "-o", binary, "-overlay", m.overlay(t), "-vet=off", "-ldflags=-s -w", ".")
+			if output, err := build.CombinedOutput(); err != nil {
+				t.Fatalf("%v: %s", err, output)
 			}
-			t.Errorf("none of the seeds %s breaks %s; if the source still has the rule, try more seeds:\n%s", m.seeds, m.rule, output)
+			t.Log(m.firstViolation(t, binary))
 		})
+	}
+}
+
+// firstViolation runs seeds until one breaks the rule.
+func (m mutation) firstViolation(t *testing.T, binary string) string {
+	run := exec.CommandContext(t.Context(), binary, "-test.run=^TestSeeds$", "-test.v")
+	run.Env = append(os.Environ(), fmt.Sprintf("HEIRMQ_TEST_SEEDS=%d-%d", m.seed, m.seed+1000))
+	output, err := run.StdoutPipe()
+	check(t, err)
+	check(t, run.Start())
+	t.Cleanup(func() { _ = run.Wait() }) // The test's context has ended by then, and killed it.
+	for lines := bufio.NewScanner(output); lines.Scan(); {
+		if strings.Contains(lines.Text(), ": "+m.rule+": ") {
+			return strings.TrimSpace(lines.Text())
+		}
+	}
+	t.Fatalf("no seed breaks %s", m.rule)
+	return ""
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
 	}
 }
 
 // overlay writes the changed source, and returns the file that tells the go command to use it.
 func (m mutation) overlay(t *testing.T) string {
-	check := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
 	shipped, err := filepath.Abs(filepath.Join("..", m.file))
-	check(err)
+	check(t, err)
 	source, err := os.ReadFile(shipped)
-	check(err)
+	check(t, err)
 	if count := strings.Count(string(source), m.old); count != 1 {
 		t.Fatalf("%s has %q %d times, and not once", m.file, m.old, count)
 	}
 	changed, overlay := filepath.Join(t.TempDir(), "changed.go"), filepath.Join(t.TempDir(), "overlay.json")
-	check(os.WriteFile(changed, []byte(strings.Replace(string(source), m.old, m.new, 1)), 0o600))
+	check(t, os.WriteFile(changed, []byte(strings.Replace(string(source), m.old, m.new, 1)), 0o600))
 	replacements, err := json.Marshal(map[string]any{"Replace": map[string]string{shipped: changed}})
-	check(err)
-	check(os.WriteFile(overlay, replacements, 0o600))
+	check(t, err)
+	check(t, os.WriteFile(overlay, replacements, 0o600))
 	return overlay
 }

@@ -52,7 +52,7 @@ func (n *node) start() {
 	switch {
 	case n.process != nil || n.away:
 	case n.hang != nothingHangs:
-		n.world.after(n.lease/2, n.start)
+		n.after(n.lease/2, n.start)
 	default:
 		n.note("%s starts", n.name())
 		n.refusal = nil

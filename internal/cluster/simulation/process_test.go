@@ -49,7 +49,7 @@ func (n *node) newProcess() {
 		n.process = nil
 		n.fail("%s cannot start: %v", n.name(), err)
 	}
-	p.watch.basis = config.Saved.Writes
+	p.basis = config.Saved.Writes
 	p.tick()
 	p.reviewRegularly()
 }
