@@ -90,8 +90,8 @@ func (a *Agent) AwaitAdmission() *Status {
 // admissionLeases covers the end of an earlier run's lease, an election, and the listening of a founder.
 const admissionLeases = 3
 
-// A waitLog logs what a node is waiting for: at once if an operator may have to act, and
-// otherwise once it has lasted for a while.
+// A waitLog logs what a node is waiting for once that has lasted a moment, as a warning if an
+// operator may have to act.
 type waitLog struct {
 	reason string
 	since  time.Time
@@ -106,13 +106,12 @@ func (w *waitLog) note(log *slog.Logger, waiting error, lease time.Duration) {
 	if reason := waiting.Error(); reason != w.reason {
 		*w = waitLog{reason: reason, since: time.Now()}
 	}
-	switch {
-	case w.logged:
-	case errors.Is(waiting, ErrBlocked):
+	if w.logged || time.Since(w.since) < min(lease/4, time.Second) {
+		return
+	}
+	if w.logged = true; errors.Is(waiting, ErrBlocked) {
 		log.Warn(w.reason)
-		w.logged = true
-	case time.Since(w.since) > lease/4:
+	} else {
 		log.Info(w.reason)
-		w.logged = true
 	}
 }

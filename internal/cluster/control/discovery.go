@@ -14,6 +14,8 @@ const (
 	// maxListening bounds how long a new node listens before it founds a cluster. Running nodes
 	// write their presence several times within it, however long their lease.
 	maxListening = 3 * time.Second
+	// eagerPoll is how often a node polls during that time, until it is admitted.
+	eagerPoll = 50 * time.Millisecond
 	// forgetLeases is for how many leases the presence of a node that is no member stays.
 	forgetLeases = 10
 )
@@ -24,8 +26,9 @@ var errGivenUp = fmt.Errorf("%w: a recovery has given up this node, and the clus
 // A discovery is what a node has learned from the others' presence in Redis.
 type discovery struct {
 	// due is set when Redis is to be polled.
-	due  bool
-	beat uint64
+	due      bool
+	beat     uint64
+	nextLook time.Time
 	// cleared is set once no other process seems to run on the node's folder, or a copy of it.
 	// Until then the node only listens.
 	cleared bool

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"reflect"
+	"slices"
 	"time"
 
 	"go.etcd.io/raft/v3"
@@ -146,20 +147,28 @@ func (m *Machine) attend(now time.Time) bool {
 // Tick passes the time. It may be called early, and returns when it is due next.
 func (m *Machine) Tick(now time.Time) (next time.Time) {
 	attends := m.attend(now)
-	if now.Before(m.nextTick) {
-		return m.nextTick
+	if !now.Before(m.nextTick) {
+		if m.nextTick = now.Add(m.TickInterval()); attends {
+			m.tick()
+		}
 	}
-	m.nextTick = now.Add(m.TickInterval())
-	if !attends {
-		return m.nextTick
+	// A node that has just started looks more often for the others, which may be starting too.
+	if d := &m.discovery; attends && !m.admitted && now.Sub(m.started) < maxListening {
+		if !now.Before(d.nextLook) {
+			d.due, d.nextLook = true, now.Add(eagerPoll)
+		}
+		return slices.MinFunc([]time.Time{m.nextTick, d.nextLook}, time.Time.Compare)
 	}
+	return m.nextTick
+}
+
+func (m *Machine) tick() {
 	if m.ticks%renewTicks == 0 {
 		m.discovery.due, m.lease.due = true, true
 	}
 	if m.ticks++; m.discovery.cleared {
 		m.tickRaft()
 	}
-	return m.nextTick
 }
 
 // SetReport replaces what the node tells the leader. The report must not be changed afterwards.
@@ -301,7 +310,7 @@ func (m *Machine) review() {
 	if state == nil {
 		return
 	}
-	if m.saved.State = state; m.leader != nil {
+	if m.saved.State, m.lease.due = state, true; m.leader != nil {
 		m.leader.undecided = true
 	}
 	switch self := state.Node(m.saved.ID); {

@@ -97,7 +97,7 @@ func (w *worker) renew() {
 	p.servesUntil.Store(int64(p.broker.At(p.view.LeaseEnds)))
 	if !served {
 		p.resumeStalled()
-		p.announceJoin()
+		w.announceJoin()
 	}
 }
 
@@ -160,6 +160,19 @@ func (w *worker) serveClients() {
 	}
 	if p.Promoted() {
 		w.ResumeHandOvers()
+	}
+}
+
+// announceJoin acts on the first time that the node serves.
+func (w *worker) announceJoin() {
+	p := w.p
+	select {
+	case <-p.joined:
+		return
+	default:
+		close(p.joined)
+	}
+	if p.Promoted() {
 		w.Log(slog.LevelInfo, "serving the sessions of a node that is down", slog.Int("sessions", p.broker.SessionCount()))
 		return
 	}

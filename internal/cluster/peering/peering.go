@@ -52,9 +52,7 @@ type Peering struct {
 	// refusesFrom is a message.Time while the shard has too few copies, and otherwise 0.
 	refusesFrom atomic.Int64
 	joined      chan struct{}
-	// announceJoin closes joined.
-	announceJoin func()
-	retired      chan struct{}
+	retired     chan struct{}
 
 	// Changed only under the exclusive state lock.
 	view  cluster.View
@@ -126,7 +124,6 @@ func New(b *broker.Broker, options cluster.Options, source replica.Source, log *
 	}
 	p.ctx, p.cancel = context.WithCancelCause(context.Background())
 	p.timer = broker.NewTimer(func(w *broker.Worker) { p.due(workerOf(w)) })
-	p.announceJoin = sync.OnceFunc(func() { close(p.joined) })
 	p.tables.init()
 	p.merge.init()
 	return p
