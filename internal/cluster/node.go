@@ -300,7 +300,9 @@ func (n *Node) close(end State) {
 		}
 		if !n.options.Promoted() {
 			n.agent.inboxStalled.Store(nil)
-			n.agent.Leave()
+			if n.agent.Leave(); runs && n.agent.Status().Left {
+				n.deleteInboxes(self.run())
+			}
 		}
 		n.disconnect()
 		n.workers.Wait()
@@ -315,6 +317,15 @@ func (n *Node) flush() {
 	n.mux.flush(ctx)
 	n.mirror.flush(ctx)
 	n.mux.awaitArrival(ctx)
+}
+
+// deleteInboxes matters for the last node to stop. If it fails, a cleaner does it later.
+func (n *Node) deleteInboxes(self backplane.Run) {
+	ctx, cancel := context.WithTimeout(context.Background(), flushTime)
+	defer cancel()
+	for _, t := range n.mux.transports {
+		_ = t.redis.Inbox(self).Delete(ctx)
+	}
 }
 
 func (n *Node) disconnect() {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/heirmq/heirmq/internal/cluster/backplane"
 	"github.com/heirmq/heirmq/internal/cluster/metadata"
 )
 
@@ -80,8 +81,10 @@ func (n *Node) publish() {
 	if n.ctx.Err() == nil {
 		view.LeaseEnds = status.LeaseEnds
 	}
+	if before := n.view.Load(); before != nil {
+		n.discardInboxes(before.Log, view.Log)
+	}
 	if n.self.Incarnation != 0 && n.ctx.Err() == nil {
-		n.discardInboxes(view)
 		n.mux.follow(view.Members)
 		n.mux.setRoutes(planRoutes(view, n.monitor.announced()))
 	}
@@ -124,11 +127,14 @@ func (n *Node) describeMembers(view *View) (since map[uint32]uint64) {
 	return since
 }
 
-// discardInboxes has those deleted whose incarnations have ended since the last View.
-func (n *Node) discardInboxes(view *View) {
-	for _, before := range n.view.Load().Members {
-		if now, _ := view.Member(before.Shard); before.Live() && (!now.Live() || now.Incarnation != before.Incarnation) {
-			n.cleaner.discard(before.run())
+// discardInboxes has those deleted whose incarnations are over. It includes this shard's earlier
+// one, and those that were down already, since after a stop of the whole cluster nobody saw them end.
+func (n *Node) discardInboxes(before, now *metadata.State) {
+	for i := range before.Shards {
+		old := &before.Shards[i]
+		s := now.Shard(old.ID)
+		if s != nil && old.Incarnation != 0 && (s.Incarnation != old.Incarnation || !s.Live() && s.Phase != old.Phase) {
+			n.cleaner.discard(backplane.Run{Shard: old.ID, Incarnation: old.Incarnation})
 		}
 	}
 }
