@@ -39,8 +39,11 @@ func (a *Agent) Remove(ctx context.Context, name string) error {
 		at := slices.Index(r.Remove, name)
 		r.Remove = slices.Concat(r.Remove[:at], r.Remove[at+1:])
 	})
+	old := status.State.Named(name)
 	status, err = a.Await(ctx, func(s *Status) bool { return r.runs(s) || !r.listed(s) && !r.undecided(s) })
-	switch {
+	switch now := status.State.Named(name); {
+	case old != nil && now != nil && now.ID != old.ID: // A new folder was waiting for the name.
+		return nil
 	case r.runs(status):
 		return ErrNodeLive
 	case r.listed(status):
