@@ -38,20 +38,20 @@ func (c ControlFile) Read() ([]byte, error) {
 		return nil, err
 	}
 	end := len(data) - crc32.Size
-	if end < 0 || crc32.ChecksumIEEE(data[:end]) != binary.BigEndian.Uint32(data[end:]) {
+	if end <= 0 || crc32.ChecksumIEEE(data[:end]) != binary.BigEndian.Uint32(data[end:]) {
 		return nil, fmt.Errorf("data folder %s: %w", c.folder.dir, damaged("%s does not match its checksum", c.name))
 	}
 	return data[:end], nil
 }
 
-// Write returns once the disk has the data, whatever the store's durability.
+// Write takes data that is not empty, and returns once the disk has it, whatever the store's durability.
 func (c ControlFile) Write(data []byte) error {
 	return c.folder.replace(c.name, binary.BigEndian.AppendUint32(data, crc32.ChecksumIEEE(data)))
 }
 
 // replace writes a file so that a crash leaves the old one or the new.
 func (f *folder) replace(name string, content []byte) error {
-	draft := f.path(name + ".draft")
+	draft := f.path("DRAFT-" + name)
 	file, err := f.fs.Create(draft, vfs.WriteCategoryUnspecified)
 	if err != nil {
 		return err
