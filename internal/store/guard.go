@@ -96,7 +96,16 @@ func (g *guard) openToWrite(name string, open func() (vfs.File, error)) (vfs.Fil
 }
 
 func (g *guard) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	return g.openToWrite(name, func() (vfs.File, error) { return g.FS.Create(name, category) })
+	return g.openToWrite(name, func() (vfs.File, error) {
+		// Pebble syncs the folder only after it has made both a manifest and the marker that names
+		// it. A power cut before that could leave the marker alone.
+		if strings.HasPrefix(g.PathBase(name), "marker.manifest.") {
+			if err := syncDir(g.FS, g.PathDir(name)); err != nil {
+				return nil, err
+			}
+		}
+		return g.FS.Create(name, category)
+	})
 }
 
 func (g *guard) OpenReadWrite(name string, category vfs.DiskWriteCategory, options ...vfs.OpenOption) (vfs.File, error) {
