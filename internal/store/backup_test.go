@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -116,7 +117,7 @@ func TestRestoreRefusesABadArchive(t *testing.T) {
 	}
 
 	newer := slices.Clone(good)
-	newer[0].content = []byte("HeirMQ data format 2\n")
+	newer[0].content = fmt.Appendf(nil, "%s%d\n", formatPrefix, formatVersion+1)
 	wantRefused(t, rearchive(t, newer), ErrNewerFormat)
 }
 

@@ -118,7 +118,7 @@ func TestPromotedCopyBringsALaggingOneUpToDate(t *testing.T) {
 	}
 }
 
-func TestReplicaFolderKeepsWholeCopiesThroughADiscard(t *testing.T) {
+func TestReplicaFolderKeepsWholeCopiesThroughADemotion(t *testing.T) {
 	disk := smallDisk()
 	s, other := open(t, Options{FS: disk}), open(t, Options{FS: smallDisk()})
 	whole := Label{Shard: other.Shard(), Name: "WHOLE"}
@@ -128,7 +128,7 @@ func TestReplicaFolderKeepsWholeCopiesThroughADiscard(t *testing.T) {
 		(&follower{t: t, copy: c}).fill(other, size)
 		check(t, c.Close())
 	}
-	check(t, s.Discard())
+	check(t, s.Demote("own"))
 
 	disk = powerCut(disk)
 	reborn := open(t, Options{FS: disk})
@@ -136,7 +136,8 @@ func TestReplicaFolderKeepsWholeCopiesThroughADiscard(t *testing.T) {
 	check(t, err)
 	left, err := disk.List(disk.PathJoin(testDir, replicasName))
 	check(t, err)
-	if reborn.Shard() == s.Shard() || !slices.Equal(labels, []Label{whole}) || len(left) != 1 {
+	demoted := Label{Shard: s.Shard(), Name: "own"}
+	if reborn.Shard() == s.Shard() || !slices.Contains(labels, whole) || !slices.Contains(labels, demoted) || len(left) != 2 {
 		t.Errorf("shard %d after %d, with the copies %v in %q", reborn.Shard(), s.Shard(), labels, left)
 	}
 }
