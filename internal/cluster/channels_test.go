@@ -19,7 +19,7 @@ type audience struct {
 	heard []string
 }
 
-func (a *audience) options(url, name string, lease time.Duration, filters ...string) Options {
+func (a *audience) options(url, name string, lease time.Duration, filters ...string) setup {
 	options := named(url, name, lease)
 	options.Channels = filters
 	options.Relay = func(_ context.Context, topic string, payload []byte) {
@@ -46,7 +46,7 @@ func (a *audience) until(t *testing.T, line string, meanwhile func()) (before []
 	return slices.DeleteFunc(before, func(line string) bool { return line == "a news/test again" })
 }
 
-// checkChannels publishes both ways on a cluster whose coordinator is a.
+// checkChannels publishes both ways on a cluster whose senior is a.
 func checkChannels(t *testing.T, heard *audience, redis *redistest.Server, nodes ...*testNode) {
 	t.Helper()
 	heard.until(t, "a news/test again", func() { redis.Do("PUBLISH", "news/test", "again") })
@@ -73,10 +73,11 @@ func checkChannels(t *testing.T, heard *audience, redis *redistest.Server, nodes
 func TestChannels(t *testing.T) {
 	t.Parallel()
 	redis, heard := redistest.Start(t), &audience{}
-	var nodes []*testNode
+	var all []setup
 	for _, name := range []string{"a", "b", "c"} {
-		nodes = append(nodes, start(t, heard.options(redis.URL(), name, longLease, "news/#", "news/+/x", `g[l]*?\/+`)))
+		all = append(all, heard.options(redis.URL(), name, longLease, "news/#", "news/+/x", `g[l]*?\/+`))
 	}
+	nodes := startAll(t, all...)
 	checkChannels(t, heard, redis, nodes...)
 
 	for _, channel := range []string{"news", "newsy", "news/a/x", "news/+", "news/\xff", `g[l]*?\/1`, `g[l]*?\/1/2`, "gl/1", "news/end"} {
@@ -104,9 +105,9 @@ func TestNodeThatDrainsLeavesTheChannelsToTheNext(t *testing.T) {
 	redis, heard := redistest.Start(t), &audience{}
 	nodes := startAll(t, heard.options(redis.URL(), "a", longLease, "news"), heard.options(redis.URL(), "b", longLease, "news"))
 	eventually(t, "the listeners", func() bool { return redis.Do("PUBLISH", "newsy", "") == "2" })
-	nodes[0].UpdateNotice(func(notice *Notice) { notice.Draining = true })
+	nodes[0].drain()
 	for _, n := range nodes {
-		n.await("to see the new coordinator", func(v View) bool { return v.Coordinator == "b" })
+		n.await("to see the new senior", func(v View) bool { return v.Senior == "b" })
 	}
 	redis.Do("PUBLISH", "news", "first")
 	redis.Do("PUBLISH", "news", "last")
@@ -119,8 +120,7 @@ func TestMirrorPublishesOnceAndCountsItsDrops(t *testing.T) {
 	t.Parallel()
 	redis, heard := redistest.Start(t), &audience{}
 	proxy := redis.Proxy()
-	start(t, heard.options(redis.URL(), "a", longLease, "#"))
-	b := start(t, named(proxy.URL(), "b", longLease))
+	b := startAll(t, heard.options(redis.URL(), "a", longLease, "#"), named(proxy.URL(), "b", longLease))[1]
 	backend := redis.Subscribe("t")
 	b.Mirror("t", []byte("first"))
 	eventually(t, "the first to be published", func() bool { return b.Stats().Mirrored == 1 })
@@ -158,7 +158,7 @@ func TestRelayThatBlocksCostsCountedDrops(t *testing.T) {
 	options := named(redis.URL(), "a", longLease)
 	options.Channels = []string{"t"}
 	options.Relay = func(ctx context.Context, _ string, _ []byte) { <-ctx.Done() }
-	a := start(t, options)
+	a := startAll(t, options, named(redis.URL(), "b", longLease))[0]
 	for range 20 {
 		redis.Do("PUBLISH", "t", string(noise()))
 	}
@@ -171,8 +171,8 @@ func TestRelayThatBlocksCostsCountedDrops(t *testing.T) {
 func TestNothingIsRelayedWithoutALease(t *testing.T) {
 	t.Parallel()
 	redis, heard := redistest.Start(t), &audience{}
-	a := start(t, heard.options(redis.URL(), "a", shortLease, "t"))
-	redis.Do("ACL", "SETUSER", "default", "-@scripting")
+	a := startAll(t, heard.options(redis.URL(), "a", briefLease, "t"), named(redis.URL(), "b", briefLease))[0]
+	redis.Do("ACL", "SETUSER", "default", "-xadd")
 	a.await("to lose its lease", func(v View) bool { return v.Problem != nil && time.Now().After(v.LeaseEnds) })
 	redis.Do("PUBLISH", "t", "")
 	eventually(t, "a drop", func() bool { return a.Stats().ChannelDrops == 1 })

@@ -19,23 +19,17 @@ func guarded(t *testing.T) redistest.Access {
 func rideOut(t *testing.T, url string, primary func() *redistest.Server, disturbances ...func()) {
 	t.Helper()
 	heard := &audience{}
-	a, b := start(t, heard.options(url, "a", usualLease, "news/#")), start(t, heard.options(url, "b", usualLease, "news/#"))
-	a.sees(b, Up)
-	rows := manyRows(1500, "x")
-	check(t, a.UpdateRoster(t.Context(), rows))
+	nodes := startAll(t, heard.options(url, "a", usualLease, "news/#"), heard.options(url, "b", usualLease, "news/#"))
+	a, b := nodes[0], nodes[1]
 	flows := startDuplex(t, a, b)
 	for _, disturb := range disturbances {
 		disturb()
 		// Nothing is relayed between the end of one lease and the next renewal.
-		for _, n := range []*testNode{a, b} {
-			old := n.View().LeaseEnds
-			n.await("to renew its lease", func(v View) bool { return v.LeaseEnds.After(old) })
-		}
+		a.renews()
+		b.renews()
 		checkChannels(t, heard, primary(), a, b)
 		flows.advance()
-		rows["count"] = append(rows["count"], 'i')
-		check(t, a.UpdateRoster(t.Context(), map[string][]byte{"count": rows["count"]}))
-		awaitRoster(t, b, a, rows)
+		a.tells(b)
 	}
 	flows.finish()
 	a.healthy()
@@ -103,7 +97,7 @@ func TestTLSPasswordsAndRefusals(t *testing.T) {
 	if keyspace := secure.Do("INFO", "keyspace"); !strings.Contains(keyspace, "db3:") || strings.Contains(keyspace, "db0:") {
 		t.Errorf("want keys in database 3 only: %s", keyspace)
 	}
-	start(t, named(plain.URL(), "a", usualLease))
+	start(t, named(plain.URL(), "a", shortLease))
 
 	_, options, _ := strings.Cut(secure.URL(), "?")
 	for url, reason := range map[string]string{

@@ -16,9 +16,9 @@ func TestElection(t *testing.T) {
 	type changes map[string]func(*Member)
 	// The order in which they came up is b, d, a, c. Only d is in the west, and the view is a's.
 	for name, test := range map[string]struct {
-		changes           changes
-		coordinator, east string
-		rank              int
+		changes      changes
+		senior, east string
+		rank         int
 	}{
 		"the longest-standing":           {nil, "b", "b", 2},
 		"none that is down":              {changes{"b": down}, "d", "a", 1},
@@ -30,16 +30,16 @@ func TestElection(t *testing.T) {
 	} {
 		var members []Member
 		for i, group := range []string{"east", "east", "east", "west"} {
-			m := Member{Shard: uint32(i), Name: string(rune('a' + i)), Group: group, State: Up}
+			m := Member{Record: Record{Shard: uint32(i), Name: string(rune('a' + i)), Group: group, State: Up}}
 			if change := test.changes[m.Name]; change != nil {
 				change(&m)
 			}
 			members = append(members, m)
 		}
 		v := View{Self: members[0], Members: members[1:]}
-		rank := v.elect(map[uint32]int64{1: 10, 3: 20, 0: 30, 2: 40})
-		if v.Coordinator != test.coordinator || v.Representatives["east"] != test.east || v.Representatives["west"] != "d" || rank != test.rank {
-			t.Errorf("%s: coordinator %q, representatives %v, rank %d", name, v.Coordinator, v.Representatives, rank)
+		rank := v.elect(map[uint32]uint64{1: 10, 3: 20, 0: 30, 2: 40})
+		if v.Senior != test.senior || v.Representatives["east"] != test.east || v.Representatives["west"] != "d" || rank != test.rank {
+			t.Errorf("%s: senior %q, representatives %v, rank %d", name, v.Senior, v.Representatives, rank)
 		}
 	}
 }

@@ -13,41 +13,30 @@ import (
 	"github.com/heirmq/heirmq/internal/testkit/redistest"
 )
 
-func grouped(url, name, group string, lease time.Duration) Options {
+func grouped(url, name, group string, lease time.Duration) setup {
 	options := named(url, name, lease)
 	options.Group = group
 	return options
 }
 
-func sited(url, name, groupURL string) Options {
+func sited(url, name, groupURL string) setup {
 	options := grouped(url, name, "east", usualLease)
 	options.GroupURL = groupURL
 	return options
 }
 
-// startAll starts nodes in order, and returns once each sees all the others up.
-func startAll(t *testing.T, all ...Options) (nodes []*testNode) {
-	t.Helper()
-	for _, options := range all {
-		nodes = append(nodes, start(t, options))
-	}
-	for _, n := range nodes {
-		for _, other := range nodes {
-			if other != n {
-				n.sees(other, Up)
-			}
-		}
-	}
-	return nodes
-}
-
 // twoGroups returns a, b and c in the east, and d and e in the west.
 func twoGroups(t *testing.T, lease time.Duration) (a, b, c, d, e *testNode) {
 	t.Helper()
-	url := redistest.Start(t).URL()
-	n := startAll(t, grouped(url, "a", "east", lease), grouped(url, "b", "east", lease), grouped(url, "c", "east", lease),
-		grouped(url, "d", "west", lease), grouped(url, "e", "west", lease))
+	n := startAll(t, eastAndWest(redistest.Start(t).URL(), lease)...)
 	return n[0], n[1], n[2], n[3], n[4]
+}
+
+func eastAndWest(url string, lease time.Duration) []setup {
+	return []setup{
+		grouped(url, "a", "east", lease), grouped(url, "b", "east", lease), grouped(url, "c", "east", lease),
+		grouped(url, "d", "west", lease), grouped(url, "e", "west", lease),
+	}
 }
 
 // broadcast sends one message, as the first bytes of each stream.
@@ -121,7 +110,7 @@ func TestStreamsOutliveTheirRepresentatives(t *testing.T) {
 	t.Parallel()
 	a, b, c, d, e := twoGroups(t, usualLease)
 	flows := startDuplex(t, c, e)
-	a.UpdateNotice(func(notice *Notice) { notice.Draining = true })
+	a.drain()
 	b.awaitLog("now represents its group")
 	flows.advance()
 	b.kill()
@@ -181,13 +170,12 @@ func TestLastBytesCrossBeforeANodeLeaves(t *testing.T) {
 
 func TestPromotedReplicaIsReachedAtItsHostsSite(t *testing.T) {
 	t.Parallel()
-	a, b, c, d, e := twoGroups(t, longLease)
-	backups := []Backup{{Copy: "copy", Name: "e", Run: e.View().Self.run()}}
-	check(t, a.SetInSyncReplicas(t.Context(), backups))
+	nodes := launchAll(t, eastAndWest(redistest.Start(t).URL(), longLease)...)
+	a, b, c, d, e := nodes[0], nodes[1], nodes[2], nodes[3], nodes[4]
+	e.backsUp(a)
+	bringUp(nodes...)
 	a.Close()
-	options := a.options
-	options.Claim = Replicas{Epoch: 1, Backups: backups, Host: Host{Shard: e.options.Shard, Name: "e", Group: "west"}}
-	promoted := start(t, options)
+	promoted := e.takesOver(a)
 	for _, n := range []*testNode{b, c, d} {
 		n.sees(promoted, Up)
 	}

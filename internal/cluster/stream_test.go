@@ -3,6 +3,7 @@ package cluster
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"strconv"
 	"strings"
@@ -15,7 +16,7 @@ import (
 
 func inboxKey(n *testNode) string {
 	self := n.View().Self
-	return "heirmq:test:v1:inbox:" + strconv.Itoa(int(self.Shard)) + ":" + strconv.FormatUint(self.Incarnation, 10)
+	return fmt.Sprintf("heirmq:test:v%d:inbox:%d:%d", backplane.Format, self.Shard, self.Incarnation)
 }
 
 func send(t testing.TB, stream io.Writer, data []byte) {
@@ -156,15 +157,13 @@ func TestRedisEmptied(t *testing.T) {
 	t.Parallel()
 	redis := redistest.Start(t)
 	a, b := pair(t, redis.URL(), redis.URL(), usualLease)
-	check(t, a.UpdateRoster(t.Context(), map[string][]byte{"kept": []byte("1")}))
 	flows := startDuplex(t, a, b)
 	for _, empty := range []func(){redis.Restart, func() { redis.Do("FLUSHALL") }, func() { redis.Do("SCRIPT", "FLUSH") }} {
 		empty()
 		flows.advance()
-		awaitRoster(t, b, a, map[string][]byte{"kept": []byte("1")})
+		a.tells(b)
 	}
 	flows.finish()
-	eventually(t, "a lapse for each loss", func() bool { return a.View().Lapses >= 2 && b.View().Lapses >= 2 })
 	a.healthy()
 	b.healthy()
 	a.sees(b, Up)
@@ -174,11 +173,11 @@ func TestRedisFull(t *testing.T) {
 	t.Parallel()
 	redis := redistest.Start(t)
 	a, b := pair(t, redis.URL(), redis.URL(), usualLease)
+	before := len(a.book.String())
 	redis.Do("CONFIG", "SET", "maxmemory", "1")
 	a.reports(backplane.ErrFull)
 	flow := startFlow(t, a, b)
-	ends := a.View().LeaseEnds
-	a.await("to renew although Redis is full", func(v View) bool { return v.LeaseEnds.After(ends) })
+	a.renews()
 	if flow.read.Load() != 0 {
 		t.Fatal("bytes passed through a full Redis")
 	}
@@ -187,7 +186,7 @@ func TestRedisFull(t *testing.T) {
 	flow.finish()
 	a.healthy()
 	eventually(t, "the log to say so", func() bool { return strings.Contains(a.book.String(), "working again") })
-	if log := a.book.String(); strings.Count(log, "\n") != 2 || !strings.Contains(log, "full") {
+	if log := a.book.String()[before:]; strings.Count(log, "\n") != 2 || !strings.Contains(log, "full") {
 		t.Errorf("want one line with the cause and one for the recovery:\n%s", log)
 	}
 }
@@ -206,7 +205,7 @@ func TestRedisFrozenForLongerThanALease(t *testing.T) {
 	flows.advance()
 	flows.finish()
 	for _, n := range []*testNode{a, b} {
-		if view := n.healthy(); view.Lapses == 0 || view.Self.State != Up {
+		if view := n.healthy(); view.Self.State != Up {
 			t.Errorf("%+v", view)
 		}
 	}
@@ -237,4 +236,19 @@ func BenchmarkStreamRoundTrip(b *testing.B) {
 		expect(b, near, noise()[:100])
 	}
 	b.ReportMetric(float64(from.Stats().RedisCommands+to.Stats().RedisCommands)/float64(b.N), "commands/op")
+}
+
+func TestInboxesGoAfterTheWholeClusterWasKilled(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Start(t)
+	a, b := pair(t, redis.URL(), redis.URL(), briefLease)
+	keys := []string{inboxKey(a), inboxKey(b)}
+	startDuplex(t, a, b).finish()
+	a.kill()
+	b.kill()
+	for _, key := range keys {
+		redis.Do("XADD", key, "*", "never", "read")
+	}
+	startAll(t, a.options, b.options)
+	eventually(t, "the dead inboxes to go", func() bool { return redis.Do("EXISTS", keys[0], keys[1]) == "0" })
 }
