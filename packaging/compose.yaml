@@ -11,7 +11,7 @@ x-node: &node
   build: ..
   restart: unless-stopped
   stop_grace_period: 30s
-  # Nodes must not wait for each other: after a full stop, each waits for its backups to start.
+  # Nodes must not wait for each other: none is ready until a majority is running.
   depends_on: [redis]
   read_only: true
   tmpfs: [/tmp]
@@ -20,6 +20,7 @@ x-node: &node
   secrets: [admin-token]
   environment:
     HEIRMQ_ADMIN_TOKEN_FILE: /run/secrets/admin-token
+    HEIRMQ_EXPECT_NODES: "3"
   healthcheck:
     test: [CMD, /usr/bin/heirmq, status]
     interval: 10s

@@ -65,7 +65,7 @@ func TestDefaults(t *testing.T) {
 		Listen: []string{"mqtt://127.0.0.1:1883"}, HTTP: "127.0.0.1:8080", Data: "./heirmq-data",
 		Durability: DurabilitySync, LogLevel: slog.LevelInfo, LogFormat: LogFormatText, SysInterval: 10 * time.Second, TLSMaxRecordSize: 16 * KiB,
 		ClusterName: "heirmq", Group: "default", Lease: 3 * time.Second,
-		BackupMode: BackupModeGlobal, Backups: 2, BackupCapacity: 10 * GiB,
+		BackupMode: BackupModeGlobal, Backups: 2, BackupCapacity: 10 * GiB, ExpectNodes: 1,
 		Web: Web{
 			Address: HTTPOff, MaxRequests: 10_000, MaxBuffered: 256 * MiB, Timeout: 30 * time.Second, KeepAlive: 15 * time.Second,
 			CallTimeout: 10 * time.Second, MaxBackoff: 30 * time.Second, FailAfter: 30 * time.Second, SOAPMaxDepth: 64, SOAPMaxMessages: 1000,
@@ -111,6 +111,7 @@ func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 		"client-tag-keys": `"line"`, "tags-from": `"site = cert:OU"`, "share-strategy": `"a=b=Sticky-Topic"`,
 		"cluster": `"redis://:secret@a:1"`, "cluster-name": `"Plant_2.b-c"`, "group": `"eu-1"`, "lease": `"200ms"`, "redis-channels": `"a/+/#"`,
 		"group-redis": `"redis://:secret@b:2"`, "backup-mode": `"Local"`, "backups": "3", "backup-capacity": `"25MiB"`,
+		"min-copies": "1", "expect-nodes": "48",
 		"web": `"https://:2"`, "web-origins": `"https://o"`, "web-public-url": `"https://p"`, "web-max-requests": "26", "web-max-buffered": "27",
 		"web-timeout": `"28s"`, "web-keep-alive": `"29s"`, "web-allow-urls": `"http://a/h"`, "web-call-ca": `"` + folder + `/w"`,
 		"web-call-timeout": `"30s"`, "web-max-backoff": `"31s"`, "web-fail-after": "0", "soap-max-depth": "32", "soap-max-messages": "33",
@@ -142,7 +143,7 @@ func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 		ShareStrategies: map[string]Strategy{"a=b": StrategyStickyTopic},
 
 		Cluster: "redis://:secret@a:1", ClusterName: "Plant_2.b-c", Group: "eu-1", Lease: 200 * time.Millisecond, RedisChannels: []string{"a/+/#"},
-		GroupRedis: "redis://:secret@b:2", BackupMode: BackupModeLocal, Backups: 3, BackupCapacity: 25 * MiB,
+		GroupRedis: "redis://:secret@b:2", BackupMode: BackupModeLocal, Backups: 3, BackupCapacity: 25 * MiB, MinCopies: 1, ExpectNodes: 48,
 
 		Web: Web{
 			Address: "https://:2", Origins: []string{"https://o"}, PublicURL: "https://p", MaxRequests: 26, MaxBuffered: 27,

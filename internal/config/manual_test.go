@@ -40,6 +40,7 @@ func TestManualsBoundsAreTheLastValuesAccepted(t *testing.T) {
 		{"hook-cache-ttl", "1s", "999ms"}, {"flap-count", "1000", "1001"},
 		{"cluster-name", strings.Repeat("a", 64), strings.Repeat("a", 65)}, {"group", strings.Repeat("a", 64), strings.Repeat("a", 65)},
 		{"backups", "1", "0"}, {"backups", "8", "9"}, {"lease", "200ms", "199ms"},
+		{"expect-nodes", "1", "0"}, {"expect-nodes", "256", "257"},
 		{"max-packet-size", "64", "63"}, {"max-packet-size", "256MiB", "268435457"},
 		{"receive-maximum", "65535", "65536"}, {"max-in-flight", "65535", "65536"}, {"max-topic-aliases", "65535", "65536"},
 		{"max-held-messages", "65535", "65536"}, {"max-held-size", "64MiB", "67108865"},

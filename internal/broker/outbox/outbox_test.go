@@ -124,3 +124,19 @@ func TestWhoeverWaitsForRoomIsFedOnce(t *testing.T) {
 		t.Errorf("fed %v and then %v", first, second)
 	}
 }
+
+func TestGivingUpClosesWithoutWhatIsHeld(t *testing.T) {
+	w := wire{room: math.MaxInt}
+	w.out.Add([]byte("a"))
+	if w.out.GiveUp(w.committed) {
+		t.Error("it gave up although nothing waits for a commit")
+	}
+	w.out.HoldFor(1)
+	w.out.Add([]byte("b"))
+	w.out.Close()
+	w.expect(t, "a", 0)
+	if !w.out.GiveUp(w.committed) {
+		t.Error("it goes on waiting")
+	}
+	w.expect(t, "a", 1)
+}
