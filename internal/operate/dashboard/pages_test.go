@@ -29,6 +29,7 @@ func TestInABrowser(t *testing.T) {
 		"a refresh leaves the user's place alone":    refresh,
 		"topics are live, and can be published to":   topics,
 		"a cluster is drawn, and so is a lost node":  cluster,
+		"a node that only votes, and a notice, show": voterAndNotice,
 		"only a listed site's page can use the web":  otherSites,
 		"no stranger's page gets in beyond loopback": strangersBeyondLoopback,
 	} {
@@ -286,12 +287,14 @@ func topics(browser context.Context, t *testing.T) {
 func cluster(browser context.Context, t *testing.T) {
 	redis := redistest.Start(t)
 	start := func(node, group string) *mqtttest.Broker {
-		return mqtttest.Start(t, func(cfg *heirmq.Config) { cfg.Cluster, cfg.Node, cfg.Group = redis.URL(), node, group })
+		return mqtttest.Start(t, func(cfg *heirmq.Config) { cfg.Cluster, cfg.Node, cfg.Group, cfg.ExpectNodes = redis.URL(), node, group, 3 })
 	}
 	first, _, last := start("a", "east"), start("b", "east"), start("c", "west")
 	p := openTab(browser, t, first.HTTP+"/#/cluster")
 	p.sees(".cluster text", "east", "west")
-	p.sees(`[data-key="a"] .node`, "coordinator", "representative", "2 of 2", "Lag")
+	p.sees(`[data-key="a"] .node`, "2 of 2", "Lag")
+	p.sees(".node .roles", "coordinator")
+	p.await("[...document.querySelectorAll('.node .badge')].filter((badge) => badge.textContent === 'representative').length === 2")
 	p.sees(`[data-key="c"] .node`, "representative")
 	p.await("document.querySelectorAll('.arrows path').length === 6")
 
@@ -299,4 +302,23 @@ func cluster(browser context.Context, t *testing.T) {
 	p.sees(".node.down .name", "c")
 	p.visit("Overview")
 	p.sees(".findings a", "Nodes short of backupsa, b")
+}
+
+func voterAndNotice(browser context.Context, t *testing.T) {
+	redis := redistest.Start(t)
+	start := func(node string, tweaks ...mqtttest.Tweak) *mqtttest.Broker {
+		return mqtttest.Start(t, append(tweaks, func(cfg *heirmq.Config) {
+			cfg.Cluster, cfg.Node, cfg.BackupMode, cfg.ExpectNodes = redis.URL(), node, heirmq.BackupModeLocal, 3
+		})...)
+	}
+	first, second := start("a"), start("b")
+	start("v", func(cfg *heirmq.Config) { cfg.Listen, cfg.BackupCapacity = []string{heirmq.ListenOff}, 0 })
+	p := openTab(browser, t, first.HTTP+"/#/cluster")
+	p.sees(`[data-key="v"] .node`, "Up", "Only votes")
+	p.sees(`tr[data-key="v"]`, "only votes")
+	p.await(`!document.querySelector('tr[data-key="v"]').textContent.includes('its own disk')`)
+	p.sees(`[data-key="b"] .node`, "Up")
+
+	second.Stop()
+	p.sees(".note", "Waiting for node b", "heirmq cluster remove b")
 }

@@ -19,9 +19,11 @@ function nodeBox(node, cluster) {
   const line = (term, value, kind) => h('p', { class: kind }, h('span', {}, term), h('b', {}, value));
   return h('div', { class: `node ${node.state}` },
     h('p', { title: node.name }, name(node.name), nodeState(node)),
-    line('Clients online', number(node.connections)),
-    line('Backups', node.backups_wanted ? `${node.backups.length} of ${node.backups_wanted}` : 'none', short && 'warn'),
-    line('Lag', number(node.backlog), node.backlog > 0 && node.state === 'down' && 'warn'),
+    node.vote_only ? h('p', {}, h('span', {}, 'Only votes')) : [
+      line('Clients online', number(node.connections)),
+      line('Backups', node.backups_wanted ? `${node.backups.length} of ${node.backups_wanted}` : 'none', short && 'warn'),
+      line('Lag', number(node.backlog), node.backlog > 0 && node.state === 'down' && 'warn'),
+    ],
     h('div', { class: 'roles' },
       cluster.name && cluster.groups.some((group) => group.representative === node.name) && badge('representative', 'accent'),
       cluster.name && cluster.coordinator === node.name && badge('coordinator'),

@@ -2,7 +2,7 @@
 
 import { get } from '../lib/api.js';
 import { h } from '../lib/dom.js';
-import { bytes, count, number } from '../lib/format.js';
+import { bytes, count, number, sentence } from '../lib/format.js';
 import { live } from '../ui/live.js';
 import { card, command, empty, failure, heading, muted, name, note, table } from '../ui/widgets.js';
 import { nodeState, picture } from './cluster-picture.js';
@@ -19,21 +19,26 @@ const takeover = ({ node, heir, sessions, waiting_for: awaited }) => note(
   `${heir} is taking over from ${node}, with ${count(sessions, 'session')} yet to move.`,
   awaited.length > 0 && ` It waits for ${awaited.join(', ')}.`);
 
+// A node that only votes has no sessions, so it has none of their figures.
+const ofSessions = (cell) => (node) => (node.vote_only ? '' : cell(node));
+
 const nodeTable = (nodes) => table(nodes, (node) => node.name, [
   ['Node', (node) => name(node.name)],
   ['State', nodeState],
   ['Group', (node) => node.group],
-  ['Address', (node) => node.address],
-  ['Backups', (node) => node.backups.join(', ') || muted(node.mode === 'local' ? 'its own disk only' : 'none')],
-  ['Sessions', (node) => number(node.sessions), 'number'],
-  ['Size', (node) => bytes(node.bytes), 'number'],
-  ['Lag', (node) => `${number(node.backlog)} (${bytes(node.backlog_bytes)})`, 'number'],
+  ['Address', (node) => (node.vote_only ? muted('only votes') : node.address)],
+  ['Backups', ofSessions((node) => node.backups.join(', ') || muted(node.mode === 'local' ? 'its own disk only' : 'none'))],
+  ['Sessions', ofSessions((node) => number(node.sessions)), 'number'],
+  ['Size', ofSessions((node) => bytes(node.bytes)), 'number'],
+  ['Lag', ofSessions((node) => `${number(node.backlog)} (${bytes(node.backlog_bytes)})`), 'number'],
 ]);
+
+const notices = (cluster) => (cluster.notices ?? []).filter((text) => text !== cluster.problem).map((text) => note(sentence(text)));
 
 const view = (cluster, width) => h('div', { class: 'stack' },
   cluster.problem && failure({ message: `this may be out of date: ${cluster.problem}` }),
   cluster.group_problem && failure({ message: `the group’s Redis is out of use: ${cluster.group_problem}` }),
-  card('', picture(cluster, width), cluster.takeovers.map(takeover), cluster.name ? legend() : alone()),
+  card('', picture(cluster, width), cluster.takeovers.map(takeover), notices(cluster), cluster.name ? legend() : alone()),
   card('Nodes', nodeTable(cluster.nodes)));
 
 export function cluster(_, signal) {
