@@ -26,7 +26,7 @@ const surveyInterval = 50 * time.Millisecond
 var errNotReady = errors.New("the node is not ready")
 
 func clusterBroker(name string, extraFlags []string) broker {
-	b := heirmqBroker(name, slices.Concat(withHTTP(), []string{"--cluster", "redis://127.0.0.1:{redis-port}", "--node", "{node}"}, extraFlags))
+	b := heirmqBroker(name, slices.Concat(withHTTP(), []string{"--cluster", "redis://127.0.0.1:{redis-port}", "--node", "{node}", "--expect-nodes", "{nodes}"}, extraFlags))
 	b.kind = kindCluster
 	return b
 }
@@ -56,19 +56,41 @@ func (t *trial) startCluster() error {
 	if err := t.awaitBroker(func() error { _, err := t.readRedis(); return err }); err != nil {
 		return fmt.Errorf("redis-server did not start: %w", err)
 	}
-	var ports []int
+	if err := t.startNodes(); err != nil {
+		return err
+	}
+	return t.awaitBackups()
+}
+
+// startNodes starts every node before it waits for any, since they found the cluster together.
+func (t *trial) startNodes() error {
+	all, err := manyFreePorts(2 * t.nodes)
+	if err != nil {
+		return err
+	}
+	t.httpPorts = all[t.nodes:]
+	pointAt := func(node int) { t.clients.Ports, t.httpPort = all[node:node+1], t.httpPorts[node] }
 	for node := range t.nodes {
-		name := nodeName(node)
-		if err := t.startNode(name, t.nodeFolder(node)); err != nil {
+		pointAt(node)
+		command, err := t.prepareCommand(nodeName(node), t.nodeFolder(node), "{nodes}", strconv.Itoa(t.nodes))
+		if err == nil {
+			err = t.launch(command)
+		}
+		if err != nil {
 			return err
 		}
-		if err := t.awaitBroker(t.probeReady); err != nil {
-			return fmt.Errorf("%s did not join: %w", name, err)
-		}
-		ports = append(ports, t.clients.Ports...)
 	}
-	t.clients.Ports = ports
-	return t.awaitBackups()
+	for node, process := range t.processes[len(t.processes)-t.nodes:] {
+		pointAt(node)
+		if err := t.awaitBroker(t.probeReady); err != nil {
+			return fmt.Errorf("%s did not join: %w", nodeName(node), err)
+		}
+		if err := process.CheckAlone(); err != nil {
+			return err
+		}
+	}
+	t.clients.Ports = all[:t.nodes]
+	return nil
 }
 
 func nodeName(index int) string { return fmt.Sprint("node-", index+1) }
@@ -83,7 +105,7 @@ func (t *trial) awaitBackups() error {
 	})
 }
 
-// awaitCluster asks the last node until done, for as long as its answers change.
+// awaitCluster asks one node until done, for as long as its answers change.
 func (t *trial) awaitCluster(failure string, done func(api.Cluster) bool) error {
 	var last api.Cluster
 	for changed := time.Now(); ; time.Sleep(surveyInterval) {

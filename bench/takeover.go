@@ -13,11 +13,15 @@ import (
 	"github.com/heirmq/heirmq/internal/api"
 )
 
-// takeover destroys the first node, which is also the coordinator.
+// takeover destroys the coordinator, which holds every session.
 func takeover(t *trial) ([]figure, error) {
 	queues := queues{post: t.newPost("bench/inbox/"), sessions: t.takeoverSessions, messages: t.takeoverMessages}
+	victim, err := t.findCoordinator()
+	if err != nil {
+		return nil, err
+	}
 	ports := t.clients.Ports
-	if err := t.aimAt(ports[:1]); err != nil {
+	if err := t.aimAt(ports[victim : victim+1]); err != nil {
 		return nil, err
 	}
 	if err := t.leaveSessions(queues.post, queues.sessions); err != nil {
@@ -35,14 +39,14 @@ func takeover(t *trial) ([]figure, error) {
 	mark := func(label string) {
 		figures = append(figures, figure{label, time.Since(start).Seconds(), unitSeconds})
 	}
-	if err := t.destroyFirstNode(); err != nil {
+	if err := t.destroyNode(victim); err != nil {
 		return nil, err
 	}
 	early := queues.sessions / 2
 	var first *load.Client
 	// A refusal ends a loop, so each try has its own.
-	err := t.awaitBroker(func() error {
-		if err := t.aimAt(ports[1:]); err != nil {
+	err = t.awaitBroker(func() error {
+		if err := t.aimAt(slices.Concat(ports[:victim], ports[victim+1:])); err != nil {
 			return err
 		}
 		first = queues.resume(early)
@@ -59,7 +63,7 @@ func takeover(t *trial) ([]figure, error) {
 	if err := t.loop.Leave(first); err != nil {
 		return nil, err
 	}
-	if err := t.awaitCluster("the takeover has not ended", queues.inherited); err != nil {
+	if err := t.awaitCluster("the takeover has not ended", queues.inheritedFrom(victim)); err != nil {
 		return nil, err
 	}
 	mark("until live nodes hold every session")
@@ -120,14 +124,16 @@ func (q queues) collect(sessions []int) error {
 	return nil
 }
 
-func (q queues) inherited(cluster api.Cluster) bool {
-	held := 0
-	for _, node := range cluster.Nodes {
-		if node.State == api.NodeUp && node.Name != nodeName(0) {
-			held += node.Sessions
+func (q queues) inheritedFrom(victim int) func(api.Cluster) bool {
+	return func(cluster api.Cluster) bool {
+		held := 0
+		for _, node := range cluster.Nodes {
+			if node.State == api.NodeUp && node.Name != nodeName(victim) {
+				held += node.Sessions
+			}
 		}
+		return held >= q.sessions && len(cluster.Takeovers) == 0
 	}
-	return held >= q.sessions && len(cluster.Takeovers) == 0
 }
 
 // aimAt drops every client, and sends later ones to these ports.
@@ -138,9 +144,19 @@ func (t *trial) aimAt(ports []int) (err error) {
 	return err
 }
 
-func (t *trial) destroyFirstNode() error {
-	const place = 1 // after Redis
+func (t *trial) findCoordinator() (index int, err error) {
+	err = t.awaitCluster("no node is the coordinator", func(cluster api.Cluster) bool {
+		index = slices.IndexFunc(every(t.nodes), func(node int) bool { return nodeName(node) == cluster.Coordinator })
+		return index >= 0
+	})
+	return index, err
+}
+
+// destroyNode leaves the next node to answer for the cluster.
+func (t *trial) destroyNode(index int) error {
+	t.httpPort = t.httpPorts[(index+1)%t.nodes]
+	place := 1 + index // after Redis
 	t.processes[place].Kill()
 	t.processes = slices.Delete(t.processes, place, place+1)
-	return os.RemoveAll(t.nodeFolder(0))
+	return os.RemoveAll(t.nodeFolder(index))
 }

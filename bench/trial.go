@@ -33,8 +33,10 @@ type trial struct {
 	ctx    context.Context
 	broker broker
 	folder string
-	// httpPort is the last node's, and redisPort 0 for all but a cluster.
+	// httpPort is that of the node that is asked. redisPort and httpPorts, which has each
+	// node's, are only for a cluster.
 	httpPort, redisPort int
+	httpPorts           []int
 	processes           process.Group
 	loop                *load.Loop
 }
