@@ -43,6 +43,9 @@ var (
 	errListening = errors.New("listening for a running cluster before founding one")
 	errElection  = errors.New("waiting for the nodes to elect a leader")
 	errNoLease   = errors.New("waiting for a lease from the leader")
+
+	errNoElection = fmt.Errorf("%w for a leader, which the running nodes have long failed to elect; start every node, and if that "+
+		"does not help, run \"heirmq cluster recover\"", ErrBlocked)
 )
 
 // Status describes the run after the last Flush.
@@ -69,14 +72,18 @@ func (m *Machine) Status() Status {
 // hasLeft reports whether the log has ended the run, and the others can do without its lead and its vote.
 func (m *Machine) hasLeft() bool {
 	state := m.state()
-	if !m.admitted || m.ended != nil || m.stalled || state == nil || !m.hasMajority() && slices.Contains(state.Voters(), m.saved.ID) {
+	if !m.admitted || m.ended != nil || m.stalled || state == nil {
 		return true
 	}
 	self, othersRun := state.Node(m.saved.ID), slices.ContainsFunc(state.Nodes, func(n metadata.Node) bool { return n.Running && !n.Volatile })
 	switch {
 	case self == nil:
 		return true
-	case self.Running, self.Gone && self.Voter: // Its vote may be needed to take it out.
+	case self.Gone && self.Voter: // Its vote may be needed to take it out.
+		return false
+	case self.Voter && !m.hasMajority():
+		return true
+	case self.Running:
 		return false
 	}
 	return !othersRun || m.leader == nil && m.election.leader != 0 && (len(state.Nodes) != 2 || !self.Voter)
@@ -97,6 +104,8 @@ func (m *Machine) waiting() error {
 		return errNoLease
 	case m.state() != nil && !m.hasMajority():
 		return m.withoutMajority()
+	case m.state() != nil && !m.mayElect():
+		return errNoElection
 	case m.state() != nil:
 		return errElection
 	}
