@@ -94,8 +94,10 @@ func (w *world) compare() {
 	got := &model{sessions: map[session.Key]*modelSession{}, retained: map[string]*message.Message{}, rows: map[string]string{}}
 	var previous session.Key
 	_, err := w.store.Load(Visitor{
-		Row: func(_ Table, key string, value []byte) error {
-			got.rows[key] = string(value)
+		Row: func(table Table, key string, value []byte) error {
+			if table != TableCluster || key != KeyOpenedAt { // The store writes that one itself.
+				got.rows[key] = string(value)
+			}
 			return nil
 		},
 		Session: func(saved *Saved) (err error) {
