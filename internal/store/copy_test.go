@@ -88,6 +88,7 @@ func TestCopyMadeAmidCommitsGoesOnAsTheStore(t *testing.T) {
 			check(t, err)
 			w.resume(promoted, w.acknowledged)
 		}
+		beginIncarnation(t, w.store)
 		w.finish()
 	})
 }
