@@ -182,15 +182,13 @@ func (a *Agent) save(saved *control.Saved) error {
 	return a.options.File.Write(data)
 }
 
-// post has the agent's goroutine do something, and reports false if ctx or the agent ends first.
-func (a *Agent) post(ctx context.Context, event func(now time.Time)) bool {
+// post has the agent's goroutine do something, unless ctx or the agent ends first.
+func (a *Agent) post(ctx context.Context, event func(now time.Time)) {
 	select {
 	case a.events <- event:
-		return true
 	case <-a.ctx.Done():
 	case <-ctx.Done():
 	}
-	return false
 }
 
 // Update changes the node's report. The change must replace a slice, not edit it in place.

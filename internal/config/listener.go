@@ -12,7 +12,7 @@ import (
 
 const schemeUnix = "unix"
 
-// ListenOff, as the only entry of Config.Listen, opens no listener.
+// ListenOff opens no listener. It must be the only entry of Config.Listen.
 const ListenOff = "off"
 
 func listensNowhere(listen []string) bool { return len(listen) == 1 && listen[0] == ListenOff }

@@ -287,7 +287,9 @@ func topics(browser context.Context, t *testing.T) {
 func cluster(browser context.Context, t *testing.T) {
 	redis := redistest.Start(t)
 	start := func(node, group string) *mqtttest.Broker {
-		return mqtttest.Start(t, func(cfg *heirmq.Config) { cfg.Cluster, cfg.Node, cfg.Group, cfg.ExpectNodes = redis.URL(), node, group, 3 })
+		return mqtttest.Start(t, func(cfg *heirmq.Config) {
+			cfg.Cluster, cfg.Node, cfg.Group, cfg.ExpectNodes = redis.URL(), node, group, 3
+		})
 	}
 	first, _, last := start("a", "east"), start("b", "east"), start("c", "west")
 	p := openTab(browser, t, first.HTTP+"/#/cluster")
