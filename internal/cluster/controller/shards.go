@@ -135,7 +135,7 @@ func (p *pass) holds(s *metadata.Shard, c metadata.Copy) bool {
 // hasSeen reports whether a node has acted on an entry, and is ready to run a shard.
 func (p *pass) hasSeen(id metadata.NodeID, index uint64) bool {
 	report := p.reportOf(id)
-	return report != nil && report.Seen >= max(index, 1)
+	return report != nil && !report.Stopping && report.Seen >= max(index, 1)
 }
 
 func (p *pass) allHaveSeen(index uint64) bool {

@@ -24,8 +24,10 @@ type Report struct {
 	// Imports are the shards that it knows from another cluster or an older format.
 	Imports []Shard `json:"imports,omitempty"`
 	// Remove names the nodes that an operator wants given up.
-	Remove  []string `json:"remove,omitempty"`
-	Leaving bool     `json:"leaving,omitempty"`
+	Remove []string `json:"remove,omitempty"`
+	// Stopping says that the node is about to leave, and takes over no shard. Leaving ends its run.
+	Stopping bool `json:"stopping,omitempty"`
+	Leaving  bool `json:"leaving,omitempty"`
 }
 
 // A HeldCopy is a copy as its node describes it.

@@ -16,6 +16,7 @@ import (
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/cluster"
+	"github.com/heirmq/heirmq/internal/cluster/metadata"
 	"github.com/heirmq/heirmq/internal/cluster/replica"
 	"github.com/heirmq/heirmq/internal/cluster/wire"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
@@ -183,6 +184,9 @@ func (w *worker) releaseClients() {
 // Leave gives the others a moment to get all that a closed broker has to tell.
 func (p *Peering) Leave() {
 	defer p.cancel(broker.ErrClosed)
+	if !p.Promoted() { // When all nodes stop together, none need be taken over.
+		p.options.Agent.Update(func(r *metadata.Report) { r.Stopping = true })
+	}
 	ctx, cancel := context.WithTimeout(p.ctx, min(p.lease, 2*time.Second))
 	defer cancel()
 	var told <-chan struct{}
