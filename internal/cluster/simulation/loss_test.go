@@ -49,6 +49,9 @@ func (n *node) takeAway() {
 
 // decommission discards a node that has drained and left the cluster, which is no loss of a disk.
 func (p *process) decommission() {
+	if p.status.State == nil { // It has met an older cluster meanwhile.
+		return
+	}
 	if self := p.status.State.Node(p.status.ID); (self == nil || self.Gone) && len(p.nodes) < p.size+4 && p.chance(0.5) {
 		p.note("%s is discarded", p.name())
 		p.away, p.disk, p.old = true, newDisk(), nil

@@ -103,7 +103,8 @@ func (w *world) recoverIfAdvised() {
 		w.note("OPERATOR recovers at %s: %+v, %v", p.name(), plan, err)
 		o.recovering = o.recovering || err == nil
 		for _, n := range w.nodes {
-			n.givenUp = n.givenUp || n.away
+			// The plan also gives up the id that a folder had before it was put back, to which it may go back again.
+			n.givenUp = n.givenUp || n.away || n.everPutBack && slices.Contains(plan.GivenUp, n.name())
 		}
 	})
 }
