@@ -106,7 +106,7 @@ func New(now time.Time, config Config) (m *Machine, err error) {
 		// A basis of 0 is for a member that the log lists before it has had a run.
 		m.saved.ID, m.saved.Writes, m.basis = metadata.NodeID(m.newID()), 1, 1
 	}
-	m.witness.opened = config.Report.Marks
+	m.witness = newWitness(&config.Report)
 	m.election.helped, m.election.helpedEarlier = now, now
 	if m.log, err = openLog(&m.saved); err != nil {
 		return nil, fmt.Errorf("the control file is damaged: %w", err)

@@ -20,6 +20,19 @@ type witness struct {
 	run uint64
 }
 
+// newWitness takes the run's first report. Opening the own store has added commits to it, which
+// must not stand in for any that the folder has lost.
+func newWitness(report *metadata.Report) witness {
+	opened := slices.Clone(report.Marks)
+	own, _ := report.Held(report.Home, metadata.OwnCopy)
+	for i, mark := range opened {
+		if mark.Shard == report.Home && mark.Name == metadata.OwnCopy {
+			opened[i].Position = own.Progress.Position
+		}
+	}
+	return witness{opened: opened}
+}
+
 // examine takes the last run's presence, or nil. It counts only on the server to which it was
 // written, since a snapshot or a replica may have an older one.
 func (w *witness) examine(last *Listed, server string) {
