@@ -86,6 +86,7 @@ func (w *world) heal() {
 	missing := l.promised
 	for _, n := range w.present() {
 		for _, s := range n.process.shards {
+			l.reclaim(s.shard, missing.within(s.store.records))
 			missing = missing.minus(s.store.records)
 			s.checkServing()
 		}

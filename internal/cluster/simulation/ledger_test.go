@@ -115,6 +115,14 @@ func (l *ledger) place(owed records, shard uint32, copies int, since mark) {
 	}
 }
 
+// reclaim makes a shard owe those of its records that the loss of a disk had left with no shard.
+func (l *ledger) reclaim(shard uint32, held records) {
+	for _, owned := range l.owned {
+		held = held.minus(owned)
+	}
+	l.owned[shard] = l.owned[shard].plus(held)
+}
+
 // settleForOne lowers the promise for a shard's records, when an operator has drained the node
 // that could have held their second copy.
 func (l *ledger) settleForOne(shard uint32) {
