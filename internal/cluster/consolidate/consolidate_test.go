@@ -3,6 +3,7 @@ package consolidate
 import (
 	"reflect"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -246,6 +247,8 @@ func TestTheLaterStampWinsAndNothingOfTheClusterIsLeft(t *testing.T) {
 
 func TestABacklogPassesThroughLittleMemory(t *testing.T) {
 	const count, size = 1500, 100 << 10
+	// On a busy machine garbage would count too. The limit is soft, so what is kept still does.
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(count * size / 3))
 	a := newNode(t)
 	s, payload := a.add(session.Record{SessionID: session.ID{Born: 1, Shard: 1}}), strings.Repeat("x", size)
 	for range count {
