@@ -8,13 +8,16 @@ import (
 	"github.com/heirmq/heirmq/internal/cluster/metadata"
 )
 
-// ErrBlocked is matched by a wait that only another node's start, or an operator, can end.
+// ErrBlocked is matched by a wait for other nodes to start, or for an operator.
 var ErrBlocked = control.ErrBlocked
 
 // explainWait says why a shard on a node is not up, and what an operator can do. It is nil
 // if the log shows no reason.
-func explainWait(state *metadata.State, s *metadata.Shard, self metadata.NodeID) error {
+func explainWait(status *Status, s *metadata.Shard) error {
+	state, self := status.State, status.ID
 	switch {
+	case s.Phase != Up && len(status.Absent) > 0:
+		return control.WaitingForLeases(status.Absent)
 	case s.Phase == Down:
 		return ExplainAwaited(state, s)
 	case s.Phase != Joining:

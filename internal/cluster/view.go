@@ -106,7 +106,7 @@ func (n *Node) describeMembers(view *View) (since map[uint32]uint64) {
 		if since[s.ID] = s.Changed; s.ID != n.self.Shard {
 			view.Members = append(view.Members, memberOf(n.status, s))
 		} else if view.Waiting == nil {
-			view.Waiting = explainWait(log, s, n.status.ID)
+			view.Waiting = explainWait(n.status, s)
 		}
 	}
 	slices.SortFunc(view.Members, func(a, b Member) int {

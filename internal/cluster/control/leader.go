@@ -89,6 +89,7 @@ func (m *Machine) onRequest(message Message) {
 
 	if n := m.state().Node(message.From); m.settled() && (n == nil || n.Run != message.Run) {
 		if refusal := controller.Refusal(m.state(), message.From, &r.Report); refusal != nil {
+			delete(l.heard, message.From) // or it could be admitted after it has given up
 			answer.Refusal = refusal.Error()
 			m.send(Message{To: message.From, Answer: answer})
 			return

@@ -25,6 +25,9 @@ type Status struct {
 	Leader metadata.NodeID
 	// Waiting says why the node has no lease, and what an operator can do; nil if it has one.
 	Waiting error
+	// Absent names the nodes that the log lists as running, and Redis does not. Until their
+	// leases have ended no shard comes up.
+	Absent []string
 	// Left is set once a node that is leaving can stop without troubling the others.
 	Left bool
 	// Ended is why the run is over, and matches ErrRestart or ErrRefused.
@@ -33,7 +36,7 @@ type Status struct {
 	Bytes map[uint32]int64
 }
 
-// ErrBlocked is matched by a wait that only another node's start, or an operator, can end.
+// ErrBlocked is matched by a wait for other nodes to start, or for an operator.
 var ErrBlocked = errors.New("waiting")
 
 var (
@@ -65,6 +68,7 @@ func (m *Machine) Status() Status {
 			maps.Copy(s.Bytes, listed.Bytes)
 		}
 	}
+	s.Absent = m.absent()
 	s.Left = m.report.Leaving && m.hasLeft()
 	return s
 }
@@ -100,6 +104,8 @@ func (m *Machine) waiting() error {
 		return errNoRedis
 	case !d.cleared || len(d.rivals) > 0:
 		return errRival
+	case m.findLeader() != 0 && !m.admitted && len(m.absent()) > 0:
+		return WaitingForLeases(m.absent())
 	case m.findLeader() != 0:
 		return errNoLease
 	case m.state() != nil && !m.hasMajority():
@@ -121,6 +127,23 @@ func (m *Machine) waiting() error {
 		return fmt.Errorf("%w for more nodes to found a cluster: %d of the %d of expect-nodes are running; start the others", ErrBlocked, present, m.expect)
 	}
 	return errListening
+}
+
+func (m *Machine) absent() (names []string) {
+	if state := m.state(); state != nil {
+		for _, n := range state.Nodes {
+			if n.Running && !m.isPresent(n.ID) {
+				names = append(names, n.Name)
+			}
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// WaitingForLeases is the wait for nodes that are [Status.Absent].
+func WaitingForLeases(absent []string) error {
+	return fmt.Errorf("%w for %s to start, or to be declared down", ErrBlocked, Nodes(absent))
 }
 
 func (m *Machine) withoutMajority() error {

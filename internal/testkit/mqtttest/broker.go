@@ -1,9 +1,11 @@
 package mqtttest
 
 import (
+	"errors"
 	"log/slog"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/heirmq/heirmq"
@@ -95,16 +97,22 @@ func (b *Broker) Restart(tweaks ...Tweak) {
 	b.t.Helper()
 	b.Stop()
 	b.tweak(tweaks)
-	var nodes []*Endpoints
-	for _, cfg := range b.configs() {
+	configs := b.configs()
+	started, failures := make([]*heirmq.Broker, len(configs)), make([]error, len(configs))
+	var starting sync.WaitGroup
+	for i, cfg := range configs {
 		logger := slog.New(slog.NewTextHandler(b.Log, &slog.HandlerOptions{Level: slog.LevelDebug}))
 		if len(b.otherFolders) > 0 {
 			logger = logger.With("on", cfg.Node)
 		}
-		node, err := heirmq.Start(cfg, heirmq.WithLogger(logger))
-		Check(b.t, err)
-		b.running = append(b.running, node)
-		nodes = append(nodes, &Endpoints{t: b.t, Listeners: node.Addresses(), HTTP: "http://" + node.HTTPAddress(), Web: node.WebURL(), data: cfg.Data})
+		starting.Go(func() { started[i], failures[i] = heirmq.Start(cfg, heirmq.WithLogger(logger)) })
+	}
+	starting.Wait()
+	b.running = slices.DeleteFunc(started, func(node *heirmq.Broker) bool { return node == nil })
+	Check(b.t, errors.Join(failures...))
+	var nodes []*Endpoints
+	for i, node := range b.running {
+		nodes = append(nodes, &Endpoints{t: b.t, Listeners: node.Addresses(), HTTP: "http://" + node.HTTPAddress(), Web: node.WebURL(), data: configs[i].Data})
 	}
 	b.Embedded, b.Endpoints = b.running[0], joinEndpoints(nodes)
 	if len(nodes) > 1 {
