@@ -32,7 +32,7 @@ func (l *loaded) forAgent() cluster.AgentOptions {
 // describeFolder tells an agent what is in its node's data folder.
 func describeFolder(options *cluster.AgentOptions, own *store.Store, host *replica.Host) error {
 	member, err := peering.CheckStore(own, options.Cluster)
-	if options.File = own.ControlFile(options.Cluster); err != nil || options.VoteOnly {
+	if options.File, options.Folder = own.ControlFile(options.Cluster), own.Identity(); err != nil || options.VoteOnly {
 		return err
 	}
 	options.Home, options.Copies, options.Marks = own.Shard(), host.Copies(own.Shard()), host.Marks()

@@ -34,6 +34,8 @@ type AgentOptions struct {
 
 	// File is nil for a volatile node.
 	File ControlFile
+	// Folder is that of [control.Config].
+	Folder string
 	// Home, Copies, Marks and Imports are those of the first [metadata.Report].
 	Home    uint32
 	Copies  []metadata.HeldCopy
@@ -108,7 +110,7 @@ func StartAgent(options AgentOptions) (*Agent, error) {
 func (a *Agent) load() (err error) {
 	var seed [32]byte
 	_, _ = rand.Read(seed[:]) // It never fails.
-	config := control.Config{Report: a.report, Expect: a.options.Expect, Random: mathrand.New(mathrand.NewChaCha8(seed))}
+	config := control.Config{Report: a.report, Expect: a.options.Expect, Folder: a.options.Folder, Random: mathrand.New(mathrand.NewChaCha8(seed))}
 	var saved []byte
 	if a.options.File != nil {
 		saved, err = a.options.File.Read()

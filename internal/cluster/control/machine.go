@@ -44,6 +44,8 @@ type Config struct {
 	// Saved is from the control file, or zero if there is none.
 	Saved  Saved
 	Report metadata.Report
+	// Folder changes when the machine restarts or the folder is replaced by a copy. It is empty if that cannot be told.
+	Folder string
 	// Expect is how many nodes must be present for a cluster to be founded.
 	Expect int
 	// Random gives the ids and the election timeouts.
@@ -106,7 +108,8 @@ func New(now time.Time, config Config) (m *Machine, err error) {
 		// A basis of 0 is for a member that the log lists before it has had a run.
 		m.saved.ID, m.saved.Writes, m.basis = metadata.NodeID(m.newID()), 1, 1
 	}
-	m.witness = newWitness(&config.Report)
+	m.witness = newWitness(&config)
+	m.saved.Folder = config.Folder
 	m.election.helped, m.election.helpedEarlier = now, now
 	if m.log, err = openLog(&m.saved); err != nil {
 		return nil, fmt.Errorf("the control file is damaged: %w", err)

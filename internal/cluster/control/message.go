@@ -160,6 +160,8 @@ type Saved struct {
 	Writes uint64 `json:"writes"`
 	// Stopped is the last run that ended with all its data on the disk.
 	Stopped uint64 `json:"stopped,omitempty"`
+	// Folder is that of the last run's [Config].
+	Folder string `json:"folder,omitempty"`
 	// Home is the node's own shard, once the log has listed it.
 	Home uint32 `json:"home,omitempty"`
 	// GivenUp is set for good once a recovery has left the node behind.

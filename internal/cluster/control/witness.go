@@ -9,20 +9,22 @@ import (
 // returnLeases is how many leases the nodes with other copies get to return, before a witnessed copy is used alone.
 const returnLeases = 2
 
-// A witness is what Redis has seen of a node's last run. After a kill, a node cannot tell
-// whether its folder has all that it had, so its copies are compared with others. If the nodes
-// with those stay away, the presence that the last run left shows nearly as much: it misses only
-// a folder that has lost no more than the run's last second.
+// A witness shows that a node's last run was only killed, and its folder has all that it had.
+// Without one, the node's copies must be compared with others. Two things must agree: the
+// folder is the very same, on a machine that has not restarted, and its copies are as far as
+// the last run had said in Redis.
 type witness struct {
 	// opened are the marks of the copies as this run found them.
-	opened []metadata.Mark
+	opened     []metadata.Mark
+	sameFolder bool
 	// run is the last run if the copies are as far as it had said, and otherwise 0.
 	run uint64
 }
 
 // newWitness takes the run's first report. Opening the own store has added commits to it, which
 // must not stand in for any that the folder has lost.
-func newWitness(report *metadata.Report) witness {
+func newWitness(config *Config) witness {
+	report := &config.Report
 	opened := slices.Clone(report.Marks)
 	own, _ := report.Held(report.Home, metadata.OwnCopy)
 	for i, mark := range opened {
@@ -30,13 +32,13 @@ func newWitness(report *metadata.Report) witness {
 			opened[i].Position = own.Progress.Position
 		}
 	}
-	return witness{opened: opened}
+	return witness{opened: opened, sameFolder: config.Folder != "" && config.Folder == config.Saved.Folder}
 }
 
 // examine takes the last run's presence, or nil. It counts only on the server to which it was
 // written, since a snapshot or a replica may have an older one.
 func (w *witness) examine(last *Listed, server string) {
-	if last == nil || server == "" || last.Server != server || len(last.Marks) == 0 {
+	if !w.sameFolder || last == nil || server == "" || last.Server != server || len(last.Marks) == 0 {
 		return
 	}
 	for _, was := range last.Marks {

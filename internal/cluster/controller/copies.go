@@ -15,12 +15,20 @@ func (p *pass) registerCopies(n *metadata.Node, report *metadata.Report) {
 			s.Copies = append(s.Copies, metadata.Copy{CopyID: id, Status: metadata.Stale})
 		}
 	}
+	missing := func(s *metadata.Shard, c metadata.Copy) bool {
+		_, held := report.Held(s.ID, c.Name)
+		return c.Node == n.ID && !held && report.Seen > 0
+	}
 	p.eachShard(func(s *metadata.Shard) {
-		s.Copies = slices.DeleteFunc(s.Copies, func(c metadata.Copy) bool {
-			_, held := report.Held(s.ID, c.Name)
-			return c.Node == n.ID && !held && !c.Complete() && report.Seen > 0
-		})
+		s.Copies = slices.DeleteFunc(s.Copies, func(c metadata.Copy) bool { return missing(s, c) && !c.Complete() })
 	})
+	// Only a folder that has gone back lacks a complete copy. A live shard replaces that by itself.
+	lost := func(s *metadata.Shard, c metadata.Copy) bool { return s.Phase == metadata.Down && missing(s, c) }
+	if p.anyShard(func(s *metadata.Shard) bool {
+		return slices.ContainsFunc(s.Copies, func(c metadata.Copy) bool { return lost(s, c) })
+	}) {
+		p.dropCopies(lost)
+	}
 }
 
 // setInSync takes a shard's new list of in-sync replicas, once each is a copy that the log
@@ -81,6 +89,15 @@ func (p *pass) plan() {
 			if hosts[home] != s.Node {
 				s.Plan = append(s.Plan, hosts[home])
 			}
+		}
+	})
+	// A promoted shard may have moved sessions into its host's own shard. While that one has no
+	// backup, the promoted shard's old copies may be their only other place, and are left as they are.
+	p.eachShard(func(s *metadata.Shard) {
+		if home := p.HomeOf(s.Node); s.Live() && s.Promoted() && home != nil && len(home.Plan) > 0 && len(home.InSyncBackups()) == 0 {
+			s.Plan = slices.DeleteFunc(s.Plan, func(id metadata.NodeID) bool {
+				return !slices.ContainsFunc(s.Copies, func(c metadata.Copy) bool { return c.Node == id && c.Complete() })
+			})
 		}
 	})
 }

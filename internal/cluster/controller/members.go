@@ -146,14 +146,18 @@ func (p *pass) unlist(name string) {
 	p.eachShard(func(s *metadata.Shard) { s.Retired = s.Retired && s.Name != name })
 }
 
-// giveUp takes a node that is not running out of the cluster, with its copies. A shard that
-// is left without a complete one, or only with one from a folder that has gone back, goes on
-// from the best of all that it has.
+// giveUp takes a node that is not running out of the cluster, with its copies.
 func (p *pass) giveUp(n *metadata.Node) {
 	n.Gone = true
+	p.dropCopies(func(_ *metadata.Shard, c metadata.Copy) bool { return c.Node == n.ID })
+}
+
+// dropCopies forgets copies that are gone. A shard that is left without a complete one, or only
+// with one from a folder that has gone back, goes on from the best of all that it has.
+func (p *pass) dropCopies(gone func(*metadata.Shard, metadata.Copy) bool) {
 	damaged := false
 	p.eachShard(func(s *metadata.Shard) {
-		s.Copies = slices.DeleteFunc(s.Copies, func(c metadata.Copy) bool { return c.Node == n.ID })
+		s.Copies = slices.DeleteFunc(s.Copies, func(c metadata.Copy) bool { return gone(s, c) })
 		if s.Phase == metadata.Down && !slices.ContainsFunc(s.Copies, metadata.Copy.Sound) {
 			s.Compare, damaged = true, damaged || s.Node != 0 && s.Served && !s.Volatile
 		}

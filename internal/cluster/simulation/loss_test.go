@@ -76,6 +76,7 @@ func (n *node) putFolderBack() {
 	if n.mayLoseDisk() && n.old != nil && n.willBeFoundOut() {
 		n.loseDisk()
 		n.disk, n.old, n.putBack, n.everPutBack, n.disowned = n.old, nil, true, true, 0
+		n.folders++
 		n.later(n.start)
 	}
 }

@@ -21,6 +21,8 @@ type node struct {
 	// old is an earlier copy of the folder, or nil. putBack is set from its use until the cluster is whole.
 	old                  *disk
 	putBack, everPutBack bool
+	// folders counts the times that its folder has been replaced by a copy.
+	folders int
 	// disowned is the id under which the node has learned that its folder was put back.
 	disowned metadata.NodeID
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/cluster/control"
@@ -40,7 +41,7 @@ func (n *node) newProcess() {
 	p := &process{node: n}
 	n.process = p
 	p.openStores()
-	config := control.Config{Report: p.report(), Expect: n.expect, Random: rand.New(rand.NewPCG(n.random.Uint64(), 0))}
+	config := control.Config{Report: p.report(), Expect: n.expect, Folder: strconv.Itoa(n.folders), Random: rand.New(rand.NewPCG(n.random.Uint64(), 0))}
 	file, err := json.Marshal(n.disk.saved)
 	if err = errors.Join(err, json.Unmarshal(file, &config.Saved)); err == nil {
 		p.machine, err = control.New(n.clock(), config)
