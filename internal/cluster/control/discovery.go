@@ -84,7 +84,7 @@ func (m *Machine) presence() *Presence {
 	p := &Presence{
 		ID: m.saved.ID, Name: settings.Name, Run: m.run, Beat: d.beat, Lease: settings.Lease, Writes: m.saved.Writes, Volatile: settings.Volatile,
 		Cluster: m.saved.Cluster, Admitted: m.admitted, LastTerm: m.log.lastTerm(), LastIndex: m.log.lastIndex(),
-		Founding: d.founding, Marks: m.report.Marks, Server: d.roll.Server, Bytes: map[uint32]int64{},
+		Founding: d.founding, Marks: m.report.Marks, Folder: m.witness.folder, Server: d.roll.Server, Bytes: map[uint32]int64{},
 	}
 	if state := m.saved.State; state != nil {
 		p.StateGeneration, p.StateIndex = state.Cluster.Generation, state.Index

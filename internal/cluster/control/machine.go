@@ -109,7 +109,6 @@ func New(now time.Time, config Config) (m *Machine, err error) {
 		m.saved.ID, m.saved.Writes, m.basis = metadata.NodeID(m.newID()), 1, 1
 	}
 	m.witness = newWitness(&config)
-	m.saved.Folder = config.Folder
 	m.election.helped, m.election.helpedEarlier = now, now
 	if m.log, err = openLog(&m.saved); err != nil {
 		return nil, fmt.Errorf("the control file is damaged: %w", err)

@@ -109,6 +109,8 @@ type Presence struct {
 	// Marks are those of its report, and Server is the Redis that it was last polling.
 	Marks  []metadata.Mark `json:"marks,omitempty"`
 	Server string          `json:"server,omitempty"`
+	// Folder is that of its [Config].
+	Folder string `json:"folder,omitempty"`
 	// Bytes has the size of each shard that it runs, for operators.
 	Bytes map[uint32]int64 `json:"bytes,omitempty"`
 }
@@ -160,8 +162,6 @@ type Saved struct {
 	Writes uint64 `json:"writes"`
 	// Stopped is the last run that ended with all its data on the disk.
 	Stopped uint64 `json:"stopped,omitempty"`
-	// Folder is that of the last run's [Config].
-	Folder string `json:"folder,omitempty"`
 	// Home is the node's own shard, once the log has listed it.
 	Home uint32 `json:"home,omitempty"`
 	// GivenUp is set for good once a recovery has left the node behind.

@@ -15,8 +15,9 @@ const returnLeases = 2
 // the last run had said in Redis.
 type witness struct {
 	// opened are the marks of the copies as this run found them.
-	opened     []metadata.Mark
-	sameFolder bool
+	opened []metadata.Mark
+	// folder is that of the run's [Config].
+	folder string
 	// run is the last run if the copies are as far as it had said, and otherwise 0.
 	run uint64
 }
@@ -32,13 +33,13 @@ func newWitness(config *Config) witness {
 			opened[i].Position = own.Progress.Position
 		}
 	}
-	return witness{opened: opened, sameFolder: config.Folder != "" && config.Folder == config.Saved.Folder}
+	return witness{opened: opened, folder: config.Folder}
 }
 
 // examine takes the last run's presence, or nil. It counts only on the server to which it was
 // written, since a snapshot or a replica may have an older one.
 func (w *witness) examine(last *Listed, server string) {
-	if !w.sameFolder || last == nil || server == "" || last.Server != server || len(last.Marks) == 0 {
+	if last == nil || w.folder == "" || last.Folder != w.folder || server == "" || last.Server != server || len(last.Marks) == 0 {
 		return
 	}
 	for _, was := range last.Marks {
