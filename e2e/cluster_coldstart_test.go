@@ -79,7 +79,7 @@ func TestClusterStartsAgainFromItsDisksAndAnOldRedis(t *testing.T) {
 
 	// By the snapshot, b has its own sessions still, and a whole copy of a.
 	cluster.Launch(b)
-	awaitLog(t, b, "level=WARN", "waiting for a majority")
+	awaitLog(t, b, "level=WARN", "waiting for node a", "has the only vote")
 	cluster.Restart(a)
 	cluster.Admit(b)
 	cluster.AwaitBackups()

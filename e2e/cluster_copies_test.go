@@ -59,6 +59,29 @@ func TestClusterMinCopiesRefusesPublishesWithTooFew(t *testing.T) {
 	}
 }
 
+func TestClusterWithTooFewCopiesAnswersEveryConnect(t *testing.T) {
+	cluster := serveBackedUp(t, 3, "--min-copies", "3")
+	a, b, c := cluster.Nodes[0], cluster.Nodes[1], cluster.Nodes[2]
+	b.Connect(v5, "away", mqtttest.Persistent).Subscribe(1, "jobs").Disconnect()
+	publisher := a.Connect(v5, "")
+	c.Freeze()
+	// The message for b now waits for a commit, and every barrier behind it.
+	publisher.Send(&packets.Publish{Topic: "jobs", QoS: 1, PacketID: publisher.NextID()})
+	awaitLog(t, a, "refusing the messages that need storing")
+	expectConnack(t, a.Dial(v5), packets.ConnackServerUnavailable, "late")
+	awaitLog(t, a, "refusing connection", "client=late", "min-copies")
+	expectCommand(t, a, "cluster remove c", 0)
+}
+
+func TestClusterRecoveryOfEmptyFoldersSaysThatAllIsLost(t *testing.T) {
+	cluster := serveBackedUp(t, 3)
+	cluster.Destroy(cluster.Nodes...)
+	cluster.LaunchInTurn(cluster.Nodes...)
+	a := cluster.Nodes[0]
+	awaitLog(t, a, "level=WARN", "heirmq cluster recover")
+	expectCommand(t, a, "cluster recover", 0, "All sessions are lost of:", "its old folder is given up")
+}
+
 func TestClusterMinCopiesOfThreeSurviveTwoLostDisks(t *testing.T) {
 	cluster := serveBackedUp(t, 5, "--min-copies", "3")
 	leaveQueues(cluster.Nodes...)

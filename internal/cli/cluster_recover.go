@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -38,9 +39,13 @@ func printRecovery(out *output, recovery api.Recovery) {
 			t.add(row.label, shownList(row.nodes))
 		}
 	}
-	if t.end(); recovery.Done {
+	t.end()
+	if slices.ContainsFunc(recovery.GivenUp, func(name string) bool { return slices.Contains(recovery.Survivors, name) }) {
+		out.note("A node that is in both lists is running on a new folder, and its old folder is given up.")
+	}
+	if recovery.Done {
 		out.note("The recovery has begun; heirmq cluster status shows how far it is.")
 	} else {
-		out.note("Nothing has been changed. If those nodes are gone for good, run this again with --yes.")
+		out.note("Nothing has been changed. If what would be given up is gone for good, run this again with --yes.")
 	}
 }

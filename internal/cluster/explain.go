@@ -54,8 +54,13 @@ func ExplainAwaited(state *metadata.State, s *metadata.Shard) error {
 	if s.Phase != Down || len(awaited) == 0 {
 		return nil
 	}
-	return fmt.Errorf("%w for %s, which may have the latest copy of the sessions of node %s; start what is missing, with an empty folder "+
-		"if its disk is lost, or give it up with \"heirmq cluster remove %s\"", ErrBlocked, control.Nodes(awaited), s.Name, awaited[0])
+	advice := "start what is missing"
+	// An empty folder is refused the name of a node that has the only copy.
+	if len(s.Candidates()) > 1 {
+		advice += ", with an empty folder if its disk is lost"
+	}
+	return fmt.Errorf("%w for %s, which may have the latest copy of the sessions of node %s; %s, or give it up with \"heirmq cluster remove %s\"",
+		ErrBlocked, control.Nodes(awaited), s.Name, advice, awaited[0])
 }
 
 func namesOf(state *metadata.State, ids []metadata.NodeID) string {

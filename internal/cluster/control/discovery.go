@@ -211,9 +211,11 @@ func (m *Machine) listening() time.Duration {
 
 // remnants names the nodes with folders that Redis lists as members of some cluster. While
 // there is one, running or not, no new cluster is founded.
-func (m *Machine) remnants() (names []string) {
+func (m *Machine) remnants() []string { return m.remnantsWhere(func(*Listed) bool { return true }) }
+
+func (m *Machine) remnantsWhere(chosen func(*Listed) bool) (names []string) {
 	for other := range m.others() {
-		if other.Cluster.ID != 0 && (other.present() || !other.Volatile) {
+		if other.Cluster.ID != 0 && (other.present() || !other.Volatile) && chosen(other) {
 			names = append(names, other.Name)
 		}
 	}

@@ -46,9 +46,13 @@ func (m *Machine) PlanRecovery(now time.Time) (plan Recovery, err error) {
 	}
 	slices.Sort(plan.Survivors)
 	state := m.saved.State
-	if state == nil {
-		plan.GivenUp = slices.DeleteFunc(m.remnants(), func(name string) bool { return slices.Contains(plan.Survivors, name) })
-		plan.Lost = plan.GivenUp
+	if state == nil { // This node has never been a member, and knows only what Redis lists.
+		plan.GivenUp = m.remnantsWhere(func(other *Listed) bool { return !other.present() })
+		if len(m.remnantsWhere((*Listed).present)) == 0 {
+			plan.Lost = plan.GivenUp
+		} else {
+			plan.Behind = m.remnants()
+		}
 		return plan, nil
 	}
 	for _, n := range state.Nodes {

@@ -160,10 +160,14 @@ func (m *Machine) withoutMajority() error {
 		if round, roll := m.tieBreaker().Round, &m.discovery.roll; round != 0 && roll.Round < round {
 			return errors.New("waiting for Redis to break the tie between two nodes")
 		}
-		why = ", and this Redis server cannot break the tie, since it is not the one that both nodes last recorded"
+		why = ", and this Redis server cannot break the tie, since the two nodes have not both recorded it"
 	}
-	return fmt.Errorf("%w for a majority of the %d voting nodes, with no sign of %s%s; start enough of them, or if they are gone for good, "+
-		"run \"heirmq cluster recover\"", ErrBlocked, len(state.Voters()), Nodes(absent), why)
+	if len(state.Voters()) == 1 {
+		return fmt.Errorf("%w for %s, which has gone on alone and has the only vote; start it on its own data folder, or if that is gone for good, "+
+			"run \"heirmq cluster recover\"", ErrBlocked, Nodes(absent))
+	}
+	return fmt.Errorf("%w for a majority of the %d voting nodes, with no sign of %s%s; start enough of them on their own data folders, "+
+		"or if those are gone for good, run \"heirmq cluster recover\"", ErrBlocked, len(state.Voters()), Nodes(absent), why)
 }
 
 // Nodes puts names in a sentence.

@@ -50,7 +50,7 @@ func (w *worker) announceSessions() {
 		lasting := false
 		for _, a := range part {
 			if update, changed := a.update(w.Now()); changed {
-				lasting = a.record(w, &update) || lasting
+				lasting = a.record(&update) || lasting
 				updates = append(updates, update)
 			}
 		}
@@ -129,7 +129,7 @@ func fromWire(subscriptions []wire.Subscription) (all []session.Subscription) {
 
 // record notes an update as announced, and reports whether it changes what the others store.
 // They must then not hear of it before this node has stored it too.
-func (a *announcement) record(w *worker, u *wire.Update) (lasting bool) {
+func (a *announcement) record(u *wire.Update) (lasting bool) {
 	for range u.Rows(a.identity) {
 		lasting = true
 		break

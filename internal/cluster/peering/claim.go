@@ -22,6 +22,7 @@ type claim struct {
 	clientID   string
 	claimQueue *claimQueue
 	stamp      wire.Stamp
+	began      message.Time
 	// waiting is set during a barrier.
 	waiting   bool
 	evictions int
@@ -56,7 +57,7 @@ func (w *worker) Claim(c *broker.Conn, clientID string) broker.Claim {
 		l = new(claimQueue)
 		w.p.claims[clientID] = l
 	}
-	own := &claim{conn: c, clientID: clientID, claimQueue: l, stamp: w.stamp()}
+	own := &claim{conn: c, clientID: clientID, claimQueue: l, stamp: w.stamp(), began: w.Now()}
 	l.claims = append(l.claims, own)
 	w.claimBarrier(own, &wire.Claim{ClientID: clientID, Stamp: own.stamp})
 	return own

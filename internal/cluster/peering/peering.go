@@ -151,6 +151,7 @@ func (p *Peering) due(w *worker) {
 	}
 	w.advance()
 	w.followShortage()
+	w.refuseStuckClaims()
 	if w.reviewTwins() {
 		interval = orderInterval
 	}

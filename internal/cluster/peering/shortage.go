@@ -2,11 +2,15 @@ package peering
 
 import (
 	"cmp"
+	"fmt"
 	"log/slog"
 	"time"
 
+	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/broker/refuse"
+	"github.com/heirmq/heirmq/internal/cluster"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
 // dismissInterval is how often a node that is short of copies closes the connections that wait for a commit.
@@ -35,6 +39,32 @@ func (w *worker) followShortage() {
 		p.dismissedAt = w.Now()
 		w.DisconnectWaiting(refuse.TooFewCopies.Fault())
 		p.resumeStalled()
+	}
+}
+
+// refuseStuckClaims answers the CONNECTs that have waited a lease for something that may last:
+// barriers do not pass the frames that wait for a commit, nor a failover that waits for a node.
+func (w *worker) refuseStuckClaims() {
+	p := w.p
+	var stuck []*claim
+	for _, queue := range p.claims {
+		if c := queue.claims[0]; c.waiting && c.began.Add(p.lease).Passed(w.Now()) {
+			stuck = append(stuck, queue.claims...)
+		}
+	}
+	if len(stuck) == 0 {
+		return
+	}
+	cause := p.blockedFailover()
+	for _, m := range append([]cluster.Member{p.view.Self}, p.view.Members...) {
+		if m.Short && m.State == cluster.Up {
+			cause = fmt.Errorf("node %q has fewer copies in sync than min-copies", m.Name)
+		}
+	}
+	for _, c := range stuck {
+		if cause != nil {
+			c.conn.Disconnect(w.Worker, broker.ByBroker, packet.Errorf(packet.ServerUnavailable, "%v", cause))
+		}
 	}
 }
 

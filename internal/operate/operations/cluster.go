@@ -9,6 +9,7 @@ import (
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/broker/walk"
 	"github.com/heirmq/heirmq/internal/cluster"
+	"github.com/heirmq/heirmq/internal/cluster/metadata"
 	"github.com/heirmq/heirmq/internal/cluster/peering"
 )
 
@@ -57,6 +58,10 @@ func notices(view *cluster.View) (said []string) {
 		if err := cluster.ExplainAwaited(log, &log.Shards[i]); err != nil {
 			said = append(said, err.Error())
 		}
+	}
+	draining := func(n metadata.Node) bool { return n.Running && n.Draining }
+	if slices.ContainsFunc(log.Nodes, draining) && !slices.ContainsFunc(log.Nodes, func(n metadata.Node) bool { return n.Running && !n.Draining && !n.VoteOnly }) {
+		said = append(said, "every running node is draining, so none can take the sessions; start another node, or restart one to cancel its drain")
 	}
 	if len(log.Voters()) == 2 && log.TieBreaker.Server == "" {
 		said = append(said, "there is no tie-breaker, so neither of the two voting nodes can go on if the other dies; "+

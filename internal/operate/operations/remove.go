@@ -41,7 +41,7 @@ func (o *Operations) RemoveNode(ctx context.Context, name string) (err error) {
 	case err != nil:
 		return err
 	}
-	if o.peering.InTouch() != nil { // Then it has nobody to ask.
+	if o.peering.InTouch() != nil || o.peering.Node().View().Self.Short { // Then no answer can be had.
 		return nil
 	}
 	if err := o.confirmRemoval(ctx, name); err != nil {
