@@ -73,6 +73,21 @@ func TestClusterWithTooFewCopiesAnswersEveryConnect(t *testing.T) {
 	expectCommand(t, a, "cluster remove c", 0)
 }
 
+func TestClusterTakesNoConnectionWhileEveryCopyOfANodeIsDown(t *testing.T) {
+	cluster := serveBackedUp(t, 2)
+	a, b := cluster.Nodes[0], cluster.Nodes[1]
+	leaveQueues(a)
+	observer := cluster.Join(localMode, "--backup-capacity", "0")
+	joinVoters(cluster, 2)
+	cluster.Kill(a, b)
+	awaitUnready(t, observer)
+	expectConnack(t, observer.Dial(v5), packets.ConnackServerUnavailable, "publisher")
+	expectCommand(t, observer, "cluster status", 1, "waiting for nodes a and b")
+
+	cluster.Restart(a, b)
+	takeQueues(t, observer, a)
+}
+
 func TestClusterRecoveryOfEmptyFoldersSaysThatAllIsLost(t *testing.T) {
 	cluster := serveBackedUp(t, 3)
 	cluster.Destroy(cluster.Nodes...)

@@ -80,6 +80,8 @@ type Member struct {
 	Short bool
 	// TakeoverDue is set while it is down, and a running node has a copy to start it from.
 	TakeoverDue bool
+	// HoldsUpClients is that of [metadata.State].
+	HoldsUpClients bool
 	// Backups are its in-sync replicas, best first. While it is down, they are all the copies on
 	// other nodes from which it may start.
 	Backups []Backup
@@ -143,7 +145,8 @@ func memberOf(status *Status, s *metadata.Shard) Member {
 			Shard: s.ID, Incarnation: s.Incarnation, Name: s.Name, Group: s.Group, Address: s.Address, State: s.Phase,
 			Volatile: s.Volatile, Epoch: s.Epoch, Host: s.Host, Retired: s.Retired,
 		},
-		Current: s.Current, Short: s.Live() && s.Short(), TakeoverDue: state.TakeoverDue(s), Notice: Notice{Wanted: s.Backups, Bytes: status.Bytes[s.ID]},
+		Current: s.Current, Short: s.Live() && s.Short(), TakeoverDue: state.TakeoverDue(s), HoldsUpClients: state.HoldsUpClients(s),
+		Notice: Notice{Wanted: s.Backups, Bytes: status.Bytes[s.ID]},
 	}
 	for _, c := range s.Candidates() {
 		n := state.Node(c.Node)

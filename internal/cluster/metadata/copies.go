@@ -96,6 +96,14 @@ func (s *State) TakeoverDue(shard *Shard) bool {
 	return shard.Phase == Down && slices.ContainsFunc(shard.Candidates(), func(c Copy) bool { return s.Runs(c.Node) && s.HasRoomOn(shard, c.Node) })
 }
 
+// HoldsUpClients reports whether no client may connect until a shard that is down has started
+// again. It may hold a client's will, or earlier messages that new ones would overtake. While no
+// node with a copy runs, only a shard that wants several backups puts that order before serving.
+func (s *State) HoldsUpClients(shard *Shard) bool {
+	stranded := !slices.ContainsFunc(shard.Candidates(), func(c Copy) bool { return s.Runs(c.Node) })
+	return s.TakeoverDue(shard) || shard.Phase == Down && shard.Served && shard.Backups > 1 && stranded
+}
+
 // KnowsAll reports whether a shard may rely on its own store for the shared tables and the
 // sessions of other shards. If not, it must have them from one that is [Shard.Current].
 func (s *State) KnowsAll(shard *Shard) bool {

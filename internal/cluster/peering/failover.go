@@ -40,7 +40,7 @@ func (p *Peering) Promoted() bool { return p != nil && p.options.Promoted() }
 func (p *Peering) awaitsPromotion(l *Peer, now message.Time) bool {
 	m := &l.member
 	if !m.Live() {
-		return m.TakeoverDue
+		return m.HoldsUpClients
 	}
 	// Without a connection it is down, and the view has yet to say so.
 	return m.Promoted() && m.State == cluster.Joining || l.conn == nil && !l.changedAt.Add(failoverPatience).Passed(now)
@@ -50,7 +50,7 @@ func (p *Peering) awaitsPromotion(l *Peer, now message.Time) bool {
 func (p *Peering) blockedFailover() error {
 	view := p.node.View()
 	for _, m := range view.Members {
-		if !m.TakeoverDue {
+		if !m.HoldsUpClients {
 			continue
 		}
 		if err := cluster.ExplainAwaited(view.Log, view.Log.Shard(m.Shard)); err != nil {
