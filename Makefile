@@ -5,7 +5,7 @@ DIST_TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 FUZZTIME ?= 10s
 GO_TEST := go test -vet=off -timeout 30m
 RACED := . ./internal/access/auth ./internal/cli ./internal/cluster
-UNDER_LOAD := ^TestCluster(Faults|Crowd|ClientsHop|RollingRestart)|^TestWebMessagesArriveOnce
+UNDER_LOAD := ^TestCluster(Faults|Crowd|ClientsHop|RollingRestart|RestartedByReadiness|ArchiveBreaksOff|ArchiveKeepsADrainedNode)|^TestWebMessagesArriveOnce
 
 # Debian puts the Mosquitto broker in /usr/sbin, which only root has on its PATH.
 export PATH := $(PATH):/usr/sbin

@@ -18,7 +18,7 @@ import (
 func TestAPIServesEveryDescribedOperation(t *testing.T) {
 	mqtttest.OneProcess(t, "it names its node, and hands over a connected client")
 	t.Parallel()
-	used := map[string]bool{"removeNode": true, "drainNode": true} // they need a cluster, whose tests call them
+	used := map[string]bool{"removeNode": true, "drainNode": true, "recoverCluster": true} // they need a cluster, whose tests call them
 	for _, tour := range []func(*mqtttest.Broker, *apiUser){
 		tourNode, tourClients, tourQueue, tourRetained, tourTopics, tourBans, tourTerms, tourHandOver, tourTags, tourWebhooks,
 	} {

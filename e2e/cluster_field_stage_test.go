@@ -86,6 +86,14 @@ func isServed(t *testing.T, node *mqtttest.Server, id string) bool {
 
 func awaitSessionServed(t *testing.T, node *mqtttest.Server, id string) {
 	t.Helper()
+	defer func() {
+		if t.Failed() {
+			for _, route := range []string{"cluster", "clients/" + id} {
+				_, answer := node.Request(http.MethodGet, "/api/v1/"+route, "")
+				t.Logf("%s: %s", route, answer)
+			}
+		}
+	}()
 	mqtttest.Eventually(t, node.Name+" to serve "+id, func() bool { return isServed(t, node, id) })
 }
 
