@@ -68,6 +68,8 @@ type Peering struct {
 	upDue bool
 	// dismissedAt is when the clients were last closed for want of copies.
 	dismissedAt message.Time
+	// anyShortSince is since when some shard has been short of them, or 0.
+	anyShortSince message.Time
 	// leaseEnded is the end of the latest lease, and released that after which the clients were last closed.
 	leaseEnded, released time.Time
 	peers                map[uint32]*Peer

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/broker"
@@ -46,6 +47,7 @@ func (w *worker) followShortage() {
 // barriers do not pass the frames that wait for a commit, nor a failover that waits for a node.
 func (w *worker) refuseStuckClaims() {
 	p := w.p
+	shortage := w.lastingShortage()
 	var stuck []*claim
 	for _, queue := range p.claims {
 		if c := queue.claims[0]; c.waiting && c.began.Add(p.lease).Passed(w.Now()) {
@@ -55,17 +57,28 @@ func (w *worker) refuseStuckClaims() {
 	if len(stuck) == 0 {
 		return
 	}
-	cause := p.blockedFailover()
-	for _, m := range append([]cluster.Member{p.view.Self}, p.view.Members...) {
-		if m.Short && m.State == cluster.Up {
-			cause = fmt.Errorf("node %q has fewer copies in sync than min-copies", m.Name)
-		}
-	}
+	cause := cmp.Or(shortage, p.blockedFailover())
 	for _, c := range stuck {
 		if cause != nil {
 			c.conn.Disconnect(w.Worker, broker.ByBroker, packet.Errorf(packet.ServerUnavailable, "%v", cause))
 		}
 	}
+}
+
+// lastingShortage names a shard that is short of copies, once that has been so for a lease. The
+// moment in which a lost backup is replaced is no reason to refuse anybody.
+func (w *worker) lastingShortage() error {
+	p := w.p
+	members := append([]cluster.Member{p.view.Self}, p.view.Members...)
+	at := slices.IndexFunc(members, func(m cluster.Member) bool { return m.Short && m.State == cluster.Up })
+	if at < 0 {
+		p.anyShortSince = 0
+		return nil
+	}
+	if p.anyShortSince = cmp.Or(p.anyShortSince, w.Now()); !p.anyShortSince.Add(p.lease).Passed(w.Now()) {
+		return nil
+	}
+	return fmt.Errorf("node %q has fewer copies in sync than min-copies", members[at].Name)
 }
 
 // StoreRefusal implements [broker.Cluster].
