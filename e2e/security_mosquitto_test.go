@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -51,7 +52,8 @@ func admitted(t *testing.T, url string, users, passwords []string) (logins []str
 	for _, user := range users {
 		for _, password := range passwords {
 			client := mqtttest.NewClient(t, mqtttest.Dial(t, url, nil), mqtttest.V311)
-			if client.TryConnect("client", mqtttest.Login(user, password)) == 0 {
+			// The broker may not yet have seen the last user of an id leave.
+			if client.TryConnect(fmt.Sprint("client-", len(logins)), mqtttest.Login(user, password)) == 0 {
 				logins = append(logins, user+":"+password)
 			}
 			client.Close()
