@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"context"
 	"net/http"
 	"slices"
 	"strconv"
@@ -136,14 +135,7 @@ func recoverUnlessReady(t *testing.T, node *mqtttest.Server) {
 func roamThroughRefusals(t *testing.T, cluster *mqtttest.Cluster) *roamingLoad {
 	t.Helper()
 	options := workload.Options{Refusals: true, Pause: 5 * time.Millisecond, Patience: 2 * shortLease}
-	l := &roamingLoad{Workload: options.New(0), t: t, cluster: cluster}
-	ctx, cancel := context.WithTimeout(t.Context(), mqtttest.Patience)
-	defer cancel()
-	l.Subscribe(ctx, cluster.Addresses()...)
-	l.stop = l.Roam(t.Context(), cluster.Addresses)
-	t.Cleanup(l.stop)
-	l.flow(2)
-	return l
+	return roamWith(t, cluster, options.New(0))
 }
 
 // expectNobodyAccepted has a node turn away even a clean client, or keep it waiting for a lease.

@@ -101,7 +101,12 @@ type roamingLoad struct {
 // roam returns once traffic flows.
 func roam(t *testing.T, cluster *mqtttest.Cluster, seed uint64) *roamingLoad {
 	t.Helper()
-	l := &roamingLoad{Workload: workload.New(seed), t: t, cluster: cluster}
+	return roamWith(t, cluster, workload.New(seed))
+}
+
+func roamWith(t *testing.T, cluster *mqtttest.Cluster, load *workload.Workload) *roamingLoad {
+	t.Helper()
+	l := &roamingLoad{Workload: load, t: t, cluster: cluster}
 	ctx, cancel := context.WithTimeout(t.Context(), mqtttest.Patience)
 	defer cancel()
 	l.Subscribe(ctx, cluster.Addresses()...)
