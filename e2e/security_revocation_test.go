@@ -112,6 +112,13 @@ func (s *revocationStage) expectSuspended(a *audience, others ...*audience) {
 	})
 }
 
+// awaitAnswered returns once the broker has read the consumer's answers. A restart before
+// that rightly repeats the call.
+func (s *revocationStage) awaitAnswered(a *audience) {
+	s.t.Helper()
+	newAPIUser(s.t, &s.Endpoints).awaits("GET "+a.soapRoute, `{"queued":0}`)
+}
+
 func account(name string) credential {
 	return credential{name: name, user: name, password: name + "-password"}
 }
@@ -126,6 +133,7 @@ func TestARemovedUserStopsReceivingEverywhere(t *testing.T) {
 	for _, client := range bob.clients {
 		client.Disconnect()
 	}
+	s.awaitAnswered(bob)
 	s.Restart()
 	s.Log.AwaitCount(2, "suspending a SOAP subscription", "user=ann")
 	s.expectSuspended(ann)
@@ -300,6 +308,7 @@ func TestAStoredSubscriptionIsJudgedByItsToken(t *testing.T) {
 	s.Restart()
 	s.publish("kept")
 	ann.consumer.take("kept")
+	s.awaitAnswered(ann)
 	s.Restart(func(cfg *heirmq.Config) { cfg.JWT.Audience = "mqtt" })
 	s.expectSuspended(ann)
 	s.Reload(func(cfg *heirmq.Config) { cfg.JWT.Audience = "" })
