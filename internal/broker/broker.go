@@ -245,7 +245,7 @@ func (b *Broker) Reload(settings rules.Settings) {
 			}
 		}
 		for _, c := range b.sessions {
-			if c.placement != nil && b.settings.Rejects() && c.Queue.Len() > 0 {
+			if c.announce(w); c.placement != nil && b.settings.Rejects() && c.Queue.Len() > 0 {
 				c.placement.BacklogChanged()
 			}
 			if c.Inbound != nil {

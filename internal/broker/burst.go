@@ -60,7 +60,7 @@ func (c *Conn) passBurst(w *Worker, first packet.Frame, data []byte) (used int) 
 func (c *Conn) mayBurst(w *Worker) bool {
 	r, p := &w.route, w.broker.cluster
 	return c.ticket == nil && c.trace == nil &&
-		len(r.Targets) > 0 && w.outgoing.sentPlain == len(r.Targets) && len(r.Pools) == 0 &&
+		len(r.Targets) > 0 && w.outgoing.sentPlain == len(r.Targets) && len(r.Pools) == 0 && !r.Elsewhere &&
 		(!r.Tagged || r.Reached) && (p == nil || !p.Mirrors(r.Topic))
 }
 

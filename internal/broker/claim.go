@@ -49,3 +49,20 @@ func (c *Conn) EndClaim(w *Worker) {
 		claim.End(w)
 	}
 }
+
+// drained reports whether the messages that other nodes had acknowledged have come, so that a
+// filter can go without losing them. If not, it has the connection resumed when they have.
+func (c *Conn) drained(w *Worker) (done bool) {
+	p := c.client.placement
+	if done = p.drainedFor == c; done {
+		p.drainedFor = nil
+	} else {
+		w.cluster.Barrier(func(*Worker) {
+			if c.phase == online && c.rereading {
+				p.drainedFor = c
+				c.link.Resume()
+			}
+		})
+	}
+	return done
+}

@@ -51,7 +51,10 @@ type Cluster interface {
 	// Stall has resume called once the node answers and no other is behind in taking its
 	// messages. It reports false, and does not, if that is so already. Resume must not block.
 	Stall(now message.Time, resume func()) bool
-	// Refusing reports whether any Home may refuse a message. It needs the state lock.
+	// AwaitRoutes returns a channel to wait for before a message is acknowledged, after which it is
+	// asked again; nil if the node knows every route. It fails once that has taken too long.
+	AwaitRoutes(now message.Time) (<-chan struct{}, error)
+	// Refusing reports whether any other node may refuse a message. It needs the state lock.
 	Refusing() bool
 	// Mirrors reports whether a topic's messages also go somewhere outside the broker.
 	Mirrors(topic string) bool
@@ -63,12 +66,18 @@ type ClusterWorker interface {
 	Place(*Session) Announcer
 	// Claim begins a connection's wait for its client id.
 	Claim(c *Conn, clientID string) Claim
-	// Barrier has then called, under the exclusive lock, once every other node has acted
-	// on all that this one has done so far.
+	// Barrier has then called, under the exclusive lock, once no other node will acknowledge a
+	// message without knowing all that this one has done so far.
 	Barrier(then func(*Worker))
 	// Share sends changes to the operators' tables to the other nodes.
 	Share([]Row)
 
+	// LookUp finds the other nodes that have a route for a topic, and reports whether there is any.
+	// Refusal says why one of those cannot take a message at QoS 1 or 2, given this node's own
+	// reason not to store. FanOut has the message being dispatched go to them.
+	LookUp(topic string) bool
+	Refusal(unstorable refuse.Reason) refuse.Reason
+	FanOut()
 	// Retain retains the message being dispatched, on every node.
 	Retain()
 	// Ship follows the routing of that message. It sends one copy to each node that is to
@@ -86,12 +95,17 @@ type ClusterWorker interface {
 	Flushed()
 }
 
-// An Announcer tells the other nodes about one session of this node.
+// An Announcer tells the other nodes what they need to know of one session of this node.
 type Announcer interface {
-	// Changed, FilterChanged and Forgotten are called under the exclusive state lock.
+	// These are called under the exclusive state lock. Subscribed is for a subscription that
+	// replaces none, and Relisted for one whose place in the index may have changed, or that has ended.
+	Subscribed(*Worker, *Subscription)
+	Relisted(w *Worker, s *Subscription, held bool)
 	Changed(*Worker)
 	FilterChanged(w *Worker, filter string)
 	Forgotten(*Worker)
+	// Steered reports whether other nodes route by its state, such as whether it is online.
+	Steered() bool
 	// BacklogChanged is called with the session guarded.
 	BacklogChanged()
 	// FollowSuccessor moves the session to the node of the successor that it needs, and

@@ -215,6 +215,7 @@ func (c *Conn) connect(w *Worker, request *packet.Connect) {
 	c.trace = client.trace
 	b.users.Add(client.User, client.ClientID, &client.Subscriber)
 	w.counts.Connects++
+	tags := client.tags
 	c.tagsAtConnect(w, request, login)
 	w.broker.hints.Properties(w, client.ClientID, packet.TypeConnect, request.UserProperties, "heir-tag")
 	b.hints.Will(w, client.Record, client.rights)
@@ -224,7 +225,7 @@ func (c *Conn) connect(w *Worker, request *packet.Connect) {
 	if client.durable || replacesStored || client.Will != nil && b.cluster != nil {
 		c.hold(w)
 	}
-	if answer.SessionPresent || client.participant != nil || client.tags != nil { // others route by what has changed
+	if client.tags != tags || client.placement != nil && client.placement.Steered() { // others route by what has changed
 		c.holdForCluster(w, nil)
 	}
 	c.reply(w, answer.Append(nil, c.version))

@@ -64,7 +64,7 @@ func (c *Conn) Disconnect(w *Worker, how Departure, fault *packet.Error) {
 	c.EndClaim(w)
 	if wasOnline {
 		b.online--
-		b.users.Remove(c.client.User, c.client.ClientID, &c.client.Subscriber)
+		b.users.Remove(c.client.User, c.client.ClientID)
 		c.client.detach(w, how)
 		c.announcePresence(w, "disconnected", string(how))
 	}

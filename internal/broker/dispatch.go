@@ -54,6 +54,9 @@ func (w *Worker) Begin(m *message.Message, sessions int) {
 	w.deliveries += sessions
 }
 
+// CountDeliveries adds to the sessions of the last Begin.
+func (w *Worker) CountDeliveries(sessions int) { w.deliveries += sessions }
+
 // Dispatching returns the message being dispatched. It is borrowed.
 func (w *Worker) Dispatching() *message.Message { return &w.outgoing.borrowed }
 
@@ -100,6 +103,9 @@ func (w *Worker) dispatch() {
 	}
 	w.members = emptied(w.members)
 	if w.cluster != nil {
+		if w.outgoing.origin != fromNode {
+			w.cluster.FanOut()
+		}
 		w.cluster.Ship(w.outgoing.origin == fromClient)
 	}
 	w.outgoing.kept = nil

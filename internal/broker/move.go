@@ -23,6 +23,8 @@ type placement struct {
 	// behindOlder is set while an older session of its client is on its way to its successor.
 	behindOlder bool
 	barriers    int // that its subscriptions wait for
+	// drainedFor is the connection whose UNSUBSCRIBE has waited for its barrier.
+	drainedFor *Conn
 
 	// live has the retained topics that came as live messages before a replay could
 	// start. It is under the guard.
@@ -72,6 +74,9 @@ func (c *Session) Recorded() bool { return c.recorded }
 
 // Arriving reports whether it has come for a connection that has yet to get it.
 func (c *Session) Arriving() bool { return c.placement != nil && c.placement.arriving }
+
+// Subscribing reports whether a barrier has yet to confirm its last change of filters.
+func (c *Session) Subscribing() bool { return c.placement.barriers > 0 }
 
 // Movable reports whether it is durable, and at rest.
 func (c *Session) Movable() bool {

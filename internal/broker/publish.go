@@ -124,7 +124,7 @@ func (c *Conn) findRoute(w *Worker, name string) (refuse.Reason, error) {
 		publisher.rights.Await(auth.Write, strings.Clone(name), c.link.Resume)
 		return refuse.Unchecked, c.pause()
 	case auth.Allow:
-		w.route.LookUp(&w.broker.index, publisher.ClientID, publisher.tags, name, w.broker.overlaps())
+		w.broker.lookUp(w, publisher.ClientID, publisher.tags, name)
 		w.route.Checked = &publisher.Subscriber
 		w.broker.hints.Topic(w, publisher.ClientID, name)
 	}
@@ -195,16 +195,16 @@ func (b *Broker) PublishMirrored(ctx context.Context, m *message.Message) error 
 }
 
 func (b *Broker) publish(ctx context.Context, m *message.Message, from origin) (err error) {
-	var stored <-chan struct{}
+	var stored, routes <-chan struct{}
 	crowded := false
 	b.View(func(w *Worker) {
 		switch err = w.CheckUnrestricted(m); {
 		case b.draining() && (from == fromClient || b.closed):
 			err = ErrDraining
 		case err == nil && m.QoS > 0 && b.cluster != nil:
-			err = b.cluster.Ready(w.now)
+			routes, err = b.cluster.AwaitRoutes(w.now)
 		}
-		if err != nil {
+		if err != nil || routes != nil {
 			return
 		}
 		w.broker.hints.Topic(w, m.Publisher, m.Topic)
@@ -224,6 +224,10 @@ func (b *Broker) publish(ctx context.Context, m *message.Message, from origin) (
 	})
 	if crowded {
 		err = b.AwaitRelief(ctx)
+	} else if routes != nil {
+		if err = b.commits.Await(ctx, routes); err == nil {
+			return b.publish(ctx, m, from)
+		}
 	}
 	if err != nil {
 		return err

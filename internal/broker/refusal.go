@@ -43,6 +43,9 @@ func (w *Worker) checkRoom(m *message.Message) refuse.Reason {
 			return refuse.QueueFull
 		}
 	}
+	if w.route.Elsewhere {
+		return w.cluster.Refusal(unstorable)
+	}
 	return refuse.None
 }
 

@@ -13,7 +13,7 @@ import (
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
-// A RemoteSession stands for a session on another node. It has that session's
+// A RemoteSession stands for a named session on another node. It has that session's
 // subscriptions and terms, and no messages. It changes only under the exclusive state lock.
 type RemoteSession struct {
 	Subscriber
@@ -53,24 +53,24 @@ func (r *RemoteSession) Update(w *Worker, identity session.Identity, presence se
 	before, renamed := r.Presence, r.Identity != identity
 	arrives := presence.Online && (!before.Online || before.Address != presence.Address || renamed && r.User != identity.User)
 	if before.Online && (arrives || !presence.Online) {
-		b.users.Remove(s.User, s.ClientID, s)
 		b.admission.Release(r.admitted)
 	}
 	r.Identity, r.Presence = identity, presence
 	r.owed.Store(int64(presence.Owed))
 	r.queuedBytes.Store(presence.OwedBytes)
 	r.User, r.Ended, r.durable, r.embedded = identity.User, identity.Ended, identity.Durable, presence.Embedded
-	r.Replaces = identity.Replaces
+	r.Replaces, r.Routed = identity.Replaces, nil
+	if identity.Routed.Shard != 0 {
+		r.Routed = &r.Identity.Routed
+	}
 	if r.ExpirySeconds = 0; identity.Persistent {
 		r.ExpirySeconds = session.NeverExpires
 	}
 	if renamed || arrives {
 		r.rights = b.rightsOf(s)
 	}
-	if arrives {
-		if b.users.Add(s.User, s.ClientID, s); !r.embedded {
-			r.admitted = b.admission.Witness(r.who(), time.Now())
-		}
+	if arrives && !r.embedded {
+		r.admitted = b.admission.Witness(r.who(), time.Now())
 	}
 
 	requests := r.changeFilters(w, put, drop)
@@ -152,10 +152,7 @@ func (r *RemoteSession) reviewGenerations(w *Worker) {
 // Remove forgets the session.
 func (r *RemoteSession) Remove(w *Worker) {
 	b := w.broker
-	if r.Presence.Online {
-		b.users.Remove(r.User, r.ClientID, &r.Subscriber)
-		b.admission.Release(r.admitted)
-	}
+	b.admission.Release(r.admitted)
 	r.dissolving, r.removed, r.Presence = true, true, session.Presence{}
 	r.relist(w)
 	b.unname(&r.Subscriber)

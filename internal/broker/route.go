@@ -2,6 +2,7 @@ package broker
 
 import (
 	"github.com/heirmq/heirmq/internal/broker/routing"
+	"github.com/heirmq/heirmq/internal/broker/tagtable"
 )
 
 // These are routing's types, for the broker's sessions.
@@ -9,6 +10,9 @@ type (
 	subscription = routing.Subscription[*Subscriber]
 	target       = routing.Target[*Subscriber]
 )
+
+// Subscription is routing's, for those above the core.
+type Subscription = subscription
 
 // relist puts each subscription where the session's state says it belongs.
 func (s *Subscriber) relist(w *Worker) {
@@ -31,13 +35,20 @@ func (s *Subscriber) list(w *Worker, held *subscription, st routing.Stance) {
 	default:
 		x.List(held, st)
 	}
+	if c := s.local; c != nil && c.placement != nil {
+		c.placement.Relisted(w, held, true)
+	}
 }
 
 // LookUp makes the worker's route that of a topic, for a publisher that need not be connected.
 func (w *Worker) LookUp(publisher, name string) *routing.Route[*Subscriber] {
-	b := w.broker
-	w.route.LookUp(&b.index, publisher, b.tags.Row(publisher), name, b.overlaps())
+	w.broker.lookUp(w, publisher, w.broker.tags.Row(publisher), name)
 	return &w.route
+}
+
+func (b *Broker) lookUp(w *Worker, publisher string, tags *tagtable.Row, name string) {
+	w.route.LookUp(&b.index, publisher, tags, name, b.overlaps())
+	w.route.Elsewhere = w.cluster != nil && w.cluster.LookUp(name)
 }
 
 // Stance is what the session's terms ask of all its plain filters.

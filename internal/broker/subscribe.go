@@ -107,7 +107,10 @@ func (c *Session) subscribe(w *Worker, asked session.Subscription, st routing.St
 	replays := asked.RetainHandling == packet.RetainAlways || asked.RetainHandling == packet.RetainIfNew && old == nil
 	s.Client.list(w, s, st) // before the old one goes, so that its group lives on
 	if old != nil {
+		s.Since = old.Since
 		w.unsubscribe(old, replays)
+	} else if c.placement != nil {
+		c.placement.Subscribed(w, s)
 	}
 	c.subscriptions.Add(s)
 	c.touchFilter(w, asked.Filter)
@@ -136,7 +139,9 @@ func (w *Worker) unsubscribe(s *subscription, endReplay bool) {
 	if c == nil {
 		return
 	}
-	delete(w.broker.successions.watchers.told, s)
+	if delete(w.broker.successions.watchers.told, s); c.placement != nil {
+		c.placement.Relisted(w, s, false)
+	}
 	c.touchFilter(w, s.Filter)
 	if c.replay = nil; endReplay {
 		c.Replays = slices.DeleteFunc(c.Replays, func(r session.Replay) bool { return r.Filter == s.Filter })
@@ -151,6 +156,9 @@ func (c *Conn) onUnsubscribe(w *Worker, frame packet.Frame) error {
 	answer := packet.FilterAck{Type: packet.TypeUnsuback, PacketID: request.PacketID, Reasons: make([]packet.Reason, len(request.Filters))}
 	if err := c.checkAnswerSize(answer.Type, answer.Append(nil, c.version)); err != nil {
 		return err
+	}
+	if c.client.placement != nil && !c.drained(w) {
+		return c.pause()
 	}
 	withdrawn := false
 	for i, filter := range request.Filters {

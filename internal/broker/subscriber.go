@@ -136,6 +136,9 @@ func (s *Subscriber) Subscriptions() (all []session.Subscription) {
 	return all
 }
 
+// Held lists them as routing has them, in no order.
+func (s *Subscriber) Held() iter.Seq[*Subscription] { return s.subscriptions.All }
+
 // Rights are nil for a session to which no ACL applies.
 func (s *Subscriber) Rights() *auth.Rights { return s.rights }
 
@@ -155,7 +158,8 @@ func (s *Subscriber) ticket() **admission.Ticket {
 	return &s.local.conn.ticket
 }
 
-// Find returns a client's newest session, on any node, or nil. It needs the state lock.
+// Find returns a client's newest session, or nil. It knows only the named sessions of other nodes,
+// and needs the state lock.
 func (b *Broker) Find(id string) *Subscriber {
 	s, _ := b.clients.Get(id)
 	return s

@@ -6,6 +6,7 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/heirmq/heirmq/internal/access/admission"
+	"github.com/heirmq/heirmq/internal/broker/routing"
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/broker/stats"
 	"github.com/heirmq/heirmq/internal/broker/tagtable"
@@ -14,14 +15,17 @@ import (
 
 // These are the tables that others may read, under the state lock.
 
-// Clients has the newest session of each client id, on any node.
+// Clients has the newest session of each client id: this node's, and the named ones of the others.
 func (b *Broker) Clients() *btree.Map[string, *Subscriber] { return &b.clients }
 
 // Participants has the sessions with a declaration or an offer, by client id and then by age.
 func (b *Broker) Participants() *btree.Map[string, *Subscriber] { return &b.successions.participants }
 
-// Users has each named user's connections, on any node.
+// Users has each named user's connections to this node.
 func (b *Broker) Users() *users.Table[*Subscriber] { return &b.users }
+
+// Index has the subscriptions of all those sessions.
+func (b *Broker) Index() *routing.Index[*Subscriber] { return &b.index }
 
 // Tags is the tag table. Edits go through [Worker.EditTags].
 func (b *Broker) Tags() *tagtable.Table { return &b.tags }

@@ -52,6 +52,8 @@ type Node struct {
 	lease   time.Duration
 	log     *slog.Logger
 	redis   *backplane.Client
+	// directoryRedis is the same Redis, for the directory alone.
+	directoryRedis *backplane.Client
 
 	// ctx ends when the node is closed or expelled, and says which.
 	ctx     context.Context
@@ -129,6 +131,7 @@ func newNode(options Options) (*Node, error) {
 		options: options, agent: options.Agent, lease: process.Lease, log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)),
 		redis: redis, status: options.Agent.Status(),
 	}
+	n.directoryRedis, _ = backplane.Open(process.URL, process.Cluster, commandTimeout(process.Lease)) // as above
 	n.self.Record = Record{Shard: options.Shard, Name: process.Name, Group: process.Group, Address: process.Address, State: Joining, Volatile: process.Volatile}
 	if s := options.Promotion; s != nil {
 		n.self.Record = Record{Shard: s.ID, Name: s.Name, Group: s.Group, Address: s.Address, State: Joining, Epoch: s.Epoch, Host: s.Host}
@@ -329,6 +332,7 @@ func (n *Node) deleteInboxes(self backplane.Run) {
 }
 
 func (n *Node) disconnect() {
+	n.directoryRedis.Close()
 	for _, t := range n.mux.transports {
 		t.redis.Close()
 	}

@@ -32,7 +32,7 @@ type counters struct {
 // Stats returns the node's counters.
 func (n *Node) Stats() Stats {
 	c := &n.counters
-	commands := n.agent.carrier.redis.Commands()
+	commands := n.agent.carrier.redis.Commands() + n.directoryRedis.Commands()
 	for _, t := range n.mux.transports {
 		commands += t.redis.Commands()
 	}

@@ -26,6 +26,11 @@ func (l *Limits) needAccounts() bool {
 		l.PublishRatePerUser, l.PublishRatePerAddress) > 0
 }
 
+// CountsConnections reports whether any limit goes by the connections of a user, an address or a client id.
+func (l *Limits) CountsConnections() bool {
+	return max(l.ConnectionsPerUser, l.ConnectionsPerAddress, l.ConnectRatePerUser) > 0 || l.watchFlapping()
+}
+
 func (l *Limits) watchFlapping() bool {
 	return l.FlapCount > 0 && l.FlapWindow > 0 && l.FlapBan > 0
 }

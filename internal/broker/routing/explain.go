@@ -36,12 +36,12 @@ type Judge[C Client[C]] interface {
 }
 
 // Explain decides for every subscription of the filters that the route has matched.
-func (r *Route[C]) Explain(m *message.Message, judge Judge[C], each func(Decision)) {
+func (r *Route[C]) Explain(m *message.Message, judge Judge[C], each func(C, Decision)) {
 	decide := func(list members[C], rest func(*Subscription[C]) Decision) {
 		for _, s := range list {
 			d := rest(s)
 			d.Client, d.Filter = s.Client.ID(), s.Filter
-			each(d)
+			each(s.Client, d)
 		}
 	}
 	plain := func(s *Subscription[C]) Decision { return r.judgePlain(s, judge) }

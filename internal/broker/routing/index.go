@@ -68,7 +68,7 @@ func (x *Index[C]) filterFor(pattern string) *filter[C] {
 // move puts a subscription in a list of its filter or group, and takes it out
 // of any index by tags.
 func (x *Index[C]) move(s *Subscription[C], list *members[C]) {
-	if s.posted != nil {
+	if s.plain = false; s.posted != nil {
 		if s.Shared() {
 			x.groups[s.Filter].byTags.Remove(s.posted)
 		} else {
@@ -135,6 +135,7 @@ func (x *Index[C]) List(s *Subscription[C], st Stance) {
 		s.posted = f.rare.byTags.Add(s, keys, s.Client.Tags())
 	default:
 		x.move(s, &f.plain)
+		s.plain = true
 	}
 }
 

@@ -61,6 +61,8 @@ type Route[C Client[C]] struct {
 	// Tagged is set if a tagged filter matches the topic, and Reached if the
 	// publisher's tags match one of those too, whose client can have the message.
 	Tagged, Reached bool
+	// Elsewhere is for the caller to set, if another node has a route for the topic.
+	Elsewhere bool
 
 	filters []*filter[C]
 	matches []*Subscription[C]
@@ -70,12 +72,12 @@ type Route[C Client[C]] struct {
 // Forget lets go of all that it refers to.
 func (r *Route[C]) Forget() {
 	var nobody C
-	r.Topic, r.Checked, r.Tags, r.Tagged, r.Reached = "", nobody, nil, false, false
+	r.Topic, r.Checked, r.Tags, r.Tagged, r.Reached, r.Elsewhere = "", nobody, nil, false, false, false
 	r.Targets, r.Pools, r.filters, r.matches = emptied(r.Targets), emptied(r.Pools), emptied(r.filters), emptied(r.matches)
 }
 
 // Matched reports whether it leads anywhere.
-func (r *Route[C]) Matched() bool { return len(r.Targets) > 0 || len(r.Pools) > 0 }
+func (r *Route[C]) Matched() bool { return len(r.Targets) > 0 || len(r.Pools) > 0 || r.Elsewhere }
 
 // LookUp makes it that of a publisher and a topic. Overlapping says whether any client id has
 // two sessions in the index.
@@ -97,6 +99,38 @@ func (r *Route[C]) LookUp(x *Index[C], publisher string, tags *tagtable.Row, nam
 			r.addRare(f.rare)
 		}
 	}
+	r.forgetIDs()
+}
+
+// LookUpAmong is LookUp for the subscriptions that a test admits. It leaves out the shared groups.
+func (r *Route[C]) LookUpAmong(x *Index[C], publisher string, tags *tagtable.Row, name string, admits func(*Subscription[C]) bool) {
+	r.Forget()
+	r.Topic, r.Publisher, r.Tags = name, publisher, tags
+	r.filters = x.tree.Match(r.filters, name)
+	for _, f := range r.filters {
+		distinct := len(r.Targets) == 0
+		for _, s := range f.plain {
+			switch {
+			case !admits(s):
+			case distinct && !s.Refuses(publisher):
+				r.Targets = append(r.Targets, s.Target(name))
+			default:
+				r.add(s)
+			}
+		}
+		if f.rare != nil && len(f.rare.tagged) > 0 {
+			r.matches = f.rare.byTags.Match(r.matches, tags.Set())
+		}
+	}
+	for _, s := range r.matches {
+		if admits(s) {
+			r.add(s)
+		}
+	}
+	r.forgetIDs()
+}
+
+func (r *Route[C]) forgetIDs() {
 	if len(r.byID) > maxKeptIDs {
 		r.byID = nil
 	} else if len(r.byID) > 0 {

@@ -322,7 +322,7 @@ func TestExplainAgreesWithLookUp(t *testing.T) {
 	w.subscribe(&client{id: "member"}, sharedFilter)
 	w.index.ListShared(w.subscribe(&client{id: "away"}, sharedFilter), false, RoundRobin)
 	var got []string
-	w.route().Explain(&message.Message{Topic: "a/b"}, lenient{}, func(d Decision) { got = append(got, d.Client+" "+d.Code) })
+	w.route().Explain(&message.Message{Topic: "a/b"}, lenient{}, func(_ *client, d Decision) { got = append(got, d.Client+" "+d.Code) })
 	want := []string{"away passed", "member sent", "north sent", "plain replaced", "plain sent", "publisher no_local", "south tags", "spare standby"}
 	if slices.Sort(got); !slices.Equal(got, want) {
 		t.Errorf("the decisions are %q, want %q", got, want)

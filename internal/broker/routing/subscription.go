@@ -38,7 +38,11 @@ type Subscription[C Client[C]] struct {
 	Via    *session.Via
 	// remote is set if the client is on another node.
 	remote bool
-	slot   int32
+	// plain is set while it is in the index, and matches by topic alone.
+	plain bool
+	// Counted is for a cluster: how it counts in its node's routes.
+	Counted byte
+	slot    int32
 	session.Subscription
 
 	// Pattern is the filter without $share/GROUP/ and $tag/KEYS/; empty for a
@@ -55,10 +59,15 @@ type Subscription[C Client[C]] struct {
 	posted *tag.Entry[*Subscription[C]]
 	// servedAt is its group's turn when it was last chosen.
 	servedAt atomic.Uint64
+	// Since is for a cluster: the Seq of the first [session.Version] that stands for it, or 0.
+	Since uint64
 }
 
 // Shared reports whether it is a member of a group.
 func (s *Subscription[C]) Shared() bool { return s.Via != nil && s.Via.Share != "" }
+
+// Plain reports whether it is in the index, and gets every message on its topics.
+func (s *Subscription[C]) Plain() bool { return s.plain }
 
 // ByTags reports whether it is in the index, and matches by tags.
 func (s *Subscription[C]) ByTags() bool { return s.posted != nil }

@@ -21,14 +21,20 @@ type Identity struct {
 	// Replaces is as in its record, and Merging is set if that has a Merge.
 	Replaces message.Time `json:"replaces,omitempty"`
 	Merging  bool         `json:"merging,omitempty"`
+	// Routed is as in its record, or zero.
+	Routed Span `json:"routed,omitzero"`
 }
 
 // Identify gives the part of the identity that follows from the record.
 func (r *Record) Identify(durable bool) Identity {
-	return Identity{
+	identity := Identity{
 		ClientID: r.ClientID, User: r.User, Durable: durable, Persistent: r.ExpirySeconds > 0, Ended: r.Ended,
 		Replaces: r.Replaces, Merging: r.Merge != nil,
 	}
+	if r.Routed != nil {
+		identity.Routed = *r.Routed
+	}
+	return identity
 }
 
 // Presence is what they know that holds only while its node is up.

@@ -51,6 +51,8 @@ type Record struct {
 	// Replaces is the Line of the session that was ended for this one to begin, if there was one.
 	Replaces message.Time `json:"replaces,omitempty"`
 	Merge    *Merge       `json:"merge,omitempty"`
+	// Routed is the last span in which it was plain, or nil.
+	Routed *Span `json:"routed,omitempty"`
 }
 
 // Expires is when an offline session ends; zero if it does not.

@@ -6,7 +6,7 @@ import (
 )
 
 // A Table holds each named user's sessions that are online, by client id.
-type Table[Session comparable] struct {
+type Table[Session any] struct {
 	byName btree.Map[string, *btree.Map[string, Session]]
 }
 
@@ -35,12 +35,8 @@ func (u *Table[Session]) Add(user, clientID string, s Session) {
 }
 
 // Remove undoes Add.
-func (u *Table[Session]) Remove(user, clientID string, s Session) {
+func (u *Table[Session]) Remove(user, clientID string) {
 	if connections, known := u.byName.Get(user); known {
-		// Word of a client's new connection may come before word that the old has gone.
-		if listed, _ := connections.Get(clientID); listed != s {
-			return
-		}
 		if connections.Delete(clientID); connections.Len() == 0 {
 			u.byName.Delete(user)
 		}

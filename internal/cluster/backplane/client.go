@@ -8,6 +8,7 @@
 //	heirmq:{NAME}:v2:nodes                      hash: each node's presence, and the tie-breaker
 //	heirmq:NAME:v2:control:NODE                 stream: the control log's messages for that node
 //	heirmq:NAME:v2:inbox:SHARD:INCARNATION      stream: frames for that shard
+//	heirmq:NAME:v2:directory:PARTITION          hash: the shards of each client id, and routing leases
 //	heirmq:NAME:v2:mirror:SHARD:INCARNATION     the last batch that it published
 //	heirmq:NAME:v2:#echo                        channel: what is being published
 //
@@ -51,6 +52,7 @@ type Client struct {
 	// group is set for a group's own Redis.
 	group    bool
 	commands atomic.Uint64
+	dials    atomic.Uint64
 
 	// These two are set before the client is used, by UseChannels and LogTo.
 	channels         []string

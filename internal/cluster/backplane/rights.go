@@ -17,7 +17,7 @@ const namespace = "heirmq:"
 var keyCommands = []string{
 	"evalsha 0 1 KEY", "time",
 	"get KEY", "set KEY v", "unlink KEY", "pexpire KEY 1",
-	"hset KEY f v", "hgetall KEY", "hdel KEY f",
+	"hset KEY f v", "hsetnx KEY f v", "hget KEY f", "hmget KEY f", "hgetall KEY", "hscan KEY 0", "hdel KEY f",
 	"xadd KEY * f v", "xread streams KEY 0", "xtrim KEY minid 0",
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/valkey-io/valkey-go"
@@ -27,6 +28,7 @@ type session struct {
 	timeout   time.Duration
 	encrypter encrypter
 	client    valkey.Client
+	dials     *atomic.Uint64
 
 	ctx     context.Context
 	end     context.CancelCauseFunc
@@ -36,7 +38,7 @@ type session struct {
 // connect returns a session with servers that have passed inspection. It lasts
 // until ctx ends, or it is ended.
 func (c *Client) connect(ctx context.Context) (*session, error) {
-	s := &session{location: &c.location, timeout: c.timeout, encrypter: encrypter{location: &c.location}}
+	s := &session{location: &c.location, timeout: c.timeout, encrypter: encrypter{location: &c.location}, dials: &c.dials}
 	err := s.encrypter.reload()
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnfit, err)
@@ -81,7 +83,7 @@ func (s *session) options(addresses ...string) valkey.ClientOption {
 		// command is written and read by its caller's goroutine, and a renewal never
 		// waits behind a large entry.
 		DisableAutoPipelining: true, DisableRetry: true, DisableCache: true,
-		PipelineMultiplex: -1, RingScaleEachConn: 4, BlockingPoolCleanup: time.Minute,
+		PipelineMultiplex: -1, RingScaleEachConn: 4, BlockingPoolCleanup: time.Minute, BlockingPoolMinSize: 1,
 		ReadBufferEachConn: bufferBytes, WriteBufferEachConn: bufferBytes,
 		ClientSetInfo: valkey.DisableClientSetInfo,
 	}
@@ -106,6 +108,7 @@ func (s *session) dial(ctx context.Context, address string, dialer *net.Dialer, 
 	if err != nil {
 		return nil, err
 	}
+	s.dials.Add(1)
 	tied := &socket{Conn: plain, untie: context.AfterFunc(s.ctx, func() { _ = plain.Close() })}
 	if !s.location.secure {
 		return tied, nil

@@ -21,6 +21,7 @@ type sessions struct {
 	// leftovers is an ended session that takes the share of a group's members that have ended.
 	// A broker that starts gives that back to the groups. It is nil until it is needed.
 	leftovers *session.Session
+	routed    routedSessions
 }
 
 func mergeSessions(shards []*shard, out *output) error {
@@ -60,7 +61,7 @@ func (s *sessions) findPlaces(shards []*shard) error {
 			s.addPlace(&place{Saved: saved, shard: each})
 		}
 	}
-	return eachInTransit(shards, func(frame session.Entry) error {
+	return eachInTransit(shards, func(_ *shard, frame session.Entry) error {
 		saved, err := handedOver(frame, s.out)
 		if saved != nil {
 			s.addPlace(&place{Saved: saved})
@@ -85,7 +86,8 @@ func (s *sessions) begin(j *journey) {
 		return
 	}
 	j.merged = j.last().Session.Transplant(s.out.nextKey())
-	j.merged.SessionID, j.merged.Move, j.merged.Replaces = session.ID{}, nil, 0
+	j.merged.SessionID, j.merged.Move, j.merged.Replaces, j.merged.Routed = session.ID{}, nil, 0, nil
+	s.routed.add(j.last())
 	for _, p := range j.places {
 		if p.shard != nil {
 			s.keys[p.shard][p.Session.Key] = j.merged.Key
@@ -125,9 +127,10 @@ func (s *sessions) writeState(j *journey) error {
 	return s.out.touch(merged, bytes)
 }
 
-// deliver queues a message in transit for the sessions that its publisher's node had chosen.
-func (s *sessions) deliver(frame session.Entry) error {
-	addresses, err := addressesOf(frame)
+// deliver queues a message in transit for the sessions that it would have reached.
+func (s *sessions) deliver(to *shard, frame session.Entry) error {
+	recipients, err := recipientsOf(frame)
+	addresses := append(recipients.Addresses, s.routed.fanOut(to.Shard(), &recipients.FanOut, frame.Message)...)
 	for i := 0; i < len(addresses) && err == nil; i++ {
 		a := &addresses[i]
 		a.Entry.Message = frame.Message

@@ -12,10 +12,10 @@ import (
 // eachInTransit visits the durable frames that one shard has queued and the other has not
 // stored, in the order of each outbound queue. A shard that is not in the backup kept its
 // state in memory, and what was on its way there is left out with it.
-func eachInTransit(shards []*shard, visit func(frame session.Entry) error) error {
+func eachInTransit(shards []*shard, visit func(to *shard, frame session.Entry) error) error {
 	for _, from := range shards {
 		for _, to := range shards {
-			if err := from.eachOwed(to, visit); err != nil {
+			if err := from.eachOwed(to, func(frame session.Entry) error { return visit(to, frame) }); err != nil {
 				return fmt.Errorf("from shard %d to shard %d: %w", from.Shard(), to.Shard(), err)
 			}
 		}
@@ -67,11 +67,11 @@ func handedOver(frame session.Entry, out *output) (*store.Saved, error) {
 	return saved, nil
 }
 
-// addressesOf lists the sessions for which a frame carries a message.
-func addressesOf(frame session.Entry) ([]wire.Address, error) {
+// recipientsOf says for whom a frame carries a message.
+func recipientsOf(frame session.Entry) (to wire.Recipients, err error) {
 	_, rest, isMessage, err := wire.OpenEnvelope([]byte(frame.Via.Envelope))
-	if !isMessage {
-		return nil, err
+	if isMessage {
+		err = to.Decode(rest)
 	}
-	return wire.DecodeAddresses(nil, rest)
+	return to, err
 }

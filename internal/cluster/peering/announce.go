@@ -8,7 +8,7 @@ import (
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
-// A subject is what the other nodes are told of: a session, or the stub that it has left.
+// A subject is what the other nodes are told of: a named session, or the stub that it has left.
 type subject interface {
 	id() session.ID
 	// absent reports whether the others have no more use for it.
@@ -27,6 +27,7 @@ type announcement struct {
 	filters   []string // changed since
 	announced bool
 	withdrawn bool
+	plain     bool // the subject has become plain
 	listed    bool // with the worker, to be announced
 	insist    bool // even if nothing has changed
 	owed      int
@@ -41,34 +42,50 @@ func (a *announcement) soon(w *worker) {
 	}
 }
 
-// updatesAtOnce bounds the sessions in one frame.
-const updatesAtOnce = 256
+// updatesAtOnce bounds the sessions in one part of a roster, and routesAtOnce the routes.
+const (
+	updatesAtOnce = 256
+	routesAtOnce  = 4096
+)
 
-func (w *worker) announceSessions() {
-	for part := range slices.Chunk(w.unannounced, updatesAtOnce) {
-		var updates []wire.Update
-		lasting := false
-		for _, a := range part {
-			if update, changed := a.update(w.Now()); changed {
-				lasting = a.record(&update) || lasting
-				updates = append(updates, update)
-			}
-		}
-		if len(updates) == 0 {
-			continue
-		}
-		if lasting {
-			w.CommitSoon()
-		}
-		payload := mustJSON(updates)
-		for x := range w.p.conns() {
-			if x.news++; lasting {
-				x.hold(w)
-			}
-			x.say(w, wire.KindSessions, payload)
+// announce tells the other nodes, under the next version, of all that has changed. News of named
+// sessions goes out before the state lock is released. Routes alone wait for a round.
+func (w *worker) announce() {
+	r := &w.p.routing
+	var updates []wire.Update
+	lasting := r.lasting
+	for _, a := range w.unannounced {
+		if update, changed := a.update(w.Now()); changed {
+			lasting = a.record(&update) || lasting
+			updates = append(updates, update)
 		}
 	}
-	w.unannounced = emptied(w.unannounced)
+	if w.unannounced = emptied(w.unannounced); len(updates) == 0 && !r.due() {
+		return
+	}
+	r.version.Seq++
+	r.promised, r.lasting, r.told = false, false, r.census
+	if lasting {
+		w.CommitSoon()
+	}
+	told := wire.Announcement{Version: r.version, Sessions: updates, Routes: r.own.Take(), Census: r.census}
+	var payload []byte
+	for x := range w.p.conns() {
+		if x.news++; lasting {
+			x.hold(w)
+		}
+		if payload == nil {
+			payload = mustJSON(told)
+		}
+		x.say(w, wire.KindSessions, payload)
+	}
+}
+
+// announceDue sends what has been waiting for a round.
+func (w *worker) announceDue() {
+	if w.p.routing.due() {
+		w.announce()
+	}
 }
 
 // update says what has changed since the last announcement.
@@ -78,12 +95,12 @@ func (a *announcement) update(now message.Time) (u wire.Update, changed bool) {
 	switch {
 	case a.withdrawn:
 		return u, false
-	case a.subject.absent():
+	case a.plain || a.subject.absent():
 		a.withdrawn = true
 		for _, s := range a.subject.Subscriptions() {
 			filters = append(filters, s.Filter)
 		}
-		return wire.Update{ID: a.subject.id(), Gone: true, Identity: a.identity, Drop: filters}, a.announced
+		return wire.Update{ID: a.subject.id(), Gone: true, Plain: a.plain, Identity: a.identity, Drop: filters}, a.announced
 	}
 	if u = a.brief(now); !a.announced || u.Identity.Durable != a.identity.Durable {
 		return a.whole(now), true
@@ -138,38 +155,60 @@ func (a *announcement) record(u *wire.Update) (lasting bool) {
 	return lasting
 }
 
-// sendRoster tells a node that has just been met of every session here.
+// sendRoster tells a node that has just been met of every route and named session here.
 func (p *Peering) sendRoster(x *Conn) error {
-	var all []*announcement
+	var named []*announcement
+	var filters []string
 	p.shared(func(*worker) {
 		for _, l := range p.locals {
-			all = append(all, l.told)
+			if l.told != nil {
+				named = append(named, l.told)
+			}
 		}
 		for _, s := range p.stubs {
-			all = append(all, s.told)
+			named = append(named, s.told)
 		}
+		filters = p.routing.own.Filters()
 	})
-	for part := range slices.Chunk(all, updatesAtOnce) {
+	send := func(describe func(*worker) wire.Announcement) error {
 		p.exclusively(func(w *worker) {
-			var updates []wire.Update
-			for _, a := range part {
-				if !a.subject.absent() {
-					updates = append(updates, a.whole(w.Now()))
-				}
-			}
+			w.announceDue()
 			x.hold(w)
-			x.say(w, wire.KindSessions, mustJSON(updates))
+			x.say(w, wire.KindSessions, mustJSON(describe(w)))
 		})
 		for !x.hasRoom() {
 			if err := p.broker.Commits().Await(x.ctx, x.fed); err != nil {
 				return err
 			}
 		}
+		return nil
+	}
+	for part := range slices.Chunk(named, updatesAtOnce) {
+		if err := send(func(w *worker) wire.Announcement { return describeWhole(part, w.Now()) }); err != nil {
+			return err
+		}
+	}
+	for part := range slices.Chunk(filters, routesAtOnce) {
+		if err := send(func(*worker) wire.Announcement { return wire.Announcement{Routes: p.routing.own.Present(part)} }); err != nil {
+			return err
+		}
 	}
 	p.exclusively(func(w *worker) {
-		x.say(w, wire.KindRosterEnd, nil)
+		r := &p.routing
+		w.announceDue()
+		x.say(w, wire.KindSessions, mustJSON(wire.Announcement{Version: r.version, Census: r.told}))
+		x.say(w, wire.KindRosterEnd, mustJSON(wire.Routing{Version: r.version, Sparse: r.sparse}))
 		x.open = true
 		x.peer.queue.Wake(w.Worker)
 	})
 	return nil
+}
+
+func describeWhole(named []*announcement, now message.Time) (told wire.Announcement) {
+	for _, a := range named {
+		if !a.plain && !a.subject.absent() {
+			told.Sessions = append(told.Sessions, a.whole(now))
+		}
+	}
+	return told
 }

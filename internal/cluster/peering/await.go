@@ -42,10 +42,11 @@ func (p *Peering) AwaitBarrier(ctx context.Context, patience time.Duration) erro
 	var shallow, deep uint64
 	p.exclusively(func(w *worker) {
 		// One silent node holds up everybody's answer to a deep ping. A shallow one tells which.
-		w.barrier(wire.Ping{}, func(*worker) {})
-		w.later(func(*worker) { shallow = p.lastPing })
-		w.barrier(wire.Ping{Deep: true}, func(*worker) { close(done) })
-		w.later(func(*worker) { deep = p.lastPing })
+		w.later(func(w *worker) {
+			w.announceDue()
+			shallow = w.pingNow(everyConn, wire.Ping{}, func(*worker) {})
+			deep = w.pingNow(everyConn, wire.Ping{Deep: true}, func(*worker) { close(done) })
+		})
 	})
 	for waited := CallPatience; ; waited += CallPatience {
 		step, cancel := context.WithTimeout(ctx, CallPatience)

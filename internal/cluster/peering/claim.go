@@ -6,6 +6,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/broker/succession"
+	"github.com/heirmq/heirmq/internal/cluster/directory"
 	"github.com/heirmq/heirmq/internal/cluster/wire"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
@@ -13,18 +14,19 @@ import (
 
 // A claim is a connection's hold on its client id, from its login to its CONNACK.
 //
-// It begins with a deep barrier, which a node answers only once its own earlier
-// claims to the id have ended. So the claims to one id take turns across the
-// cluster, with no directory. The barrier also brings word of the client's session,
-// and sees to it that what the client has published elsewhere has arrived.
+// The directory lists this shard for the id, and says which others are listed; as a rule none, or
+// the client's last. Each of those answers once its own earlier claim has ended, so claims take
+// turns. Before it answers, it names the client's session, and flushes what the client has published there.
 type claim struct {
-	conn       *broker.Conn
-	clientID   string
-	claimQueue *claimQueue
-	stamp      wire.Stamp
-	began      message.Time
-	// waiting is set during a barrier.
-	waiting   bool
+	conn     *broker.Conn
+	clientID string
+	queue    *claimQueue
+	began    message.Time
+	// waiting is set until the others have answered. attempt tells their answers from those to an earlier question.
+	waiting bool
+	attempt int
+	listing directory.Listing
+
 	evictions int
 	until     message.Time
 	covers    []succession.Cover
@@ -32,15 +34,15 @@ type claim struct {
 	replaces message.Time
 }
 
-// A claimQueue is this node's claims to one client id, oldest first, and the answers
-// that other nodes are owed once those before theirs have ended.
+// A claimQueue is this node's claims to one client id, of which only the first is under way,
+// and the answers that other nodes are owed once it no longer precedes theirs.
 type claimQueue struct {
 	claims  []*claim
 	answers []owedAnswer
 }
 
 type owedAnswer struct {
-	stamp  wire.Stamp
+	wire.Claim
 	answer func(*worker)
 }
 
@@ -57,27 +59,93 @@ func (w *worker) Claim(c *broker.Conn, clientID string) broker.Claim {
 		l = new(claimQueue)
 		w.p.claims[clientID] = l
 	}
-	own := &claim{conn: c, clientID: clientID, claimQueue: l, stamp: w.stamp(), began: w.Now()}
-	l.claims = append(l.claims, own)
-	w.claimBarrier(own, &wire.Claim{ClientID: clientID, Stamp: own.stamp})
+	own := &claim{conn: c, clientID: clientID, queue: l, began: w.Now(), waiting: true}
+	if l.claims = append(l.claims, own); len(l.claims) == 1 {
+		own.begin(w)
+	}
 	return own
 }
 
-func (c *claim) Held() bool { return !c.waiting && c.claimQueue.claims[0] == c }
+func (c *claim) Held() bool { return !c.waiting }
 
 func (c *claim) Covers() []succession.Cover { return c.covers }
 
-func (w *worker) claimBarrier(own *claim, told *wire.Claim) {
-	own.waiting = true
-	ended := w.p.failover.ended
-	w.barrier(wire.Ping{Deep: true, Claim: told}, func(w *worker) {
-		if w.repeatsClaim(own, told, ended) {
-			return
-		}
-		if !w.awaitsTwins(own.clientID, own.resume) {
-			own.resume(w)
+func (c *claim) begin(w *worker) {
+	c.void()
+	w.p.listing.directory.Claim(c.clientID)
+	w.p.listing.wake()
+}
+
+// void makes the claim wait for a new listing.
+func (c *claim) void() {
+	c.waiting, c.until = true, 0
+	c.attempt++
+}
+
+// restartClaim is for a client id whose session may have come into the directory since it was asked.
+func (w *worker) restartClaim(clientID string) {
+	if l := w.p.claims[clientID]; l != nil {
+		l.claims[0].begin(w)
+	}
+}
+
+func (w *worker) onListing(listing directory.Listing) {
+	l := w.p.claims[listing.ID]
+	if l == nil {
+		return
+	}
+	c := l.claims[0]
+	c.listing = listing
+	l.answerDue(w)
+	if !w.Settings().Admission.CountsConnections() {
+		c.ask(w)
+		return
+	}
+	attempt := c.attempt
+	w.afterAnswers(func(w *worker) { // so that the limits count the connections of all nodes
+		if c.attempt == attempt {
+			c.ask(w)
 		}
 	})
+}
+
+// ask puts the claim to the other shards that are listed, once they can all answer.
+func (c *claim) ask(w *worker) {
+	p := w.p
+	c.waiting = true
+	c.attempt++
+	var asked []*Conn
+	for _, shard := range c.listing.Others {
+		switch l := p.peers[shard]; {
+		case l == nil:
+		case p.keepsWaiting(l):
+			c.park(w)
+			return
+		case l.conn != nil:
+			asked = append(asked, l.conn)
+		}
+	}
+	attempt := c.attempt
+	answered := func(w *worker) {
+		switch {
+		case c.attempt != attempt:
+		case slices.ContainsFunc(asked, func(x *Conn) bool { return x.peer.conn != x }):
+			c.ask(w)
+		default:
+			c.resume(w)
+		}
+	}
+	merged := func(w *worker) {
+		if !w.awaitsTwins(c.clientID, answered) {
+			answered(w)
+		}
+	}
+	if len(asked) == 0 {
+		merged(w)
+		return
+	}
+	told := &wire.Claim{ClientID: c.clientID, Number: c.listing.Number}
+	w.barrierAmong(func(x *Conn) bool { return slices.Contains(asked, x) }, wire.Ping{Claim: told}, merged)
 }
 
 func (c *claim) resume(w *worker) {
@@ -88,23 +156,28 @@ func (c *claim) resume(w *worker) {
 	}
 }
 
-// yields puts off the answer to another node's claim, while the client's sessions are
-// being merged or one of this node's claims is earlier.
-func (w *worker) yields(other *wire.Claim, answer func(*worker)) bool {
-	return w.awaitsTwins(other.ClientID, func(w *worker) {
-		if !w.awaitsClaims(other, answer) {
-			answer(w)
+// yield answers another node's claim, once the client's sessions are one and no claim of this node is earlier.
+func (w *worker) yield(other wire.Claim, answer func(*worker)) {
+	inTurn := func(w *worker) {
+		if l := w.p.claims[other.ClientID]; l != nil && w.p.listing.directory.Precedes(other.ClientID, other.Number) {
+			l.answers = append(l.answers, owedAnswer{Claim: other, answer: answer})
+			return
 		}
-	}) || w.awaitsClaims(other, answer)
+		w.reveal(other.ClientID)
+		answer(w)
+	}
+	if !w.awaitsTwins(other.ClientID, inTurn) {
+		inTurn(w)
+	}
 }
 
-func (w *worker) awaitsClaims(other *wire.Claim, answer func(*worker)) bool {
-	l := w.p.claims[other.ClientID]
-	if l == nil || l.claims[0].stamp.After(other.Stamp) {
-		return false
+// answerDue gives the answers that need wait no longer.
+func (l *claimQueue) answerDue(w *worker) {
+	answers := l.answers
+	l.answers = nil
+	for _, owed := range answers {
+		w.yield(owed.Claim, owed.answer)
 	}
-	l.answers = append(l.answers, owedAnswer{stamp: other.Stamp, answer: answer})
-	return true
 }
 
 func (c *claim) Fetch(core *broker.Worker, from *broker.RemoteSession, cleanStart bool) *packet.Error {
@@ -113,11 +186,18 @@ func (c *claim) Fetch(core *broker.Worker, from *broker.RemoteSession, cleanStar
 	if c.evictions++; c.until == 0 {
 		c.until = w.Now().Add(evictPatience)
 	}
-	if home.conn == nil || c.until.Passed(w.Now()) {
-		return packet.Errorf(packet.ServerUnavailable, "the client's session is on node %q, which is down", home.member.Name)
+	if !slices.Contains(c.listing.Others, home.member.Shard) {
+		c.listing.Others = append(c.listing.Others, home.member.Shard)
 	}
-	tell(w, home, wire.KindEvict, wire.Evict{Session: from.SessionID, CleanStart: cleanStart})
-	w.claimBarrier(c, nil)
+	switch {
+	case w.p.keepsWaiting(home):
+		c.until = 0
+	case home.conn == nil || c.until.Passed(w.Now()):
+		return packet.Errorf(packet.ServerUnavailable, "the client's session is on node %q, which is down", home.member.Name)
+	default:
+		tell(w, home, wire.KindEvict, wire.Evict{Session: from.SessionID, CleanStart: cleanStart})
+	}
+	c.ask(w)
 	return nil
 }
 
@@ -149,20 +229,21 @@ func (w *worker) onCovers(told wire.Covers) {
 }
 
 func (c *claim) End(core *broker.Worker) {
-	w, l := workerOf(core), c.claimQueue
-	if l.claims = slices.DeleteFunc(l.claims, func(other *claim) bool { return other == c }); len(l.claims) > 0 {
-		l.claims[0].conn.Resume()
-	} else {
-		delete(w.p.claims, c.clientID)
+	w, l := workerOf(core), c.queue
+	p, first := w.p, l.claims[0] == c
+	c.attempt++
+	if l.claims = slices.DeleteFunc(l.claims, func(other *claim) bool { return other == c }); !first {
+		return
 	}
-	if s := w.p.broker.Find(c.clientID); s != nil && s.Local() != nil && (s.Online() || len(l.claims) == 0) {
+	if p.listing.directory.End(c.clientID); len(l.claims) > 0 {
+		l.claims[0].begin(w)
+	} else {
+		delete(p.claims, c.clientID)
+	}
+	if s := p.broker.Find(c.clientID); s == nil || s.Local() == nil {
+		p.listing.end(c.clientID, false)
+	} else if s.Online() || len(l.claims) == 0 {
 		s.Local().Settle(core, nil)
 	}
-	l.answers = slices.DeleteFunc(l.answers, func(owed owedAnswer) bool {
-		due := len(l.claims) == 0 || l.claims[0].stamp.After(owed.stamp)
-		if due {
-			owed.answer(w)
-		}
-		return due
-	})
+	l.answerDue(w)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/broker/outbox"
 	"github.com/heirmq/heirmq/internal/cluster"
+	"github.com/heirmq/heirmq/internal/cluster/routes"
 	"github.com/heirmq/heirmq/internal/cluster/wire"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
@@ -51,6 +52,11 @@ type Conn struct {
 	// news counts what has been sent that others may act on, also under the
 	// queue's guard, and known how much of that is known to have arrived.
 	news, known uint64
+	// sent and arrived are the same for the messages among that.
+	sent, arrived uint64
+	// routes are those that have come on this connection. They count once listed is set, at the roster's end.
+	routes *routes.Source[*Peer]
+	listed bool
 }
 
 func (w *worker) connect(l *Peer) {
@@ -59,7 +65,8 @@ func (w *worker) connect(l *Peer) {
 		return
 	}
 	x := &Conn{
-		p: p, peer: l, member: l.member, stream: p.node.StreamTo(l.member), pings: make(map[uint64]ping), news: 1,
+		p: p, peer: l, member: l.member, stream: p.node.StreamTo(l.member), pings: make(map[uint64]ping), news: 1, sent: 1,
+		routes:    routes.NewSource(l),
 		otherSite: l.member.Site() != p.node.View().Self.Site(),
 		written:   make(chan struct{}, 1), fed: make(chan struct{}, 1), hellos: make(chan wire.Hello, 1),
 	}

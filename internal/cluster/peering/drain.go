@@ -103,7 +103,7 @@ func (p *Peering) target() *Peer {
 	var fit []*Peer
 	for x := range p.conns() {
 		m := &x.peer.member
-		if x.counted && m.State == cluster.Up && !m.Short && !m.Promoted() && !m.Notice.Draining && !x.peer.retiring && !x.peer.diskFull &&
+		if x.counted && m.State == cluster.Up && !m.Short && !m.Promoted() && !m.Notice.Draining && !x.peer.retiring && !x.peer.census.DiskFull &&
 			(self.Volatile || !m.Volatile) {
 			fit = append(fit, x.peer)
 		}
@@ -116,7 +116,7 @@ func (p *Peering) target() *Peer {
 			prefer(a.member.Replicated() == self.Replicated(), b.member.Replicated() == self.Replicated()),
 			prefer(a.member.Group == self.Group, b.member.Group == self.Group),
 			prefer(a.member.Shard == self.Host.Shard, b.member.Shard == self.Host.Shard),
-			cmp.Compare(len(a.remotes), len(b.remotes)),
+			cmp.Compare(a.SessionCount(), b.SessionCount()),
 		)
 	})
 }

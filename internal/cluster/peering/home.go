@@ -21,7 +21,8 @@ const CallPatience = 6 * time.Second
 // ErrMoving is the answer of a node that a session has left, or has not all reached.
 var ErrMoving = errors.New("the session is moving between nodes; try again")
 
-// Find returns a session of any node by any id that it has had, or nil. It needs the state lock.
+// Find returns a session of this node, or a named one of another, by any id that it has had, or nil.
+// It needs the state lock.
 func (p *Peering) Find(id session.ID) *broker.Subscriber {
 	if p == nil {
 		return nil
@@ -52,7 +53,7 @@ func (p *Peering) HomeOf(s *broker.Subscriber) (*Conn, error) {
 	case l == nil:
 		return nil, nil
 	case !l.Reachable():
-		return nil, p.outOfReach(l, fmt.Sprintf("the session of client %q", s.ClientID))
+		return nil, p.outOfReach(l, fmt.Sprintf("the session of client %q is", s.ClientID))
 	default:
 		return l.conn, nil
 	}
@@ -78,11 +79,27 @@ func (l *Peer) Absence() string {
 // outOfReach is the failure of a request for what lies on a peer that is not
 // reachable. It matches ErrMoving if that is about to change unaided.
 func (p *Peering) outOfReach(l *Peer, what string) error {
-	cause := fmt.Sprintf("%s is on node %q, which is %s", what, l.member.Name, l.Absence())
+	cause := fmt.Sprintf("%s on node %q, which is %s", what, l.member.Name, l.Absence())
 	if l.member.Live() || l.member.TakeoverDue {
 		return &api.Error{Kind: ErrMoving, Cause: cause}
 	}
 	return errors.New(cause)
+}
+
+// CheckReach fails if a peer that cannot be asked may have plain sessions. It matches ErrMoving if
+// that is about to change unaided.
+func (p *Peering) CheckReach(what string) (err error) {
+	if p == nil {
+		return nil
+	}
+	p.shared(func(*worker) {
+		for _, l := range p.peers {
+			if l.heard.Sparse && !l.Reachable() && p.awaited(l) && !errors.Is(err, ErrMoving) {
+				err = p.outOfReach(l, what+" may be")
+			}
+		}
+	})
+	return err
 }
 
 // CheckWhole fails while a part of a session's queue is still on its old node.
@@ -91,7 +108,7 @@ func (p *Peering) CheckWhole(c *broker.Session) error {
 		return nil
 	}
 	if l := p.peers[c.Move.From]; l != nil && !l.Reachable() {
-		return p.outOfReach(l, fmt.Sprintf("a part of the queue of client %q", c.ClientID))
+		return p.outOfReach(l, fmt.Sprintf("a part of the queue of client %q is", c.ClientID))
 	}
 	return ErrMoving
 }

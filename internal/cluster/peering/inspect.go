@@ -3,6 +3,8 @@ package peering
 import (
 	"iter"
 	"maps"
+
+	"github.com/heirmq/heirmq/internal/cluster/wire"
 )
 
 // These are what operators are shown of the peers. They all need the state lock.
@@ -17,7 +19,10 @@ func (p *Peering) Peer(shard uint32) *Peer { return p.peers[shard] }
 func (l *Peer) Conn() *Conn { return l.conn }
 
 // SessionCount counts the peer's sessions, as far as this node knows of them.
-func (l *Peer) SessionCount() int { return len(l.remotes) }
+func (l *Peer) SessionCount() int { return len(l.remotes) + l.census.Sessions }
+
+// Census counts the plain ones among them.
+func (l *Peer) Census() wire.Census { return l.census }
 
 // Backlog measures what this node holds for the peer, which has yet to store it.
 func (l *Peer) Backlog() (messages int, bytes int64) {

@@ -80,13 +80,12 @@ func (w *worker) observe(view cluster.View) {
 	}
 	w.followMembers()
 	p.firstJoin = false
-	w.reviewFailover()
+	w.resumeParked()
 	w.followShortage()
 	w.advance()
 }
 
-// renew says until when the node may acknowledge. Until then nobody can confirm
-// a subscription or take a client id without it.
+// renew says until when the node may serve. Until then nobody takes its client ids without it.
 func (w *worker) renew() {
 	p := w.p
 	if p.stage != serving || p.view.Self.State != cluster.Up || p.view.Problem != nil {
@@ -128,7 +127,8 @@ func (w *worker) advance() {
 	if w.renew(); p.stage != catchingUp || p.view.Self.Incarnation == 0 || !p.confirmed && p.source != nil {
 		return
 	}
-	if !w.knowsRosters() {
+	// A refill finds twins. A promoted replica has none, and is in a hurry.
+	if !w.knowsRosters() || !p.Promoted() && !p.listing.directory.Filled() {
 		return
 	}
 	caughtUp := p.view.KnowsAll || p.currentPeer() != nil
@@ -155,6 +155,9 @@ func (w *worker) serveClients() {
 	}
 	w.Open()
 	p.resumeMoves(w)
+	if p.listing.returning {
+		w.afterRound((*worker).sweepDirectory)
+	}
 	if p.upDue = w.NextCommit() != nil; !p.upDue {
 		p.node.Up()
 	}

@@ -12,8 +12,10 @@ import (
 // A local is the cluster's part of a session on this node. It is the session's [broker.Announcer].
 type local struct {
 	*broker.Session
-	p    *Peering
+	p *Peering
+	// told is nil while the session is plain.
 	told *announcement
+	standing
 
 	// Under the guard. gauged is set while it is listed for a report of its backlog, and
 	// fed once another node has added to that.
@@ -29,22 +31,34 @@ func (w *worker) Place(c *broker.Session) broker.Announcer {
 		if q := p.claims[c.ClientID]; q != nil {
 			c.Replaces = cmp.Or(c.Replaces, q.claims[0].replaces)
 		}
+		// One that a standalone broker has brought is named, since it may have a twin.
+		if p.stage == serving {
+			c.Routed = p.routing.fromBirth
+		}
 	}
 	p.raiseClock(c.SessionID.Born)
 	l := &local{Session: c, p: p}
-	l.told = &announcement{subject: l}
+	if !c.Plain() {
+		l.told = &announcement{subject: l}
+	}
 	p.locals[c.SessionID.Base()] = l
 	if c.Merge != nil {
 		p.twins.addDonor(l)
 	}
-	l.told.soon(w)
+	l.Changed(w.Worker)
 	return l
 }
 
-func (l *local) Changed(w *broker.Worker) { l.told.soon(workerOf(w)) }
+func (l *local) Changed(core *broker.Worker) {
+	if w := workerOf(core); !l.listed {
+		l.listed, w.changed = true, append(w.changed, l)
+	}
+}
 
 func (l *local) FilterChanged(w *broker.Worker, filter string) {
-	l.told.filters = append(l.told.filters, filter)
+	if l.told != nil {
+		l.told.filters = append(l.told.filters, filter)
+	}
 	l.Changed(w)
 }
 
@@ -52,6 +66,7 @@ func (l *local) Forgotten(w *broker.Worker) {
 	if id := l.SessionID.Base(); l.p.locals[id] == l {
 		delete(l.p.locals, id)
 	}
+	l.p.listing.end(l.ClientID, l.Recorded())
 	l.Changed(w)
 }
 
@@ -78,7 +93,7 @@ func (p *Peering) reportBacklogs(w *worker) {
 	toReport := p.toReport
 	p.toReport = nil
 	for _, l := range toReport {
-		if l.toReport = false; l.Gone() || l.hasLeft() {
+		if l.toReport = false; l.Gone() || l.hasLeft() || l.told == nil {
 			continue
 		}
 		a := l.told

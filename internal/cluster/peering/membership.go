@@ -17,6 +17,8 @@ func (w *worker) beginIncarnation() {
 	w.PutRow(store.TableCluster, replica.MemberKey(self.Shard), mustJSON(self))
 	w.NextCommit()
 	w.p.memberKeys = nil
+	w.beginRouting()
+	w.beginListing()
 }
 
 // followMembers brings the peers in line with the view. One that the log has forgotten was removed long ago.

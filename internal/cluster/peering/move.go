@@ -10,7 +10,7 @@ import (
 	"github.com/heirmq/heirmq/internal/cluster/wire"
 )
 
-// A session moves from node A to node B in these steps. Each is stored before the
+// A session is named while it moves from node A to node B, in these steps. Each is stored before the
 // next begins, so either node may die at any of them and go on when it returns.
 //
 //  1. A sends the Handover, and keeps a stub that passes on the queue, and
@@ -24,6 +24,7 @@ import (
 // sendAway moves a durable session that has no connection, for its client or for a successor.
 func (l *local) sendAway(w *worker, to *Peer, successor *broker.Subscriber) {
 	p := w.p
+	l.name(w)
 	s := &stub{StoredQueue: &l.StoredQueue, p: p, told: l.told}
 	var there wire.Update
 	l.Export(w.Worker, to.member.Shard, s, func(state *broker.State) {
@@ -39,7 +40,7 @@ func (l *local) sendAway(w *worker, to *Peer, successor *broker.Subscriber) {
 		there.ID, there.Presence.Successor, there.Presence.Covering = state.Record.SessionID, "", 0
 	}, func() {
 		delete(p.locals, l.SessionID.Base())
-		p.stubs[s.SessionID], s.told.subject = s, s
+		p.addStub(s)
 		to.learn(w, &there)
 		s.intercept()
 	})
@@ -79,8 +80,9 @@ func (l *Peer) adopt(w *worker, h *wire.Handover) {
 	}
 	state := broker.State{Record: h.Record, Subscriptions: fromWire(h.Subscriptions), Standing: h.Standing, Packets: h.Packets}
 	c := w.Import(&state, l.member.Shard, replaces)
+	p.noteNamed(c.Record)
 
-	if here := p.locals[h.Successor.Base()]; here != nil {
+	if here := p.locals[h.Successor.Base()]; here != nil && here.told != nil {
 		here.told.insist = true // the sender has counted this session against the successor's capacity
 		here.told.soon(w)
 	}
@@ -133,7 +135,7 @@ func (w *worker) reroute(q *broker.StoredQueue) {
 		return
 	}
 	from, id := q.Move.From, q.SessionID.Previous()
-	w.barrier(wire.Ping{}, func(w *worker) {
+	w.afterRound(func(w *worker) {
 		if l := w.p.peers[from]; l != nil {
 			tellDurably(w, l, wire.KindRerouted, id)
 		}

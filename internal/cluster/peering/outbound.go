@@ -36,10 +36,11 @@ func (q *outboundQueue) Consuming() bool { return q.peer.conn != nil }
 func (q *outboundQueue) orphaned(p *Peering) bool { return p.peers[q.Outbound.Shard] != q.peer }
 
 func (q *outboundQueue) Due(core *broker.Worker) {
-	if w := workerOf(core); q.orphaned(w.p) && w.redistribute(q.StoredQueue, addressesOf) {
+	if w := workerOf(core); q.orphaned(w.p) && w.redistribute(q.StoredQueue, q.Outbound.Shard, recipientsOf) {
 		q.Delete(core)
 		w.p.outboundQueues--
 		w.PutRow(store.TableMembers, shardKey(q.Outbound.Shard), nil)
+		w.PutRow(store.TableCluster, keyRouting+shardKey(q.Outbound.Shard), nil)
 	}
 }
 
@@ -61,6 +62,7 @@ func (q *outboundQueue) Serve(core *broker.Worker) {
 			if q.Fetch(core); next == nil || next.QoS > 0 && (q.Window.Len() >= maxFlights || q.Window.Bytes() >= maxFlightBytes) {
 				break
 			}
+			q.peer.taken++
 			if entry = q.Take(core); entry.QoS > 0 {
 				q.Window.Add(entry, nil)
 			}

@@ -1,9 +1,38 @@
 package peering
 
 import (
+	"time"
+
 	"github.com/heirmq/heirmq/internal/broker/commit"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
+
+// A peer that takes nothing for silentAfter stops no publisher, until maxAllowance waits for it.
+const (
+	silentAfter  = 300 * time.Millisecond
+	maxAllowance = minBacklogLimit / 2
+)
+
+// backPressure tells a peer that is slow from one that is silent.
+type backPressure struct {
+	// taken counts the entries that have left its queue. It has been takenBefore since a time.
+	taken, takenBefore uint64
+	since              message.Time
+	// allowance is what has gathered during a silence and is still waiting. It does not count.
+	allowance int64
+	silent    bool
+}
+
+// checkSilence needs the exclusive state lock.
+func (w *worker) checkSilence(l *Peer) {
+	switch {
+	case l.taken != l.takenBefore || l.queue.Queue.Empty():
+		l.takenBefore, l.since, l.silent = l.taken, w.Now(), false
+	case !l.silent && l.since.Add(silentAfter).Passed(w.Now()):
+		l.silent, l.allowance = true, maxAllowance
+		w.regulate(l)
+	}
+}
 
 // hasShortQueue reports whether a guarded outbound queue is short.
 func (l *Peer) hasShortQueue() bool {
@@ -17,6 +46,10 @@ func (w *worker) regulate(l *Peer) {
 	if l.conn != nil && l.conn.counted {
 		waiting += l.queue.Queue.Bytes()
 	}
+	if !l.silent {
+		l.allowance = min(l.allowance, waiting)
+	}
+	waiting -= l.allowance
 	if congested := waiting > commit.CongestedBytes || l.congested && waiting >= shortQueueBytes; congested != l.congested {
 		p.mu.Lock()
 		if l.congested = congested; congested {
@@ -40,8 +73,11 @@ func (w *worker) checkBacklogs() {
 	p, limit := w.p, max(int64(w.Settings().Limits.MaxQueueSize), minBacklogLimit)
 	p.refusing = false
 	for _, l := range p.peers {
-		l.overLimit = l.queue != nil && l.queue.Queue.Bytes() >= limit
-		p.refusing = p.refusing || l.overLimit || l.diskFull
+		if l.queue != nil {
+			w.checkSilence(l)
+			l.overLimit = l.queue.Queue.Bytes() >= limit
+		}
+		p.refusing = p.refusing || l.overLimit || l.census.DiskFull
 	}
 }
 

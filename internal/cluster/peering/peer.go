@@ -33,12 +33,14 @@ type Peer struct {
 	askedOf     *Conn
 	// learnedIn is the batch that stores the last that it has said of its sessions, or of the tables.
 	learnedIn uint64
-	// These make messages for its sessions be refused.
-	diskFull, overLimit bool
+	// overLimit makes messages for its sessions be refused, as a full disk there does.
+	overLimit bool
+	peerRoutes
 
 	// Under the queue's guard.
 	lastVia   *session.Via
 	congested bool
+	backPressure
 	// waiting are sessions that have left, and have more to pass on.
 	waiting []*stub
 }
@@ -97,6 +99,7 @@ func (w *worker) meet(member cluster.Member) {
 			w.noteMember(slog.LevelInfo, "a node is joining", l)
 		}
 	}
+	w.reviewPeer(l)
 }
 
 // disconnect acts on the end of another node's incarnation.
@@ -110,6 +113,7 @@ func (w *worker) disconnect(x *Conn) {
 	for _, c := range slices.Collect(maps.Keys(l.remotes)) {
 		c.outlive(w)
 	}
+	p.routing.lose(x)
 	for number := range x.pings {
 		w.answered(x, number)
 	}
@@ -118,10 +122,10 @@ func (w *worker) disconnect(x *Conn) {
 		w.greet(other)
 	}
 	if !l.retiring {
-		w.noteMember(slog.LevelWarn, "a node is down", l, slog.Int("sessions", len(l.remotes)))
+		w.noteMember(slog.LevelWarn, "a node is down", l, slog.Int("sessions", l.SessionCount()))
 	}
 	l.retiring = false
 	w.meet(l.member)
-	w.reviewFailover()
+	w.resumeParked()
 	w.advance()
 }

@@ -1,6 +1,6 @@
 // Package peering is a broker's side of a cluster. It implements [broker.Cluster], and owns
-// all that passes between this node and its peers: messages, word of each session, sessions
-// that move, claims to client ids, and the tables that every node has. Package cluster gives
+// all that passes between this node and its peers: messages, routes, word of named sessions,
+// sessions that move, claims to client ids, and the tables that every node has. Package cluster gives
 // it the members and the streams to them.
 package peering
 
@@ -15,6 +15,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/broker/walk"
 	"github.com/heirmq/heirmq/internal/cluster"
 	"github.com/heirmq/heirmq/internal/cluster/metadata"
 	"github.com/heirmq/heirmq/internal/cluster/replica"
@@ -73,7 +74,7 @@ type Peering struct {
 	// leaseEnded is the end of the latest lease, and released that after which the clients were last closed.
 	leaseEnded, released time.Time
 	peers                map[uint32]*Peer
-	// locals and remotes have each session of the cluster by its first id, and stubs those
+	// locals and remotes have the sessions that the node knows by their first ids, and stubs those
 	// that have left this node by the id that they had here.
 	locals  map[session.ID]*local
 	remotes map[session.ID]*remote
@@ -87,11 +88,17 @@ type Peering struct {
 	// refusing is set while any peer refuses messages.
 	refusing bool
 
-	tables   tables
-	merge    merge
-	twins    twins
-	failover failover
-	drain    drain
+	listing listing
+	routing routeState
+	naming  naming
+	rounds  rounds
+	flushes flushes
+
+	tables tables
+	merge  merge
+	twins  twins
+	parked []parkedClaim
+	drain  drain
 
 	snapshots snapshots
 
@@ -127,6 +134,9 @@ func New(b *broker.Broker, options cluster.Options, source replica.Source, log *
 	}
 	p.ctx, p.cancel = context.WithCancelCause(context.Background())
 	p.timer = broker.NewTimer(func(w *broker.Worker) { p.due(workerOf(w)) })
+	p.rounds.timer = broker.NewTimer(func(w *broker.Worker) { workerOf(w).suspectSilent() })
+	p.flushes.timer = broker.NewTimer(func(w *broker.Worker) { workerOf(w).endFlushes() })
+	p.listing.init()
 	p.tables.init()
 	p.merge.init()
 	return p
@@ -147,16 +157,18 @@ func (p *Peering) due(w *worker) {
 			tell(w, x.peer, wire.KindOrder, wire.Order{Order: p.broker.LastSeq()})
 		}
 	}
-	if w.reviewFailover(); p.emptying() {
+	if w.resumeParked(); p.emptying() {
 		interval = orderInterval
 		w.moveSessionsOut()
 	}
 	w.advance()
 	w.followShortage()
 	w.refuseStuckClaims()
-	if w.reviewTwins() {
+	if twins, naming := w.reviewTwins(), w.reviewNames(); twins || naming || p.routing.table.Purge(walk.AtOnce) {
 		interval = orderInterval
 	}
+	w.reviewListing()
+	w.announceCensus()
 	w.releaseClients()
 	w.checkBacklogs()
 	p.reportBacklogs(w)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/cluster/directory"
 	"github.com/heirmq/heirmq/internal/cluster/wire"
 )
 
@@ -22,9 +23,9 @@ type reader struct {
 	frame wire.Frame
 
 	// What the last envelope said.
-	kind      wire.Kind
-	stamp     wire.Stamp
-	addresses []wire.Address
+	kind  wire.Kind
+	stamp wire.Stamp
+	to    wire.Recipients
 
 	publisher string
 	// acknowledge is the position of the last durable frame that is not acknowledged yet, or 0.
@@ -83,7 +84,9 @@ func (r *reader) receive(data []byte) (used, needed int, err error) {
 				continue
 			}
 		}
-		if err := r.handle(); err != nil {
+		if err := r.handle(); errors.Is(err, errAbandoned) {
+			return used, 0, nil
+		} else if err != nil {
 			return used, 0, fmt.Errorf("frame of kind %d: %w", r.kind, err)
 		}
 		if r.Spent() {
@@ -95,9 +98,10 @@ func (r *reader) receive(data []byte) (used, needed int, err error) {
 func (r *reader) open(envelope []byte) (err error) {
 	var rest []byte
 	var isMessage bool
-	r.kind, r.addresses = wire.Kind(envelope[0]), emptied(r.addresses)
+	r.kind = wire.Kind(envelope[0])
+	r.fanOut.forget()
 	if r.stamp, rest, isMessage, err = wire.OpenEnvelope(envelope); isMessage {
-		r.addresses, err = wire.DecodeAddresses(r.addresses, rest)
+		err = r.to.Decode(rest)
 	}
 	return err
 }
@@ -148,14 +152,15 @@ func (r *reader) handle() (err error) {
 	case wire.KindHello:
 		err = on(r, broker.Exclusive, func(hello wire.Hello) { w.onHello(x, hello) })
 	case wire.KindSessions:
-		err = on(r, broker.Exclusive, func(updates []wire.Update) {
-			for i := range updates {
-				x.peer.learn(w, &updates[i])
-			}
-		})
+		err = on(r, broker.Exclusive, func(told *wire.Announcement) { w.onAnnouncement(x, told) })
 	case wire.KindRosterEnd:
-		r.Lock(broker.Exclusive)
-		x.onRosterEnd(w)
+		err = on(r, broker.Exclusive, func(told wire.Routing) { x.onRosterEnd(w, told) })
+	case wire.KindQuestion:
+		err = on(r, broker.Exclusive, func(q directory.Question) { w.onQuestion(x, q) })
+	case wire.KindAnswer:
+		err = on(r, broker.Exclusive, func(a directory.Answer) { w.onAnswer(x, a) })
+	case wire.KindAfter:
+		err = r.onAfter()
 	case wire.KindAskRoster:
 		err = on(r, broker.Exclusive, func(roster wire.ShardRoster) { w.onAskRoster(x, roster) })
 	case wire.KindRoster:
@@ -219,16 +224,22 @@ func on[Body any](r *reader, mode broker.LockMode, handle func(Body)) error {
 	return nil
 }
 
-// deliverFrame gives a message to the sessions that its publisher's node has chosen.
+// deliverFrame gives a message to the sessions that its publisher's node has chosen, or left to this one.
 func (r *reader) deliverFrame() {
-	r.Begin(&r.frame.Message, len(r.addresses))
+	r.Begin(&r.frame.Message, len(r.to.Addresses))
 	m := r.Dispatching()
 	m.Publisher = r.publisherNamed(m.Publisher)
-	if r.kind == wire.KindRetained {
-		r.retainStamped(r.stamp)
-	}
 	r.arrived++
-	r.deliverAddresses(r.addresses)
+	r.deliver(r.p.broker.Shard(), &r.to, r.kind == wire.KindRetained && r.retainStamped(r.stamp))
+}
+
+// deliver acts on the recipients of a message that was sent to a shard. Retained says that it has just been retained here.
+func (w *worker) deliver(shard uint32, to *wire.Recipients, retained bool) {
+	if to.FanOut.Reach != 0 {
+		w.deliverAddresses(w.findPlain(shard, to, retained))
+	}
+	w.deliverAddresses(to.Addresses)
+	w.Ship(false)
 }
 
 func (w *worker) deliverAddresses(addresses []wire.Address) {
@@ -245,7 +256,6 @@ func (w *worker) deliverAddresses(addresses []wire.Address) {
 			w.Lose(session.DropSessionEnded, 1)
 		}
 	}
-	w.Ship(false)
 }
 
 // publisherNamed returns text of its own for a borrowed client id, without

@@ -12,7 +12,7 @@ import (
 	"github.com/heirmq/heirmq/internal/store"
 )
 
-// A remote is the cluster's part of a session on another node, and that session's
+// A remote is the cluster's part of a named session on another node, and that session's
 // [broker.Home]. It changes only under the exclusive state lock.
 type remote struct {
 	*broker.RemoteSession
@@ -48,11 +48,13 @@ func (r *remote) Forward(w *broker.Worker, entry *session.Entry) {
 	workerOf(w).forward(r.peer, r.SessionID, entry, false)
 }
 
-func (r *remote) Refusal() refuse.Reason {
+func (r *remote) Refusal() refuse.Reason { return r.peer.refusal(r.Identity.Durable) }
+
+func (l *Peer) refusal(durable bool) refuse.Reason {
 	switch {
-	case r.peer.diskFull && r.Identity.Durable:
+	case l.census.DiskFull && durable:
 		return refuse.DiskFull
-	case r.peer.overLimit:
+	case l.overLimit:
 		return refuse.NodeBacklog
 	}
 	return refuse.None
@@ -86,7 +88,9 @@ func (l *Peer) learn(w *worker, u *wire.Update) {
 	case !u.Whole && (r == nil || r.SessionID != u.ID):
 		return
 	case u.Gone:
-		r.drop(w)
+		if r.drop(w); u.Plain {
+			w.restartClaim(r.ClientID)
+		}
 		return
 	case r == nil:
 		r = &remote{peer: l}
@@ -110,6 +114,7 @@ func (l *Peer) learn(w *worker, u *wire.Update) {
 		}
 	}
 	r.Update(w.Worker, u.Identity, u.Presence, fromWire(u.Put), u.Drop)
+	p.noteNamed(r.Record)
 	w.noticeTwins(r.ClientID)
 }
 
@@ -158,11 +163,13 @@ func (l *Peer) keepListed(w *worker, listed func(*remote) bool) {
 	for _, r := range slices.Collect(maps.Keys(l.remotes)) {
 		if sent := w.p.stubs[r.SessionID.Previous()]; !listed(r) && (sent == nil || sent.Move.Rerouted) {
 			r.drop(w)
+			w.restartClaim(r.ClientID) // It may have become plain.
 		}
 	}
 }
 
-func (x *Conn) onRosterEnd(w *worker) {
+func (x *Conn) onRosterEnd(w *worker, told wire.Routing) {
+	w.takeRoutes(x, told)
 	x.peer.keepListed(w, func(r *remote) bool { return r.toldBy == x })
 	x.peer.rosterKnown = true
 	w.advance()

@@ -22,6 +22,8 @@ const (
 	// keyCluster has the cluster's name, once every shared row has a stamp.
 	keyCluster = "name"
 	keyHeard   = "heard"
+	// keyRouting and a shard's key have the wire.Routing of its roster.
+	keyRouting = "routing:"
 )
 
 // clusterRows gathers what a store holds about a cluster.
@@ -30,11 +32,12 @@ type clusterRows struct {
 	name    string
 	members []cluster.Record
 	rosters map[uint32]wire.Roster
+	heard   map[uint32]wire.Routing
 }
 
 // Restorer returns what takes the cluster's part of a store, also for a broker that runs alone.
 func (p *Peering) Restorer() broker.Restorer {
-	return &clusterRows{p: p, rosters: make(map[uint32]wire.Roster)}
+	return &clusterRows{p: p, rosters: make(map[uint32]wire.Roster), heard: make(map[uint32]wire.Routing)}
 }
 
 func (r *clusterRows) Queue(core *broker.Worker, saved *store.Saved) (taken bool) {
@@ -48,8 +51,8 @@ func (r *clusterRows) Queue(core *broker.Worker, saved *store.Saved) (taken bool
 	default:
 		stored.Inbound = nil // it went with the session
 		s := &stub{p: p, subscriptions: saved.Subscriptions}
-		s.StoredQueue, s.told = core.AddQueue(stored, s), &announcement{subject: s}
-		p.stubs[s.SessionID] = s
+		s.StoredQueue, s.told = core.AddQueue(stored, s), new(announcement)
+		p.addStub(s)
 		p.raiseClock(s.SessionID.Born)
 		s.told.soon(workerOf(core))
 	}
@@ -71,6 +74,10 @@ func (r *clusterRows) Row(table store.Table, key string, value []byte) (err erro
 	case table == store.TableCluster && strings.HasPrefix(key, replica.MemberPrefix):
 		p.memberKeys = append(p.memberKeys, key)
 	case table == store.TableCluster && key == store.KeyOpenedAt:
+	case table == store.TableCluster && strings.HasPrefix(key, keyRouting) && len(key) == len(keyRouting)+4:
+		var heard wire.Routing
+		err = json.Unmarshal(value, &heard)
+		r.heard[binary.BigEndian.Uint32([]byte(key[len(keyRouting):]))] = heard
 	case table == store.TableRemoteSessions && len(key) > 4:
 		shard := binary.BigEndian.Uint32([]byte(key))
 		if r.rosters[shard] == nil {
@@ -140,7 +147,13 @@ func (r *clusterRows) Finish(core *broker.Worker) error {
 	w := workerOf(core)
 	for _, member := range r.members {
 		l := p.peerOf(member.Shard)
-		l.member.Record = member
+		l.member.Record, l.heard = member, r.heard[member.Shard]
+	}
+	for _, l := range p.locals {
+		p.noteNamed(l.Record)
+	}
+	for _, member := range r.members {
+		l := p.peers[member.Shard]
 		updates, err := r.rosters[member.Shard].Updates()
 		if err != nil {
 			return err

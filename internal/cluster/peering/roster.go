@@ -5,7 +5,7 @@ import (
 	"github.com/heirmq/heirmq/internal/cluster/wire"
 )
 
-// A shard that is up has stored every other shard's durable sessions, since a pong waits for
+// A shard that is up has stored every other shard's named durable sessions, since a pong waits for
 // that. So one that has missed changes, and cannot ask a shard that is down, asks one that is current.
 
 // knowsRosters reports whether the node knows the sessions of every shard that is down, and
@@ -40,6 +40,7 @@ func (w *worker) onAskRoster(x *Conn, roster wire.ShardRoster) {
 	l := w.p.peers[roster.Shard]
 	roster.Known = l != nil && l.rosterKnown && l.conn == nil && !l.member.Live() && l.member.Incarnation == roster.Incarnation
 	if roster.Known {
+		roster.Routing = l.heard
 		for r := range l.remotes {
 			if r.stub == nil { // or else this node still speaks for it
 				roster.Sessions = append(roster.Sessions, r.whole())
@@ -67,6 +68,8 @@ func (w *worker) onRoster(roster wire.ShardRoster) {
 	if l.askedOf = nil; !roster.Known || l.rosterKnown || l.conn != nil || l.member.Incarnation != roster.Incarnation {
 		return
 	}
+	w.hear(l, roster.Routing)
+	w.storeHeard(l)
 	listed := make(map[session.ID]bool, len(roster.Sessions))
 	for i := range roster.Sessions {
 		l.learn(w, &roster.Sessions[i])
@@ -74,5 +77,6 @@ func (w *worker) onRoster(roster wire.ShardRoster) {
 	}
 	l.keepListed(w, func(r *remote) bool { return listed[r.SessionID] })
 	l.rosterKnown = true
+	w.reviewPeer(l)
 	w.advance()
 }

@@ -27,6 +27,8 @@ type envelope struct {
 	data      []byte
 	addresses int
 	durable   bool
+	// reach is set if the peer is to fan it out.
+	reach wire.Reach
 }
 
 func (w *worker) envelopeFor(l *Peer) *envelope {
@@ -47,12 +49,20 @@ func (p *envelope) reset(l *Peer) {
 
 func (w *worker) Ship(mirror bool) {
 	for i := range w.envelopes {
+		w.envelopes[i].seal()
 		w.envelopes[i].ship(w)
 		w.envelopes[i].peer = nil
 	}
 	w.envelopes = w.envelopes[:0]
 	if p, m := w.p, w.Dispatching(); mirror && p.node != nil && p.Mirrors(m.Topic) {
 		p.node.Mirror(m.Topic, m.Payload)
+	}
+}
+
+// seal follows the last address.
+func (p *envelope) seal() {
+	if l := p.peer; p.reach != 0 {
+		p.data = append(wire.AppendFanOut(p.data, p.reach, l.heard.Version), l.excluded...)
 	}
 }
 
@@ -64,7 +74,7 @@ func (p *envelope) ship(w *worker) {
 		w.Keep()
 		w.WillStore(len(p.data))
 	case wire.Kind(p.data[0]) == wire.KindRetained:
-	case p.addresses == 0:
+	case p.addresses == 0 && p.reach == 0:
 		return
 	case l.conn == nil || !l.conn.counted:
 		w.Lose(session.DropOffline, p.addresses)
@@ -80,14 +90,14 @@ func (p *envelope) ship(w *worker) {
 	w.forwarded++
 }
 
-// countAddresses says for how many sessions an entry of an outbound queue is.
-func countAddresses(entry *session.Entry) int { return len(addressesOf(entry)) }
+// countAddresses says for how many sessions, at least, an entry of an outbound queue is.
+func countAddresses(entry *session.Entry) int { return new(recipientsOf(entry)).Count() }
 
-func addressesOf(entry *session.Entry) (addresses []wire.Address) {
+func recipientsOf(entry *session.Entry) (to wire.Recipients) {
 	if _, rest, isMessage, _ := wire.OpenEnvelope(envelopeOf(entry)); isMessage {
-		addresses, _ = wire.DecodeAddresses(nil, rest) // This node wrote it.
+		_ = to.Decode(rest) // This node wrote it.
 	}
-	return addresses
+	return to
 }
 
 // envelopeOf lends the envelope of an entry of an outbound queue.
@@ -127,6 +137,7 @@ func (w *worker) postGuarded(l *Peer, envelope []byte, m *message.Message, durab
 	q, x := l.queue, l.conn
 	if x != nil && (durable || m.Topic != "") {
 		x.news++
+		x.sent++
 	}
 	if _, unsent := q.Window.Cursor(); !durable && x.open && unsent == nil && q.Queue.Empty() && x.hasRoom() {
 		x.write(w, 0, envelope, m)

@@ -57,7 +57,7 @@ func (w *worker) refuseStuckClaims() {
 	if len(stuck) == 0 {
 		return
 	}
-	cause := cmp.Or(shortage, p.blockedFailover())
+	cause := cmp.Or(shortage, p.blockedFailover(), p.listing.trouble())
 	for _, c := range stuck {
 		if cause != nil {
 			c.conn.Disconnect(w.Worker, broker.ByBroker, packet.Errorf(packet.ServerUnavailable, "%v", cause))
@@ -91,7 +91,7 @@ func (p *Peering) StoreRefusal(now message.Time) refuse.Reason {
 
 // Answers implements [broker.Cluster].
 func (p *Peering) Answers(now message.Time) bool {
-	return p.serves(now) && int64(now) >= p.refusesFrom.Load() && !p.failover.holding.Load()
+	return p.serves(now) && int64(now) >= p.refusesFrom.Load() && p.knowsRoutes(now)
 }
 
 // Health implements [broker.Cluster].
@@ -111,5 +111,5 @@ func (p *Peering) Health(now message.Time) error {
 	if refusal := p.StoreRefusal(now); refusal != refuse.None {
 		return refusal
 	}
-	return p.blockedFailover()
+	return p.listing.trouble()
 }

@@ -28,6 +28,11 @@ type stub struct {
 // lentCheck is how often a stub looks whether a successor has given its messages back.
 const lentCheck = time.Second
 
+func (p *Peering) addStub(s *stub) {
+	p.stubs[s.SessionID], s.told.subject = s, s
+	p.listing.stubs[s.ClientID]++
+}
+
 func (s *stub) id() session.ID { return s.SessionID }
 
 func (s *stub) absent() bool { return s.Gone() || s.Move.Rerouted }
@@ -128,10 +133,10 @@ func (s *stub) Due(core *broker.Worker) {
 		s.tend(w)
 		return
 	}
-	addresses := func(entry *session.Entry) []wire.Address {
-		return []wire.Address{{Session: s.SessionID.Next(), Entry: *entry}}
+	addresses := func(entry *session.Entry) wire.Recipients {
+		return wire.Recipients{Addresses: []wire.Address{{Session: s.SessionID.Next(), Entry: *entry}}}
 	}
-	if w.redistribute(s.StoredQueue, addresses) {
+	if w.redistribute(s.StoredQueue, s.Move.To, addresses) {
 		s.forget(w)
 	}
 }
@@ -150,6 +155,7 @@ func (s *stub) tend(w *worker) {
 func (s *stub) forget(w *worker) {
 	s.Delete(w.Worker)
 	delete(s.p.stubs, s.SessionID)
+	s.p.listing.endStub(s.ClientID)
 	s.told.soon(w)
 }
 
@@ -171,7 +177,7 @@ func (s *stub) onRerouted(w *worker) {
 
 func (s *stub) drain(w *worker) {
 	if s.Move.Rerouted && !s.Move.PassedOn {
-		w.barrier(wire.Ping{}, func(w *worker) {
+		w.afterRound(func(w *worker) {
 			s.drains = true
 			s.Wake(w.Worker)
 		})

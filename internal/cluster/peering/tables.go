@@ -133,21 +133,23 @@ func (w *worker) Retain() {
 	for x := range w.p.conns() {
 		p := w.envelopeFor(x.peer)
 		p.data = stamp.Append(append(p.data[:0], byte(wire.KindRetained)))
+		p.reach = wire.Unrouted
 	}
 }
 
 // retainStamped retains the message being dispatched, unless a later one has been.
-func (w *worker) retainStamped(stamp wire.Stamp) {
+func (w *worker) retainStamped(stamp wire.Stamp) (retained bool) {
 	t := &w.p.tables
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if w.restamp(tableRetained, strings.Clone(w.Dispatching().Topic), stamp) {
+	if retained = w.restamp(tableRetained, strings.Clone(w.Dispatching().Topic), stamp); retained {
 		w.RetainHere()
 	}
+	return retained
 }
 
 const (
-	// settleInterval is how often a node makes sure that it has heard everything.
+	// settleInterval is how often a node makes sure that it has heard everything, while rows change.
 	settleInterval = time.Second
 	// tidyAtOnce is how many stamps are looked at in one step.
 	tidyAtOnce = 1024
@@ -168,12 +170,12 @@ func (w *worker) tidyTables() {
 	if p.stage != serving {
 		return
 	}
-	if !walk.inBarrier && walk.next <= w.Now() {
+	if !walk.inBarrier && walk.next <= w.Now() && walk.horizon <= t.newest && p.allUp() {
 		walk.inBarrier = true
-		began, whole := w.stamp().Time, p.allUp()
+		began, joined := w.stamp().Time, p.lastMemberChange()
 		w.barrier(wire.Ping{Deep: true}, func(w *worker) {
 			walk.inBarrier, walk.next = false, w.Now().Add(settleInterval)
-			if whole && p.allUp() {
+			if p.allUp() && p.lastMemberChange() == joined {
 				walk.horizon, walk.previous = max(walk.horizon, walk.previous), began
 			} else {
 				walk.previous = 0
@@ -215,6 +217,14 @@ func (p *Peering) allUp() bool {
 		}
 	}
 	return true
+}
+
+// lastMemberChange is when any peer last started, came up or ended.
+func (p *Peering) lastMemberChange() (last message.Time) {
+	for _, l := range p.peers {
+		last = max(last, l.changedAt)
+	}
+	return last
 }
 
 func (p *Peering) hasRow(table store.Table, key string) (found bool) {

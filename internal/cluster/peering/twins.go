@@ -72,6 +72,7 @@ func (w *worker) reviewTwins() (unfinished bool) {
 // that no node hears of a donor before it hears who has its subscriptions.
 func (w *worker) noticeTwins(id string) {
 	if w.p.broker.Twins()[id] != nil {
+		w.reveal(id)
 		w.later(func(w *worker) { w.resolveTwins(id) })
 	}
 }
@@ -126,7 +127,7 @@ func (p *Peering) localOf(s *broker.Subscriber) *local {
 // goTo moves a durable session to the node of another, unless that is about to pass it on.
 func (l *local) goTo(w *worker, other *broker.Subscriber) {
 	to := PeerOf(other)
-	if m := &to.member; to.Reachable() && m.State == cluster.Up && !m.Promoted() && !m.Notice.Draining && !to.retiring && !to.diskFull {
+	if m := &to.member; to.Reachable() && m.State == cluster.Up && !m.Promoted() && !m.Notice.Draining && !to.retiring && !to.census.DiskFull {
 		l.disconnect(w)
 		l.sendAway(w, to, nil)
 	}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 
 	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/cluster/routes"
 )
 
 // A worker is the cluster's part of a broker's worker.
@@ -14,7 +15,12 @@ type worker struct {
 	envelopes      []envelope
 	head, envelope []byte
 
+	// lookup has the other shards' routes for the topic that the core has last looked up.
+	lookup routes.Lookup[*Peer]
+	fanOut fanOut
+
 	// Put off until Settle.
+	changed      []*local
 	unannounced  []*announcement
 	unshared     []byte // rows, encoded
 	afterTelling []func(*worker)
@@ -39,16 +45,18 @@ func (p *Peering) exclusively(do func(*worker)) {
 func (p *Peering) shared(do func(*worker)) { p.broker.View(func(w *broker.Worker) { do(workerOf(w)) }) }
 
 func (w *worker) Settle() bool {
-	if len(w.stubsToWake) > 0 {
+	if w.fanOut.forget(); len(w.stubsToWake) > 0 {
 		w.wakeStubs()
 		return true
 	}
-	if len(w.unannounced)+len(w.unshared)+len(w.afterTelling) == 0 {
+	if len(w.changed)+len(w.unannounced)+len(w.unshared)+len(w.afterTelling) == 0 {
 		return false
 	}
 	w.broadcastRows()
-	w.announceSessions()
-	if len(w.afterTelling) > 0 {
+	if w.reviewChanged(); len(w.unannounced) > 0 {
+		w.announce()
+	}
+	if len(w.afterTelling) > 0 && len(w.changed) == 0 {
 		next := w.afterTelling[0]
 		w.afterTelling[0], w.afterTelling = nil, w.afterTelling[1:]
 		next(w)

@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,7 +16,7 @@ import (
 )
 
 // A session's home is the node that holds it. A request goes where the remote session
-// points, and if the session has moved on, catches up and goes again.
+// points, or for a plain session to the node that says it has it, and if the session has moved on, catches up and goes again.
 
 // movePause is how long a moving session is given before it is looked for again.
 const movePause = 10 * time.Millisecond
@@ -60,20 +61,59 @@ func NoSession(id string) error {
 	return &api.Error{Kind: api.ErrNotFound, Cause: fmt.Sprintf("client %q has no session", id)}
 }
 
+// A Home is a session, by its first id, and the connection to its node; nil if that is this one.
+type Home struct {
+	Session session.ID
+	Conn    *peering.Conn
+}
+
+// HomeOf finds a client's newest session.
+func (b *Service) HomeOf(ctx context.Context, id string) (Home, error) {
+	if home, known, err := b.knownHome(id); known {
+		return home, err
+	}
+	answers, err := Reread(ctx, b, func() ([]Outcome[session.ID], error) { return b.locate.CallOthers(ctx, id) })
+	if err != nil {
+		return Home{}, err
+	}
+	if home, known, err := b.knownHome(id); known { // It has been named meanwhile, and may have moved.
+		return home, err
+	}
+	for _, o := range answers {
+		if o.Reply != (session.ID{}) {
+			return Home{Session: o.Reply, Conn: o.Conn}, nil
+		}
+	}
+	return Home{}, cmp.Or(b.Peering.CheckReach(fmt.Sprintf("the session of client %q", id)), NoSession(id))
+}
+
+func (b *Service) knownHome(id string) (home Home, known bool, err error) {
+	b.Broker.View(func(*broker.Worker) {
+		if c := b.Broker.Find(id); c != nil {
+			home.Session, known = c.SessionID.Base(), true
+			home.Conn, err = b.Peering.HomeOf(c)
+		}
+	})
+	return home, known, err
+}
+
+// locateHere returns the zero id unless the client's session is on this node.
+func (b *Service) locateHere(_ context.Context, id string) (found session.ID, _ error) {
+	b.Broker.View(func(*broker.Worker) {
+		if c := b.Broker.Find(id); c != nil && c.Local() != nil {
+			found = c.SessionID.Base()
+		}
+	})
+	return found, nil
+}
+
 // CallHome runs a procedure on the node that has a client's session.
 func (p Procedure[Request, Reply]) CallHome(ctx context.Context, id string, request Request) (reply Reply, err error) {
 	b := p.service
-	err = b.Follow(ctx, func() (err error) {
-		var x *peering.Conn
-		b.Broker.View(func(*broker.Worker) {
-			if c := b.Broker.Find(id); c != nil {
-				x, err = b.Peering.HomeOf(c)
-			} else {
-				err = NoSession(id)
-			}
-		})
+	err = b.Follow(ctx, func() error {
+		home, err := b.HomeOf(ctx, id)
 		if err == nil {
-			reply, err = p.CallAtHome(ctx, x, request)
+			reply, err = p.CallAtHome(ctx, home.Conn, request)
 		}
 		return err
 	})
@@ -100,9 +140,9 @@ func (b *Service) HasRetired(shard uint32) bool {
 // FindHere returns a client's session, if it has settled on this node.
 func (b *Service) FindHere(id string) (*broker.Session, error) {
 	switch c := b.Broker.Find(id); {
-	case c == nil:
+	case c == nil && b.Peering == nil:
 		return nil, NoSession(id)
-	case c.Local() == nil || c.Local().Arriving():
+	case c == nil || c.Local() == nil || c.Local().Arriving():
 		return nil, peering.ErrMoving
 	default:
 		return c.Local(), nil
@@ -120,7 +160,7 @@ type Selection struct {
 	Whole bool `json:"whole,omitempty"`
 }
 
-// Selected finds them on every node. It needs the state lock.
+// Selected finds those of them that this node knows. It needs the state lock.
 func (b *Service) Selected(s Selection) []*broker.Subscriber {
 	return slices.DeleteFunc(slices.Collect(b.Broker.SessionsOf(s.ClientID)), func(c *broker.Subscriber) bool {
 		return c.Ended && !s.Ended || !c.Ended && !s.Live
@@ -164,18 +204,22 @@ func Changing(b *Service, do func(*broker.Worker, *broker.Session) int) func(con
 // begin if one of those is down.
 func (b *Service) ChangeSessions(ctx context.Context, p Procedure[Selection, Tally], s Selection) (total Tally, err error) {
 	var wanted []session.ID
-	b.Broker.View(func(*broker.Worker) {
-		for _, c := range b.Selected(s) {
-			wanted = append(wanted, c.SessionID.Base())
-		}
-	})
+	begun := false
 	err = b.Follow(ctx, func() error {
-		for {
-			homes, err := b.homesOf(s, wanted)
-			if err != nil || len(homes) == 0 {
+		for !begun || len(wanted) > 0 {
+			homes, err := b.homesOf(ctx, s)
+			if err != nil {
 				return err
 			}
-			done, err := p.CallAtHome(ctx, homes[0], s)
+			for i := 0; !begun && i < len(homes); i++ {
+				wanted = append(wanted, homes[i].Session)
+			}
+			begun = true
+			at := slices.IndexFunc(homes, func(h Home) bool { return slices.Contains(wanted, h.Session) })
+			if at < 0 {
+				break
+			}
+			done, err := p.CallAtHome(ctx, homes[at].Conn, s)
 			if err != nil {
 				return err
 			}
@@ -185,6 +229,7 @@ func (b *Service) ChangeSessions(ctx context.Context, p Procedure[Selection, Tal
 				return peering.ErrMoving
 			}
 		}
+		return nil
 	})
 	if err != nil || len(total.Sessions) == 0 {
 		return total, err
@@ -192,15 +237,19 @@ func (b *Service) ChangeSessions(ctx context.Context, p Procedure[Selection, Tal
 	return total, b.Peering.Confirm(ctx)
 }
 
-// homesOf finds those of the selected sessions that are wanted.
-func (b *Service) homesOf(s Selection, wanted []session.ID) (homes []*peering.Conn, err error) {
+// homesOf finds the selected sessions. Only the newest can be plain, and then it is live.
+func (b *Service) homesOf(ctx context.Context, s Selection) (homes []Home, err error) {
+	newest, err := b.HomeOf(ctx, s.ClientID)
+	if errors.Is(err, api.ErrNotFound) {
+		newest, err = Home{}, nil
+	}
 	b.Broker.View(func(*broker.Worker) {
+		if s.Live && newest.Conn != nil && b.Peering.Find(newest.Session) == nil {
+			homes = append(homes, newest)
+		}
 		for _, c := range b.Selected(s) {
-			if err == nil && slices.Contains(wanted, c.SessionID.Base()) {
-				var x *peering.Conn
-				x, err = b.Peering.HomeOf(c)
-				homes = append(homes, x)
-			}
+			x, failure := b.Peering.HomeOf(c)
+			homes, err = append(homes, Home{Session: c.SessionID.Base(), Conn: x}), cmp.Or(err, failure)
 		}
 	})
 	return homes, err

@@ -16,6 +16,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/cluster/peering"
 	"github.com/heirmq/heirmq/internal/cluster/wire"
 )
@@ -40,6 +41,7 @@ type Service struct {
 	Peering *peering.Peering
 
 	handlers map[string]handler
+	locate   Procedure[string, session.ID]
 	// asking and answering hold a token for each call under way.
 	asking, answering chan struct{}
 
@@ -57,7 +59,7 @@ func New(b *broker.Broker, p *peering.Peering) *Service {
 		Broker: b, Peering: p, handlers: make(map[string]handler), replies: make(map[uint64]chan wire.Call),
 		asking: make(chan struct{}, maxCalls), answering: make(chan struct{}, maxCalls),
 	}
-	if p != nil {
+	if s.locate = Define(s, "locate", s.locateHere); p != nil {
 		p.HandleCalls(s.onCall)
 	}
 	return s
@@ -137,6 +139,27 @@ func (p Procedure[Request, Reply]) CallAll(ctx context.Context, request Request)
 		}
 	}
 	return replies, nil
+}
+
+// CallOthers calls every other live shard, promoted replicas too. It waits for a takeover that is
+// about to bring one, and fails with ErrDown, for [Reread], if one goes down meanwhile.
+func (p Procedure[Request, Reply]) CallOthers(ctx context.Context, request Request) (outcomes []Outcome[Reply], err error) {
+	b := p.service
+	err = b.Follow(ctx, func() error {
+		if err := b.Peering.CheckReach("some sessions"); errors.Is(err, peering.ErrMoving) {
+			return err
+		}
+		outcomes = p.CallEach(ctx, b.Peering.LiveShards()[1:], request)
+		for _, o := range outcomes {
+			if errors.Is(o.Err, ErrDown) && b.HasRetired(o.Conn.Member().Shard) {
+				return peering.ErrMoving
+			} else if o.Err != nil {
+				return o.Err
+			}
+		}
+		return nil
+	})
+	return outcomes, err
 }
 
 // Glance returns the replies of the other shards that answer soon.

@@ -36,8 +36,8 @@ type Ping struct {
 	// Deep makes the receiver wait, before it answers, until what it has sent to third nodes
 	// has arrived too.
 	Deep bool `json:"deep,omitempty"`
-	// Claim, if set, makes the receiver finish its own earlier claims to that client id before
-	// it answers.
+	// Claim, if set, makes the receiver finish its own earlier claim to that client id, name its
+	// session, and see to it that the client's messages keep their order, before it answers.
 	Claim *Claim `json:"claim,omitempty"`
 	// Leaving says that the sender is about to retire. The Pong then waits for a commit.
 	Leaving bool `json:"leaving,omitempty"`
@@ -46,16 +46,27 @@ type Ping struct {
 // A Claim is a connection's place in line for a client id.
 type Claim struct {
 	ClientID string `json:"client"`
-	Stamp    Stamp  `json:"stamp"`
+	// Number is the directory's.
+	Number uint64 `json:"number"`
 }
 
 // A Pong answers a Ping.
 type Pong struct {
 	Clocks
-	Number   uint64 `json:"number"`
-	DiskFull bool   `json:"disk_full,omitempty"`
+	Number uint64 `json:"number"`
+	// Unflushed answers a Claim. It has, for each shard that has yet to get some of the sender's
+	// messages, the position of a frame that follows them.
+	Unflushed map[uint32]uint64 `json:"unflushed,omitempty"`
 	// Owes tells a node that is Leaving that the sender still has durable frames for it.
 	Owes bool `json:"owes,omitempty"`
+}
+
+// An After names a frame of another shard's, by its position. The zero After waits for nothing,
+// and is sent only to have a position.
+type After struct {
+	Shard       uint32 `json:"shard,omitempty"`
+	Incarnation uint64 `json:"incarnation,omitempty"`
+	Position    uint64 `json:"position,omitempty"`
 }
 
 // An Order is a watermark: the sender's later messages have a greater [Frame.Order]. It

@@ -15,18 +15,18 @@ type Kind byte
 
 // The kinds. Where a comment ends with a colon, what follows it is the payload.
 const (
-	// KindMessage is an application message. Its envelope goes on with addresses.
+	// KindMessage is an application message. Its envelope goes on with its Recipients.
 	KindMessage Kind = iota + 1
 	// KindRetained is an application message that is also to be retained. In its envelope a
-	// stamp precedes the addresses.
+	// stamp precedes those.
 	KindRetained
 	// KindStored acknowledges the durable frames up to a position: a number.
 	KindStored
 	// KindHello opens a connection, or asks again for the rows that its sender lacks: a Hello.
 	KindHello
-	// KindSessions tells of the sender's sessions: a list of Update.
+	// KindSessions tells of the sender's routes and named sessions: an Announcement.
 	KindSessions
-	// KindRosterEnd says that the sender has described every one of its sessions in full.
+	// KindRosterEnd says that the sender has described all of those in full: a Routing.
 	KindRosterEnd
 	// KindRows changes the shared tables at one instant: see AppendRow.
 	KindRows
@@ -65,6 +65,11 @@ const (
 	KindMarker
 	// KindSnapshotEnd lets a shard remove its checkpoint: the snapshot's Stamp.
 	KindSnapshotEnd
+	// KindQuestion and KindAnswer tell which directory each side uses: a [directory.Question] and its answer.
+	KindQuestion
+	KindAnswer
+	// KindAfter keeps the frames behind it waiting for those of a third shard: an After.
+	KindAfter
 )
 
 // A Stamp orders changes across nodes. No two are equal.
@@ -126,7 +131,58 @@ const (
 	flagRedelivered = 1 << (iota + 3)
 	flagVia
 	flagEarlier
+	flagFanOut
+	flagExcluded
 )
+
+// Recipients say whom a message is for.
+type Recipients struct {
+	Addresses []Address
+	FanOut    FanOut
+}
+
+// A FanOut asks the receiver to give a message to its plain sessions. It follows the addresses.
+//
+//	flags and Reach (1) | Version (16) | then for each of Excluded: flags (1) | session id (16)
+type FanOut struct {
+	Reach Reach
+	// Version is that of the receiver's routes, as the sender had them.
+	Version session.Version
+	// Excluded has the first ids of sessions that this version stands for, but that the sender
+	// has already heard of by name.
+	Excluded []session.ID
+}
+
+// A Reach is why a message has a FanOut.
+type Reach byte
+
+// The reaches. The zero value is for a message that has none.
+const (
+	// Routed is for a message that matches a route.
+	Routed Reach = iota + 1
+	// Unknown is for one whose sender did not have the receiver's routes.
+	Unknown
+	// Unrouted is for a retained message that matches none. Only later subscriptions may want it.
+	Unrouted
+)
+
+// AppendFanOut ends an envelope, but for what AppendExcluded adds.
+func AppendFanOut(data []byte, reach Reach, v session.Version) []byte {
+	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(append(data, flagFanOut|byte(reach)), v.Incarnation), v.Seq)
+}
+
+// AppendExcluded encodes one of a FanOut's exceptions.
+func AppendExcluded(data []byte, id session.ID) []byte {
+	return appendSessionID(append(data, flagExcluded), id)
+}
+
+// Count is the number of addresses, and one for a route.
+func (r *Recipients) Count() int {
+	if r.FanOut.Reach == Routed {
+		return len(r.Addresses) + 1
+	}
+	return len(r.Addresses)
+}
 
 // AppendAddress adds an address to an envelope.
 func AppendAddress(data []byte, sessionID session.ID, entry *session.Entry, earlier bool) []byte {
@@ -145,22 +201,39 @@ func AppendAddress(data []byte, sessionID session.ID, entry *session.Entry, earl
 	return data
 }
 
-// DecodeAddresses appends the addresses that end an envelope. They keep none of it.
-func DecodeAddresses(addresses []Address, data []byte) ([]Address, error) {
+// Decode reads the end of an envelope, and keeps none of it. It reuses the slices.
+func (r *Recipients) Decode(data []byte) error {
+	clear(r.Addresses)
+	r.Addresses, r.FanOut = r.Addresses[:0], FanOut{Excluded: r.FanOut.Excluded[:0]}
 	for in := cryptobyte.String(data); !in.Empty(); {
 		var flags byte
-		var a Address
-		whole := in.ReadUint8(&flags) && flags&maskQoS <= 2 && readSessionID(&in, &a.Session) &&
-			(flags&flagEarlier == 0 || in.ReadUint64(&a.Entry.Seq)) &&
-			(flags&flagVia == 0 || readVia(&in, &a.Entry))
-		if !whole {
-			return nil, ErrMalformed
+		var whole bool
+		switch in.ReadUint8(&flags); {
+		case flags&flagFanOut != 0:
+			f := &r.FanOut
+			f.Reach = Reach(flags & maskQoS)
+			whole = in.ReadUint64(&f.Version.Incarnation) && in.ReadUint64(&f.Version.Seq)
+		case flags&flagExcluded != 0:
+			var id session.ID
+			whole = readSessionID(&in, &id)
+			r.FanOut.Excluded = append(r.FanOut.Excluded, id)
+		default:
+			var a Address
+			whole = readAddress(&in, flags, &a)
+			r.Addresses = append(r.Addresses, a)
 		}
-		a.Entry.QoS, a.Entry.Retain, a.Entry.Redelivered = flags&maskQoS, flags&flagRetain != 0, flags&flagRedelivered != 0
-		a.Earlier = flags&flagEarlier != 0
-		addresses = append(addresses, a)
+		if !whole {
+			return ErrMalformed
+		}
 	}
-	return addresses, nil
+	return nil
+}
+
+func readAddress(in *cryptobyte.String, flags byte, a *Address) bool {
+	a.Entry.QoS, a.Entry.Retain, a.Entry.Redelivered = flags&maskQoS, flags&flagRetain != 0, flags&flagRedelivered != 0
+	a.Earlier = flags&flagEarlier != 0
+	return a.Entry.QoS <= 2 && readSessionID(in, &a.Session) &&
+		(!a.Earlier || in.ReadUint64(&a.Entry.Seq)) && (flags&flagVia == 0 || readVia(in, &a.Entry))
 }
 
 func readVia(in *cryptobyte.String, entry *session.Entry) bool {

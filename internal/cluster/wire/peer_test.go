@@ -47,11 +47,22 @@ func TestEnvelopeKeepsItsStoredForm(t *testing.T) {
 	expectHex(t, fullEnvelope(), "02 0000000000000004 00000005 3e 0000000000000001 00000002 00000003 0000000000000006 0001 67 00000001 00000007")
 	gotStamp, rest, isMessage, err := OpenEnvelope(AppendAddress(fullEnvelope(), sessionID.Next(), &session.Entry{}, false))
 	check(t, err)
-	addresses, err := DecodeAddresses(nil, rest)
-	check(t, err)
+	var to Recipients
+	check(t, to.Decode(rest))
 	expectSame(t, isMessage, true)
 	expectSame(t, gotStamp, stamp)
-	expectSame(t, addresses, []Address{full, {Session: sessionID.Next()}})
+	expectSame(t, to, Recipients{Addresses: []Address{full, {Session: sessionID.Next()}}})
+}
+
+func TestFanOutKeepsItsStoredForm(t *testing.T) {
+	version := session.Version{Incarnation: 8, Seq: 9}
+	data := AppendExcluded(AppendFanOut(nil, Routed, version), sessionID.Base())
+	expectHex(t, data, "41 0000000000000008 0000000000000009 80 0000000000000001 00000002 00000000")
+	var to Recipients
+	check(t, to.Decode(data))
+	expectSame(t, to.FanOut, FanOut{Reach: Routed, Version: version, Excluded: []session.ID{sessionID.Base()}})
+	expectSame(t, to.Count(), 1)
+	expectSame(t, to.Decode(data[:len(data)-1]), ErrMalformed)
 }
 
 func TestFrameIsReadOnlyOnceItIsWhole(t *testing.T) {
@@ -116,14 +127,16 @@ func FuzzDecoders(f *testing.F) {
 			check(t, err)
 			expectSame(t, again.Message, m)
 		}
-		if addresses, err := DecodeAddresses(nil, data); err == nil {
+		var to, reread Recipients
+		if to.Decode(data) == nil {
+			addresses := to.Addresses
 			var written []byte
 			for _, a := range addresses {
 				written = AppendAddress(written, a.Session, &a.Entry, a.Earlier)
 			}
-			reread, err := DecodeAddresses(nil, written)
+			err := reread.Decode(written)
 			check(t, err)
-			expectSame(t, reread, addresses)
+			expectSame(t, reread.Addresses, addresses)
 		}
 		if rows, err := DecodeRows(data); err == nil {
 			var written []byte

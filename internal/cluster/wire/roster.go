@@ -10,15 +10,42 @@ import (
 	"golang.org/x/crypto/cryptobyte"
 
 	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/cluster/routes"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
-// An Update tells what others need to know of a session, to route to it and to
-// choose successors.
+// An Announcement tells of changes to a shard's routes and named sessions. They take effect at one instant.
+type Announcement struct {
+	// Version is zero for a part of a roster.
+	Version  session.Version `json:"version,omitzero"`
+	Sessions []Update        `json:"sessions,omitempty"`
+	Routes   routes.Changes  `json:"routes,omitempty"`
+	Census   Census          `json:"census,omitzero"`
+}
+
+// A Census counts a shard's plain sessions, and says whether it can store more for any.
+type Census struct {
+	Sessions   int  `json:"sessions,omitempty"`
+	Online     int  `json:"online,omitempty"`
+	Persistent int  `json:"persistent,omitempty"`
+	DiskFull   bool `json:"disk_full,omitempty"`
+}
+
+// A Routing is how far a node has heard a shard's announcements. It is stored with the roster.
+type Routing struct {
+	Version session.Version `json:"version,omitzero"`
+	// Sparse is set if the shard's persistent sessions may be plain, and so are not in its roster.
+	Sparse bool `json:"sparse,omitempty"`
+}
+
+// An Update tells what others need to know of a named session, to route to it and
+// to choose successors.
 type Update struct {
 	ID session.ID `json:"seat"`
 	// Gone is set if the session has ended, or has moved on and every node knows.
 	Gone bool `json:"gone,omitempty"`
+	// Plain is set besides if it has only become plain.
+	Plain bool `json:"plain,omitempty"`
 	// Whole is set if Put lists all of its subscriptions.
 	Whole    bool             `json:"whole,omitempty"`
 	Identity session.Identity `json:"identity,omitzero"`
@@ -34,6 +61,7 @@ type ShardRoster struct {
 	// Known is false in a question, and in the answer of a node that cannot tell yet.
 	Known    bool     `json:"known,omitempty"`
 	Sessions []Update `json:"sessions,omitempty"`
+	Routing  Routing  `json:"routing,omitzero"`
 }
 
 // A Subscription is a [session.Subscription] in JSON.

@@ -154,10 +154,15 @@ func (s *Sessions) checkCaller(w *broker.Worker, caller *Caller, id string) erro
 	return nil
 }
 
-// checkServing refuses what needs the other nodes' word while that cannot be had.
-func (s *Sessions) checkServing(w *broker.Worker) error {
-	if err := s.peering.Ready(w.Now()); err != nil {
+// checkServing refuses what needs the other nodes' word while that cannot be had. It returns
+// errAsking if that word is about to come.
+func (s *Sessions) checkServing(w *broker.Worker, p *posting) error {
+	switch routes, err := s.peering.AwaitRoutes(w.Now()); {
+	case err != nil:
 		return packet.Errorf(packet.ServerUnavailable, "%v", err)
+	case routes != nil:
+		p.answered = routes
+		return errAsking
 	}
 	return nil
 }

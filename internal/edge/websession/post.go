@@ -47,15 +47,15 @@ type posting struct {
 	crowded bool
 }
 
-// errAsking is a posting's failure while the ACL hook is being asked.
-var errAsking = errors.New("asking the ACL hook")
+// errAsking is a posting's failure while the ACL hook, or the other nodes, are being asked.
+var errAsking = errors.New("waiting for an answer")
 
 // Post publishes messages that are in no sequence. A nil error means what a PUBACK means.
 func (s *Sessions) Post(ctx context.Context, caller Caller, messages ...WebMessage) error {
 	p := posting{caller: caller}
 	err := s.submit(ctx, &p, messages, func(w *broker.Worker) error {
 		if p.promises {
-			if err := s.checkServing(w); err != nil {
+			if err := s.checkServing(w, &p); err != nil {
 				return err
 			}
 		}

@@ -150,7 +150,7 @@ func (s *Sessions) checkSequenceCaller(w *broker.Worker, r *sequenceRequest) err
 	if err := s.checkCaller(w, &r.caller, r.clientID); err != nil {
 		return err
 	}
-	return s.checkServing(w)
+	return s.checkServing(w, &r.posting)
 }
 
 // claimSequence fetches or opens a sequence as a CONNECT does a session. It serves
@@ -158,7 +158,14 @@ func (s *Sessions) checkSequenceCaller(w *broker.Worker, r *sequenceRequest) err
 func (s *Sessions) claimSequence(ctx context.Context, r *sequenceRequest) error {
 	port := s.newPort()
 	return port.arrive(ctx, broker.Peer{Address: r.caller.Address}, r.clientID, auth.Identity{}, func(w *broker.Worker) (err error) {
-		if err := s.checkSequenceCaller(w, r); err != nil {
+		if err := s.checkSequenceCaller(w, r); errors.Is(err, errAsking) {
+			routes := r.answered
+			s.core.Go(func() {
+				_ = s.core.Commits().Await(ctx, routes) // The next step finds out if it has failed.
+				port.conn.Resume()
+			})
+			return broker.ErrPaused
+		} else if err != nil {
 			return err
 		}
 		if q := s.sequences.byID[r.clientID]; q != nil && q.inOrder { // another request's claim has done it

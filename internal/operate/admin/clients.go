@@ -12,8 +12,8 @@ type clients interface {
 	Kick(ctx context.Context, id string) error
 	EndSession(ctx context.Context, id string) error
 	Trace(ctx context.Context, id string, each func(api.TraceEvent) error) error
-	Users(api.UserQuery) api.Page[api.User]
-	User(name string) (api.User, error)
+	Users(context.Context, api.UserQuery) (api.Page[api.User], error)
+	User(ctx context.Context, name string) (api.User, error)
 }
 
 func listClients(c *call) (page api.Page[*api.Client], err error) {
@@ -40,7 +40,7 @@ func listUsers(c *call) (api.Page[api.User], error) {
 	if err != nil {
 		return api.Page[api.User]{}, err
 	}
-	return c.broker.Users(api.UserQuery{Paging: c.paging, Search: c.query.Get("search"), Connections: connections}), nil
+	return c.broker.Users(c.Context(), api.UserQuery{Paging: c.paging, Search: c.query.Get("search"), Connections: connections})
 }
 
-func getUser(c *call) (api.User, error) { return c.broker.User(c.id) }
+func getUser(c *call) (api.User, error) { return c.broker.User(c.Context(), c.id) }

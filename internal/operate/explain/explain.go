@@ -19,6 +19,8 @@ import (
 type Ruling struct {
 	routing.Decision
 	Referred session.ID
+	// Plain is set if no other node knows the session.
+	Plain bool
 }
 
 // Route routes a message without publishing it, and tells what would come of it for each
@@ -138,8 +140,8 @@ func (q *inquiry) run(b *broker.Broker, user *string) (refuse.Reason, []Ruling) 
 		refused = q.CheckRoom(m)
 	}
 	var rulings []Ruling
-	q.LookUp(m.Publisher, m.Topic).Explain(m, q, func(d routing.Decision) {
-		rulings, q.referred = append(rulings, Ruling{Decision: d, Referred: q.referred}), session.ID{}
+	q.LookUp(m.Publisher, m.Topic).Explain(m, q, func(c *broker.Subscriber, d routing.Decision) {
+		rulings, q.referred = append(rulings, Ruling{Decision: d, Referred: q.referred, Plain: c.Plain()}), session.ID{}
 	})
 	return refused, rulings
 }

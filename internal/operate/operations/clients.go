@@ -3,6 +3,7 @@ package operations
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/heirmq/heirmq/internal/api"
@@ -20,18 +21,36 @@ func (o *Operations) Client(ctx context.Context, id string) (api.Client, error) 
 }
 
 func (o *Operations) readClient(ctx context.Context, id string) (api.Client, error) {
-	var described *api.Client
 	var remote rpc.Poll[vitals]
+	described := o.knownClient(id, &remote)
+	if described != nil {
+		err := rpc.Conduct(ctx, o.calls.vitals, struct{}{}, remote)
+		return *described, err
+	}
+	described, err := o.calls.client.CallHome(ctx, id, id)
+	if err != nil {
+		return api.Client{}, err
+	}
+	return *described, nil
+}
+
+func (o *Operations) knownClient(id string, remote *rpc.Poll[vitals]) (described *api.Client) {
 	o.broker.View(func(w *broker.Worker) {
 		if c := o.broker.Find(id); c != nil {
-			described = o.describe(w, c, &remote)
+			described = o.describe(w, c, remote)
 		}
 	})
-	if described == nil {
-		return api.Client{}, rpc.NoSession(id)
-	}
-	err := rpc.Conduct(ctx, o.calls.vitals, struct{}{}, remote)
-	return *described, err
+	return described
+}
+
+func (o *Operations) clientHere(_ context.Context, id string) (described *api.Client, err error) {
+	o.broker.View(func(w *broker.Worker) {
+		var c *broker.Session
+		if c, err = o.service.FindHere(id); err == nil {
+			described = o.describe(w, &c.Subscriber, new(rpc.Poll[vitals]))
+		}
+	})
+	return described, err
 }
 
 // Clients lists sessions by client id.
@@ -39,16 +58,36 @@ func (o *Operations) Clients(ctx context.Context, query api.ClientQuery) (api.Pa
 	return rpc.Reread(ctx, o.service, func() (api.Page[*api.Client], error) { return o.readClients(ctx, query) })
 }
 
+// readClients asks the other nodes first. A session that moves meanwhile is named, and then known here.
 func (o *Operations) readClients(ctx context.Context, query api.ClientQuery) (api.Page[*api.Client], error) {
+	others, err := o.calls.clients.CallOthers(ctx, query)
+	if err != nil {
+		return api.Page[*api.Client]{}, err
+	}
 	var remote rpc.Poll[vitals]
-	page := pageOf(o.broker, o.broker.Clients(), query.Paging, func(w *broker.Worker, id string, c *broker.Subscriber) (*api.Client, bool) {
-		if !strings.Contains(id, query.Search) || query.User != nil && c.User != *query.User ||
+	pages := []api.Page[*api.Client]{o.listClients(query, &remote, func(*broker.Subscriber) bool { return true })}
+	for _, other := range others {
+		pages = append(pages, other.Reply)
+	}
+	idOf := func(c *api.Client) string { return c.ID }
+	page := mergePages(pages, idOf)
+	page.Items = slices.CompactFunc(page.Items, func(a, b *api.Client) bool { return a.ID == b.ID })
+	return cutPage(page, query.Limit, idOf), rpc.Conduct(ctx, o.calls.vitals, struct{}{}, remote)
+}
+
+// clientsHere lists the named sessions too, since they may be plain by the time that the asker looks.
+func (o *Operations) clientsHere(_ context.Context, query api.ClientQuery) (api.Page[*api.Client], error) {
+	return o.listClients(query, new(rpc.Poll[vitals]), func(c *broker.Subscriber) bool { return c.Local() != nil }), nil
+}
+
+func (o *Operations) listClients(query api.ClientQuery, remote *rpc.Poll[vitals], wanted func(*broker.Subscriber) bool) api.Page[*api.Client] {
+	return pageOf(o.broker, o.broker.Clients(), query.Paging, func(w *broker.Worker, id string, c *broker.Subscriber) (*api.Client, bool) {
+		if !wanted(c) || !strings.Contains(id, query.Search) || query.User != nil && c.User != *query.User ||
 			query.Online != nil && *query.Online != c.Online() {
 			return nil, false
 		}
-		return o.describe(w, c, &remote), true
+		return o.describe(w, c, remote), true
 	})
-	return page, rpc.Conduct(ctx, o.calls.vitals, struct{}{}, remote)
 }
 
 // describe leaves to a poll what only another node knows.

@@ -73,9 +73,17 @@ func notices(view *cluster.View) (said []string) {
 // A census counts one shard's clients.
 type census struct{ sessions, connections int }
 
-// takeCensus meets each client once, so one that moves meanwhile is counted once.
+// takeCensus adds the sessions that this node knows to the plain ones that the others have counted.
+// One that moves is named, and so is counted once.
 func (o *Operations) takeCensus() map[uint32]census {
 	counted := make(map[uint32]census)
+	if o.peering != nil {
+		o.broker.View(func(*broker.Worker) {
+			for shard, peer := range o.peering.Peers() {
+				counted[shard] = census{sessions: peer.Census().Sessions, connections: peer.Census().Online}
+			}
+		})
+	}
 	walk.Table(o.broker, o.broker.Clients(), "", func(_ *broker.Worker, _ string, c *broker.Subscriber) bool {
 		shard := shardOf(o.broker, c)
 		count := counted[shard]
@@ -132,6 +140,7 @@ type backlog struct {
 }
 
 func (o *Operations) backlogsHere(context.Context, struct{}) (map[uint32]backlog, error) {
+	o.peering.Announce() // for the asker's census
 	return o.backlogs(), nil
 }
 

@@ -10,7 +10,6 @@ import (
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/broker/refuse"
 	"github.com/heirmq/heirmq/internal/broker/session"
-	"github.com/heirmq/heirmq/internal/cluster/peering"
 	"github.com/heirmq/heirmq/internal/cluster/rpc"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/mqtt/topic"
@@ -19,7 +18,7 @@ import (
 
 // Explain routes a message without publishing it, and tells what would come of
 // it for each subscription that matches its topic. As with a real one, the
-// publisher's node chooses the sessions, and each one's node has the last word.
+// publisher's node chooses among the named sessions, and each one's node has the last word.
 func (o *Operations) Explain(ctx context.Context, question api.Question) (api.Explanation, error) {
 	if question.QoS != nil && *question.QoS > 2 {
 		return api.Explanation{}, invalid("QoS %d is not 0, 1 or 2", *question.QoS)
@@ -28,13 +27,14 @@ func (o *Operations) Explain(ctx context.Context, question api.Question) (api.Ex
 }
 
 func (o *Operations) explain(ctx context.Context, question api.Question) (api.Explanation, error) {
-	var publishersNode *peering.Conn
-	o.broker.View(func(*broker.Worker) {
-		if c := o.broker.Find(question.From); c != nil && c.Online() {
-			publishersNode, _ = o.peering.HomeOf(c) // If that is down, any will do.
-		}
-	})
-	routed, err := o.calls.route.Call(ctx, publishersNode, question)
+	var publisher rpc.Home
+	if question.From != "" {
+		publisher, _ = o.service.HomeOf(ctx, question.From) // If it has none, or that is down, any node will do.
+	}
+	routed, err := o.calls.route.Call(ctx, publisher.Conn, question)
+	if err == nil && o.peering != nil {
+		err = o.addPlain(ctx, question, &routed)
+	}
 	if err != nil {
 		return api.Explanation{}, err
 	}
@@ -60,7 +60,21 @@ func (o *Operations) explain(ctx context.Context, question api.Question) (api.Ex
 	return answer, err
 }
 
-// A routing is an explanation as far as the publisher's node can give it.
+// addPlain adds the rulings of each node for its own plain sessions.
+func (o *Operations) addPlain(ctx context.Context, question api.Question, routed *routing) error {
+	others, err := o.calls.fanOut.CallOthers(ctx, question)
+	if err != nil {
+		return err
+	}
+	own, err := o.fanOutHere(ctx, question)
+	for _, part := range append(others, rpc.Outcome[routing]{Reply: own}) {
+		routed.Rulings, routed.Omitted = append(routed.Rulings, part.Reply.Rulings...), routed.Omitted+part.Reply.Omitted
+	}
+	routed.trim()
+	return err
+}
+
+// A routing is an explanation as far as one node can give it.
 type routing struct {
 	Refused string   `json:"refused,omitempty"`
 	Rulings []ruling `json:"rulings"`
@@ -81,7 +95,16 @@ func messageOf(question api.Question) *message.Message {
 	return m
 }
 
-func (o *Operations) routeHere(ctx context.Context, question api.Question) (routed routing, err error) {
+// routeHere rules on the sessions that a publisher's node chooses itself.
+func (o *Operations) routeHere(ctx context.Context, question api.Question) (routing, error) {
+	return o.ruleHere(ctx, question, false)
+}
+
+func (o *Operations) fanOutHere(ctx context.Context, question api.Question) (routing, error) {
+	return o.ruleHere(ctx, question, true)
+}
+
+func (o *Operations) ruleHere(ctx context.Context, question api.Question, plain bool) (routed routing, err error) {
 	o.broker.View(func(w *broker.Worker) { err = topic.CheckName(question.Topic, w.Settings().Limits.MaxTopicLevels) })
 	if err != nil {
 		return routed, invalid("%v", err)
@@ -93,14 +116,20 @@ func (o *Operations) routeHere(ctx context.Context, question api.Question) (rout
 	if refused != refuse.None {
 		routed.Refused = refused.Error()
 	}
-	rulings := make([]ruling, len(all))
-	for i, r := range all {
-		rulings[i] = ruling{Decision: api.Decision(r.Decision), Referred: r.Referred}
+	for _, r := range all {
+		if r.Plain == plain {
+			routed.Rulings = append(routed.Rulings, ruling{Decision: api.Decision(r.Decision), Referred: r.Referred})
+		}
 	}
-	slices.SortFunc(rulings, func(a, b ruling) int { return compareDecisions(a.Decision, b.Decision) })
-	routed.Omitted = max(len(rulings)-api.MaxDecisions, 0)
-	routed.Rulings = rulings[:len(rulings)-routed.Omitted]
+	routed.trim()
 	return routed, nil
+}
+
+// trim keeps the first rulings.
+func (r *routing) trim() {
+	slices.SortFunc(r.Rulings, func(a, b ruling) int { return compareDecisions(a.Decision, b.Decision) })
+	kept := min(len(r.Rulings), api.MaxDecisions)
+	r.Rulings, r.Omitted = r.Rulings[:kept], r.Omitted+len(r.Rulings)-kept
 }
 
 // judgeHere decides for subscriptions that another node has routed a message to.

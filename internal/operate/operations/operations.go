@@ -87,6 +87,14 @@ func mergePages[T any](pages []api.Page[T], keyOf func(T) string) (merged api.Pa
 	return merged
 }
 
+// cutPage leaves of a merged page as many items as were asked for.
+func cutPage[T any](page api.Page[T], limit int, keyOf func(T) string) api.Page[T] {
+	if limit = max(limit, 1); len(page.Items) > limit {
+		page.Items, page.Next = page.Items[:limit], keyOf(page.Items[limit-1])
+	}
+	return page
+}
+
 // checkClientID refuses an id that no client could have.
 func checkClientID(id string) error {
 	if id == "" || len(id) > math.MaxUint16 || !utf8.ValidString(id) || strings.ContainsRune(id, 0) {

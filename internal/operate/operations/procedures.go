@@ -16,6 +16,9 @@ type procedures struct {
 	drain        rpc.Procedure[struct{}, struct{}]
 	awaitDrain   rpc.Procedure[uint32, struct{}]
 
+	client      rpc.Procedure[string, *api.Client]
+	clients     rpc.Procedure[api.ClientQuery, api.Page[*api.Client]]
+	users       rpc.Procedure[userQuery, api.Page[api.User]]
 	vitals      rpc.Procedure[rpc.Survey[struct{}], []*vitals]
 	successions rpc.Procedure[rpc.Survey[struct{}], []*api.Succession]
 	queue       rpc.Procedure[queueRequest, queueStretch]
@@ -24,8 +27,9 @@ type procedures struct {
 	kick, end, purge, release rpc.Procedure[rpc.Selection, rpc.Tally]
 	handOver                  rpc.Procedure[string, api.Succession]
 
-	route rpc.Procedure[api.Question, routing]
-	judge rpc.Procedure[rpc.Survey[api.Question], []*api.Decision]
+	route  rpc.Procedure[api.Question, routing]
+	fanOut rpc.Procedure[api.Question, routing]
+	judge  rpc.Procedure[rpc.Survey[api.Question], []*api.Decision]
 
 	replaceTags rpc.Procedure[tagReplacement, struct{}]
 	patchTags   rpc.Procedure[tagPatch, tag.Set]
@@ -48,6 +52,9 @@ func defineProcedures(s *rpc.Service, o *Operations) procedures {
 		drain:        rpc.Define(s, "drain", o.drainHere),
 		awaitDrain:   rpc.Define(s, "await-drain", o.awaitDrainHere),
 
+		client:      rpc.Define(s, "client", o.clientHere),
+		clients:     rpc.Define(s, "clients", o.clientsHere),
+		users:       rpc.Define(s, "users", o.usersHere),
 		vitals:      rpc.Define(s, "vitals", rpc.Surveying(s, o.vitalsOf)),
 		successions: rpc.Define(s, "successions", rpc.Surveying(s, o.successionHere)),
 		queue:       rpc.Define(s, "queue", o.queueHere),
@@ -59,8 +66,9 @@ func defineProcedures(s *rpc.Service, o *Operations) procedures {
 		release:  rpc.Define(s, "release", rpc.Changing(s, endHandOver)),
 		handOver: rpc.Define(s, "hand-over", o.handOverHere),
 
-		route: rpc.Define(s, "route", o.routeHere),
-		judge: rpc.Define(s, "judge", o.judgeHere),
+		route:  rpc.Define(s, "route", o.routeHere),
+		fanOut: rpc.Define(s, "fan-out", o.fanOutHere),
+		judge:  rpc.Define(s, "judge", o.judgeHere),
 
 		replaceTags: rpc.Define(s, "replace-tags", o.replaceTagsHere),
 		patchTags:   rpc.Define(s, "patch-tags", o.patchTagsHere),

@@ -30,8 +30,8 @@ func (o *Operations) Status(ctx context.Context) api.Status {
 }
 
 // countSessions counts this node's, those of the shards that have answered, and
-// those that are being taken over. It goes by the remote sessions, since the answers are
-// of different moments and a session on the move could be in two of them, or none.
+// those that are being taken over. It goes by what the peers have announced, since the answers
+// are of different moments and a session on the move could be in two of them, or none.
 func (o *Operations) countSessions(answers map[uint32]api.Status) (sessions int) {
 	o.broker.View(func(*broker.Worker) {
 		sessions = o.broker.SessionCount()
@@ -55,6 +55,7 @@ func (o *Operations) sessionsOn(shard uint32) (sessions int) {
 }
 
 func (o *Operations) statusHere(context.Context, struct{}) (api.Status, error) {
+	o.peering.Announce() // for the asker's countSessions
 	return o.NodeStatus(), nil
 }
 
