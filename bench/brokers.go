@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -47,6 +48,9 @@ type broker struct {
 	kind    brokerKind
 	command []string
 	config  string
+	// From its -own flags: its binary, and its settings if they are not the plan's.
+	heirmqPath string
+	settings   *settings
 }
 
 func heirmqBroker(name string, extraFlags []string) broker {
@@ -63,10 +67,11 @@ type brokerFlags struct {
 	builtIn string
 	added   []broker
 	configs map[string]string
+	own     map[string][]string
 }
 
 func (b *brokerFlags) define(flags *flag.FlagSet) {
-	b.configs = map[string]string{}
+	b.configs, b.own = map[string]string{}, map[string][]string{}
 	flags.StringVar(&b.builtIn, "brokers", "heirmq,mosquitto", "comma-separated `names` of built-in brokers: heirmq, cluster and mosquitto; may be empty")
 	namedVar(flags, "heirmq-with", "`name=flags`: heirmq once more, with extra flags", func(name, text string) error {
 		words, err := splitWords(text)
@@ -76,6 +81,11 @@ func (b *brokerFlags) define(flags *flag.FlagSet) {
 	namedVar(flags, "cluster-with", "`name=flags`: a cluster once more, with extra flags for each node", func(name, text string) error {
 		words, err := splitWords(text)
 		b.added = append(b.added, clusterBroker(name, words))
+		return err
+	})
+	namedVar(flags, "own", "`name=flags`: for that broker alone, sizes such as -nodes, a -heirmq binary, and -without a flag that it lacks", func(name, text string) error {
+		words, err := splitWords(text)
+		b.own[name] = append(b.own[name], words...)
 		return err
 	})
 	namedVar(flags, "peer", "`name=command`: another broker; {port}, {dir}, {config}, {cert} and {key} are filled in", func(name, text string) error {
@@ -184,12 +194,12 @@ func (p *plan) findPrograms(ctx context.Context) (err error) {
 		}
 		switch broker.kind {
 		case kindHeirMQ, kindCluster:
-			if p.heirmqPath == "" {
+			if p.heirmqPath == "" && broker.heirmqPath == "" {
 				if p.heirmqPath, err = buildHeirMQ(ctx, p.dir); err != nil {
 					return err
 				}
 			}
-			*program, err = exec.LookPath(p.heirmqPath)
+			*program, err = exec.LookPath(cmp.Or(broker.heirmqPath, p.heirmqPath))
 		case kindMosquitto:
 			*program, err = findMosquitto()
 		case kindPeer, kindPeerCluster:

@@ -17,6 +17,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/heirmq/heirmq/bench/internal/process"
 	"github.com/heirmq/heirmq/internal/api"
 )
 
@@ -80,12 +81,12 @@ func (t *trial) startNodes() error {
 			return err
 		}
 	}
-	for node, process := range t.processes[len(t.processes)-t.nodes:] {
+	for node := range t.nodes {
 		pointAt(node)
 		if err := t.awaitBroker(t.probeReady); err != nil {
 			return fmt.Errorf("%s did not join: %w", nodeName(node), err)
 		}
-		if err := process.CheckAlone(); err != nil {
+		if err := t.nodeProcess(node).CheckAlone(); err != nil {
 			return err
 		}
 	}
@@ -96,6 +97,11 @@ func (t *trial) startNodes() error {
 func nodeName(index int) string { return fmt.Sprint("node-", index+1) }
 
 func (t *trial) nodeFolder(index int) string { return filepath.Join(t.folder, nodeName(index)) }
+
+func (t *trial) redisProcess() *process.Process { return t.processes[0] }
+
+// nodeProcess holds until a node is destroyed.
+func (t *trial) nodeProcess(index int) *process.Process { return t.processes[1+index] }
 
 func (t *trial) awaitBackups() error {
 	return t.awaitCluster("the backups have not caught up", func(cluster api.Cluster) bool {

@@ -6,6 +6,7 @@
 //	go run ./bench -brokers cluster,mosquitto -scenarios stream,durable,connect
 //	go run ./bench -brokers cluster -nodes 3 -cluster-with 'local=--backup-mode local' -scenarios durable
 //	go run ./bench -brokers cluster -nodes 3 -scenarios takeover
+//	go run ./bench -brokers cluster -nodes 3 -cluster-with six= -own 'six=-nodes 6' -baseline cluster -scenarios arrive
 //	go run ./bench -peer 'flashmq=flashmq -c {config}' -peer-config flashmq=flashmq.conf
 //	go run ./bench -brokers heirmq -baseline heirmq -username bench -password secret \
 //		-heirmq-with 'guarded=--password-file passwords --acl-file acl'
@@ -41,6 +42,11 @@
 // every message crosses. Publishers and other clients take the nodes in turn.
 // Redis's commands and bytes are the totals of its INFO, in which a script counts
 // once, and so does each command that it calls.
+//
+// With -own, one broker has its own sizes or its own build, so that one run gives the
+// ratio between them. An earlier build may lack a flag that the benchmark passes:
+//
+//	-cluster-with old= -own 'old=-heirmq ./heirmq-old -without --expect-nodes'
 //
 // # Method
 //
@@ -110,11 +116,38 @@
 //     the end the worker must get the whole of it.
 //   - mass-failover: the time from closing the first worker's socket until every
 //     worker's message has reached the spare that it named.
-//   - takeover: the first node of a cluster holds offline sessions, with the
+//   - takeover: the coordinator of a cluster holds offline sessions, with the
 //     messages spread evenly over them. It gets SIGKILL and its folder is deleted.
 //     Every time runs from the kill, and so includes the lease. One client tries to
 //     resume on another node at once, and takes its messages. The rest wait until
 //     the API shows the takeover as ended, and then come back 1,000 at a time.
+//
+// # What a cluster's size costs
+//
+//   - arrive: each client connects, and subscribes to a filter of its own. The next starts
+//     when one of the -connecting has its SUBACK. The CPU time runs until -warm-up
+//     after the last, so that work which the nodes put off counts too.
+//   - remote-memory: the first node gets offline sessions with one filter each. The figures
+//     are the mean growth of the other nodes, -duration after the last session. The second
+//     half is shown by itself, since buffers of a fixed size fill during the first. The
+//     node's backups are shown apart, since they also store its sessions.
+//   - quiet: nothing connects for -duration.
+//
+// # A node's fault
+//
+// In the killed, frozen and paused scenarios one node gets SIGKILL, or SIGSTOP for good,
+// or SIGSTOP for 1.8 s with 0.5 s between. It is the node that was the leader at the
+// start, or else the one that backs up the most nodes. On each of the other nodes eight
+// clients each make a request, wait for the answer, and rest for 20 ms:
+//
+//   - two connect under a new id each time, subscribe and leave, one clean and one persistent;
+//   - two do the same under one id, at the next healthy node each time;
+//   - two stay connected, and subscribe to a new filter each time;
+//   - two publish at QoS 1, one to a persistent subscriber on the next healthy node, and
+//     one to an offline session on the faulty node. Every message must arrive.
+//
+// A client that is turned away tries again, and its wait goes on. A wait that is under way
+// after -fault-time is followed to its end. Waits are measured to about 2 ms.
 //
 // # Tags
 //

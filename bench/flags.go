@@ -50,6 +50,8 @@ type settings struct {
 	topics, wildcards, spreadBatch int
 
 	nodes, takeoverSessions, takeoverMessages int
+	connecting, remoteSessions                int
+	faultTime                                 time.Duration
 }
 
 func parsePlan(arguments []string, help io.Writer) (*plan, error) {
@@ -85,6 +87,9 @@ func parsePlan(arguments []string, help io.Writer) (*plan, error) {
 	if p.brokers, err = brokers.resolve(); err != nil {
 		return nil, err
 	}
+	if err := p.applyOwnFlags(brokers.own); err != nil {
+		return nil, err
+	}
 	if p.baseline == "" {
 		p.baseline = p.brokers[len(p.brokers)-1].name
 	}
@@ -116,6 +121,7 @@ func (p *plan) defineMethod(flags *flag.FlagSet) {
 	flags.StringVar(&p.clients.Password, "password", "", "`password` of every client")
 	flags.DurationVar(&p.duration, "duration", 3*time.Second, "measured time of a run")
 	flags.DurationVar(&p.warmUp, "warm-up", 500*time.Millisecond, "unmeasured time before it")
+	flags.DurationVar(&p.faultTime, "fault-time", 8*time.Second, "measured time from a node's fault, in the killed, frozen and paused scenarios")
 	flags.DurationVar(&p.clients.Patience, "patience", 30*time.Second, "silence from a broker that fails a run")
 	flags.StringVar(&p.dir, "dir", "/var/tmp", "`folder` on a disk for the brokers' data")
 	flags.Var(&p.brokerCPUs, "broker-cpus", "`list` of CPUs for the broker, such as 0,2-3")
@@ -124,23 +130,25 @@ func (p *plan) defineMethod(flags *flag.FlagSet) {
 	countVar(flags, &p.clients.PayloadBytes, "payload", 64, check.MinPayloadBytes, maxPayloadBytes, "bytes in a payload")
 }
 
-func (p *plan) defineSizes(flags *flag.FlagSet) {
-	countVar(flags, &p.idleClients, "idle-clients", 15_000, 1, maxConnections, "clients in idle, connect and storm")
-	countVar(flags, &p.topics, "topics", 100_000, 2*spreadPairs, 10_000_000, "topics in topics and retained")
-	countVar(flags, &p.wildcards, "wildcards", 100_000, spreadPairs, 10_000_000, "standing subscriptions in wildcards")
-	countVar(flags, &p.spreadBatch, "spread-batch", 400, 1, 10_000, "messages a write in topics and wildcards")
-	countVar(flags, &p.backlog, "backlog", 10_000_000, 1, 1_000_000_000, "messages in backlog")
-	countVar(flags, &p.sessions, "sessions", 100_000, 1, 10_000_000, "persistent sessions in restart")
-	countVar(flags, &p.retained, "retained", 1_000_000, 1, 100_000_000, "retained messages in restart")
-	countVar(flags, &p.handovers, "handovers", 100, 100, 10_000, "samples for each backlog in handover")
-	countVar(flags, &p.handoverBacklog, "handover-backlog", 1_000_000, 1, 100_000_000, "messages in handover's big backlog")
-	countVar(flags, &p.workers, "workers", 5000, 1, maxConnections, "workers in mass-failover")
-	countVar(flags, &p.taggedClients, "tagged-clients", 100_000, 1, maxInventoryRows, "tagged publishers in the table in tags")
-	countVar(flags, &p.tagWorkers, "tag-workers", 1000, 1, maxConnections/4, "subscribers on the one filter in tags")
-	countVar(flags, &p.importRows, "import-rows", 1_000_000, 1, maxInventoryRows, "rows in tag-import")
-	countVar(flags, &p.nodes, "nodes", 2, 2, 16, "nodes in a cluster")
-	countVar(flags, &p.takeoverSessions, "takeover-sessions", 10_000, 1, 10_000_000, "persistent sessions in takeover")
-	countVar(flags, &p.takeoverMessages, "takeover-messages", 1_000_000, 1, 1_000_000_000, "messages that wait for them")
+func (s *settings) defineSizes(flags *flag.FlagSet) {
+	countVar(flags, &s.idleClients, "idle-clients", 15_000, 1, maxConnections, "clients in idle, connect, storm and arrive")
+	countVar(flags, &s.topics, "topics", 100_000, 2*spreadPairs, 10_000_000, "topics in topics and retained")
+	countVar(flags, &s.wildcards, "wildcards", 100_000, spreadPairs, 10_000_000, "standing subscriptions in wildcards")
+	countVar(flags, &s.spreadBatch, "spread-batch", 400, 1, 10_000, "messages a write in topics and wildcards")
+	countVar(flags, &s.backlog, "backlog", 10_000_000, 1, 1_000_000_000, "messages in backlog")
+	countVar(flags, &s.sessions, "sessions", 100_000, 1, 10_000_000, "persistent sessions in restart")
+	countVar(flags, &s.retained, "retained", 1_000_000, 1, 100_000_000, "retained messages in restart")
+	countVar(flags, &s.handovers, "handovers", 100, 100, 10_000, "samples for each backlog in handover")
+	countVar(flags, &s.handoverBacklog, "handover-backlog", 1_000_000, 1, 100_000_000, "messages in handover's big backlog")
+	countVar(flags, &s.workers, "workers", 5000, 1, maxConnections, "workers in mass-failover")
+	countVar(flags, &s.taggedClients, "tagged-clients", 100_000, 1, maxInventoryRows, "tagged publishers in the table in tags")
+	countVar(flags, &s.tagWorkers, "tag-workers", 1000, 1, maxConnections/4, "subscribers on the one filter in tags")
+	countVar(flags, &s.importRows, "import-rows", 1_000_000, 1, maxInventoryRows, "rows in tag-import")
+	countVar(flags, &s.nodes, "nodes", 2, 2, 64, "nodes in a cluster")
+	countVar(flags, &s.connecting, "connecting", 200, 1, maxConnections, "clients that connect at a time in arrive")
+	countVar(flags, &s.remoteSessions, "remote-sessions", 100_000, 2, 10_000_000, "persistent sessions in remote-memory")
+	countVar(flags, &s.takeoverSessions, "takeover-sessions", 10_000, 1, 10_000_000, "persistent sessions in takeover")
+	countVar(flags, &s.takeoverMessages, "takeover-messages", 1_000_000, 1, 1_000_000_000, "messages that wait for them")
 }
 
 // maxConnections is what fits in Linux's default range of local ports.
@@ -172,6 +180,8 @@ func (p *plan) checkMethod() error {
 	switch {
 	case p.duration <= 0 || p.duration > maxDuration:
 		return fmt.Errorf("-duration must be above 0 and at most %v", maxDuration)
+	case p.faultTime <= 0 || p.faultTime > maxDuration:
+		return fmt.Errorf("-fault-time must be above 0 and at most %v", maxDuration)
 	case p.warmUp < 0 || p.warmUp > maxDuration:
 		return fmt.Errorf("-warm-up must be from 0 to %v", maxDuration)
 	case p.clients.Patience <= 0:
@@ -199,7 +209,7 @@ func (p *plan) checkCPUs(allowed process.CPUs) error {
 func printHelp(flags *flag.FlagSet, help io.Writer) {
 	text := "Usage: go run ./bench [flags]\n\nScenarios:\n"
 	for _, scenario := range allScenarios() {
-		text += fmt.Sprintf("  %-14s %s", scenario.name, scenario.about)
+		text += fmt.Sprintf("  %-17s %s", scenario.name, scenario.about)
 		if scenario.clusterOnly {
 			text += " (cluster only)"
 		} else if scenario.heirmqOnly {

@@ -26,6 +26,10 @@ func TestBadFlagsNameTheCause(t *testing.T) {
 		"has {port}":           {"-peer", "other=broker"},
 		"go together":          {"-peer", "other=broker -c {config}"},
 		"no shell":             {"-peer", "other=broker {port} > log"},
+		"-own names":           {"-own", "nobody=-nodes 3"},
+		"not defined: -rounds": {"-own", "heirmq=-rounds 3"},
+		"has no such flag":     {"-own", "heirmq=-without --expect-nodes"},
+		"is not HeirMQ":        {"-own", "mosquitto=-heirmq old"},
 		"unexpected argument":  {"stream"},
 	} {
 		if _, err := parsePlan(arguments, io.Discard); err == nil || !strings.Contains(err.Error(), want) {
@@ -47,5 +51,26 @@ func TestHeirMQCanBeListedTwice(t *testing.T) {
 	}
 	if want := slices.Concat(brokers[0].command, []string{"--acl-file", "my rules"}); !slices.Equal(brokers[1].command, want) {
 		t.Errorf("got %q, want %q", brokers[1].command, want)
+	}
+}
+
+func TestOwnFlagsChangeOneBroker(t *testing.T) {
+	plan, err := parsePlan([]string{
+		"-brokers", "cluster", "-cluster-with", "old=", "-own", "old=-nodes 6 -heirmq old -without --expect-nodes", "-nodes", "3", "-connecting", "20",
+	}, io.Discard)
+	if err != nil && strings.Contains(err.Error(), "a CPU to itself") {
+		t.Skip(err)
+	} else if err != nil {
+		t.Fatal(err)
+	}
+	usual, old := plan.brokers[0], plan.brokers[1]
+	if got := plan.settingsOf(usual); got.nodes != 3 || usual.heirmqPath != "" {
+		t.Errorf("the other broker has %d nodes and the binary %q", got.nodes, usual.heirmqPath)
+	}
+	if got := plan.settingsOf(old); got.nodes != 6 || got.connecting != 20 || old.heirmqPath != "old" {
+		t.Errorf("got %d nodes, %d connecting and the binary %q", got.nodes, got.connecting, old.heirmqPath)
+	}
+	if got := slices.Concat(old.command, []string{"--expect-nodes", "{nodes}"}); !slices.Equal(got, usual.command) {
+		t.Errorf("the command is %q", old.command)
 	}
 }

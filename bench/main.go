@@ -71,7 +71,7 @@ func runRounds(ctx context.Context, plan *plan, progress io.Writer) results {
 				if !scenario.suits(broker) || results[key].failure != nil {
 					continue
 				}
-				figures, err := runTrial(ctx, plan.settings, scenario, broker)
+				figures, err := runTrial(ctx, plan.settingsOf(broker), scenario, broker)
 				if ctx.Err() != nil {
 					return results
 				}

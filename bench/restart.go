@@ -52,7 +52,11 @@ func restart(t *trial) ([]figure, error) {
 
 // leaveSessions makes so many persistent sessions, each subscribed to its own topic, and offline.
 func (t *trial) leaveSessions(inboxes *post, count int) error {
-	for wave := range slices.Chunk(every(count), sessionsAtOnce) {
+	return t.leaveThese(inboxes, every(count))
+}
+
+func (t *trial) leaveThese(inboxes *post, sessions []int) error {
+	for wave := range slices.Chunk(sessions, sessionsAtOnce) {
 		var clients []*load.Client
 		for _, index := range wave {
 			client := t.loop.Connect(sessionID(index), load.Persistent)

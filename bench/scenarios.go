@@ -24,7 +24,7 @@ type scenario struct {
 }
 
 func allScenarios() []scenario {
-	return []scenario{
+	return append([]scenario{
 		{
 			name: "stream", about: "16 pairs, QoS 0, 400 messages a write",
 			measure: throughput(load.Shape{Groups: 16, Publishers: 1, Subscribers: 1, Pace: pace(0, 400)}),
@@ -113,7 +113,23 @@ func allScenarios() []scenario {
 			name: "takeover", about: "a node with -takeover-sessions and -takeover-messages is destroyed",
 			measure: takeover, heirmqOnly: true, clusterOnly: true,
 		},
-	}
+		{
+			name: "arrive", about: "the CPU time for each of -idle-clients to connect and subscribe, -connecting at a time",
+			measure: arrive(load.Clean), heirmqOnly: true, clusterOnly: true,
+		},
+		{
+			name: "arrive-persistent", about: "arrive, with persistent sessions",
+			measure: arrive(load.Persistent), heirmqOnly: true, clusterOnly: true,
+		},
+		{
+			name: "remote-memory", about: "what the other nodes hold for -remote-sessions on one",
+			measure: remoteMemory, heirmqOnly: true, clusterOnly: true,
+		},
+		{
+			name: "quiet", about: "the CPU time that a node without clients costs",
+			measure: quiet, heirmqOnly: true, clusterOnly: true,
+		},
+	}, faultScenarios()...)
 }
 
 // withHTTP overrides the "--http off" of every other scenario.

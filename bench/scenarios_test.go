@@ -36,6 +36,7 @@ func tinySettings(t *testing.T, version wire.Version) settings {
 		spreadBatch: 10,
 
 		nodes: 2, takeoverSessions: 30, takeoverMessages: 1000,
+		connecting: 20, remoteSessions: 30, faultTime: 200 * time.Millisecond,
 	}
 }
 
@@ -147,12 +148,25 @@ func TestOwnScenariosOnHeirMQ(t *testing.T) {
 			expectFigures(t, settings, scenario, heirmq)
 		})
 	}
+	cluster := clusterBroker("cluster", []string{"--lease", "1s"})
+	cluster.command[0] = heirmq.command[0]
+	// These share a cluster, since starting one is most of their time.
+	t.Run("four nodes", func(t *testing.T) {
+		t.Parallel()
+		_, err := findRedis()
+		needInstalled(t, err)
+		scenarios, err := selectScenarios([]string{"arrive-persistent", "remote-memory", "quiet", "frozen-backup"})
+		if err != nil {
+			t.Fatal(err)
+		}
+		settings := tinySettings(t, wire.V5)
+		settings.nodes, settings.idleClients = 4, 50
+		expectFigures(t, settings, inTurn(scenarios), cluster)
+	})
 	t.Run("cluster", func(t *testing.T) {
 		t.Parallel()
 		_, err := findRedis()
 		needInstalled(t, err)
-		cluster := clusterBroker("cluster", []string{"--lease", "1s"})
-		cluster.command[0] = heirmq.command[0]
 		scenarios, err := selectScenarios([]string{"stream", "durable", "connect", "takeover"})
 		if err != nil {
 			t.Fatal(err)
@@ -161,6 +175,23 @@ func TestOwnScenariosOnHeirMQ(t *testing.T) {
 			t.Run(scenario.name, func(t *testing.T) { expectFigures(t, tinySettings(t, wire.V311), scenario, cluster) })
 		}
 	})
+}
+
+func inTurn(scenarios []scenario) scenario {
+	return scenario{measure: func(t *trial) (all []figure, err error) {
+		ports := t.clients.Ports
+		for _, scenario := range scenarios {
+			if err := t.aimAt(ports); err != nil {
+				return nil, err
+			}
+			figures, err := scenario.measure(t)
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", scenario.name, err)
+			}
+			all = append(all, figures...)
+		}
+		return all, nil
+	}}
 }
 
 func TestRestartFailsWhenTheBrokerForgets(t *testing.T) {

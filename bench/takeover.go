@@ -10,6 +10,7 @@ import (
 
 	"github.com/heirmq/heirmq/bench/internal/check"
 	"github.com/heirmq/heirmq/bench/internal/load"
+	"github.com/heirmq/heirmq/bench/internal/process"
 	"github.com/heirmq/heirmq/internal/api"
 )
 
@@ -43,17 +44,9 @@ func takeover(t *trial) ([]figure, error) {
 		return nil, err
 	}
 	early := queues.sessions / 2
-	var first *load.Client
-	// A refusal ends a loop, so each try has its own.
-	err = t.awaitBroker(func() error {
-		if err := t.aimAt(slices.Concat(ports[:victim], ports[victim+1:])); err != nil {
-			return err
-		}
-		first = queues.resume(early)
-		return t.loop.Answered()
-	})
+	first, err := queues.resumeSoon(early, slices.Concat(ports[:victim], ports[victim+1:]))
 	if err != nil {
-		return nil, fmt.Errorf("no client could resume: %w", err)
+		return nil, err
 	}
 	mark("until a client resumes")
 	if err := queues.await(queues.length(early)); err != nil {
@@ -67,12 +60,14 @@ func takeover(t *trial) ([]figure, error) {
 		return nil, err
 	}
 	mark("until live nodes hold every session")
+	// The lease is the same at any size, and would flatter a comparison of two.
+	moving := figure{"moving them, from the first resume", figures[2].value - figures[0].value, unitSeconds}
 	if err := queues.collect(slices.Delete(every(queues.sessions), early, early+1)); err != nil {
 		return nil, err
 	}
 	mark("until every message has arrived")
 	peakKiB, err := t.processes.PeakResidentKiB()
-	return append(figures, figure{"peak memory of the rest, MiB", float64(peakKiB) / 1024, unitPlain}), err
+	return append(figures, moving, figure{"peak memory of the rest, MiB", float64(peakKiB) / 1024, unitPlain}), err
 }
 
 // queues are the backlogs of numbered sessions, which take the messages in turn.
@@ -103,6 +98,22 @@ func (q queues) resume(session int) *load.Client {
 	client := q.trial.loop.Connect(sessionID(session), load.Resumed)
 	q.expect(client, session, 1)
 	return client
+}
+
+// resumeSoon drops every other client, and tries until one of the ports lets this one in.
+func (q queues) resumeSoon(session int, ports []int) (client *load.Client, err error) {
+	// A refusal ends a loop, so each try has its own.
+	err = q.trial.awaitBroker(func() error {
+		if err := q.trial.aimAt(ports); err != nil {
+			return err
+		}
+		client = q.resume(session)
+		return q.trial.loop.Answered()
+	})
+	if err != nil {
+		return nil, fmt.Errorf("no client could resume: %w", err)
+	}
+	return client, nil
 }
 
 // collect has the sessions' clients take all that waits for them.
@@ -155,8 +166,8 @@ func (t *trial) findCoordinator() (index int, err error) {
 // destroyNode leaves the next node to answer for the cluster.
 func (t *trial) destroyNode(index int) error {
 	t.httpPort = t.httpPorts[(index+1)%t.nodes]
-	place := 1 + index // after Redis
-	t.processes[place].Kill()
-	t.processes = slices.Delete(t.processes, place, place+1)
+	victim := t.nodeProcess(index)
+	victim.Kill()
+	t.processes = slices.DeleteFunc(t.processes, func(p *process.Process) bool { return p == victim })
 	return os.RemoveAll(t.nodeFolder(index))
 }

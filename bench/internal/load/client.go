@@ -69,10 +69,32 @@ type Client struct {
 // broker's nodes in turn.
 func (l *Loop) Connect(id string, session Session) *Client {
 	l.connects++
-	return l.connectTo(l.connects, id, session)
+	return l.ConnectTo(l.connects, id, session)
 }
 
-func (l *Loop) connectTo(node int, id string, session Session) *Client {
+// ConnectAmong is Connect, once fewer than atOnce clients are waiting for answers.
+func (l *Loop) ConnectAmong(atOnce int, id string, session Session) *Client {
+	_ = l.Until(func() bool { return l.waiting < atOnce }) // The loop keeps a fault.
+	l.connects++
+	return l.open(l.connects, id, session)
+}
+
+// Try opens a connection to one node at once. If the broker turns the client
+// away while an answer is due, it is Closed, and that is no fault.
+func (l *Loop) Try(node int, id string, session Session) *Client {
+	client := l.open(node, id, session)
+	client.mayRetry = true
+	return client
+}
+
+// Waiting reports whether an answer is due to the client, other than a PUBACK.
+func (c *Client) Waiting() bool { return c.awaited > 0 }
+
+// Closed reports whether the connection has ended.
+func (c *Client) Closed() bool { return c.descriptor == closed }
+
+// ConnectTo is Connect, to one node.
+func (l *Loop) ConnectTo(node int, id string, session Session) *Client {
 	_ = l.Until(func() bool { return l.awaited < maxAwaited }) // The loop keeps a fault.
 	return l.open(node, id, session)
 }
@@ -99,7 +121,7 @@ func (l *Loop) open(node int, id string, session Session) *Client {
 }
 
 // Subscribe queues SUBSCRIBEs. Any answer but a grant of qos is a fault. A
-// client subscribes once.
+// client subscribes again only when no answer is due.
 func (c *Client) Subscribe(qos byte, filters ...string) {
 	c.subscribedQoS = qos
 	var id uint16
@@ -134,10 +156,15 @@ func (l *Loop) Leave(clients ...*Client) error {
 		return err
 	}
 	for _, client := range clients {
-		client.leaving = true
-		client.request(wire.AppendEmpty(nil, wire.KindDisconnect))
+		client.Disconnect()
 	}
 	return l.Answered()
+}
+
+// Disconnect queues a DISCONNECT, whose answer is that the broker closes the connection.
+func (c *Client) Disconnect() {
+	c.leaving = true
+	c.request(wire.AppendEmpty(nil, wire.KindDisconnect))
 }
 
 func (c *Client) ping() { c.request(wire.AppendEmpty(nil, wire.KindPingreq)) }
@@ -156,6 +183,7 @@ func (c *Client) request(packet []byte) {
 
 // await changes the number of answers that are due.
 func (c *Client) await(change int) {
+	c.loop.waiting += min(c.awaited+change, 1) - min(c.awaited, 1)
 	c.awaited += change
 	c.loop.awaited += change
 }

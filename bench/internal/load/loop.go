@@ -52,6 +52,7 @@ type Loop struct {
 	fault   error
 
 	awaited    int // CONNACKs, SUBACKs, UNSUBACKs, PINGRESPs and closes that are still due
+	waiting    int // clients to which any of those is due
 	deliveries uint64
 	connects   int
 

@@ -48,8 +48,7 @@ func (l *Loop) NewStorm(count int, prepare func(index int, client *Client)) *Sto
 }
 
 func (s *Storm) try(a *attempt) {
-	a.client, a.due = s.loop.open(a.index, fmt.Sprint("storm-", a.index), Clean), time.Now().Add(attemptTimeout)
-	a.client.mayRetry = true
+	a.client, a.due = s.loop.Try(a.index, fmt.Sprint("storm-", a.index), Clean), time.Now().Add(attemptTimeout)
 	s.prepare(a.index, a.client)
 	s.loop.flush()
 }

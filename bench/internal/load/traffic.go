@@ -71,12 +71,12 @@ func (l *Loop) NewTraffic(shape Shape) (*Traffic, error) {
 		topics, filters := shape.routes(group)
 		first := len(traffic.publishers)
 		for member := range shape.Publishers {
-			client := l.connectTo(group, shape.PublisherID(group, member), shape.Session)
+			client := l.ConnectTo(group, shape.PublisherID(group, member), shape.Session)
 			traffic.clients = append(traffic.clients, client)
 			traffic.publishers = append(traffic.publishers, client.NewRovingPublisher(first+member, topics[member], shape.Pace))
 		}
 		for member := range shape.Subscribers {
-			client := l.connectTo(group+1, shape.SubscriberID(group, member), shape.Session)
+			client := l.ConnectTo(group+1, shape.SubscriberID(group, member), shape.Session)
 			traffic.clients = append(traffic.clients, client)
 			client.Follow(traffic.publishers[first:]...)
 			client.Subscribe(shape.Pace.QoS, filters...)

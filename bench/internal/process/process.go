@@ -56,6 +56,14 @@ func (p *Process) Kill() {
 	}
 }
 
+// Freeze stops the program from running, or lets it run again.
+func (p *Process) Freeze(frozen bool) error {
+	if frozen {
+		return p.command.Process.Signal(unix.SIGSTOP)
+	}
+	return p.command.Process.Signal(unix.SIGCONT)
+}
+
 // Exited returns nil while the program runs, and then says how it ended.
 func (p *Process) Exited() error {
 	select {
