@@ -24,6 +24,8 @@ import (
 // surveyInterval is long, since a node asks all the others for each answer.
 const surveyInterval = 50 * time.Millisecond
 
+const maxFounders = 6
+
 var errNotReady = errors.New("the node is not ready")
 
 func clusterBroker(name string, extraFlags []string) broker {
@@ -63,7 +65,8 @@ func (t *trial) startCluster() error {
 	return t.awaitBackups()
 }
 
-// startNodes starts every node before it waits for any, since they found the cluster together.
+// startNodes starts the founders before it waits for any, since they found the cluster together.
+// The rest join one at a time, since many that start at once on one core miss their leases.
 func (t *trial) startNodes() error {
 	all, err := manyFreePorts(2 * t.nodes)
 	if err != nil {
@@ -71,23 +74,24 @@ func (t *trial) startNodes() error {
 	}
 	t.httpPorts = all[t.nodes:]
 	pointAt := func(node int) { t.clients.Ports, t.httpPort = all[node:node+1], t.httpPorts[node] }
+	founders, ready := min(t.nodes, maxFounders), 0
 	for node := range t.nodes {
 		pointAt(node)
-		command, err := t.prepareCommand(nodeName(node), t.nodeFolder(node), "{nodes}", strconv.Itoa(t.nodes))
+		command, err := t.prepareCommand(nodeName(node), t.nodeFolder(node), "{nodes}", strconv.Itoa(founders))
 		if err == nil {
 			err = t.launch(command)
 		}
 		if err != nil {
 			return err
 		}
-	}
-	for node := range t.nodes {
-		pointAt(node)
-		if err := t.awaitBroker(t.probeReady); err != nil {
-			return fmt.Errorf("%s did not join: %w", nodeName(node), err)
-		}
-		if err := t.nodeProcess(node).CheckAlone(); err != nil {
-			return err
+		for ; node >= founders-1 && ready <= node; ready++ {
+			pointAt(ready)
+			if err := t.awaitBroker(t.probeReady); err != nil {
+				return fmt.Errorf("%s did not join: %w", nodeName(ready), err)
+			}
+			if err := t.nodeProcess(ready).CheckAlone(); err != nil {
+				return err
+			}
 		}
 	}
 	t.clients.Ports = all[:t.nodes]
