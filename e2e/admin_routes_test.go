@@ -18,7 +18,7 @@ import (
 func TestAPIServesEveryDescribedOperation(t *testing.T) {
 	mqtttest.OneProcess(t, "it names its node, and hands over a connected client")
 	t.Parallel()
-	used := map[string]bool{"removeNode": true, "drainNode": true, "recoverCluster": true} // they need a cluster, whose tests call them
+	used := map[string]bool{"removeNode": true, "drainNode": true, "recoverCluster": true, "rebalance": true} // they need a cluster, whose tests call them
 	for _, tour := range []func(*mqtttest.Broker, *apiUser){
 		tourNode, tourClients, tourQueue, tourRetained, tourTopics, tourBans, tourTerms, tourHandOver, tourTags, tourWebhooks,
 	} {
@@ -51,6 +51,8 @@ func tourNode(broker *mqtttest.Broker, u *apiUser) {
 	u.refused(http.StatusNotFound, "DELETE cluster/nodes/other", "", "no node")
 	u.refused(http.StatusConflict, "POST cluster/nodes/nœud/drain", "", "runs alone")
 	u.refused(http.StatusNotFound, "POST cluster/nodes/other/drain", "", "no node")
+	u.refused(http.StatusConflict, "POST cluster/rebalance", `{"rate":10}`, "runs alone")
+	u.refused(http.StatusBadRequest, "POST cluster/rebalance", `{"rate":0}`, "the rate must")
 	u.refused(http.StatusConflict, "POST cluster/recover", `{"yes":true}`, "runs alone")
 	mqtttest.Eventually(u.t, "the store's size", func() bool { return readAPI[api.Status](u, "GET status", "").DiskBytes > 0 })
 

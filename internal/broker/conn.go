@@ -86,7 +86,7 @@ type Conn struct {
 	version        packet.Version
 	phase          phase
 	bulky          bool // counted among the broker's bulkyArrivals; set by Receive
-	bridge         bool
+	bridge, clean  bool
 	numbered       bool // it is an in-process connection, whose deliveries have positions
 
 	// Only Receive uses these three, so they need no lock.
@@ -195,6 +195,9 @@ func (c *Conn) Protocol() string {
 	}
 	return c.version.String()
 }
+
+// StartedClean reports whether its CONNECT asked for a clean start.
+func (c *Conn) StartedClean() bool { return c.clean }
 
 // ResumeIn ends a pause after some time.
 func (c *Conn) ResumeIn(w *Worker, wait time.Duration) {

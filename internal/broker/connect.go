@@ -297,7 +297,7 @@ func (c *Session) resume(w *Worker) {
 // negotiate settles the connection's terms, and returns the CONNACK that tells them.
 func (c *Conn) negotiate(w *Worker, request *packet.Connect, clientID string) packet.Connack {
 	answer := w.broker.settings.Negotiate(request, clientID, c.peer.Embedded)
-	c.bridge, c.keepAlive = request.Bridge, cmp.Or(answer.KeepAliveSeconds, request.KeepAliveSeconds)
+	c.bridge, c.clean, c.keepAlive = request.Bridge, request.CleanStart, cmp.Or(answer.KeepAliveSeconds, request.KeepAliveSeconds)
 	c.maxInFlight = min(cmp.Or(request.ReceiveMaximum, math.MaxUint16), uint16(w.broker.settings.Limits.MaxInFlight))
 	if c.version == packet.V5 {
 		c.receiveMaximum = answer.ReceiveMaximum

@@ -12,10 +12,10 @@ import (
 )
 
 func clusterCommand(r *remote) *cobra.Command {
-	return newGroup("cluster", "Show the cluster's nodes, drain or remove one, or recover from the loss of most",
+	return newGroup("cluster", "Show or rebalance the nodes, drain or remove one, or recover from the loss of most",
 		explained(r.command("status", "List the nodes, and what each holds", showCluster),
 			"BACKLOG counts the messages that other nodes hold for a node. BACKUPS are those\nthat have caught up, best first. The command fails if the node that is asked is out\nof touch with the cluster, as its list may be old."),
-		drainCommand(r), recoverCommand(r),
+		drainCommand(r), rebalanceCommand(r), recoverCommand(r),
 		explained(r.command("remove NODE", "Give up a node that is down for good", removeNode),
 			"A node that has been drained or taken over just leaves the list; a takeover under way\nis given a few seconds to end. If no running node has a copy, its sessions and the\nmessages that wait for them are lost, and its clients can start anew on other nodes."),
 	)

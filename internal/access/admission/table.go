@@ -18,6 +18,7 @@ type Table struct {
 	addresses ledger[netip.Addr]
 	flaps     flapWatch
 	bans      banList
+	steered   []steeredBatch
 }
 
 // New makes a Table with no connections and no bans.
@@ -77,11 +78,14 @@ func (t *Table) Release(ticket *Ticket) {
 }
 
 // Screen judges a connection before its login is checked, by the bans on its
-// address and client id and by its address's connect rate. It ignores who.User,
-// which is only a claim so far.
+// address and client id, by [Table.Steer] and by its address's connect rate. It
+// ignores who.User, which is only a claim so far.
 func (t *Table) Screen(who Who, now time.Time) *packet.Error {
 	if ban := t.bans.find(now, who.host(), target{clientID: who.ClientID}); ban != nil {
 		return ban.refusal()
+	}
+	if refusal := t.checkSteered(who.ClientID, now); refusal != nil {
+		return refusal
 	}
 	rate := t.limits.Load().ConnectRatePerAddress
 	if rate <= 0 || !who.Address.IsValid() {
@@ -179,6 +183,7 @@ func (b Ban) refusal() *packet.Error {
 func (t *Table) Sweep(now time.Time) []string {
 	t.users.sweep(now)
 	t.addresses.sweep(now)
+	t.sweepSteered(now)
 	t.flaps.sweep(t.limits.Load().FlapWindow, now)
 
 	var ended []string

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"encoding/json"
 
 	"github.com/heirmq/heirmq/internal/api"
 )
@@ -11,6 +12,7 @@ type nodes interface {
 	DrainNode(ctx context.Context, name string) error
 	RemoveNode(ctx context.Context, name string) error
 	RecoverCluster(context.Context, api.RecoveryRequest) (api.Recovery, error)
+	Rebalance(context.Context, api.RebalanceRequest, func(api.Rebalance) error) error
 	Status(context.Context) api.Status
 	// CatchUp waits for all that any node has acknowledged.
 	CatchUp(context.Context) error
@@ -31,6 +33,17 @@ func recoverCluster(c *call) (_ api.Recovery, err error) {
 		}
 	}
 	return c.broker.RecoverCluster(c.Context(), request)
+}
+
+// rebalance takes no body for a request with the defaults.
+func rebalance(c *call) error {
+	request := api.DefaultRebalance()
+	if c.ContentLength != 0 {
+		if err := c.decode(maxBodyBytes, func(decoder *json.Decoder) error { return decoder.Decode(&request) }); err != nil {
+			return err
+		}
+	}
+	return c.broker.Rebalance(c.Context(), request, sendLines[api.Rebalance](c))
 }
 
 // current makes a handler see all that any node has acknowledged before the request.

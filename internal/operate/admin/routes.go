@@ -45,6 +45,7 @@ func (s *Server) allRoutes() []route {
 		v1(get, "/backup", s.backup),
 		v1(get, "/cluster", answers(getCluster)),
 		v1(post, "/cluster/recover", answers(recoverCluster)),
+		v1(post, "/cluster/rebalance", rebalance),
 		v1(remove, "/cluster/nodes/{name}", acts(removeNode)),
 		v1(post, "/cluster/nodes/{name}/drain", acts(drainNode)),
 

@@ -18,6 +18,7 @@ import (
 	"github.com/heirmq/heirmq/internal/cluster/peering"
 	"github.com/heirmq/heirmq/internal/cluster/rpc"
 	"github.com/heirmq/heirmq/internal/edge/websession"
+	"github.com/heirmq/heirmq/internal/operate/rebalance"
 )
 
 // Operations shows and steers one broker, and through it the cluster.
@@ -33,11 +34,13 @@ type Operations struct {
 	tracers map[string]*tracer
 	// importing is held by the one large batch of tags that is being prepared.
 	importing sync.Mutex
+	rebalance *rebalance.Node
 }
 
 // New defines the operators' procedures, so it comes before the broker starts.
 func New(calls *rpc.Service, web *websession.Sessions) *Operations {
 	o := &Operations{broker: calls.Broker, peering: calls.Peering, service: calls, web: web, tracers: make(map[string]*tracer)}
+	o.rebalance = rebalance.NewNode(o.broker)
 	o.calls = defineProcedures(calls, o)
 	return o
 }

@@ -5,6 +5,7 @@ import (
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/broker/tag"
 	"github.com/heirmq/heirmq/internal/cluster/rpc"
+	"github.com/heirmq/heirmq/internal/operate/rebalance"
 )
 
 // procedures is all that one node can ask of another for an operator. Each speaks only of the node
@@ -38,6 +39,8 @@ type procedures struct {
 	automaticBans rpc.Procedure[api.BanQuery, api.Page[admission.Ban]]
 	findBan       rpc.Procedure[string, *admission.Ban]
 	pardon        rpc.Procedure[admission.Ban, struct{}]
+
+	rebalance rpc.Procedure[rebalance.Order, rebalance.Reply]
 }
 
 func defineProcedures(s *rpc.Service, o *Operations) procedures {
@@ -73,5 +76,7 @@ func defineProcedures(s *rpc.Service, o *Operations) procedures {
 		automaticBans: rpc.Define(s, "automatic-bans", o.automaticBansHere),
 		findBan:       rpc.Define(s, "find-ban", o.findBanHere),
 		pardon:        rpc.Define(s, "pardon", o.pardonHere),
+
+		rebalance: rpc.Define(s, "rebalance", o.rebalanceHere),
 	}
 }
