@@ -157,6 +157,7 @@ func TestAChangedPasswordStopsWhoeverHadTheOldOne(t *testing.T) {
 	for _, client := range bob.clients {
 		client.Disconnect()
 	}
+	s.awaitAnswered(bob)
 	s.Restart()
 	s.expectSuspended(ann)
 	renewer := ann.soap
@@ -165,6 +166,7 @@ func TestAChangedPasswordStopsWhoeverHadTheOldOne(t *testing.T) {
 	ann.consumer.take("secret", "secret")
 
 	bob.consumer.take("secret")
+	s.awaitAnswered(bob)
 	s.Stop()
 	mqtttest.Check(t, auth.SetPassword(s.Config.PasswordFile, "bob", []byte("new")))
 	s.Restart()
@@ -219,6 +221,7 @@ func TestReplacingTheClientCAStopsItsClients(t *testing.T) {
 			for _, client := range bob.clients {
 				client.Disconnect()
 			}
+			s.awaitAnswered(bob)
 			s.Restart()
 			s.expectSuspended(ann)
 			bob.consumer.take("secret")
@@ -241,6 +244,7 @@ func TestTheLoginHookIsAskedAgainAtAReload(t *testing.T) {
 	s.publish("during the outage")
 	ann.take("during the outage")
 	bob.take("during the outage")
+	s.awaitAnswered(ann)
 
 	down.Store(false)
 	s.expectCutOff(ann, bob)
@@ -292,6 +296,7 @@ func TestAKeyThatLeavesTheJWKSStopsItsTokens(t *testing.T) {
 	s.Reload()
 	s.expectCutOff(ann, bob)
 
+	s.awaitAnswered(bob)
 	keys.publish()
 	s.Reload()
 	s.expectCutOff(bob)
@@ -313,6 +318,7 @@ func TestAStoredSubscriptionIsJudgedByItsToken(t *testing.T) {
 	s.expectSuspended(ann)
 	s.Reload(func(cfg *heirmq.Config) { cfg.JWT.Audience = "" })
 	ann.consumer.take("secret")
+	s.awaitAnswered(ann)
 	keys.publish(2)
 	s.Reload()
 	s.expectSuspended(ann)

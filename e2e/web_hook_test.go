@@ -214,7 +214,7 @@ func TestWebhookThatKeepsFailingLeavesItsMessagesToASuccessor(t *testing.T) {
 	u.awaits("GET "+webClientRoute("hook/main"), `{"online":true}`)
 	publisher.Publish("jobs", "3", 1)
 	first.take("3")
-	u.awaits("GET webhooks/main", `{"state":"ok"}`)
+	u.awaits("GET webhooks/main", `{"state":"ok","queued":0}`) // or else the spare would rightly get it too
 
 	// Off the allow-list it cannot even be probed, so it stays failed.
 	broker.Reload(calling(second.URL))
