@@ -37,7 +37,8 @@
 //
 // The broker "cluster" is -nodes HeirMQ nodes and a redis-server that keeps
 // nothing on disk. A run begins once each node has its backups: one with two nodes,
-// and two with more. They all share -broker-cpus, and their CPU time and memory
+// and two with more. Six nodes at most found it, and the rest join one at a time.
+// They all share -broker-cpus, and their CPU time and memory
 // are added up. A publisher and its subscribers are always on different nodes, so
 // every message crosses. Publishers and other clients take the nodes in turn.
 // Redis's commands and bytes are the totals of its INFO, in which a script counts
