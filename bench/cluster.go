@@ -17,11 +17,14 @@ import (
 	"strings"
 	"time"
 
+	"github.com/heirmq/heirmq/bench/internal/process"
 	"github.com/heirmq/heirmq/internal/api"
 )
 
 // surveyInterval is long, since a node asks all the others for each answer.
 const surveyInterval = 50 * time.Millisecond
+
+const maxFounders = 6
 
 var errNotReady = errors.New("the node is not ready")
 
@@ -62,7 +65,8 @@ func (t *trial) startCluster() error {
 	return t.awaitBackups()
 }
 
-// startNodes starts every node before it waits for any, since they found the cluster together.
+// startNodes starts the founders before it waits for any, since they found the cluster together.
+// The rest join one at a time, since many that start at once on one core miss their leases.
 func (t *trial) startNodes() error {
 	all, err := manyFreePorts(2 * t.nodes)
 	if err != nil {
@@ -70,23 +74,24 @@ func (t *trial) startNodes() error {
 	}
 	t.httpPorts = all[t.nodes:]
 	pointAt := func(node int) { t.clients.Ports, t.httpPort = all[node:node+1], t.httpPorts[node] }
+	founders, ready := min(t.nodes, maxFounders), 0
 	for node := range t.nodes {
 		pointAt(node)
-		command, err := t.prepareCommand(nodeName(node), t.nodeFolder(node), "{nodes}", strconv.Itoa(t.nodes))
+		command, err := t.prepareCommand(nodeName(node), t.nodeFolder(node), "{nodes}", strconv.Itoa(founders))
 		if err == nil {
 			err = t.launch(command)
 		}
 		if err != nil {
 			return err
 		}
-	}
-	for node, process := range t.processes[len(t.processes)-t.nodes:] {
-		pointAt(node)
-		if err := t.awaitBroker(t.probeReady); err != nil {
-			return fmt.Errorf("%s did not join: %w", nodeName(node), err)
-		}
-		if err := process.CheckAlone(); err != nil {
-			return err
+		for ; node >= founders-1 && ready <= node; ready++ {
+			pointAt(ready)
+			if err := t.awaitBroker(t.probeReady); err != nil {
+				return fmt.Errorf("%s did not join: %w", nodeName(ready), err)
+			}
+			if err := t.nodeProcess(ready).CheckAlone(); err != nil {
+				return err
+			}
 		}
 	}
 	t.clients.Ports = all[:t.nodes]
@@ -96,6 +101,11 @@ func (t *trial) startNodes() error {
 func nodeName(index int) string { return fmt.Sprint("node-", index+1) }
 
 func (t *trial) nodeFolder(index int) string { return filepath.Join(t.folder, nodeName(index)) }
+
+func (t *trial) redisProcess() *process.Process { return t.processes[0] }
+
+// nodeProcess holds until a node is destroyed.
+func (t *trial) nodeProcess(index int) *process.Process { return t.processes[1+index] }
 
 func (t *trial) awaitBackups() error {
 	return t.awaitCluster("the backups have not caught up", func(cluster api.Cluster) bool {
