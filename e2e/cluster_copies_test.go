@@ -59,7 +59,7 @@ func TestClusterMinCopiesRefusesPublishesWithTooFew(t *testing.T) {
 	}
 }
 
-func TestClusterWithTooFewCopiesAnswersEveryConnect(t *testing.T) {
+func TestClusterWithTooFewCopiesAnswersEveryClient(t *testing.T) {
 	cluster := serveBackedUp(t, 3, "--min-copies", "3")
 	a, b, c := cluster.Nodes[0], cluster.Nodes[1], cluster.Nodes[2]
 	b.Connect(v5, "away", mqtttest.Persistent).Subscribe(1, "jobs").Disconnect()
@@ -68,24 +68,39 @@ func TestClusterWithTooFewCopiesAnswersEveryConnect(t *testing.T) {
 	// The message for b now waits for a commit, and every barrier behind it.
 	publisher.Send(&packets.Publish{Topic: "jobs", QoS: 1, PacketID: publisher.NextID()})
 	awaitLog(t, a, "refusing the messages that need storing")
-	expectConnack(t, a.Dial(v5), packets.ConnackServerUnavailable, "late")
-	awaitLog(t, a, "refusing connection", "client=late", "min-copies")
+	expectConnack(t, a.Dial(v5), packets.ConnackServerUnavailable, "away", mqtttest.Persistent)
+	awaitLog(t, a, "refusing connection", "client=away", "min-copies")
+	late := a.Connect(v5, "late")
+	late.Send(&packets.Subscribe{PacketID: late.NextID(), Subscriptions: []packets.SubOptions{{Topic: "jobs"}}})
+	late.ExpectClose()
+	awaitLog(t, a, "closing connection", "client=late", "min-copies")
 	expectCommand(t, a, "cluster remove c", 0)
 }
 
-func TestClusterTakesNoConnectionWhileEveryCopyOfANodeIsDown(t *testing.T) {
-	cluster := serveBackedUp(t, 2)
+func TestClusterRefusesTheClientsOfANodeWhileEveryCopyOfItIsDown(t *testing.T) {
+	cluster, redis := serveNodes(t, 2, withShortLease()...)
+	cluster.AwaitBackups()
 	a, b := cluster.Nodes[0], cluster.Nodes[1]
 	leaveQueues(a)
+	a.Connect(v5, "publisher")
 	observer := cluster.Join(localMode, "--backup-capacity", "0")
 	joinVoters(cluster, 2)
 	cluster.Kill(a, b)
-	awaitUnready(t, observer)
+	awaitDown(t, observer, "a")
+	awaitDown(t, observer, "b")
 	expectConnack(t, observer.Dial(v5), packets.ConnackServerUnavailable, "publisher")
+	expectConnack(t, observer.Dial(v5), packets.ConnackServerUnavailable, "of-a", mqtttest.Persistent)
+	observer.Connect(v5, "stranger").Publish("of-a", numbered(fieldQueue, queuedBytes), 1)
+
+	// Now nobody can tell whose a client id is.
+	redis.Do("FLUSHALL")
+	awaitUnready(t, observer)
+	expectConnack(t, observer.Dial(v5), packets.ConnackServerUnavailable, "of-a", mqtttest.Persistent)
 	expectCommand(t, observer, "cluster status", 1, "waiting for nodes a and b")
 
 	cluster.Restart(a, b)
-	takeQueues(t, observer, a)
+	awaitSessionServed(t, observer, "of-a")
+	takeQueue(t, observer, "of-a", fieldQueue+1)
 }
 
 func TestClusterRecoveryOfEmptyFoldersSaysThatAllIsLost(t *testing.T) {

@@ -35,18 +35,28 @@ func TestClusterFollowsASentinelFailoverUnderLoad(t *testing.T) {
 	}
 }
 
-func TestClusterFollowsASlotMoveUnderLoad(t *testing.T) {
+func TestClusterFollowsAReshardingAndAFailoverOfRedisClusterUnderLoad(t *testing.T) {
 	t.Parallel()
 	redis := redistest.StartCluster(t)
-	cluster := mqtttest.ServeCluster(t, redis.URL(), 2)
+	cluster := mqtttest.ServeCluster(t, redis.URL(), 3)
+	leaveQueues(cluster.Nodes...)
 	load := roam(t, cluster, 3)
-	for range 2 {
-		if redis.MoveSlots() == 0 {
-			t.Fatal("no slot has a key")
+	for _, primary := range redis.Primaries {
+		if len(primary.List("KEYS", "*:directory:*")) == 0 {
+			t.Fatalf("the server at %s has no part of the directory", primary.Address())
 		}
-		load.flow(3)
+		for _, key := range primary.List("KEYS", "*:inbox:*") {
+			expectSame(t, "whether the slot of "+key+" is tied to others", strings.Contains(key, "{"), false)
+		}
 	}
+	if redis.MoveSlots() == 0 {
+		t.Fatal("no slot has a key")
+	}
+	load.flow(3)
+	redis.FailOver(0)
+	load.flow(3)
 	load.finish()
+	takeQueues(t, cluster.Nodes[0], cluster.Nodes...)
 }
 
 func TestClusterResumesUnaidedAfterRedisFails(t *testing.T) {

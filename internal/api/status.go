@@ -116,6 +116,8 @@ type Peering struct {
 	Forwarded, Arrived uint64
 	// Moves counts the sessions that have left for another node.
 	Moves uint64
+	// Routes counts its own, and RemoteSessions the sessions of other nodes that it knows by name.
+	Routes, RemoteSessions int
 	// Backlog is what it holds for other nodes, until they have stored it.
 	Backlog      int
 	BacklogBytes int64

@@ -27,6 +27,7 @@ import (
 	"cmp"
 	"errors"
 	"log/slog"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -343,10 +344,14 @@ func (w *Worker) DisconnectAll(fault *packet.Error) {
 	}
 }
 
-// DisconnectWaiting closes the connections whose output waits for a commit, without that output.
-func (w *Worker) DisconnectWaiting(fault *packet.Error) {
+// DisconnectWaiting closes the connections whose output waits for a commit, or for a barrier, without that output.
+func (w *Worker) DisconnectWaiting(fault *packet.Error, barriers bool) {
+	committed := w.broker.commits.Committed()
+	if barriers {
+		committed = math.MaxUint64
+	}
 	for _, c := range slices.Collect(w.broker.Sessions()) {
-		if c.conn != nil && c.conn.out.GiveUp(w.broker.commits.Committed()) {
+		if c.conn != nil && c.conn.out.GiveUp(committed, barriers) {
 			c.conn.Disconnect(w, ByBroker, fault)
 		}
 	}

@@ -128,14 +128,14 @@ func TestWhoeverWaitsForRoomIsFedOnce(t *testing.T) {
 func TestGivingUpClosesWithoutWhatIsHeld(t *testing.T) {
 	w := wire{room: math.MaxInt}
 	w.out.Add([]byte("a"))
-	if w.out.GiveUp(w.committed) {
+	if w.out.GiveUp(w.committed, false) {
 		t.Error("it gave up although nothing waits for a commit")
 	}
 	w.out.HoldFor(1)
 	w.out.Add([]byte("b"))
 	w.out.Close()
 	w.expect(t, "a", 0)
-	if !w.out.GiveUp(w.committed) {
+	if !w.out.GiveUp(w.committed, false) {
 		t.Error("it goes on waiting")
 	}
 	w.expect(t, "a", 1)

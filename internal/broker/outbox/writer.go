@@ -58,11 +58,11 @@ func (o *Writer) Added() (flush, pressing bool) {
 // Close has the link closed once what has been added is written.
 func (o *Writer) Close() { o.closing = true }
 
-// GiveUp reports whether some output waits for a commit, and if so, a Close no longer does.
-func (o *Writer) GiveUp(committed uint64) bool {
+// GiveUp reports whether some output waits for a commit, or for a barrier, and if so, a Close no longer does.
+func (o *Writer) GiveUp(committed uint64, barriers bool) bool {
 	o.Lock()
 	defer o.Unlock()
-	o.givenUp = o.givenUp || o.tail != nil && o.tail.after > committed
+	o.givenUp = o.givenUp || o.tail != nil && o.tail.after > committed || barriers && o.barriers > 0
 	return o.givenUp
 }
 

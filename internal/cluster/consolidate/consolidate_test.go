@@ -261,3 +261,41 @@ func TestABacklogPassesThroughLittleMemory(t *testing.T) {
 		t.Errorf("the heap grew to %d bytes", memory.HeapSys)
 	}
 }
+
+func TestMessagesOnTheirWayToRoutesReachTheirSessionsOnceAndInOrder(t *testing.T) {
+	a, b, c := newNode(t), newNode(t), newNode(t)
+	version := func(seq uint64) session.Version { return session.Version{Incarnation: 1, Seq: seq} }
+	subscribe := func(n node, id session.ID, span session.Span, filters ...string) {
+		span.Shard = c.store.Shard()
+		s := n.add(session.Record{ClientID: "c", SessionID: id, Routed: &span})
+		for _, filter := range filters {
+			subscription := session.Subscription{Filter: filter}
+			subscription.QoS = 1
+			n.batch.PutSubscription(s.Key, subscription)
+		}
+	}
+	subscribe(c, session.ID{Born: 1}, session.Span{}, "t", "#")
+	subscribe(c, session.ID{Born: 2}, session.Span{From: version(2)}, "t")
+	subscribe(a, session.ID{Born: 3, Moves: 1}, session.Span{Until: version(3)}, "t")
+	subscribe(c, session.ID{Born: 4}, session.Span{}, "other", "$share/g/t")
+
+	// The publisher goes from b to a, and back.
+	queues := map[node]*session.Session{a: a.outbound(c, 0), b: b.outbound(c, 0)}
+	for i, from := range []node{b, a, b} {
+		entry := from.entry(string(rune('1' + i)))
+		entry.Message.ID.Seq = uint64(100 + i)
+		envelope := wire.AppendFanOut([]byte{byte(wire.KindMessage)}, wire.Routed, version(uint64(1+i)))
+		if from == a {
+			envelope = wire.AppendExcluded(envelope, session.ID{Born: 3})
+		}
+		queues[from].Queue.Push(session.Entry{QoS: 1, Message: entry.Message, Via: &session.Via{Envelope: string(envelope)}})
+	}
+
+	m := merge(t, a, b, c)
+	var owed []string
+	for _, saved := range m.sessions {
+		wantSame(t, saved.Session.Routed, nil)
+		owed = append(owed, m.owed(&saved.Session))
+	}
+	wantSame(t, owed, []string{"1 2 3", "2 3", "1", ""})
+}

@@ -1,8 +1,12 @@
 package consolidate
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"iter"
+	"slices"
 
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/cluster/wire"
@@ -10,17 +14,53 @@ import (
 )
 
 // eachInTransit visits the durable frames that one shard has queued and the other has not
-// stored, in the order of each outbound queue. A shard that is not in the backup kept its
-// state in memory, and what was on its way there is left out with it.
+// stored. A shard that is not in the backup kept its state in memory, and what was on its way
+// there is left out with it.
 func eachInTransit(shards []*shard, visit func(to *shard, frame session.Entry) error) error {
-	for _, from := range shards {
-		for _, to := range shards {
-			if err := from.eachOwed(to, func(frame session.Entry) error { return visit(to, frame) }); err != nil {
-				return fmt.Errorf("from shard %d to shard %d: %w", from.Shard(), to.Shard(), err)
-			}
+	for _, to := range shards {
+		if err := mergeOwed(shards, to, visit); err != nil {
+			return fmt.Errorf("on the way to shard %d: %w", to.Shard(), err)
 		}
 	}
 	return nil
+}
+
+var errEnough = errors.New("no more frames are wanted")
+
+// mergeOwed takes the queues for one shard in the order in which a node that joins does, since a
+// publisher that has changed node may have messages in several.
+func mergeOwed(shards []*shard, to *shard, visit func(to *shard, frame session.Entry) error) (err error) {
+	type queue struct {
+		first session.Entry
+		next  func() (session.Entry, bool)
+	}
+	var queues []*queue
+	for _, from := range shards {
+		next, stop := iter.Pull(func(yield func(session.Entry) bool) {
+			failure := from.eachOwed(to, func(frame session.Entry) error {
+				if !yield(frame) {
+					return errEnough
+				}
+				return nil
+			})
+			err = cmp.Or(err, failure)
+		})
+		defer stop()
+		if first, found := next(); found {
+			queues = append(queues, &queue{first, next})
+		}
+	}
+	for len(queues) > 0 && err == nil {
+		q := slices.MinFunc(queues, func(a, b *queue) int { return cmp.Compare(a.first.Message.ID.Seq, b.first.Message.ID.Seq) })
+		if err := visit(to, q.first); err != nil {
+			return err
+		}
+		var more bool
+		if q.first, more = q.next(); !more {
+			queues = slices.DeleteFunc(queues, func(other *queue) bool { return other == q })
+		}
+	}
+	return err
 }
 
 func (s *shard) eachOwed(to *shard, visit func(frame session.Entry) error) error {

@@ -15,6 +15,9 @@ func (p *Peering) Peers() iter.Seq2[uint32, *Peer] { return maps.All(p.peers) }
 // Peer returns nil for a shard that this node does not know.
 func (p *Peering) Peer(shard uint32) *Peer { return p.peers[shard] }
 
+// Sizes counts this shard's routes, and the named sessions of the others.
+func (p *Peering) Sizes() (routes, remoteSessions int) { return p.routing.own.Len(), len(p.remotes) }
+
 // Conn is nil while the peer is down.
 func (l *Peer) Conn() *Conn { return l.conn }
 

@@ -163,7 +163,7 @@ func (p *Peering) due(w *worker) {
 	}
 	w.advance()
 	w.followShortage()
-	w.refuseStuckClaims()
+	w.refuseStuck()
 	if twins, naming := w.reviewTwins(), w.reviewNames(); twins || naming || p.routing.table.Purge(walk.AtOnce) {
 		interval = orderInterval
 	}

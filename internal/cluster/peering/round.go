@@ -29,6 +29,10 @@ type rounds struct {
 	excusing bool
 }
 
+func (r *rounds) holdsClients() bool {
+	return r.current != nil && (len(r.current.answered) > 0 || r.next != nil && len(r.next.answered) > 0)
+}
+
 // wantRound returns the next round, which begins as soon as it can.
 func (w *worker) wantRound() *round {
 	r := &w.p.rounds
@@ -123,7 +127,7 @@ func (w *worker) reviewRound() {
 // would go on without must not, since they could then miss its subscriptions for good.
 func (w *worker) suspectSilent() {
 	p, r := w.p, &w.p.rounds
-	if r.current == nil || !p.routing.sparse || len(r.current.answered) == 0 && (r.next == nil || len(r.next.answered) == 0) {
+	if !p.routing.sparse || !r.holdsClients() {
 		return
 	}
 	if due := r.current.began.Add(suspectAfter); !due.Passed(w.Now()) {

@@ -38,16 +38,20 @@ func (w *worker) followShortage() {
 			w.Log(slog.LevelError, "refusing the messages that need storing", slog.String("cause", refuse.TooFewCopies.Error()))
 		}
 		p.dismissedAt = w.Now()
-		w.DisconnectWaiting(refuse.TooFewCopies.Fault())
+		w.DisconnectWaiting(refuse.TooFewCopies.Fault(), false)
 		p.resumeStalled()
 	}
 }
 
-// refuseStuckClaims answers the CONNECTs that have waited a lease for something that may last:
+// refuseStuck answers the clients that have waited a lease for something that may last:
 // barriers do not pass the frames that wait for a commit, nor a failover that waits for a node.
-func (w *worker) refuseStuckClaims() {
+func (w *worker) refuseStuck() {
 	p := w.p
 	shortage := w.lastingShortage()
+	if r := &p.rounds; shortage != nil && r.holdsClients() && r.current.began.Add(p.lease).Passed(w.Now()) {
+		w.DisconnectWaiting(packet.Errorf(packet.ServerUnavailable, "%v", shortage), true)
+		r.current.began = w.Now()
+	}
 	var stuck []*claim
 	for _, queue := range p.claims {
 		if c := queue.claims[0]; c.waiting && c.began.Add(p.lease).Passed(w.Now()) {

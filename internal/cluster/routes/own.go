@@ -72,6 +72,9 @@ func demandsOf(counts [kinds]uint32) (d Demands) {
 	return d
 }
 
+// Len counts the routes.
+func (o *Own) Len() int { return len(o.counts) }
+
 // Changed reports whether Take may have anything.
 func (o *Own) Changed() bool { return len(o.told) > 0 }
 

@@ -122,6 +122,8 @@ func collect(out chan<- prometheus.Metric, status api.Status, version string) {
 	counter("cluster_crossed_in_bytes_total", "Bytes carried from other groups, as a representative.", p.CrossedBytesIn)
 	counter("cluster_transit_drops_total", "Frames that a representative could not pass on, and that are sent again.", p.TransitDrops)
 	whether("cluster_group_redis_failing", "Whether the group's own Redis is out of use for this node.", p.GroupRedisFailing)
+	gauge("cluster_routes", "Filters of this node's plain sessions, which every other node holds.", float64(p.Routes))
+	gauge("cluster_remote_sessions", "Named sessions of other nodes, which this one holds.", float64(p.RemoteSessions))
 	gauge("cluster_backlog_messages", "Messages held for other nodes, until they have stored them.", float64(p.Backlog))
 	gauge("cluster_backlog_bytes", "Bytes held for other nodes, until they have stored them.", float64(p.BacklogBytes))
 	counter("cluster_messages_forwarded_total", "Messages sent to other nodes, once for each node.", p.Forwarded)

@@ -100,6 +100,7 @@ func (o *Operations) peeringStatus() *api.Peering {
 		RedisCommands: redis.RedisCommands, BytesSent: redis.BytesSent, BytesReceived: redis.BytesReceived, Resends: redis.Resends,
 		Mirrored: redis.Mirrored, Relayed: redis.Relayed, ChannelDrops: redis.ChannelDrops, ChannelGaps: redis.ChannelGaps,
 	}
+	o.broker.View(func(*broker.Worker) { shown.Routes, shown.RemoteSessions = o.peering.Sizes() })
 	if !t.self.Retired { // or else its view stands still, and would keep an alert going
 		shown.ShortOfBackups, shown.TakingOver = len(t.shortOfBackups()), len(t.takeovers())
 		shown.Backups, shown.BackupsWanted, shown.Copies = len(backupsOf(t.self)), t.self.Notice.Wanted, o.peering.Node().Agent().CopiesHeld()

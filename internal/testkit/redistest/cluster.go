@@ -16,6 +16,7 @@ const (
 type Cluster struct {
 	Primaries []*Server
 	t         testing.TB
+	busPorts  []string
 }
 
 // StartCluster returns once every primary serves its slots.
@@ -28,19 +29,12 @@ func StartCluster(t testing.TB) *Cluster {
 func (a Access) StartCluster(t testing.TB) *Cluster {
 	t.Helper()
 	c := &Cluster{t: t}
-	var busPorts []string
 	for i := range primaryCount {
-		var busPort int
-		s := a.start(t, func() string {
-			busPort = freePort(t)
-			return dataConfig + fmt.Sprintf("cluster-enabled yes\ncluster-port %d\n", busPort)
-		})
+		s, busPort := c.startServer(a)
 		s.Do("CLUSTER", "SET-CONFIG-EPOCH", strconv.Itoa(i+1))
 		s.Do("CLUSTER", "ADDSLOTSRANGE", strconv.Itoa(i*slotCount/primaryCount), strconv.Itoa((i+1)*slotCount/primaryCount-1))
-		for j, other := range c.Primaries {
-			s.Do("CLUSTER", "MEET", "127.0.0.1", strconv.Itoa(other.port), busPorts[j])
-		}
-		c.Primaries, busPorts = append(c.Primaries, s), append(busPorts, strconv.Itoa(busPort))
+		c.introduce(s)
+		c.Primaries, c.busPorts = append(c.Primaries, s), append(c.busPorts, busPort)
 	}
 	for _, s := range c.Primaries {
 		eventually(t, "the Redis Cluster to form", func() bool {
@@ -48,6 +42,44 @@ func (a Access) StartCluster(t testing.TB) *Cluster {
 		})
 	}
 	return c
+}
+
+func (c *Cluster) startServer(a Access) (s *Server, busPort string) {
+	c.t.Helper()
+	s = a.start(c.t, func() string {
+		busPort = strconv.Itoa(freePort(c.t))
+		return dataConfig + fmt.Sprintf("cluster-enabled yes\ncluster-port %s\n", busPort)
+	})
+	return s, busPort
+}
+
+func (c *Cluster) introduce(s *Server) {
+	c.t.Helper()
+	for i, other := range c.Primaries {
+		s.Do("CLUSTER", "MEET", "127.0.0.1", strconv.Itoa(other.port), c.busPorts[i])
+	}
+}
+
+// FailOver gives a primary a replica, kills it, and puts the replica in its place.
+func (c *Cluster) FailOver(index int) {
+	c.t.Helper()
+	old := c.Primaries[index]
+	replica, busPort := c.startServer(old.access)
+	c.introduce(replica)
+	oldID, replicaID := old.Do("CLUSTER", "MYID"), replica.Do("CLUSTER", "MYID")
+	eventually(c.t, "the replica to know its primary", func() bool {
+		_, err := replica.Try("CLUSTER", "REPLICATE", oldID)
+		return err == nil
+	})
+	eventually(c.t, "the replica to catch up", func() bool {
+		return strings.Contains(replica.Do("INFO", "replication"), "master_link_status:up")
+	})
+	for _, s := range c.Primaries {
+		eventually(c.t, "the replica to be known", func() bool { return strings.Contains(s.Do("CLUSTER", "NODES"), replicaID) })
+	}
+	old.Kill()
+	replica.Do("CLUSTER", "FAILOVER", "TAKEOVER")
+	c.Primaries[index], c.busPorts[index] = replica, busPort
 }
 
 // URL returns what a broker needs to reach the cluster.
