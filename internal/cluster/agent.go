@@ -165,11 +165,12 @@ func (a *Agent) flush() {
 	if a.failure != nil {
 		return
 	}
-	out := a.machine.Flush()
+	out, began := a.machine.Flush(), time.Now()
 	if err := a.save(out.Save); err != nil {
 		a.failure = fmt.Errorf("the control file cannot be written: %w", err)
 		return
 	}
+	a.machine.Wrote(time.Since(began))
 	a.carrier.send(out.Send, out.Poll)
 }
 

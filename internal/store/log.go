@@ -25,6 +25,9 @@ type Change struct {
 	FreedBytes uint64
 }
 
+// size is about how much memory it takes.
+func (c Change) size() int { return len(c.Writes) + 64 }
+
 // A Log holds the latest commits in memory, for replication. A commit enters it before it
 // is written to disk, so that replicas can write it at the same time. Any goroutine may
 // use it.
@@ -35,6 +38,7 @@ type Log struct {
 	mu      sync.Mutex
 	head    Head
 	changes []Change
+	bytes   int
 	grown   chan struct{}
 }
 
@@ -46,7 +50,7 @@ func (l *Log) add(change Change) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.head = change.To; l.keeps {
-		l.changes = append(l.changes, change)
+		l.changes, l.bytes = append(l.changes, change), l.bytes+change.size()
 	}
 	if l.grown != nil {
 		close(l.grown)
@@ -79,7 +83,18 @@ func (l *Log) Since(head Head) (changes []Change, grown <-chan struct{}, found b
 func (l *Log) Trim(position uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.changes = slices.Delete(l.changes, 0, l.after(position))
+	end := l.after(position)
+	for _, change := range l.changes[:end] {
+		l.bytes -= change.size()
+	}
+	l.changes = slices.Delete(l.changes, 0, end)
+}
+
+// Bytes returns about how much memory the commits take.
+func (l *Log) Bytes() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.bytes
 }
 
 func (l *Log) after(position uint64) int {

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/heirmq/heirmq/internal/cluster/metadata"
@@ -24,13 +25,17 @@ type election struct {
 func (m *Machine) tickRaft() {
 	if m.leader != nil {
 		m.log.Tick()
-		m.leader.undecided, m.leader.readDue = true, true
+		m.leader.undecided, m.leader.readDue, m.ticked = true, true, true
 		return
 	}
 	m.log.TickQuiesced() //nolint:staticcheck // It is the only way to pass time without Raft's own timeout.
 	if m.election.patience--; m.election.patience > 0 {
 		return
 	}
+	m.campaign()
+}
+
+func (m *Machine) campaign() {
 	m.election.patience = 1 + m.random.IntN(electionTicks-1)
 	_ = m.log.ForgetLeader() // Neither this nor Campaign fails.
 	if state := m.state(); state != nil && slices.Contains(state.Voters(), m.saved.ID) {
@@ -45,9 +50,16 @@ func (m *Machine) observe(message *raftpb.Message) {
 	if status.GetTerm() != e.term {
 		e.term, e.helpedEarlier, m.leader = status.GetTerm(), e.helped, nil
 		e.patience = max(e.patience, electionTicks/2) // Let the candidate finish.
+		// If the vote is split, one that has only voted tries next.
+		waiting := !m.pulse.campaignAt.IsZero()
+		if m.pulse.campaignAt = (time.Time{}); waiting && status.RaftState == raft.StateFollower && status.Lead == 0 {
+			m.awaitPulse()
+		}
 	}
 	if leader := metadata.NodeID(status.Lead); leader != e.leader {
-		e.leader, m.lease.due = leader, true
+		if e.leader, m.lease.due = leader, true; leader != 0 && leader != m.pulse.from {
+			m.pulse.campaignAt = time.Time{}
+		}
 	}
 	if message != nil && message.GetFrom() == status.Lead && message.GetTerm() == e.term {
 		e.helped, e.patience = m.now, electionTicks+1+m.random.IntN(electionTicks/2+1)

@@ -37,7 +37,7 @@ func (m *Machine) request() bool {
 	m.lease.seq++
 	request := &Request{
 		Report: m.fullReport(), Seq: m.lease.seq, Revision: m.revision, Asked: m.now.Sub(m.started), Echo: m.lease.echo,
-		Quiet: m.now.Sub(m.election.helpedEarlier), Urgent: !m.now.Before(m.lease.ends), Server: m.discovery.roll.Server,
+		Quiet: m.now.Sub(m.election.helpedEarlier), Urgent: m.lease.ends.Sub(m.now) < m.report.Settings.Lease/2, Server: m.discovery.roll.Server,
 		Admitted: m.admitted,
 	}
 	if m.lease.echo.Term != m.election.term { // This node may yet be helping an earlier leader.

@@ -10,6 +10,7 @@ package control
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"reflect"
 	"slices"
@@ -73,6 +74,7 @@ type Machine struct {
 	ended    error
 
 	election  election
+	pulse     pulse
 	lease     lease
 	leader    *leader // nil unless this node leads
 	discovery discovery
@@ -85,6 +87,9 @@ type Machine struct {
 
 	unsaved bool
 	outbox  []Message
+	// heartbeats has Raft's latest for each node since the last Flush. ticked says that a tick has caused some.
+	heartbeats map[metadata.NodeID]*raftpb.Message
+	ticked     bool
 }
 
 type runWrites struct{ run, writes uint64 }
@@ -103,6 +108,7 @@ func New(now time.Time, config Config) (m *Machine, err error) {
 	m = &Machine{
 		saved: config.Saved, expect: config.Expect, random: config.Random, basis: config.Saved.Writes, report: config.Report,
 		started: now, now: now, nextTick: now, unsaved: true, writes: map[metadata.NodeID]runWrites{},
+		heartbeats: map[metadata.NodeID]*raftpb.Message{},
 	}
 	if m.run = m.newID(); m.saved.ID == 0 {
 		// A basis of 0 is for a member that the log lists before it has had a run.
@@ -150,8 +156,17 @@ func (m *Machine) attend(now time.Time) bool {
 func (m *Machine) Tick(now time.Time) (next time.Time) {
 	attends := m.attend(now)
 	if !now.Before(m.nextTick) {
+		// A node that was paused renews its lease at once, since it may soon be paused again.
+		if now.Sub(m.nextTick) > m.TickInterval() {
+			m.ticks = 0
+		}
 		if m.nextTick = now.Add(m.TickInterval()); attends {
 			m.tick()
+		}
+	}
+	if next = m.nextTick; attends && m.discovery.cleared {
+		if due := m.tickPulse(); !due.IsZero() && due.Before(next) {
+			next = due
 		}
 	}
 	// A node that has just started looks more often for the others, which may be starting too.
@@ -159,9 +174,9 @@ func (m *Machine) Tick(now time.Time) (next time.Time) {
 		if !now.Before(d.nextLook) {
 			d.due, d.nextLook = true, now.Add(eagerPoll)
 		}
-		return slices.MinFunc([]time.Time{m.nextTick, d.nextLook}, time.Time.Compare)
+		return slices.MinFunc([]time.Time{next, d.nextLook}, time.Time.Compare)
 	}
-	return m.nextTick
+	return next
 }
 
 func (m *Machine) tick() {
@@ -215,6 +230,7 @@ func (m *Machine) Receive(now time.Time, message Message) {
 	if state := m.state(); state != nil && state.Node(message.From) != nil && state.Node(message.From).Voter {
 		m.heardAt = now
 	}
+	m.pulse.hear(now, message.From)
 	m.dispatch(message)
 }
 
@@ -228,6 +244,8 @@ func (m *Machine) dispatch(message Message) {
 		m.discovery.due = true
 	case message.Raft != nil && same:
 		m.step(message)
+	case message.Pulse != 0 && same:
+		m.onPulse(message.From, message.Pulse)
 	case message.Request != nil && m.leader != nil && (same || message.Cluster.ID == 0):
 		m.onRequest(message)
 	case message.Answer != nil && message.Answer.Run == m.run && (same || m.saved.Cluster.ID == 0):
@@ -248,6 +266,8 @@ func (m *Machine) step(envelope Message) {
 		// It has committed entries that this leader lacks, so a majority had forgotten them.
 		m.send(Message{To: envelope.From, Forgot: envelope.Run})
 		return
+	case message.GetType() == raftpb.MsgPreVote && !m.mayBackCandidate():
+		return
 	}
 	_ = m.log.Step(message) // It fails only for a sender that is no longer a member.
 	m.observe(message)
@@ -267,7 +287,7 @@ func (m *Machine) Flush() (out Output) {
 	for m.ended == nil && !m.stalled && m.discovery.cleared && m.work() {
 		continue
 	}
-	if m.unsaved {
+	if m.sendHeartbeats(); m.unsaved {
 		out.Save = m.save()
 	}
 	if m.ended != nil {
@@ -296,7 +316,11 @@ func (m *Machine) work() bool {
 	}
 	m.observe(nil)
 	for _, message := range messages {
-		m.send(Message{To: metadata.NodeID(message.GetTo()), Raft: must(proto.Marshal(message))})
+		if to := metadata.NodeID(message.GetTo()); message.GetType() == raftpb.MsgHeartbeat {
+			m.heartbeats[to] = message
+		} else {
+			m.send(Message{To: to, Raft: must(proto.Marshal(message))})
+		}
 	}
 	if changed {
 		m.unsaved = true
@@ -304,6 +328,20 @@ func (m *Machine) work() bool {
 	}
 	m.grant(reads)
 	return true
+}
+
+// sendHeartbeats sends each node one at most. Raft also sends them to confirm each round of
+// leases, in which learners have no say.
+func (m *Machine) sendHeartbeats() {
+	if len(m.heartbeats) > 0 {
+		for _, id := range slices.Sorted(maps.Keys(m.heartbeats)) {
+			if n := m.state().Node(id); m.ticked || n != nil && n.Voter {
+				m.send(Message{To: id, Raft: must(proto.Marshal(m.heartbeats[id]))})
+			}
+		}
+		clear(m.heartbeats)
+	}
+	m.ticked = false
 }
 
 // review acts on a new state.
@@ -367,7 +405,8 @@ func (m *Machine) reopen() {
 	m.log, m.leader, m.unsaved = must(openLog(&m.saved)), nil, true
 	m.election = election{helped: m.election.helped, helpedEarlier: m.election.helped}
 	m.lease.pending, m.lease.due, m.discovery.due = nil, true, true
-	m.outbox = nil
+	m.outbox, m.pulse = nil, pulse{delay: m.pulse.delay}
+	clear(m.heartbeats)
 }
 
 // forgetVotes is for a node whose folder has gone back. It may have voted, and stored entries,

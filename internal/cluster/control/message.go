@@ -26,6 +26,8 @@ type Message struct {
 	Raft    []byte   `json:"raft,omitempty"`
 	Request *Request `json:"request,omitempty"`
 	Answer  *Answer  `json:"answer,omitempty"`
+	// Pulse is the term in which the sender leads.
+	Pulse uint64 `json:"pulse,omitempty"`
 	// Forgot is a run of the receiver's, whose folder the sender knows to have gone back.
 	Forgot uint64 `json:"forgot,omitempty"`
 }
@@ -42,7 +44,7 @@ type Request struct {
 	Echo  Stamp         `json:"echo"`
 	// Quiet is how long ago the sender last helped an earlier leader to grant leases.
 	Quiet time.Duration `json:"quiet"`
-	// Urgent is set while the sender has no lease. Index is that of its state.
+	// Urgent is set while the sender has less than half a lease. Index is that of its state.
 	Urgent bool   `json:"urgent,omitempty"`
 	Index  uint64 `json:"index"`
 	// Admitted says that the log has listed the run.

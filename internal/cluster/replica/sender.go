@@ -42,6 +42,7 @@ type Sender struct {
 	// mu guards the primary and its streams. It is taken before the lock of the source's log.
 	mu      sync.Mutex
 	primary *replication.Primary
+	notes   []func()
 }
 
 // A connection carries a stream. One goroutine writes its requests, and another reads the responses.
@@ -58,22 +59,37 @@ func NewSender(node *cluster.Node, source Source, log *slog.Logger) *Sender {
 	}
 	s.primary = replication.NewPrimary(source.Log(), s.lease)
 	s.primary.Failed = func(host replication.Host, cause error) {
-		s.workers.Go(func() { log.Warn("a backup has failed, and will be made again", "node", host.Name, "cause", cause) })
+		s.note(func() { log.Warn("a backup has failed, and will be made again", "node", host.Name, "cause", cause) })
 		s.reviewing.raise()
+	}
+	s.primary.Stalled = func(host replication.Host, wasInSync bool) {
+		if s.reviewing.raise(); wasInSync {
+			s.note(func() {
+				log.Info("a backup has stalled, so this node goes on without it until it has caught up", "node", host.Name)
+			})
+		}
 	}
 	return s
 }
+
+// note leaves a line for Run to log, since the mutex is held.
+func (s *Sender) note(line func()) { s.notes = append(s.notes, line) }
 
 // Confirm returns once all commits so far may be acknowledged. The store's writer calls it.
 func (s *Sender) Confirm(ctx context.Context) error {
 	for position := s.source.Log().Head().Position; ; {
 		s.mu.Lock()
-		confirmed := s.primary.Confirm(position)
+		confirmed, again := s.primary.Confirm(time.Now(), position)
 		s.mu.Unlock()
 		if confirmed {
 			return nil
 		}
+		var due <-chan time.Time
+		if again > 0 {
+			due = time.After(again)
+		}
 		select {
+		case <-due:
 		case <-s.confirming:
 		case <-ctx.Done():
 			return context.Cause(ctx)
@@ -107,6 +123,8 @@ func (s *Sender) review(ctx context.Context, view *cluster.View) {
 	s.primary.Review(now, view.Log, view.Log.Shard(view.Self.Shard), view.Problem != nil || now.After(view.LeaseEnds))
 	streams := s.primary.Streams()
 	inSync, version := s.primary.InSync()
+	notes := s.notes
+	s.notes = nil
 	s.mu.Unlock()
 	s.confirming.raise()
 
@@ -123,6 +141,9 @@ func (s *Sender) review(ctx context.Context, view *cluster.View) {
 			s.connections[stream] = s.connect(ctx, stream)
 		}
 		s.connections[stream].wake.raise()
+	}
+	for _, line := range notes {
+		line()
 	}
 	s.shortage.report(s, view)
 }

@@ -10,16 +10,24 @@ import (
 	"github.com/heirmq/heirmq/internal/store"
 )
 
-// minAnswerTimeout is the least time that a running host gets to answer a request.
-const minAnswerTimeout = 10 * time.Second
+const (
+	// minAnswerTimeout is the least time that a running host gets to answer a request.
+	minAnswerTimeout = 10 * time.Second
+	// maxRetainedBytes bounds the commits that are kept for hosts that are behind.
+	maxRetainedBytes = 64 << 20
+)
 
-var errSilent = errors.New("it has fallen too far behind")
+var (
+	errSilent = errors.New("it has not answered for too long")
+	errBehind = errors.New("it has fallen too far behind")
+)
 
 // A Log has a shard's latest commits; see [store.Log].
 type Log interface {
 	Head() store.Head
 	Since(store.Head) (changes []store.Change, grown <-chan struct{}, found bool)
 	Trim(position uint64)
+	Bytes() int
 }
 
 // A Primary replicates one incarnation of a shard.
@@ -28,6 +36,9 @@ type Primary struct {
 	lease   time.Duration
 	// Failed, unless nil, is told of each attempt that fails.
 	Failed func(host Host, cause error)
+	// Stalled, unless nil, is told when commits are to go on without a host. If it was in sync,
+	// they do so only after a Review.
+	Stalled func(host Host, wasInSync bool)
 
 	// shard is as the log last had it, and is nil before the first Review.
 	shard   *metadata.Shard
@@ -45,6 +56,10 @@ type Primary struct {
 	// starting is set while the earlier backups may still be on their way.
 	starting bool
 	began    time.Time
+	// lookedAt is when a commit last looked at the hosts that it is timing, or zero.
+	lookedAt time.Time
+	// redisFailedAt is the last Review at which Redis was failing.
+	redisFailedAt time.Time
 }
 
 // NewPrimary returns one that confirms nothing until it has had a Review.
@@ -71,6 +86,9 @@ func (p *Primary) Review(now time.Time, state *metadata.State, shard *metadata.S
 		p.began = now
 	}
 	p.shard, p.starting = shard, shard.Phase == metadata.Joining && now.Sub(p.began) < p.lease
+	if redisFailing {
+		p.redisFailedAt = now
+	}
 	if shard.Version == p.version {
 		p.awaited = shard.InSyncBackups()
 	}
@@ -103,11 +121,12 @@ func (p *Primary) check(now time.Time, state *metadata.State, s *Stream, redisFa
 		delete(p.streams, s.Host.Node)
 		return
 	}
-	if redisFailing || s.unanswered == 0 {
+	if redisFailing || len(s.unanswered) == 0 {
 		s.heardAt = now
 	} else if now.Sub(s.heardAt) > max(3*p.lease, minAnswerTimeout) {
 		s.fail(now, errSilent)
 	}
+	s.reviewStall(now)
 	// The host may have deleted a copy that the log does not list, or lists as surplus.
 	if s.phase != replicating || p.usable(s) {
 		s.usableAt = now
@@ -132,15 +151,28 @@ func (p *Primary) dropUnplanned() {
 	}
 }
 
-// propose makes a new version of the list, if it has changed.
+// propose makes a new version of the list, if it has changed. A copy that has stalled is left
+// out, unless the shard would be short without it.
 func (p *Primary) propose() {
-	var copies []metadata.Copy
+	var complete []*Stream
+	short := p.shard.Required - 1
 	for _, id := range slices.Concat(p.shard.Plan, slices.Sorted(maps.Keys(p.streams))) {
-		s := p.streams[id]
-		if s == nil || !s.caughtUp() || !p.usable(s) || slices.ContainsFunc(copies, func(c metadata.Copy) bool { return c.Node == id }) {
+		if s := p.streams[id]; s != nil && s.caughtUp() && p.usable(s) && !slices.Contains(complete, s) {
+			if complete = append(complete, s); !s.stalled {
+				short--
+			}
+		}
+	}
+	var copies []metadata.Copy
+	for _, s := range complete {
+		if s.stalled && short <= 0 {
 			continue
 		}
-		if copies = append(copies, metadata.Copy{CopyID: s.copyID(), Run: s.Host.Run}); !slices.Contains(p.awaited, s.copyID()) {
+		if s.stalled {
+			s.resume()
+			short--
+		}
+		if copies = append(copies, metadata.Copy{CopyID: s.copyID(), Run: s.Host.Run}); !s.awaited() {
 			p.awaited = append(p.awaited, s.copyID())
 		}
 	}
@@ -150,29 +182,65 @@ func (p *Primary) propose() {
 	}
 }
 
-// Confirm reports whether the commits up to a position may be acknowledged: the shard has
-// enough copies in sync, and each has stored them. It also waits for a copy that is still
-// getting its snapshot, which limits the commits that are kept in memory.
-func (p *Primary) Confirm(position uint64) bool {
+// Confirm reports whether the commits up to a position, which are on the shard's own disk, may be
+// acknowledged: it has enough copies in sync, and each has stored them. It also keeps pace with a
+// copy that is catching up or getting its snapshot, unless that has stalled.
+//
+// If they may not, it is due again after each response and each Review, and after the time
+// that it returns, unless that is 0.
+func (p *Primary) Confirm(now time.Time, position uint64) (confirmed bool, again time.Duration) {
 	if p.shard == nil || p.shard.Short() {
-		return false
+		return false, 0
 	}
 	for _, id := range p.awaited {
 		if s := p.streams[id.Node]; s == nil || s.phase != replicating || s.copy != id.Name {
-			return false
+			return false, 0
 		}
 	}
-	probed := true
 	for _, s := range p.streams {
-		if s.sending() && s.stored < position {
-			return false
+		if !s.holdsUp(position) {
+			continue
 		}
-		probed = probed && (s.phase != probing || s.pause > 0)
+		if p.watch(now, position) {
+			return false, lookInterval
+		}
+		return false, 0
 	}
-	// A host that has yet to say where it is may be able to go on from the commits in memory.
-	if p.confirmed = max(p.confirmed, position); probed && !p.starting {
-		p.floor = position
-		p.commits.Trim(position)
+	for _, s := range p.streams {
+		if s.waited = 0; position > p.confirmed {
+			s.slack = max(min(s.slack, position-min(s.stored, position)), 1) - 1
+		}
 	}
-	return true
+	p.confirmed, p.lookedAt = max(p.confirmed, position), time.Time{}
+	p.trim(now, position)
+	return true, 0
+}
+
+// trim forgets the commits up to a position that no host needs. If too many are left, it gives
+// up the hosts that are behind, which will need a snapshot.
+func (p *Primary) trim(now time.Time, position uint64) {
+	floor := position
+	for _, s := range p.streams {
+		if s.sending() {
+			floor = min(floor, s.stored)
+		}
+		// A host that has yet to say where it is may be able to go on from the commits in memory.
+		if s.phase == probing && s.pause == 0 {
+			floor = 0
+		}
+	}
+	if !p.starting && floor > p.floor {
+		p.floor = floor
+		p.commits.Trim(floor)
+	}
+	if p.floor >= position || p.commits.Bytes() <= maxRetainedBytes {
+		return
+	}
+	for _, s := range p.Streams() {
+		if s.sending() && s.stored < position {
+			s.fail(now, errBehind)
+		}
+	}
+	p.floor = position
+	p.commits.Trim(position)
 }

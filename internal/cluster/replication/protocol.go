@@ -27,6 +27,16 @@ type Request struct {
 	Floor uint64
 }
 
+func (r *Request) size() (bytes int) {
+	for _, change := range r.Changes {
+		bytes += len(change.Writes)
+	}
+	if r.Stretch != nil {
+		bytes += len(r.Stretch.Writes)
+	}
+	return bytes
+}
+
 // A Response says what a replica has stored.
 type Response struct {
 	Attempt uint64

@@ -12,6 +12,10 @@ import (
 const (
 	// stretchBytes is the smallest size that is asked for as one part of a snapshot.
 	stretchBytes = 1 << 20
+	// A host that is behind gets its commits in requests of about requestBytes. At most
+	// maxUnanswered are under way, so that the commits made meanwhile share a request, and a sync.
+	requestBytes  = 1 << 20
+	maxUnanswered = 4
 	// The pause after a failed attempt doubles from the first to the last of these.
 	firstRetryPause = 250 * time.Millisecond
 	lastRetryPause  = 30 * time.Second
@@ -54,15 +58,21 @@ type Stream struct {
 	// the host has acknowledged.
 	sent   store.Head
 	stored uint64
-	// unanswered counts the attempt's requests that have no response yet.
-	unanswered int
+	// unanswered are the attempt's requests that have no response yet.
+	unanswered []sentRequest
 	heardAt    time.Time
+	pace
 	// usableAt is when the log last had no objection to the copy.
 	usableAt time.Time
 	snapshot snapshot
 
 	retryAt time.Time
 	pause   time.Duration
+}
+
+type sentRequest struct {
+	at    time.Time
+	bytes int
 }
 
 // A snapshot tracks the sending of a new copy's contents, one stretch of keys at a time.
@@ -98,7 +108,7 @@ func (s *Stream) start(now time.Time) {
 
 func (s *Stream) stop() {
 	s.attempt++
-	s.phase, s.copy, s.opening, s.unanswered, s.snapshot = idle, "", nil, 0, snapshot{}
+	s.phase, s.copy, s.opening, s.unanswered, s.snapshot = idle, "", nil, nil, snapshot{}
 }
 
 func (s *Stream) fail(now time.Time, cause error) {
@@ -128,7 +138,7 @@ func (s *Stream) Next(now time.Time, read *Read) (request *Request, grown <-chan
 	} else if read != nil && read.Err != nil {
 		s.fail(now, read.Err)
 	}
-	if request, s.opening = s.opening, nil; request == nil && s.sending() {
+	if request, s.opening = s.opening, nil; request == nil && s.sending() && (read != nil || len(s.unanswered) < maxUnanswered) {
 		if request = new(Request); read != nil {
 			request.Stretch = &read.Stretch
 		}
@@ -138,7 +148,7 @@ func (s *Stream) Next(now time.Time, read *Read) (request *Request, grown <-chan
 	}
 	if request != nil {
 		request.Attempt, request.Floor = s.attempt, s.primary.floor
-		if s.unanswered++; s.unanswered == 1 {
+		if s.unanswered = append(s.unanswered, sentRequest{now, request.size()}); len(s.unanswered) == 1 {
 			s.heardAt = now
 		}
 	}
@@ -151,22 +161,29 @@ func (s *Stream) addChanges(request *Request) (grown <-chan struct{}) {
 	request.Changes, grown, _ = s.primary.commits.Since(s.sent) // Nothing is trimmed above s.stored.
 	if stretch := request.Stretch; stretch != nil {
 		request.Changes = slices.DeleteFunc(request.Changes, func(c store.Change) bool { return c.To.Position > stretch.At.Position })
-		s.snapshot = snapshot{next: stretch.Next, done: len(stretch.Next) == 0, due: s.unanswered + 1}
+		s.snapshot = snapshot{next: stretch.Next, done: len(stretch.Next) == 0, due: len(s.unanswered) + 1}
 	}
-	for _, change := range request.Changes {
-		s.sent = change.To
-		s.snapshot.grown += len(change.Writes)
+	bytes := 0
+	for i, change := range request.Changes {
+		if bytes >= requestBytes && request.Stretch == nil {
+			request.Changes = request.Changes[:i]
+			break
+		}
+		s.sent, bytes = change.To, bytes+len(change.Writes)
 	}
+	s.snapshot.grown += bytes
 	return grown
 }
 
 // Answered takes a response. It reports whether the stream may have more to send without a new
 // commit, or the primary is due a [Primary.Review].
 func (s *Stream) Answered(now time.Time, response Response) (news bool) {
-	if response.Attempt != s.attempt {
+	if response.Attempt != s.attempt || len(s.unanswered) == 0 {
 		return false
 	}
-	s.unanswered, s.heardAt = s.unanswered-1, now
+	news = s.stalled || len(s.unanswered) >= maxUnanswered
+	s.answered(now, s.unanswered[0].at)
+	s.unanswered, s.heardAt = slices.Delete(s.unanswered, 0, 1), now
 	commits := s.primary.commits
 	switch {
 	case response.Fault != "":
@@ -180,6 +197,7 @@ func (s *Stream) Answered(now time.Time, response Response) (news bool) {
 			s.opening = &Request{Begin: new(s.sent)}
 		}
 		s.stored = s.sent.Position
+		s.resume()
 		return true
 	case s.phase == snapshotting:
 		if s.snapshot.due = max(s.snapshot.due-1, 0); response.Whole {
@@ -187,5 +205,5 @@ func (s *Stream) Answered(now time.Time, response Response) (news bool) {
 		}
 	}
 	s.stored = response.Head.Position
-	return !slices.Contains(s.primary.awaited, s.copyID())
+	return news || !s.awaited()
 }

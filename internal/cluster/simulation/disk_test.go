@@ -75,6 +75,7 @@ type folder struct {
 }
 
 func (f folder) Create(head store.Head) (string, *openStore, error) {
+	f.snapshots++
 	name := fmt.Sprintf("%06x", f.random.Uint32()>>8)
 	return name, &openStore{process: f.process, file: fileName{f.shard, name}, log: commitLog{head: head}}, nil
 }

@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"slices"
+	"time"
 
 	"github.com/heirmq/heirmq/internal/cluster/metadata"
 )
@@ -19,6 +20,7 @@ var faults = []fault{
 	{"kill many", func(n *node) { n.strikeMany((*node).crash) }},
 	{"stop many", func(n *node) { n.strikeMany((*node).stopForAWhile) }},
 	{"pause", (*node).pause},
+	{"stutter", func(n *node) { n.stutter(2+n.random.IntN(4), n.between(0, n.lease), n.between(0, n.lease/3)) }},
 	{"cut", (*node).cutOff},
 	{"cut many", func(n *node) { n.strikeMany((*node).cutOff) }},
 	{"hang", (*node).hangDisk},
@@ -125,6 +127,15 @@ func (n *node) pause() {
 	if p := n.process; p != nil {
 		p.paused = true
 		n.later(p.resume)
+	}
+}
+
+// stutter pauses a process so many times, and lets it run for a gap in between.
+func (n *node) stutter(times int, length, gap time.Duration) {
+	if p := n.process; p != nil && times > 0 && n.stormy {
+		p.paused = true
+		n.after(length, p.resume)
+		n.after(length+gap, func() { n.stutter(times-1, length, gap) })
 	}
 }
 

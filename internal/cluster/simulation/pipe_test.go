@@ -14,8 +14,9 @@ type pipe struct {
 	to        *incarnation
 	requests  []*replication.Request
 	responses []replication.Response
-	// carrying is set while a call of carry is scheduled.
+	// carrying is set while a call of carry is scheduled. Only the last of those calls counts.
 	carrying bool
+	calls    int
 }
 
 // replicate sends what the streams have ready.
@@ -55,8 +56,30 @@ func (p *pipe) schedule(stalled bool) {
 	if stalled || w.chance(w.network.loss+w.network.delays) {
 		delay = w.between(0, w.lease/3)
 	}
-	p.carrying = true
-	w.after(delay, p.carry)
+	p.carrying, p.calls = true, p.calls+1
+	call := p.calls
+	w.after(delay, func() {
+		if call == p.calls {
+			p.carry()
+		}
+	})
+}
+
+// wakePipes carries what has waited for a process, which finds it in its inbox.
+func (p *process) wakePipes() {
+	for _, n := range p.nodes {
+		if n.process == nil {
+			continue
+		}
+		for _, s := range n.process.shards {
+			for _, pipe := range s.pipes {
+				if pipe.carrying && (s.process == p || pipe.to != nil && pipe.to.process == p) {
+					pipe.carrying = false
+					pipe.schedule(false)
+				}
+			}
+		}
+	}
 }
 
 // carry delivers one response or one request. Requests may still arrive after their sender has ended.

@@ -73,6 +73,7 @@ func (p *process) resume() {
 	}
 	p.paused, p.held = false, nil
 	p.after(p.latency(), p.work)
+	p.wakePipes()
 }
 
 func (p *process) tick() {
@@ -103,6 +104,7 @@ func (p *process) work() {
 
 func (p *process) save(out control.Output) {
 	p.saving = true
+	began := p.clock()
 	p.write(everythingHangs, func() {
 		if !p.doomed || p.chance(0.5) {
 			p.store(out.Save)
@@ -112,6 +114,7 @@ func (p *process) save(out control.Output) {
 			return
 		}
 		p.saving = false
+		p.machine.Wrote(p.clock().Sub(began))
 		p.act(out)
 		p.work()
 	})

@@ -15,6 +15,8 @@ type setup struct {
 	lease                      time.Duration
 	// slowest is the longest that a healthy Redis or disk takes for one step.
 	slowest time.Duration
+	// commitBytes is the size of a commit in memory. If it is large, a backup that stalls soon needs a snapshot.
+	commitBytes int
 	// anonymous is set if Redis will not tell its identity.
 	anonymous bool
 	// uneven is set if some nodes have twice the lease, and volatile if none has a folder.
@@ -31,6 +33,7 @@ func (w *world) drawSetup(seed uint64) setup {
 		lease: pick(w, defaultLease, defaultLease, time.Second), anonymous: w.chance(0.1), apart: w.chance(0.1), reckless: w.chance(0.15),
 	}
 	s.slowest = pick(w, 2*time.Millisecond, s.lease/300, s.lease/100)
+	s.commitBytes = pick(w, 1<<10, 1<<10, 30<<20)
 	if s.uneven, s.volatile = w.chance(0.1), w.chance(0.04); s.volatile {
 		s.backups = 0
 	}

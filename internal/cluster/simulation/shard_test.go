@@ -32,6 +32,7 @@ type incarnation struct {
 	writing bool
 	// unconfirmed are the commits for which somebody waits.
 	unconfirmed []awaitedCommit
+	confirmDue  bool
 
 	// begun is set once the first commit is confirmed. met are the shards that it has caught up with.
 	begun bool
@@ -51,6 +52,11 @@ func (p *process) run(shard *metadata.Shard, store *openStore, promotion *replic
 	s := &incarnation{
 		incarnationID: incarnationID{shard.ID, shard.Incarnation}, process: p, store: store, promotion: promotion, listed: shard,
 		primary: replication.NewPrimary(&store.log, p.settings.Lease), wants: metadata.Joining, synced: store.head.Position,
+	}
+	s.primary.Stalled = func(host replication.Host, _ bool) {
+		p.note("shard %d goes on without %s", shard.ID, host.Name)
+		p.stalls++
+		p.reviewSoon()
 	}
 	p.note("%s runs shard %d on %s with %d records", p.name(), shard.ID, store.file.name, store.records.count())
 	if other := p.running[s.incarnationID]; other != nil {
@@ -163,10 +169,24 @@ func (p *process) setOverdue(overdue bool) {
 	p.drive(func(time.Time) { p.machine.SetStalled(overdue) })
 }
 
+func (s *incarnation) confirmAfter(delay time.Duration) {
+	if delay > 0 && !s.confirmDue {
+		s.confirmDue = true
+		s.after(delay, func() {
+			s.confirmDue = false
+			s.confirm()
+		})
+	}
+}
+
 func (s *incarnation) confirm() {
 	for len(s.unconfirmed) > 0 && !s.over {
 		next := s.unconfirmed[0]
-		if next.position > s.synced || !s.primary.Confirm(next.position) {
+		if next.position > s.synced {
+			return
+		}
+		if confirmed, again := s.primary.Confirm(s.clock(), next.position); !confirmed {
+			s.confirmAfter(again)
 			return
 		}
 		s.unconfirmed = s.unconfirmed[1:]

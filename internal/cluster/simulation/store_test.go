@@ -29,6 +29,8 @@ func (w *world) decode(writes []byte) content { return w.contents[binary.BigEndi
 type commitLog struct {
 	head    store.Head
 	changes []store.Change
+	// commitBytes is the size that each commit stands for.
+	commitBytes int
 }
 
 func (l *commitLog) add(change store.Change) {
@@ -45,6 +47,8 @@ func (l *commitLog) Since(head store.Head) (changes []store.Change, _ <-chan str
 }
 
 func (l *commitLog) Trim(position uint64) { l.changes = l.after(position) }
+
+func (l *commitLog) Bytes() int { return len(l.changes) * l.commitBytes }
 
 func (l *commitLog) after(position uint64) []store.Change {
 	changes := l.changes
@@ -67,7 +71,7 @@ type openStore struct {
 
 func (p *process) open(file fileName) *openStore {
 	c := p.disk.files[file]
-	return &openStore{process: p, file: file, content: c, whole: true, log: commitLog{head: c.head}}
+	return &openStore{process: p, file: file, content: c, whole: true, log: commitLog{head: c.head, commitBytes: p.commitBytes}}
 }
 
 // begin opens the store for writing. Its first commits belong to no incarnation.

@@ -34,9 +34,11 @@ type world struct {
 
 	ledger ledger
 	// entries counts the changes of every cluster's log.
-	entries  int
-	history  map[uint64]*history
-	operator operator
+	entries int
+	// stalls counts the times that a shard has gone on without a host, and snapshots the copies that were begun.
+	stalls, snapshots int
+	history           map[uint64]*history
+	operator          operator
 	// trace, unless nil, gets a line for everything of note.
 	trace io.Writer
 }
