@@ -168,6 +168,9 @@ func (c *carrier) visitFor(poll *control.Poll) backplane.Visit {
 		data, _ := json.Marshal(poll.Presence) // It has nothing that could fail.
 		visit.Presence = string(data)
 	}
+	if poll.Brief {
+		visit.Known = &poll.Presence.Server
+	}
 	for _, id := range poll.Forget {
 		visit.Forget = append(visit.Forget, fmt.Sprint(id))
 	}
@@ -175,7 +178,7 @@ func (c *carrier) visitFor(poll *control.Poll) backplane.Visit {
 }
 
 func rollOf(table *backplane.Table) control.Roll {
-	roll := control.Roll{Micros: table.Micros, Server: table.Server, Round: table.Round, Winner: metadata.NodeID(table.Winner)}
+	roll := control.Roll{Micros: table.Micros, Server: table.Server, Brief: table.Brief, Round: table.Round, Winner: metadata.NodeID(table.Winner)}
 	for _, node := range table.Nodes {
 		listed := control.Listed{Age: table.Age(node.Written)}
 		if json.Unmarshal([]byte(node.Presence), &listed.Presence) == nil {

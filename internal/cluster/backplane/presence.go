@@ -30,6 +30,9 @@ type Visit struct {
 	Round  uint64 `json:"round,string"`
 	// Forget has the nodes whose presence is deleted.
 	Forget []string `json:"forget,omitempty"`
+	// Known, unless nil, is the Server of the last visit. If it is still that one, and has the
+	// node's earlier presence, the table is not read.
+	Known *string `json:"known,omitempty"`
 }
 
 // A Table is the nodes' presence after a Visit.
@@ -44,6 +47,8 @@ type Table struct {
 	Server string `json:"server"`
 	Round  uint64 `json:"round,string"`
 	Winner uint64 `json:"winner,string"`
+	// Brief is set if the table was not read. Then there are no Nodes, and no Round.
+	Brief bool `json:"brief"`
 	// Foreign is set, and nothing else, while a node with another format uses the cluster's name.
 	Foreign *FormatNote `json:"foreign"`
 }

@@ -9,8 +9,9 @@ local note = redis.call('GET', KEYS[2])
 note = note and cjson.decode(note)
 if note and note.format ~= format then return cjson.encode({ foreign = note }) end
 
+local renewed = false
 if visit.presence ~= '' then
-  redis.call('HSET', KEYS[1], 'n' .. visit.node, micros .. ' ' .. visit.presence)
+  renewed = redis.call('HSET', KEYS[1], 'n' .. visit.node, micros .. ' ' .. visit.presence) == 0
   note = { format = format, name = visit.name, renewed = math.floor(micros / 1000), lease = visit.lease }
   redis.call('SET', KEYS[2], cjson.encode(note), 'PX', visit.lease)
 end
@@ -19,6 +20,12 @@ for _, node in ipairs(visit.forget or {}) do redis.call('HDEL', KEYS[1], 'n' .. 
 local function info(section, name)
   local text = redis.pcall('INFO', section)
   return type(text) == 'string' and string.match(text, name .. ':(%x+)')
+end
+
+local run, history = info('server', 'run_id'), info('replication', 'master_replid')
+local process = run and history and run .. '/' .. history .. '/'
+if renewed and visit.known and string.match(visit.known, '^.*/') == (process or nil) then
+  return cjson.encode({ micros = micros, server = visit.known, brief = true })
 end
 
 local reply, fields = { micros = micros }, redis.call('HGETALL', KEYS[1])
@@ -37,8 +44,7 @@ if not own.token and visit.presence ~= '' then
   own.token = ARGV[3]
   redis.call('HSET', KEYS[1], 'token', own.token)
 end
-local run, history = info('server', 'run_id'), info('replication', 'master_replid')
-if run and history and own.token then reply.server = run .. '/' .. history .. '/' .. own.token end
+if process and own.token then reply.server = process .. own.token end
 if visit.server == reply.server and tonumber(visit.round) > tonumber(own.round or 0) then
   own.round, own.winner = visit.round, visit.node
   redis.call('HSET', KEYS[1], 'round', own.round, 'winner', own.winner)

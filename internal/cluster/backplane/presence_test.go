@@ -52,6 +52,26 @@ func TestPresenceIsWrittenListedAndForgotten(t *testing.T) {
 	}
 }
 
+func TestTableIsNotReadWhileTheServerIsTheKnownOne(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Start(t)
+	for i, url := range []string{redis.URL(), redistest.AddUser(redis.URL(), "~* &* +@all -info", redis)} {
+		c, again := openRented(t, url), present(uint64(i))
+		again.Known = new(visit(t, c, again).Server)
+		if table := visit(t, c, again); !table.Brief || len(table.Nodes) > 0 || table.Server != *again.Known {
+			t.Errorf("on the same server: %+v", table)
+		}
+		redis.Do("FLUSHALL")
+		if table := visit(t, c, again); table.Brief || len(table.Nodes) != 1 {
+			t.Errorf("after a flush: %+v", table)
+		}
+		again.Known = new("another/server/token")
+		if table := visit(t, c, again); table.Brief || len(table.Nodes) != 1 {
+			t.Errorf("on another server: %+v", table)
+		}
+	}
+}
+
 func TestEachRoundHasOneWinner(t *testing.T) {
 	t.Parallel()
 	c := openRented(t, redistest.Start(t).URL())

@@ -18,6 +18,8 @@ const (
 	eagerPoll = 50 * time.Millisecond
 	// forgetLeases is for how many leases the presence of a node that is no member stays.
 	forgetLeases = 10
+	// listedPerPoll is how many nodes' presence a learner reads for each poll, on average.
+	listedPerPoll = 2
 )
 
 var errGivenUp = fmt.Errorf("%w: a recovery has given up this node, and the cluster has gone on without its data; "+
@@ -35,6 +37,8 @@ type discovery struct {
 
 	roll     Roll
 	rolledAt time.Time
+	// briefs counts the brief rolls since the last whole one, which stays in roll.
+	briefs int
 	// steadySince is when the node's unbroken contact with one Redis server began.
 	steadySince time.Time
 	// ledAt is when the node last knew of a leader.
@@ -108,13 +112,26 @@ func (m *Machine) poll() *Poll {
 	if m.discovery.due = false; !m.discovery.cleared {
 		return &Poll{}
 	}
-	poll := &Poll{Presence: m.presence(), Claim: m.claim()}
+	poll := &Poll{Presence: m.presence(), Claim: m.claim(), Brief: m.mayPollBriefly()}
 	for other := range m.others() {
-		if m.leader != nil && m.isOurs(other) && m.state().Node(other.ID) == nil && other.Age > forgetLeases*other.Lease {
+		if m.leader != nil && m.discovery.briefs == 0 && m.isOurs(other) && m.state().Node(other.ID) == nil && other.Age > forgetLeases*other.Lease {
 			poll.Forget = append(poll.Forget, other.ID)
 		}
 	}
 	return poll
+}
+
+// mayPollBriefly reports whether the node can do without the others' presence: it is a learner, and
+// all is well with it. So a node's polls cost Redis the same however many there are. It still reads
+// them all now and then, for the sizes of their shards.
+func (m *Machine) mayPollBriefly() bool {
+	d := &m.discovery
+	if !m.running() || m.report.Leaving || !m.now.Before(m.lease.ends) || d.briefs >= len(d.roll.Nodes)/listedPerPoll ||
+		m.election.leader == 0 || m.now.Sub(m.election.helped) > renewTicks*m.TickInterval() {
+		return false
+	}
+	self, home := m.state().Node(m.saved.ID), m.state().HomeOf(m.saved.ID)
+	return !self.Voter && (self.VoteOnly || home != nil && home.Phase == metadata.Up)
 }
 
 // Rolled takes Redis's answer to a poll.
@@ -129,9 +146,14 @@ func (m *Machine) Rolled(now time.Time, roll Roll) {
 		}
 	}
 	leader := m.findLeader()
-	if d.roll, d.rolledAt = roll, now; leader != 0 {
+	if d.rolledAt = now; leader != 0 {
 		d.ledAt = now
 	}
+	if roll.Brief {
+		d.briefs++
+		return
+	}
+	d.roll, d.briefs = roll, 0
 	if m.checkRivals(); !d.cleared {
 		return
 	}

@@ -134,14 +134,17 @@ type Poll struct {
 	Claim metadata.TieBreaker
 	// Forget has the nodes whose presence and inbox are to be deleted.
 	Forget []metadata.NodeID
+	// Brief asks for no Nodes, if this is still the Server of the presence and has the last one.
+	Brief bool
 }
 
 // A Roll is what Redis has, after a Poll.
 type Roll struct {
 	// Micros is the time on Redis's clock.
 	Micros int64
-	// Nodes are sorted by id.
+	// Nodes are sorted by id. Brief says that they, and the round, have been left out.
 	Nodes []Listed
+	Brief bool
 	// Server changes when Redis restarts, fails over or is flushed. It is empty if the server will not tell.
 	Server string
 	// Winner has won Round.

@@ -37,7 +37,7 @@ func (m *Machine) PlanRecovery(now time.Time) (plan Recovery, err error) {
 	switch m.now = now; {
 	case !m.discovery.cleared || now.Sub(m.discovery.rolledAt) > m.report.Settings.Lease:
 		return plan, ErrOutOfTouch
-	case m.findLeader() != 0 || m.mayElect():
+	case m.findLeader() != 0 || m.mayElect() || m.discovery.briefs > 0:
 		return plan, ErrHasMajority
 	}
 	survivors := m.survivors()

@@ -68,7 +68,7 @@ func (w *world) giveUp(name string) {
 			continue
 		}
 		w.note("OPERATOR removes %s at %s", name, n.name())
-		w.nodes[name[0]-'a'].givenUp = true
+		w.nodes[slices.IndexFunc(w.nodes, func(n *node) bool { return n.name() == name })].givenUp = true
 		p.remove = []string{name}
 		p.sendReport()
 		p.after(w.lease/4, func() {

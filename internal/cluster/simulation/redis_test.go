@@ -67,7 +67,9 @@ func (w *world) visit(s *server, poll *control.Poll) control.Roll {
 	now := w.now + s.offset
 	if p := poll.Presence; p != nil {
 		if at, found := s.find(p.ID); found {
-			s.presence[at] = written{*p, now}
+			if s.presence[at] = (written{*p, now}); poll.Brief && p.Server == s.identity {
+				return control.Roll{Micros: (time.Hour + now).Microseconds(), Server: s.identity, Brief: true}
+			}
 		} else {
 			s.presence = slices.Insert(s.presence, at, written{*p, now})
 		}
@@ -84,6 +86,7 @@ func (w *world) visit(s *server, poll *control.Poll) control.Roll {
 	roll := control.Roll{
 		Micros: (time.Hour + now).Microseconds(), Nodes: make([]control.Listed, len(s.presence)), Server: s.identity, Round: s.round, Winner: s.winner,
 	}
+	w.listed += len(s.presence)
 	for i := range s.presence {
 		roll.Nodes[i] = control.Listed{Presence: s.presence[i].Presence, Age: now - s.presence[i].at}
 	}
@@ -109,7 +112,7 @@ func joined(a, b *node) bool { return a.reaches() != nil && a.reaches() == b.rea
 
 func (n *node) send(message *control.Message) {
 	s := n.reaches()
-	if s == nil || n.chance(n.network.loss) {
+	if n.sent++; s == nil || n.chance(n.network.loss) {
 		return
 	}
 	s.recent[n.random.IntN(len(s.recent))] = message

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"strconv"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/cluster/metadata"
@@ -55,7 +56,7 @@ func (w *world) addNode(voteOnly bool) *node {
 	n := &node{
 		world: w, server: w.redis, disk: newDisk(), offset: w.between(-time.Hour, time.Hour), rate: 0.98 + 0.04*w.random.Float64(),
 		settings: metadata.Settings{
-			Name: string(rune('a' + number)), Group: string(rune('x' + number%w.groups)), Lease: w.lease, VoteOnly: voteOnly,
+			Name: nameOf(number), Group: string(rune('x' + number%w.groups)), Lease: w.lease, VoteOnly: voteOnly,
 		},
 	}
 	if w.uneven && w.chance(0.5) {
@@ -66,6 +67,13 @@ func (w *world) addNode(voteOnly bool) *node {
 	}
 	w.nodes = append(w.nodes, n)
 	return n
+}
+
+func nameOf(number int) string {
+	if number < 26 {
+		return string(rune('a' + number))
+	}
+	return "n" + strconv.Itoa(number)
 }
 
 // deploy starts Redis, the clients and, at about the same time, the nodes.

@@ -37,8 +37,10 @@ type world struct {
 	entries int
 	// stalls counts the times that a shard has gone on without a host, and snapshots the copies that were begun.
 	stalls, snapshots int
-	history           map[uint64]*history
-	operator          operator
+	// sent counts the messages of the control log, and listed the presences that Redis has read out.
+	sent, listed int
+	history      map[uint64]*history
+	operator     operator
 	// trace, unless nil, gets a line for everything of note.
 	trace io.Writer
 }
