@@ -26,6 +26,8 @@ type Message struct {
 	Raft    []byte   `json:"raft,omitempty"`
 	Request *Request `json:"request,omitempty"`
 	Answer  *Answer  `json:"answer,omitempty"`
+	// Pulse is the term in which the sender leads.
+	Pulse uint64 `json:"pulse,omitempty"`
 	// Forgot is a run of the receiver's, whose folder the sender knows to have gone back.
 	Forgot uint64 `json:"forgot,omitempty"`
 }
@@ -42,7 +44,7 @@ type Request struct {
 	Echo  Stamp         `json:"echo"`
 	// Quiet is how long ago the sender last helped an earlier leader to grant leases.
 	Quiet time.Duration `json:"quiet"`
-	// Urgent is set while the sender has no lease. Index is that of its state.
+	// Urgent is set while the sender has less than half a lease. Index is that of its state.
 	Urgent bool   `json:"urgent,omitempty"`
 	Index  uint64 `json:"index"`
 	// Admitted says that the log has listed the run.
@@ -132,14 +134,17 @@ type Poll struct {
 	Claim metadata.TieBreaker
 	// Forget has the nodes whose presence and inbox are to be deleted.
 	Forget []metadata.NodeID
+	// Brief asks for no Nodes, if this is still the Server of the presence and has the last one.
+	Brief bool
 }
 
 // A Roll is what Redis has, after a Poll.
 type Roll struct {
 	// Micros is the time on Redis's clock.
 	Micros int64
-	// Nodes are sorted by id.
+	// Nodes are sorted by id. Brief says that they, and the round, have been left out.
 	Nodes []Listed
+	Brief bool
 	// Server changes when Redis restarts, fails over or is flushed. It is empty if the server will not tell.
 	Server string
 	// Winner has won Round.

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"strconv"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/cluster/metadata"
@@ -15,6 +16,8 @@ type setup struct {
 	lease                      time.Duration
 	// slowest is the longest that a healthy Redis or disk takes for one step.
 	slowest time.Duration
+	// commitBytes is the size of a commit in memory. If it is large, a backup that stalls soon needs a snapshot.
+	commitBytes int
 	// anonymous is set if Redis will not tell its identity.
 	anonymous bool
 	// uneven is set if some nodes have twice the lease, and volatile if none has a folder.
@@ -31,6 +34,7 @@ func (w *world) drawSetup(seed uint64) setup {
 		lease: pick(w, defaultLease, defaultLease, time.Second), anonymous: w.chance(0.1), apart: w.chance(0.1), reckless: w.chance(0.15),
 	}
 	s.slowest = pick(w, 2*time.Millisecond, s.lease/300, s.lease/100)
+	s.commitBytes = pick(w, 1<<10, 1<<10, 30<<20)
 	if s.uneven, s.volatile = w.chance(0.1), w.chance(0.04); s.volatile {
 		s.backups = 0
 	}
@@ -52,7 +56,7 @@ func (w *world) addNode(voteOnly bool) *node {
 	n := &node{
 		world: w, server: w.redis, disk: newDisk(), offset: w.between(-time.Hour, time.Hour), rate: 0.98 + 0.04*w.random.Float64(),
 		settings: metadata.Settings{
-			Name: string(rune('a' + number)), Group: string(rune('x' + number%w.groups)), Lease: w.lease, VoteOnly: voteOnly,
+			Name: nameOf(number), Group: string(rune('x' + number%w.groups)), Lease: w.lease, VoteOnly: voteOnly,
 		},
 	}
 	if w.uneven && w.chance(0.5) {
@@ -63,6 +67,13 @@ func (w *world) addNode(voteOnly bool) *node {
 	}
 	w.nodes = append(w.nodes, n)
 	return n
+}
+
+func nameOf(number int) string {
+	if number < 26 {
+		return string(rune('a' + number))
+	}
+	return "n" + strconv.Itoa(number)
 }
 
 // deploy starts Redis, the clients and, at about the same time, the nodes.
