@@ -30,6 +30,7 @@ type announcement struct {
 	plain     bool // the subject has become plain
 	listed    bool // with the worker, to be announced
 	insist    bool // even if nothing has changed
+	anew      bool // whole
 	owed      int
 	owedBytes int64
 }
@@ -102,7 +103,8 @@ func (a *announcement) update(now message.Time) (u wire.Update, changed bool) {
 		}
 		return wire.Update{ID: a.subject.id(), Gone: true, Plain: a.plain, Identity: a.identity, Drop: filters}, a.announced
 	}
-	if u = a.brief(now); !a.announced || u.Identity.Durable != a.identity.Durable {
+	if u = a.brief(now); !a.announced || a.anew || u.Identity.Durable != a.identity.Durable {
+		a.anew = false
 		return a.whole(now), true
 	}
 	slices.Sort(filters)

@@ -20,7 +20,7 @@ func (p *Peering) awaited(l *Peer) bool {
 		return true
 	}
 	shard := p.view.Log.Shard(l.member.Shard)
-	return l.heard.Sparse && shard != nil && shard.Served && shard.Phase == cluster.Down
+	return (l.heard.Sparse || l.member.Notice.Wanted > 1) && shard != nil && shard.Served && shard.Phase == cluster.Down
 }
 
 // keepsWaiting reports whether a peer cannot answer a claim now, but will have to.

@@ -148,6 +148,10 @@ func (w *worker) serveClients() {
 	if w.Closed() {
 		return
 	}
+	if p.routing.newcomer {
+		w.endNewcomer((*worker).serveClients)
+		return
+	}
 	p.stage = serving
 	p.merge.end()
 	for _, q := range p.gated() { // first, since opening may end them
@@ -156,7 +160,7 @@ func (w *worker) serveClients() {
 	w.Open()
 	p.resumeMoves(w)
 	if p.listing.returning {
-		w.afterRound((*worker).sweepDirectory)
+		w.afterRound(func(*worker) { p.listing.sweepDue = true })
 	}
 	if p.upDue = w.NextCommit() != nil; !p.upDue {
 		p.node.Up()

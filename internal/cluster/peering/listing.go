@@ -25,8 +25,9 @@ type listing struct {
 	// directory is nil until the incarnation begins.
 	directory *directory.Directory
 	woken     chan struct{}
-	// returning is set if an earlier incarnation may have left entries.
-	returning bool
+	// returning is set if an earlier incarnation may have left entries, and sweepDue once those or a
+	// removed shard's are to be cleared away.
+	returning, sweepDue bool
 	// routesEnd is the message.Time until which the node may acknowledge messages.
 	routesEnd atomic.Int64
 	// problem is set once claims or messages have been waiting for a lease, since waitingSince.
@@ -73,9 +74,8 @@ func (w *worker) reviewPeer(l *Peer) {
 func (w *worker) forgetPeer(l *Peer) {
 	p := w.p
 	p.routing.table.Retire(l.routes)
-	if p.listing.directory.RemovePeer(l.member.Shard); p.stage == serving && p.view.IsSenior() {
-		w.sweepDirectory()
-	}
+	p.listing.directory.RemovePeer(l.member.Shard)
+	p.listing.sweepDue = p.listing.sweepDue || p.stage == serving && p.view.IsSenior()
 	w.followDirectory()
 	p.listing.wake()
 }
@@ -193,7 +193,10 @@ func (w *worker) reviewListing() {
 	if p.stage != serving {
 		return
 	}
-	w.releaseIDs()
+	if w.releaseIDs(); l.sweepDue && !p.anyLags() {
+		l.sweepDue = false
+		w.sweepDirectory()
+	}
 	if l.directory.Usable() && p.knowsRoutes(w.Now()) {
 		l.waitingSince = 0
 		l.problem.Store(nil)

@@ -76,6 +76,13 @@ func (l *local) absent() bool { return l.Over() }
 
 func (l *local) describe(message.Time) (session.Identity, session.Presence) { return l.Describe() }
 
+func (l *local) Subscriptions() []session.Subscription {
+	if l.p.routing.newcomer {
+		return nil
+	}
+	return l.Session.Subscriptions()
+}
+
 // hasLeft reports whether the session has moved to another node.
 func (l *local) hasLeft() bool { return l.Move != nil && l.Move.To != 0 }
 

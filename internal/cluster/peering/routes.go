@@ -26,6 +26,9 @@ type routeState struct {
 	// sparse is set if persistent sessions may be plain. That takes a shard which the others
 	// would wait for, or forget, if it were down.
 	sparse bool
+	// newcomer is set while a shard that has never served is joining. It tells of its sessions without
+	// their subscriptions, until any twins are named and no message can go to both.
+	newcomer bool
 	// fromBirth is the span that all new sessions share.
 	fromBirth *session.Span
 }
@@ -48,9 +51,22 @@ func (w *worker) beginRouting() {
 	self := &p.view.Self
 	r.version, r.fromBirth = session.Version{Incarnation: self.Incarnation}, &session.Span{Shard: self.Shard}
 	r.sparse = self.Volatile || self.Notice.Wanted > 1
+	r.newcomer = !p.view.Log.Shard(self.Shard).Served && len(p.locals) > 0
 	for _, l := range p.locals {
 		l.Changed(w.Worker)
 	}
+}
+
+// endNewcomer tells of the subscriptions, and has then called once every node routes to them.
+func (w *worker) endNewcomer(then func(*worker)) {
+	w.p.routing.newcomer = false
+	for _, l := range w.p.locals {
+		if l.told != nil {
+			l.told.anew = true
+			l.told.soon(w)
+		}
+	}
+	w.afterRound(then)
 }
 
 func (r *routeState) due() bool { return r.promised || r.own.Changed() || r.census != r.told }
