@@ -145,7 +145,8 @@ func (r *RemoteSession) updateParticipant(w *Worker) {
 func (r *RemoteSession) reviewGenerations(w *Worker) {
 	if r.Identity.ReplacedAt != 0 {
 		w.orderGenerations(r.ClientID)
-		w.limitOverlap(r.ClientID)
+		w.broker.successions.registry.LimitOverlap(r.ClientID)
+		w.applyActions()
 	}
 }
 

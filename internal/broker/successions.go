@@ -17,11 +17,6 @@ import (
 // successor has drained it.
 const spentCheck = time.Second
 
-// maxOverlapping bounds the old sessions of one client that still collect. Each
-// costs every matching message a step, so a device in a reboot loop could
-// otherwise slow everybody.
-const maxOverlapping = 16
-
 // successions ties the succession registry, which decides, to the sessions. It
 // changes only under the exclusive state lock.
 type successions struct {
@@ -150,29 +145,25 @@ func (c *Session) replace(w *Worker) []succession.Cover {
 	covers := e.registry.TakeCovers(c.participant)
 	e.registry.Replaced(c.participant, w.now)
 	e.overlapping++
+	e.registry.LimitOverlap(c.ClientID)
 	c.TouchRecord(w)
 	w.applyActions()
 	c.unattended(w)
 	c.Schedule(w)
-
-	if c.placement != nil {
-		w.limitOverlap(c.ClientID)
-		return covers
-	}
-	var oldest *Session
-	newer := 0
-	e.participants.Descend(c.participantKey(), func(_ string, other *Subscriber) bool {
-		if newer++; newer > maxOverlapping && other.ClientID == c.ClientID {
-			oldest = other.local
-		}
-		return newer <= maxOverlapping
-	})
-	if oldest != nil {
-		e.registry.EndOverlap(oldest.participant)
-		w.applyActions()
-		oldest.Schedule(w)
-	}
 	return covers
+}
+
+// orderGenerations keeps each session of a client id from its successor while an
+// older one is on its way there from another node.
+func (w *Worker) orderGenerations(id string) {
+	b := w.broker
+	runs := func(p *succession.Participant) bool { return b.subscriberOf(p).remote.Home.Connected() }
+	for p, behind := range b.successions.registry.Behind(id, runs) {
+		if c := b.clientOf(p); behind != c.placement.behindOlder {
+			c.placement.behindOlder = behind
+			c.Wake(w)
+		}
+	}
 }
 
 // spent reports whether a replaced session has nothing left to hand over.
@@ -201,6 +192,7 @@ func (w *Worker) applyActions() {
 			b.successions.overlapping--
 			if s.relist(w); c != nil {
 				c.announce(w)
+				c.Schedule(w)
 			}
 		case succession.Move:
 			c.followSuccessor(w)

@@ -94,14 +94,9 @@ func (p *Participant) addCovered(covered *Participant) (newer []*Participant) {
 	if p.coveredByID == nil {
 		p.coveredByID = make(map[string][]*Participant)
 	}
-	same := p.coveredByID[covered.ID]
-	place := len(same)
-	for place > 0 && covered.olderThan(same[place-1]) {
-		place--
-	}
-	newer = slices.Clone(same[place:])
-	p.covered, p.coveredByID[covered.ID] = append(p.covered, covered), slices.Insert(same, place, covered)
-	return newer
+	same, place := inserted(p.coveredByID[covered.ID], covered)
+	p.covered, p.coveredByID[covered.ID] = append(p.covered, covered), same
+	return slices.Clone(same[place+1:])
 }
 
 func (p *Participant) removeCovered(covered *Participant) {

@@ -52,6 +52,8 @@ type Registry struct {
 	byMAC     map[string][]*Participant // likewise; the first owns the address
 	lastOwner map[string]*Participant   // of a MAC that no open offer gives
 	waiting   []*Participant            // those with no heir, longest waiting first
+	// generations has all the participants of each client id, oldest first.
+	generations map[string][]*Participant
 	// coveredRemotely has the remote sessions that have an heir on their own node, by client
 	// id.
 	coveredRemotely map[string][]*Participant
@@ -71,6 +73,7 @@ func NewRegistry(lastTerm uint64) *Registry {
 		byVendor:        make(map[string][]*Participant),
 		byMAC:           make(map[string][]*Participant),
 		lastOwner:       make(map[string]*Participant),
+		generations:     make(map[string][]*Participant),
 		coveredRemotely: make(map[string][]*Participant),
 	}
 }
@@ -126,6 +129,7 @@ func (r *Registry) Add(key uint64, born message.Time, id, user string, standing 
 	if older := r.byID[id]; older == nil || older.olderThan(p) {
 		r.byID[id] = p
 	}
+	r.generations[id], _ = inserted(r.generations[id], p)
 	return p
 }
 
@@ -134,6 +138,7 @@ func (r *Registry) Remove(p *Participant) {
 	if r.byID[p.ID] == p {
 		delete(r.byID, p.ID)
 	}
+	removeFrom(r.generations, p.ID, p)
 	r.noteCover(p, "")
 	r.SetOffer(p, nil)
 	p.Declaration = nil
