@@ -16,7 +16,7 @@ import (
 )
 
 func TestAPIServesEveryDescribedOperation(t *testing.T) {
-	mqtttest.OneProcess(t, "it names its node, and hands over a connected client")
+	mqtttest.OneProcess(t, "it names its node")
 	t.Parallel()
 	used := map[string]bool{"removeNode": true, "drainNode": true, "recoverCluster": true} // they need a cluster, whose tests call them
 	for _, tour := range []func(*mqtttest.Broker, *apiUser){
@@ -210,6 +210,13 @@ func tourTerms(broker *mqtttest.Broker, u *apiUser) {
 	u.do("DELETE clients/old-firmware/offer", "")
 	u.sees("GET clients/worker/successors", "", `{"successors":["spare"],"on":"failure","source":"client"}`)
 	u.sees("GET clients/old-firmware/offer", "", `{"standby":false,"for":["another"],"source":"client"}`)
+}
+
+// TestOperatorHandsOverAConnectedClient is the tour that a cluster can take too.
+func TestOperatorHandsOverAConnectedClient(t *testing.T) {
+	t.Parallel()
+	broker := mqtttest.Start(t)
+	tourHandOver(broker, newAPIUser(t, &broker.Endpoints))
 }
 
 func tourHandOver(broker *mqtttest.Broker, u *apiUser) {

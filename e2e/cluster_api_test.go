@@ -146,8 +146,6 @@ func TestHandOverAcrossNodes(t *testing.T) {
 	worker := nodes[0].Connect(v5, "worker", mqtttest.Persistent).Subscribe(1, "$heir/successor/spare", "jobs")
 	spare := nodes[1].Connect(v5, "spare").Subscribe(1, "$heir/standby", "jobs")
 	writer, u := nodes[2].Connect(v5, "writer"), operators[2]
-	u.refused(http.StatusConflict, "POST clients/worker/hand-over", "", `connected to node "a", and its successor "spare" to node "b"; stop the client`)
-
 	worker.Disconnect()
 	u.awaits("GET clients/worker", `{"online":false}`)
 	writer.Publish("jobs", "waiting", 1)

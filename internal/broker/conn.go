@@ -88,6 +88,7 @@ type Conn struct {
 	bulky          bool // counted among the broker's bulkyArrivals; set by Receive
 	bridge         bool
 	numbered       bool // it is an in-process connection, whose deliveries have positions
+	awaitsQueue    bool // it changes subscriptions, for which its session must be whole
 
 	// Only Receive uses these three, so they need no lock.
 	// storing says that the client's last message went to the store.
@@ -252,6 +253,12 @@ func (c *Conn) handle(w *Worker, frame packet.Frame) error {
 		return c.onPublish(w, frame)
 	}
 
+	if frame.Type == packet.TypeSubscribe || frame.Type == packet.TypeUnsubscribe {
+		if c.awaitsQueue = c.client.Half.Client; c.awaitsQueue {
+			c.client.announce(w)
+			return c.pause()
+		}
+	}
 	w.counts.ControlReceived++
 	switch frame.Type {
 	case packet.TypePuback, packet.TypePubrec, packet.TypePubrel, packet.TypePubcomp:

@@ -164,7 +164,7 @@ func (w *Worker) WillStore(extraBytes int) {
 
 // upToDate reports whether a new message would be the next that the client gets.
 func (c *Session) upToDate() bool {
-	if c.conn == nil || c.heir != nil || len(c.Replays) > 0 {
+	if c.conn == nil || c.heir != nil || len(c.Replays) > 0 || c.placement.follows() {
 		return false
 	}
 	_, unsent := c.Window.Cursor()

@@ -108,7 +108,7 @@ func (c *Conn) SetFilters(w *Worker, filters []string) {
 			}
 		}
 	}
-	if changed {
+	if c.awaitsQueue = changed && client.Half.Client; changed {
 		answer := packet.FilterAck{Type: packet.TypeSuback, PacketID: 1, Reasons: []packet.Reason{1}}
 		c.confirm(w, answer, termsChanged || len(requests) > 0, requests)
 	}

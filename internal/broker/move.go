@@ -29,6 +29,8 @@ type placement struct {
 	live map[string]struct{}
 }
 
+func (p *placement) follows() bool { return p != nil && p.following }
+
 // place makes a session one of the cluster's, if there is one.
 func (c *Session) place(w *Worker) {
 	if w.cluster == nil {
@@ -54,6 +56,7 @@ func (c *Session) Describe() (identity session.Identity, presence session.Presen
 	if p := c.participant; p != nil {
 		identity.ReplacedAt, identity.Closed = p.ReplacedAt, !p.Collects()
 		presence.Offers, presence.Covering = p.Offers(), p.Load()
+		presence.AwaitsQueue = c.Half.Client && c.conn != nil && (c.conn.awaitsQueue || !p.Held) && !c.Queue.Gated()
 	}
 	if c.conn != nil {
 		presence.Online, presence.Address, presence.Embedded = true, c.conn.peer.Address, c.embedded
@@ -183,6 +186,7 @@ func (c *Session) Settle(w *Worker, heir *Subscriber) {
 		c.TouchRecord(w)
 		w.applyActions()
 	}
+	c.unattended(w)
 	c.due(w)
 }
 
@@ -218,7 +222,7 @@ func (c *Session) followSuccessor(w *Worker) {
 
 // NeededSuccessor returns who should stand in for the session now, if nobody does; or nil.
 func (c *Session) NeededSuccessor(w *Worker) *Subscriber {
-	if c.participant == nil || !c.participant.NeedsHeir() || c.heir != nil || c.conn != nil {
+	if c.participant == nil || !c.participant.NeedsHeir() || c.heir != nil {
 		return nil
 	}
 	return c.NextSuccessor(w)
@@ -233,6 +237,7 @@ func (c *Session) EndFollowing(w *Worker, heir *Subscriber) {
 	if !c.gone && !c.left() {
 		c.unattended(w)
 		c.Schedule(w)
+		c.Wake(w)
 	}
 }
 

@@ -37,7 +37,7 @@ func (c *Session) deliverQueued(w *Worker) {
 // pump sends to a connected client: first what it has not acknowledged, then
 // from its own queue and those that it has inherited, in turn.
 func (c *Session) pump(w *Worker) {
-	if c.conn == nil || !c.resend(w) || c.heir != nil {
+	if c.conn == nil || !c.resend(w) || c.heir != nil || c.placement.follows() {
 		return
 	}
 	defer c.noteBacklog()

@@ -88,7 +88,7 @@ func (q *StoredQueue) Lent() bool { return q.lent.Load() != 0 }
 // consumed reports whether anybody is taking from the queue.
 func (q *StoredQueue) consumed() bool {
 	if c := q.client; c != nil {
-		return c.conn != nil || q.heir != nil || q.Move != nil || c.placement != nil && c.placement.following
+		return c.conn != nil || q.heir != nil || q.Move != nil || c.placement.follows() || c.Arriving() || c.Half.Split()
 	}
 	return q.owner.Consuming()
 }

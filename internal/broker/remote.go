@@ -60,7 +60,7 @@ func (r *RemoteSession) Update(w *Worker, identity session.Identity, presence se
 	r.owed.Store(int64(presence.Owed))
 	r.queuedBytes.Store(presence.OwedBytes)
 	r.User, r.Ended, r.durable, r.embedded = identity.User, identity.Ended, identity.Durable, presence.Embedded
-	r.Replaces = identity.Replaces
+	r.Replaces, r.Half = identity.Replaces, identity.Half
 	if r.ExpirySeconds = 0; identity.Persistent {
 		r.ExpirySeconds = session.NeverExpires
 	}

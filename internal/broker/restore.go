@@ -123,7 +123,9 @@ type restoredClient struct {
 
 func (b *Broker) restoreSession(saved *store.Saved) (*Session, error) {
 	c := b.addSession(&saved.Session)
-	c.ReleaseReplays(math.MaxUint64)
+	if c.ReleaseReplays(math.MaxUint64); b.cluster == nil {
+		c.Half = session.Half{} // the other has gone with its node
+	}
 	c.recorded, c.durable = true, c.ExpirySeconds > 0 || saved.Standing != nil || len(saved.Subscriptions) > 0 || c.Queue.NextSeq() > 0 || c.Move != nil
 	c.rights = b.rightsOf(&c.Subscriber)
 	for _, stored := range saved.Subscriptions {
@@ -143,7 +145,7 @@ func (c *Session) restoreParticipant(w *Worker, standing *succession.Standing) {
 	b := w.broker
 	b.successions.add(&c.Subscriber, *standing)
 	terms := b.termsOf(&c.Subscriber)
-	c.participant.Declaration, c.participant.Offer = terms.Declaration, terms.Offer
+	c.participant.Declaration, c.participant.Offer, c.participant.Half = terms.Declaration, terms.Offer, c.Half
 	if standing.ReplacedAt != 0 {
 		b.successions.overlapping++
 	}

@@ -21,7 +21,7 @@ func (s *Subscriber) relist(w *Worker) {
 func (s *Subscriber) list(w *Worker, held *subscription, st routing.Stance) {
 	switch x := &w.broker.index; {
 	case held.Request != nil:
-	case s.dissolving || s.left() || s.participant != nil && !s.participant.Collects():
+	case s.dissolving || s.left() || s.Half.Client || s.participant != nil && !s.participant.Collects():
 		x.Remove(held)
 	case held.Shared():
 		if s.local != nil {

@@ -94,7 +94,7 @@ func (c *Session) updateTerms(w *Worker) {
 	}
 	c.TouchRecord(w)
 	w.applyActions()
-	if declaration == nil && offer == nil {
+	if declaration == nil && offer == nil && !c.Half.Split() {
 		c.leaveRegistry(w)
 	}
 	c.relist(w)

@@ -18,16 +18,17 @@ type Identity struct {
 	// filters have since stopped collecting.
 	ReplacedAt message.Time `json:"replaced_at,omitempty"`
 	Closed     bool         `json:"closed,omitempty"`
-	// Replaces is as in its record, and Merging is set if that has a Merge.
+	// Replaces and Half are as in its record, and Merging is set if that has a Merge.
 	Replaces message.Time `json:"replaces,omitempty"`
 	Merging  bool         `json:"merging,omitempty"`
+	Half     Half         `json:"half,omitzero"`
 }
 
 // Identify gives the part of the identity that follows from the record.
 func (r *Record) Identify(durable bool) Identity {
 	return Identity{
 		ClientID: r.ClientID, User: r.User, Durable: durable, Persistent: r.ExpirySeconds > 0, Ended: r.Ended,
-		Replaces: r.Replaces, Merging: r.Merge != nil,
+		Replaces: r.Replaces, Merging: r.Merge != nil, Half: r.Half,
 	}
 }
 
@@ -41,6 +42,8 @@ type Presence struct {
 	Covering int  `json:"wards,omitempty"`
 	// Successor is the client that stands in for it.
 	Successor string `json:"heir,omitempty"`
+	// AwaitsQueue is set if it is a client half that needs the other half back.
+	AwaitsQueue bool `json:"awaits_queue,omitempty"`
 	// Owed and OwedBytes measure its backlog, if others steer by that.
 	Owed      int   `json:"owed,omitempty"`
 	OwedBytes int64 `json:"owed_bytes,omitempty"`

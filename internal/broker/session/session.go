@@ -51,6 +51,7 @@ type Record struct {
 	// Replaces is the Line of the session that was ended for this one to begin, if there was one.
 	Replaces message.Time `json:"replaces,omitempty"`
 	Merge    *Merge       `json:"merge,omitempty"`
+	Half     Half         `json:"half,omitzero"`
 }
 
 // Expires is when an offline session ends; zero if it does not.

@@ -87,8 +87,7 @@ func (r *Registry) leastLoaded(vendor string, p *Participant) (best *Participant
 }
 
 func (r *Registry) accepts(heir, p *Participant) bool {
-	return heir.listed && heir.Offers() && (heir.hasRoomFor(p.ID) || r.coversRemotely(heir, p.ID)) &&
-		r.openTo(heir, p.ID, p.User) && (heir.remote == nil || !p.pinned())
+	return heir.listed && heir.Offers() && (heir.hasRoomFor(p.ID) || r.coversRemotely(heir, p.ID)) && r.openTo(heir, p.ID, p.User)
 }
 
 func (r *Registry) openTo(heir *Participant, id, user string) bool {

@@ -3,6 +3,7 @@ package succession
 import (
 	"slices"
 
+	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
@@ -38,6 +39,13 @@ type Standing struct {
 	Covers []Cover `json:"covers,omitempty"`
 }
 
+// Joined is the standing of a session whose halves have met again. A release may have
+// reached only one of them.
+func Joined(queue, client Standing) Standing {
+	client.Held, client.Covers = client.Held && queue.Held, queue.Covers
+	return client
+}
+
 // A Cover records one hand-over: who stood in, in which term, and how many messages it
 // took.
 type Cover struct {
@@ -59,6 +67,9 @@ type Participant struct {
 	Born     message.Time
 	ID, User string
 	Standing
+	// Half is the session's. A client half has nothing to lend, and is kept until the two meet. A
+	// queue half counts as replaced, but its filters go on collecting.
+	Half session.Half
 
 	Declaration *Declaration
 	Offer       *Offer
@@ -116,10 +127,12 @@ func (p *Participant) Term() uint64 {
 func (p *Participant) Took() { p.Covers[len(p.Covers)-1].Messages++ }
 
 // NeedsHeir reports whether the participant's messages are for a successor.
-func (p *Participant) NeedsHeir() bool { return p.Declaration != nil && (p.Phase == Failed || p.Held) }
+func (p *Participant) NeedsHeir() bool {
+	return p.Declaration != nil && (p.Phase == Failed || p.Held) && !p.Half.Client
+}
 
 // Outlives reports whether the session must be kept for a successor when MQTT ends it.
-func (p *Participant) Outlives() bool { return p.NeedsHeir() || p.Phase == InGrace }
+func (p *Participant) Outlives() bool { return p.NeedsHeir() || p.Phase == InGrace || p.Half.Client }
 
 // Collects reports whether the participant's filters still feed its queue.
 func (p *Participant) Collects() bool { return !p.closed }
@@ -134,7 +147,7 @@ func (p *Participant) Deadline() message.Time {
 }
 
 func (p *Participant) overlapEnds() message.Time {
-	if p.ReplacedAt == 0 || p.closed {
+	if p.ReplacedAt == 0 || p.closed || p.Half.Queue {
 		return 0
 	}
 	return p.ReplacedAt.Add(Overlap)
@@ -143,7 +156,7 @@ func (p *Participant) overlapEnds() message.Time {
 // expires is when a session that is kept only for a successor is dissolved; zero for
 // never. It does not expire during the grace period, or nobody would have time to inherit.
 func (p *Participant) expires() message.Time {
-	if p.EndedAt == 0 || p.Declaration == nil || p.Phase == InGrace {
+	if p.EndedAt == 0 || p.Declaration == nil || p.Phase == InGrace || p.Half.Client {
 		return 0
 	}
 	return p.EndedAt.Add(p.Declaration.Expiry)
@@ -159,7 +172,9 @@ func (p *Participant) giveUp(now message.Time) {
 
 // Offers reports whether the participant can inherit now. One whose own queue is lent
 // cannot, which keeps every hand-over one step long.
-func (p *Participant) Offers() bool { return p.Offer != nil && p.Phase == Present && !p.Held }
+func (p *Participant) Offers() bool {
+	return p.Offer != nil && p.Phase == Present && !p.Held && !p.Half.Client
+}
 
 // hasRoomFor reports whether the offer's capacity allows covering this client. Capacity
 // counts clients, however many sessions each has left behind.

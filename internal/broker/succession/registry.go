@@ -265,12 +265,7 @@ func (r *Registry) HandOver(p *Participant) error {
 	if p.heir == nil && r.Choose(p) == nil {
 		return ErrNoSuccessor
 	}
-	held := p.Held
-	if p.Held = true; p.heir == nil && r.Choose(p) == nil {
-		p.Held = held
-		return ErrOtherNode
-	}
-	if p.heir == nil {
+	if p.Held = true; p.heir == nil {
 		r.place(p) // first, so that the sessions which p covers do not take its place at the heir
 	}
 	r.review(p)
@@ -287,7 +282,7 @@ func (r *Registry) standDown(p *Participant) {
 		p.Phase = Away
 	}
 	r.review(p)
-	if p.EndedAt != 0 {
+	if p.EndedAt != 0 && !p.Half.Client {
 		r.actions = append(r.actions, Action{Kind: Dissolve, Participant: p})
 	}
 }

@@ -1,7 +1,6 @@
 package succession
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/heirmq/heirmq/internal/mqtt/message"
@@ -28,14 +27,6 @@ type remoteStatus struct {
 	load int
 	heir string
 }
-
-// ErrOtherNode refuses to hand over a client whose connection keeps its queue
-// on another node than its successors.
-var ErrOtherNode = errors.New("the client is connected, and its successors are on other nodes; stop the client first, or connect both to one node")
-
-// pinned reports whether a participant that needs an heir cannot move to another node,
-// because an operator has handed it over while its client is still connected here.
-func (p *Participant) pinned() bool { return p.Held && p.Phase == Present }
 
 // Remote reports whether the participant's session is on another node.
 func (p *Participant) Remote() bool { return p.remote != nil }

@@ -16,6 +16,8 @@ type journey struct {
 	places []*place
 	// merged is the session in the new store; nil if it has ended.
 	merged *session.Session
+	// client is the half from which the session has its window, if it was split.
+	client *place
 }
 
 // A place is a session, or its stub, on one shard.

@@ -28,6 +28,7 @@ func mergeSessions(shards []*shard, out *output) error {
 	if err := s.findPlaces(shards); err != nil {
 		return err
 	}
+	s.joinHalves()
 	// A standalone broker tells the older of a client's sessions by its lower key.
 	journeys := slices.SortedFunc(maps.Values(s.journeys), func(a, b *journey) int {
 		first, second := a.last().id(), b.last().id()
@@ -103,7 +104,7 @@ func (s *sessions) writeState(j *journey) error {
 	// from, which may have been a stub by now.
 	for _, flight := range merged.Window.Flights() {
 		if flight.Loan != nil {
-			flight.Loan.Origin = s.keys[last.shard][flight.Loan.Origin]
+			flight.Loan.Origin = s.keys[cmp.Or(j.client, last).shard][flight.Loan.Origin]
 		}
 	}
 	// The retained messages come from several shards, so their numbers no longer tell which of

@@ -37,11 +37,14 @@ func (w *worker) Place(c *broker.Session) broker.Announcer {
 	if c.Merge != nil {
 		p.twins.addDonor(l)
 	}
-	l.told.soon(w)
+	l.Changed(w.Worker)
 	return l
 }
 
-func (l *local) Changed(w *broker.Worker) { l.told.soon(workerOf(w)) }
+func (l *local) Changed(w *broker.Worker) {
+	l.told.soon(workerOf(w))
+	l.noticeHalf(workerOf(w))
+}
 
 func (l *local) FilterChanged(w *broker.Worker, filter string) {
 	l.told.filters = append(l.told.filters, filter)

@@ -62,6 +62,9 @@ func (l *local) follow(w *worker, answered *Conn) {
 			w.barrierAmong(func(x *Conn) bool { return x == to }, wire.Ping{}, func(w *worker) { l.follow(w, to) })
 			return
 		}
+		if l.Online() && !l.split(w) {
+			return
+		}
 		successor.Participant().Expect()
 		l.sendAway(w, home, successor)
 	}

@@ -90,6 +90,7 @@ type Peering struct {
 	tables   tables
 	merge    merge
 	twins    twins
+	splits   splits
 	failover failover
 	drain    drain
 
@@ -157,6 +158,7 @@ func (p *Peering) due(w *worker) {
 	if w.reviewTwins() {
 		interval = orderInterval
 	}
+	w.reviewSplits()
 	w.releaseClients()
 	w.checkBacklogs()
 	p.reportBacklogs(w)

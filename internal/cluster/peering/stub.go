@@ -35,7 +35,7 @@ func (s *stub) absent() bool { return s.Gone() || s.Move.Rerouted }
 func (s *stub) describe(now message.Time) (identity session.Identity, _ session.Presence) {
 	identity = s.Identify(true)
 	if at := s.Move.ReplacedAt; at != 0 {
-		identity.ReplacedAt, identity.Closed = at, at.Add(succession.Overlap).Passed(now)
+		identity.ReplacedAt, identity.Closed = at, !s.Half.Queue && at.Add(succession.Overlap).Passed(now)
 	}
 	return identity, session.Presence{}
 }

@@ -71,7 +71,7 @@ func (w *worker) reviewTwins() (unfinished bool) {
 // noticeTwins follows news of a session. It acts once that news has been passed on, so
 // that no node hears of a donor before it hears who has its subscriptions.
 func (w *worker) noticeTwins(id string) {
-	if w.p.broker.Twins()[id] != nil {
+	if w.noticeHalves(id); w.p.broker.Twins()[id] != nil {
 		w.later(func(w *worker) { w.resolveTwins(id) })
 	}
 }
@@ -98,7 +98,7 @@ func (w *worker) mayMerge() bool { return w.p.stage == serving && w.p.serves(w.N
 // resolveTwins does this node's part for the two newest sessions of a client id.
 func (w *worker) resolveTwins(id string) {
 	all := w.p.broker.Twins()[id]
-	if all == nil || !w.mayMerge() {
+	if all == nil || !w.mayMerge() || all[0].Half.Other == all[1].SessionID.Base() { // halves are no twins
 		return
 	}
 	newer, older := w.p.localOf(all[0]), w.p.localOf(all[1])

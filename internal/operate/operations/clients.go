@@ -66,6 +66,9 @@ func (o *Operations) describe(w *broker.Worker, c *broker.Subscriber, remote *rp
 		o.vitalsOf(w, local).fill(d)
 	}
 	remote.Add(c, func(v vitals) { v.fill(d) })
+	if queue := o.peering.OtherHalf(c); queue != nil && !peering.Unreachable(queue) {
+		remote.AddSubject(rpc.Subject{Session: queue.SessionID.Base()}, func(v vitals) { v.count(d) })
+	}
 	return d
 }
 
@@ -99,9 +102,15 @@ func (o *Operations) vitalsOf(w *broker.Worker, c *broker.Session) vitals {
 
 func (v vitals) fill(d *api.Client) {
 	d.Node, d.Online, d.Address, d.Protocol, d.OfflineSince = v.Node, v.Address != "", v.Address, v.Protocol, sys.TimeOf(v.OfflineSince)
-	d.Moving, d.Queued, d.QueuedBytes, d.InFlight, d.SetAside = v.Moving, v.Queued, v.QueuedBytes, v.InFlight, v.SetAside
+	v.count(d)
+}
+
+// count adds the messages of a session, or of one half of it.
+func (v vitals) count(d *api.Client) {
+	d.Moving = d.Moving || v.Moving
+	d.Queued, d.QueuedBytes, d.InFlight, d.SetAside = d.Queued+v.Queued, d.QueuedBytes+v.QueuedBytes, d.InFlight+v.InFlight, d.SetAside+v.SetAside
 	for reason, count := range v.Drops {
-		d.Drops[reason] = count
+		d.Drops[reason] += count
 		d.Dropped += count
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/broker/sys"
 	"github.com/heirmq/heirmq/internal/broker/walk"
+	"github.com/heirmq/heirmq/internal/cluster/peering"
 	"github.com/heirmq/heirmq/internal/cluster/rpc"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/mqtt/topic"
@@ -40,7 +41,7 @@ func (o *Operations) Queue(ctx context.Context, id string, paging api.Paging) (a
 		if o.peering != nil {
 			request.Limit = min(request.Limit, messagesInACall)
 		}
-		stretch, err := rpc.Reread(ctx, o.service, func() (queueStretch, error) { return o.calls.queue.CallHome(ctx, id, request) })
+		stretch, err := rpc.Reread(ctx, o.service, func() (queueStretch, error) { return o.readQueue(ctx, request) })
 		if err != nil {
 			return page, err
 		}
@@ -53,6 +54,30 @@ func (o *Operations) Queue(ctx context.Context, id string, paging api.Paging) (a
 	return page, nil
 }
 
+// readQueue goes on from what a split session's client has in flight to the other half's queue.
+func (o *Operations) readQueue(ctx context.Context, request queueRequest) (stretch queueStretch, err error) {
+	err = o.service.Follow(ctx, func() (err error) {
+		if stretch, err = o.calls.queue.CallHome(ctx, request.ClientID, request); err != nil || stretch.Rest == (session.ID{}) {
+			return err
+		}
+		var home *peering.Conn
+		o.broker.View(func(*broker.Worker) {
+			if queue := o.peering.Find(stretch.Rest); queue != nil {
+				home, err = o.peering.HomeOf(queue)
+			}
+		})
+		if err != nil {
+			return err
+		}
+		rest, err := o.calls.queue.CallAtHome(ctx, home, queueRequest{
+			Half: stretch.Rest, Offset: max(request.Offset-stretch.Total, 0), Limit: request.Limit - len(stretch.Messages),
+		})
+		stretch.Messages, stretch.Total = append(stretch.Messages, rest.Messages...), stretch.Total+rest.Total
+		return err
+	})
+	return stretch, err
+}
+
 // messagesInACall keeps a reply within its limit, even with the longest topics.
 const messagesInACall = 200
 
@@ -60,12 +85,26 @@ type queueRequest struct {
 	ClientID string `json:"client"`
 	Offset   int    `json:"offset"`
 	Limit    int    `json:"limit"`
+	// Half is set, in place of ClientID, to ask for a queue half.
+	Half session.ID `json:"half,omitzero"`
 }
 
 // A queueStretch is some of the messages from an offset on, and how many there are in all.
 type queueStretch struct {
 	Messages []api.Message `json:"messages"`
 	Total    int           `json:"total"`
+	// Rest is the queue half, if these are a client half's.
+	Rest session.ID `json:"rest,omitzero"`
+}
+
+func (o *Operations) findQueueHere(request queueRequest) (*broker.Session, error) {
+	if request.Half == (session.ID{}) {
+		return o.service.FindHere(request.ClientID)
+	}
+	if c := o.service.SubjectHere(rpc.Subject{Session: request.Half}); c != nil && c.Half.Queue {
+		return c, nil
+	}
+	return nil, peering.ErrMoving
 }
 
 func (o *Operations) queueHere(ctx context.Context, request queueRequest) (_ queueStretch, err error) {
@@ -73,15 +112,18 @@ func (o *Operations) queueHere(ctx context.Context, request queueRequest) (_ que
 	var shown []api.Message
 	var c *broker.Session
 	var stretch session.Stretch
+	var rest session.ID
 	o.broker.View(func(*broker.Worker) {
-		if c, err = o.service.FindHere(request.ClientID); err != nil {
+		if c, err = o.findQueueHere(request); err != nil {
 			return
 		}
 		defer c.Guard().Unlock()
 		if err = o.peering.CheckWhole(c); err != nil {
 			return
 		}
-		total = c.Owed()
+		if total = c.Owed(); c.Half.Client {
+			rest = c.Half.Other
+		}
 		for flight := range c.OwnFlights() {
 			if offset--; offset < 0 && len(shown) < limit {
 				shown = append(shown, showMessage(flight.Message, flight.QoS, "in_flight"))
@@ -111,7 +153,7 @@ func (o *Operations) queueHere(ctx context.Context, request queueRequest) (_ que
 	for _, entry := range stretch.Entries {
 		shown = append(shown, showMessage(entry.Message, entry.QoS, state))
 	}
-	return queueStretch{Messages: shown, Total: total}, err
+	return queueStretch{Messages: shown, Total: total, Rest: rest}, err
 }
 
 // Retained lists, by topic, the retained messages that match a filter.

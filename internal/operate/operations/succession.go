@@ -205,14 +205,15 @@ func (o *Operations) successionHere(w *broker.Worker, c *broker.Session) api.Suc
 	return o.successionOf(w, &c.Subscriber)
 }
 
-// successionOf is zero for a session that has neither a declaration nor an offer.
+// successionOf is zero for a session that has neither a declaration nor an offer. Of a split
+// one, the queue half speaks for both.
 func (o *Operations) successionOf(w *broker.Worker, c *broker.Subscriber) api.Succession {
 	p := c.Participant()
-	if p == nil {
+	if p == nil || c.Half.Client {
 		return api.Succession{}
 	}
 	shown := api.Succession{
-		Client: c.ClientID, Node: o.nodeOf(w, c), Held: p.Held, Replaced: p.ReplacedAt != 0,
+		Client: c.ClientID, Node: o.nodeOf(w, cmp.Or(o.peering.OtherHalf(c), c)), Held: p.Held, Replaced: p.ReplacedAt != 0 && !c.Half.Queue,
 		Declaration: o.showDeclaration(c.ClientID, p.Declaration), Offer: o.showOffer(c.ClientID, p.Offer),
 	}
 	switch {
@@ -256,14 +257,21 @@ func (o *Operations) HandOver(ctx context.Context, id string) (api.Succession, e
 	if err != nil || shown.State == "covered" {
 		return shown, err
 	}
-	// The session is on its way to its successor's node.
-	var moved rpc.Poll[api.Succession]
-	o.broker.View(func(*broker.Worker) {
-		if c := o.broker.Find(id); c != nil && o.peering != nil {
-			moved.AddSubject(rpc.Subject{Session: c.SessionID.Base()}, func(told api.Succession) { shown = told })
+	// The queue is on its way to the successor's node.
+	err = o.service.Follow(ctx, func() error {
+		var moved rpc.Poll[api.Succession]
+		o.broker.View(func(*broker.Worker) {
+			if c := o.broker.Find(id); c != nil && o.peering != nil {
+				queue := cmp.Or(o.peering.OtherHalf(c), c)
+				moved.AddSubject(rpc.Subject{Session: queue.SessionID.Base()}, func(told api.Succession) { shown = told })
+			}
+		})
+		err := rpc.Conduct(ctx, o.calls.successions, struct{}{}, moved)
+		if err == nil && len(moved) > 0 && (shown.Client == "" || shown.State == "waiting" && shown.Successor != "") {
+			return peering.ErrMoving
 		}
+		return err
 	})
-	err = rpc.Conduct(ctx, o.calls.successions, struct{}{}, moved)
 	return shown, err
 }
 
@@ -275,12 +283,12 @@ func (o *Operations) handOverHere(ctx context.Context, id string) (shown api.Suc
 			return err
 		case c.Participant() == nil || c.Participant().Declaration == nil:
 			return conflict("client %q has no successors", id)
+		case c.Half.Client && c.Participant().Held:
+			return nil
+		case c.Half.Client: // it has been released, and its queue is on its way back
+			return peering.ErrMoving
 		}
-		if err := c.HandOver(w); errors.Is(err, succession.ErrOtherNode) {
-			heir := c.NextSuccessor(w)
-			return conflict("client %q is connected to node %q, and its successor %q to node %q; "+
-				"stop the client and hand it over then, or connect both to one node", id, w.Settings().Node, heir.ClientID, o.nodeOf(w, heir))
-		} else if err != nil {
+		if err := c.HandOver(w); err != nil {
 			return conflict("%v", err)
 		}
 		shown = o.successionHere(w, c)
@@ -294,11 +302,30 @@ func (o *Operations) handOverHere(ctx context.Context, id string) (shown api.Suc
 func (o *Operations) Release(ctx context.Context, id string) error {
 	// Ending a maintenance must not discard what the client's earlier sessions left.
 	for _, s := range []rpc.Selection{{ClientID: id, Live: true}, {ClientID: id, Ended: true}} {
-		if released, err := o.service.ChangeSessions(ctx, o.calls.release, s); err != nil || released.Count > 0 {
+		switch released, err := o.service.ChangeSessions(ctx, o.calls.release, s); {
+		case err != nil:
 			return err
+		case released.Count > 0:
+			return o.awaitWhole(ctx, id)
 		}
 	}
 	return notFound("client %q is not handed over", id)
+}
+
+// awaitWhole gives the halves of a released session time to meet. The release stands if they need longer.
+func (o *Operations) awaitWhole(ctx context.Context, id string) error {
+	err := o.service.Follow(ctx, func() (err error) {
+		o.broker.View(func(*broker.Worker) {
+			if c := o.broker.Find(id); c != nil && c.Half.Client {
+				err = peering.ErrMoving
+			}
+		})
+		return err
+	})
+	if errors.Is(err, peering.ErrMoving) {
+		return nil
+	}
+	return err
 }
 
 func endHandOver(w *broker.Worker, c *broker.Session) (released int) {
