@@ -3,6 +3,7 @@ package e2e
 import (
 	"testing"
 
+	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
@@ -18,15 +19,48 @@ func servePlanned(t *testing.T, qos byte, flags ...string) (cluster *mqtttest.Cl
 }
 
 func TestClusterPlannedHandOverOutlastsTheWorkersNode(t *testing.T) {
-	cluster, a, _, c, p := servePlanned(t, 1)
-	p.finish()
-	cluster.Destroy(a)
-	p.takeAgain(p.spare, 0)
-	awaitRetired(t, c, "a")
-	p.worker = expectSessionPresent(t, c.Connect(v5, "worker", mqtttest.Persistent), true)
-	p.publish(1)
-	p.take(p.spare, 4)
-	p.release()
+	for _, end := range []string{"killed", "drained"} {
+		t.Run(end, func(t *testing.T) {
+			cluster, a, _, c, p := servePlanned(t, 1)
+			p.finish()
+			if end == "killed" {
+				cluster.Destroy(a)
+			} else {
+				succeed(t, c, "cluster", "drain", "a")
+			}
+			p.takeAgain(p.spare, 0)
+			p.spare.Ping()
+			awaitRetired(t, c, "a")
+			p.worker = expectSessionPresent(t, c.Connect(v5, "worker", mqtttest.Persistent), true)
+			p.publish(1)
+			p.take(p.spare, 4)
+			p.release()
+		})
+	}
+}
+
+func TestClusterPlannedHandOverFollowsTheSuccessorAndAStreamsFilters(t *testing.T) {
+	cluster, _ := serveNodes(t, 3, mqtttest.WebFlag)
+	a, b, c := cluster.Nodes[0], cluster.Nodes[1], cluster.Nodes[2]
+	const query = "filter=$heir/successor/spare&client=desk&filter="
+	u, route, writer := newAPIUser(t, &c.Endpoints), webClientRoute("desk")+"/hand-over", c.Connect(v5, "writer")
+	a.WebClient().Subscribe(query + "old")
+	b.Connect(v5, "spare", mqtttest.Persistent).Subscribe(1, "$heir/standby?all")
+	u.sees("POST "+route, "", `{"state":"covered"}`)
+	stream := c.WebClient().Subscribe(query + "jobs")
+	mqtttest.Eventually(t, "the new filter to collect", func() bool {
+		return len(readAPI[api.Explanation](u, "POST explain", `{"topic":"jobs"}`).Subscribers) == 1
+	})
+	for _, node := range []*mqtttest.Server{a, c, b} { // away from the stream's node, to it, and away again
+		spare := node.Connect(v5, "spare", mqtttest.Persistent)
+		writer.Publish("old", node.Name, 1)
+		writer.Publish("jobs", node.Name, 1)
+		spare.Take("jobs", node.Name)
+		spare.Ping()
+	}
+	u.do("DELETE "+route, "")
+	writer.Publish("jobs", "after", 1)
+	stream.Take("jobs", "after")
 }
 
 func TestClusterPlannedHandOverOutlastsTheSuccessorsNode(t *testing.T) {

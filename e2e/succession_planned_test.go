@@ -141,19 +141,15 @@ func TestPlannedHandOverFollowsTheWorkersSubscriptions(t *testing.T) {
 	p.worker.Unsubscribe("jobs")
 	p.writer.Publish("jobs", "unwanted", 1)
 	p.worker.Ack(p.atWorker)
-	p.finishWith("more", "new")
+	p.spare.Ack(p.atSpare)
+	p.take(p.spare, 2, 3)
+	p.spare.Take("more", "new")
+	p.spare.ExpectNothing()
 	p.worker.ExpectNothing()
 
 	p.operator.do("DELETE clients/worker/hand-over", "")
 	p.writer.Publish("more", "after", 1)
 	p.worker.Take("more", "after")
-	p.spare.ExpectNothing()
-}
-
-func (p *plannedHandOver) finishWith(topic, payload string) {
-	p.spare.Ack(p.atSpare)
-	p.take(p.spare, 2, 3)
-	p.spare.Take(topic, payload)
 	p.spare.ExpectNothing()
 }
 
@@ -242,4 +238,37 @@ func TestPlannedHandOverCanBePurgedAndEnded(t *testing.T) {
 	p.spare.Ack(p.atSpare)
 	p.spare.ExpectNothing()
 	p.operator.sees("GET successions", "", `{"items":[{"client":"spare"}]}`)
+}
+
+func TestPlannedHandOverOfAnEventStream(t *testing.T) {
+	broker, web := startWeb(t)
+	const query = "filter=jobs&filter=$heir/successor/spare&client=desk"
+	stream := web.Subscribe(query)
+	spare := broker.Connect(v5, "spare").Subscribe(1, "$heir/standby?all")
+	u, route, writer := newAPIUser(t, &broker.Endpoints), webClientRoute("desk")+"/hand-over", broker.Connect(v5, "writer")
+	u.sees("POST "+route, "", `{"state":"covered"}`)
+	writer.Publish("jobs", "during", 1)
+	spare.Take("jobs", "during")
+	u.do("DELETE "+route, "")
+	writer.Publish("jobs", "after", 1)
+	stream.Take("jobs", "after")
+	spare.ExpectNothing()
+}
+
+func TestPlannedHandOverOfAWebhook(t *testing.T) {
+	in := newInbox(t)
+	broker, _ := startWeb(t, calling(in.URL))
+	u, client := newAPIUser(t, &broker.Endpoints), webClientRoute("hook/main")
+	u.sees("PUT webhooks/main", in.hook("$heir/successor/spare", "jobs"), `{"state":"ok"}`)
+	u.awaits("GET "+client, `{"online":true}`)
+	writer := broker.Connect(v5, "writer")
+	spare := broker.Connect(v5, "spare").Subscribe(1, "$heir/standby?for=$web%2Fhook%2Fmain", "jobs")
+	u.sees("POST "+client+"/hand-over", "", `{"state":"covered"}`)
+	writer.Publish("jobs", "during", 1)
+	spare.Take("jobs", "during")
+	spare.Settle()
+	u.do("DELETE "+client+"/hand-over", "")
+	writer.Publish("jobs", "after", 1)
+	in.take("after")
+	spare.ExpectNothing()
 }

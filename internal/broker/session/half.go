@@ -1,5 +1,7 @@
 package session
 
+import "math"
+
 // A Half marks one of the two sessions into which a session is split while its client is
 // connected to one node and its successor to another. It is zero for a whole session.
 type Half struct {
@@ -25,9 +27,13 @@ func (s *Session) TakeClient(from *Session) {
 	s.Window = Window{flights: old.flights, cursor: old.cursor, bytes: old.bytes, nextPosition: old.nextPosition}
 	*old = Window{nextPosition: old.nextPosition, runs: old.runs} // its next Save deletes the runs
 	s.received, from.received = from.received, nil
-	if from.Half.Client {
-		for reason, count := range from.Drops.All() {
-			s.Drops.Add(reason, count)
-		}
+	if !from.Half.Client {
+		return
+	}
+	for reason, count := range from.Drops.All() {
+		s.Drops.Add(reason, count)
+	}
+	for _, r := range from.Replays { // an event stream sets its filters as it resumes, split or not
+		s.Replays = append(s.Replays, Replay{Filter: r.Filter, From: r.From, Before: math.MaxUint64, At: s.Queue.TakeSeq()})
 	}
 }

@@ -213,7 +213,7 @@ func (o *Operations) successionOf(w *broker.Worker, c *broker.Subscriber) api.Su
 		return api.Succession{}
 	}
 	shown := api.Succession{
-		Client: c.ClientID, Node: o.nodeOf(w, cmp.Or(o.peering.OtherHalf(c), c)), Held: p.Held, Replaced: p.ReplacedAt != 0 && !c.Half.Queue,
+		Client: c.ClientID, Node: o.nodeOf(w, c), Held: p.Held, Replaced: p.ReplacedAt != 0 && !c.Half.Queue,
 		Declaration: o.showDeclaration(c.ClientID, p.Declaration), Offer: o.showOffer(c.ClientID, p.Offer),
 	}
 	switch {
@@ -228,6 +228,9 @@ func (o *Operations) successionOf(w *broker.Worker, c *broker.Subscriber) api.Su
 		shown.State = "online"
 	default:
 		shown.State = string(p.Phase)
+	}
+	if client := o.peering.OtherHalf(c); client != nil {
+		shown.Node = o.nodeOf(w, client)
 	}
 	local := c.Local()
 	if heir := p.Heir(); heir != nil {

@@ -90,7 +90,11 @@ func (m *mover) move(ctx context.Context, url string) {
 // call posts JSON. The status is 0 if no answer came.
 func call[Body any](ctx context.Context, client *http.Client, url string, body Body) (status int, answer string) {
 	encoded, _ := json.Marshal(body) // It holds only strings.
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(encoded))
+	return send(ctx, client, http.MethodPost, url, encoded)
+}
+
+func send(ctx context.Context, client *http.Client, method, url string, body []byte) (status int, answer string) {
+	request, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
 	if err != nil {
 		return 0, err.Error()
 	}

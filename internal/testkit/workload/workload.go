@@ -43,7 +43,8 @@ type Options struct {
 	CleanPublisher bool
 	// Successor adds a subscriber that only inherits, from a clean client that dies at once.
 	Successor bool
-	// Teams adds two clients that keep dying, each with a successor, and a shared group.
+	// Teams adds two clients that keep dying, each with a successor, and a shared group. With
+	// API, an operator also keeps handing the two over.
 	Teams bool
 	// NoTakeover says that a node may be down with no replica promoted in its place.
 	NoTakeover bool
@@ -224,6 +225,11 @@ func (w *Workload) Roam(ctx context.Context, nodes func() []string) (stop func()
 	running.Go(func() { w.post(ctx, false) })
 	if w.mover != nil {
 		running.Go(func() { w.mover.run(ctx) })
+	}
+	for i, s := range w.subscribers {
+		if w.options.API != nil && s.team.Bond == BySuccession && s.mortal {
+			running.Go(func() { w.handOver(ctx, s, rand.New(rand.NewPCG(w.seed, uint64(i)))) })
+		}
 	}
 	return func() {
 		cancel()
