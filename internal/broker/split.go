@@ -12,7 +12,7 @@ func (c *Session) Subscribing() bool {
 // PassClient gives a session's client, with its connection if it has one, to the other half.
 func PassClient(w *Worker, c, to *Session) {
 	b, e := w.broker, &w.broker.successions
-	to.TakeClient(&c.StoredQueue.Session)
+	to.TakeClient(&c.Session)
 	to.conn, to.embedded, to.rights, to.owedFrom, to.inheritance = c.conn, c.embedded, c.rights, c.owedFrom, c.inheritance
 	if c.conn, c.OfflineSince, c.replay = nil, w.now, nil; to.conn != nil {
 		to.conn.client, to.conn.awaitsQueue = to, to.conn.awaitsQueue && !to.conn.numbered
