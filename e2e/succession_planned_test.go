@@ -113,6 +113,37 @@ func TestPlannedHandOverLetsTheWorkerFinishAndGivesTheRestBack(t *testing.T) {
 	}
 }
 
+func TestPlannedHandOversKeepTheOrderOfWhatIsOnItsWay(t *testing.T) {
+	const rounds, burst = 10, 20
+	_, p := startPlanned(t, 1)
+	// during makes a request while the broker is still routing a burst of jobs.
+	during := func(status int, method string) {
+		for range burst {
+			p.writer.Send(&packets.Publish{Topic: "jobs", Payload: fmt.Append(nil, p.published), QoS: 1, PacketID: p.writer.NextID()})
+			p.published++
+		}
+		p.operator.expect(status, method+" clients/worker/hand-over", "")
+		for range burst {
+			mqtttest.Expect[*packets.Puback](p.writer)
+		}
+	}
+	next := 2
+	for range rounds {
+		during(http.StatusNoContent, "DELETE")
+		p.spare.Ack(p.atSpare)
+		p.worker.Ack(p.atWorker)
+		p.atWorker = p.worker.ExpectMessage("jobs", fmt.Sprint(next))
+		during(http.StatusOK, "POST")
+		p.atSpare = p.spare.ExpectMessage("jobs", fmt.Sprint(next+1))
+		next += 2
+	}
+	for p.spare.Ack(p.atSpare); next < p.published; next++ {
+		p.take(p.spare, next)
+	}
+	p.worker.Ack(p.atWorker)
+	p.release()
+}
+
 func TestPlannedHandOverKeepsTheWorkersPacketIDsAndWill(t *testing.T) {
 	broker, p := startPlanned(t, 2, mqtttest.Will("news", "gone", 1))
 	reader := broker.Connect(v5, "reader").Subscribe(2, "news")
