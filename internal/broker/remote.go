@@ -59,7 +59,7 @@ func (r *RemoteSession) Update(w *Worker, identity session.Identity, presence se
 	r.owed.Store(int64(presence.Owed))
 	r.queuedBytes.Store(presence.OwedBytes)
 	r.User, r.Ended, r.durable, r.embedded = identity.User, identity.Ended, identity.Durable, presence.Embedded
-	r.Replaces, r.Routed = identity.Replaces, nil
+	r.Replaces, r.Half, r.Routed = identity.Replaces, identity.Half, nil
 	if identity.Routed.Shard != 0 {
 		r.Routed = &r.Identity.Routed
 	}
@@ -145,7 +145,8 @@ func (r *RemoteSession) updateParticipant(w *Worker) {
 func (r *RemoteSession) reviewGenerations(w *Worker) {
 	if r.Identity.ReplacedAt != 0 {
 		w.orderGenerations(r.ClientID)
-		w.limitOverlap(r.ClientID)
+		w.broker.successions.registry.LimitOverlap(r.ClientID)
+		w.applyActions()
 	}
 }
 

@@ -26,6 +26,9 @@ type claim struct {
 	waiting bool
 	attempt int
 	listing directory.Listing
+	// follows is set if it was waiting when the claim before it was listed. It then takes the same
+	// turn, so that a crowd with one client id moves the session once for each node, not for each connection.
+	follows bool
 
 	evictions int
 	until     message.Time
@@ -96,6 +99,9 @@ func (w *worker) onListing(listing directory.Listing) {
 	}
 	c := l.claims[0]
 	c.listing = listing
+	for _, later := range l.claims[1:] {
+		later.follows = true
+	}
 	l.answerDue(w)
 	if !w.Settings().Admission.CountsConnections() {
 		c.ask(w)
@@ -235,10 +241,15 @@ func (c *claim) End(core *broker.Worker) {
 	if l.claims = slices.DeleteFunc(l.claims, func(other *claim) bool { return other == c }); !first {
 		return
 	}
-	if p.listing.directory.End(c.clientID); len(l.claims) > 0 {
-		l.claims[0].begin(w)
-	} else {
+	switch {
+	case len(l.claims) == 0:
+		p.listing.directory.End(c.clientID)
 		delete(p.claims, c.clientID)
+	case l.claims[0].follows && c.Held():
+		l.claims[0].listing = c.listing
+		l.claims[0].resume(w)
+	default:
+		l.claims[0].begin(w)
 	}
 	if s := p.broker.Find(c.clientID); s == nil || s.Local() == nil {
 		p.listing.end(c.clientID, false)

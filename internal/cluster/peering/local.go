@@ -32,7 +32,7 @@ func (w *worker) Place(c *broker.Session) broker.Announcer {
 			c.Replaces = cmp.Or(c.Replaces, q.claims[0].replaces)
 		}
 		// One that a standalone broker has brought is named, since it may have a twin.
-		if p.stage == serving {
+		if p.stage == serving && !c.Half.Split() {
 			c.Routed = p.routing.fromBirth
 		}
 	}
@@ -50,7 +50,8 @@ func (w *worker) Place(c *broker.Session) broker.Announcer {
 }
 
 func (l *local) Changed(core *broker.Worker) {
-	if w := workerOf(core); !l.listed {
+	w := workerOf(core)
+	if l.noticeHalf(w); !l.listed {
 		l.listed, w.changed = true, append(w.changed, l)
 	}
 }

@@ -56,6 +56,9 @@ func (w *worker) reviewChanged() {
 			delete(p.naming.wanted, l)
 		case l.needsName(w):
 			l.name(w)
+		case l.hasKin():
+			l.name(w)
+			p.naming.want(l)
 		case !l.Plain():
 			p.naming.want(l)
 		}
@@ -101,9 +104,19 @@ func (l *local) Steered() bool {
 func (l *local) needsName(w *worker) bool {
 	settings := w.Settings()
 	return l.steering > 0 || l.Participant() != nil || l.Endpoint != nil ||
-		l.Move != nil || l.Merge != nil || w.p.broker.Twins()[l.ClientID] != nil ||
-		l.ExpirySeconds > 0 && !w.p.routing.sparse ||
+		l.Move != nil || l.Merge != nil || l.ExpirySeconds > 0 && !w.p.routing.sparse ||
 		settings.Rejects() || l.Conn() != nil && settings.Admission.CountsConnections()
+}
+
+// hasKin reports whether its client id has another session, a twin or one left to a successor. It
+// needs its name meanwhile, since a message that matches both goes to one of them.
+func (l *local) hasKin() bool {
+	for s := range l.p.broker.SessionsOf(l.ClientID) {
+		if s != &l.Subscriber {
+			return true
+		}
+	}
+	return l.p.broker.Twins()[l.ClientID] != nil
 }
 
 // name has the next announcement tell of the session, and take it out of the routes. Before
@@ -160,7 +173,13 @@ func (w *worker) reviewNames() (busy bool) {
 				p.listing.directory.Add(l.ClientID)
 			}
 		}
+		wanted := n.wanted
 		n.wanted, n.next = nil, w.Now().Add(namingInterval)
+		for l := range wanted {
+			if l.hasKin() { // Nothing tells it when that is over.
+				n.want(l)
+			}
+		}
 		p.listing.wake()
 	case n.underWay != nil && p.listing.directory.Added():
 		w.outwaitRoutes()
@@ -192,7 +211,7 @@ func (p *Peering) allServe() bool {
 }
 
 func (l *local) mayBePlain(w *worker) bool {
-	return !l.Plain() && !l.Over() && !l.hasLeft() && !l.Arriving() && !l.needsName(w)
+	return !l.Plain() && !l.Over() && !l.hasLeft() && !l.Arriving() && !l.needsName(w) && !l.hasKin()
 }
 
 func (l *local) makePlain(w *worker) {

@@ -97,6 +97,7 @@ type Peering struct {
 	tables tables
 	merge  merge
 	twins  twins
+	splits splits
 	parked []parkedClaim
 	drain  drain
 
@@ -167,6 +168,7 @@ func (p *Peering) due(w *worker) {
 	if twins, naming := w.reviewTwins(), w.reviewNames(); twins || naming || p.routing.table.Purge(walk.AtOnce) {
 		interval = orderInterval
 	}
+	w.reviewSplits()
 	w.reviewListing()
 	w.announceCensus()
 	w.releaseClients()
