@@ -54,14 +54,13 @@ func (c *Conn) EndClaim(w *Worker) {
 // filter can go without losing them. If not, it has the connection resumed when they have.
 func (c *Conn) drained(w *Worker) (done bool) {
 	p := c.client.placement
-	if done = p.drainedFor == c; done {
-		p.drainedFor = nil
-	} else {
+	if done = p.unsubscribing == c && p.drained; done {
+		p.unsubscribing = nil
+	} else if p.unsubscribing != c {
+		p.unsubscribing, p.drained = c, false
 		w.cluster.Barrier(func(*Worker) {
-			if c.phase == online && c.rereading {
-				p.drainedFor = c
-				c.link.Resume()
-			}
+			p.drained = p.drained || p.unsubscribing == c
+			c.link.Resume()
 		})
 	}
 	return done

@@ -23,8 +23,9 @@ type placement struct {
 	// behindOlder is set while an older session of its client is on its way to its successor.
 	behindOlder bool
 	barriers    int // that its subscriptions wait for
-	// drainedFor is the connection whose UNSUBSCRIBE has waited for its barrier.
-	drainedFor *Conn
+	// unsubscribing is the connection whose UNSUBSCRIBE waits for a barrier, which sets drained.
+	unsubscribing *Conn
+	drained       bool
 
 	// live has the retained topics that came as live messages before a replay could
 	// start. It is under the guard.
