@@ -26,6 +26,8 @@ func TestClusterMinorityServesNothingAndLosesNothing(t *testing.T) {
 	if readAPI[api.Cluster](newAPIUser(t, &a.Endpoints), "GET cluster", "").Problem == "" {
 		t.Error("the status names no problem")
 	}
+	awaitDown(t, a, "b")
+	awaitDown(t, a, "c")
 	if status, answer := a.Request(http.MethodPost, "/api/v1/bans", `{"client":"of-a"}`); status != http.StatusServiceUnavailable {
 		t.Errorf("a minority answers a ban with %d %s", status, answer)
 	}

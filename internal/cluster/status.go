@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/cluster/control"
@@ -45,7 +46,8 @@ func (a *Agent) publish() {
 		a.waits.note(a.log, next.Waiting, a.options.Lease)
 	}
 	if old != nil && old.State == next.State && old.Admitted == next.Admitted && old.LeaseEnds.Equal(next.LeaseEnds) && old.Leader == next.Leader &&
-		old.Left == next.Left && fmt.Sprint(old.Waiting, old.Problem, old.Ended) == fmt.Sprint(next.Waiting, next.Problem, next.Ended) {
+		old.Left == next.Left && slices.Equal(old.Absent, next.Absent) &&
+		fmt.Sprint(old.Waiting, old.Problem, old.Ended) == fmt.Sprint(next.Waiting, next.Problem, next.Ended) {
 		return
 	}
 	if a.status.Store(next); old != nil {

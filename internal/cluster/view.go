@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"time"
 
@@ -37,6 +38,8 @@ type View struct {
 	GroupProblem error
 	// Waiting says what else keeps the shard from being up under a lease, as far as the log tells.
 	Waiting error
+	// Absent names the nodes that have stopped, while there is no majority to declare them down.
+	Absent []string
 	// Expelled is set for good once this incarnation is over, or can never begin.
 	Expelled error
 	// Outdated is closed when there is a newer View.
@@ -72,6 +75,9 @@ func (n *Node) publish() {
 	view := &View{
 		Self: n.self, Log: cmp.Or(status.State, &metadata.State{}), Expelled: n.expelled,
 		Problem: cmp.Or(status.Problem, n.health.problem()), Waiting: status.Waiting,
+	}
+	if status.Leader == 0 && errors.Is(status.Waiting, ErrBlocked) {
+		view.Absent = status.Absent
 	}
 	since := n.describeMembers(view)
 	rank := view.elect(since)

@@ -33,6 +33,9 @@ func (o *Operations) Cluster(ctx context.Context) api.Cluster {
 	}
 	for i := range shown.Nodes {
 		node := &shown.Nodes[i]
+		if slices.Contains(view.Absent, node.Name) {
+			node.State = api.NodeDown
+		}
 		for _, m := range membersWhere(t.members, func(m cluster.Member) bool { return hostOf(m) == node.Name }) {
 			node.Sessions += counted[m.Shard].sessions
 			node.Connections += counted[m.Shard].connections
