@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/cluster/controller"
@@ -64,12 +65,12 @@ func (m *Machine) others() iter.Seq[*Listed] {
 }
 
 func (m *Machine) listed(id metadata.NodeID) *Listed {
-	for other := range m.others() {
-		if other.ID == id {
-			return other
-		}
+	nodes := m.discovery.roll.Nodes
+	at := sort.Search(len(nodes), func(i int) bool { return nodes[i].ID >= id })
+	if at == len(nodes) || nodes[at].ID != id || nodes[at].Run == m.run {
+		return nil
 	}
-	return nil
+	return &nodes[at]
 }
 
 // isOurs reports whether a node is in the same cluster as this one, or may join it.
@@ -153,7 +154,7 @@ func (m *Machine) Rolled(now time.Time, roll Roll) {
 		d.briefs++
 		return
 	}
-	d.roll, d.briefs = roll, 0
+	d.roll, d.briefs, m.summary = roll, 0, summary{}
 	if m.checkRivals(); !d.cleared {
 		return
 	}

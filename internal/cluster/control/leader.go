@@ -81,7 +81,7 @@ func (m *Machine) onRequest(message Message) {
 	if last != nil && (message.Basis < last.basis || message.Run == last.run && r.Seq <= last.Seq) {
 		return
 	}
-	if last == nil || message.Run != last.run || r.Revision != last.Revision || r.Index != last.Index || r.Server != last.Server {
+	if last == nil || message.Run != last.run || r.Revision != last.Revision || r.Server != last.Server || r.Index != last.Index && !m.state().HasAllVoters() {
 		l.undecided = true
 	}
 	l.heard[message.From] = &heard{Request: *r, run: message.Run, basis: message.Basis, at: m.now}

@@ -79,6 +79,7 @@ type Machine struct {
 	leader    *leader // nil unless this node leads
 	discovery discovery
 	witness   witness
+	summary   summary
 	// writes has the highest count that each other node has shown, and in which run.
 	writes map[metadata.NodeID]runWrites
 
@@ -190,11 +191,30 @@ func (m *Machine) tick() {
 
 // SetReport replaces what the node tells the leader. The report must not be changed afterwards.
 func (m *Machine) SetReport(now time.Time, report metadata.Report) {
-	if m.now = now; !reflect.DeepEqual(withoutSizes(report), withoutSizes(m.report)) {
+	before := withoutSizes(m.report)
+	if m.isBystander() && !m.isAskedBetween(before.Seen, report.Seen) {
+		before.Seen = report.Seen
+	}
+	if m.now = now; !reflect.DeepEqual(withoutSizes(report), before) {
 		m.revision++
 		m.lease.due = true
 	}
 	m.report = report
+}
+
+// isBystander reports whether the leader can wait for the next regular report to learn that the
+// node has a new state. Otherwise each entry would bring it a report from every node.
+func (m *Machine) isBystander() bool {
+	return m.admitted && m.running() && !m.state().Node(m.saved.ID).Voter && m.state().HasAllVoters()
+}
+
+// isAskedBetween reports whether the start of a shard may be waiting for the node to have seen one
+// of the entries after an index, up to another.
+func (m *Machine) isAskedBetween(after, upTo uint64) bool {
+	return after != upTo && (after == 0 || slices.ContainsFunc(m.state().Shards, func(s metadata.Shard) bool {
+		return s.Phase == metadata.Down && after < s.Changed && (s.Compare || len(s.Candidates()) == 0 ||
+			slices.ContainsFunc(s.Copies, func(c metadata.Copy) bool { return c.Node == m.saved.ID }))
+	}))
 }
 
 // withoutSizes leaves out what is not worth a report of its own.
@@ -350,7 +370,7 @@ func (m *Machine) review() {
 	if state == nil {
 		return
 	}
-	if m.saved.State, m.lease.due = state, true; m.leader != nil {
+	if m.saved.State, m.lease.due = state, m.lease.due || !m.isBystander(); m.leader != nil {
 		m.leader.undecided = true
 	}
 	switch self := state.Node(m.saved.ID); {

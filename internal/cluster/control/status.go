@@ -55,22 +55,41 @@ var (
 func (m *Machine) Status() Status {
 	s := Status{
 		ID: m.saved.ID, Run: m.run, State: m.saved.State, Admitted: m.admitted, Leader: m.election.leader, Ended: m.ended,
-		Bytes: map[uint32]int64{},
 	}
+	m.summarize()
+	s.Absent, s.Bytes = m.summary.absent, m.summary.bytes
 	if m.ended == nil && !m.stalled && !m.report.Leaving {
 		s.LeaseEnds = m.lease.ends
 	}
 	if !m.now.Before(s.LeaseEnds) {
 		s.Waiting = m.waiting()
 	}
-	for _, listed := range m.discovery.roll.Nodes {
-		if listed.present() {
-			maps.Copy(s.Bytes, listed.Bytes)
-		}
-	}
-	s.Absent = m.absent()
 	s.Left = m.report.Leaving && m.hasLeft()
 	return s
+}
+
+// A summary is the part of a Status that takes a visit to every node. It is kept until there is
+// a new roll or a new state.
+type summary struct {
+	state  *metadata.State
+	absent []string
+	bytes  map[uint32]int64
+}
+
+func (m *Machine) summarize() {
+	s := &m.summary
+	if s.bytes == nil || s.state != m.state() {
+		s.state, s.absent = m.state(), m.absent()
+	}
+	if s.bytes != nil {
+		return
+	}
+	s.bytes = map[uint32]int64{}
+	for i := range m.discovery.roll.Nodes {
+		if listed := &m.discovery.roll.Nodes[i]; listed.present() {
+			maps.Copy(s.bytes, listed.Bytes)
+		}
+	}
 }
 
 // hasLeft reports whether the log has ended the run, and the others can do without its lead and its vote.
@@ -104,8 +123,8 @@ func (m *Machine) waiting() error {
 		return errNoRedis
 	case !d.cleared || len(d.rivals) > 0:
 		return errRival
-	case m.findLeader() != 0 && !m.admitted && len(m.absent()) > 0:
-		return WaitingForLeases(m.absent())
+	case m.findLeader() != 0 && !m.admitted && len(m.summary.absent) > 0:
+		return WaitingForLeases(m.summary.absent)
 	case m.findLeader() != 0:
 		return errNoLease
 	case m.state() != nil && !m.hasMajority():

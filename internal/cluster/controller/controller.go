@@ -44,6 +44,12 @@ type pass struct {
 	index uint64
 	// admitted is set once the pass has added a node to the Raft group, which it may change only once.
 	admitted bool
+	// placed has the shards with a copy on each node, and awaited the names in any shard's Awaits.
+	// Both are made before the reports are taken, so that taking one does not visit every shard.
+	placed  map[metadata.NodeID][]uint32
+	awaited map[string]bool
+	// unbacked has the nodes that are planned for a copy which is not in sync; nil until it is needed.
+	unbacked map[metadata.NodeID]bool
 }
 
 // Decide returns the state that should follow. It differs in the Raft group by one node at most.
@@ -54,6 +60,7 @@ func Decide(state *metadata.State, in Input) *metadata.State {
 			p.admit(id)
 		}
 	}
+	p.indexShards()
 	for i := range p.Nodes {
 		if report := p.reportOf(p.Nodes[i].ID); report != nil {
 			p.takeReport(&p.Nodes[i], report)
@@ -86,8 +93,25 @@ func (p *pass) eachShard(do func(*metadata.Shard)) {
 	}
 }
 
+func (p *pass) indexShards() {
+	p.placed, p.awaited = make(map[metadata.NodeID][]uint32, len(p.Nodes)), map[string]bool{}
+	p.eachShard(func(s *metadata.Shard) {
+		for _, c := range s.Copies {
+			p.placed[c.Node] = append(p.placed[c.Node], s.ID)
+		}
+		for _, name := range s.Awaits {
+			p.awaited[name] = true
+		}
+	})
+}
+
 func (p *pass) anyShard(holds func(*metadata.Shard) bool) bool {
-	return slices.ContainsFunc(p.Shards, func(s metadata.Shard) bool { return holds(&s) })
+	for i := range p.Shards {
+		if holds(&p.Shards[i]) {
+			return true
+		}
+	}
+	return false
 }
 
 func (p *pass) setPhase(shard *metadata.Shard, phase metadata.Phase) {
@@ -99,15 +123,22 @@ func (p *pass) setPhase(shard *metadata.Shard, phase metadata.Phase) {
 // takeReport records what a running node says of itself, and does what it asks.
 func (p *pass) takeReport(n *metadata.Node, report *metadata.Report) {
 	n.Settings = report.Settings
-	p.importShards(report)
+	if len(report.Imports) > 0 {
+		p.importShards(report)
+		p.indexShards()
+	}
 	p.registerHome(n, report)
 	p.registerCopies(n, report)
-	p.eachCopyOn(n.ID, func(_ *metadata.Shard, c *metadata.Copy) {
-		if c.Run != 0 && c.Run == report.Witnessed {
-			c.Run = n.Run
+	for _, id := range p.placed[n.ID] {
+		for i, s := 0, p.Shard(id); i < len(s.Copies); i++ {
+			if c := &s.Copies[i]; c.Node == n.ID && c.Run != 0 && c.Run == report.Witnessed {
+				c.Run = n.Run
+			}
 		}
-	})
-	p.stopAwaiting(n.Name)
+	}
+	if p.awaited[n.Name] {
+		p.stopAwaiting(n.Name)
+	}
 	for _, name := range report.Remove {
 		p.remove(name)
 	}

@@ -16,17 +16,21 @@ func (p *pass) registerCopies(n *metadata.Node, report *metadata.Report) {
 		}
 	}
 	missing := func(s *metadata.Shard, c metadata.Copy) bool {
+		if c.Node != n.ID || report.Seen == 0 {
+			return false
+		}
 		_, held := report.Held(s.ID, c.Name)
-		return c.Node == n.ID && !held && report.Seen > 0
+		return !held
 	}
-	p.eachShard(func(s *metadata.Shard) {
-		s.Copies = slices.DeleteFunc(s.Copies, func(c metadata.Copy) bool { return missing(s, c) && !c.Complete() })
-	})
 	// Only a folder that has gone back lacks a complete copy. A live shard replaces that by itself.
 	lost := func(s *metadata.Shard, c metadata.Copy) bool { return s.Phase == metadata.Down && missing(s, c) }
-	if p.anyShard(func(s *metadata.Shard) bool {
-		return slices.ContainsFunc(s.Copies, func(c metadata.Copy) bool { return lost(s, c) })
-	}) {
+	anyLost := false
+	for _, id := range p.placed[n.ID] {
+		s := p.Shard(id)
+		s.Copies = slices.DeleteFunc(s.Copies, func(c metadata.Copy) bool { return missing(s, c) && !c.Complete() })
+		anyLost = anyLost || slices.ContainsFunc(s.Copies, func(c metadata.Copy) bool { return lost(s, c) })
+	}
+	if anyLost {
 		p.dropCopies(lost)
 	}
 }
@@ -133,6 +137,9 @@ func (p *pass) describe(s *metadata.Shard) topology.Node {
 // releaseCopies lets stale copies be deleted, once what they hold is in as many other places
 // as it should be. For a shard that has been removed, that may be any shard.
 func (p *pass) releaseCopies(s *metadata.Shard) {
+	if !slices.ContainsFunc(s.Copies, func(c metadata.Copy) bool { return c.Status == metadata.Stale }) {
+		return
+	}
 	safe := p.covered(s)
 	if s.Phase == metadata.Removed {
 		safe = !p.anyShard(func(other *metadata.Shard) bool { return other.Phase != metadata.Removed && !p.covered(other) })

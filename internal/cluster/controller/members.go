@@ -84,13 +84,11 @@ func Refusal(state *metadata.State, id metadata.NodeID, report *metadata.Report)
 // admit begins a node's new run.
 func (p *pass) admit(id metadata.NodeID) {
 	heard, known := p.Heard[id], p.Node(id)
+	if heard.Leaving || known != nil && (known.Gone && id != p.Leader || heard.Basis <= known.Basis) || known == nil && p.admitted {
+		return
+	}
 	namesake := p.Named(heard.Settings.Name)
-	switch {
-	case heard.Leaving || Refusal(p.State, id, &heard.Report) != nil:
-		return
-	case known != nil && (known.Gone && id != p.Leader || heard.Basis <= known.Basis), known == nil && p.admitted:
-		return
-	case namesake != nil && namesake.Running:
+	if namesake != nil && namesake.Running || Refusal(p.State, id, &heard.Report) != nil {
 		return
 	}
 	node := metadata.Node{ID: id}

@@ -154,13 +154,26 @@ func (p *pass) bringUp(s *metadata.Shard) {
 		return
 	}
 	if !s.Promoted() {
-		if p.ShortOfNodes() || !p.hasItsVote(p.Node(s.Node)) || len(s.Unbacked()) > 0 || p.anyShard(func(other *metadata.Shard) bool { return slices.Contains(other.Unbacked(), s.Node) }) {
+		if p.ShortOfNodes() || !p.hasItsVote(p.Node(s.Node)) || len(s.Unbacked()) > 0 || p.lacksCopies(s.Node) {
 			return
 		}
 		p.Node(s.Node).Served, p.Expect = true, 0
 	}
 	p.setPhase(s, metadata.Up)
 	s.Served, s.Current = true, true
+}
+
+// lacksCopies reports whether a copy that is planned on a node is not in sync.
+func (p *pass) lacksCopies(id metadata.NodeID) bool {
+	if p.unbacked == nil {
+		p.unbacked = map[metadata.NodeID]bool{}
+		p.eachShard(func(s *metadata.Shard) {
+			for _, host := range s.Unbacked() {
+				p.unbacked[host] = true
+			}
+		})
+	}
+	return p.unbacked[id]
 }
 
 // tidy takes Current from the shards that are missing changes, and forgets the oldest of the removed.

@@ -7,8 +7,6 @@ import (
 	"github.com/heirmq/heirmq/internal/cluster/metadata"
 )
 
-const maxVoters = 5
-
 // chooseVoters takes one step towards a group of up to five voters that are running, have
 // disks, and are spread over the groups. A voter that is down keeps its vote unless another
 // node can have it, so that a minority never becomes a majority by itself.
@@ -48,9 +46,9 @@ func (p *pass) chooseVoters() {
 	if others := slices.DeleteFunc(slices.Clone(voters), func(n *metadata.Node) bool { return n.ID == p.Leader }); len(others) > 0 {
 		worst = slices.MaxFunc(others, byNeed)
 	}
-	if len(ready) > 0 && len(voters) <= maxVoters {
+	if len(ready) > 0 && len(voters) <= metadata.MaxVoters {
 		best := slices.MinFunc(ready, byNeed)
-		if len(voters) < maxVoters || unfit(worst) > 0 || inGroup(best)+1 < inGroup(worst) {
+		if len(voters) < metadata.MaxVoters || unfit(worst) > 0 || inGroup(best)+1 < inGroup(worst) {
 			best.Voter = true
 			return
 		}
@@ -60,7 +58,7 @@ func (p *pass) chooseVoters() {
 	// A drain must leave a majority behind, so it costs the voters that are down their votes.
 	outvoted := worst != nil && !worst.Running &&
 		slices.ContainsFunc(voters, func(n *metadata.Node) bool { return n.Running && n.Draining && p.NeedsVoteOf(n.ID) })
-	if worst != nil && (outvoted || len(voters) > maxVoters || worst.Volatile && durable && !p.Node(p.Leader).Volatile || handsOver) {
+	if worst != nil && (outvoted || len(voters) > metadata.MaxVoters || worst.Volatile && durable && !p.Node(p.Leader).Volatile || handsOver) {
 		worst.Voter = false
 	}
 }
@@ -73,7 +71,7 @@ func (p *pass) hasItsVote(n *metadata.Node) bool {
 	case n.Volatile:
 		return true
 	case !n.Voter:
-		return len(voters) >= maxVoters && !slices.ContainsFunc(voters, func(id metadata.NodeID) bool { return !p.Runs(id) })
+		return p.HasAllVoters()
 	case len(voters) == 2 && p.shareServer(voters):
 		return p.TieBreaker.Server == p.Server
 	}

@@ -17,17 +17,19 @@ func (s *State) RequiredOn(shard *Shard, owner NodeID) int {
 	}
 	// A shard that is up does not begin to wait for a node that is only just joining.
 	starting := shard.Phase != Up
+	canHold := func(n *Node) bool { return n.Running && n.Capacity > 0 }
 	var partners []*Node
 	for i := range s.Nodes {
 		if n := &s.Nodes[i]; n.ID != owner && n.HoldsData() && (n.Served || starting && n.Running) {
-			partners = append(partners, n)
+			if partners = append(partners, n); len(partners) > 1 && canHold(n) {
+				return defaultCopies
+			}
 		}
 	}
 	if len(partners) == 0 {
 		return 1
 	}
 	// A takeover by a node in local mode does not wait for a copy that no running node could hold.
-	canHold := func(n *Node) bool { return n.Running && n.Capacity > 0 }
 	if host := s.Node(owner); host.Home != shard.ID && host.Backups == 0 && !slices.ContainsFunc(partners, canHold) {
 		return 1
 	}

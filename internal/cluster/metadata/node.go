@@ -5,8 +5,12 @@ import (
 	"time"
 )
 
-// MaxNodes bounds the members of a cluster.
-const MaxNodes = 256
+const (
+	// MaxNodes bounds the members of a cluster.
+	MaxNodes = 256
+	// MaxVoters is how many of them vote.
+	MaxVoters = 5
+)
 
 // A NodeID names a member of the Raft group. It is random, and kept in the node's folder. A
 // node that has forgotten its votes takes a new one.
@@ -60,12 +64,18 @@ func (n *Node) HoldsData() bool { return !n.Gone && !n.Volatile && !n.VoteOnly &
 
 // Voters lists the nodes that vote.
 func (s *State) Voters() (voters []NodeID) {
-	for _, n := range s.Nodes {
-		if n.Voter {
+	for i := range s.Nodes {
+		if n := &s.Nodes[i]; n.Voter {
 			voters = append(voters, n.ID)
 		}
 	}
 	return voters
+}
+
+// HasAllVoters reports whether no learner is needed as a voter: there are enough, and all are running.
+func (s *State) HasAllVoters() bool {
+	voters := s.Voters()
+	return len(voters) >= MaxVoters && !slices.ContainsFunc(voters, func(id NodeID) bool { return !s.Runs(id) })
 }
 
 // ShortOfNodes reports whether a new cluster has yet to admit as many nodes as it expects.

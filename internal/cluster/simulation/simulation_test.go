@@ -14,6 +14,7 @@ import (
 
 func TestMain(m *testing.M) {
 	debug.SetGCPercent(1600) // A run keeps little, and makes much garbage.
+	debug.SetMemoryLimit(4 << 30)
 	os.Exit(m.Run())
 }
 

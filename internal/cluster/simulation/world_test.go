@@ -87,7 +87,7 @@ func (w *world) pass(length time.Duration) { w.passUntil(length, func() bool { r
 func (w *world) passUntil(length time.Duration, holds func() bool) {
 	end := w.now + length
 	for steps := 0; len(w.events) > 0 && w.events[0].at <= end; steps++ {
-		if steps > 100_000+int(length/time.Microsecond)/10 {
+		if steps > (100_000+int(length/time.Microsecond)/10)*max(w.size/16, 1) {
 			w.fail("the nodes keep each other busy without end")
 		}
 		next := heap.Pop(&w.events).(*event)

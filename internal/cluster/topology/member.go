@@ -16,6 +16,8 @@ type member struct {
 	backups []*member
 	copies  []*member
 	used    int64
+	// groupSize counts the members of its group, itself too.
+	groupSize int
 }
 
 func (m *member) promoted() bool { return m.Host != 0 }

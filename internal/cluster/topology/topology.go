@@ -60,6 +60,13 @@ func newPlan(nodes []Node) plan {
 		p[i] = &member{Node: node}
 	}
 	slices.SortFunc(p, func(a, b *member) int { return cmp.Compare(a.Shard, b.Shard) })
+	sizes := map[string]int{}
+	for _, m := range p {
+		sizes[m.Group]++
+	}
+	for _, m := range p {
+		m.groupSize = sizes[m.Group]
+	}
 	return p
 }
 
@@ -131,8 +138,15 @@ func (p plan) cover() (changed bool) {
 func (p plan) spread() (changed bool) {
 	holders := slices.DeleteFunc(slices.Clone(p), func(m *member) bool { return len(m.copies) == 0 })
 	slices.SortStableFunc(holders, busiestFirst)
+	var lightest float64
+	for _, m := range p {
+		lightest = max(lightest, m.share(1))
+	}
 	for _, from := range holders {
 		share, freeShare := from.share(0), float64(from.free())/float64(len(from.copies))
+		if share >= lightest {
+			break
+		}
 		lighter := slices.DeleteFunc(slices.Clone(p), func(m *member) bool { return m.share(1) <= share })
 		for _, owner := range from.cheapestToMove() {
 			needed := owner.backupsAt(owner.sameGroup(from)) == 1
@@ -149,12 +163,12 @@ func (p plan) spread() (changed bool) {
 // holderForGap finds a holder in the owner's group if the owner has no backup there, or
 // else one in another group if it has none there.
 func (p plan) holderForGap(owner *member) *member {
-	if owner.backupsAt(true) == 0 {
+	if owner.backupsAt(true) == 0 && owner.groupSize > 1 {
 		if holder := p.roomiest(owner, owner.sameGroup); holder != nil {
 			return holder
 		}
 	}
-	if owner.backupsAt(false) == 0 && owner.Wanted > 1 {
+	if owner.backupsAt(false) == 0 && owner.Wanted > 1 && owner.groupSize < len(p) {
 		return p.roomiest(owner, func(m *member) bool { return !owner.sameGroup(m) })
 	}
 	return nil
