@@ -19,13 +19,13 @@ type mutation struct {
 }
 
 var mutations = []mutation{
-	{"rule 1", "control/lease.go", "caughtUp && m.running() && ends.After", "ends.After", 0},
+	{"rule 1", "control/lease.go", "caughtUp && m.running() && ends.After", "ends.After", 1},
 	{"rule 2", "replication/primary.go", "p.shard == nil || p.shard.Short()", "p.shard == nil", 13},
-	{"rule 3", "metadata/copies.go", " || !s.Compare && !c.Complete()", "", 116},
-	{"rule 3", "replication/replica.go", "if incarnation <= r.ended {", "if false {", 17},
-	{"rule 4", "controller/copies.go", "return s.Phase == metadata.Up && !s.Short() && len(s.Unbacked()) == 0", "return !s.Live() || len(s.Unbacked()) == 0", 116},
-	{"rule 5", "controller/shards.go", "len(s.Unbacked()) > 0 || ", "", 1},
-	{"rule 6", "control/machine.go", "{ m.stalled = stalled }", "{}", 7},
+	{"rule 3", "metadata/copies.go", " || !s.Compare && !c.Complete()", "", 120},
+	{"rule 3", "replication/replica.go", "if incarnation <= r.ended {", "if false {", 28},
+	{"rule 4", "controller/copies.go", "return s.Phase == metadata.Up && !s.Short() && len(s.Unbacked()) == 0", "return !s.Live() || len(s.Unbacked()) == 0", 120},
+	{"rule 5", "controller/shards.go", "len(s.Unbacked()) > 0 || ", "", 3},
+	{"rule 6", "control/machine.go", "{ m.stalled = stalled }", "{}", 16},
 	{"rule 7", "control/machine.go", "m.admitted = metadata.NodeID(m.newID()), 0, false", "m.admitted = m.saved.ID, 0, false", 22},
 	{"rule 8", "controller/voters.go", "case len(voters) != 2 ||", "case len(voters) < 2 ||", 9},
 }
