@@ -75,7 +75,7 @@ type Agent struct {
 	// mutex is a leaf.
 	mutex   sync.Mutex
 	report  metadata.Report
-	changed signal
+	changed Signal
 }
 
 // StartAgent begins a run. It does not wait for Redis.
@@ -88,7 +88,7 @@ func StartAgent(options AgentOptions) (*Agent, error) {
 	}
 	options.Volatile = options.File == nil
 	a := &Agent{
-		options: options, log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), events: make(chan func(time.Time), maxQueued), changed: newSignal(),
+		options: options, log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), events: make(chan func(time.Time), maxQueued), changed: NewSignal(),
 		report: metadata.Report{Settings: options.Settings, Home: options.Home, Copies: options.Copies, Marks: options.Marks, Imports: options.Imports},
 	}
 	if err := a.load(); err != nil {
@@ -199,7 +199,7 @@ func (a *Agent) Update(change func(*metadata.Report)) {
 	a.mutex.Lock()
 	defer a.mutex.Unlock()
 	change(&a.report)
-	a.changed.raise()
+	a.changed.Raise()
 }
 
 // ReportShard changes what an incarnation that the log has given this node asks for.

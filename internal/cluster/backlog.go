@@ -16,7 +16,7 @@ const (
 
 // A backlog is a bounded queue of Redis Pub/Sub messages, with one consumer.
 type backlog struct {
-	filled signal
+	filled Signal
 
 	mutex    sync.Mutex
 	messages []backplane.Message
@@ -34,7 +34,7 @@ func (b *backlog) add(m backplane.Message) bool {
 		return false
 	}
 	b.messages, b.bytes = append(b.messages, m), b.bytes+messageBytes(m)
-	b.filled.raise()
+	b.filled.Raise()
 	return true
 }
 

@@ -27,7 +27,7 @@ type batchWriter struct {
 	// timeout is how long deliver may take.
 	timeout  time.Duration
 	counters *counters
-	wake     signal
+	wake     Signal
 
 	mutex   sync.Mutex
 	waiting []queuedFrame
@@ -48,7 +48,7 @@ type queuedFrame struct {
 func (q *queuedFrame) bytes() int { return frameOverhead + len(q.Data) }
 
 func newBatchWriter(deliver func(context.Context, []backplane.Delivery) error, timeout time.Duration, counters *counters) *batchWriter {
-	return &batchWriter{deliver: deliver, timeout: timeout, counters: counters, wake: newSignal()}
+	return &batchWriter{deliver: deliver, timeout: timeout, counters: counters, wake: NewSignal()}
 }
 
 // add never blocks. When the queue is full, it drops and counts a forwarded frame. It
@@ -61,7 +61,7 @@ func (w *batchWriter) add(q queuedFrame) {
 		return
 	}
 	w.waiting, w.bytes = append(w.waiting, q), w.bytes+q.bytes()
-	w.wake.raise()
+	w.wake.Raise()
 }
 
 func (w *batchWriter) run(ctx context.Context) {

@@ -35,7 +35,7 @@ type carrier struct {
 	mutex            sync.Mutex
 	letters          []backplane.Letter
 	poll             *control.Poll
-	lettered, polled signal
+	lettered, polled Signal
 
 	// These belong to the goroutine that polls. reached is set once Redis has answered. foreign
 	// counts the renewals that it has seen by nodes of another format, the last at renewed.
@@ -48,8 +48,8 @@ type carrier struct {
 
 func newCarrier(a *Agent, redis *backplane.Client) *carrier {
 	return &carrier{
-		agent: a, node: uint64(a.machine.ID()), redis: redis, health: newHealth(a.ctx, a.log, a.changed.raise),
-		lettered: newSignal(), polled: newSignal(),
+		agent: a, node: uint64(a.machine.ID()), redis: redis, health: newHealth(a.ctx, a.log, a.changed.Raise),
+		lettered: NewSignal(), polled: NewSignal(),
 	}
 }
 
@@ -59,7 +59,7 @@ func (c *carrier) start() {
 	a.workers.Go(func() { c.whenever(c.polled, c.visit) })
 }
 
-func (c *carrier) whenever(raised signal, do func()) {
+func (c *carrier) whenever(raised Signal, do func()) {
 	for {
 		select {
 		case <-raised:
@@ -79,11 +79,11 @@ func (c *carrier) send(messages []control.Message, poll *control.Poll) {
 		c.letters = append(c.letters, backplane.Letter{To: uint64(message.To), Data: string(data)})
 	}
 	if c.letters = c.letters[max(len(c.letters)-maxQueued, 0):]; len(messages) > 0 {
-		c.lettered.raise()
+		c.lettered.Raise()
 	}
 	if poll != nil {
 		c.poll = poll
-		c.polled.raise()
+		c.polled.Raise()
 	}
 }
 

@@ -15,7 +15,7 @@ import (
 type cleaner struct {
 	redis *backplane.Client
 	delay time.Duration
-	wake  signal
+	wake  Signal
 	// local, if any, does the same in the group's Redis.
 	local *cleaner
 
@@ -25,14 +25,14 @@ type cleaner struct {
 }
 
 func newCleaner(redis *backplane.Client, lease time.Duration) *cleaner {
-	return &cleaner{redis: redis, delay: 2 * lease, wake: newSignal(), due: map[backplane.Run]time.Time{}}
+	return &cleaner{redis: redis, delay: 2 * lease, wake: NewSignal(), due: map[backplane.Run]time.Time{}}
 }
 
 func (c *cleaner) discard(run backplane.Run) {
 	c.mutex.Lock()
 	c.due[run] = time.Time{}
 	c.mutex.Unlock()
-	c.wake.raise()
+	c.wake.Raise()
 	if c.local != nil {
 		c.local.discard(run)
 	}

@@ -20,7 +20,7 @@ type mirror struct {
 }
 
 func newMirror(redis *backplane.Client, health *health, counters *counters) *mirror {
-	return &mirror{redis: redis, health: health, counters: counters, backlog: backlog{filled: newSignal()}}
+	return &mirror{redis: redis, health: health, counters: counters, backlog: backlog{filled: NewSignal()}}
 }
 
 func (*mirror) activity() string { return "publishing on Redis channels" }

@@ -39,7 +39,7 @@ type channelRelay struct {
 	backlog  backlog
 	// tried is raised when a subscription has been made, has failed or is not needed. needed
 	// is raised when this node should subscribe.
-	tried, needed signal
+	tried, needed Signal
 
 	mutex       sync.Mutex
 	wanted      bool
@@ -55,7 +55,7 @@ func newChannelRelay(redis *backplane.Client, health *health, counters *counters
 	return &channelRelay{
 		redis: redis, log: health.log, health: health, counters: counters, patience: options.Agent.options.Lease,
 		filters: options.Channels, pass: options.Relay, view: view,
-		backlog: backlog{filled: newSignal()}, tried: newSignal(), needed: newSignal(), unsubscribe: func() {},
+		backlog: backlog{filled: NewSignal()}, tried: NewSignal(), needed: NewSignal(), unsubscribe: func() {},
 	}
 }
 
@@ -66,7 +66,7 @@ func (r *channelRelay) setRank(rank int) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	if r.wanted = rank < listeners && len(r.filters) > 0 && r.pass != nil; r.wanted {
-		r.needed.raise()
+		r.needed.Raise()
 	} else {
 		r.unsubscribe()
 	}
@@ -94,7 +94,7 @@ func (r *channelRelay) listen(ctx context.Context) {
 			r.health.report(r, nil)
 		}
 		unsubscribe()
-		r.tried.raise()
+		r.tried.Raise()
 		select {
 		case <-ctx.Done():
 		case <-r.needed:
@@ -117,7 +117,7 @@ func (r *channelRelay) keepSubscribed(ctx context.Context) {
 				r.log.Info("subscribed to Redis channels again", "gap", time.Since(since).Round(time.Millisecond))
 			}
 			r.health.report(r, nil)
-			r.tried.raise()
+			r.tried.Raise()
 		})
 		switch {
 		case ctx.Err() != nil:
@@ -130,7 +130,7 @@ func (r *channelRelay) keepSubscribed(ctx context.Context) {
 		case errors.Is(err, backplane.ErrUnfit), time.Since(silentSince) > r.patience:
 			r.health.report(r, fmt.Errorf("cannot subscribe to Redis channels: %w", err))
 		}
-		r.tried.raise()
+		r.tried.Raise()
 		_ = pauses.wait(ctx)
 	}
 }

@@ -13,7 +13,7 @@ import (
 type stream struct {
 	counters *counters
 	// wake wakes the sender goroutine.
-	wake signal
+	wake Signal
 
 	// The multiplexer owns the next four fields, under its own mutex.
 	created time.Time
@@ -40,7 +40,7 @@ type stream struct {
 }
 
 func newStream(counters *counters) *stream {
-	s := &stream{counters: counters, wake: newSignal(), created: time.Now(), window: newSlidingWindow()}
+	s := &stream{counters: counters, wake: NewSignal(), created: time.Now(), window: newSlidingWindow()}
 	s.readable.L, s.writable.L = &s.mutex, &s.mutex
 	return s
 }
@@ -60,7 +60,7 @@ func (s *stream) Read(into []byte) (int, error) {
 	}
 	count := s.window.read(into)
 	if s.window.urgent() {
-		s.wake.raise()
+		s.wake.Raise()
 	}
 	return count, nil
 }
@@ -73,7 +73,7 @@ func (s *stream) Write(data []byte) (count int, err error) {
 	defer s.mutex.Unlock()
 	for s.writeErr == nil {
 		count += s.window.write(data[count:])
-		s.wake.raise()
+		s.wake.Raise()
 		if count == len(data) {
 			return count, nil
 		}
@@ -137,7 +137,7 @@ func (s *stream) accept(f frame, data string, now time.Time) {
 		s.writable.Broadcast()
 	}
 	if s.window.urgent() {
-		s.wake.raise()
+		s.wake.Raise()
 	} else {
 		s.setAlarm(now)
 	}
@@ -152,7 +152,7 @@ func (s *stream) setAlarm(now time.Time) {
 		return
 	}
 	if s.alarmAt = deadline; s.alarm == nil {
-		s.alarm = time.AfterFunc(deadline.Sub(now), s.wake.raise)
+		s.alarm = time.AfterFunc(deadline.Sub(now), s.wake.Raise)
 	} else {
 		s.alarm.Reset(deadline.Sub(now))
 	}
@@ -180,7 +180,7 @@ func (s *stream) reroute(now time.Time) {
 	s.mutex.Lock()
 	s.window.reroute(now)
 	s.mutex.Unlock()
-	s.wake.raise()
+	s.wake.Raise()
 }
 
 // arrived reports whether the peer has all that was written.

@@ -12,12 +12,14 @@ const (
 	maxPause = 100 * time.Millisecond
 )
 
-// A signal wakes one goroutine. Raising it twice is the same as once.
-type signal chan struct{}
+// A Signal wakes one goroutine. Raising it twice is the same as once.
+type Signal chan struct{}
 
-func newSignal() signal { return make(signal, 1) }
+// NewSignal returns one that is not raised.
+func NewSignal() Signal { return make(Signal, 1) }
 
-func (s signal) raise() {
+// Raise never blocks.
+func (s Signal) Raise() {
 	select {
 	case s <- struct{}{}:
 	default:

@@ -38,7 +38,7 @@ type Host struct {
 	// own is the progress of the node's own store when it was opened.
 	own     metadata.Progress
 	workers sync.WaitGroup
-	wake    signal
+	wake    cluster.Signal
 	// failed is set once a copy has failed.
 	failed atomic.Bool
 
@@ -57,7 +57,7 @@ type replica struct {
 // OpenHost opens the replicas that are on disk. One that does not open is logged, and its
 // files are kept.
 func OpenHost(options HostOptions) (h *Host, err error) {
-	h = &Host{HostOptions: options, wake: make(signal, 1), replicas: make(map[uint32]*replica)}
+	h = &Host{HostOptions: options, wake: cluster.NewSignal(), replicas: make(map[uint32]*replica)}
 	if h.Store == nil {
 		return h, nil
 	}
@@ -203,7 +203,7 @@ func (h *Host) promote(ctx context.Context, agent *cluster.Agent, r *replica, pr
 			report.Phase = metadata.Down
 		}
 	})
-	h.wake.raise()
+	h.wake.Raise()
 }
 
 func (h *Host) serveAll(ctx context.Context, node *cluster.Node, members []cluster.Member, served map[uint32]uint64) {
@@ -231,20 +231,10 @@ func (h *Host) serve(ctx context.Context, node *cluster.Node, sender cluster.Mem
 		response := r.Append(time.Now(), sender.Incarnation, &request)
 		r.mu.Unlock()
 		if response.Whole != last.Whole || response.Copy != last.Copy {
-			h.wake.raise()
+			h.wake.Raise()
 		}
 		if last = response; encoder.Encode(response) != nil {
 			return
 		}
-	}
-}
-
-// A signal wakes one goroutine.
-type signal chan struct{}
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
 	}
 }

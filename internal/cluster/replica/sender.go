@@ -34,7 +34,7 @@ type Sender struct {
 	log     *slog.Logger
 	workers sync.WaitGroup
 	// reviewing wakes Run, and confirming wakes Confirm.
-	reviewing, confirming signal
+	reviewing, confirming cluster.Signal
 	// connections and shortage belong to Run.
 	connections map[*replication.Stream]connection
 	shortage    shortage
@@ -47,7 +47,7 @@ type Sender struct {
 
 // A connection carries a stream. One goroutine writes its requests, and another reads the responses.
 type connection struct {
-	wake  signal
+	wake  cluster.Signal
 	close context.CancelFunc
 }
 
@@ -55,15 +55,15 @@ type connection struct {
 func NewSender(node *cluster.Node, source Source, log *slog.Logger) *Sender {
 	s := &Sender{
 		node: node, source: source, lease: node.Agent().Options().Lease, log: log,
-		reviewing: make(signal, 1), confirming: make(signal, 1), connections: make(map[*replication.Stream]connection),
+		reviewing: cluster.NewSignal(), confirming: cluster.NewSignal(), connections: make(map[*replication.Stream]connection),
 	}
 	s.primary = replication.NewPrimary(source.Log(), s.lease)
 	s.primary.Failed = func(host replication.Host, cause error) {
 		s.note(func() { log.Warn("a backup has failed, and will be made again", "node", host.Name, "cause", cause) })
-		s.reviewing.raise()
+		s.reviewing.Raise()
 	}
 	s.primary.Stalled = func(host replication.Host, wasInSync bool) {
-		if s.reviewing.raise(); wasInSync {
+		if s.reviewing.Raise(); wasInSync {
 			s.note(func() {
 				log.Info("a backup has stalled, so this node goes on without it until it has caught up", "node", host.Name)
 			})
@@ -126,7 +126,7 @@ func (s *Sender) review(ctx context.Context, view *cluster.View) {
 	notes := s.notes
 	s.notes = nil
 	s.mu.Unlock()
-	s.confirming.raise()
+	s.confirming.Raise()
 
 	bytes := int64(s.source.LiveBytes())
 	s.node.Report(func(r *metadata.ShardReport) { r.InSync, r.Version, r.Bytes = inSync, version, bytes })
@@ -140,7 +140,7 @@ func (s *Sender) review(ctx context.Context, view *cluster.View) {
 		if _, connected := s.connections[stream]; !connected {
 			s.connections[stream] = s.connect(ctx, stream)
 		}
-		s.connections[stream].wake.raise()
+		s.connections[stream].wake.Raise()
 	}
 	for _, line := range notes {
 		line()
@@ -150,7 +150,7 @@ func (s *Sender) review(ctx context.Context, view *cluster.View) {
 
 func (s *Sender) connect(ctx context.Context, stream *replication.Stream) connection {
 	host := cluster.Member{Record: cluster.Record{Shard: stream.Host.Shard, Incarnation: stream.Host.Incarnation}}
-	c, conn := connection{wake: make(signal, 1)}, s.node.ReplicationTo(host)
+	c, conn := connection{wake: cluster.NewSignal()}, s.node.ReplicationTo(host)
 	ctx, c.close = context.WithCancel(ctx)
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
 	s.workers.Go(func() { s.write(ctx, stream, conn, c.wake) })
@@ -160,7 +160,7 @@ func (s *Sender) connect(ctx context.Context, stream *replication.Stream) connec
 
 // write sends requests until the connection ends, which happens only when this incarnation
 // or the host's does.
-func (s *Sender) write(ctx context.Context, stream *replication.Stream, conn io.Writer, wake signal) {
+func (s *Sender) write(ctx context.Context, stream *replication.Stream, conn io.Writer, wake cluster.Signal) {
 	for encoder := gob.NewEncoder(conn); ; {
 		request, grown := s.next(stream)
 		if request != nil {
@@ -194,7 +194,7 @@ func (s *Sender) next(stream *replication.Stream) (request *replication.Request,
 	}
 }
 
-func (s *Sender) read(stream *replication.Stream, conn io.Reader, wake signal) {
+func (s *Sender) read(stream *replication.Stream, conn io.Reader, wake cluster.Signal) {
 	for decoder := gob.NewDecoder(conn); ; {
 		var response replication.Response
 		if decoder.Decode(&response) != nil {
@@ -203,9 +203,9 @@ func (s *Sender) read(stream *replication.Stream, conn io.Reader, wake signal) {
 		s.mu.Lock()
 		news := stream.Answered(time.Now(), response)
 		s.mu.Unlock()
-		if s.confirming.raise(); news {
-			wake.raise()
-			s.reviewing.raise()
+		if s.confirming.Raise(); news {
+			wake.Raise()
+			s.reviewing.Raise()
 		}
 	}
 }
