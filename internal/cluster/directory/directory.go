@@ -156,12 +156,13 @@ func (d *Directory) Next(now time.Time) (requests []Request, again time.Time) {
 			e := &all[d.partitionOf(c.id)]
 			e.Add, e.claims = append(e.Add, c.id), append(e.claims, c)
 		}
-	}
-	if d.Filled() { // or else the refill could undo a removal
+		// These wait too, since a peer that still uses another table would not find them.
 		for _, id := range d.adds.take(idsAtOnce) {
 			e := &all[d.partitionOf(id)]
 			e.Add, e.adds = append(e.Add, id), e.adds+1
 		}
+	}
+	if d.Filled() { // or else the refill could undo a removal
 		for _, id := range d.removes.take(idsAtOnce) {
 			e := &all[d.partitionOf(id)]
 			e.Remove, d.removing[id] = append(e.Remove, id), struct{}{}

@@ -11,6 +11,9 @@ import (
 // claimPatience is how long a client waits for its CONNACK.
 const claimPatience = 5 * time.Second
 
+// flushPatience is how long the answer to a claim waits for a third shard.
+const flushPatience = 100 * ms
+
 // A claim is one CONNECT. A process takes one at a time for each client id.
 type claim struct {
 	p              *process
@@ -108,7 +111,7 @@ func (p *process) yield(id string, number uint64, pong func()) {
 		return
 	}
 	p.reveal(id)
-	p.later(func() { // The flush waits for third nodes only so long.
+	p.later(func() {
 		flushed := false
 		end := func() {
 			if !flushed {
@@ -117,7 +120,7 @@ func (p *process) yield(id string, number uint64, pong func()) {
 			}
 		}
 		p.pingNow(func(x *conn) bool { return len(x.peer.queue) > 0 }, atOnce, end)
-		p.after(100*ms, end)
+		p.after(flushPatience, end)
 	})
 }
 

@@ -48,6 +48,8 @@ func (c *clients) act() {
 		for w.oneIn(3) { // the same id elsewhere at once
 			c.connect(id)
 		}
+	case draw < 3:
+		c.at(pick(w, w.shards...), c.handOver)
 	case draw < 9:
 		c.change(id)
 	default:
@@ -66,9 +68,16 @@ func (c *clients) at(s *shard, do func(*process)) {
 func (c *clients) expect(p *process, id, what string) (answered func()) {
 	done := false
 	if c.timed != nil && c.timed(p, id) {
-		c.w.after(time.Second, func() {
+		// Claims to one id take turns, and each may wait for two flushes.
+		patience := time.Second
+		for _, other := range c.w.running() {
+			if other.claims[id] != nil {
+				patience += 2 * flushPatience
+			}
+		}
+		c.w.after(patience, func() {
 			if !done {
-				c.w.fail("wait", "%v has not sent a %s within a second %s", p, what, id)
+				c.w.fail("wait", "%v has not sent a %s within %v %s", p, what, patience, id)
 			}
 		})
 	}
@@ -91,6 +100,18 @@ func (c *clients) connect(id string) {
 	})
 }
 
+// handOver moves a session that has no connection to a shard that has not claimed it, as for a successor.
+func (c *clients) handOver(p *process) {
+	for _, id := range sortedKeys(p.shard.locals) {
+		if l := p.shard.locals[id]; !l.online && l.accepted && len(p.peers) > 0 {
+			if to := pick(c.w, p.peers...); to.conn != nil && !p.keepsWaiting(to) && to.runs.shard != c.avoided && !to.runs.shard.draining {
+				p.sendAway(l, to)
+			}
+			return
+		}
+	}
+}
+
 // change has a client that is connected subscribe, unsubscribe or disconnect.
 func (c *clients) change(id string) {
 	w := c.w
@@ -102,7 +123,7 @@ func (c *clients) change(id string) {
 		l, filter := p.shard.locals[id], pick(w, filters...)
 		switch {
 		case l == nil || !l.online || !l.accepted:
-		case w.oneIn(15):
+		case w.oneIn(10):
 			if l.online = false; !l.durable {
 				p.endSession(l)
 			}

@@ -25,12 +25,13 @@ func (p *process) beginListing() {
 }
 
 func (p *process) reviewPeer(l *peer) {
-	told := directory.Peer{Awaited: p.awaited(l)}
+	// Only its roster says whether a shard that is down may have plain sessions.
+	told := directory.Peer{Awaited: p.awaited(l) || !l.rosterKnown}
 	if l.conn != nil {
 		told.Incarnation = l.conn.to.member.Incarnation
 	}
 	p.directory.SetPeer(l.Shard, told)
-	p.guessRoutes(l, told.Awaited)
+	p.guessRoutes(l, p.awaited(l))
 	p.followDirectory()
 	p.wake()
 }

@@ -57,6 +57,8 @@ func playSeeds(t *testing.T, byDefault string, scenario func(*world)) {
 
 func TestSeeds(t *testing.T) { playSeeds(t, "300", storms) }
 
+func TestTwoPrimariesDoNotBothGrantAnID(t *testing.T) { playSeeds(t, "100", longFork) }
+
 func TestASilentShardDelaysOnlyItsOwnClients(t *testing.T) { playSeeds(t, "60", oneSilent) }
 
 func TestAShardThatKeepsRenewingGetsNoNotice(t *testing.T) { playSeeds(t, "30", slowStreams) }

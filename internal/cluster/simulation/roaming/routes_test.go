@@ -28,6 +28,11 @@ func (p *process) beginRouting() {
 	for _, l := range p.shard.locals {
 		p.count(l, true)
 	}
+	for id, s := range p.shard.stubs {
+		if r := p.shard.remotes[id.Base()]; r != nil && r.SessionID == id.Next() && !s.rerouted {
+			r.handed = true
+		}
+	}
 }
 
 // count puts a session's subscriptions into the shard's routes if it is plain, or takes them out.

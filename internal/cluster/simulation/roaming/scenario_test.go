@@ -31,6 +31,16 @@ func storms(w *world) {
 	}
 }
 
+// longFork has shards stay on both sides of a fork while sessions move.
+func longFork(w *world) {
+	w.found(2+w.random.IntN(3), always)
+	w.clients.begin(20 * ms)
+	w.run(time.Second)
+	w.redis.fork(4 * time.Second)
+	w.run(4 * time.Second)
+	w.heal()
+}
+
 // oneSilent has one shard freeze, stutter, hang or die, and times the clients of the others.
 func oneSilent(w *world) {
 	w.found(3+w.random.IntN(5), always)
