@@ -23,29 +23,38 @@ var directorySource string
 // servers it can spread. Elsewhere it has one, since each costs a command in every exchange.
 const clusterPartitions = 32
 
-var errReconnected = fmt.Errorf("%w: it does not answer INFO, so the directory is made anew after reconnecting", ErrBusy)
+var errReconnected = fmt.Errorf("%w: it does not answer INFO, so the directory is made anew whenever the server may have changed", ErrBusy)
 
 // A Directory carries out one member's requests to the directory of client ids. One goroutine may use it.
 //
 // The script tells by INFO whether a partition is still on the server that made it. Where INFO is
 // denied, any new connection may lead to another server, and so every partition is discarded
 // after one. That is why a Directory must have its Client to itself.
+//
+// In a Redis Cluster, connections tell nothing: the library opens some to ask for the topology, and
+// may follow a failover on one that it has. There the member runs a script that is its alone. Redis
+// neither stores nor replicates scripts, so a server that lacks it is not the one that it was.
 type Directory struct {
 	client *Client
 	member string
-	sha    string
+	// source is the script, and sha its name.
+	source, sha string
 	// tokens are those last seen, and discard is set for the ones that cannot be relied on.
 	tokens  []string
 	discard []bool
 	// dials is the client's count at the last exchange that has succeeded.
 	dials uint64
+	// ran is nil unless the script is the member's own, and has the partitions on which that has run.
+	// moved is set once the server of one of those has lacked it.
+	ran   map[int]bool
+	moved bool
 }
 
 // Directory returns a member's.
 func (c *Client) Directory(member directory.Member) *Directory {
 	partitions := c.DirectoryPartitions()
 	return &Directory{
-		client: c, member: encodeMember(member), sha: scriptHash(directorySource),
+		client: c, member: encodeMember(member), source: directorySource, sha: scriptHash(directorySource),
 		tokens: make([]string, partitions), discard: make([]bool, partitions),
 	}
 }
@@ -106,14 +115,32 @@ func (d *Directory) Exchange(ctx context.Context, requests []directory.Request) 
 		at := requests[i].Partition
 		d.tokens[at], d.discard[at], anonymous = r.Token, d.discard[at] && d.tokens[at] == r.Token, anonymous || r.Anonymous
 	}
-	before := d.dials
-	if d.dials = d.client.dials.Load(); anonymous && before != 0 && before != d.dials {
+	if anonymous && d.mayHaveMoved(requests) {
 		for at := range d.discard {
 			d.discard[at] = true
 		}
 		return nil, errReconnected
 	}
 	return replies, nil
+}
+
+// mayHaveMoved reports whether any partition may be on another server than before an exchange.
+func (d *Directory) mayHaveMoved(requests []directory.Request) (moved bool) {
+	if d.client.location.mode != clustered {
+		before := d.dials
+		d.dials = d.client.dials.Load()
+		return before != 0 && before != d.dials
+	}
+	// A new one each time, since the old server may come back with the old script.
+	if moved = d.moved; moved || d.ran == nil {
+		d.source = directorySource + "-- " + rand.Text()
+		d.sha, d.ran, d.moved = scriptHash(d.source), make(map[int]bool), false
+		return moved
+	}
+	for _, r := range requests {
+		d.ran[r.Partition] = true
+	}
+	return false
 }
 
 func (d *Directory) run(ctx context.Context, requests []directory.Request) (results []valkey.ValkeyResult, err error) {
@@ -126,7 +153,8 @@ func (d *Directory) run(ctx context.Context, requests []directory.Request) (resu
 		results = client.DoMulti(ctx, commands...)
 		for i := range results {
 			if failure, answered := valkey.IsValkeyErr(results[i].Error()); answered && failure.IsNoScript() {
-				results[i] = client.Do(ctx, client.B().Eval().Script(directorySource).Numkeys(1).Key(d.key(&requests[i])).Arg(d.arguments(&requests[i])...).Build())
+				d.moved = d.moved || d.ran[requests[i].Partition]
+				results[i] = client.Do(ctx, client.B().Eval().Script(d.source).Numkeys(1).Key(d.key(&requests[i])).Arg(d.arguments(&requests[i])...).Build())
 			}
 			if results[i].Error() != nil {
 				return results[i]
