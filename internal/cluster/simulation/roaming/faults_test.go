@@ -26,10 +26,27 @@ func (w *world) staying() (count int) {
 
 // strike begins one fault, which is over within some seconds.
 func (w *world) strike() {
-	if running := w.running(); len(running) > 0 && !w.oneIn(3) {
+	if running := w.running(); w.oneIn(4) {
+		w.lurking++
+	} else if len(running) > 0 && !w.oneIn(3) {
 		w.strikeProcess(pick(w, running...))
 	} else {
 		w.redis.strike()
+	}
+}
+
+// step is where a lurking fault may strike, before the others have heard of what a process has done.
+func (p *process) step(verb string, l *state) {
+	w := p.w
+	if w.note("%v %s %s %v", p, verb, l.ClientID, l.SessionID); w.lurking > 0 && w.oneIn(4) {
+		w.lurking--
+		w.after(w.upTo(w.latency), func() {
+			if w.oneIn(2) {
+				w.crash(p, w.upTo(time.Second))
+			} else {
+				w.strike()
+			}
+		})
 	}
 }
 

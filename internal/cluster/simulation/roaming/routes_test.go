@@ -116,7 +116,8 @@ func (p *process) takeRoster(l *peer, version session.Version, sparse bool, name
 	for _, base := range sortedIDs(p.shard.remotes) {
 		r := p.shard.remotes[base]
 		listed := slices.ContainsFunc(named, func(s state) bool { return s.SessionID == r.SessionID })
-		if sent := p.shard.stubs[r.SessionID.Previous()]; r.home == l.Shard && !listed && (sent == nil || sent.rerouted) {
+		// A roster that another shard has passed on may be older than the move.
+		if secondHand := l.conn == nil; r.home == l.Shard && !listed && !r.handed && (!secondHand || !r.trailed) {
 			delete(p.shard.remotes, base)
 			p.restartClaim(r.ClientID)
 		}
@@ -174,6 +175,7 @@ func (p *process) learn(l *peer, u update) {
 	switch {
 	case here != nil && here.SessionID.Base() == base:
 	case r != nil && r.SessionID.Moves > u.SessionID.Moves:
+		r.trailed = r.trailed || !u.gone
 	case !u.gone:
 		p.shard.remotes[base] = &remote{state: u.state, home: l.Shard}
 		p.noteNamed(&u.Record)

@@ -92,7 +92,7 @@ func slowStreams(w *world) {
 
 // heal lets the clients rest, and expects the cluster to settle with every message delivered.
 func (w *world) heal() {
-	w.clients.pace = 0
+	w.clients.pace, w.lurking = 0, 0
 	w.run(100 * ms)
 	w.await("heal", 40*time.Second, func() string {
 		if r := &w.redis; len(r.sides) > 1 || w.now < max(r.awayUntil, r.lossyUntil) {

@@ -26,6 +26,8 @@ type remote struct {
 	home uint32
 	// handed is set from when this shard has sent it away until its new one tells of it.
 	handed bool
+	// trailed is set if a shard that it has left has told of it since.
+	trailed bool
 }
 
 type stub struct {
@@ -46,7 +48,7 @@ func (p *process) beginSession(client string, durable bool) *local {
 }
 
 func (p *process) endSession(l *local) {
-	p.w.note("%v ends %s %v", p, l.ClientID, l.SessionID)
+	p.step("ends", &l.state)
 	if p.count(l, false); !l.Plain() {
 		p.soon(update{state: l.state, gone: true})
 	}
@@ -64,7 +66,7 @@ func (p *process) setFilters(l *local, filters []string) {
 }
 
 func (p *process) sendAway(l *local, to *peer) {
-	p.w.note("%v sends %s %v to %d", p, l.ClientID, l.SessionID, to.Shard)
+	p.step("sends away", &l.state)
 	p.name(l)
 	there := l.state
 	there.SessionID = l.SessionID.Next()
@@ -75,7 +77,7 @@ func (p *process) sendAway(l *local, to *peer) {
 }
 
 func (p *process) adopt(from *peer, s state) {
-	p.w.note("%v adopts %s %v", p, s.ClientID, s.SessionID)
+	p.step("adopts", &s)
 	p.shard.locals[s.ClientID], p.shard.gates[s.SessionID] = &local{state: s, accepted: true}, from.Shard
 	delete(p.shard.remotes, s.SessionID.Base())
 	p.noteNamed(&s.Record)
@@ -168,7 +170,7 @@ func (p *process) mayBePlain(l *local) bool {
 func (p *process) reviewNames() {
 	for _, l := range p.ready {
 		if p.mayBePlain(l) {
-			p.w.note("%v makes %s %v plain", p, l.ClientID, l.SessionID)
+			p.step("makes plain", &l.state)
 			p.w.ledger.madePlain++
 			l.Routed = &session.Span{Shard: p.member.Shard, From: p.nextVersion()}
 			p.soon(update{state: l.state, gone: true, plain: true})

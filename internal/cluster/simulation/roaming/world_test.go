@@ -30,6 +30,8 @@ type world struct {
 	streams map[[2]*process]*stream
 	// latency is the most that a frame or a request takes in calm weather.
 	latency time.Duration
+	// lurking counts the faults that wait for a step in a session's life.
+	lurking int
 	clients clients
 	ledger  ledger
 }
