@@ -68,7 +68,7 @@ func (p *process) connect(l *peer) {
 		x.write(f)
 	}
 	l.tell(func(_ *process, x *conn) { // caught up
-		x.peer.tell(func(p *process, x *conn) { x.counted = true })
+		x.peer.tell(func(_ *process, x *conn) { x.counted = true })
 	})
 }
 
