@@ -71,6 +71,14 @@ func (d *Directory) SetPeer(shard uint32, told Peer) {
 	}
 }
 
+// Missed tells that a peer's connection is ending before that peer is known to wait for this shard,
+// so it may have confirmed routes that never came. It must precede the SetPeer that tells of the end.
+func (d *Directory) Missed(shard uint32) {
+	if p := d.peers[shard]; p != nil {
+		p.unsynced, p.question = p.matters(), 0
+	}
+}
+
 // RemovePeer forgets a shard that is gone for good.
 func (d *Directory) RemovePeer(shard uint32) { delete(d.peers, shard) }
 

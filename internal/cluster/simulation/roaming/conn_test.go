@@ -80,7 +80,11 @@ func (p *process) disconnect(x *conn) {
 			delete(p.shard.remotes, base)
 		}
 	}
-	p.loseRoutes(x)
+	if p.loseRoutes(x); p.stage != serving && x.known == 0 { // It has answered no ping, so it may have gone on without this shard.
+		p.table.Retire(l.routes)
+		p.stage, l.rosterKnown, l.routes, l.guessed = awaitingRosters, false, nil, false
+		p.directory.Missed(l.Shard)
+	}
 	for _, number := range sortedKeys(x.pings) {
 		p.answered(x, number)
 	}

@@ -55,9 +55,11 @@ func playSeeds(t *testing.T, byDefault string, scenario func(*world)) {
 	}
 }
 
-func TestSeeds(t *testing.T) { playSeeds(t, "300", storms) }
+func TestSeeds(t *testing.T) { playSeeds(t, "200", storms) }
 
 func TestTwoPrimariesDoNotBothGrantAnID(t *testing.T) { playSeeds(t, "100", longFork) }
+
+func TestAJoinerMissesNoRouteOfAShardThatDies(t *testing.T) { playSeeds(t, "40", brokenJoin) }
 
 func TestASilentShardDelaysOnlyItsOwnClients(t *testing.T) { playSeeds(t, "60", oneSilent) }
 

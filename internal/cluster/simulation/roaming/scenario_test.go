@@ -41,6 +41,22 @@ func longFork(w *world) {
 	w.heal()
 }
 
+// brokenJoin has a shard die before one that is joining has heard the last of it.
+func brokenJoin(w *world) {
+	w.found(2+w.random.IntN(3), func() bool { return w.oneIn(2) })
+	w.clients.begin(10 * ms)
+	w.run(500 * ms)
+	dying, joiner := pick(w, w.running()...), w.addShard(true)
+	w.start(joiner, false)
+	w.run(w.upTo(200 * ms))
+	w.stream(dying, joiner.process).slowUntil = w.now + time.Second
+	w.stream(joiner.process, dying).slowUntil = w.now + time.Second
+	w.run(500 * ms)
+	w.crash(dying, w.upTo(time.Second))
+	w.run(3 * time.Second)
+	w.heal()
+}
+
 // oneSilent has one shard freeze, stutter, hang or die, and times the clients of the others.
 func oneSilent(w *world) {
 	w.found(3+w.random.IntN(5), always)

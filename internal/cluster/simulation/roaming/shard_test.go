@@ -72,6 +72,7 @@ type process struct {
 	side                int
 
 	stage   stage
+	joins   int
 	up      bool
 	peers   []*peer
 	byShard map[uint32]*peer
@@ -233,7 +234,13 @@ func (p *process) advance() {
 	behind := func(l *peer) bool { return l.live() && (l.conn == nil || !l.conn.counted) }
 	if p.stage == catchingUp && (p.promoted || p.directory.Filled()) && !slices.ContainsFunc(p.peers, behind) {
 		p.stage = inBarrier
-		p.barrier(p.serveClients)
+		p.joins++
+		attempt := p.joins
+		p.barrier(func() {
+			if p.stage == inBarrier && p.joins == attempt {
+				p.serveClients()
+			}
+		})
 	}
 }
 
