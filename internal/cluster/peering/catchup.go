@@ -46,7 +46,7 @@ func (w *worker) onCaughtUp(x *Conn, hello wire.Hello) {
 				slog.String("there", strings.Join(hello.Channels, " ")), slog.String("here", strings.Join(own, " ")))
 		}
 		x.caughtUp = true
-		tell(w, x.peer, wire.KindCountMe, struct{}{})
+		w.later(func(w *worker) { tell(w, x.peer, wire.KindCountMe, struct{}{}) }) // behind word of the sessions that it has sent
 		w.advance()
 	}
 }

@@ -139,8 +139,28 @@ func (w *worker) advance() {
 		// Deep, so that what this node had left unsent has reached the sessions
 		// that have moved since, before anything new can.
 		p.stage = inBarrier
-		w.barrier(wire.Ping{Deep: true}, (*worker).serveClients)
+		w.barrier(wire.Ping{Deep: true}, p.ifStillJoining((*worker).serveClients))
 	}
+}
+
+// ifStillJoining returns a step that is left out if the node has had to begin again by then.
+func (p *Peering) ifStillJoining(step func(*worker)) func(*worker) {
+	joins := p.joins
+	return func(w *worker) {
+		if p.joins == joins {
+			step(w)
+		}
+	}
+}
+
+// joinAgain follows the end of a peer that may not have been waiting for this node yet. It may
+// have confirmed subscriptions of which no word has come.
+func (w *worker) joinAgain(l *Peer) {
+	p := w.p
+	p.routing.table.Retire(l.routes)
+	p.listing.directory.Missed(l.member.Shard)
+	l.routes, l.guessed, l.rosterKnown, p.stage = nil, false, false, catchingUp
+	p.joins++
 }
 
 func (w *worker) serveClients() {
@@ -149,7 +169,7 @@ func (w *worker) serveClients() {
 		return
 	}
 	if p.routing.newcomer {
-		w.endNewcomer((*worker).serveClients)
+		w.endNewcomer(p.ifStillJoining((*worker).serveClients))
 		return
 	}
 	p.stage = serving

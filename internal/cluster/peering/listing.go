@@ -60,12 +60,13 @@ func (w *worker) reviewPeer(l *Peer) {
 	if p.peers[l.member.Shard] != l {
 		return
 	}
-	told := directory.Peer{Awaited: p.awaited(l)}
+	// Until a node has a peer's roster, it cannot tell whether that has plain sessions.
+	told := directory.Peer{Awaited: p.awaited(l) || p.stage != serving && !l.rosterKnown}
 	if l.conn != nil {
 		told.Incarnation = l.conn.member.Incarnation
 	}
 	d.SetPeer(l.member.Shard, told)
-	w.guessRoutes(l, told.Awaited)
+	w.guessRoutes(l, p.awaited(l))
 	w.followDirectory()
 	p.listing.wake()
 }
@@ -83,40 +84,45 @@ func (w *worker) forgetPeer(l *Peer) {
 func (p *Peering) runDirectory() {
 	link, d := p.node.Directory(), p.listing.directory
 	defer link.Close()
-	timer := time.NewTimer(0)
+	diskWait, timer := p.options.Agent.Options().DiskWait, time.NewTimer(0)
 	defer timer.Stop()
-	var requests []directory.Request
-	var replies []directory.Reply
+	sleep := func(until time.Time, woken <-chan struct{}) {
+		timer.Reset(time.Until(until))
+		select {
+		case <-p.ctx.Done():
+		case <-woken:
+		case <-timer.C:
+		}
+	}
 	for p.ctx.Err() == nil {
+		var requests []directory.Request
 		var again time.Time
-		diskWait := p.options.Agent.Options().DiskWait
 		hung := diskWait != nil && diskWait() > hungDiskAfter
 		p.exclusively(func(w *worker) {
-			if len(requests) > 0 {
-				d.Done(time.Now(), replies)
-				if w.followDirectory(); p.stage == catchingUp {
-					w.advance()
-				}
-			}
 			d.Withhold(hung)
 			requests, again = d.Next(time.Now())
 			w.followDirectory()
 		})
-		if len(requests) > 0 {
-			replies = link.Exchange(p.ctx, requests)
+		if len(requests) == 0 {
+			sleep(again, p.listing.woken)
 			continue
 		}
-		timer.Reset(time.Until(again))
-		select {
-		case <-p.ctx.Done():
-		case <-p.listing.woken:
-		case <-timer.C:
+		began, replies := time.Now(), link.Exchange(p.ctx, requests)
+		var claims int
+		p.exclusively(func(w *worker) {
+			d.Done(time.Now(), replies)
+			if claims = w.followDirectory(); p.stage == catchingUp {
+				w.advance()
+			}
+		})
+		if claims > 1 {
+			sleep(began.Add(gathering(claims)), nil)
 		}
 	}
 }
 
-// followDirectory does what has become due.
-func (w *worker) followDirectory() {
+// followDirectory does what has become due, and says how many claims it has taken further.
+func (w *worker) followDirectory() (claims int) {
 	p, d := w.p, w.p.listing.directory
 	out := d.Take()
 	if out.Refill {
@@ -146,6 +152,7 @@ func (w *worker) followDirectory() {
 	if before := p.listing.routesEnd.Swap(int64(end)); message.Time(before) <= p.broker.Now() && w.Now() < end {
 		p.resumeStalled()
 	}
+	return len(out.Listings)
 }
 
 // onQuestion answers behind all that the peer must know.

@@ -113,7 +113,9 @@ func (w *worker) disconnect(x *Conn) {
 	for _, c := range slices.Collect(maps.Keys(l.remotes)) {
 		c.outlive(w)
 	}
-	p.routing.lose(x)
+	if p.routing.lose(x); p.stage != serving && x.known == 0 {
+		w.joinAgain(l)
+	}
 	for number := range x.pings {
 		w.answered(x, number)
 	}

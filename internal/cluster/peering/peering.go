@@ -59,6 +59,8 @@ type Peering struct {
 	// Changed only under the exclusive state lock.
 	view  cluster.View
 	stage stage
+	// joins counts the times that it has gone back to catchingUp.
+	joins int
 	// confirmed is set once the backups have confirmed a commit.
 	confirmed bool
 	// firstJoin is set until the view that the shard's very first join gave.

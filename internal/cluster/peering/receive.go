@@ -175,6 +175,7 @@ func (r *reader) handle() (err error) {
 	case wire.KindCountMe:
 		r.Lock(broker.Exclusive)
 		x.counted = true
+		w.reviewStubs(x)
 		w.advance()
 	case wire.KindPing:
 		err = on(r, broker.Exclusive, func(ping wire.Ping) { w.onPing(x, ping) })

@@ -22,6 +22,8 @@ type remote struct {
 	// stub takes the messages of a session that has left this node, until its
 	// new node announces it. So this node changes its route when the others do.
 	stub *stub
+	// leftBehind is set if an earlier place of the session still tells of it.
+	leftBehind bool
 }
 
 func (r *remote) Address(core *broker.Worker, entry *session.Entry) {
@@ -84,6 +86,7 @@ func (l *Peer) learn(w *worker, u *wire.Update) {
 	r := p.remotes[base]
 	switch {
 	case r != nil && r.SessionID.Moves > u.ID.Moves: // it has moved on since
+		r.leftBehind = !u.Gone
 		return
 	case !u.Whole && (r == nil || r.SessionID != u.ID):
 		return
@@ -161,7 +164,7 @@ func (r *remote) drop(w *worker) {
 // this node has sent it and it may not have taken in yet.
 func (l *Peer) keepListed(w *worker, listed func(*remote) bool) {
 	for _, r := range slices.Collect(maps.Keys(l.remotes)) {
-		if sent := w.p.stubs[r.SessionID.Previous()]; !listed(r) && (sent == nil || sent.Move.Rerouted) {
+		if !listed(r) && r.stub == nil {
 			r.drop(w)
 			w.restartClaim(r.ClientID) // It may have become plain.
 		}
@@ -172,5 +175,6 @@ func (x *Conn) onRosterEnd(w *worker, told wire.Routing) {
 	w.takeRoutes(x, told)
 	x.peer.keepListed(w, func(r *remote) bool { return r.toldBy == x })
 	x.peer.rosterKnown = true
+	w.reviewPeer(x.peer)
 	w.advance()
 }

@@ -13,7 +13,11 @@ import (
 func (w *worker) knowsRosters() (known bool) {
 	known = true
 	for _, l := range w.p.peers {
-		if l.rosterKnown = l.rosterKnown || w.p.view.KnowsAll; l.rosterKnown {
+		if !l.rosterKnown && w.p.view.KnowsAll {
+			l.rosterKnown = true
+			w.reviewPeer(l)
+		}
+		if l.rosterKnown {
 			continue
 		}
 		known = false
@@ -75,7 +79,8 @@ func (w *worker) onRoster(roster wire.ShardRoster) {
 		l.learn(w, &roster.Sessions[i])
 		listed[roster.Sessions[i].ID] = true
 	}
-	l.keepListed(w, func(r *remote) bool { return listed[r.SessionID] })
+	// The other node may not have heard that a session on its way there has arrived.
+	l.keepListed(w, func(r *remote) bool { return listed[r.SessionID] || r.leftBehind })
 	l.rosterKnown = true
 	w.reviewPeer(l)
 	w.advance()

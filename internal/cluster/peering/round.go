@@ -11,6 +11,14 @@ import (
 // suspectAfter is how long clients wait for a peer's answer before its routing lease is looked at.
 const suspectAfter = 100 * time.Millisecond
 
+// gathering is how long after a batch for some clients the next may begin. A batch costs much the
+// same for few as for many, so a node on which they crowd lets more of them gather. One that comes
+// alone does not wait.
+func gathering(clients int) time.Duration {
+	const each, most = 500 * time.Microsecond, 20 * time.Millisecond
+	return min(time.Duration(clients-1)*each, most)
+}
+
 // A round is one barrier for all who have asked for one while the last was under way. The changes
 // to the routes go out with it. So the busier a node is, the less each SUBSCRIBE costs the others.
 type round struct {
@@ -27,6 +35,9 @@ type rounds struct {
 	timer         *broker.Timer
 	// excusing is set once a peer has been suspected, until a round is complete without that.
 	excusing bool
+	// notBefore is when the next may begin, and delayed is set while it waits for that.
+	notBefore message.Time
+	delayed   bool
 }
 
 func (r *rounds) holdsClients() bool {
@@ -65,10 +76,24 @@ func (w *worker) Barrier(then func(*broker.Worker)) {
 
 func (w *worker) beginRound() {
 	r := &w.p.rounds
-	if r.current != nil || r.next == nil {
+	if r.current != nil || r.next == nil || r.delayed {
+		return
+	}
+	if wait := time.Duration(r.notBefore - w.Now()); wait > 0 {
+		r.delayed = true
+		p := w.p
+		time.AfterFunc(wait, func() { // The broker's timers are too coarse.
+			p.exclusively(func(w *worker) {
+				r.delayed, r.notBefore = false, 0
+				w.later((*worker).beginRound)
+			})
+		})
 		return
 	}
 	current := r.next
+	if len(w.p.peers) > 0 {
+		r.notBefore = w.Now().Add(gathering(len(current.answered)))
+	}
 	r.current, r.next, current.began = current, nil, w.Now()
 	w.announceDue()
 	current.number = w.pingNow(everyConn, wire.Ping{}, func(w *worker) {

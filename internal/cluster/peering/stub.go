@@ -18,6 +18,8 @@ type stub struct {
 	told          *announcement
 	subscriptions []session.Subscription
 
+	// sentOn is the connection that there was when the session left, or nil.
+	sentOn *Conn
 	// drains is set, under the exclusive state lock, once nothing more is on its way to it.
 	drains bool
 	// Under the guard.
@@ -172,6 +174,18 @@ func (s *stub) onRerouted(w *worker) {
 	s.told.soon(w)
 	if s.TouchRecord(w.Worker); s.p.stage == serving {
 		s.drain(w)
+	}
+}
+
+// reviewStubs follows a peer's word that it has all that this node had for it when they met. A
+// session of which it has not told by then has ended there, and nobody will call it rerouted.
+func (w *worker) reviewStubs(x *Conn) {
+	p := w.p
+	for _, s := range p.stubs {
+		id := s.SessionID.Base()
+		if r := p.remotes[id]; s.Move.To == x.member.Shard && s.sentOn != x && p.locals[id] == nil && (r == nil || r.stub == s) {
+			s.onRerouted(w)
+		}
 	}
 }
 
