@@ -94,7 +94,7 @@ func (p *Peering) runDirectory() {
 		case <-timer.C:
 		}
 	}
-	for p.ctx.Err() == nil {
+	for crowd := new(crowd); p.ctx.Err() == nil; {
 		var requests []directory.Request
 		var again time.Time
 		hung := diskWait != nil && diskWait() > hungDiskAfter
@@ -108,15 +108,15 @@ func (p *Peering) runDirectory() {
 			continue
 		}
 		began, replies := time.Now(), link.Exchange(p.ctx, requests)
-		var claims int
+		var pause time.Duration
 		p.exclusively(func(w *worker) {
 			d.Done(time.Now(), replies)
-			if claims = w.followDirectory(); p.stage == catchingUp {
+			if pause = crowd.pause(w.followDirectory(), len(p.peers)); p.stage == catchingUp {
 				w.advance()
 			}
 		})
-		if claims > 1 {
-			sleep(began.Add(gathering(claims)), nil)
+		if pause > 0 {
+			sleep(began.Add(pause), nil)
 		}
 	}
 }

@@ -11,14 +11,6 @@ import (
 // suspectAfter is how long clients wait for a peer's answer before its routing lease is looked at.
 const suspectAfter = 100 * time.Millisecond
 
-// gathering is how long after a batch for some clients the next may begin. A batch costs much the
-// same for few as for many, so a node on which they crowd lets more of them gather. One that comes
-// alone does not wait.
-func gathering(clients int) time.Duration {
-	const each, most = 500 * time.Microsecond, 20 * time.Millisecond
-	return min(time.Duration(clients-1)*each, most)
-}
-
 // A round is one barrier for all who have asked for one while the last was under way. The changes
 // to the routes go out with it. So the busier a node is, the less each SUBSCRIBE costs the others.
 type round struct {
@@ -38,6 +30,7 @@ type rounds struct {
 	// notBefore is when the next may begin, and delayed is set while it waits for that.
 	notBefore message.Time
 	delayed   bool
+	crowd     crowd
 }
 
 func (r *rounds) holdsClients() bool {
@@ -91,9 +84,7 @@ func (w *worker) beginRound() {
 		return
 	}
 	current := r.next
-	if len(w.p.peers) > 0 {
-		r.notBefore = w.Now().Add(gathering(len(current.answered)))
-	}
+	r.notBefore = w.Now().Add(r.crowd.pause(len(current.answered), len(w.p.peers)))
 	r.current, r.next, current.began = current, nil, w.Now()
 	w.announceDue()
 	current.number = w.pingNow(everyConn, wire.Ping{}, func(w *worker) {
