@@ -10,7 +10,7 @@ const (
 	windowBytes = 4 << 20
 	frameBytes  = 512 << 10
 	// ackDelay is how long an acknowledgement waits for data to travel with.
-	ackDelay = 50 * time.Millisecond
+	ackDelay = 100 * time.Millisecond
 	// The wait for an acknowledgement doubles from the first to the last of these.
 	firstProbeDelay = 200 * time.Millisecond
 	lastProbeDelay  = time.Second

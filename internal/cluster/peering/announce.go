@@ -65,7 +65,7 @@ func (w *worker) announce() {
 		return
 	}
 	r.version.Seq++
-	r.promised, r.lasting, r.told = false, false, r.census
+	r.promised, r.lasting, r.told, r.toldAt = false, false, r.census, w.Now()
 	if lasting {
 		w.CommitSoon()
 	}
@@ -76,7 +76,7 @@ func (w *worker) announce() {
 			x.hold(w)
 		}
 		if payload == nil {
-			payload = mustJSON(told)
+			payload = told.Encode()
 		}
 		x.say(w, wire.KindSessions, payload)
 	}
@@ -176,7 +176,7 @@ func (p *Peering) sendRoster(x *Conn) error {
 		p.exclusively(func(w *worker) {
 			w.announceDue()
 			x.hold(w)
-			x.say(w, wire.KindSessions, mustJSON(describe(w)))
+			x.say(w, wire.KindSessions, new(describe(w)).Encode())
 		})
 		for !x.hasRoom() {
 			if err := p.broker.Commits().Await(x.ctx, x.fed); err != nil {
@@ -198,7 +198,7 @@ func (p *Peering) sendRoster(x *Conn) error {
 	p.exclusively(func(w *worker) {
 		r := &p.routing
 		w.announceDue()
-		x.say(w, wire.KindSessions, mustJSON(wire.Announcement{Version: r.version, Census: r.told}))
+		x.say(w, wire.KindSessions, (&wire.Announcement{Version: r.version, Census: r.told}).Encode())
 		x.say(w, wire.KindRosterEnd, mustJSON(wire.Routing{Version: r.version, Sparse: r.sparse}))
 		x.open = true
 		x.peer.queue.Wake(w.Worker)

@@ -152,7 +152,11 @@ func (r *reader) handle() (err error) {
 	case wire.KindHello:
 		err = on(r, broker.Exclusive, func(hello wire.Hello) { w.onHello(x, hello) })
 	case wire.KindSessions:
-		err = on(r, broker.Exclusive, func(told *wire.Announcement) { w.onAnnouncement(x, told) })
+		var told wire.Announcement
+		if told, err = wire.DecodeAnnouncement(f.Message.Payload); err == nil {
+			r.Lock(broker.Exclusive)
+			w.onAnnouncement(x, &told)
+		}
 	case wire.KindRosterEnd:
 		err = on(r, broker.Exclusive, func(told wire.Routing) { x.onRosterEnd(w, told) })
 	case wire.KindQuestion:

@@ -2,12 +2,14 @@ package peering
 
 import (
 	"cmp"
+	"time"
 
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/broker/refuse"
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/cluster/routes"
 	"github.com/heirmq/heirmq/internal/cluster/wire"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/store"
 )
 
@@ -23,6 +25,7 @@ type routeState struct {
 	subscribed session.Version
 	// census is as it is now, and told as it was last announced.
 	census, told wire.Census
+	toldAt       message.Time
 	// sparse is set if persistent sessions may be plain. That takes a shard which the others
 	// would wait for, or forget, if it were down.
 	sparse bool
@@ -77,9 +80,12 @@ func (r *routeState) next() session.Version {
 	return session.Version{Incarnation: r.version.Incarnation, Seq: r.version.Seq + 1}
 }
 
-// announceCensus sends the counts, unless a round has since they changed.
+// censusInterval is how often the counts are sent when there is nothing else to tell.
+const censusInterval = time.Second
+
 func (w *worker) announceCensus() {
-	if w.p.routing.census.DiskFull = w.p.broker.DiskFull(); w.p.rounds.next == nil {
+	r := &w.p.routing
+	if r.census.DiskFull = w.p.broker.DiskFull(); r.census.DiskFull != r.told.DiskFull || r.toldAt.Add(censusInterval) <= w.Now() {
 		w.announceDue()
 	}
 }

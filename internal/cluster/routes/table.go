@@ -50,7 +50,7 @@ func (t *Table[Peer]) Retire(s *Source[Peer]) {
 	}
 }
 
-// Apply changes the routes of a source that has not been retired.
+// Apply changes the routes of a source that has not been retired. It keeps none of their text.
 func (t *Table[Peer]) Apply(s *Source[Peer], changes Changes) {
 	for filter, demands := range changes {
 		t.set(filter, route[Peer]{source: s, demands: demands % (1 << kinds)})

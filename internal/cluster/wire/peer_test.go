@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/cluster/routes"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
@@ -52,6 +53,16 @@ func TestEnvelopeKeepsItsStoredForm(t *testing.T) {
 	expectSame(t, isMessage, true)
 	expectSame(t, gotStamp, stamp)
 	expectSame(t, to, Recipients{Addresses: []Address{full, {Session: sessionID.Next()}}})
+}
+
+func TestAnnouncementIsReadBack(t *testing.T) {
+	told := Announcement{Version: session.Version{Seq: 3}, Routes: routes.Changes{"a/#": routes.Delivery, "b": 0}, Census: Census{Online: 2}}
+	data := told.Encode()
+	read, err := DecodeAnnouncement(data)
+	check(t, err)
+	expectSame(t, read, told)
+	_, err = DecodeAnnouncement(data[:len(data)-1])
+	expectSame(t, err, ErrMalformed)
 }
 
 func TestFanOutKeepsItsStoredForm(t *testing.T) {
@@ -137,6 +148,11 @@ func FuzzDecoders(f *testing.F) {
 			err := reread.Decode(written)
 			check(t, err)
 			expectSame(t, reread.Addresses, addresses)
+		}
+		if told, err := DecodeAnnouncement(data); err == nil {
+			reread, err := DecodeAnnouncement(told.Encode())
+			check(t, err)
+			expectSame(t, reread.Routes, told.Routes)
 		}
 		if rows, err := DecodeRows(data); err == nil {
 			var written []byte

@@ -15,12 +15,46 @@ import (
 )
 
 // An Announcement tells of changes to a shard's routes and named sessions. They take effect at one instant.
+// The routes are most of what nodes say while clients connect, and so are not in JSON:
+//
+//	length (4) | the rest, as JSON | for each route: demands (1) | length (2) | filter
 type Announcement struct {
 	// Version is zero for a part of a roster.
 	Version  session.Version `json:"version,omitzero"`
 	Sessions []Update        `json:"sessions,omitempty"`
-	Routes   routes.Changes  `json:"routes,omitempty"`
+	Routes   routes.Changes  `json:"-"`
 	Census   Census          `json:"census,omitzero"`
+}
+
+// Encode returns its payload.
+func (a *Announcement) Encode() []byte {
+	data := appendBytes(nil, Encode(a))
+	for filter, demands := range a.Routes {
+		data = appendText(append(data, byte(demands)), filter)
+	}
+	return data
+}
+
+// DecodeAnnouncement reads a payload. The filters of the routes point into it.
+func DecodeAnnouncement(payload []byte) (a Announcement, err error) {
+	var head []byte
+	in := cryptobyte.String(payload)
+	if !readBytes(&in, &head) {
+		return a, ErrMalformed
+	}
+	if err := json.Unmarshal(head, &a); err != nil || in.Empty() {
+		return a, err
+	}
+	const usualBytes = 24
+	for a.Routes = make(routes.Changes, len(in)/usualBytes); !in.Empty(); {
+		var demands byte
+		var filter string
+		if !in.ReadUint8(&demands) || !lendText(&in, &filter) {
+			return a, ErrMalformed
+		}
+		a.Routes[filter] = routes.Demands(demands)
+	}
+	return a, nil
 }
 
 // A Census counts a shard's plain sessions, and says whether it can store more for any.
