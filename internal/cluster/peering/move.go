@@ -25,7 +25,7 @@ import (
 func (l *local) sendAway(w *worker, to *Peer, successor *broker.Subscriber) {
 	p := w.p
 	l.name(w)
-	s := &stub{StoredQueue: &l.StoredQueue, p: p, told: l.told, sentOn: to.conn}
+	s := &stub{StoredQueue: &l.StoredQueue, p: p, told: l.told, leftAt: w.Now(), sentOn: to.conn}
 	var there wire.Update
 	l.Export(w.Worker, to.member.Shard, s, func(state *broker.State) {
 		handover := wire.Handover{

@@ -24,6 +24,8 @@ type Peer struct {
 	connected uint64
 	// changedAt is when the shard last started, came up or ended.
 	changedAt message.Time
+	// lostAt is when its last connection ended, or 0.
+	lostAt message.Time
 	// retiring is set once the connection has said that the shard is about to retire.
 	retiring bool
 	remotes  map[*remote]struct{}
@@ -106,6 +108,7 @@ func (w *worker) meet(member cluster.Member) {
 func (w *worker) disconnect(x *Conn) {
 	l, p := x.peer, w.p
 	l.conn, l.changedAt, p.drain.retirement.failed = nil, w.Now(), true
+	l.lostAt = w.Now()
 	p.merge.remove(x)
 	l.queue.Window.Rewind()
 	w.Lose(session.DropOffline, l.queue.Queue.DropTransientFunc(countAddresses))

@@ -18,8 +18,11 @@ type stub struct {
 	told          *announcement
 	subscriptions []session.Subscription
 
-	// sentOn is the connection that there was when the session left, or nil.
+	// leftAt is when the session left, and sentOn the connection that there was then. Both are zero after a restart.
+	leftAt message.Time
 	sentOn *Conn
+	// awaitsTakeover is set while it cannot drain, since a node that has died may have more for it.
+	awaitsTakeover bool
 	// drains is set, under the exclusive state lock, once nothing more is on its way to it.
 	drains bool
 	// Under the guard.
@@ -146,6 +149,9 @@ func (s *stub) Due(core *broker.Worker) {
 // tend forgets a stub that has passed on everything, even what a successor here may yet give back.
 func (s *stub) tend(w *worker) {
 	switch {
+	case s.awaitsTakeover:
+		s.awaitsTakeover = false
+		s.drain(w)
 	case !s.Move.PassedOn:
 	case s.Queue.Empty() && !s.Lent():
 		s.forget(w)
@@ -190,10 +196,26 @@ func (w *worker) reviewStubs(x *Conn) {
 }
 
 func (s *stub) drain(w *worker) {
-	if s.Move.Rerouted && !s.Move.PassedOn {
-		w.afterRound(func(w *worker) {
+	if !s.Move.Rerouted || s.Move.PassedOn || s.awaitTakeover(w) {
+		return
+	}
+	w.afterRound(func(w *worker) {
+		if !s.awaitTakeover(w) {
 			s.drains = true
 			s.Wake(w.Worker)
-		})
+		}
+	})
+}
+
+// awaitTakeover puts off the draining if a node has died during the move. That may have sent a
+// publisher's later messages to the new place, and not yet the earlier ones to this.
+func (s *stub) awaitTakeover(w *worker) bool {
+	for _, l := range s.p.peers {
+		if l.lostAt >= s.leftAt && (l.conn == nil && s.p.awaited(l) || l.conn != nil && !l.conn.caughtUp) {
+			s.awaitsTakeover = true
+			s.DueBy(w.Worker, w.Now().Add(backlogInterval))
+			return true
+		}
 	}
+	return false
 }
