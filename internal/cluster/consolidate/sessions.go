@@ -131,7 +131,7 @@ func (s *sessions) writeState(j *journey) error {
 // deliver queues a message in transit for the sessions that it would have reached.
 func (s *sessions) deliver(to *shard, frame session.Entry) error {
 	recipients, err := recipientsOf(frame)
-	addresses := append(recipients.Addresses, s.routed.fanOut(to.Shard(), &recipients.FanOut, frame.Message)...)
+	addresses := slices.Concat(recipients.Addresses, s.routed.fanOut(to.Shard(), &recipients.FanOut, frame.Message))
 	for i := 0; i < len(addresses) && err == nil; i++ {
 		a := &addresses[i]
 		a.Entry.Message = frame.Message

@@ -9,70 +9,35 @@ import (
 
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/cluster/wire"
-	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 // A publisher that changes node must not overtake itself. So its last node answers the claim only
-// once its messages have arrived everywhere. For a peer that is slow or away, it names a frame
-// behind them instead, and the new node asks that peer to take that frame first.
+// once its messages have arrived everywhere. For a peer that is excused or away, it names a
+// frame behind them instead, and the new node asks that peer to take that frame first.
 
-// flushPatience is how long a claim waits for a third node.
-const flushPatience = 100 * time.Millisecond
-
-type flush struct {
-	asker  *Peer
-	number uint64
-	until  message.Time
-	// then is nil once it has been called.
-	then func(w *worker, unflushed map[uint32]uint64)
-}
-
-// flushes changes only under the exclusive state lock.
-type flushes struct {
-	waiting []*flush // oldest first
-	timer   *broker.Timer
-}
-
-// flush has then called with what has not arrived in time. The answer to the asker follows its own messages.
+// flush has then called with what has not arrived. The answer to the asker follows its own messages.
 func (w *worker) flush(asker *Peer, then func(w *worker, unflushed map[uint32]uint64)) {
-	w.later(func(w *worker) {
-		p, f := w.p, &flush{asker: asker, until: w.Now().Add(flushPatience), then: then}
-		f.number = w.pingNow(func(x *Conn) bool { return x.peer != asker && x.sent != x.arrived }, wire.Ping{}, f.end)
-		p.flushes.waiting = append(p.flushes.waiting, f)
-		p.broker.Timers().Advance(p.flushes.timer, f.until)
-	})
-}
-
-func (w *worker) endFlushes() {
-	all := &w.p.flushes
-	for ; len(all.waiting) > 0; all.waiting[0], all.waiting = nil, all.waiting[1:] {
-		f := all.waiting[0]
-		if f.then != nil && !f.until.Passed(w.Now()) {
-			w.p.broker.Timers().Set(all.timer, f.until)
+	p := w.p
+	end := func(w *worker) {
+		unflushed := make(map[uint32]uint64)
+		for shard, l := range p.peers {
+			if l != asker && (l.unflushed() && p.listing.directory.Excused(shard) || p.lags(l)) {
+				tellDurably(w, l, wire.KindAfter, wire.After{})
+				unflushed[shard] = l.queue.Queue.NextSeq()
+			}
+		}
+		then(w, unflushed)
+	}
+	for _, l := range p.peers {
+		if l != asker && l.unflushed() {
+			w.afterAnswers(end)
 			return
 		}
-		f.end(w)
 	}
+	w.later(end)
 }
 
-func (f *flush) end(w *worker) {
-	then := f.then
-	if f.then = nil; then == nil {
-		return
-	}
-	unflushed := make(map[uint32]uint64)
-	for shard, l := range w.p.peers {
-		silent := false
-		if l.conn != nil {
-			_, silent = l.conn.pings[f.number]
-		}
-		if l != f.asker && (silent || w.p.lags(l)) {
-			tellDurably(w, l, wire.KindAfter, wire.After{})
-			unflushed[shard] = l.queue.Queue.NextSeq()
-		}
-	}
-	then(w, unflushed)
-}
+func (l *Peer) unflushed() bool { return l.Reachable() && l.conn.sent != l.conn.arrived }
 
 // lags reports whether messages wait for a peer that no barrier reaches, and that is soon to take them.
 func (p *Peering) lags(l *Peer) bool {

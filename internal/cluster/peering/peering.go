@@ -94,7 +94,6 @@ type Peering struct {
 	routing routeState
 	naming  naming
 	rounds  rounds
-	flushes flushes
 
 	tables tables
 	merge  merge
@@ -138,7 +137,6 @@ func New(b *broker.Broker, options cluster.Options, source replica.Source, log *
 	p.ctx, p.cancel = context.WithCancelCause(context.Background())
 	p.timer = broker.NewTimer(func(w *broker.Worker) { p.due(workerOf(w)) })
 	p.rounds.timer = broker.NewTimer(func(w *broker.Worker) { workerOf(w).suspectSilent() })
-	p.flushes.timer = broker.NewTimer(func(w *broker.Worker) { workerOf(w).endFlushes() })
 	p.listing.init()
 	p.tables.init()
 	p.merge.init()
