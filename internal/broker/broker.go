@@ -27,7 +27,6 @@ import (
 	"cmp"
 	"errors"
 	"log/slog"
-	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -344,14 +343,10 @@ func (w *Worker) DisconnectAll(fault *packet.Error) {
 	}
 }
 
-// DisconnectWaiting closes the connections whose output waits for a commit, or for a barrier, without that output.
+// DisconnectWaiting closes the connections whose output waits for a commit, or with barriers for one of those too, without that output.
 func (w *Worker) DisconnectWaiting(fault *packet.Error, barriers bool) {
-	committed := w.broker.commits.Committed()
-	if barriers {
-		committed = math.MaxUint64
-	}
 	for _, c := range slices.Collect(w.broker.Sessions()) {
-		if c.conn != nil && c.conn.out.GiveUp(committed, barriers) {
+		if c.conn != nil && c.conn.out.GiveUp(w.broker.commits.Committed(), barriers) {
 			c.conn.Disconnect(w, ByBroker, fault)
 		}
 	}

@@ -49,19 +49,3 @@ func (c *Conn) EndClaim(w *Worker) {
 		claim.End(w)
 	}
 }
-
-// drained reports whether the messages that other nodes had acknowledged have come, so that a
-// filter can go without losing them. If not, it has the connection resumed when they have.
-func (c *Conn) drained(w *Worker) (done bool) {
-	p := c.client.placement
-	if done = p.unsubscribing == c && p.drained; done {
-		p.unsubscribing = nil
-	} else if p.unsubscribing != c {
-		p.unsubscribing, p.drained = c, false
-		w.cluster.Barrier(func(*Worker) {
-			p.drained = p.drained || p.unsubscribing == c
-			c.link.Resume()
-		})
-	}
-	return done
-}

@@ -104,6 +104,9 @@ type Announcer interface {
 	Changed(*Worker)
 	FilterChanged(w *Worker, filter string)
 	Forgotten(*Worker)
+	// MayUnsubscribe reports whether the messages that other nodes had acknowledged have come, so
+	// that a filter can go without losing them. If not, it resumes the connection when they have.
+	MayUnsubscribe(*Worker) bool
 	// Steered reports whether other nodes route by its state, such as whether it is online.
 	Steered() bool
 	// BacklogChanged is called with the session guarded.

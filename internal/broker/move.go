@@ -23,9 +23,6 @@ type placement struct {
 	// behindOlder is set while an older session of its client is on its way to its successor.
 	behindOlder bool
 	barriers    int // that its subscriptions wait for
-	// unsubscribing is the connection whose UNSUBSCRIBE waits for a barrier, which sets drained.
-	unsubscribing *Conn
-	drained       bool
 
 	// live has the retained topics that came as live messages before a replay could
 	// start. It is under the guard.

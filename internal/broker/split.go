@@ -6,7 +6,7 @@ import "github.com/heirmq/heirmq/internal/broker/succession"
 
 // Subscribing reports whether the session's filters are being changed. It cannot be split meanwhile.
 func (c *Session) Subscribing() bool {
-	return c.placement.barriers > 0 || c.conn != nil && (c.conn.awaitsQueue || c.placement.unsubscribing == c.conn)
+	return c.placement.barriers > 0 || c.conn != nil && c.conn.awaitsQueue
 }
 
 // PassClient gives a session's client, with its connection if it has one, to the other half.

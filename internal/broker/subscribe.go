@@ -157,7 +157,7 @@ func (c *Conn) onUnsubscribe(w *Worker, frame packet.Frame) error {
 	if err := c.checkAnswerSize(answer.Type, answer.Append(nil, c.version)); err != nil {
 		return err
 	}
-	if c.client.placement != nil && !c.drained(w) {
+	if c.client.placement != nil && !c.client.placement.MayUnsubscribe(w) {
 		return c.pause()
 	}
 	withdrawn := false

@@ -5,7 +5,6 @@ import (
 	"iter"
 	"math"
 	"net/netip"
-	"slices"
 	"sync/atomic"
 
 	"github.com/heirmq/heirmq/internal/access/admission"
@@ -112,13 +111,7 @@ func (s *Subscriber) OlderThan(other *Subscriber) bool {
 }
 
 // Filters lists those that it is subscribed to, in order.
-func (s *Subscriber) Filters() (filters []string) {
-	for held := range s.subscriptions.All {
-		filters = append(filters, held.Filter)
-	}
-	slices.Sort(filters)
-	return filters
-}
+func (s *Subscriber) Filters() []string { return s.subscriptions.Filters() }
 
 // Subscription finds one by its filter.
 func (s *Subscriber) Subscription(filter string) (_ session.Subscription, found bool) {
@@ -129,12 +122,7 @@ func (s *Subscriber) Subscription(filter string) (_ session.Subscription, found 
 }
 
 // Subscriptions lists them all, in the order of their filters.
-func (s *Subscriber) Subscriptions() (all []session.Subscription) {
-	for _, held := range s.subscriptions.Sorted() {
-		all = append(all, held.Subscription)
-	}
-	return all
-}
+func (s *Subscriber) Subscriptions() []session.Subscription { return s.subscriptions.Asked() }
 
 // Held lists them as routing has them, in no order.
 func (s *Subscriber) Held() iter.Seq[*Subscription] { return s.subscriptions.All }

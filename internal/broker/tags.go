@@ -3,9 +3,7 @@ package broker
 import (
 	"errors"
 	"log/slog"
-	"slices"
 
-	"github.com/heirmq/heirmq/internal/broker/routing"
 	"github.com/heirmq/heirmq/internal/broker/tag"
 	"github.com/heirmq/heirmq/internal/broker/tagtable"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
@@ -124,26 +122,4 @@ func (s *Subscriber) TagKeys(w *Worker, filter string) tag.Keys {
 		return held.KeysUnder(s.Stance(w))
 	}
 	return nil
-}
-
-// SubscribesByTags reports whether the session's tags say what it takes.
-func (s *Subscriber) SubscribesByTags() bool {
-	for held := range s.subscriptions.All {
-		if held.ByTags() {
-			return true
-		}
-	}
-	return false
-}
-
-// SharingTaggedFilters lists the sessions that have a tagged filter, not a shared one, in
-// common with one of some clients, those too. It may list a session several times.
-func (b *Broker) SharingTaggedFilters(ids []string) []*Subscriber {
-	var held []*subscription
-	for _, id := range ids {
-		for s := range b.SessionsOf(id) {
-			held = slices.AppendSeq(held, s.subscriptions.All)
-		}
-	}
-	return routing.SharingFilters(held)
 }

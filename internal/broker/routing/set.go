@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/broker/succession"
 	"github.com/heirmq/heirmq/internal/mqtt/topic"
 )
@@ -80,6 +81,23 @@ func (x *Set[C]) All(yield func(*Subscription[C]) bool) {
 // Sorted returns them all in the order of their filters, in a new slice.
 func (x *Set[C]) Sorted() []*Subscription[C] {
 	return slices.SortedFunc(x.All, func(a, b *Subscription[C]) int { return strings.Compare(a.Filter, b.Filter) })
+}
+
+// Filters lists the filters in order.
+func (x *Set[C]) Filters() (filters []string) {
+	for s := range x.All {
+		filters = append(filters, s.Filter)
+	}
+	slices.Sort(filters)
+	return filters
+}
+
+// Asked lists the subscriptions as their client asked for them, in the order of their filters.
+func (x *Set[C]) Asked() (all []session.Subscription) {
+	for _, s := range x.Sorted() {
+		all = append(all, s.Subscription)
+	}
+	return all
 }
 
 // Requests returns the $heir/ filters in order, until the set next changes.

@@ -16,6 +16,9 @@ type local struct {
 	// told is nil while the session is plain.
 	told *announcement
 	standing
+	// unsubscribing is the connection whose UNSUBSCRIBE waits for a round, which sets drained.
+	unsubscribing *broker.Conn
+	drained       bool
 
 	// Under the guard. gauged is set while it is listed for a report of its backlog, and
 	// fed once another node has added to that.
@@ -61,6 +64,20 @@ func (l *local) FilterChanged(w *broker.Worker, filter string) {
 		l.told.filters = append(l.told.filters, filter)
 	}
 	l.Changed(w)
+}
+
+func (l *local) MayUnsubscribe(w *broker.Worker) (may bool) {
+	conn := l.Conn()
+	if may = l.unsubscribing == conn && l.drained; may {
+		l.unsubscribing = nil
+	} else if l.unsubscribing != conn {
+		l.unsubscribing, l.drained = conn, false
+		workerOf(w).afterAnswers(func(*worker) {
+			l.drained = l.drained || l.unsubscribing == conn
+			conn.Resume()
+		})
+	}
+	return may
 }
 
 func (l *local) Forgotten(w *broker.Worker) {

@@ -55,7 +55,7 @@ func (p *Peering) OtherHalf(s *broker.Subscriber) *broker.Subscriber {
 
 // split leaves a connected client behind, and reports whether the session can now move.
 func (l *local) split(w *worker) bool {
-	if l.Subscribing() {
+	if l.Subscribing() || l.unsubscribing == l.Conn() {
 		w.p.splits.deferred = append(w.p.splits.deferred, l)
 		w.p.broker.Timers().Advance(w.p.timer, w.Now().Add(orderInterval))
 		return false

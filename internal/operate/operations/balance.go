@@ -8,6 +8,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/broker/routing"
 	"github.com/heirmq/heirmq/internal/broker/tag"
 	"github.com/heirmq/heirmq/internal/broker/tagtable"
 	"github.com/heirmq/heirmq/internal/broker/walk"
@@ -97,14 +98,20 @@ func (o *Operations) loadsOf(key string, workers []string, elsewhere map[string]
 // subscribesByTags reports whether a client's tags say what it takes.
 func subscribesByTags(b *broker.Broker, id string) bool {
 	c := b.Find(id)
-	return c != nil && c.SubscribesByTags()
+	return c != nil && slices.ContainsFunc(slices.Collect(c.Held()), (*broker.Subscription).ByTags)
 }
 
 // othersOf lists the clients that have the key, share a tagged filter with one of
 // the workers, and are not among them.
 func (o *Operations) othersOf(request api.TagBalance) (others []string) {
 	o.broker.View(func(*broker.Worker) {
-		for _, c := range o.broker.SharingTaggedFilters(request.Workers) {
+		var held []*broker.Subscription
+		for _, id := range request.Workers {
+			for s := range o.broker.SessionsOf(id) {
+				held = slices.AppendSeq(held, s.Held())
+			}
+		}
+		for _, c := range routing.SharingFilters(held) {
 			if len(c.Tags().Values(request.Key)) > 0 && !slices.Contains(request.Workers, c.ClientID) {
 				others = append(others, c.ClientID)
 			}

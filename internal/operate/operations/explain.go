@@ -61,21 +61,21 @@ func (o *Operations) explain(ctx context.Context, question api.Question) (api.Ex
 }
 
 // addPlain adds the rulings of each node for its own plain sessions.
-func (o *Operations) addPlain(ctx context.Context, question api.Question, routed *routing) error {
+func (o *Operations) addPlain(ctx context.Context, question api.Question, routed *verdicts) error {
 	others, err := o.calls.fanOut.CallOthers(ctx, question)
 	if err != nil {
 		return err
 	}
 	own, err := o.fanOutHere(ctx, question)
-	for _, part := range append(others, rpc.Outcome[routing]{Reply: own}) {
+	for _, part := range append(others, rpc.Outcome[verdicts]{Reply: own}) {
 		routed.Rulings, routed.Omitted = append(routed.Rulings, part.Reply.Rulings...), routed.Omitted+part.Reply.Omitted
 	}
 	routed.trim()
 	return err
 }
 
-// A routing is an explanation as far as one node can give it.
-type routing struct {
+// verdicts are an explanation as far as one node can give it.
+type verdicts struct {
 	Refused string   `json:"refused,omitempty"`
 	Rulings []ruling `json:"rulings"`
 	Omitted int      `json:"omitted,omitempty"`
@@ -96,15 +96,15 @@ func messageOf(question api.Question) *message.Message {
 }
 
 // routeHere rules on the sessions that a publisher's node chooses itself.
-func (o *Operations) routeHere(ctx context.Context, question api.Question) (routing, error) {
+func (o *Operations) routeHere(ctx context.Context, question api.Question) (verdicts, error) {
 	return o.ruleHere(ctx, question, false)
 }
 
-func (o *Operations) fanOutHere(ctx context.Context, question api.Question) (routing, error) {
+func (o *Operations) fanOutHere(ctx context.Context, question api.Question) (verdicts, error) {
 	return o.ruleHere(ctx, question, true)
 }
 
-func (o *Operations) ruleHere(ctx context.Context, question api.Question, plain bool) (routed routing, err error) {
+func (o *Operations) ruleHere(ctx context.Context, question api.Question, plain bool) (routed verdicts, err error) {
 	o.broker.View(func(w *broker.Worker) { err = topic.CheckName(question.Topic, w.Settings().Limits.MaxTopicLevels) })
 	if err != nil {
 		return routed, invalid("%v", err)
@@ -126,7 +126,7 @@ func (o *Operations) ruleHere(ctx context.Context, question api.Question, plain 
 }
 
 // trim keeps the first rulings.
-func (r *routing) trim() {
+func (r *verdicts) trim() {
 	slices.SortFunc(r.Rulings, func(a, b ruling) int { return compareDecisions(a.Decision, b.Decision) })
 	kept := min(len(r.Rulings), api.MaxDecisions)
 	r.Rulings, r.Omitted = r.Rulings[:kept], r.Omitted+len(r.Rulings)-kept

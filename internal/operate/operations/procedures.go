@@ -28,8 +28,8 @@ type procedures struct {
 	kick, end, purge, release rpc.Procedure[rpc.Selection, rpc.Tally]
 	handOver                  rpc.Procedure[string, api.Succession]
 
-	route  rpc.Procedure[api.Question, routing]
-	fanOut rpc.Procedure[api.Question, routing]
+	route  rpc.Procedure[api.Question, verdicts]
+	fanOut rpc.Procedure[api.Question, verdicts]
 	judge  rpc.Procedure[rpc.Survey[api.Question], []*api.Decision]
 
 	replaceTags rpc.Procedure[tagReplacement, struct{}]
