@@ -139,10 +139,10 @@ func (w *Worker) Import(state *State, from uint32, replaces *RemoteSession) *Ses
 			c.subscriptions.Add(s)
 		}
 	}
+	c.restoreParticipant(w, state.Standing) // first, since only that makes a clean session durable
 	if c.TouchRecord(w); c.extended() {
 		b.extension.Added(w, c)
 	}
-	c.restoreParticipant(w, state.Standing)
 	if c.relist(w); replaces != nil {
 		b.unname(&replaces.Subscriber)
 	}

@@ -36,7 +36,7 @@ func (w *worker) Place(c *broker.Session) broker.Announcer {
 		}
 		// One that a standalone broker has brought is named, since it may have a twin.
 		if p.stage == serving && !c.Half.Split() {
-			c.Routed = p.routing.fromBirth
+			c.Routed = p.routing.newSpan(p.broker.Shard())
 		}
 	}
 	p.raiseClock(c.SessionID.Born)

@@ -215,7 +215,7 @@ func (l *local) mayBePlain(w *worker) bool {
 }
 
 func (l *local) makePlain(w *worker) {
-	l.Routed = &session.Span{Shard: w.p.broker.Shard(), From: w.p.routing.next()}
+	l.Routed = w.p.routing.newSpan(w.p.broker.Shard())
 	l.told.plain = true
 	l.told.soon(w)
 	l.told = nil

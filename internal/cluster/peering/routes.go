@@ -32,8 +32,8 @@ type routeState struct {
 	// newcomer is set while a shard that has never served is joining. It tells of its sessions without
 	// their subscriptions, until any twins are named and no message can go to both.
 	newcomer bool
-	// fromBirth is the span that all new sessions share.
-	fromBirth *session.Span
+	// newest is the span that the sessions share which have become plain since the last announcement.
+	newest *session.Span
 }
 
 // peerRoutes is what a node knows of a peer's plain sessions. It changes only under the exclusive state lock.
@@ -52,7 +52,7 @@ type peerRoutes struct {
 func (w *worker) beginRouting() {
 	p, r := w.p, &w.p.routing
 	self := &p.view.Self
-	r.version, r.fromBirth = session.Version{Incarnation: self.Incarnation}, &session.Span{Shard: self.Shard}
+	r.version = session.Version{Incarnation: self.Incarnation}
 	r.sparse = self.Volatile || self.Notice.Wanted > 1
 	r.newcomer = !p.view.Log.Shard(self.Shard).Served && len(p.locals) > 0
 	for _, l := range p.locals {
@@ -78,6 +78,14 @@ func (r *routeState) due() bool { return r.promised || r.own.Changed() || r.cens
 func (r *routeState) next() session.Version {
 	r.promised = true
 	return session.Version{Incarnation: r.version.Incarnation, Seq: r.version.Seq + 1}
+}
+
+// newSpan is for a session that is plain from the next announcement on.
+func (r *routeState) newSpan(shard uint32) *session.Span {
+	if from := (session.Version{Incarnation: r.version.Incarnation, Seq: r.version.Seq + 1}); r.newest == nil || r.newest.From != from {
+		r.newest = &session.Span{Shard: shard, From: from}
+	}
+	return r.newest
 }
 
 // censusInterval is how often the counts are sent when there is nothing else to tell.
