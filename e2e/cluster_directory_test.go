@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -118,6 +119,24 @@ func TestClusterServesOtherClientsWhileANodeIsFrozen(t *testing.T) {
 	for hop := range hops {
 		behind.Take("order", numbered(hop, 1))
 	}
+}
+
+func TestClusterIgnoresAConnectThatItsClientGaveUpOnAFrozenNode(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only the event loops can tell that a client has hung up")
+	}
+	cluster, _ := serveNodes(t, 3, "--lease", "1m")
+	cluster.AwaitBackups()
+	a, frozen := cluster.Nodes[0], cluster.Nodes[2]
+	frozen.Freeze()
+	impatient := frozen.Dial(v5)
+	impatient.Send(v5.Hello("meter"))
+	impatient.Close()
+	leaveQueue(a, "meter", 3)
+
+	frozen.Thaw()
+	frozen.Connect(v5, "behind it").Subscribe(1, "t")
+	takeQueue(t, a, "meter", 3)
 }
 
 func TestClusterGivesASubscriberTheRetainedMessageThatItsReplayHasMissed(t *testing.T) {

@@ -1,5 +1,7 @@
 package broker
 
+import "github.com/heirmq/heirmq/internal/mqtt/packet"
+
 // Claim returns nil once the connection holds its client id, across the cluster.
 func (c *Conn) Claim(w *Worker) error {
 	if w.cluster == nil {
@@ -15,6 +17,13 @@ func (c *Conn) Claim(w *Worker) error {
 		return c.pause()
 	}
 	return nil
+}
+
+// abandoned reports whether the client has hung up after its CONNECT, which would take a session. It
+// may have given up on this node and gone on through another, and that session is then the newer.
+func (c *Conn) abandoned(w *Worker, connect packet.Frame) bool {
+	link, knows := c.link.(interface{ EndsAfter(unread int) bool })
+	return knows && c.login.claim != nil && w.broker.Find(c.login.clientID) != nil && link.EndsAfter(connect.Size())
 }
 
 // Fetch follows Claim, and returns nil once no other node has the client's session.

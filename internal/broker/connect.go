@@ -73,6 +73,10 @@ func (c *Conn) onConnect(w *Worker, frame packet.Frame) error {
 	if err := c.Claim(w); err != nil {
 		return err
 	}
+	if c.abandoned(w, frame) {
+		c.Disconnect(w, ByGoodbye, nil)
+		return nil
+	}
 	if err := c.Admit(w, &request); err != nil {
 		return err
 	}

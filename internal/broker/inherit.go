@@ -13,8 +13,8 @@ type inheritance struct {
 	ready         []*Session
 	inheritedTurn bool
 	// filters indexes the successor's own filters; nil until it is needed.
-	filters *topic.Tree[*[]*subscription]
-	matched []*[]*subscription
+	filters *topic.Tree[*[]*Subscription]
+	matched []*[]*Subscription
 }
 
 func (h *inheritance) markReady(covered *Session) {

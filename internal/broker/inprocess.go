@@ -95,7 +95,7 @@ func (c *Conn) SetFilters(w *Worker, filters []string) {
 			changed, termsChanged = true, termsChanged || s.Request != nil
 		}
 	}
-	var requests []*subscription
+	var requests []*Subscription
 	for _, heirPass := range []bool{true, false} { // as in a SUBSCRIBE
 		st := client.Stance(w)
 		for _, filter := range filters {

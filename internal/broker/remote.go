@@ -108,7 +108,7 @@ func (r *RemoteSession) changeFilters(w *Worker, put []session.Subscription, dro
 }
 
 // understand returns nil for a filter that only a newer node knows.
-func (s *Subscriber) understand(w *Worker, told session.Subscription) *subscription {
+func (s *Subscriber) understand(w *Worker, told session.Subscription) *Subscription {
 	understood, err := routing.Parse(s, told, math.MaxInt)
 	if err != nil {
 		w.Log(slog.LevelError, "another node has a subscription that this one cannot read",

@@ -17,7 +17,7 @@ func isReply(m *message.Message) bool { return strings.HasPrefix(m.Topic, succes
 // respond sends a client JSON on a topic equal to its filter. It goes at QoS 0
 // and ahead of any backlog: it is about the present, and is given afresh on the
 // next connection.
-func (w *Worker) respond(s *subscription, body []byte) {
+func (w *Worker) respond(s *Subscription, body []byte) {
 	c := s.Client.local
 	entry := session.Entry{Message: &message.Message{Topic: s.Filter, Payload: body}, Via: s.Via}
 	if c.canSend(w, 0) && c.Queue.TransientBytes() == 0 {
@@ -29,7 +29,7 @@ func (w *Worker) respond(s *subscription, body []byte) {
 
 // answer gives a $heir/ filter its first reply of a connection: on resuming, or
 // when it has just been subscribed to.
-func (w *Worker) answer(s *subscription, subscribed bool) {
+func (w *Worker) answer(s *Subscription, subscribed bool) {
 	c, e := s.Client.local, &w.broker.successions
 	if c.Listed(s.Filter) != s {
 		return // replaced later in the same packet
@@ -85,15 +85,15 @@ const candidatesAtOnce = 10_000
 // come close together are told as one.
 type watchers struct {
 	// told holds a hash of the last list that each was sent.
-	told     map[*subscription]uint64
+	told     map[*Subscription]uint64
 	seed     maphash.Seed
-	round    []*subscription // yet to be looked at
+	round    []*Subscription // yet to be looked at
 	outdated bool            // since the round began
 	timer    Timer
 }
 
 func (ws *watchers) init() {
-	ws.told, ws.seed, ws.timer.Owner = make(map[*subscription]uint64), maphash.MakeSeed(), ws
+	ws.told, ws.seed, ws.timer.Owner = make(map[*Subscription]uint64), maphash.MakeSeed(), ws
 }
 
 func (ws *watchers) outdate(w *Worker) {
@@ -118,7 +118,7 @@ func (ws *watchers) due(w *Worker) {
 }
 
 // tellCandidates sends a list if it differs from the last, and returns its length.
-func (w *Worker) tellCandidates(s *subscription) int {
+func (w *Worker) tellCandidates(s *Subscription) int {
 	e := &w.broker.successions
 	candidates := e.registry.Candidates(s.Client.ClientID, s.Client.User, s.Request.Vendor)
 	body := mustJSON(struct {

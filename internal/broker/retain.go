@@ -70,7 +70,7 @@ type replayPage struct {
 // startReplay sends a new subscription its retained messages, as fast as the
 // client takes them. Newer messages wait behind them, so it never ends up with
 // an old value.
-func (w *Worker) startReplay(s *subscription) {
+func (w *Worker) startReplay(s *Subscription) {
 	b, c := w.broker, s.Client.local
 	if b.cluster != nil { // see releaseReplays
 		c.Replays = append(c.Replays, session.Replay{Filter: s.Filter, At: c.Queue.TakeSeq()})
@@ -178,7 +178,7 @@ func (c *Session) replayNext(w *Worker) step {
 }
 
 // wants judges a retained message as a live one from its publisher would be.
-func wants(w *Worker, s *subscription, m *message.Message) bool {
+func wants(w *Worker, s *Subscription, m *message.Message) bool {
 	if s.Refuses(m.Publisher) {
 		return false
 	}

@@ -7,12 +7,10 @@ import (
 
 // These are routing's types, for the broker's sessions.
 type (
-	subscription = routing.Subscription[*Subscriber]
+	// Subscription is one filter of one session.
+	Subscription = routing.Subscription[*Subscriber]
 	target       = routing.Target[*Subscriber]
 )
-
-// Subscription is routing's, for those above the core.
-type Subscription = subscription
 
 // relist puts each subscription where the session's state says it belongs.
 func (s *Subscriber) relist(w *Worker) {
@@ -22,7 +20,7 @@ func (s *Subscriber) relist(w *Worker) {
 	}
 }
 
-func (s *Subscriber) list(w *Worker, held *subscription, st routing.Stance) {
+func (s *Subscriber) list(w *Worker, held *Subscription, st routing.Stance) {
 	switch x := &w.broker.index; {
 	case held.Request != nil:
 	case s.dissolving || s.left() || s.Half.Client || s.participant != nil && !s.participant.Collects():

@@ -70,7 +70,7 @@ func (c *Session) resumeSharing(w *Worker) {
 }
 
 // gather calls in what offline members have collected while nobody was online.
-func gather(w *Worker, offline []*subscription) {
+func gather(w *Worker, offline []*Subscription) {
 	for _, s := range offline {
 		switch c := s.Client.local; {
 		case c == nil:

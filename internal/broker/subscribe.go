@@ -38,7 +38,7 @@ func (c *Conn) onSubscribe(w *Worker, frame packet.Frame) error {
 		}
 	}
 	w.broker.hints.Properties(w, client.ClientID, packet.TypeSubscribe, request.UserProperties, "heir-tags")
-	var requests []*subscription
+	var requests []*Subscription
 	refused := 0
 	// $heir/ filters take effect before the other filters of their packet.
 	for _, heirPass := range []bool{true, false} {
@@ -74,7 +74,7 @@ const maxLoggedFilters = 16
 
 // admitSubscription makes every check, and changes nothing. It also returns the
 // subscription that the new one would replace.
-func (s *Subscriber) admitSubscription(w *Worker, asked session.Subscription) (held, old *subscription, _ *packet.Error) {
+func (s *Subscriber) admitSubscription(w *Worker, asked session.Subscription) (held, old *Subscription, _ *packet.Error) {
 	limits := &w.broker.settings.Limits
 	held, err := routing.Parse(s, asked, limits.MaxTopicLevels)
 	if err != nil {
@@ -99,7 +99,7 @@ func (s *Subscriber) admitSubscription(w *Worker, asked session.Subscription) (h
 	return held, old, nil
 }
 
-func (c *Session) subscribe(w *Worker, asked session.Subscription, st routing.Stance) (*subscription, *packet.Error) {
+func (c *Session) subscribe(w *Worker, asked session.Subscription, st routing.Stance) (*Subscription, *packet.Error) {
 	s, old, refusal := c.admitSubscription(w, asked)
 	if refusal != nil {
 		return nil, refusal
@@ -124,7 +124,7 @@ func (c *Session) subscribe(w *Worker, asked session.Subscription, st routing.St
 	return s, nil
 }
 
-func (w *Worker) maySubscribe(s *subscription) bool {
+func (w *Worker) maySubscribe(s *Subscription) bool {
 	if s.Request == nil {
 		return !w.broker.settings.RefuseUnreadable || s.Client.rights.CheckFilter(s.Pattern) != auth.Deny
 	}
@@ -132,7 +132,7 @@ func (w *Worker) maySubscribe(s *subscription) bool {
 	return s.Client.rights.CheckFile(auth.Read, name) == auth.Allow
 }
 
-func (w *Worker) unsubscribe(s *subscription, endReplay bool) {
+func (w *Worker) unsubscribe(s *Subscription, endReplay bool) {
 	s.Client.subscriptions.Remove(s)
 	w.broker.index.Remove(s)
 	c := s.Client.local
@@ -175,7 +175,7 @@ func (c *Conn) onUnsubscribe(w *Worker, frame packet.Frame) error {
 
 // confirm answers a SUBSCRIBE or UNSUBSCRIBE once its changes are stored, and
 // then starts what follows from them.
-func (c *Conn) confirm(w *Worker, answer packet.FilterAck, termsChanged bool, requests []*subscription) {
+func (c *Conn) confirm(w *Worker, answer packet.FilterAck, termsChanged bool, requests []*Subscription) {
 	client := c.client
 	if termsChanged {
 		client.enterRegistry(w)

@@ -131,7 +131,7 @@ func (s *Subscriber) Held() iter.Seq[*Subscription] { return s.subscriptions.All
 func (s *Subscriber) Rights() *auth.Rights { return s.rights }
 
 // Listed returns routing's subscription for a filter, or nil. Only the core may change it.
-func (s *Subscriber) Listed(filter string) *subscription { return s.subscriptions.Get(filter) }
+func (s *Subscriber) Listed(filter string) *Subscription { return s.subscriptions.Get(filter) }
 
 // who describes a client that is online.
 func (s *Subscriber) who() admission.Who {

@@ -40,7 +40,7 @@ func (e *successions) init() {
 }
 
 // request returns the session's $heir/ filter of a kind, or nil.
-func (s *Subscriber) request(kind succession.Kind) *subscription {
+func (s *Subscriber) request(kind succession.Kind) *Subscription {
 	for _, held := range s.subscriptions.Requests() {
 		if held.Request.Kind == kind {
 			return held

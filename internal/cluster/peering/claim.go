@@ -29,6 +29,8 @@ type claim struct {
 	// follows is set if it was waiting when the claim before it was listed. It then takes the same
 	// turn, so that a crowd with one client id moves the session once for each node, not for each connection.
 	follows bool
+	// counting is set until a round has brought word of the other nodes' connections, if limits count those.
+	counting bool
 
 	evictions int
 	until     message.Time
@@ -103,16 +105,11 @@ func (w *worker) onListing(listing directory.Listing) {
 		later.follows = true
 	}
 	l.answerDue(w)
-	if !w.Settings().Admission.CountsConnections() {
-		c.ask(w)
-		return
+	// This claim will wait for a round, or its CONNACK may. One that begins now finds a silent peer sooner.
+	if c.counting = w.Settings().Admission.CountsConnections(); len(listing.Others) > 0 && (c.counting || w.p.broker.Find(c.clientID) != nil) {
+		w.afterAnswers(func(*worker) {})
 	}
-	attempt := c.attempt
-	w.afterAnswers(func(w *worker) { // so that the limits count the connections of all nodes
-		if c.attempt == attempt {
-			c.ask(w)
-		}
-	})
+	c.ask(w)
 }
 
 // ask puts the claim to the other shards that are listed, once they can all answer.
@@ -132,11 +129,15 @@ func (c *claim) ask(w *worker) {
 		}
 	}
 	attempt := c.attempt
-	answered := func(w *worker) {
+	var answered func(*worker)
+	answered = func(w *worker) {
 		switch {
 		case c.attempt != attempt:
 		case slices.ContainsFunc(asked, func(x *Conn) bool { return x.peer.conn != x }):
 			c.ask(w)
+		case c.counting:
+			c.counting = false
+			w.afterAnswers(answered)
 		default:
 			c.resume(w)
 		}

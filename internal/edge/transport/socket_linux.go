@@ -145,3 +145,13 @@ func (s *socket) Resume() { s.loop.post(task{kind: resumeSocket, socket: s}) }
 // Close implements broker.Link. Only the loop closes the descriptor, so that it
 // is never used after its number has gone to another connection.
 func (s *socket) Close(rest [][]byte) { s.loop.post(task{kind: closeSocket, socket: s, rest: rest}) }
+
+// EndsAfter reports whether the peer has closed, and has sent only so many bytes that the broker
+// has not used. It is for a call from [broker.Conn.Receive] that follows a pause.
+func (s *socket) EndsAfter(unread int) bool {
+	if !s.hungUp || len(s.unread) != unread {
+		return false
+	}
+	waiting, err := unix.IoctlGetInt(int(s.fd), unix.SIOCINQ)
+	return err != nil || waiting == 0
+}

@@ -31,13 +31,16 @@ func (o *Operations) explain(ctx context.Context, question api.Question) (api.Ex
 	if question.From != "" {
 		publisher, _ = o.service.HomeOf(ctx, question.From) // If it has none, or that is down, any node will do.
 	}
-	routed, err := o.calls.route.Call(ctx, publisher.Conn, question)
-	if err == nil && o.peering != nil {
-		err = o.addPlain(ctx, question, &routed)
-	}
+	// First, since a session that is named meanwhile is then known to the publisher's node.
+	plain, err := o.rulePlain(ctx, question)
 	if err != nil {
 		return api.Explanation{}, err
 	}
+	routed, err := o.calls.route.Call(ctx, publisher.Conn, question)
+	if err != nil {
+		return api.Explanation{}, err
+	}
+	routed.add(plain)
 	answer := api.Explanation{Refused: routed.Refused, Omitted: routed.Omitted, Subscribers: make([]api.Decision, len(routed.Rulings))}
 	var remote rpc.Poll[api.Decision]
 	for i, r := range routed.Rulings {
@@ -60,18 +63,30 @@ func (o *Operations) explain(ctx context.Context, question api.Question) (api.Ex
 	return answer, err
 }
 
-// addPlain adds the rulings of each node for its own plain sessions.
-func (o *Operations) addPlain(ctx context.Context, question api.Question, routed *verdicts) error {
+// rulePlain has each node rule on its own plain sessions.
+func (o *Operations) rulePlain(ctx context.Context, question api.Question) (all verdicts, err error) {
+	if o.peering == nil {
+		return all, nil
+	}
+	if all, err = o.fanOutHere(ctx, question); err != nil {
+		return all, err
+	}
 	others, err := o.calls.fanOut.CallOthers(ctx, question)
-	if err != nil {
-		return err
+	for _, other := range others {
+		all.add(other.Reply)
 	}
-	own, err := o.fanOutHere(ctx, question)
-	for _, part := range append(others, rpc.Outcome[verdicts]{Reply: own}) {
-		routed.Rulings, routed.Omitted = append(routed.Rulings, part.Reply.Rulings...), routed.Omitted+part.Reply.Omitted
+	return all, err
+}
+
+// add leaves out the rulings on subscriptions that it has already.
+func (r *verdicts) add(more verdicts) {
+	known := make(map[[2]string]bool, len(r.Rulings))
+	for _, each := range r.Rulings {
+		known[[2]string{each.Client, each.Filter}] = true
 	}
-	routed.trim()
-	return err
+	r.Rulings = append(r.Rulings, slices.DeleteFunc(more.Rulings, func(each ruling) bool { return known[[2]string{each.Client, each.Filter}] })...)
+	r.Omitted += more.Omitted
+	r.trim()
 }
 
 // verdicts are an explanation as far as one node can give it.
