@@ -124,8 +124,8 @@ type Home interface {
 	Forward(*Worker, *session.Entry)
 	// Refusal says why a message at QoS 1 or 2 cannot be taken for it now.
 	Refusal() refuse.Reason
-	// Connected reports whether that node runs.
-	Connected() bool
+	// Expected reports whether that node runs, or must be waited for until another takes it over.
+	Expected() bool
 	// Describe names the node. Absence is why it cannot be asked, such as "down", or empty.
 	Describe() (node, absence string)
 }

@@ -157,7 +157,7 @@ func (c *Session) replace(w *Worker) []succession.Cover {
 // older one is on its way there from another node.
 func (w *Worker) orderGenerations(id string) {
 	b := w.broker
-	runs := func(p *succession.Participant) bool { return b.subscriberOf(p).remote.Home.Connected() }
+	runs := func(p *succession.Participant) bool { return b.subscriberOf(p).remote.Home.Expected() }
 	for p, behind := range b.successions.registry.Behind(id, runs) {
 		if c := b.clientOf(p); behind != c.placement.behindOlder {
 			c.placement.behindOlder = behind

@@ -38,7 +38,7 @@ func (r *Registry) LimitOverlap(id string) {
 }
 
 // Behind lists a client's sessions on this node. It says of each whether an older one is on its
-// way to the same heir, from a node that runs.
+// way to the same heir, from a node that runs or is about to be taken over.
 func (r *Registry) Behind(id string, runs func(remote *Participant) bool) iter.Seq2[*Participant, bool] {
 	return func(yield func(*Participant, bool) bool) {
 		var awaiting []*Participant // heirs

@@ -26,6 +26,8 @@ type Peer struct {
 	changedAt message.Time
 	// lostAt is when its last connection ended, or 0.
 	lostAt message.Time
+	// expected is whether it was awaited when it was last reviewed.
+	expected bool
 	// retiring is set once the connection has said that the shard is about to retire.
 	retiring bool
 	remotes  map[*remote]struct{}
@@ -102,6 +104,15 @@ func (w *worker) meet(member cluster.Member) {
 		}
 	}
 	w.reviewPeer(l)
+	// Later sessions of a client wait for its earlier ones there only while it is expected.
+	was := l.expected
+	if l.expected = p.awaited(l); l.expected != was && l.conn == nil && p.peers[member.Shard] == l {
+		for _, r := range slices.Collect(maps.Keys(l.remotes)) {
+			if r.Identity.ReplacedAt != 0 {
+				r.outlive(w)
+			}
+		}
+	}
 }
 
 // disconnect acts on the end of another node's incarnation.

@@ -62,7 +62,7 @@ func (l *Peer) refusal(durable bool) refuse.Reason {
 	return refuse.None
 }
 
-func (r *remote) Connected() bool { return r.peer.conn != nil }
+func (r *remote) Expected() bool { return r.peer.conn != nil || r.peer.expected }
 
 func (r *remote) Describe() (node, absence string) {
 	if !r.peer.Reachable() {
