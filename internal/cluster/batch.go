@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"math"
+	"runtime"
 	"sync"
 	"time"
 
@@ -19,9 +20,8 @@ const (
 	maxBatchFrames = 256
 )
 
-// A batchWriter writes the frames that go between groups to one Redis. It keeps their
-// order, since a frame may refer to an earlier one, and writes many in one round trip,
-// since Redis may be far away. It does not retry: streams do that.
+// A batchWriter writes frames to one Redis, many in one round trip. It keeps their order,
+// since one that goes between groups may refer to an earlier one. It does not retry: streams do that.
 type batchWriter struct {
 	deliver func(context.Context, []backplane.Delivery) error
 	// timeout is how long deliver may take.
@@ -64,12 +64,25 @@ func (w *batchWriter) add(q queuedFrame) {
 	w.wake.Raise()
 }
 
+// write returns once one of this node's frames has been written.
+func (w *batchWriter) write(ctx context.Context, d backplane.Delivery) error {
+	result := make(chan error, 1)
+	w.add(queuedFrame{Delivery: d, result: result})
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
 func (w *batchWriter) run(ctx context.Context) {
 	for limit := minBatchBytes; ctx.Err() == nil; {
 		batch, size := w.take(limit, maxBatchFrames)
 		if len(batch) == 0 {
 			select {
 			case <-w.wake:
+				runtime.Gosched() // The senders of one broadcast are woken together.
 			case <-ctx.Done():
 			}
 			continue

@@ -18,7 +18,8 @@ type transport struct {
 	// monitor is nil for the cluster's Redis.
 	monitor *groupMonitor
 	health  *health
-	writer  *batchWriter
+	// writer takes the frames that go between groups, and small the others of up to smallFrameBytes.
+	writer, small *batchWriter
 	// eofsReached is the last eofSeq for which this inbox has been read far enough. The
 	// multiplexer's mutex guards it.
 	eofsReached uint64
@@ -30,6 +31,7 @@ func (m *multiplexer) addTransport(redis *backplane.Client, monitor *groupMonito
 		t.health = monitor.health
 	}
 	t.writer = newBatchWriter(t.deliver, commandTimeout(m.lease), m.counters)
+	t.small = newBatchWriter(t.deliver, commandTimeout(m.lease), m.counters)
 	m.transports = append(m.transports, t)
 }
 

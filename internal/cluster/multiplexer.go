@@ -140,6 +140,9 @@ func (m *multiplexer) connect(to streamID) {
 	}
 }
 
+// smallFrameBytes is the size up to which a frame costs less than its round trip, and so shares one.
+const smallFrameBytes = 8 << 10
+
 // send writes a stream's frames to the inbox of their next hop, one at a time. What the
 // caller writes while a frame is in flight goes into the next frame.
 func (m *multiplexer) send(ctx context.Context, s *stream, to streamID) {
@@ -157,14 +160,17 @@ func (m *multiplexer) send(ctx context.Context, s *stream, to streamID) {
 		f.from, f.kind = m.self, to.kind
 		_ = retry(ctx, func() (err error) {
 			path := m.route(to)
-			if t := m.transportFor(path); path.straight() {
+			switch t := m.transportFor(path); {
+			case !path.straight():
+				err = m.sendAcross(ctx, path, to.Run, f, d)
+			case len(d.data) <= smallFrameBytes:
+				err = t.small.write(ctx, backplane.Delivery{To: to.Run, Entry: backplane.Entry{Header: string(f.header()), Data: string(d.data)}})
+			default:
 				if inboxes[t] == nil {
 					inboxes[t] = t.redis.Inbox(to.Run)
 				}
 				err = inboxes[t].Append(ctx, f.header(), d.data)
 				t.abandonAfter(ctx, err)
-			} else {
-				err = m.sendAcross(ctx, path, to.Run, f, d)
 			}
 			// After a failure of the group's Redis, the next try takes the cluster's.
 			if ctx.Err() == nil && (err == nil || !path.local) {

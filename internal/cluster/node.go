@@ -237,6 +237,7 @@ func (n *Node) begin() {
 	for _, t := range n.mux.transports {
 		n.workers.Go(func() { n.mux.readInbox(t) })
 		n.workers.Go(func() { t.writer.run(n.ctx) })
+		n.workers.Go(func() { t.small.run(n.ctx) })
 	}
 	if n.monitor != nil {
 		n.workers.Go(func() { n.monitor.watch(self) })
