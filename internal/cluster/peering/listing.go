@@ -155,8 +155,21 @@ func (w *worker) followDirectory() (claims int) {
 	return len(out.Listings)
 }
 
-// onQuestion answers behind all that the peer must know.
+// onQuestion ends a peer's excusal only once that has caught up, or clients would wait for it meanwhile.
 func (w *worker) onQuestion(x *Conn, q directory.Question) {
+	if !w.p.listing.directory.Excused(x.member.Shard) {
+		w.answerQuestion(x, q)
+		return
+	}
+	w.barrierAmong(func(other *Conn) bool { return other == x }, wire.Ping{}, func(w *worker) {
+		if x.peer.conn == x {
+			w.answerQuestion(x, q)
+		}
+	})
+}
+
+// answerQuestion answers behind all that the peer must know.
+func (w *worker) answerQuestion(x *Conn, q directory.Question) {
 	answer := mustJSON(w.p.listing.directory.Asked(x.member.Shard, q))
 	if w.announceDue(); x.open {
 		x.say(w, wire.KindAnswer, answer)
