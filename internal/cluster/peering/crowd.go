@@ -8,7 +8,7 @@ const (
 	// The pause is this for each peer and each client but the first, up to so many clients.
 	pauseStep     = time.Millisecond
 	maxPauseSteps = 10
-	maxPause      = 50 * time.Millisecond
+	maxPause      = 40 * time.Millisecond
 	// A batch with this many clients for each peer is large enough.
 	enoughPerPeer = 64
 )
@@ -22,4 +22,13 @@ func (c *crowd) pause(clients, peers int) time.Duration {
 		return 0
 	}
 	return min(time.Duration(min(int(*c)-1, maxPauseSteps)*peers)*pauseStep, maxPause)
+}
+
+// inStep lengthens or shortens a pause by up to half, so that it ends at an offset past one of its
+// multiples on the clock. Crowded nodes then act together, and each wakes once for several frames.
+func inStep(began time.Time, pause, offset time.Duration) time.Duration {
+	if pause == 0 {
+		return 0
+	}
+	return began.Add(pause - offset).Round(pause).Add(offset).Sub(began)
 }

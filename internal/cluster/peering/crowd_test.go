@@ -25,3 +25,12 @@ func TestOnlyACrowdIsMadeToWait(t *testing.T) {
 		}
 	}
 }
+
+func TestPausesEndInStep(t *testing.T) {
+	const ms = time.Millisecond
+	for began, want := range map[time.Duration]time.Duration{10 * ms: 50 * ms, 29 * ms: 50 * ms, 31 * ms: 90 * ms} {
+		if got := began + inStep(time.Unix(0, int64(began)), 40*ms, 10*ms); got != want {
+			t.Errorf("a pause from %v ends at %v; want %v", began, got, want)
+		}
+	}
+}

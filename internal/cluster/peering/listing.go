@@ -116,7 +116,7 @@ func (p *Peering) runDirectory() {
 			}
 		})
 		if pause > 0 {
-			sleep(began.Add(pause), nil)
+			sleep(began.Add(inStep(began, pause, 0)), nil)
 		}
 	}
 }

@@ -84,7 +84,8 @@ func (w *worker) beginRound() {
 		return
 	}
 	current := r.next
-	r.notBefore = w.Now().Add(r.crowd.pause(len(current.answered), len(w.p.peers)))
+	pause := r.crowd.pause(len(current.answered), len(w.p.peers))
+	r.notBefore = w.Now().Add(inStep(time.Now(), pause, pause/2))
 	r.current, r.next, current.began = current, nil, w.Now()
 	w.announceDue()
 	current.number = w.pingNow(everyConn, wire.Ping{}, func(w *worker) {
