@@ -18,6 +18,8 @@ const (
 	leaseRoundTrips = 4
 	// renewals is how often a lease is renewed within its length.
 	renewals = 3
+	// lookInterval is how often the lease of a suspected peer is looked at. It counts from the first look at its last renewal.
+	lookInterval = 25 * time.Millisecond
 	// driftMargin lengthens the wait for another's lease by 1/driftMargin, since clocks run at different rates.
 	driftMargin = 20
 )
@@ -39,6 +41,7 @@ type watch struct {
 	// renewal is the last that has been seen, and endsBy is when that has surely run out; zero if none has been seen.
 	renewal uint64
 	endsBy  time.Time
+	lookAt  time.Time
 }
 
 func (w *watch) lapsed(now time.Time) bool { return !w.endsBy.IsZero() && !now.Before(w.endsBy) }
@@ -77,15 +80,14 @@ func (p *peer) watched() bool { return p.suspected && !p.excused && !p.unsynced 
 
 func (d *Directory) requestLease(now time.Time, r *Request) {
 	l := &d.lease
-	due := !now.Before(l.renewAt)
 	for shard, p := range d.peers {
-		if p.watched() && (due || p.endsBy.IsZero() || p.lapsed(now)) {
-			p.noticeSent = p.lapsed(now)
+		if p.watched() && (!now.Before(p.lookAt) || p.lapsed(now)) {
+			p.noticeSent, p.lookAt = p.lapsed(now), now.Add(lookInterval)
 			r.Watches = append(r.Watches, Watch{Member: Member{Shard: shard, Incarnation: p.Incarnation}, Notice: p.noticeSent, Renewal: p.renewal})
 		}
 	}
 	slices.SortFunc(r.Watches, func(a, b Watch) int { return cmp.Compare(a.Shard, b.Shard) })
-	if !due {
+	if now.Before(l.renewAt) {
 		return
 	}
 	if l.length = shortestLease; len(l.roundTrips) > 0 {

@@ -108,8 +108,8 @@ func (d *Directory) review(now time.Time) (again time.Time) {
 	}
 	var asked []uint32
 	for shard, p := range d.peers {
-		if p.watched() && !p.endsBy.IsZero() {
-			dueBy(p.endsBy)
+		if p.watched() {
+			dueBy(p.lookAt)
 		}
 		switch wanted := p.unsynced && d.partitions[0].token != "" || p.unfilled && d.Filled(); {
 		case !wanted || p.Incarnation == 0 || p.question != 0:
