@@ -28,7 +28,6 @@ func TestTraceFollowsOneClientAcrossConnections(t *testing.T) {
 	followed.TryPublish(&packets.Publish{Topic: "closed", QoS: 1})
 	followed.Disconnect()
 	writer.Publish("open/2", "", 0)
-	broker.Connect(mqtttest.V311, "a/b", mqtttest.Persistent).Ping()
 	for _, event := range []string{
 		`{"kind":"received","packet":"CONNECT"}`,
 		`{"kind":"sent","packet":"CONNACK"}`,
@@ -38,10 +37,12 @@ func TestTraceFollowsOneClientAcrossConnections(t *testing.T) {
 		`{"kind":"refused","topic":"closed"}`,
 		`{"kind":"closed","detail":"goodbye"}`,
 		`{"kind":"dropped","detail":"offline"}`,
-		`{"kind":"received","packet":"PINGREQ"}`,
 	} {
 		await(event)
 	}
+	// Only now, since the client would get a message that is still on its way from another node.
+	broker.Connect(mqtttest.V311, "a/b", mqtttest.Persistent).Ping()
+	await(`{"kind":"received","packet":"PINGREQ"}`)
 	broker.Stop() // which an open trace must not hold up
 }
 
