@@ -17,6 +17,8 @@ func (unheard) Serve(*Worker)     {}
 func (unheard) Due(*Worker)       {}
 func (unheard) Consuming() bool   { return false }
 
+func (unheard) Relisted(*Worker, *Subscription, bool) {}
+
 func TestASessionThatMovesWhileItsNodeJoinsKeepsItsQueue(t *testing.T) {
 	r := newRig(t)
 	r.join("pump", "a").fail()
