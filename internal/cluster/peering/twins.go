@@ -153,6 +153,7 @@ func (w *worker) mergeTwins(newer, older *local) {
 	switch {
 	case !newer.Resumable(w.Now()):
 		newer.giveWay(w, "ending a session, since a persistent one has its client id")
+	case newer.Endpoint != nil && newer.Queue.Gated(): // what still comes by way of its last node would go ahead of the other's messages
 	case newer.User == older.User:
 		if prefersNewer(newer, older) {
 			newer.absorb(w, older)
