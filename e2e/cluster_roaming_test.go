@@ -1,36 +1,18 @@
 package e2e
 
 import (
-	"cmp"
 	"fmt"
 	"math/rand/v2"
-	"os"
-	"strconv"
-	"strings"
 	"testing"
 
 	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/seeds"
 )
-
-// chosenSeeds reads HEIRMQ_TEST_SEEDS, which is a count or a range such as 50-99. End is one past the last.
-func chosenSeeds(t *testing.T, byDefault string) (first, end uint64) {
-	t.Helper()
-	from, to, isRange := strings.Cut(cmp.Or(os.Getenv("HEIRMQ_TEST_SEEDS"), byDefault), "-")
-	first, err := strconv.ParseUint(from, 10, 32)
-	if mqtttest.Check(t, err); !isRange {
-		return 0, first
-	}
-	last, err := strconv.ParseUint(to, 10, 32)
-	if mqtttest.Check(t, err); last < first {
-		t.Fatalf("HEIRMQ_TEST_SEEDS ends at %d, before it begins", last)
-	}
-	return first, last + 1
-}
 
 // forEachSeed runs a test once, or with each of the chosen seeds.
 func forEachSeed(t *testing.T, test func(*testing.T, uint64)) {
 	t.Parallel()
-	for seed, end := chosenSeeds(t, "1"); seed < end; seed++ {
+	for seed, end := seeds.Chosen(t, "1"); seed < end; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { test(t, seed) })
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/seeds"
 )
 
 // TestRandomSuccessionsKeepThePromise plays seeded histories of a crew of MQTT 5
@@ -21,7 +22,7 @@ import (
 // than stopped.
 func TestRandomSuccessionsKeepThePromise(t *testing.T) {
 	t.Parallel()
-	for seed, end := chosenSeeds(t, "4"); seed < end; seed++ {
+	for seed, end := seeds.Chosen(t, "4"); seed < end; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
 			c := newCrew(t, seed)

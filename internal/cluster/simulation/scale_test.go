@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"testing"
 	"time"
+
+	"github.com/heirmq/heirmq/internal/testkit/seeds"
 )
 
 // idleCost returns the messages and the presences that Redis handles for each node in a second.
@@ -20,7 +22,7 @@ func (w *world) idleCost() (sent, listed float64) {
 func TestALargeCluster(t *testing.T) {
 	size, err := strconv.Atoi(cmp.Or(os.Getenv("HEIRMQ_TEST_NODES"), "32"))
 	check(t, err)
-	first, end := chosenSeeds(t, "1")
+	first, end := seeds.Chosen(t, "1")
 	for seed := first; seed < end; seed++ {
 		w := newWorld(seed, traceOf(first, end+1))
 		w.setup = setup{size: size, groups: w.groups, backups: 2, expect: 1, lease: defaultLease, slowest: 2 * time.Millisecond, commitBytes: 1 << 10}

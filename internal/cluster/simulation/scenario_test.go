@@ -5,10 +5,11 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/cluster/metadata"
+	"github.com/heirmq/heirmq/internal/testkit/seeds"
 )
 
 func TestATakeoverServesWithinTheLeaseAndASecond(t *testing.T) {
-	first, end := chosenSeeds(t, "200")
+	first, end := seeds.Chosen(t, "200")
 	var longest time.Duration
 	for seed := first; seed < end; seed++ {
 		w := newWorld(seed, traceOf(first, end))

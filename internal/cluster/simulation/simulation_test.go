@@ -2,36 +2,19 @@ package simulation
 
 import (
 	"bytes"
-	"cmp"
 	"io"
 	"os"
 	"runtime/debug"
-	"strconv"
-	"strings"
 	"testing"
 	"time"
+
+	"github.com/heirmq/heirmq/internal/testkit/seeds"
 )
 
 func TestMain(m *testing.M) {
 	debug.SetGCPercent(1600) // A run keeps little, and makes much garbage.
 	debug.SetMemoryLimit(4 << 30)
 	os.Exit(m.Run())
-}
-
-// chosenSeeds reads HEIRMQ_TEST_SEEDS, which is a count or a range such as 50-99. End is one past the last.
-func chosenSeeds(t *testing.T, byDefault string) (first, end uint64) {
-	from, to, isRange := strings.Cut(cmp.Or(os.Getenv("HEIRMQ_TEST_SEEDS"), byDefault), "-")
-	number := func(text string) uint64 {
-		n, err := strconv.ParseUint(text, 10, 64)
-		if err != nil {
-			t.Fatalf("HEIRMQ_TEST_SEEDS: %v", err)
-		}
-		return n
-	}
-	if isRange {
-		return number(from), number(to) + 1
-	}
-	return 0, number(from)
 }
 
 // traceOf prints the trace if one seed is run with -v.
@@ -43,7 +26,7 @@ func traceOf(first, end uint64) io.Writer {
 }
 
 func TestSeeds(t *testing.T) {
-	first, end := chosenSeeds(t, "600")
+	first, end := seeds.Chosen(t, "600")
 	var simulated time.Duration
 	var written int
 	for seed := first; seed < end; seed++ {

@@ -3,6 +3,8 @@ package simulation
 import (
 	"testing"
 	"time"
+
+	"github.com/heirmq/heirmq/internal/testkit/seeds"
 )
 
 // longestWait bounds a commit on a healthy node of four, whatever ails another.
@@ -51,7 +53,7 @@ func (w *world) timeCommits(length time.Duration, but *node) (longest time.Durat
 }
 
 func TestASickNodeHoldsUpNoCommitForLong(t *testing.T) {
-	first, end := chosenSeeds(t, "48")
+	first, end := seeds.Chosen(t, "48")
 	longest := map[string]time.Duration{}
 	for seed := first; seed < end; seed++ {
 		w, ailment := newWorld(seed, traceOf(first, end)), ailments[seed%4]

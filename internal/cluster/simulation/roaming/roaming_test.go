@@ -2,14 +2,13 @@ package roaming
 
 import (
 	"bytes"
-	"cmp"
 	"io"
 	"os"
 	"runtime/debug"
-	"strconv"
-	"strings"
 	"testing"
 	"time"
+
+	"github.com/heirmq/heirmq/internal/testkit/seeds"
 )
 
 func TestMain(m *testing.M) {
@@ -17,25 +16,9 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// chosenSeeds reads HEIRMQ_TEST_SEEDS, which is a count or a range such as 50-99. End is one past the last.
-func chosenSeeds(t *testing.T, byDefault string) (first, end uint64) {
-	from, to, isRange := strings.Cut(cmp.Or(os.Getenv("HEIRMQ_TEST_SEEDS"), byDefault), "-")
-	number := func(text string) uint64 {
-		n, err := strconv.ParseUint(text, 10, 64)
-		if err != nil {
-			t.Fatalf("HEIRMQ_TEST_SEEDS: %v", err)
-		}
-		return n
-	}
-	if isRange {
-		return number(from), number(to) + 1
-	}
-	return 0, number(from)
-}
-
 // playSeeds prints the trace if one seed is run with -v.
 func playSeeds(t *testing.T, byDefault string, scenario func(*world)) {
-	first, end := chosenSeeds(t, byDefault)
+	first, end := seeds.Chosen(t, byDefault)
 	var trace io.Writer
 	if end == first+1 && testing.Verbose() {
 		trace = os.Stdout
