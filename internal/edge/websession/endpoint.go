@@ -77,6 +77,18 @@ func (e *endpoints) suspended(c *broker.Session) bool {
 	return e.here[c] != nil && e.here[c].suspension != nil
 }
 
+func (e *endpoints) failing() (count int) {
+	for c, state := range e.here {
+		if state.trouble.Ongoing || hasFailed(c) {
+			count++
+		}
+	}
+	return count
+}
+
+// hasFailed reports whether an endpoint has no port because its last one failed.
+func hasFailed(c *broker.Session) bool { return c.Lost && c.Conn() == nil }
+
 func (e *endpoints) notify() {
 	close(e.changed)
 	e.changed = make(chan struct{})
@@ -162,7 +174,7 @@ func (s *Sessions) endpointOf(w *broker.Worker, c *broker.Session) EndpointInfo 
 	defer c.Guard().Unlock()
 	info := EndpointInfo{
 		ID: c.ClientID, User: c.User, Node: s.hostName(w), Filters: c.Filters(), Endpoint: *c.Endpoint,
-		Online: c.Conn() != nil, Failed: c.Lost && c.Conn() == nil, Queued: c.Owed(),
+		Online: c.Conn() != nil, Failed: hasFailed(c), Queued: c.Owed(),
 	}
 	if state := s.endpoints.here[c]; state != nil {
 		info.Trouble = state.trouble

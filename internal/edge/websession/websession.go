@@ -64,6 +64,8 @@ func (s *Sessions) Broker() *broker.Broker { return s.core }
 // Totals count what is on this node.
 type Totals struct {
 	Sequences, Endpoints int
+	// FailingEndpoints are those whose calls are failing now, or that have failed.
+	FailingEndpoints int
 	// Held and HeldBytes measure the numbers that wait behind gaps.
 	Held, HeldBytes int64
 	// Repeats counts the numbers that have come again.
@@ -74,7 +76,7 @@ type Totals struct {
 func (s *Sessions) Totals() Totals {
 	t := &s.sequences
 	return Totals{
-		Sequences: len(t.byID), Endpoints: len(s.endpoints.here),
+		Sequences: len(t.byID), Endpoints: len(s.endpoints.here), FailingEndpoints: s.endpoints.failing(),
 		Held: t.held.Load(), HeldBytes: t.heldBytes.Load(), Repeats: t.repeats.Load(),
 	}
 }

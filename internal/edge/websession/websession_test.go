@@ -265,3 +265,25 @@ func TestLoginIsRememberedUntilAReloadOrABan(t *testing.T) {
 	wantReason(t, err, packet.Banned)
 	wantReason(t, web.Post(ctx, caller, WebMessage{Topic: "a"}), packet.Banned)
 }
+
+func TestFailingEndpointsAreCounted(t *testing.T) {
+	ctx, web, _ := startGated(t)
+	expect := func(want int, when string) {
+		t.Helper()
+		web.core.View(func(*broker.Worker) {
+			if got := web.Totals().FailingEndpoints; got != want {
+				t.Errorf("%d endpoints are failing %s; want %d", got, when, want)
+			}
+		})
+	}
+	const id = HookPrefix + "a"
+	port, err := web.Attach(ctx, Caller{Operator: true}, Attachment{ClientID: id, Window: 1, Endpoint: &Endpoint{Kind: "webhook"}})
+	must(t, err)
+	expect(0, "at first")
+	web.ReportEndpoint(id, Trouble{Cause: "503", Ongoing: true})
+	expect(1, "after a failed call")
+	web.ReportEndpoint(id, Trouble{Cause: "503"})
+	expect(0, "after a call that succeeded")
+	port.Close(true)
+	expect(1, "once one has failed")
+}
