@@ -94,15 +94,33 @@ type Connection struct {
 
 // A Message is one that is queued or retained.
 type Message struct {
+	// ID names it among its client's messages; empty for a retained message.
+	ID    string `json:"id,omitempty"`
 	Topic string `json:"topic"`
 	// Payload is the first MaxPayloadBytes, in base64; Size is that of the whole.
-	Payload   []byte    `json:"payload"`
-	Size      int       `json:"size"`
-	QoS       byte      `json:"qos"`
-	Publisher string    `json:"publisher,omitempty"`
-	Expires   time.Time `json:"expires,omitzero"`
+	Payload   []byte `json:"payload"`
+	Size      int    `json:"size"`
+	QoS       byte   `json:"qos"`
+	Publisher string `json:"publisher,omitempty"`
+	// Time is when the broker accepted it. It is not known of a message that an
+	// older release stored.
+	Time    time.Time `json:"time,omitzero"`
+	Expires time.Time `json:"expires,omitzero"`
 	// State is in_flight, queued or set_aside; empty for a retained message.
 	State string `json:"state,omitempty"`
+	// Failures counts its failed deliveries, and FailedBy names who failed on it.
+	Failures int      `json:"failures,omitempty"`
+	FailedBy []string `json:"failed_by,omitempty"`
+}
+
+// A DeadLetter is a message that was parked, out of the way of those behind it.
+type DeadLetter struct {
+	// Client is the one that it was queued for.
+	Client string `json:"client"`
+	Message
+	// Cause is what went wrong with its last delivery.
+	Cause    string    `json:"cause"`
+	ParkedAt time.Time `json:"parked_at"`
 }
 
 // MaxPayloadBytes bounds Message.Payload.
