@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -121,4 +123,38 @@ func TestExplainTellsOfSuccessors(t *testing.T) {
 
 	broker.Connect(mqtttest.V5, "worker").Subscribe(1, "jobs/large")
 	operator.explains(`{"topic":"jobs/large"}`, "worker sent, worker replaced")
+	operator.explains(`{"topic":"jobs/large","to":"worker"}`, "worker sent")
+}
+
+func TestExplainGivesOneClientExactlyOneEntry(t *testing.T) {
+	t.Parallel()
+	broker := mqtttest.Start(t, mqtttest.InMemory, underACL(t, "topic #\nuser mute\n"))
+	operator := newAPIUser(t, &broker.Endpoints)
+	broker.Connect(mqtttest.V5, "several").Subscribe(1, "$tag/region/a/#", "a/#", "a/+")
+	broker.Connect(mqtttest.V5, "elsewhere").Subscribe(1, "b")
+	broker.Connect(mqtttest.V5, "waiting", mqtttest.Persistent).Subscribe(1, "a/1").Disconnect()
+	operator.awaits("GET clients/waiting", `{"online":false}`)
+
+	// These push the rest out of an answer for all.
+	const crowd = 20
+	for i := range crowd {
+		filters := make([]string, api.MaxDecisions/crowd+1)
+		for group := range filters {
+			filters[group] = fmt.Sprintf("$share/g%d-%d/a/1", i, group)
+		}
+		broker.Connect(mqtttest.V5, fmt.Sprint("crowd-", i)).Subscribe(1, filters...)
+	}
+	if all := readAPI[api.Explanation](operator, "POST explain", `{"topic":"a/1"}`); all.Omitted == 0 || strings.Contains(explainedCodes(all), "waiting") {
+		t.Fatalf("%d are omitted, and the last is %+v", all.Omitted, all.Subscribers[len(all.Subscribers)-1])
+	}
+	for range broker.Nodes() {
+		for client, code := range map[string]string{"several": "sent", "crowd-7": "sent", "waiting": "queued", "elsewhere": "no_filter", "nobody": "no_session"} {
+			if answer := operator.explains(`{"topic":"a/1","to":"`+client+`"}`, client+" "+code); answer.Omitted != 0 {
+				t.Errorf("%s: %d are omitted", client, answer.Omitted)
+			}
+		}
+	}
+	operator.explains(`{"topic":"a/1","to":"waiting","qos":0}`, "waiting offline")
+	operator.explains(`{"topic":"a/1","to":"waiting","user":"mute"}`, "waiting refused")
+	operator.refused(http.StatusBadRequest, "POST explain", `{"topic":"a/1","to":"\u0000"}`, "not a client id")
 }

@@ -4,6 +4,8 @@ package api
 type Question struct {
 	From  string `json:"from"`
 	Topic string `json:"topic"`
+	// To, unless empty, asks for one decision, that client's, even if no filter of its matches.
+	To string `json:"to,omitempty"`
 	// QoS is 1 unless given.
 	QoS *byte `json:"qos,omitempty"`
 	// User is the publisher's, for the ACL; that of its session unless given.
@@ -22,7 +24,8 @@ type Explanation struct {
 // MaxDecisions bounds Explanation.Subscribers. Those who get the message come first.
 const MaxDecisions = 10_000
 
-// A Decision is about one subscription whose filter matches the topic.
+// A Decision is about one subscription whose filter matches the topic. If it is about a
+// Question's To, and that has none, Filter is empty.
 type Decision struct {
 	Client string `json:"client"`
 	Filter string `json:"filter"`
@@ -31,7 +34,7 @@ type Decision struct {
 	Delivered bool `json:"delivered"`
 	// Code names the reason for programs: sent, queued, inherited, set_aside,
 	// refused, denied, no_local, offline, slow, queue_full, too_large, standby,
-	// tags, other_member or replaced.
+	// tags, other_member, replaced, no_filter or no_session.
 	Code      string `json:"code"`
 	Reason    string `json:"reason"`
 	Successor string `json:"successor,omitempty"`

@@ -9,10 +9,13 @@ import (
 )
 
 func explainCommand(r *remote) *cobra.Command {
-	var from, user string
+	var from, to, user string
 	var qos uint8
 	command := r.command("explain TOPIC", "Tell who would get a message, and why others would not", func(ctx context.Context, c *call) error {
-		question := api.Question{From: from, Topic: c.args[0], QoS: &qos}
+		if err := refuseEmptyFlags(c, "to"); err != nil {
+			return err
+		}
+		question := api.Question{From: from, To: to, Topic: c.args[0], QoS: &qos}
 		if c.command.Flags().Changed("user") {
 			question.User = &user
 		}
@@ -23,9 +26,11 @@ func explainCommand(r *remote) *cobra.Command {
 		return report(c.output, explanation, func() { printExplanation(c.output, question.Topic, explanation) })
 	})
 	r.clientFlag(command, &from, "from", "the `CLIENT` that would publish it, for its rights and tags")
+	r.clientFlag(command, &to, "to", "tell only of this `CLIENT`, even if no filter of its matches")
 	command.Flags().StringVar(&user, "user", "", "the publisher's `USER`, if not that of its session")
 	command.Flags().Uint8Var(&qos, "qos", 1, "the message's `QOS`")
-	return explained(command, "Nothing is published.", "heirmq explain sensors/hall/temperature --from sensor-1")
+	return explained(command, "Nothing is published.", "heirmq explain sensors/hall/temperature --from sensor-1",
+		"heirmq explain jobs/resize --to worker-3")
 }
 
 func printExplanation(out *output, topic string, explanation api.Explanation) {

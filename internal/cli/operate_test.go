@@ -52,6 +52,8 @@ func TestQueueAndExplain(t *testing.T) {
 	o.run("explain", "jobs/3", "--from", "sender").shows("away|jobs/#|yes|")
 	o.run("explain", "jobs/3", "--qos", "0").shows("away|jobs/#|no|")
 	o.run("explain", "other").shows(`No subscription matches "other".`)
+	o.run("explain", "other", "--to", "away").shows("away|-|no|no filter of the client matches")
+	o.fails("--to is empty", "explain", "other", "--to=")
 	o.fails("QoS 3", "explain", "jobs/3", "--qos=3")
 
 	o.run("queue", "purge", "away").shows("Purged 2 messages")

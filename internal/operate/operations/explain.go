@@ -3,6 +3,7 @@ package operations
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
@@ -23,7 +24,38 @@ func (o *Operations) Explain(ctx context.Context, question api.Question) (api.Ex
 	if question.QoS != nil && *question.QoS > 2 {
 		return api.Explanation{}, invalid("QoS %d is not 0, 1 or 2", *question.QoS)
 	}
+	if question.To != "" {
+		if err := checkClientID(question.To); err != nil {
+			return api.Explanation{}, err
+		}
+		return rpc.Reread(ctx, o.service, func() (api.Explanation, error) { return o.explainTo(ctx, question) })
+	}
 	return rpc.Reread(ctx, o.service, func() (api.Explanation, error) { return o.explain(ctx, question) })
+}
+
+// explainTo gives one decision for a client, however many of its filters match. One that delivers comes first.
+func (o *Operations) explainTo(ctx context.Context, question api.Question) (api.Explanation, error) {
+	answer, err := o.explain(ctx, question)
+	if err != nil {
+		return answer, err
+	}
+	var decision api.Decision
+	if len(answer.Subscribers) == 0 {
+		decision, err = o.explainUnmatched(ctx, question.To)
+	} else {
+		// That an old session gives way says nothing of what the new one gets.
+		decision = answer.Subscribers[max(slices.IndexFunc(answer.Subscribers, func(d api.Decision) bool { return d.Code != "replaced" }), 0)]
+	}
+	return api.Explanation{Refused: answer.Refused, Subscribers: []api.Decision{decision}}, err
+}
+
+func (o *Operations) explainUnmatched(ctx context.Context, id string) (api.Decision, error) {
+	if _, err := o.readClient(ctx, id); errors.Is(err, api.ErrNotFound) {
+		return api.Decision{Client: id, Code: "no_session", Reason: "the client has no session"}, nil
+	} else if err != nil {
+		return api.Decision{}, err
+	}
+	return api.Decision{Client: id, Code: "no_filter", Reason: "no filter of the client matches the topic"}, nil
 }
 
 func (o *Operations) explain(ctx context.Context, question api.Question) (api.Explanation, error) {
@@ -132,7 +164,7 @@ func (o *Operations) ruleHere(ctx context.Context, question api.Question, plain 
 		routed.Refused = refused.Error()
 	}
 	for _, r := range all {
-		if r.Plain == plain {
+		if r.Plain == plain && (question.To == "" || r.Client == question.To) {
 			routed.Rulings = append(routed.Rulings, ruling{Decision: api.Decision(r.Decision), Referred: r.Referred})
 		}
 	}
