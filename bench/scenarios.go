@@ -79,7 +79,7 @@ func allScenarios() []scenario {
 		},
 		{
 			name: "backlog", about: "an offline session collects -backlog QoS 1 messages, then drains them",
-			measure: backlog, heirmqOnly: true, heirmqFlags: []string{"--max-queue-size", "16GiB"},
+			measure: backlog, heirmqOnly: true,
 		},
 		{
 			name: "restart", about: "a kill and a new start, with -sessions and -retained messages stored",

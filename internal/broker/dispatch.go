@@ -22,6 +22,8 @@ type outgoing struct {
 	// crowded is set once it has gone to a node that is behind in taking messages.
 	crowded bool
 	origin  origin
+	// addressed counts the sessions of a message that was routed elsewhere, and is otherwise negative.
+	addressed int
 }
 
 // An origin is where a message comes from, as far as that decides where it goes.
@@ -36,7 +38,7 @@ const (
 func (w *Worker) prepare() *outgoing {
 	out := &w.outgoing
 	out.kept, out.sentPlain, out.stored, out.crowded, out.origin = nil, 0, false, false, fromClient
-	out.plain[0], out.plain[1] = out.plain[0][:0], out.plain[1][:0]
+	out.plain[0], out.plain[1], out.addressed = out.plain[0][:0], out.plain[1][:0], -1
 	return out
 }
 
@@ -50,12 +52,19 @@ func (o *outgoing) plainFor(version packet.Version) *[]byte {
 // Begin makes a message that is routed elsewhere the one being dispatched, for some
 // sessions. Its memory is borrowed until the next Begin, or until the lock is released.
 func (w *Worker) Begin(m *message.Message, sessions int) {
-	w.prepare().borrowed = *m
-	w.deliveries += sessions
+	out := w.prepare()
+	out.borrowed, out.addressed = *m, 0
+	w.CountDeliveries(sessions)
 }
 
 // CountDeliveries adds to the sessions of the last Begin.
-func (w *Worker) CountDeliveries(sessions int) { w.deliveries += sessions }
+func (w *Worker) CountDeliveries(sessions int) {
+	out := &w.outgoing
+	w.deliveries, out.addressed = w.deliveries+sessions, out.addressed+sessions
+	if out.addressed > 1 && out.kept != nil && !out.kept.Shared { // it has been retained, before they were known
+		out.kept = nil
+	}
+}
 
 // Dispatching returns the message being dispatched. It is borrowed.
 func (w *Worker) Dispatching() *message.Message { return &w.outgoing.borrowed }
@@ -71,8 +80,29 @@ func (w *Worker) Keep() *message.Message {
 	out := &w.outgoing
 	if out.kept == nil {
 		out.kept = out.borrowed.Keep(w.broker.NextID())
+		if out.kept.Shared = w.storedBySeveral(); out.addressed < 0 || out.kept.QoS == 0 {
+			out.kept.Time = w.now
+		}
 	}
 	return out.kept
+}
+
+// storedBySeveral guesses whether more than one queue will store the message being dispatched.
+func (w *Worker) storedBySeveral() bool {
+	out, r := &w.outgoing, &w.route
+	switch {
+	case out.borrowed.QoS == 0 || w.broker.store == nil:
+		return false
+	case out.addressed >= 0:
+		return out.addressed > 1
+	}
+	queues := len(r.Pools)
+	for i := 0; queues < 2 && len(r.Targets)+len(r.Pools) > 1 && i < len(r.Targets); i++ {
+		if t := &r.Targets[i]; t.QoS > 0 && t.Client.local != nil && t.Client.local.durable {
+			queues++
+		}
+	}
+	return queues > 1
 }
 
 // dispatch takes w.outgoing wherever w.route leads.
@@ -174,7 +204,7 @@ func (c *Session) upToDate() bool {
 		return false
 	}
 	_, unsent := c.Window.Cursor()
-	return unsent == nil && c.Queue.Empty()
+	return unsent == nil && c.Queue.Empty() && c.Window.Mixing()
 }
 
 // sendBorrowed sends the message being dispatched at QoS 0, straight from the

@@ -11,6 +11,7 @@ import (
 	"github.com/heirmq/heirmq/internal/broker/stats"
 	"github.com/heirmq/heirmq/internal/broker/tagtable"
 	"github.com/heirmq/heirmq/internal/broker/users"
+	"github.com/heirmq/heirmq/internal/store"
 )
 
 // These are the tables that others may read, under the state lock.
@@ -49,6 +50,14 @@ func (b *Broker) DiskBytes() uint64 {
 		return 0
 	}
 	return b.store.DiskBytes()
+}
+
+// DiskSpace is the room that is left for it. It needs no lock.
+func (b *Broker) DiskSpace() store.Space {
+	if b.store == nil {
+		return store.Space{}
+	}
+	return b.store.Space()
 }
 
 // Lose counts dropped messages that no session on this node can be charged with.

@@ -17,9 +17,9 @@ import (
 //	flights:  count | (Position | lent (1) | Origin, if lent | entry)...
 //	retained: message, with an empty Topic
 //
-//	entry:    flags (1) | Seq | via or Envelope, if flagged | message
+//	entry:    flags (1) | Seq | via or Envelope, if flagged | History in JSON, if flagged | message
 //	via:      Share | count | subscription id...
-//	message:  flags (1) | shard (4) | Seq | Expires | Topic | Publisher |
+//	message:  flags (1) | shard (4) | Seq | Time (8), if flagged | Expires | Topic | Publisher |
 //	          Properties, or only their length if they are in the blob |
 //	          Payload, or only the blob's length if there is one
 //	blob:     Properties, if flagged | Payload, both without a length
@@ -30,16 +30,23 @@ const (
 	flagRedelivered = 8 // of an entry
 	flagVia         = 16
 	flagEnvelope    = 32
+	flagHistory     = 64
 
 	flagBlob           = 8 // of a message
 	flagBlobProperties = 16
+	flagTime           = 32
+	flagShared         = 64
 )
 
 func appendMessage(data []byte, m *message.Message) []byte {
 	blob, properties := hasBlob(m), blobProperties(m)
-	data = append(data, m.QoS&maskQoS|bitIf(m.Retain, flagRetain)|bitIf(blob, flagBlob)|bitIf(properties != nil, flagBlobProperties))
+	data = append(data, m.QoS&maskQoS|bitIf(m.Retain, flagRetain)|bitIf(blob, flagBlob)|bitIf(properties != nil, flagBlobProperties)|
+		bitIf(m.Time != 0, flagTime)|bitIf(m.Shared, flagShared))
 	data = binary.BigEndian.AppendUint32(data, m.ID.Shard)
-	data = appendNumbers(data, m.ID.Seq, uint64(m.Expires))
+	if data = binary.AppendUvarint(data, m.ID.Seq); m.Time != 0 {
+		data = binary.BigEndian.AppendUint64(data, uint64(m.Time))
+	}
+	data = binary.AppendUvarint(data, uint64(m.Expires))
 	data = appendSized(appendSized(data, m.Topic), m.Publisher)
 	if properties != nil {
 		data = appendCount(data, len(properties))
@@ -55,7 +62,7 @@ func appendMessage(data []byte, m *message.Message) []byte {
 func appendEntry(data []byte, entry *session.Entry) []byte {
 	enveloped := entry.Via != nil && entry.Via.Envelope != ""
 	data = append(data, entry.QoS&maskQoS|bitIf(entry.Retain, flagRetain)|bitIf(entry.Redelivered, flagRedelivered)|
-		bitIf(entry.Via != nil && !enveloped, flagVia)|bitIf(enveloped, flagEnvelope))
+		bitIf(entry.Via != nil && !enveloped, flagVia)|bitIf(enveloped, flagEnvelope)|bitIf(entry.History != nil, flagHistory))
 	data = binary.AppendUvarint(data, entry.Seq)
 	if via := entry.Via; enveloped {
 		data = appendSized(data, via.Envelope)
@@ -64,6 +71,9 @@ func appendEntry(data []byte, entry *session.Entry) []byte {
 		for _, id := range via.SubscriptionIDs {
 			data = binary.AppendUvarint(data, uint64(id))
 		}
+	}
+	if entry.History != nil {
+		data = appendSized(data, entry.History.Encode())
 	}
 	return appendMessage(data, entry.Message)
 }
@@ -90,8 +100,11 @@ func lendText(data []byte) string { return unsafe.String(unsafe.SliceData(data),
 
 func (d *decoder) message() (m storedMessage) {
 	flags := d.byte()
-	m.QoS, m.Retain = flags&maskQoS, flags&flagRetain != 0
+	m.QoS, m.Retain, m.Shared = flags&maskQoS, flags&flagRetain != 0, flags&flagShared != 0
 	m.ID = message.ID{Shard: d.uint32(), Seq: d.uvarint()}
+	if flags&flagTime != 0 {
+		m.Time = message.Time(d.uint64())
+	}
 	m.Expires = message.Time(d.uvarint())
 	m.Topic, m.Publisher = lendText(d.sized()), lendText(d.sized())
 	if flags&flagBlobProperties == 0 {
@@ -132,6 +145,12 @@ func (d *entryDecoder) entry() (session.Entry, storedMessage) {
 			d.enveloped = &session.Via{Envelope: string(envelope)}
 		}
 		entry.Via = d.enveloped
+	}
+	if flags&flagHistory != 0 {
+		var err error
+		if entry.History, err = session.DecodeHistory(d.sized()); err != nil {
+			d.fail()
+		}
 	}
 	return entry, d.message()
 }

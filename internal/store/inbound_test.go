@@ -14,6 +14,7 @@ func TestSequenceAndEndpointSurviveAPowerCut(t *testing.T) {
 	disk := smallDisk()
 	s := open(t, Options{FS: disk})
 	record := session.Record{ClientID: "both", Endpoint: &session.Endpoint{
+	full.Time, full.Shared = 0, false // it gets those when it is published
 		Kind: "k", URL: "http://a/<ü>", Secret: "s", Terms: longText, Login: "l", Expires: math.MaxInt64,
 		Source: sequence.SourceState{ID: "urn:x", First: 1 << 60, Next: 1<<60 + 1, Closed: true},
 	}}

@@ -16,7 +16,8 @@ import (
 //	flights:  Position, less that of the one before | Released (1)
 //	received: packet id
 //	replays:  Filter | From | Before | At
-//	drops, to the end of the record: reason (1) | count
+//	drops, with no count: reason (1) | count
+//	endOfDrops (1), if there are lanes, and for each: Since | Removed, each less the one before
 func appendProgress(data []byte, p *session.Progress) []byte {
 	data = appendNumbers(data, p.NextSeq, p.NextLane, p.NextPosition)
 	data = append(data, bitIf(p.Summary.Shared, 1))
@@ -43,8 +44,21 @@ func appendProgress(data []byte, p *session.Progress) []byte {
 	for reason, count := range p.Drops.All() {
 		data = binary.AppendUvarint(append(data, byte(reason)), count)
 	}
+	if len(p.Lanes) > 0 {
+		data = append(data, endOfDrops)
+	}
+	for _, cursor := range p.Lanes {
+		data = appendCount(binary.AppendUvarint(data, uint64(cursor.Since)), len(cursor.Removed))
+		before := cursor.Head
+		for _, position := range cursor.Removed {
+			data, before = binary.AppendUvarint(data, position-before), position
+		}
+	}
 	return data
 }
+
+// endOfDrops is no reason. Before data format 3, the record ended with the drops.
+const endOfDrops = math.MaxUint8
 
 func decodeProgress(data []byte) (*session.Progress, error) {
 	d := decoder{data: data}
@@ -70,11 +84,31 @@ func decodeProgress(data []byte) (*session.Progress, error) {
 			Filter: string(d.sized()), From: string(d.sized()), Before: d.uvarint(), At: d.uvarint(),
 		})
 	}
-	for len(d.data) > 0 {
+	for len(d.data) > 0 && d.data[0] != endOfDrops {
 		// A later version may count reasons that this one has no name for.
 		if reason, count := session.DropReason(d.byte()), d.uvarint(); reason < session.DropReasons && count > 0 {
 			p.Drops.Add(reason, count)
 		}
 	}
+	if len(d.data) > 0 {
+		d.byte()
+		for i := range p.Lanes {
+			d.restOfCursor(&p.Lanes[i])
+		}
+	}
 	return p, d.finish()
+}
+
+func (d *decoder) restOfCursor(cursor *session.Cursor) {
+	cursor.Since = message.Time(d.uvarint())
+	position := cursor.Head
+	for range d.count() {
+		step := d.uvarint()
+		if step == 0 || step >= cursor.Tail-position {
+			d.fail()
+			return
+		}
+		position += step
+		cursor.Removed = append(cursor.Removed, position)
+	}
 }

@@ -20,11 +20,12 @@ var longText = strings.Repeat("é\x01\"/", 65535/5)
 func fullEntry() session.Entry {
 	m := message.Message{
 		Topic: longText, Payload: []byte{0, 255}, Properties: []byte{1, 1}, Publisher: "größe",
-		Expires: math.MaxInt64, QoS: 2, Retain: true,
+		Time: 1 << 62, Expires: math.MaxInt64, QoS: 2, Retain: true, Shared: true,
 	}
 	return session.Entry{
 		Message: m.Keep(message.ID{Shard: math.MaxUint32, Seq: math.MaxUint64}),
 		Via:     &session.Via{SubscriptionIDs: []uint32{1, 268435455}, Share: "$share/g/#"},
+		History: &session.History{Failures: 5, FailedBy: []string{"a", "größe"}, Cause: "why", Alone: true, ParkedAt: 7},
 		Seq:     1 << 60, QoS: 2, Retain: true, Redelivered: true,
 	}
 }
@@ -39,7 +40,7 @@ func envelopedEntry() session.Entry {
 func fullProgress() *session.Progress {
 	progress := &session.Progress{
 		NextSeq: 1 << 60, NextLane: 4, NextPosition: 1 << 40,
-		Lanes:    []session.Cursor{{Lane: 3, Head: 5, Tail: 1 << 50, Bytes: 1 << 40}},
+		Lanes:    []session.Cursor{{Lane: 3, Head: 5, Tail: 1 << 50, Bytes: 1 << 40, Removed: []uint64{6, 1<<50 - 1}, Since: 1 << 61}},
 		Flights:  []session.Slot{{Position: 70000, Released: true}, {Position: 1 << 39, Released: true}},
 		Received: []uint16{65535, 1},
 		Replays:  []session.Replay{{Filter: "a/#", From: "a/\xff\x00", Before: 9, At: 8}},
@@ -93,6 +94,7 @@ func TestProgressRoundTrip(t *testing.T) {
 		check(t, err)
 		wantEqual(t, got, want)
 
+		want.Lanes = nil // so that the drops come last
 		got, err = decodeProgress(append(appendProgress(nil, want), byte(session.DropReasons)+3, 42))
 		check(t, err)
 		wantEqual(t, got, want)

@@ -10,8 +10,9 @@ import (
 
 // space is what the writer knows of the disk's free space.
 type space struct {
-	full      atomic.Bool
-	checkedAt time.Time
+	full                  atomic.Bool
+	freeBytes, totalBytes atomic.Uint64
+	checkedAt             time.Time
 	// uncheckedBytes have been committed since.
 	uncheckedBytes uint64
 }
@@ -21,6 +22,20 @@ const spaceInterval = 250 * time.Millisecond
 // Full reports whether the disk is too full to take new messages. Commits
 // still work, out of a reserve, so that messages can be delivered and deleted.
 func (s *Store) Full() bool { return s.space.full.Load() }
+
+// Space is the room on a store's disk. It is zero if that is not known.
+type Space struct {
+	FreeBytes, TotalBytes uint64
+	// Low is set well before the disk is full: when the store could not grow by half, or the
+	// free space is less than four times its reserve.
+	Low bool
+}
+
+// Space is as of the last upkeep.
+func (s *Store) Space() Space {
+	free, total := s.space.freeBytes.Load(), s.space.totalBytes.Load()
+	return Space{FreeBytes: free, TotalBytes: total, Low: total > 0 && free < max(4*s.sizes.reserveBytes, s.DiskBytes()/2)}
+}
 
 func (s *Store) noteWritten(size uint64) {
 	s.reclaim.recentBytes += size
@@ -43,6 +58,8 @@ func (s *Store) checkSpace() {
 	if err != nil || usage.TotalBytes == 0 {
 		return
 	}
+	s.space.freeBytes.Store(usage.AvailBytes)
+	s.space.totalBytes.Store(usage.TotalBytes)
 	// The margin keeps the answer from changing with every file that comes and goes.
 	reserve := s.sizes.reserveBytes
 	switch wanted := reserve + reserve/4; {

@@ -22,7 +22,7 @@ import (
 )
 
 // Store is what the broker needs of durable storage. Once a Stream runs, only its
-// goroutine calls the store, but for Shard, Full and DiskBytes.
+// goroutine calls the store, but for Shard, Full, Space and DiskBytes.
 type Store interface {
 	Shard() uint32
 	Load(store.Visitor) (store.Counters, error)
@@ -32,6 +32,7 @@ type Store interface {
 	ReadRetained(...*retained.Item) error
 	Tidy() (more bool, err error)
 	Full() bool
+	Space() store.Space
 	DiskBytes() uint64
 }
 

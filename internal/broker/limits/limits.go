@@ -16,8 +16,11 @@ type Limits struct {
 	// ConnectTimeout is how long a new connection has to send CONNECT.
 	ConnectTimeout time.Duration
 	// MaxQueueSize bounds the queue of a session that is persistent or has a
-	// successor.
+	// successor. Zero leaves the disk as the only bound.
 	MaxQueueSize Size
+	// MaxDeliveries is how many deliveries of a message may fail before it becomes a dead
+	// letter. Zero is no limit.
+	MaxDeliveries int
 	// MaxCleanQueueSize bounds the in-memory queue of any other session.
 	MaxCleanQueueSize Size
 	// Overflow says what happens when a queue is full.

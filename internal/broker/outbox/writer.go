@@ -66,6 +66,13 @@ func (o *Writer) GiveUp(committed uint64, barriers bool) bool {
 	return o.givenUp
 }
 
+// HeldFor returns the batch for which output that is added now would wait.
+func (o *Writer) HeldFor() uint64 {
+	o.Lock()
+	defer o.Unlock()
+	return o.after
+}
+
 // Pending reports whether a Flush has anything to do. It needs the lock.
 func (o *Writer) Pending() bool { return o.Size() > 0 || o.closing }
 

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -74,7 +75,7 @@ func (s *Settings) Rejects() bool { return s.Limits.Overflow == limits.OverflowR
 // therefore never leaves memory.
 func (s *Settings) QueueLimit(durable bool) int64 {
 	if durable {
-		return int64(s.Limits.MaxQueueSize)
+		return cmp.Or(int64(s.Limits.MaxQueueSize), math.MaxInt64)
 	}
 	return int64(s.Limits.MaxCleanQueueSize)
 }

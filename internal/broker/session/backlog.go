@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"iter"
 	"slices"
+
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 // OwnFlights lists its own messages that are sent and not acknowledged.
@@ -25,6 +27,22 @@ func (s *Session) Owed() int {
 		count++
 	}
 	return count
+}
+
+// WaitingSince is when the oldest message in its queue or its window was published, or zero.
+// It leaves out retained ones, which may have been published long before they were asked for.
+func (s *Session) WaitingSince() (oldest message.Time) {
+	for _, l := range s.Queue.lanes {
+		if l.len() > 0 {
+			oldest = message.Earliest(oldest, l.since())
+		}
+	}
+	for _, flight := range s.Window.Flights() {
+		if !flight.Released() && !flight.Retain {
+			oldest = message.Earliest(oldest, flight.Message.Time)
+		}
+	}
+	return oldest
 }
 
 // HoldsShares reports whether any of the session's messages may be a group's.

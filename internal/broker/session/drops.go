@@ -21,13 +21,15 @@ const (
 	DropTooLarge
 	// DropSessionEnded: the session ended first.
 	DropSessionEnded
-	// DropPurged: an operator emptied the queue.
+	// DropPurged: an operator removed it.
 	DropPurged
 	// DropNotInherited: it was QoS 0, and the successor could not take it.
 	DropNotInherited
 	// DropControlCharacters: it is retained under a topic with control characters, which the
 	// settings do not allow.
 	DropControlCharacters
+	// DropRefused: an MQTT 5 client refused it, and has no dead letters.
+	DropRefused
 
 	// DropReasons is the number of reasons.
 	DropReasons
@@ -35,7 +37,7 @@ const (
 
 var dropNames = [DropReasons]string{
 	"expired", "queue_full", "slow", "offline", "denied", "too_large", "session_ended", "purged", "not_inherited",
-	"control_characters",
+	"control_characters", "refused",
 }
 
 func (r DropReason) String() string { return dropNames[r] }

@@ -7,6 +7,8 @@ type Entry struct {
 	Message *message.Message
 	// Via is nil for the usual subscription: not shared, and with no id.
 	Via *Via
+	// History is nil unless a delivery has failed.
+	History *History
 	// Seq is the entry's place in its session's order. It never changes, even if the entry is
 	// set aside, or lent to a successor and given back.
 	Seq    uint64
@@ -35,5 +37,5 @@ func (v *Via) IDs() []uint32 {
 	return v.SubscriptionIDs
 }
 
-// Shared reports whether the entry is its session's share of a group's messages.
-func (e *Entry) Shared() bool { return e.Via != nil && e.Via.Share != "" }
+// Shared reports whether the entry is its session's share of a group's messages. A dead letter is not.
+func (e *Entry) Shared() bool { return e.Via != nil && e.Via.Share != "" && !e.Parked() }

@@ -24,7 +24,7 @@ func (s *Session) TakeClient(from *Session) {
 	from.ExpirySeconds, from.Will, from.PassingTags = NeverExpires, nil, false
 
 	old := &from.Window
-	s.Window = Window{flights: old.flights, cursor: old.cursor, bytes: old.bytes, nextPosition: old.nextPosition}
+	s.Window = Window{flights: old.flights, cursor: old.cursor, bytes: old.bytes, nextPosition: old.nextPosition, isolation: old.isolation}
 	*old = Window{nextPosition: old.nextPosition, runs: old.runs} // its next Save deletes the runs
 	s.received, from.received = from.received, nil
 	if !from.Half.Client {

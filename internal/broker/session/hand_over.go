@@ -33,7 +33,7 @@ func (w *Window) Oldest() (int, *Flight) {
 		w.handOver = newHandOverOrder(w.Flights())
 	}
 	for order := w.handOver; order.next < len(order.positions); order.next++ {
-		if index, found := w.findMessage(order.positions[order.next]); found {
+		if index, found := w.FindMessage(order.positions[order.next]); found {
 			return index, &w.Flights()[index]
 		}
 	}
@@ -49,16 +49,16 @@ func (w *Window) AsideLen() (count int) {
 		return 0
 	}
 	for _, position := range w.handOver.positions[:w.handOver.next] {
-		if _, found := w.findMessage(position); found {
+		if _, found := w.FindMessage(position); found {
 			count++
 		}
 	}
 	return count
 }
 
-// findMessage finds the flight at a position, unless it has been released: once a client
+// FindMessage finds the flight at a position, unless it has been released: once a client
 // has sent PUBREC it owns the message, which must not go to a successor too.
-func (w *Window) findMessage(position uint64) (index int, found bool) {
+func (w *Window) FindMessage(position uint64) (index int, found bool) {
 	index, found = slices.BinarySearchFunc(w.Flights(), position, func(f Flight, p uint64) int { return cmp.Compare(f.Position, p) })
 	return index, found && !w.Flights()[index].Released()
 }

@@ -1,5 +1,7 @@
 package session
 
+import "github.com/heirmq/heirmq/internal/mqtt/message"
+
 // LaneID names a lane in the store.
 type LaneID struct {
 	Session Key
@@ -12,6 +14,10 @@ type Cursor struct {
 	Lane       uint64
 	Head, Tail uint64
 	Bytes      int64
+	// Removed lists, in order, the positions after Head that an operator has taken out.
+	Removed []uint64
+	// Since is the Time of the message at Head, or of the one before it.
+	Since message.Time
 }
 
 // A lane is one of the append-only logs that make up a [Queue], with its entries in Seq
@@ -31,7 +37,7 @@ type lane struct {
 	loading    bool
 }
 
-func (l *lane) len() int { return int(l.Tail - l.Head) }
+func (l *lane) len() int { return int(l.Tail-l.Head) - len(l.Removed) }
 
 func (l *lane) frontEnd() uint64 { return l.Head + uint64(l.front.len()) }
 
@@ -39,6 +45,9 @@ func (l *lane) frontEnd() uint64 { return l.Head + uint64(l.front.len()) }
 func (l *lane) whole() bool { return l.frontEnd() == l.Tail }
 
 func (l *lane) push(entry Entry) {
+	if l.Head == l.Tail {
+		l.Since = entry.Message.Time
+	}
 	if l.whole() {
 		l.pushFront(entry)
 	} else {
@@ -56,16 +65,56 @@ func (l *lane) pushFront(entry Entry) {
 func (l *lane) first() *Entry { return &l.front.items()[0] }
 
 func (l *lane) pop() Entry {
-	entry := *l.first()
-	l.front.remove(0)
+	entry := l.popFront()
 	l.Head++
 	l.Bytes -= entry.Message.Size()
+	if l.Since = entry.Message.Time; l.Removed != nil {
+		l.skipRemoved()
+	}
+	return entry
+}
+
+func (l *lane) popFront() Entry {
+	entry := *l.first()
+	l.front.remove(0)
 	l.frontBytes -= entry.Message.Size()
 	return entry
 }
 
+// skipRemoved moves Head on to an entry that counts.
+func (l *lane) skipRemoved() {
+	for len(l.Removed) > 0 && l.Removed[0] == l.Head {
+		if l.front.len() > 0 {
+			l.popFront()
+		}
+		l.Head, l.Removed = l.Head+1, l.Removed[1:]
+		l.joinEnds()
+	}
+	if len(l.Removed) == 0 {
+		l.Removed = nil
+	}
+}
+
+// joinEnds makes the lane whole, once nothing between its ends is only in the store.
+func (l *lane) joinEnds() {
+	if l.frontEnd() == l.saved {
+		for _, entry := range l.back {
+			l.pushFront(entry)
+		}
+		l.back = nil
+	}
+}
+
+// since is about when the message that has waited longest was published.
+func (l *lane) since() message.Time {
+	if l.front.len() > 0 {
+		return l.first().Message.Time
+	}
+	return l.Since
+}
+
 func (l *lane) clear() {
-	l.Head, l.Bytes = l.Tail, 0
+	l.Head, l.Bytes, l.Removed = l.Tail, 0, nil
 	l.front, l.frontBytes, l.back = fifo[Entry]{}, 0, nil
 }
 
@@ -79,12 +128,7 @@ func (l *lane) load(from uint64, entries []Entry) {
 	for _, entry := range entries {
 		l.pushFront(entry)
 	}
-	if l.frontEnd() == l.saved {
-		for _, entry := range l.back {
-			l.pushFront(entry)
-		}
-		l.back = nil
-	}
+	l.joinEnds()
 }
 
 func (l *lane) save(w Writer, key Key, keepBytes int64) {
@@ -102,6 +146,7 @@ func (l *lane) save(w Writer, key Key, keepBytes int64) {
 		w.AppendLane(id, l.Tail, unsaved)
 		l.saved, l.back = l.Tail, nil
 	}
+	l.Since = l.since()
 	l.evict(keepBytes)
 }
 

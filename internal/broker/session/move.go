@@ -38,8 +38,9 @@ type Move struct {
 	// Rerouted is set once every node sends there, and PassedOn once the queue has followed.
 	Rerouted bool `json:"rerouted,omitempty"`
 	PassedOn bool `json:"passed_on,omitempty"`
-	// ReplacedAt is from the standing that has gone with the session.
+	// ReplacedAt and Closed are from the standing that has gone with the session.
 	ReplacedAt message.Time `json:"replaced_at,omitempty"`
+	Closed     bool         `json:"closed,omitempty"`
 }
 
 // An Outbound is the record of a session that is no client's: its queue holds what
@@ -72,6 +73,7 @@ type packedFlight struct {
 	QoS         byte           `json:"qos,omitempty"`
 	Retain      bool           `json:"retain,omitempty"`
 	Redelivered bool           `json:"redelivered,omitempty"`
+	History     *History       `json:"history,omitempty"`
 }
 
 type packedMessage struct {
@@ -79,19 +81,20 @@ type packedMessage struct {
 	Payload    []byte       `json:"payload,omitempty"`
 	Properties []byte       `json:"properties,omitempty"`
 	Publisher  string       `json:"publisher,omitempty"`
+	Time       message.Time `json:"time,omitempty"`
 	Expires    message.Time `json:"expires,omitempty"`
 	QoS        byte         `json:"qos,omitempty"`
 	Retain     bool         `json:"retain,omitempty"`
 }
 
 func pack(m *message.Message) *packedMessage {
-	return &packedMessage{m.Topic, m.Payload, m.Properties, m.Publisher, m.Expires, m.QoS, m.Retain}
+	return &packedMessage{m.Topic, m.Payload, m.Properties, m.Publisher, m.Time, m.Expires, m.QoS, m.Retain}
 }
 
 func (m *packedMessage) unpack(id message.ID) *message.Message {
 	return &message.Message{
 		ID: id, Topic: m.Topic, Payload: m.Payload, Properties: m.Properties,
-		Publisher: m.Publisher, Expires: m.Expires, QoS: m.QoS, Retain: m.Retain,
+		Publisher: m.Publisher, Time: m.Time, Expires: m.Expires, QoS: m.QoS, Retain: m.Retain,
 	}
 }
 
@@ -109,7 +112,7 @@ func (s *Session) Pack() PacketState {
 	}
 	for s.Window.Len() > 0 {
 		f := &s.Window.Flights()[0]
-		packed := packedFlight{Position: f.Position, IDs: f.Via.IDs(), Seq: f.Seq, QoS: f.QoS, Retain: f.Retain, Redelivered: f.Redelivered}
+		packed := packedFlight{Position: f.Position, IDs: f.Via.IDs(), Seq: f.Seq, QoS: f.QoS, Retain: f.Retain, Redelivered: f.Redelivered, History: f.History}
 		if f.Shared() {
 			packed.Share = f.Via.Share
 		}
@@ -139,7 +142,7 @@ func (s *Session) Unpack(l *PacketState, from uint32, nextID func() message.ID) 
 	s.Move = &Move{From: from, Gate: s.Queue.nextSeq}
 	s.Queue.gate = &gate{seq: s.Move.Gate}
 	for _, p := range l.Flights {
-		f := Flight{Position: p.Position, Entry: Entry{Seq: p.Seq, QoS: p.QoS, Retain: p.Retain, Redelivered: p.Redelivered}}
+		f := Flight{Position: p.Position, Entry: Entry{Seq: p.Seq, QoS: p.QoS, Retain: p.Retain, Redelivered: p.Redelivered, History: p.History}}
 		if p.IDs != nil || p.Share != "" {
 			f.Via = &Via{SubscriptionIDs: p.IDs, Share: p.Share}
 		}

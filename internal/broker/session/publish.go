@@ -35,6 +35,15 @@ func (e *Entry) LayOut(p *packet.Publish, now message.Time) {
 	}
 }
 
+// AppendDeliveries adds to encoded user properties the one that numbers a repeat.
+func (e *Entry) AppendDeliveries(properties []byte) []byte {
+	number := 2
+	if e.History != nil {
+		number = e.History.Failures + 1
+	}
+	return packet.UserProperty{Name: "heir-deliveries", Value: strconv.Itoa(number)}.Append(properties)
+}
+
 // Apply makes a PUBLISH the successor's.
 func (l *Loan) Apply(p *packet.Publish) {
 	p.QoS, p.SubscriptionIDs, p.Reserved = l.QoS, l.Via.IDs(), l.Marks

@@ -40,6 +40,9 @@ type Summary struct {
 }
 
 func (s *Summary) note(entry *Entry) {
+	if entry.Parked() { // it stays, even if it expires
+		return
+	}
 	s.Shared = s.Shared || entry.Shared()
 	s.FirstExpiry = message.Earliest(s.FirstExpiry, entry.Message.Expires)
 	s.LastExpiry = max(s.LastExpiry, entry.Message.Expires)
@@ -237,39 +240,6 @@ func (q *Queue) WantPages(pages []Page, asideToo bool) []Page {
 		}
 	}
 	return pages
-}
-
-// A Stretch is some consecutive entries of one lane.
-type Stretch struct {
-	Entries []Entry
-	// Stored is set if the entries must be read from the store, as Page.
-	Stored bool
-	Page   Page
-	Aside  bool
-}
-
-// Look returns up to limit of the entries that Len counts, from offset on, lane
-// by lane. It changes nothing.
-func (q *Queue) Look(offset, limit int) Stretch {
-	for _, l := range q.lanes {
-		if offset >= l.len() {
-			offset -= l.len()
-			continue
-		}
-		stretch, from := Stretch{Aside: l == q.aside}, l.Head+uint64(offset)
-		var entries []Entry
-		switch {
-		case from < l.frontEnd():
-			entries = l.front.items()[offset:]
-		case from >= l.saved:
-			entries = l.back[from-l.saved:]
-		default:
-			stretch.Stored, stretch.Page = true, Page{Lane: l.Lane, From: from, End: l.saved}
-		}
-		stretch.Entries = slices.Clone(entries[:min(len(entries), limit)])
-		return stretch
-	}
-	return Stretch{}
 }
 
 // Awaits reports whether the queue still needs a page that WantPages asked for.

@@ -40,7 +40,11 @@ type Record struct {
 	// Ended is set when MQTT says that the session is over, but its messages
 	// have yet to reach a successor or a shared group.
 	Ended bool `json:"ended,omitempty"`
+	// Notices tell of its latest dead letters.
+	Notices []Notice `json:"notices,omitempty"`
 
+	// DeadLettersOf is set if the session is a dead-letter queue. It is the client's id.
+	DeadLettersOf string `json:"dead_letters_of,omitempty"`
 	// Endpoint is set if the broker calls the client, rather than the client the broker.
 	Endpoint *Endpoint `json:"endpoint,omitempty"`
 

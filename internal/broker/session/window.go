@@ -62,7 +62,9 @@ type Window struct {
 	bytes        int64
 	nextPosition uint64
 	handOver     *handOverOrder // set while a successor takes messages from the window
+	isolation    isolation
 
+	outdated      bool     // a stored flight has changed, so all are to be stored anew
 	savedPosition uint64   // flights from here on have not been stored
 	runs          []uint64 // the last position of each stored run
 }
@@ -92,7 +94,7 @@ func (w *Window) Add(entry Entry, loan *Loan) *Flight {
 	w.nextPosition = flight.Position + 1
 	w.flights.push(flight)
 	w.bytes += entry.Message.Size()
-	w.cursor++
+	w.Advance()
 	return &w.Flights()[w.cursor-1]
 }
 
@@ -122,7 +124,9 @@ func (w *Window) Find(packetID uint16) int {
 // Release lets go of a flight's message, and keeps its packet id.
 func (w *Window) Release(index int) {
 	if flight := &w.Flights()[index]; !flight.Released() {
-		w.bytes -= flight.Message.Size()
+		if w.bytes -= flight.Message.Size(); w.isolation == isolating && index < w.cursor {
+			w.isolation = mixing
+		}
 		*flight = Flight{Position: flight.Position}
 	}
 }
@@ -158,7 +162,7 @@ func (w *Window) WithdrawFunc(take func(*Flight) bool) {
 }
 
 // Rewind starts over, for a new consumer.
-func (w *Window) Rewind() { w.cursor, w.handOver = 0, nil }
+func (w *Window) Rewind() { w.cursor, w.handOver, w.isolation = 0, nil, mixing }
 
 // Cursor returns the cursor's index and its flight, which is nil at the end.
 func (w *Window) Cursor() (int, *Flight) {
@@ -169,9 +173,20 @@ func (w *Window) Cursor() (int, *Flight) {
 }
 
 // Advance moves the cursor past its flight.
-func (w *Window) Advance() { w.cursor++ }
+func (w *Window) Advance() {
+	if w.Flights()[w.cursor].Alone() {
+		w.isolation = isolating
+	}
+	w.cursor++
+}
 
 func (w *Window) save(writer Writer, key Key, slots []Slot) []Slot {
+	if w.outdated {
+		for _, last := range w.runs {
+			writer.DeleteFlights(key, last)
+		}
+		w.runs, w.savedPosition, w.outdated = w.runs[:0], 0, false
+	}
 	flights := w.Flights()
 	var fresh []Flight
 	for i := range flights {

@@ -19,8 +19,10 @@ type Counts struct {
 	BytesReceived, BytesSent     uint64
 	Connects, RefusedConnects    uint64
 	Inherited, SetAside          uint64
-	dropped                      [session.DropReasons]uint64
-	anyDropped                   bool
+	// AckTimes are those from publish to a consumer's acknowledgement.
+	AckTimes   Histogram
+	dropped    [session.DropReasons]uint64
+	anyDropped bool
 }
 
 // Stats are a broker's counts. They need no lock.
@@ -33,7 +35,10 @@ type Stats struct {
 	Inherited, SetAside          atomic.Uint64
 	HandOvers                    atomic.Uint64
 	RetainedExpired              atomic.Uint64
+	Parked, FailedDeliveries     atomic.Uint64
+	ackTimes                     sharedHistogram
 	refusalLogged                [refuse.Reasons]logPace
+	parkingLogged                logPace
 	// Losses is where they are counted, and own what this broker reports.
 	*Losses
 	own Losses
@@ -48,14 +53,15 @@ type Losses struct {
 	Missing atomic.Uint64
 }
 
+func move(total *atomic.Uint64, count *uint64) {
+	if *count > 0 {
+		total.Add(*count)
+		*count = 0
+	}
+}
+
 // Absorb moves counts into the totals.
 func (s *Stats) Absorb(c *Counts) {
-	move := func(total *atomic.Uint64, count *uint64) {
-		if *count > 0 {
-			total.Add(*count)
-			*count = 0
-		}
-	}
 	move(&s.Received, &c.Received)
 	move(&s.Sent, &c.Sent)
 	move(&s.ControlReceived, &c.ControlReceived)
@@ -66,6 +72,7 @@ func (s *Stats) Absorb(c *Counts) {
 	move(&s.RefusedConnects, &c.RefusedConnects)
 	move(&s.Inherited, &c.Inherited)
 	move(&s.SetAside, &c.SetAside)
+	s.ackTimes.absorb(&c.AckTimes)
 	if c.anyDropped {
 		c.anyDropped = false
 		for reason := range c.dropped {
@@ -96,6 +103,11 @@ type Totals struct {
 	Connects, RefusedConnects                  uint64
 	HandOvers, Inherited, SetAside             uint64
 	RetainedExpired, TagMisses, MissingNumbers uint64
+	Parked, FailedDeliveries                   uint64
+	AckTimes                                   Histogram
+	// MemoryBytes is what the broker holds against max-memory, and MemorySteps what it has done about that.
+	MemoryBytes, MaxMemoryBytes int64
+	MemorySteps                 map[string]uint64
 	// Dropped and Refused are by reason.
 	Dropped, Refused map[string]uint64
 }
@@ -115,6 +127,12 @@ func (s *Stats) Refuse(why refuse.Reason, now message.Time) (log bool) {
 	return s.refusalLogged[why].allows(now)
 }
 
+// Park counts a dead letter, and reports whether to log it: one a second.
+func (s *Stats) Park(now message.Time) (log bool) {
+	s.Parked.Add(1)
+	return s.parkingLogged.allows(now)
+}
+
 // Totals gives the counts. The sizes are the caller's to add.
 func (s *Stats) Totals() Totals {
 	t := Totals{
@@ -124,6 +142,7 @@ func (s *Stats) Totals() Totals {
 		Connects: s.Connects.Load(), RefusedConnects: s.RefusedConnects.Load(),
 		HandOvers: s.HandOvers.Load(), Inherited: s.Inherited.Load(), SetAside: s.SetAside.Load(),
 		RetainedExpired: s.RetainedExpired.Load(), TagMisses: s.TagMisses.Load(), MissingNumbers: s.own.Missing.Load(),
+		Parked: s.Parked.Load(), FailedDeliveries: s.FailedDeliveries.Load(), AckTimes: s.ackTimes.load(),
 		Dropped: make(map[string]uint64), Refused: make(map[string]uint64),
 	}
 	for reason := range session.DropReasons {

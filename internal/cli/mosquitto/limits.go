@@ -92,7 +92,7 @@ func (t *translation) carrySizes() {
 		t.setNumber("max-clean-queue-size", min(o.number(), int64(defaults.MaxCleanQueueSize)))
 		t.note(Changed, o, "a message counts with its topic, its properties and 64 bytes, and a full queue drops its oldest, not its newest")
 	}
-	ours := "HeirMQ fills max-queue-size, " + defaults.MaxQueueSize.String() + " unless it is set, then drops the oldest"
+	const ours = "HeirMQ queues as much as the disk holds, unless max-queue-size is set"
 	if count := t.broker["max_queued_messages"]; !count.given() {
 		t.note(Changed, option{name: "max_queued_messages"}, "Mosquitto queues 1,000 messages a client, then drops the newest; "+ours)
 	} else if count.number() == 0 {

@@ -70,7 +70,7 @@ func (w *worker) regulate(l *Peer) {
 // checkBacklogs finds the peers that cannot take more. A backlog for a node that is
 // down cannot lose its oldest as a session's does, since it is for many.
 func (w *worker) checkBacklogs() {
-	p, limit := w.p, max(int64(w.Settings().Limits.MaxQueueSize), minBacklogLimit)
+	p, limit := w.p, max(w.Settings().QueueLimit(true), minBacklogLimit)
 	p.refusing = false
 	for _, l := range p.peers {
 		if l.queue != nil {

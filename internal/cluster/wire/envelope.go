@@ -70,6 +70,8 @@ const (
 	KindAnswer
 	// KindAfter keeps the frames behind it waiting for those of a third shard: an After.
 	KindAfter
+	// KindNews goes from one session of a client to the others: a News.
+	KindNews
 )
 
 // A Stamp orders changes across nodes. No two are equal.
@@ -118,7 +120,8 @@ func OpenEnvelope(envelope []byte) (stamp Stamp, addresses []byte, isMessage boo
 
 // An Address names a session that a message is for, and says how it is to get it.
 //
-//	flags (1) | session id (16) | Seq (8), if Earlier | Share, count (4), id (4)..., if it has a Via
+//	flags (1) | session id (16) | Seq (8), if Earlier | Share, count (4), id (4)..., if it has a Via |
+//	flagsHistory (1), length (4), JSON, if it has a History
 type Address struct {
 	Session session.ID
 	// Entry has no Message, and a Seq only if Earlier.
@@ -133,6 +136,8 @@ const (
 	flagEarlier
 	flagFanOut
 	flagExcluded
+
+	flagsHistory = flagFanOut | flagExcluded
 )
 
 // Recipients say whom a message is for.
@@ -198,6 +203,9 @@ func AppendAddress(data []byte, sessionID session.ID, entry *session.Entry, earl
 			data = binary.BigEndian.AppendUint32(data, id)
 		}
 	}
+	if entry.History != nil {
+		data = appendBytes(append(data, flagsHistory), entry.History.Encode())
+	}
 	return data
 }
 
@@ -209,6 +217,8 @@ func (r *Recipients) Decode(data []byte) error {
 		var flags byte
 		var whole bool
 		switch in.ReadUint8(&flags); {
+		case flags == flagsHistory:
+			whole = len(r.Addresses) > 0 && readHistory(&in, &r.Addresses[len(r.Addresses)-1].Entry)
 		case flags&flagFanOut != 0:
 			f := &r.FanOut
 			f.Reach = Reach(flags & maskQoS)
@@ -234,6 +244,16 @@ func readAddress(in *cryptobyte.String, flags byte, a *Address) bool {
 	a.Earlier = flags&flagEarlier != 0
 	return a.Entry.QoS <= 2 && readSessionID(in, &a.Session) &&
 		(!a.Earlier || in.ReadUint64(&a.Entry.Seq)) && (flags&flagVia == 0 || readVia(in, &a.Entry))
+}
+
+func readHistory(in *cryptobyte.String, entry *session.Entry) bool {
+	var encoded []byte
+	if !readBytes(in, &encoded) {
+		return false
+	}
+	var err error
+	entry.History, err = session.DecodeHistory(encoded)
+	return err == nil
 }
 
 func readVia(in *cryptobyte.String, entry *session.Entry) bool {

@@ -20,7 +20,7 @@ var ErrMalformed = errors.New("a frame from another node is malformed")
 // A Frame is a message in an envelope. The envelope's first byte is its [Kind];
 // for most kinds that is all of it, and the message is only a JSON payload.
 //
-//	length (4) | flags (1) | Position (8), Order (8), if durable | Expires (8), if any |
+//	length (4) | flags (1) | Position (8), Order (8), if durable | Time (8), if flagged | Expires (8), if any |
 //	envelope, unless that of the frame before | Topic | Publisher | Properties | Payload
 //
 // The envelope and the properties begin with a length of 4 bytes, and text with one of 2.
@@ -43,6 +43,7 @@ const (
 	flagDurable
 	flagExpires
 	flagEnvelope
+	flagTime
 
 	lengthBytes = 4
 	// MaxFrameBytes is room for the largest MQTT packet, or batch of tags, in JSON.
@@ -58,11 +59,14 @@ func flag(set bool, bit byte) byte {
 
 // AppendHead encodes all of a frame but its payload, which must follow.
 func AppendHead(data []byte, position uint64, envelope []byte, m *message.Message) []byte {
-	start := len(data)
+	start, timed := len(data), position != 0 && m.Time != 0
 	data = append(data, 0, 0, 0, 0, m.QoS|flag(m.Retain, flagRetain)|flag(position != 0, flagDurable)|
-		flag(m.Expires != 0, flagExpires)|flag(len(envelope) > 0, flagEnvelope))
+		flag(m.Expires != 0, flagExpires)|flag(len(envelope) > 0, flagEnvelope)|flag(timed, flagTime))
 	if position != 0 {
 		data = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(data, position), m.ID.Seq)
+	}
+	if timed {
+		data = binary.BigEndian.AppendUint64(data, uint64(m.Time))
 	}
 	if m.Expires != 0 {
 		data = binary.BigEndian.AppendUint64(data, uint64(m.Expires))
@@ -95,18 +99,20 @@ func (f *Frame) Decode(data []byte) (size int, err error) {
 		return size, nil
 	}
 	var flags byte
-	var expires uint64
+	var published, expires uint64
 	in, m := cryptobyte.String(data[lengthBytes:size]), &f.Message
 	f.Position, f.Order, f.Envelope = 0, 0, nil
 	whole := in.ReadUint8(&flags) && flags&maskQoS <= 2 &&
 		(flags&flagDurable == 0 || in.ReadUint64(&f.Position) && in.ReadUint64(&f.Order)) &&
+		(flags&flagTime == 0 || in.ReadUint64(&published)) &&
 		(flags&flagExpires == 0 || in.ReadUint64(&expires)) &&
 		(flags&flagEnvelope == 0 || readBytes(&in, &f.Envelope)) &&
 		lendText(&in, &m.Topic) && lendText(&in, &m.Publisher) && readBytes(&in, &m.Properties)
 	if !whole {
 		return 0, ErrMalformed
 	}
-	m.Payload, m.Expires, m.QoS, m.Retain = in, message.Time(expires), flags&maskQoS, flags&flagRetain != 0
+	m.Time, m.Expires = message.Time(published), message.Time(expires)
+	m.Payload, m.QoS, m.Retain = in, flags&maskQoS, flags&flagRetain != 0
 	return size, nil
 }
 

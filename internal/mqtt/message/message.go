@@ -52,9 +52,13 @@ type Message struct {
 	Properties []byte
 	// Publisher is a client id; empty for the broker's own messages.
 	Publisher string
-	Expires   Time
-	QoS       byte
-	Retain    bool
+	// Time is when the publisher's node accepted it; zero for one from data format 1 or 2.
+	Time    Time
+	Expires Time
+	QoS     byte
+	Retain  bool
+	// Shared is set if several of this node's queues are likely to store it.
+	Shared bool
 }
 
 // Keep copies a borrowed message into memory of its own. That is one block, so
@@ -62,6 +66,7 @@ type Message struct {
 func (m *Message) Keep(id ID) *Message {
 	kept, data := m.copyBytes()
 	kept.ID, kept.Publisher, kept.Expires, kept.QoS, kept.Retain = id, m.Publisher, m.Expires, m.QoS, m.Retain
+	kept.Time, kept.Shared = m.Time, m.Shared
 	properties, payload := len(m.Topic), len(m.Topic)+len(m.Properties)
 	kept.Topic = unsafe.String(unsafe.SliceData(data), properties)
 	kept.Properties, kept.Payload = data[properties:payload:payload], data[payload:]
@@ -78,14 +83,14 @@ type block[Room any] struct {
 // payload. Each block's size is one of the runtime's.
 func (m *Message) copyBytes() (empty *Message, data []byte) {
 	switch size := len(m.Topic) + len(m.Properties) + len(m.Payload); {
-	case size <= 48:
-		b := new(block[[48]byte])
+	case size <= 56:
+		b := new(block[[56]byte])
 		empty, data = &b.Message, b.room[:0:size]
-	case size <= 96:
-		b := new(block[[96]byte])
+	case size <= 104:
+		b := new(block[[104]byte])
 		empty, data = &b.Message, b.room[:0:size]
-	case size <= 208:
-		b := new(block[[208]byte])
+	case size <= 200:
+		b := new(block[[200]byte])
 		empty, data = &b.Message, b.room[:0:size]
 	default: // unlike make, Join does not clear the memory first
 		return new(Message), bytes.Join([][]byte{[]byte(m.Topic), m.Properties, m.Payload}, nil)
