@@ -1,6 +1,9 @@
 package broker
 
 import (
+	"time"
+
+	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
@@ -8,6 +11,12 @@ func (c *Conn) onAck(w *Worker, frame packet.Frame) error {
 	ack, err := packet.DecodeAck(frame, c.version)
 	if err != nil {
 		return err
+	}
+	refused := ack.Reason.Failed() && (ack.Type == packet.TypePuback || ack.Type == packet.TypePubrec)
+	if refused {
+		if w.Lock(Exclusive); c.phase == closed { // parking may make a session
+			return nil
+		}
 	}
 	client := c.client
 	defer client.Guard().Unlock()
@@ -26,26 +35,29 @@ func (c *Conn) onAck(w *Worker, frame packet.Frame) error {
 		return nil
 	}
 	flight := &client.Window.Flights()[index]
-	released, loan := flight.Released(), flight.Loan
+	released := flight.Released()
 	switch {
-	case ack.Type == packet.TypePuback && !released && flight.SentQoS() == 1,
-		ack.Type == packet.TypePubcomp && released:
+	case ack.Type == packet.TypePubcomp && released:
 		client.Window.Remove(index)
-	case ack.Type != packet.TypePubrec || !released && flight.SentQoS() != 2:
+	case ack.Type == packet.TypePubcomp, (ack.Type == packet.TypePuback) != (!released && flight.SentQoS() == 1):
 		return packet.Errorf(packet.ProtocolError, "%s does not answer what was sent with packet id %d", ack.Type, ack.PacketID)
-	case ack.Reason.Failed(): // [MQTT-4.4.0-2]
+	case refused: // [MQTT-4.4.0-2]
+		if !released {
+			client.onRefusal(w, index, ack.Reason)
+		}
+		client.Window.Remove(index)
+	case ack.Type == packet.TypePuback:
+		w.acknowledged(flight)
 		client.Window.Remove(index)
 	default:
 		// Once the client has PUBREL it forgets the id, so the PUBLISH must
 		// never come again, not even after a crash.
+		w.acknowledged(flight)
 		client.Window.Release(index)
 		if client.durable {
 			c.hold(w)
 		}
 		c.acknowledge(w, packet.TypePubrel, ack.PacketID, packet.Success)
-	}
-	if loan != nil {
-		w.repay(loan)
 	}
 	client.madeRoom(w)
 	return nil
@@ -61,9 +73,11 @@ func (c *Conn) takePubacks(w *Worker, data []byte) (used int) {
 	client := c.client
 	defer client.Guard().Unlock()
 	for ; size > 0 && client.Window.Len() > 0; id, size = packet.PlainPuback(data[used:]) {
-		if oldest := &client.Window.Flights()[0]; oldest.PacketID() != id || oldest.QoS != 1 || oldest.Loan != nil {
+		oldest := &client.Window.Flights()[0]
+		if oldest.PacketID() != id || oldest.QoS != 1 || oldest.Loan != nil {
 			break
 		}
+		w.acknowledged(oldest)
 		client.Window.Remove(0)
 		w.counts.ControlReceived++
 		used += size
@@ -72,6 +86,17 @@ func (c *Conn) takePubacks(w *Worker, data []byte) (used int) {
 		client.madeRoom(w)
 	}
 	return used
+}
+
+// acknowledged notes that a flight's consumer has its message.
+func (w *Worker) acknowledged(flight *session.Flight) {
+	if flight.Loan != nil {
+		w.repay(flight.Loan)
+	}
+	// A retained message may have been published long before it was asked for.
+	if m := flight.Message; m != nil && m.Time != 0 && !flight.Retain {
+		w.counts.AckTimes.Observe(time.Duration(w.now - m.Time))
+	}
 }
 
 // madeRoom follows an acknowledgement. The session is guarded.

@@ -19,6 +19,8 @@ type Assignment struct {
 	Declaration *succession.Declaration `json:"declaration,omitempty"`
 	Offer       *succession.Offer       `json:"offer,omitempty"`
 	TagKeys     tag.Keys                `json:"tag_keys,omitempty"`
+	// MaxDeliveries replaces the setting, and gives any client dead letters. Only an operator sets it.
+	MaxDeliveries *int `json:"max_deliveries,omitempty"`
 }
 
 // termsOf returns the terms in force. The operator's win over the client's.
@@ -59,7 +61,9 @@ func (w *Worker) Assign(id string, terms Assignment) error {
 	return nil
 }
 
-func (a Assignment) empty() bool { return a.Declaration == nil && a.Offer == nil && a.TagKeys == nil }
+func (a Assignment) empty() bool {
+	return a.Declaration == nil && a.Offer == nil && a.TagKeys == nil && a.MaxDeliveries == nil
+}
 
 func (w *Worker) applyAssignment(id string, terms Assignment) {
 	b := w.broker

@@ -72,6 +72,7 @@ type Broker struct {
 	sessions           map[session.Key]*Session
 	remotes            map[session.Key]*RemoteSession
 	queues             map[session.Key]*StoredQueue // that are no client's
+	deadLetters        btree.Map[string, *Session]
 	lastSession        session.Key
 	online, mostOnline int
 	users              users.Table[*Subscriber]

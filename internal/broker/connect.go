@@ -94,7 +94,7 @@ func (c *Conn) onConnect(w *Worker, frame packet.Frame) error {
 // screen makes the checks that are cheaper than a login.
 func (c *Conn) screen(w *Worker, request *packet.Connect) *packet.Error {
 	id := request.ClientID
-	if c.login = (&login{clientID: id}); w.broker.extension.Reserves(id) {
+	if c.login = (&login{clientID: id}); w.broker.extension.Reserves(id) || strings.HasPrefix(id, session.DeadLetterPrefix) {
 		return packet.Errorf(packet.ClientIDNotValid, "client ids under %s are reserved", id[:strings.IndexByte(id, '/')+1])
 	}
 	if refusal := w.broker.settings.CheckConnect(request); refusal != nil {
@@ -242,6 +242,7 @@ func (c *Conn) connect(w *Worker, request *packet.Connect) {
 	} else {
 		client.updateTerms(w) // an operator may have set some
 	}
+	w.reviewReturn(client.ClientID)
 	c.watch(w)
 	c.announcePresence(w, "connected", "")
 }

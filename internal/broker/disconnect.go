@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"log/slog"
 
 	"github.com/heirmq/heirmq/internal/broker/trace"
@@ -65,7 +66,7 @@ func (c *Conn) Disconnect(w *Worker, how Departure, fault *packet.Error) {
 	if wasOnline {
 		b.online--
 		b.users.Remove(c.client.User, c.client.ClientID)
-		c.client.detach(w, how)
+		c.client.detach(w, how, fault)
 		c.announcePresence(w, "disconnected", string(how))
 	}
 }
@@ -103,9 +104,15 @@ func (c *Conn) explain(w *Worker, how Departure, fault *packet.Error) {
 	}
 }
 
+var errLost = &packet.Error{Cause: "the connection was lost"}
+
 // detach leaves a session without its connection.
-func (c *Session) detach(w *Worker, how Departure) {
+func (c *Session) detach(w *Worker, how Departure, fault *packet.Error) {
+	conn := c.conn
 	c.conn, c.OfflineSince, c.replay = nil, w.now, nil
+	if how == ByFailure || how == ByResumption { // a device that has rebooted comes back before it is missed
+		c.blame(w, conn, cmp.Or(fault, errLost).Cause)
+	}
 	c.Window.Rewind()
 	for _, s := range c.subscriptions.Requests() {
 		delete(w.broker.successions.watchers.told, s)
@@ -122,6 +129,7 @@ func (c *Session) detach(w *Worker, how Departure) {
 	if c.ExpirySeconds == 0 {
 		c.End(w)
 	}
+	w.reviewReturn(c.ClientID)
 	c.Shrink()
 	c.Schedule(w)
 }

@@ -142,7 +142,7 @@ func (w *Worker) offerToHeir(heir, covered *Session, entry session.Entry, sharea
 	if heir.conn.numbered {
 		qos, entry.QoS = 1, max(entry.QoS, 1)
 	}
-	if !heir.canSend(w, qos) {
+	if !heir.admits(&entry) || !heir.canSend(w, qos) {
 		return blocked, false
 	}
 

@@ -118,9 +118,7 @@ func (c *Conn) SetFilters(w *Worker, filters []string) {
 func (c *Session) AcknowledgeBelow(w *Worker, end uint64) {
 	before := c.Window.Len()
 	for c.Window.Len() > 0 && c.Window.Flights()[0].Position < end {
-		if loan := c.Window.Flights()[0].Loan; loan != nil {
-			w.repay(loan)
-		}
+		w.acknowledged(&c.Window.Flights()[0])
 		c.Window.Remove(0)
 	}
 	if c.Window.Len() == before {

@@ -104,7 +104,7 @@ func (c *Session) Export(w *Worker, to uint32, owner Owner, send func(*State), s
 		c.Move = new(session.Move)
 	}
 	if c.participant != nil {
-		state.Standing, c.Move.ReplacedAt = &c.participant.Standing, c.participant.ReplacedAt
+		state.Standing, c.Move.ReplacedAt, c.Move.Closed = &c.participant.Standing, c.participant.ReplacedAt, c.participant.Closed
 	}
 	send(&state)
 
@@ -112,7 +112,6 @@ func (c *Session) Export(w *Worker, to uint32, owner Owner, send func(*State), s
 	c.relist(w)
 	b.unname(&c.Subscriber)
 	b.timers.Set(&c.timer, 0)
-	delete(b.successions.covers, c)
 	standIn()
 	c.leaveRegistry(w)
 	c.inheritance = nil
@@ -120,7 +119,7 @@ func (c *Session) Export(w *Worker, to uint32, owner Owner, send func(*State), s
 	c.retry(w)
 	w.commitNow = true
 
-	delete(b.sessions, c.Key)
+	b.removeSession(c)
 	c.client, c.owner, b.queues[c.Key] = nil, owner, &c.StoredQueue
 	return &c.StoredQueue
 }
@@ -186,6 +185,7 @@ func (c *Session) Settle(w *Worker, heir *Subscriber) {
 		c.TouchRecord(w)
 		w.applyActions()
 	}
+	w.reviewReturn(c.ClientID)
 	c.unattended(w)
 	c.due(w)
 }
@@ -249,7 +249,7 @@ const crossingTime = time.Second
 // routed to it. With an inlet, the message was queued at the session's last place.
 func (q *StoredQueue) Arrive(w *Worker, entry session.Entry, earlier *session.Inlet) {
 	switch m, c := &w.outgoing.borrowed, q.client; {
-	case m.Expires != 0 && m.Expires.Add(crossingTime).Passed(w.now):
+	case m.Expires != 0 && m.Expires.Add(crossingTime).Passed(w.now) && !entry.Parked():
 		q.Drop(w, session.DropExpired, 1)
 	case earlier != nil:
 		entry.Message = w.Keep()
@@ -286,6 +286,6 @@ func (w *Worker) ChooseAgain(entry *session.Entry) (given bool) {
 	}
 	to.Client.comingBytes.Add(m.Size())
 	w.WillStore(0)
-	w.shares = append(w.shares, share{entry: session.Entry{Message: w.Keep(), Redelivered: entry.Redelivered}, to: to.Target(m.Topic)})
+	w.shares = append(w.shares, share{entry: session.Entry{Message: w.Keep(), Redelivered: entry.Redelivered, History: entry.History}, to: to.Target(m.Topic)})
 	return true
 }

@@ -8,7 +8,7 @@ import "slices"
 func (b *Broker) Twins() map[string][]*Subscriber { return b.twins }
 
 // overlaps reports whether any client id has two sessions in routing.
-func (b *Broker) overlaps() bool { return b.successions.overlapping+len(b.twins) > 0 }
+func (b *Broker) overlaps() bool { return b.successions.registry.AnyOverlaps() || len(b.twins) > 0 }
 
 // takeName lets a client id stand for a session, unless it has a newer one.
 func (s *Subscriber) takeName(w *Worker, replaced bool) {

@@ -37,7 +37,7 @@ func (c *Session) deliverQueued(w *Worker) {
 // pump sends to a connected client: first what it has not acknowledged, then
 // from its own queue and those that it has inherited, in turn.
 func (c *Session) pump(w *Worker) {
-	if c.conn == nil || !c.resend(w) || c.heir != nil || c.placement.follows() {
+	if c.Window.Reconsider(); c.conn == nil || !c.resend(w) || c.heir != nil || c.placement.follows() {
 		return
 	}
 	defer c.noteBacklog()
@@ -111,7 +111,7 @@ func (c *Session) sendNext(w *Worker) step {
 		c.Drop(w, session.DropExpired, 1)
 		return moved
 	}
-	if !c.canSend(w, entry.QoS) {
+	if !c.admits(entry) || !c.canSend(w, entry.QoS) {
 		return blocked
 	}
 	verdict := auth.Allow
@@ -145,6 +145,9 @@ func (c *Session) send(w *Worker, entry session.Entry) {
 
 // launch sends a PUBLISH, and at QoS 1 or 2 keeps its entry in the window.
 func (c *Session) launch(w *Worker, p *packet.Publish, entry session.Entry, loan *session.Loan) {
+	if entry.Redelivered {
+		c.markRepeat(p, &entry)
+	}
 	if p.QoS > 0 {
 		if c.Window.Len() == 0 {
 			c.owedFrom = w.now
@@ -159,6 +162,7 @@ func (c *Session) launch(w *Worker, p *packet.Publish, entry session.Entry, loan
 		if c.durable && (p.QoS == 2 || loan != nil || c.participant != nil && c.participant.Declaration != nil) {
 			c.conn.hold(w)
 		}
+		c.noteAlone()
 	}
 	c.conn.publish(w, p)
 }
@@ -171,6 +175,8 @@ func (c *Session) resend(w *Worker) bool {
 		switch {
 		case flight == nil:
 			return true
+		case !c.admits(&flight.Entry):
+			return false
 		case flight.Released():
 			c.Window.Advance()
 			c.conn.hold(w)
@@ -192,10 +198,14 @@ func (c *Session) resend(w *Worker) bool {
 		case !c.conn.accepts(p):
 			c.abandonFlight(w, index, session.DropTooLarge)
 		default:
+			if _, counts := c.deliveryLimit(w, flight); counts {
+				c.markRepeat(p, &flight.Entry)
+			}
 			if c.conn.numbered {
 				c.markPosition(w, p, flight)
 			}
 			c.Window.Advance()
+			c.noteAlone()
 			c.conn.publish(w, p)
 		}
 	}

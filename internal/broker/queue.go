@@ -149,7 +149,7 @@ func (q *StoredQueue) Trim(w *Worker) {
 }
 
 func (q *StoredQueue) overfull(w *Worker) bool {
-	return q.Queue.Bytes() > w.broker.settings.QueueLimit(q.durable) && q.Queue.Len() > 1 && !w.broker.settings.Rejects()
+	return q.Queue.Bytes() > w.broker.settings.QueueLimit(q.durable) && q.Queue.Len() > 1 && !w.broker.settings.Rejects() && q.DeadLettersOf == ""
 }
 
 // Offer queues the message being dispatched.

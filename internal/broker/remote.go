@@ -81,6 +81,7 @@ func (r *RemoteSession) Update(w *Worker, identity session.Identity, presence se
 	if renamed || requests || before.Online != presence.Online || before.Successor != presence.Successor {
 		r.relist(w)
 	}
+	w.reviewReturn(r.ClientID)
 }
 
 // changeFilters reports whether any of them is a $heir/ filter.
@@ -128,16 +129,10 @@ func (r *RemoteSession) updateParticipant(w *Worker) {
 	if r.participant == nil {
 		e.add(&r.Subscriber, succession.Standing{Phase: succession.Away})
 	}
-	if r.participant.Overlaps() {
-		e.overlapping--
-	}
 	e.registry.SetRemote(r.participant, succession.RemoteState{
 		User: r.User, Declaration: terms.Declaration, Offer: terms.Offer, Offers: r.Presence.Offers,
 		Load: r.Presence.Covering, Heir: r.Presence.Successor, ReplacedAt: r.Identity.ReplacedAt, Closed: r.Identity.Closed,
 	})
-	if r.participant.Overlaps() {
-		e.overlapping++
-	}
 	w.applyActions()
 	r.reviewGenerations(w)
 }
@@ -145,8 +140,7 @@ func (r *RemoteSession) updateParticipant(w *Worker) {
 func (r *RemoteSession) reviewGenerations(w *Worker) {
 	if r.Identity.ReplacedAt != 0 {
 		w.orderGenerations(r.ClientID)
-		w.broker.successions.registry.LimitOverlap(r.ClientID)
-		w.applyActions()
+		w.limitOverlap(r.ClientID)
 	}
 }
 
@@ -160,4 +154,5 @@ func (r *RemoteSession) Remove(w *Worker) {
 	r.leaveRegistry(w)
 	r.reviewGenerations(w)
 	delete(b.remotes, r.key)
+	w.reviewReturn(r.ClientID)
 }

@@ -43,6 +43,7 @@ func (w *Worker) answer(s *Subscription, subscribed bool) {
 			c.tell(w, succession.Event{Event: "covered", Client: cover.Successor, Term: cover.Term, Messages: &cover.Messages})
 		}
 		delete(e.covers, c)
+		c.tellParked(w)
 		if c.participant != nil && subscribed {
 			for _, covered := range c.participant.Covered() {
 				w.tellInherited(c, w.broker.clientOf(covered), covered.Term())
@@ -51,11 +52,15 @@ func (w *Worker) answer(s *Subscription, subscribed bool) {
 	}
 }
 
-func (c *Session) tell(w *Worker, e succession.Event) {
-	if s := c.Listed(succession.EventsFilter); s != nil && c.conn != nil {
-		c.conn.hold(w) // a term that has been seen must never be used again
-		w.respond(s, mustJSON(e))
+// tell sends an event, and reports whether the client is there and has asked for them.
+func (c *Session) tell(w *Worker, e succession.Event) bool {
+	s := c.Listed(succession.EventsFilter)
+	if s == nil || c.conn == nil {
+		return false
 	}
+	c.conn.hold(w) // a term that has been seen must never be used again
+	w.respond(s, mustJSON(e))
+	return true
 }
 
 func (w *Worker) tellInherited(heir, covered *Session, term uint64) {
@@ -69,6 +74,7 @@ func (w *Worker) tellInherited(heir, covered *Session, term uint64) {
 		}
 	}
 	heir.tell(w, succession.Event{Event: "inherited", Client: covered.ClientID, Term: term, Filters: filters, Queued: new(covered.Owed())})
+	covered.tellParked(w)
 }
 
 // expectCovers keeps who stood in for a participant, until its client asks for events.

@@ -146,9 +146,6 @@ func (c *Session) restoreParticipant(w *Worker, standing *succession.Standing) {
 	b.successions.add(&c.Subscriber, *standing)
 	terms := b.termsOf(&c.Subscriber)
 	c.participant.Declaration, c.participant.Offer, c.participant.Half = terms.Declaration, terms.Offer, c.Half
-	if standing.ReplacedAt != 0 {
-		b.successions.overlapping++
-	}
 }
 
 func (c *Session) interrupt(w *Worker) {
@@ -174,7 +171,7 @@ func (c *Session) settleRestored(w *Worker) {
 	case c.ExpirySeconds == 0:
 		c.End(w)
 	}
-	if !c.dissolving {
+	if w.reviewReturn(c.ClientID); !c.dissolving {
 		c.unattended(w)
 	}
 	c.due(w)

@@ -157,7 +157,7 @@ func (c *Session) replayNext(w *Worker) step {
 	m := page.messages[0]
 	entry := session.Entry{Message: m, Via: s.Via, Seq: replay.At, QoS: min(m.QoS, s.QoS), Retain: true} // 3.1.1's [MQTT-3.3.1-8]
 	if m.ID.Seq < replay.Before && !c.cameLive(m) && !m.Expires.Passed(w.now) && wants(w, s, m) {
-		if !c.canSend(w, entry.QoS) {
+		if !c.admits(&entry) || !c.canSend(w, entry.QoS) {
 			return blocked
 		}
 		switch verdict := c.awaitRight(w, c.rights, m.Topic); {

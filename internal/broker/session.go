@@ -20,6 +20,7 @@ type Session struct {
 	// Under the guard.
 	replay   *replayPage
 	owedFrom message.Time // since when it has owed an acknowledgement and given none
+	aloneIn  uint64       // the batch that the last message to be sent alone had to wait for
 	sharing  sharing
 
 	// Changed only under the exclusive state lock.
@@ -41,8 +42,17 @@ func (b *Broker) addSession(s *session.Session) *Session {
 	c.client, c.timer.Owner = c, &c.StoredQueue
 	c.Record, c.local = &c.Session.Record, c
 	c.tags, c.trace = b.tags.Row(c.ClientID), b.TraceOf(c.ClientID)
-	b.sessions[c.Key] = c
+	if b.sessions[c.Key] = c; c.DeadLettersOf != "" {
+		b.deadLetters.Set(c.DeadLetterKey(), c)
+	}
 	return c
+}
+
+func (b *Broker) removeSession(c *Session) {
+	if delete(b.sessions, c.Key); c.DeadLettersOf != "" {
+		b.deadLetters.Delete(c.DeadLetterKey())
+	}
+	delete(b.successions.covers, c)
 }
 
 // Sessions lists those on this node, replaced ones too. It needs the state lock.
@@ -174,8 +184,7 @@ func (c *Session) forget(w *Worker) {
 	if c.PassingTags {
 		w.editRow(tagtable.Edit{ClientID: c.ClientID})
 	}
-	delete(b.successions.covers, c)
-	delete(b.sessions, c.Key)
+	b.removeSession(c)
 }
 
 // Discard ends the session and its connection, and lets no successor inherit it.

@@ -127,7 +127,7 @@ func (w *Worker) reshare(s share) {
 	defer to.comingBytes.Add(-m.Size())
 	entry := session.Entry{
 		Message: m, Via: s.to.Via, QoS: min(m.QoS, s.to.QoS),
-		Retain: m.Retain && s.to.KeepRetain, Redelivered: s.entry.Redelivered,
+		Retain: m.Retain && s.to.KeepRetain, Redelivered: s.entry.Redelivered, History: s.entry.History,
 	}
 	switch r, c := to.remote, to.local; {
 	case r != nil && r.removed:

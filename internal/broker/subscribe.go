@@ -199,6 +199,7 @@ func (c *Conn) confirm(w *Worker, answer packet.FilterAck, termsChanged bool, re
 	if termsChanged {
 		client.updateTerms(w)
 	}
+	w.reviewReturn(client.ClientID)
 	client.filtersChanged(w)
 	client.Wake(w)
 }

@@ -181,7 +181,7 @@ func (b *Broker) subscribers(yield func(*Subscriber) bool) {
 }
 
 func (b *Broker) rightsOf(s *Subscriber) *auth.Rights {
-	if s.embedded || b.extension.Trusts(s.ClientID) {
+	if s.embedded || s.DeadLettersOf != "" || b.extension.Trusts(s.ClientID) {
 		return nil
 	}
 	return b.settings.Policy.Rights(s.ClientID, s.User)

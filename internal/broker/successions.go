@@ -28,9 +28,7 @@ type successions struct {
 	// covers waits to be told to clients that have returned.
 	covers   map[*Session][]succession.Cover
 	watchers watchers
-	// overlapping counts the replaced sessions whose filters still collect.
-	overlapping int
-	covered     int
+	covered  int
 }
 
 func (e *successions) init() {
@@ -109,9 +107,6 @@ func (s *Subscriber) leaveRegistry(w *Worker) {
 	if participant == nil {
 		return
 	}
-	if participant.Overlaps() {
-		e.overlapping--
-	}
 	e.registry.Remove(participant)
 	e.participants.Delete(s.participantKey())
 	if s.participant = nil; s.local != nil {
@@ -134,41 +129,10 @@ func (c *Session) depart(w *Worker, how Departure) {
 		}
 		w.applyActions()
 	}
-	c.inheritance = nil
-	w.returnLoans()
-}
-
-// replace leaves an ended session to its successor, now that its client has
-// started another. It returns who has stood in so far.
-func (c *Session) replace(w *Worker) []succession.Cover {
-	e := &w.broker.successions
-	covers := e.registry.TakeCovers(c.participant)
-	e.registry.Replaced(c.participant, w.now)
-	e.overlapping++
-	e.registry.LimitOverlap(c.ClientID)
-	c.TouchRecord(w)
-	w.applyActions()
-	c.unattended(w)
-	c.Schedule(w)
-	return covers
-}
-
-// orderGenerations keeps each session of a client id from its successor while an
-// older one is on its way there from another node.
-func (w *Worker) orderGenerations(id string) {
-	b := w.broker
-	runs := func(p *succession.Participant) bool { return b.subscriberOf(p).remote.Home.Expected() }
-	for p, behind := range b.successions.registry.Behind(id, runs) {
-		if c := b.clientOf(p); behind != c.placement.behindOlder {
-			c.placement.behindOlder = behind
-			c.Wake(w)
-		}
+	if c.inheritance = nil; how == ByGoodbye {
+		w.sayGoodbye(c.ClientID)
 	}
-}
-
-// spent reports whether a replaced session has nothing left to hand over.
-func (c *Session) spent() bool {
-	return c.participant != nil && !c.participant.Collects() && c.Queue.Empty() && c.Window.Bytes() == 0 && c.lent.Load() == 0
+	w.returnLoans()
 }
 
 // applyActions carries out what the registry has decided.
@@ -189,14 +153,16 @@ func (w *Worker) applyActions() {
 			c.recall(w, action.Term)
 			recalled = append(recalled, c)
 		case succession.CloseFilters:
-			b.successions.overlapping--
 			if s.relist(w); c != nil {
-				c.announce(w)
+				c.TouchRecord(w)
 				c.Schedule(w)
 			}
 		case succession.Move:
 			c.followSuccessor(w)
 		case succession.Dissolve:
+			if p := action.Participant; p.NeedsHeir() && p.Collects() {
+				w.Log(slog.LevelWarn, "a failed client is no longer covered, since the expiry of its declaration has passed", slog.String("client", p.ID))
+			}
 			dissolved = append(dissolved, c)
 		}
 	}

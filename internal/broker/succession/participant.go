@@ -33,8 +33,13 @@ type Standing struct {
 	// time. If the session ended during a grace period, it is reset to the end of that period,
 	// so that a successor gets the whole of Expiry.
 	EndedAt message.Time `json:"ended_at,omitempty"`
-	// ReplacedAt is when the client started another session; Overlap runs from it.
+	// ReplacedAt is when the client started another session.
 	ReplacedAt message.Time `json:"replaced_at,omitempty"`
+	// OverlapEnds is set while that client is back, or has Left with a goodbye. The filters are
+	// then Closed.
+	OverlapEnds message.Time `json:"overlap_ends,omitempty"`
+	Left        bool         `json:"left,omitempty"`
+	Closed      bool         `json:"closed,omitempty"`
 	// Covers tells the client, on its return, who stood in.
 	Covers []Cover `json:"covers,omitempty"`
 }
@@ -78,7 +83,6 @@ type Participant struct {
 	covered     []*Participant
 	coveredByID map[string][]*Participant // each oldest first
 	graceEnds   message.Time
-	closed      bool // the overlap has ended
 	waiting     bool
 	listed      bool          // among the open offers
 	remote      *remoteStatus // nil unless the session is on another node
@@ -135,22 +139,15 @@ func (p *Participant) NeedsHeir() bool {
 func (p *Participant) Outlives() bool { return p.NeedsHeir() || p.Phase == InGrace || p.Half.Client }
 
 // Collects reports whether the participant's filters still feed its queue.
-func (p *Participant) Collects() bool { return !p.closed }
+func (p *Participant) Collects() bool { return !p.Closed }
 
 // Overlaps reports whether the filters still collect although the client has started a
 // newer session; see [Overlap].
-func (p *Participant) Overlaps() bool { return p.ReplacedAt != 0 && !p.closed }
+func (p *Participant) Overlaps() bool { return p.ReplacedAt != 0 && !p.Closed }
 
 // Deadline is when Registry.Tick should next be called; zero for never.
 func (p *Participant) Deadline() message.Time {
-	return message.Earliest(p.graceEnds, message.Earliest(p.overlapEnds(), p.expires()))
-}
-
-func (p *Participant) overlapEnds() message.Time {
-	if p.ReplacedAt == 0 || p.closed || p.Half.Queue {
-		return 0
-	}
-	return p.ReplacedAt.Add(Overlap)
+	return message.Earliest(p.graceEnds, message.Earliest(p.OverlapEnds, p.expires()))
 }
 
 // expires is when a session that is kept only for a successor is dissolved; zero for

@@ -54,6 +54,8 @@ type Registry struct {
 	waiting   []*Participant            // those with no heir, longest waiting first
 	// generations has all the participants of each client id, oldest first.
 	generations map[string][]*Participant
+	// overlapping has those of them that are replaced and still collect.
+	overlapping map[string][]*Participant
 	// coveredRemotely has the remote sessions that have an heir on their own node, by client
 	// id.
 	coveredRemotely map[string][]*Participant
@@ -74,6 +76,7 @@ func NewRegistry(lastTerm uint64) *Registry {
 		byMAC:           make(map[string][]*Participant),
 		lastOwner:       make(map[string]*Participant),
 		generations:     make(map[string][]*Participant),
+		overlapping:     make(map[string][]*Participant),
 		coveredRemotely: make(map[string][]*Participant),
 	}
 }
@@ -130,6 +133,7 @@ func (r *Registry) Add(key uint64, born message.Time, id, user string, standing 
 		r.byID[id] = p
 	}
 	r.generations[id], _ = inserted(r.generations[id], p)
+	r.noteOverlap(p)
 	return p
 }
 
@@ -139,6 +143,7 @@ func (r *Registry) Remove(p *Participant) {
 		delete(r.byID, p.ID)
 	}
 	removeFrom(r.generations, p.ID, p)
+	removeFrom(r.overlapping, p.ID, p)
 	r.noteCover(p, "")
 	r.SetOffer(p, nil)
 	p.Declaration = nil
@@ -230,6 +235,7 @@ func (r *Registry) Ended(p *Participant, now message.Time) { p.EndedAt = now }
 // It is not coming back for the old queue, so any grace is over.
 func (r *Registry) Replaced(p *Participant, now message.Time) {
 	p.ReplacedAt = now
+	r.noteOverlap(p)
 	p.giveUp(now)
 	r.review(p)
 }
@@ -240,19 +246,11 @@ func (r *Registry) Tick(p *Participant, now message.Time) {
 		p.giveUp(now)
 		r.review(p)
 	}
-	if p.overlapEnds().Passed(now) {
-		r.EndOverlap(p)
+	if p.OverlapEnds.Passed(now) {
+		r.endOverlap(p)
 	}
 	if p.expires().Passed(now) {
 		r.actions = append(r.actions, Action{Kind: Dissolve, Participant: p})
-	}
-}
-
-// EndOverlap closes a replaced session's filters, if they are still open.
-func (r *Registry) EndOverlap(p *Participant) {
-	if p.overlapEnds() != 0 {
-		p.closed = true
-		r.actions = append(r.actions, Action{Kind: CloseFilters, Participant: p})
 	}
 }
 

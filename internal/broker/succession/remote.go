@@ -53,7 +53,8 @@ func (r *Registry) SetRemote(p *Participant, state RemoteState) {
 		r.actions = append(r.actions, Action{Kind: OffersChanged})
 	}
 	r.noteCover(p, state.Heir)
-	p.User, p.ReplacedAt, p.closed, p.remote.load = state.User, state.ReplacedAt, state.Closed, state.Load
+	p.User, p.ReplacedAt, p.Closed, p.remote.load = state.User, state.ReplacedAt, state.Closed, state.Load
+	r.noteOverlap(p)
 	if p.Phase = Away; state.Offers {
 		p.Phase = Present
 	}

@@ -21,8 +21,8 @@ import (
 const (
 	// DefaultExpiry is how long a client whose session has ended is stood in for.
 	DefaultExpiry = 24 * time.Hour
-	// Overlap is how long the filters of a replaced session go on collecting
-	// what its client's new session does not match yet.
+	// Overlap is how long the filters of a replaced session go on collecting what its
+	// client's new session does not match, once that has begun to subscribe.
 	Overlap = 30 * time.Second
 	// MaxSuccessors limits a declaration's list.
 	MaxSuccessors = 64

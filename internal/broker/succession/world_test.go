@@ -20,6 +20,7 @@ import (
 //	fail ID, leave ID              the connection is lost, or ends with a goodbye
 //	resume ID [as USER]
 //	end ID                         MQTT ends the offline session
+//	stage ID STAGE                 of its return: absent, unsubscribed, subscribed or left
 //	wait DURATION
 //	suspend, restart               of the broker
 //	hand-over ID, release ID       by an operator
@@ -69,6 +70,11 @@ func (w *world) run(line string) {
 		w.registry.OpenAcrossUsers(args[0] == "on")
 	case "waiting":
 		w.say("%d waiting", w.registry.Waiting())
+	case "stage":
+		stage := slices.Index([]string{"absent", "unsubscribed", "subscribed", "left"}, args[1])
+		for _, old := range w.registry.Overlapping(args[0]) {
+			w.registry.Returned(old, Return(stage), w.now)
+		}
 	case "connect":
 		user, filters := cutUser(args[1:])
 		w.subscribe(w.connect(args[0], user), filters)

@@ -5,7 +5,6 @@ import (
 
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/cluster/wire"
-	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 // A subject is what the other nodes are told of: a named session, or the stub that it has left.
@@ -13,7 +12,7 @@ type subject interface {
 	id() session.ID
 	// absent reports whether the others have no more use for it.
 	absent() bool
-	describe(now message.Time) (session.Identity, session.Presence)
+	describe() (session.Identity, session.Presence)
 	Subscriptions() []session.Subscription
 	Subscription(filter string) (_ session.Subscription, found bool)
 }
@@ -56,7 +55,7 @@ func (w *worker) announce() {
 	var updates []wire.Update
 	lasting := r.lasting
 	for _, a := range w.unannounced {
-		if update, changed := a.update(w.Now()); changed {
+		if update, changed := a.update(); changed {
 			lasting = a.record(&update) || lasting
 			updates = append(updates, update)
 		}
@@ -90,7 +89,7 @@ func (w *worker) announceDue() {
 }
 
 // update says what has changed since the last announcement.
-func (a *announcement) update(now message.Time) (u wire.Update, changed bool) {
+func (a *announcement) update() (u wire.Update, changed bool) {
 	filters, insist := a.filters, a.insist
 	a.listed, a.filters, a.insist = false, nil, false
 	switch {
@@ -103,9 +102,9 @@ func (a *announcement) update(now message.Time) (u wire.Update, changed bool) {
 		}
 		return wire.Update{ID: a.subject.id(), Gone: true, Plain: a.plain, Identity: a.identity, Drop: filters}, a.announced
 	}
-	if u = a.brief(now); !a.announced || a.anew || u.Identity.Durable != a.identity.Durable {
+	if u = a.brief(); !a.announced || a.anew || u.Identity.Durable != a.identity.Durable {
 		a.anew = false
-		return a.whole(now), true
+		return a.whole(), true
 	}
 	slices.Sort(filters)
 	for _, filter := range slices.Compact(filters) {
@@ -119,15 +118,15 @@ func (a *announcement) update(now message.Time) (u wire.Update, changed bool) {
 }
 
 // brief is an update without subscriptions.
-func (a *announcement) brief(now message.Time) wire.Update {
+func (a *announcement) brief() wire.Update {
 	u := wire.Update{ID: a.subject.id()}
-	u.Identity, u.Presence = a.subject.describe(now)
+	u.Identity, u.Presence = a.subject.describe()
 	u.Presence.Owed, u.Presence.OwedBytes = a.owed, a.owedBytes
 	return u
 }
 
-func (a *announcement) whole(now message.Time) wire.Update {
-	u := a.brief(now)
+func (a *announcement) whole() wire.Update {
+	u := a.brief()
 	u.Whole, u.Put = true, toWire(a.subject.Subscriptions())
 	return u
 }
@@ -186,7 +185,7 @@ func (p *Peering) sendRoster(x *Conn) error {
 		return nil
 	}
 	for part := range slices.Chunk(named, updatesAtOnce) {
-		if err := send(func(w *worker) wire.Announcement { return describeWhole(part, w.Now()) }); err != nil {
+		if err := send(func(w *worker) wire.Announcement { return describeWhole(part) }); err != nil {
 			return err
 		}
 	}
@@ -206,10 +205,10 @@ func (p *Peering) sendRoster(x *Conn) error {
 	return nil
 }
 
-func describeWhole(named []*announcement, now message.Time) (told wire.Announcement) {
+func describeWhole(named []*announcement) (told wire.Announcement) {
 	for _, a := range named {
 		if !a.plain && !a.subject.absent() {
-			told.Sessions = append(told.Sessions, a.whole(now))
+			told.Sessions = append(told.Sessions, a.whole())
 		}
 	}
 	return told

@@ -6,7 +6,6 @@ import (
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/cluster/wire"
-	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 // A local is the cluster's part of a session on this node. It is the session's [broker.Announcer].
@@ -92,7 +91,7 @@ func (l *local) id() session.ID { return l.SessionID }
 
 func (l *local) absent() bool { return l.Over() }
 
-func (l *local) describe(message.Time) (session.Identity, session.Presence) { return l.Describe() }
+func (l *local) describe() (session.Identity, session.Presence) { return l.Describe() }
 
 func (l *local) Subscriptions() []session.Subscription {
 	if l.p.routing.newcomer {

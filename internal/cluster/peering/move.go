@@ -36,7 +36,7 @@ func (l *local) sendAway(w *worker, to *Peer, successor *broker.Subscriber) {
 			handover.Successor = successor.SessionID
 		}
 		tellDurably(w, to, wire.KindHandover, handover)
-		there, s.subscriptions = l.told.whole(w.Now()), state.Subscriptions
+		there, s.subscriptions = l.told.whole(), state.Subscriptions
 		there.ID, there.Presence.Successor, there.Presence.Covering = state.Record.SessionID, "", 0
 	}, func() {
 		delete(p.locals, l.SessionID.Base())

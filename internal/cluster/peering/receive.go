@@ -194,6 +194,8 @@ func (r *reader) handle() (err error) {
 		err = on(r, broker.Exclusive, func(evict wire.Evict) { w.onEvict(x.peer, evict) })
 	case wire.KindCovers:
 		err = on(r, broker.Exclusive, w.onCovers)
+	case wire.KindNews:
+		err = on(r, broker.Exclusive, w.onNews)
 	case wire.KindHandover:
 		err = on(r, broker.Exclusive, func(h *wire.Handover) { x.peer.adopt(w, h) })
 	case wire.KindRerouted:

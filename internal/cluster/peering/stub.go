@@ -5,7 +5,6 @@ import (
 
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/broker/session"
-	"github.com/heirmq/heirmq/internal/broker/succession"
 	"github.com/heirmq/heirmq/internal/cluster/wire"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
@@ -42,11 +41,9 @@ func (s *stub) id() session.ID { return s.SessionID }
 
 func (s *stub) absent() bool { return s.Gone() || s.Move.Rerouted }
 
-func (s *stub) describe(now message.Time) (identity session.Identity, _ session.Presence) {
+func (s *stub) describe() (identity session.Identity, _ session.Presence) {
 	identity = s.Identify(true)
-	if at := s.Move.ReplacedAt; at != 0 {
-		identity.ReplacedAt, identity.Closed = at, !s.Half.Queue && at.Add(succession.Overlap).Passed(now)
-	}
+	identity.ReplacedAt, identity.Closed = s.Move.ReplacedAt, s.Move.Closed
 	return identity, session.Presence{}
 }
 

@@ -1,0 +1,146 @@
+package broker
+
+import (
+	"crypto/rand"
+	"log/slog"
+	"strings"
+
+	"github.com/tidwall/btree"
+
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/broker/succession"
+)
+
+// A client's dead letters lie in a dead-letter queue: a persistent session of their own, with no
+// subscriptions and no connection. So they outlive the client's sessions, and are paged, copied,
+// backed up and taken over with no code of their own. Each node makes one when it first needs
+// it, under a random id, so a client may have several.
+
+// DeadLetters has the dead-letter queues on this node, by [session.Record.DeadLetterKey]. It needs the state lock.
+func (b *Broker) DeadLetters() *btree.Map[string, *Session] { return &b.deadLetters }
+
+// DeadLettersOf lists one client's.
+func (b *Broker) DeadLettersOf(clientID string) (queues []*Session) {
+	b.deadLetters.Ascend(clientID+"\x00", func(_ string, c *Session) bool {
+		if c.DeadLettersOf == clientID {
+			queues = append(queues, c)
+		}
+		return c.DeadLettersOf == clientID
+	})
+	return queues
+}
+
+func (w *Worker) deadLetterQueue(clientID string) *Session {
+	b := w.broker
+	if queues := b.DeadLettersOf(clientID); len(queues) > 0 {
+		return queues[0]
+	}
+	c := b.addSession(&session.Session{Key: b.nextKey(), Record: session.Record{
+		ClientID: session.DeadLetterPrefix + rand.Text(), DeadLettersOf: clientID, ExpirySeconds: session.NeverExpires, OfflineSince: w.now,
+	}})
+	c.place(w)
+	c.takeName(w, false)
+	c.TouchRecord(w)
+	return c
+}
+
+// park makes a dead letter of a flight that has failed. The caller takes it out of the window
+// under the same hold of the exclusive state lock, so one batch stores both.
+func (c *Session) park(w *Worker, flight *session.Flight) {
+	origin, entry, history := c.originOf(w, flight), flight.Entry, *flight.History
+	if flight.Loan != nil {
+		w.repay(flight.Loan)
+	}
+	history.Alone, history.ParkedAt, entry.History = false, w.now, &history
+	queue := w.deadLetterQueue(origin.ClientID)
+	queue.Queue.Push(entry)
+	queue.Touch(w)
+	c.Touch(w)
+	w.commitNow = true
+
+	topic := strings.Clone(entry.Message.Topic)
+	if w.broker.stats.Park(w.now) {
+		w.Log(slog.LevelWarn, "a message is parked as a dead letter", slog.String("client", origin.ClientID), slog.String("topic", topic),
+			slog.Int("failures", history.Failures), slog.String("cause", history.Cause))
+	}
+	if origin.client == nil {
+		w.Tell(origin.ClientID, News{Parked: []string{topic}})
+		return
+	}
+	origin.AddNotice(session.Notice{Topic: topic, ForClient: true, ForSuccessor: flight.Loan != nil || c.participant != nil && c.conn == nil})
+	origin.TouchRecord(w)
+	origin.client.tellParked(w)
+}
+
+// tellParked gives the events about the session's dead letters to those who are there to hear them.
+func (c *Session) tellParked(w *Worker) {
+	if len(c.Notices) == 0 {
+		return
+	}
+	tells := func(to *Session, topic string) bool {
+		return to != nil && to.tell(w, succession.Event{Event: "parked", Client: c.ClientID, Topic: topic})
+	}
+	var passed News
+	newest := w.broker.Find(c.ClientID)
+	for i := range c.Notices {
+		n := &c.Notices[i]
+		n.ForSuccessor = n.ForSuccessor && !tells(c.heir, n.Topic) && c.conn == nil
+		if n.ForClient && c.Replaced() && newest != nil && newest.Online() {
+			passed.Parked, n.ForClient = append(passed.Parked, n.Topic), false
+		}
+		n.ForClient = n.ForClient && !tells(c, n.Topic)
+	}
+	if c.DropToldNotices() {
+		c.StoredQueue.TouchRecord(w)
+	}
+	if passed.Parked != nil {
+		w.Tell(c.ClientID, passed)
+	}
+}
+
+// Requeue gives a session a dead letter, as a message that has not failed. With no session it
+// goes to its shared group, and Requeue reports whether that has a member. The caller holds the
+// exclusive state lock, and takes it out of its dead-letter queue.
+func (w *Worker) Requeue(letter session.Entry, to *Session) (queued bool) {
+	entry := letter.Revived()
+	if w.Begin(entry.Message, 1); to == nil {
+		return w.ChooseAgain(&entry)
+	}
+	to.Arrive(w, entry, nil)
+	return true
+}
+
+// RemoveQueued takes out the entry that the caller has found at a place, under the exclusive
+// state lock. A dead-letter queue ends with its last entry.
+func (c *Session) RemoveQueued(w *Worker, place session.Place, entry *session.Entry) error {
+	if err := c.Queue.Remove(place, entry.Message.Size()); err != nil {
+		return err
+	}
+	c.noteBacklog()
+	c.Touch(w)
+	if c.Wake(w); c.DeadLettersOf != "" && c.Queue.Empty() {
+		c.End(w)
+	}
+	return nil
+}
+
+// RemoveInFlight takes the message with an id out of the window, under the exclusive state lock, and
+// counts it as purged. It may be one that the session has inherited.
+func (c *Session) RemoveInFlight(w *Worker, clientID, id string) (removed bool) {
+	c.Window.WithdrawFunc(func(flight *session.Flight) bool {
+		origin := c.originOf(w, flight)
+		if removed || origin.ClientID != clientID || flight.ID() != id {
+			return false
+		}
+		if removed = true; flight.Loan != nil {
+			w.repay(flight.Loan)
+		}
+		origin.Drop(w, session.DropPurged, 1)
+		return true
+	})
+	if removed {
+		c.Touch(w)
+		c.Wake(w)
+	}
+	return removed
+}
