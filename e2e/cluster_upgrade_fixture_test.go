@@ -29,11 +29,11 @@ const (
 var upgradeEndings = map[string]func(*testing.T, *mqtttest.Cluster){
 	"stopped-in-turn": func(t *testing.T, cluster *mqtttest.Cluster) {
 		a, b, c := cluster.Nodes[0], cluster.Nodes[1], cluster.Nodes[2]
-		for _, node := range []*mqtttest.Server{a, b} {
-			cluster.Stop(node)
-			awaitRetired(t, c, node.Name)
-			cluster.AwaitBackups()
-		}
+		cluster.Stop(a)
+		awaitRetired(t, c, a.Name)
+		cluster.AwaitBackups()
+		// One node is no majority, so nobody takes over from the second.
+		cluster.Stop(b)
 		cluster.Stop(c)
 	},
 	"stopped-in-a-takeover": func(t *testing.T, cluster *mqtttest.Cluster) {
