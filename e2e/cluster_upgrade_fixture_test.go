@@ -19,7 +19,10 @@ var writeUpgradeFixture = flag.String("write-upgrade-fixture", "", "add a folder
 
 const (
 	upgradeFixtures = "testdata/upgrades"
-	// upgradeArchive is node a's, in the folder of the nodes that were killed.
+	// firstRelease had no control log.
+	firstRelease = "testdata/upgrades/format-1"
+	// upgradeArchive is in the folder of the nodes that were killed. In the first release it is node
+	// a's, and in later ones the whole cluster's.
 	upgradeArchive = "a.backup"
 	// Each session has so many messages queued, of so many bytes.
 	upgradeQueue, upgradePayload = 5, 20

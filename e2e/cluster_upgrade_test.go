@@ -31,7 +31,11 @@ func openUpgrade(t *testing.T, fixture string, emptyRedis bool) *mqtttest.Cluste
 // named old nodes had.
 func expectUpgraded(t *testing.T, cluster *mqtttest.Cluster, oldNodes ...string) {
 	t.Helper()
-	running := cluster.Running()
+	expectOldData(t, cluster.Running(), oldNodes...)
+}
+
+func expectOldData(t *testing.T, running *mqtttest.Endpoints, oldNodes ...string) {
+	t.Helper()
 	for _, node := range running.Nodes() {
 		expectConnack(t, node.Dial(v5), packets.ConnackBanned, "outlaw")
 		expectWords(t, callAPI(t, node, http.MethodGet, "clients/w1/tags", ""), "north")
@@ -63,6 +67,10 @@ func TestClusterUpgradeFindsEverythingOnce(t *testing.T) {
 		emptyRedis bool
 	}{{"abc", false}, {"bca", false}, {"cab", false}, {"acb", true}, {"bac", true}, {"cba", true}}
 	forEachRelease(t, func(t *testing.T, release string) {
+		starts := starts
+		if release != firstRelease { // Its control log has the shards, so none depends on who comes first.
+			starts = starts[2:4]
+		}
 		for ending := range upgradeEndings {
 			for _, start := range starts {
 				t.Run(fmt.Sprintf("%s,%s,empty-redis=%t", ending, start.order, start.emptyRedis), func(t *testing.T) {
@@ -80,48 +88,64 @@ func TestClusterUpgradeFindsEverythingOnce(t *testing.T) {
 }
 
 func TestClusterUpgradeWaitsForEveryOldNodeOrItsRemoval(t *testing.T) {
-	forEachRelease(t, func(t *testing.T, release string) {
-		cluster := openUpgrade(t, filepath.Join(release, "killed"), true)
-		a, b := cluster.Nodes[0], cluster.Nodes[1]
-		cluster.LaunchInTurn(a, b)
-		expectUnready(t, 3*shortLease, a, b)
-		giveUpNode(t, a, "c")
-		cluster.Admit(a, b)
-		expectUpgraded(t, cluster, "a", "b", "c")
-	})
+	cluster := openUpgrade(t, filepath.Join(firstRelease, "killed"), true)
+	a, b := cluster.Nodes[0], cluster.Nodes[1]
+	cluster.LaunchInTurn(a, b)
+	expectUnready(t, 3*shortLease, a, b)
+	giveUpNode(t, a, "c")
+	cluster.Admit(a, b)
+	expectUpgraded(t, cluster, "a", "b", "c")
 }
 
-func restoreOldArchive(t *testing.T, cluster *mqtttest.Cluster, release string) {
+func restoreOldArchive(t *testing.T, cluster *mqtttest.Cluster) {
 	t.Helper()
 	a := cluster.Nodes[0]
 	a.Data = filepath.Join(t.TempDir(), "restored")
-	mqtttest.RunCommand(t, mqtttest.Command(t, "restore", filepath.Join(release, "killed", upgradeArchive), "--data", a.Data)).Succeed()
+	mqtttest.RunCommand(t, mqtttest.Command(t, "restore", filepath.Join(firstRelease, "killed", upgradeArchive), "--data", a.Data)).Succeed()
 }
 
 func TestClusterUpgradeOpensANodesArchiveBesideTheOtherFolders(t *testing.T) {
-	forEachRelease(t, func(t *testing.T, release string) {
-		for _, emptyRedis := range []bool{false, true} {
-			t.Run(fmt.Sprint("empty-redis=", emptyRedis), func(t *testing.T) {
-				cluster := openUpgrade(t, filepath.Join(release, "killed"), emptyRedis)
-				restoreOldArchive(t, cluster, release)
-				cluster.Restart(cluster.Nodes...)
-				expectUpgraded(t, cluster, "a", "b", "c")
-			})
-		}
-	})
+	t.Parallel()
+	for _, emptyRedis := range []bool{false, true} {
+		t.Run(fmt.Sprint("empty-redis=", emptyRedis), func(t *testing.T) {
+			cluster := openUpgrade(t, filepath.Join(firstRelease, "killed"), emptyRedis)
+			restoreOldArchive(t, cluster)
+			cluster.Restart(cluster.Nodes...)
+			expectUpgraded(t, cluster, "a", "b", "c")
+		})
+	}
 }
 
 func TestClusterUpgradeOpensANodesArchiveWhenAllElseIsLost(t *testing.T) {
-	forEachRelease(t, func(t *testing.T, release string) {
-		cluster := openUpgrade(t, filepath.Join(release, "killed"), true)
-		restoreOldArchive(t, cluster, release)
-		a := cluster.Nodes[0]
-		cluster.LaunchInTurn(a)
-		giveUpNode(t, a, "b")
-		giveUpNode(t, a, "c")
-		cluster.Admit(a)
-		expectUpgraded(t, cluster, "a")
-	})
+	cluster := openUpgrade(t, filepath.Join(firstRelease, "killed"), true)
+	restoreOldArchive(t, cluster)
+	a := cluster.Nodes[0]
+	cluster.LaunchInTurn(a)
+	giveUpNode(t, a, "b")
+	giveUpNode(t, a, "c")
+	cluster.Admit(a)
+	expectUpgraded(t, cluster, "a")
+}
+
+func TestClusterUpgradeRestoresAClustersArchive(t *testing.T) {
+	t.Parallel()
+	alone := serveArchive(t, filepath.Join(upgradeFixtures, "format-2", "killed", upgradeArchive))
+	expectOldData(t, &alone.Endpoints, "a", "b", "c")
+}
+
+func TestClusterUpgradeLetsNoNewNodeFoundAClusterAndLeavesNoOldStream(t *testing.T) {
+	t.Parallel()
+	folder := copyOfFolder(t, filepath.Join(upgradeFixtures, "format-2", "killed"))
+	redis := redistest.Start(t, "--dir", folder)
+	oldStreams := func() string { return redis.Do("KEYS", "*:v2:control:*") + redis.Do("KEYS", "*:v2:inbox:*") }
+	expectWords(t, oldStreams(), "control", "inbox")
+	cluster := fixtureCluster(t, redis, folder, 4, withShortLease()...)
+	cluster.LaunchInTurn(cluster.Nodes[3])
+	expectUnready(t, 2*shortLease, cluster.Nodes[3])
+	cluster.LaunchInTurn(cluster.Nodes[:3]...)
+	cluster.Admit(cluster.Nodes...)
+	expectUpgraded(t, cluster, "a", "b", "c")
+	mqtttest.Eventually(t, "the old streams to be deleted", func() bool { return !strings.Contains(oldStreams(), "heirmq") })
 }
 
 func TestClusterRefusesToStartBesideARunningOldNode(t *testing.T) {

@@ -20,9 +20,10 @@ import (
 // formatVersion covers the folder's layout, the keys, the records and
 // pebbleFormat. Raise it with any change that an older HeirMQ would misread.
 //
-// Format 2 adds the control file and KeyOpenedAt, which only a cluster's node has. A folder of
-// format 1 is read as it is, and is marked as format 2 when it is opened.
-const formatVersion = 2
+// Format 2 adds the control file and KeyOpenedAt, which only a cluster's node has. Format 3
+// adds a message's time, an entry's history and shared messages. A folder of an older format is
+// read as it is, and is marked with this one when it is opened.
+const formatVersion = 3
 
 // The names in a data folder.
 const (

@@ -2,20 +2,20 @@
 // other package speaks to Redis. A call is tried once, within a time limit, and may have
 // taken effect although it failed. Each can safely be repeated.
 //
-// For the cluster NAME, in format 2:
+// For the cluster NAME, in format 3:
 //
 //	heirmq:{NAME}:format                        who was last present, in any format
 //	heirmq:{NAME}:v2:nodes                      hash: each node's presence, and the tie-breaker
-//	heirmq:NAME:v2:control:NODE                 stream: the control log's messages for that node
-//	heirmq:NAME:v2:inbox:SHARD:INCARNATION      stream: frames for that shard
+//	heirmq:NAME:v3:control:NODE                 stream: the control log's messages for that node
+//	heirmq:NAME:v3:inbox:SHARD:INCARNATION      stream: frames for that shard
 //	heirmq:NAME:v2:directory:PARTITION          hash: the shards of each client id, and routing leases
-//	heirmq:NAME:v2:mirror:SHARD:INCARNATION     the last batch that it published
-//	heirmq:NAME:v2:#echo                        channel: what is being published
+//	heirmq:NAME:v3:mirror:SHARD:INCARNATION     the last batch that it published
+//	heirmq:NAME:v3:#echo                        channel: what is being published
 //
 // In a group's own Redis:
 //
-//	heirmq:NAME:v2:identity                     what tells it from any other
-//	heirmq:NAME:v2:local:SHARD:INCARNATION      stream: frames for that shard
+//	heirmq:NAME:v3:identity                     what tells it from any other
+//	heirmq:NAME:v3:local:SHARD:INCARNATION      stream: frames for that shard
 package backplane
 
 import (
@@ -32,8 +32,13 @@ import (
 	"github.com/valkey-io/valkey-go"
 )
 
-// Format is the version of the keys and of all that is stored in them.
-const Format = 2
+// Format is the version of the keys and of all that is stored in them. The streams have it in
+// their keys, so not even a node that was frozen through an upgrade can read another format's.
+const Format = 3
+
+// tablesFormat is the format in which the table of nodes and the directory last changed. They keep
+// their keys through an upgrade, so a new node still sees that there is a cluster, and founds none.
+const tablesFormat = 2
 
 // A Run is one incarnation of a shard.
 type Run struct {
@@ -84,10 +89,12 @@ func Open(text, cluster string, timeout time.Duration) (*Client, error) {
 		return nil, errors.New("the cluster needs a name")
 	}
 	c := &Client{location: l, name: url.QueryEscape(cluster), timeout: timeout}
-	c.prefix = fmt.Sprintf("heirmq:%s:v%d:", c.name, Format)
+	c.prefix = c.prefixIn(Format)
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	return c, nil
 }
+
+func (c *Client) prefixIn(format int) string { return fmt.Sprintf("heirmq:%s:v%d:", c.name, format) }
 
 // Close makes every call fail at once, those that wait for Redis too.
 func (c *Client) Close() {

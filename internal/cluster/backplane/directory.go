@@ -166,7 +166,7 @@ func (d *Directory) run(ctx context.Context, requests []directory.Request) (resu
 }
 
 func (d *Directory) key(r *directory.Request) string {
-	return fmt.Sprintf("%sdirectory:%d", d.client.prefix, r.Partition)
+	return fmt.Sprintf("%sdirectory:%d", d.client.prefixIn(tablesFormat), r.Partition)
 }
 
 func (d *Directory) arguments(r *directory.Request) []string {

@@ -85,8 +85,14 @@ func (i *Inbox) Append(ctx context.Context, header, data []byte) error {
 	return err
 }
 
-// Delete removes the inbox with all that it holds.
-func (i *Inbox) Delete(ctx context.Context) error { return i.client.unlink(ctx, i.key) }
+// Delete removes the inbox with all that it holds, and the one that its owner had if it last ran
+// in the format before.
+func (i *Inbox) Delete(ctx context.Context) error {
+	former := i.client.prefixIn(Format-1) + strings.TrimPrefix(i.key, i.client.prefix)
+	return i.client.doAll(ctx, func(client valkey.Client) []valkey.Completed {
+		return []valkey.Completed{client.B().Unlink().Key(i.key).Build(), client.B().Unlink().Key(former).Build()}
+	})
+}
 
 // Read returns up to count of the next entries. If there is none, it waits for
 // one for as long as block.

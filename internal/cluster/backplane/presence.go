@@ -67,7 +67,7 @@ func (c *Client) Visit(ctx context.Context, visit Visit) (table Table, err error
 	if err != nil {
 		return table, err
 	}
-	keys := []string{fmt.Sprintf("heirmq:{%s}:v%d:nodes", c.name, Format), fmt.Sprintf("heirmq:{%s}:format", c.name)}
+	keys := []string{fmt.Sprintf("heirmq:{%s}:v%d:nodes", c.name, tablesFormat), fmt.Sprintf("heirmq:{%s}:format", c.name)}
 	result, err := c.run(ctx, presenceScript, keys, []string{string(argument), fmt.Sprint(Format), rand.Text()})
 	if err == nil && result.DecodeJSON(&table) != nil {
 		err = errReply
