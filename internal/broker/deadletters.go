@@ -2,6 +2,7 @@ package broker
 
 import (
 	"crypto/rand"
+	"fmt"
 	"log/slog"
 	"strings"
 
@@ -14,7 +15,7 @@ import (
 // A client's dead letters lie in a dead-letter queue: a persistent session of their own, with no
 // subscriptions and no connection. So they outlive the client's sessions, and are paged, copied,
 // backed up and taken over with no code of their own. Each node makes one when it first needs
-// it, under a random id, so a client may have several.
+// it, under a new id, so a client may have several.
 
 // DeadLetters has the dead-letter queues on this node, by [session.Record.DeadLetterKey]. It needs the state lock.
 func (b *Broker) DeadLetters() *btree.Map[string, *Session] { return &b.deadLetters }
@@ -36,7 +37,7 @@ func (w *Worker) deadLetterQueue(clientID string) *Session {
 		return queues[0]
 	}
 	c := b.addSession(&session.Session{Key: b.nextKey(), Record: session.Record{
-		ClientID: session.DeadLetterPrefix + rand.Text(), DeadLettersOf: clientID, ExpirySeconds: session.NeverExpires, OfflineSince: w.now,
+		ClientID: fmt.Sprintf("%s%x-%.8s", session.DeadLetterPrefix, w.now, rand.Text()), DeadLettersOf: clientID, ExpirySeconds: session.NeverExpires, OfflineSince: w.now,
 	}})
 	c.place(w)
 	c.takeName(w, false)
@@ -98,49 +99,23 @@ func (c *Session) tellParked(w *Worker) {
 	}
 }
 
-// Requeue gives a session a dead letter, as a message that has not failed. With no session it
-// goes to its shared group, and Requeue reports whether that has a member. The caller holds the
-// exclusive state lock, and takes it out of its dead-letter queue.
-func (w *Worker) Requeue(letter session.Entry, to *Session) (queued bool) {
-	entry := letter.Revived()
+// DeadLettersLeaving reports whether any are on their way to another node. It needs the state lock.
+func (b *Broker) DeadLettersLeaving() bool {
+	for _, q := range b.queues {
+		if q.DeadLettersOf != "" && !q.Move.PassedOn {
+			return true
+		}
+	}
+	return false
+}
+
+// Requeue gives a session a dead letter that has been revived. With no session it goes to its
+// shared group, and Requeue reports whether that has a member. The caller takes it out of its
+// dead-letter queue under the same hold of the exclusive state lock.
+func (w *Worker) Requeue(entry session.Entry, to *Session) (queued bool) {
 	if w.Begin(entry.Message, 1); to == nil {
 		return w.ChooseAgain(&entry)
 	}
 	to.Arrive(w, entry, nil)
 	return true
-}
-
-// RemoveQueued takes out the entry that the caller has found at a place, under the exclusive
-// state lock. A dead-letter queue ends with its last entry.
-func (c *Session) RemoveQueued(w *Worker, place session.Place, entry *session.Entry) error {
-	if err := c.Queue.Remove(place, entry.Message.Size()); err != nil {
-		return err
-	}
-	c.noteBacklog()
-	c.Touch(w)
-	if c.Wake(w); c.DeadLettersOf != "" && c.Queue.Empty() {
-		c.End(w)
-	}
-	return nil
-}
-
-// RemoveInFlight takes the message with an id out of the window, under the exclusive state lock, and
-// counts it as purged. It may be one that the session has inherited.
-func (c *Session) RemoveInFlight(w *Worker, clientID, id string) (removed bool) {
-	c.Window.WithdrawFunc(func(flight *session.Flight) bool {
-		origin := c.originOf(w, flight)
-		if removed || origin.ClientID != clientID || flight.ID() != id {
-			return false
-		}
-		if removed = true; flight.Loan != nil {
-			w.repay(flight.Loan)
-		}
-		origin.Drop(w, session.DropPurged, 1)
-		return true
-	})
-	if removed {
-		c.Touch(w)
-		c.Wake(w)
-	}
-	return removed
 }

@@ -196,14 +196,3 @@ func (c *Session) Discard(w *Worker, how Departure, fault *packet.Error) {
 	c.dissolve(w)
 }
 
-// Purge empties the queue, and counts what it drops. What a connected client has been sent
-// is left for it to acknowledge, unless it is an endpoint, which may be stuck on that very message.
-func (c *Session) Purge(w *Worker) (messages int) {
-	if messages = c.Queue.Clear(); c.conn == nil || c.Endpoint != nil {
-		messages += c.empty()
-	}
-	c.Drop(w, session.DropPurged, messages)
-	c.Touch(w)
-	c.Wake(w)
-	return messages
-}

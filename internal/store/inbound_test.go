@@ -14,7 +14,6 @@ func TestSequenceAndEndpointSurviveAPowerCut(t *testing.T) {
 	disk := smallDisk()
 	s := open(t, Options{FS: disk})
 	record := session.Record{ClientID: "both", Endpoint: &session.Endpoint{
-	full.Time, full.Shared = 0, false // it gets those when it is published
 		Kind: "k", URL: "http://a/<ü>", Secret: "s", Terms: longText, Login: "l", Expires: math.MaxInt64,
 		Source: sequence.SourceState{ID: "urn:x", First: 1 << 60, Next: 1<<60 + 1, Closed: true},
 	}}
@@ -24,6 +23,7 @@ func TestSequenceAndEndpointSurviveAPowerCut(t *testing.T) {
 	wantEveryFieldSet(t, "DestinationState", reflect.ValueOf(in.DestinationState))
 
 	full, large := fullEntry().Message.Keep(message.ID{}), numbered(1, 2*blobThresholdBytes).Keep(message.ID{})
+	full.Time, full.Shared = 0, false // it gets those when it is published
 	for _, step := range []func(){
 		func() {
 			in.Hold(sequence.Held{Number: 3, Messages: []*message.Message{full, large}})

@@ -80,27 +80,40 @@ func (q *Queue) stretch(l *lane, from uint64, limit int) Stretch {
 // maxRemoved bounds the gaps in a lane, which are stored again with each acknowledgement.
 const maxRemoved = 10_000
 
-// The failures of Remove.
+// The failures of Removable.
 var (
 	ErrNotThere    = errors.New("the message has left the queue")
 	ErrTooManyGaps = fmt.Errorf("%d messages have been taken from the middle of the queue, which is the limit; take the oldest first, or all", maxRemoved)
 )
 
-// Remove takes out the entry at a place. The caller has looked at it, and so knows its size.
-func (q *Queue) Remove(place Place, size int64) error {
-	i := slices.IndexFunc(q.lanes, func(l *lane) bool { return l.Lane == place.Lane })
-	if i < 0 {
+func (q *Queue) laneAt(place Place) *lane {
+	for _, l := range q.lanes {
+		if l.Lane == place.Lane && l.Head <= place.Position && place.Position < l.Tail {
+			return l
+		}
+	}
+	return nil
+}
+
+// Removable says why the entry at a place cannot be taken out, or returns nil.
+func (q *Queue) Removable(place Place) error {
+	l := q.laneAt(place)
+	if l == nil {
 		return ErrNotThere
 	}
-	l := q.lanes[i]
-	at, removed := slices.BinarySearch(l.Removed, place.Position)
-	switch {
-	case removed || place.Position < l.Head || place.Position >= l.Tail:
+	switch _, removed := slices.BinarySearch(l.Removed, place.Position); {
+	case removed:
 		return ErrNotThere
 	case len(l.Removed) >= maxRemoved && place.Position != l.Head:
 		return ErrTooManyGaps
 	}
+	return nil
+}
+
+// Remove takes out one that is Removable. The caller has looked at it, and so knows its size.
+func (q *Queue) Remove(place Place, size int64) {
+	l := q.laneAt(place)
+	at, _ := slices.BinarySearch(l.Removed, place.Position)
 	l.Removed, l.Bytes = slices.Insert(l.Removed, at, place.Position), l.Bytes-size
 	l.skipRemoved()
-	return nil
 }

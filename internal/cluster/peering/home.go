@@ -8,6 +8,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/broker/refuse"
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/cluster"
 	"github.com/heirmq/heirmq/internal/cluster/wire"
@@ -111,6 +112,19 @@ func (p *Peering) CheckWhole(c *broker.Session) error {
 		return p.outOfReach(l, fmt.Sprintf("a part of the queue of client %q is", c.ClientID))
 	}
 	return ErrMoving
+}
+
+// Forward sends a stored message to a session on another shard, in the open batch. It needs the state lock.
+func (p *Peering) Forward(w *broker.Worker, shard uint32, id session.ID, entry *session.Entry) error {
+	l := p.peers[shard]
+	if l == nil || !l.Reachable() {
+		return ErrMoving
+	}
+	if why := l.refusal(true); why != refuse.None {
+		return why
+	}
+	workerOf(w).forward(l, id, entry, false)
+	return nil
 }
 
 // LiveNodes is LiveShards without the promoted replicas, which have no clients.

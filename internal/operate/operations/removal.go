@@ -1,0 +1,233 @@
+package operations
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/broker/refuse"
+	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/cluster/peering"
+	"github.com/heirmq/heirmq/internal/cluster/rpc"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
+)
+
+// A removal takes messages out of a client's queues. A node is asked for one stretch of them at
+// a time, so that no backlog is too long for a call.
+type removal struct {
+	Client string `json:"client"`
+	// IDs are those that are still to be found; nil for all.
+	IDs []string `json:"ids,omitempty"`
+	// DeadLetters chooses those, and not the messages that wait.
+	DeadLetters bool `json:"dead_letters,omitempty"`
+	// Retry has them queued for the session To, which is on a shard, if the client HasSession.
+	Retry      bool       `json:"retry,omitempty"`
+	HasSession bool       `json:"has_session,omitempty"`
+	To         session.ID `json:"to,omitzero"`
+	Shard      uint32     `json:"shard,omitempty"`
+
+	// From is where the node goes on. What it has parked Since it began is left, or else a
+	// consumer that refuses them all would keep a retry going for good.
+	From  bookmark     `json:"from,omitempty"`
+	Since message.Time `json:"since,omitempty"`
+}
+
+// removed is a node's answer.
+type removed struct {
+	IDs []string `json:"ids,omitempty"`
+	// Next is empty once the node has no more.
+	Next  bookmark     `json:"next,omitempty"`
+	Since message.Time `json:"since"`
+	// Refusal is why it has stopped short.
+	Refusal string `json:"refusal,omitempty"`
+}
+
+// RemoveQueued discards one message that waits for a client, in any of its sessions.
+func (o *Operations) RemoveQueued(ctx context.Context, client, id string) error {
+	_, err := o.remove(ctx, removal{Client: client, IDs: []string{id}})
+	return err
+}
+
+func (o *Operations) remove(ctx context.Context, r removal) (count int, err error) {
+	if err := checkClientID(r.Client); err != nil {
+		return 0, err
+	}
+	chosen := r.IDs != nil
+	r.IDs = slices.Compact(slices.Sorted(slices.Values(r.IDs)))
+	err = o.service.Follow(ctx, func() error {
+		if err := o.prepareRemoval(ctx, &r); err != nil {
+			return err
+		}
+		for _, x := range o.peering.LiveShards() {
+			for more := true; more && (!chosen || len(r.IDs) > 0); more = r.From != "" {
+				done, err := o.calls.remove.CallAtHome(ctx, x, r)
+				if err != nil {
+					return err
+				}
+				count, r.From, r.Since = count+len(done.IDs), done.Next, done.Since
+				if r.IDs = slices.DeleteFunc(r.IDs, func(id string) bool { return slices.Contains(done.IDs, id) }); done.Refusal != "" {
+					return conflict("%s", done.Refusal)
+				}
+			}
+			r.From, r.Since = "", 0
+		}
+		return nil
+	})
+	switch {
+	case err == nil && len(r.IDs) > 0 && r.DeadLetters:
+		err = notFound("client %q has no dead letter %.80q", r.Client, r.IDs[0])
+	case err == nil && len(r.IDs) > 0:
+		err = notFound("no message %.80q waits for client %q", r.IDs[0], r.Client)
+	}
+	if err != nil && count > 0 {
+		return count, fmt.Errorf("%w (the %d before it are done)", err, count)
+	}
+	if err != nil {
+		return 0, err
+	}
+	return count, o.peering.Confirm(ctx)
+}
+
+// prepareRemoval checks that every queue can be reached, and finds where a retry sends its messages.
+func (o *Operations) prepareRemoval(ctx context.Context, r *removal) (err error) {
+	if r.From, r.Since, r.HasSession = "", 0, false; r.DeadLetters {
+		if err := o.checkDeadLetterReach(); err != nil || !r.Retry {
+			return err
+		}
+	}
+	home, err := o.service.HomeOf(ctx, r.Client)
+	if r.HasSession = err == nil; err != nil && !errors.Is(err, api.ErrNotFound) {
+		return err
+	}
+	err = nil
+	o.broker.View(func(*broker.Worker) {
+		if s := o.receiverOf(r.Client); s != nil {
+			home.Session, r.HasSession = s.SessionID.Base(), true
+			home.Conn, err = o.peering.HomeOf(s)
+		}
+	})
+	if r.To, r.Shard = home.Session, o.broker.Shard(); home.Conn != nil {
+		r.Shard = home.Conn.Member().Shard
+	}
+	return err
+}
+
+// receiverOf returns the session that takes a client's new messages, if this node knows it. That
+// is the newest that it has left to a successor, if it has no other. It needs the state lock.
+func (o *Operations) receiverOf(client string) *broker.Subscriber {
+	if s := o.broker.Find(client); s != nil && s.Half.Client {
+		return cmp.Or(o.peering.OtherHalf(s), s)
+	} else if s != nil {
+		return s
+	}
+	var newest *broker.Subscriber
+	for newest = range o.broker.SessionsOf(client) {
+		continue
+	}
+	return newest
+}
+
+// queuesOf finds a client's sessions on this node.
+func (o *Operations) queuesOf(client string) queueFinder {
+	return func(from string) (key string, found *broker.Session, _ error) {
+		for s := range o.broker.SessionsOf(client) {
+			if c := s.Local(); c != nil {
+				if next := fmt.Sprintf("%016x", c.Key); next >= from && (found == nil || next < key) {
+					key, found = next, c
+				}
+			}
+		}
+		return key, found, nil
+	}
+}
+
+func (o *Operations) removeHere(ctx context.Context, r removal) (done removed, err error) {
+	find := o.queuesOf(r.Client)
+	if done.Since = cmp.Or(r.Since, o.broker.Now()); r.DeadLetters {
+		find = o.deadLetterQueues(r.Client)
+	}
+	s, err := o.scan(ctx, find, r.From)
+	if err != nil {
+		return done, err
+	}
+	if s != nil {
+		done.Next = s.after(len(s.Entries) - 1)
+	}
+	wanted := func(entry session.Entry) bool {
+		if r.IDs == nil {
+			return entry.History.ParkedAt <= done.Since || entry.History.ParkedAt > o.broker.Now()
+		}
+		_, found := slices.BinarySearch(r.IDs, entry.ID())
+		return found
+	}
+	// A message may go from a queue to a window and back during a scan, so those come first and last.
+	windows := !r.DeadLetters && (r.From == "" || s == nil)
+	if !windows && (s == nil || !slices.ContainsFunc(s.Entries, wanted)) {
+		if r.IDs == nil && s != nil { // The rest of this queue is newer still.
+			done.Next = bookmarkAt(s.key, session.Place{Lane: math.MaxUint64})
+		}
+		return done, nil
+	}
+	err = o.service.ChangeHere(ctx, func(w *broker.Worker) error {
+		if windows && w.RemoveInFlight(r.Client, r.IDs[0]) {
+			done.IDs = r.IDs
+		} else if s != nil {
+			return o.removeFrom(w, &r, s, wanted, &done)
+		}
+		return nil
+	})
+	return done, err
+}
+
+func (o *Operations) removeFrom(w *broker.Worker, r *removal, s *scanned, wanted func(session.Entry) bool, done *removed) error {
+	if err := o.checkSettled(s.queue); err != nil {
+		return err
+	}
+	for i, entry := range s.Entries {
+		err := s.queue.Queue.Removable(s.Place(i))
+		if errors.Is(err, session.ErrNotThere) || !wanted(entry) {
+			continue
+		}
+		if err == nil && r.Retry {
+			err = o.requeue(w, r, entry.Revived())
+		}
+		switch {
+		case errors.Is(err, peering.ErrMoving) && done.IDs == nil:
+			return err
+		case err != nil:
+			done.Refusal = err.Error()
+			return nil
+		case !r.Retry:
+			s.queue.Drop(w, session.DropPurged, 1)
+		}
+		s.queue.RemoveQueued(w, s.Place(i), &entry)
+		done.IDs = append(done.IDs, entry.ID())
+	}
+	return nil
+}
+
+// requeue puts a dead letter on its way in the open batch, which also takes it from its queue.
+func (o *Operations) requeue(w *broker.Worker, r *removal, entry session.Entry) error {
+	if why := o.broker.StoreRefusal(w.Now()); why != refuse.None {
+		return why
+	}
+	if r.HasSession && r.Shard != o.broker.Shard() {
+		return o.peering.Forward(w, r.Shard, r.To, &entry)
+	}
+	var to *broker.Session
+	if s := o.receiverOf(r.Client); r.HasSession && s != nil {
+		to = s.Local()
+	}
+	if r.HasSession && to == nil {
+		return peering.ErrMoving
+	}
+	if !w.Requeue(entry, to) {
+		return fmt.Errorf("%w; connect it, and try again", rpc.NoSession(r.Client))
+	}
+	return nil
+}
