@@ -249,7 +249,9 @@ func TestSuccessorFailsWithPartOfTheWindow(t *testing.T) {
 			s.holdJobs(first, 1, 2)
 			s.lose(first)
 			if next == "worker" {
-				s.holdJobs(s.back("worker"), 1, 5)
+				worker = s.back("worker")
+				s.takeJobs(worker, 1, 2, ownAgain)
+				s.holdJobs(worker, 3, 5)
 			} else {
 				s.takeJobs(s.spare("second"), 1, 5, inheritedAgain)
 			}

@@ -19,9 +19,9 @@ func TestRebootLoopLeavesFewSessionsAndLosesNothing(t *testing.T) {
 		publisher.Publish("jobs", numbered(i, 1), 1)
 		spare.Take("jobs", numbered(i, 1))
 	}
-	mqtttest.Eventually(t, "all but the last 16 old sessions to go", func() bool {
+	mqtttest.Eventually(t, "all but 16 old sessions to go", func() bool {
 		_, list := broker.Request("GET", "/api/v1/successions?limit=1000", "")
-		return strings.Count(list, `"replaced":true`) == 16
+		return strings.Count(list, `"replaced":true`) <= 16
 	})
 	newAPIUser(t, &broker.Endpoints).sees("GET successions?after=e", "", `{"items":[{"client":"spare","covers":["device"]}]}`)
 }

@@ -134,7 +134,8 @@ func TestSuccessorGetsAWindowInOrderOfArrival(t *testing.T) {
 		s.lose(worker)
 		s.postJobs(4, 4, 1)
 		spare = s.spare("spare")
-		s.holdJobs(spare, 1, 4)
+		s.takeJobs(spare, 1, 2, inheritedAgain)
+		s.holdJobs(spare, 3, 4)
 	})
 }
 

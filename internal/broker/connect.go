@@ -286,6 +286,7 @@ func (c *Session) Supersede(w *Worker) []succession.Cover {
 func (c *Session) resume(w *Worker) {
 	c.owedFrom = w.now
 	c.Window.Rewind()
+	c.awaitLoans(w)
 	if c.participant != nil {
 		w.broker.successions.registry.Connected(c.participant, c.User)
 		w.applyActions()

@@ -204,7 +204,7 @@ func (c *Session) upToDate() bool {
 		return false
 	}
 	_, unsent := c.Window.Cursor()
-	return unsent == nil && c.Queue.Empty() && c.Window.Mixing()
+	return unsent == nil && c.Queue.Empty() && c.Window.Mixing() && c.lent.awaitedUntil == 0
 }
 
 // sendBorrowed sends the message being dispatched at QoS 0, straight from the

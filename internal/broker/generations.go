@@ -129,5 +129,5 @@ func (w *Worker) orderGenerations(id string) {
 
 // spent reports whether a replaced session has nothing left to hand over.
 func (c *Session) spent() bool {
-	return c.participant != nil && !c.participant.Collects() && c.Queue.Empty() && c.Window.Bytes() == 0 && c.lent.Load() == 0
+	return c.participant != nil && !c.participant.Collects() && c.Queue.Empty() && c.Window.Bytes() == 0 && !c.Lent()
 }

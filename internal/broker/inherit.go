@@ -146,7 +146,7 @@ func (w *Worker) offerToHeir(heir, covered *Session, entry session.Entry, sharea
 		return blocked, false
 	}
 
-	loan := &session.Loan{Origin: covered.Key, Via: t.Via, Marks: covered.marks.First, QoS: qos}
+	loan := &session.Loan{Origin: covered.Key, Via: t.Via, Marks: covered.marks.First, QoS: qos, Failed: entry.History != nil}
 	if entry.Redelivered {
 		loan.Marks = covered.marks.Again
 	}
@@ -155,7 +155,7 @@ func (w *Worker) offerToHeir(heir, covered *Session, entry session.Entry, sharea
 		return moved, false
 	}
 	if qos > 0 {
-		covered.lent.Add(1)
+		covered.lent.add(loan, 1)
 		covered.recordChanged = true // for the count of messages taken
 	}
 	covered.participant.Took()
@@ -201,55 +201,4 @@ func (c *Session) sees(entry *session.Entry) (t target, obstacle string) {
 		return t, "subscribes to the topic only at QoS 0"
 	}
 	return t, ""
-}
-
-// repay notes that an inherited message has been acknowledged.
-func (w *Worker) repay(loan *session.Loan) {
-	if origin := w.broker.queue(loan.Origin); origin != nil {
-		origin.lent.Add(-1)
-	}
-}
-
-// recallLoans takes what a client has inherited out of its window.
-func (c *Session) recallLoans(w *Worker) {
-	c.Window.WithdrawFunc(func(flight *session.Flight) bool {
-		if flight.Loan != nil {
-			w.returns = append(w.returns, *flight)
-			c.Touch(w)
-		}
-		return flight.Loan != nil
-	})
-}
-
-// returnLoans puts recalled messages back in the queues that they came from,
-// for the next successor or for the client itself. No session is guarded.
-func (w *Worker) returnLoans() {
-	if len(w.returns) == 0 {
-		return
-	}
-	byOrigin := make(map[session.Key][]session.Entry)
-	for _, flight := range w.returns {
-		flight.Redelivered = true
-		byOrigin[flight.Loan.Origin] = append(byOrigin[flight.Loan.Origin], flight.Entry)
-		w.repay(flight.Loan)
-	}
-	w.returns = emptied(w.returns)
-	for key, entries := range byOrigin {
-		origin := w.broker.queue(key)
-		if origin == nil {
-			w.Lose(session.DropSessionEnded, len(entries))
-			continue
-		}
-		mu := origin.Guard()
-		if origin.client != nil && origin.client.conn == nil {
-			entries = origin.WithNewerFlights(entries)
-		}
-		origin.Queue.Return(entries)
-		if c := origin.client; c != nil {
-			c.sweeping = !c.consumed() && (c.sweeping || c.dissolving || c.Queue.Shared)
-		}
-		origin.Touch(w)
-		origin.Wake(w)
-		mu.Unlock()
-	}
 }

@@ -98,6 +98,7 @@ func (c *Session) Export(w *Worker, to uint32, owner Owner, send func(*State), s
 	if w.returnLoans(); c.extended() {
 		b.extension.Removed(w, c)
 	}
+	c.awaitLoans(w)
 	state := State{Record: *c.Record, Subscriptions: c.Subscriptions(), Packets: c.Pack()}
 	state.Record.SessionID, state.Record.Move = c.SessionID.Next(), nil
 	if c.Move == nil {

@@ -99,6 +99,9 @@ func (c *Session) awaitRight(w *Worker, rights *auth.Rights, name string) auth.V
 }
 
 func (c *Session) sendNext(w *Worker) step {
+	if c.AwaitsLoans(w) {
+		return idle
+	}
 	entry, stored := c.Queue.Peek()
 	if len(c.Replays) > 0 && !stored && (entry == nil && !c.Queue.Gated() || entry != nil && entry.Seq >= c.Replays[0].At) {
 		return c.replayNext(w)

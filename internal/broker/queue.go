@@ -3,7 +3,6 @@ package broker
 import (
 	"log/slog"
 	"sync"
-	"sync/atomic"
 
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/broker/trace"
@@ -28,15 +27,14 @@ type StoredQueue struct {
 	durable  bool // its messages are stored
 	recorded bool // its record is in the store
 	gone     bool
-	// lent counts its messages in successors' windows. It needs no lock.
-	lent    atomic.Int32
-	filters []filterChange // to be saved
+	filters  []filterChange // to be saved
 	// heir is the successor that takes from it, and whose mutex then guards it.
 	heir *Session
 	// Exactly one of these is set.
 	client *Session
 	owner  Owner
 
+	lent  loans
 	timer Timer
 }
 
@@ -83,7 +81,7 @@ func (q *StoredQueue) Guard() *sync.Mutex {
 func (q *StoredQueue) Gone() bool { return q.gone }
 
 // Lent reports whether a successor may yet give messages back to it.
-func (q *StoredQueue) Lent() bool { return q.lent.Load() != 0 }
+func (q *StoredQueue) Lent() bool { return q.lent.all.Load() != 0 }
 
 // consumed reports whether anybody is taking from the queue.
 func (q *StoredQueue) consumed() bool {
@@ -115,6 +113,9 @@ func (q *StoredQueue) serve(w *Worker) {
 }
 
 func (q *StoredQueue) due(w *Worker) {
+	if q.lent.awaitedUntil != 0 && !q.AwaitsLoans(w) {
+		q.Wake(w)
+	}
 	switch {
 	case q.gone:
 	case q.client != nil:

@@ -51,10 +51,10 @@ func (w *Worker) restore(others Restorer) error {
 	w.applyActions()
 	w.returnLoans()
 	for _, c := range b.restored {
-		c.lent.Store(0)
+		c.lent.all.Store(0)
 	}
 	for _, q := range b.queues {
-		q.lent.Store(0)
+		q.lent.all.Store(0)
 	}
 	if err := others.Finish(w); err != nil {
 		return err

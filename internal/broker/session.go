@@ -115,6 +115,9 @@ func (c *Session) Schedule(w *Worker) {
 			next = message.Earliest(next, w.now.Add(spentCheck))
 		}
 	}
+	if c.lent.awaitedUntil != 0 {
+		next = message.Earliest(next, w.now.Add(timerSlack))
+	}
 	if !c.consumed() && !c.sweeping {
 		next = message.Earliest(next, c.Queue.FirstExpiry)
 	}
@@ -195,4 +198,3 @@ func (c *Session) Discard(w *Worker, how Departure, fault *packet.Error) {
 	c.End(w)
 	c.dissolve(w)
 }
-

@@ -1,9 +1,7 @@
 package session
 
 import (
-	"cmp"
 	"iter"
-	"slices"
 
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
@@ -68,19 +66,18 @@ func (s *Session) ReleaseReplays(before uint64) (released bool) {
 	return released
 }
 
-// WithNewerFlights adds to returned entries those that an offline client still has in flight
-// and that are newer. It is sent its window before its queue, so left there they would
-// overtake. Those at QoS 2 stay all the same: under another packet id, the client would take
-// them for new messages.
-func (s *Session) WithNewerFlights(returned []Entry) []Entry {
-	oldest := slices.MinFunc(returned, func(a, b Entry) int { return cmp.Compare(a.Seq, b.Seq) }).Seq
+// WithdrawNewerFlights appends the messages from a Seq on that an offline client has in flight,
+// and takes them out of its window. It is sent its window before its queue, so left there they
+// would overtake older ones that come back to the queue. Those at QoS 2 stay all the same: under
+// another packet id, the client would take them for new messages.
+func (s *Session) WithdrawNewerFlights(from uint64, entries []Entry) []Entry {
 	s.Window.WithdrawFunc(func(flight *Flight) bool {
-		newer := flight.Loan == nil && flight.QoS == 1 && flight.Seq > oldest
+		newer := flight.Loan == nil && flight.QoS == 1 && flight.Seq >= from
 		if newer {
 			flight.Redelivered = true
-			returned = append(returned, flight.Entry)
+			entries = append(entries, flight.Entry)
 		}
 		return newer
 	})
-	return returned
+	return entries
 }

@@ -29,6 +29,8 @@ type Loan struct {
 	// Marks are the encoded user properties that name the client and the term.
 	Marks []byte
 	QoS   byte
+	// Failed is set if a delivery of the message had failed before.
+	Failed bool
 }
 
 // PacketID follows from the position, so it needs no table and no storing.

@@ -79,7 +79,9 @@ func (s *stub) Serve(core *broker.Worker) {
 		s.DueBy(core, w.Now())
 		return
 	}
-	s.passOn(w, l)
+	if !s.AwaitsLoans(core) {
+		s.passOn(w, l)
+	}
 	s.Trim(core)
 }
 
