@@ -197,8 +197,12 @@ func (w *world) act() error {
 	switch choice := w.random.IntN(100); {
 	case choice < 30:
 		w.publish()
-	case choice < 55:
+	case choice < 51:
 		return w.consume(actual, expected)
+	case choice < 55:
+		return w.remove(actual, expected)
+	case choice < 59:
+		w.fail(actual, expected)
 	case choice < 75:
 		w.acknowledge(actual, expected)
 	case choice < 80:
