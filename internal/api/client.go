@@ -7,7 +7,8 @@ import (
 	"github.com/heirmq/heirmq/internal/broker/trace"
 )
 
-// A Client is a session, and its connection if it has one.
+// A Client is its newest session, and its connection if it has one. The counts of
+// messages are those of all its sessions.
 type Client struct {
 	ID     string `json:"id"`
 	Online bool   `json:"online"`
@@ -26,6 +27,8 @@ type Client struct {
 	OfflineSince time.Time `json:"offline_since,omitzero"`
 	// Ended is set if the session is kept only for its successor.
 	Ended bool `json:"ended,omitempty"`
+	// OldSessions counts those that a clean start has replaced, and that are kept for a successor.
+	OldSessions int `json:"old_sessions,omitempty"`
 
 	Subscriptions []Subscription `json:"subscriptions"`
 	Tags          tag.Set        `json:"tags"`
@@ -36,6 +39,10 @@ type Client struct {
 	QueuedBytes int64 `json:"queued_bytes"`
 	InFlight    int   `json:"in_flight"`
 	SetAside    int   `json:"set_aside"`
+	// Inherited counts what the successor that stands in has been sent, and has not acknowledged.
+	Inherited int `json:"inherited"`
+	// WaitingSince is when the oldest of all those was published.
+	WaitingSince time.Time `json:"waiting_since,omitzero"`
 	// Dropped is the sum of Drops, which are by reason.
 	Dropped uint64            `json:"dropped"`
 	Drops   map[string]uint64 `json:"drops"`
@@ -106,8 +113,10 @@ type Message struct {
 	// older release stored.
 	Time    time.Time `json:"time,omitzero"`
 	Expires time.Time `json:"expires,omitzero"`
-	// State is in_flight, queued or set_aside; empty for a retained message.
+	// State is in_flight, queued, set_aside or inherited; empty for a retained message.
 	State string `json:"state,omitempty"`
+	// Successor has been sent one that is inherited, and has not acknowledged it.
+	Successor string `json:"successor,omitempty"`
 	// Failures counts its failed deliveries, and FailedBy names who failed on it.
 	Failures int      `json:"failures,omitempty"`
 	FailedBy []string `json:"failed_by,omitempty"`

@@ -77,7 +77,7 @@ func showClient(ctx context.Context, c *call) error {
 		return err
 	}
 	return report(c.output, client, func() {
-		printClient(c.output, client)
+		printClient(c.output, client, firstWaiting(ctx, c, client))
 		if len(client.Subscriptions) > 0 {
 			c.line("")
 			printSubscriptions(c.output, client.Subscriptions)
@@ -85,7 +85,19 @@ func showClient(ctx context.Context, c *call) error {
 	})
 }
 
-func printClient(out *output, client api.Client) {
+// firstWaiting describes the head of a client's queue. It is empty if that cannot be seen now.
+func firstWaiting(ctx context.Context, c *call, client api.Client) string {
+	if client.Queued+client.Inherited == 0 || client.Moving {
+		return ""
+	}
+	m, err := c.broker.FirstQueued(ctx, client.ID)
+	if err != nil || m == nil {
+		return ""
+	}
+	return fmt.Sprintf("%s on %s, from %s", m.ID, shown(m.Topic), shown(m.Publisher))
+}
+
+func printClient(out *output, client api.Client, first string) {
 	session := "ends with the connection"
 	if client.Ended {
 		session = "ended, and kept for its successor"
@@ -101,10 +113,18 @@ func printClient(out *output, client api.Client) {
 	t.addIf("Address", client.Address)
 	t.addIf("Protocol", client.Protocol)
 	t.add("Session", session)
+	if client.OldSessions > 0 {
+		t.add("Old sessions", number(client.OldSessions)+", kept for a successor")
+	}
 	t.add("Tags", shownTags(client.Tags))
 	if !client.NodeDown {
 		t.add("Queued", fmt.Sprintf("%s, %s (%s in flight, %s set aside)",
 			counted(client.Queued, "message"), size(client.QueuedBytes), number(client.InFlight), number(client.SetAside)))
+		if client.Inherited > 0 {
+			t.add("Inherited", counted(client.Inherited, "message")+" that its successor has yet to acknowledge")
+		}
+		t.addIf("Waiting since", moment(client.WaitingSince))
+		t.addIf("First message", first)
 		t.add("Dropped", byReason(client.Drops))
 	}
 	if t.end(); client.Moving {

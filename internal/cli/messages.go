@@ -15,7 +15,8 @@ const previewCharacters = 60
 
 func queueCommand(r *remote) *cobra.Command {
 	return newGroup("queue", "Look at a client's waiting messages, or purge them",
-		r.command("show CLIENT", "List the messages that wait for a client, oldest first", showQueue),
+		explained(r.command("show CLIENT", "List the messages that wait for a client, oldest first", showQueue),
+			"Those in its old sessions, which are kept for a successor, are listed too."),
 		r.command("purge CLIENT", "Discard the messages that wait for a client", purgeQueue),
 	)
 }
@@ -32,10 +33,23 @@ func retainedCommand(r *remote) *cobra.Command {
 
 func showQueue(ctx context.Context, c *call) error {
 	return listing[api.Message]{
-		header: []string{"STATE", "TOPIC", "QOS", "FROM", "SIZE", "PAYLOAD"},
-		row:    func(m api.Message) []string { return append([]string{words(m.State)}, messageRow(m)...) },
-		empty:  fmt.Sprintf("Nothing waits for %s.", shown(c.args[0])),
+		header: []string{"MESSAGE", "TIME", "STATE", "TOPIC", "QOS", "FROM", "SIZE", "PAYLOAD"},
+		row: func(m api.Message) []string {
+			return append([]string{m.ID, moment(m.Time), messageState(m)}, messageRow(m)...)
+		},
+		empty: fmt.Sprintf("Nothing waits for %s.", shown(c.args[0])),
 	}.print(c.output, c.broker.Queue(ctx, c.args[0]))
+}
+
+func messageState(m api.Message) string {
+	state := words(m.State)
+	if m.Successor != "" {
+		state += " by " + shown(m.Successor)
+	}
+	if m.Failures > 0 {
+		state += fmt.Sprintf(" (%s)", counted(m.Failures, "failure"))
+	}
+	return state
 }
 
 func purgeQueue(ctx context.Context, c *call) error {

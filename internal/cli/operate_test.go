@@ -49,6 +49,9 @@ func TestQueueAndExplain(t *testing.T) {
 	sender.Publish("jobs/2", strings.Repeat("é", 5000), 1)
 
 	o.run("queue", "show", "away").shows("queued|jobs/1|1|sender|5 B|first\n", "|9.8 KiB|"+strings.Repeat("é", previewCharacters)+"...\n")
+	first := runJSON[[]api.Message](o, "queue", "show", "away")[0]
+	o.run("queue", "show", "away").shows("\n" + first.ID + "|" + moment(first.Time) + "|queued|jobs/1|")
+	o.run("clients", "show", "away").shows("Waiting since|"+moment(first.Time), "First message|"+first.ID+" on jobs/1, from sender")
 	o.run("explain", "jobs/3", "--from", "sender").shows("away|jobs/#|yes|")
 	o.run("explain", "jobs/3", "--qos", "0").shows("away|jobs/#|no|")
 	o.run("explain", "other").shows(`No subscription matches "other".`)

@@ -88,6 +88,15 @@ func (c *Client) Queue(ctx context.Context, id string) iter.Seq2[api.Message, er
 	return list[api.Message](ctx, c, clientRoute(id, "/queue"), url.Values{})
 }
 
+// FirstQueued returns the first of those, or nil.
+func (c *Client) FirstQueued(ctx context.Context, id string) (*api.Message, error) {
+	page, err := get[api.Page[*api.Message]](ctx, c, clientRoute(id, "/queue?limit=1"))
+	if err != nil || len(page.Items) == 0 {
+		return nil, err
+	}
+	return page.Items[0], nil
+}
+
 // Purge empties a client's queue.
 func (c *Client) Purge(ctx context.Context, id string) (Purged, error) {
 	return call[Purged](ctx, c, http.MethodDelete, clientRoute(id, "/queue"), nil)

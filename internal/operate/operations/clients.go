@@ -9,13 +9,14 @@ import (
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/broker/sys"
+	"github.com/heirmq/heirmq/internal/broker/walk"
 	"github.com/heirmq/heirmq/internal/cluster/peering"
 	"github.com/heirmq/heirmq/internal/cluster/rpc"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
-// Client describes one session.
+// Client describes a client's newest session, and counts what waits in all of them.
 func (o *Operations) Client(ctx context.Context, id string) (api.Client, error) {
 	return rpc.Reread(ctx, o.service, func() (api.Client, error) { return o.readClient(ctx, id) })
 }
@@ -36,11 +37,22 @@ func (o *Operations) readClient(ctx context.Context, id string) (api.Client, err
 
 func (o *Operations) knownClient(id string, remote *rpc.Poll[vitals]) (described *api.Client) {
 	o.broker.View(func(w *broker.Worker) {
-		if c := o.broker.Find(id); c != nil {
+		if c := o.newestOf(id); c != nil {
 			described = o.describe(w, c, remote)
 		}
 	})
 	return described
+}
+
+// newestOf returns a client's session or, if it has only old ones left, the last of those.
+func (o *Operations) newestOf(id string) (newest *broker.Subscriber) {
+	if c := o.broker.Find(id); c != nil {
+		return c
+	}
+	for c := range o.broker.SessionsOf(id) {
+		newest = c
+	}
+	return newest
 }
 
 func (o *Operations) clientHere(_ context.Context, id string) (described *api.Client, err error) {
@@ -66,6 +78,7 @@ func (o *Operations) readClients(ctx context.Context, query api.ClientQuery) (ap
 	}
 	var remote rpc.Poll[vitals]
 	pages := []api.Page[*api.Client]{o.listClients(query, &remote, func(*broker.Subscriber) bool { return true })}
+	pages = append(pages, o.listDeparted(query, pages[0].Next, &remote))
 	for _, other := range others {
 		pages = append(pages, other.Reply)
 	}
@@ -81,13 +94,38 @@ func (o *Operations) clientsHere(_ context.Context, query api.ClientQuery) (api.
 }
 
 func (o *Operations) listClients(query api.ClientQuery, remote *rpc.Poll[vitals], wanted func(*broker.Subscriber) bool) api.Page[*api.Client] {
-	return pageOf(o.broker, o.broker.Clients(), query.Paging, func(w *broker.Worker, id string, c *broker.Subscriber) (*api.Client, bool) {
-		if !wanted(c) || !strings.Contains(id, query.Search) || query.User != nil && c.User != *query.User ||
-			query.Online != nil && *query.Online != c.Online() {
+	return pageOf(o.broker, o.broker.Clients(), query.Paging, func(w *broker.Worker, _ string, c *broker.Subscriber) (*api.Client, bool) {
+		if !wanted(c) || !matchesQuery(c, query) {
 			return nil, false
 		}
 		return o.describe(w, c, remote), true
 	})
+}
+
+// listDeparted lists the clients that have only old sessions left, up to the id last unless that is empty.
+func (o *Operations) listDeparted(query api.ClientQuery, last string, remote *rpc.Poll[vitals]) (page api.Page[*api.Client]) {
+	after := query.After
+	if after != "" {
+		after += "\x00\xff" // which is above the keys of all that client's sessions
+	}
+	seen := ""
+	walk.Table(o.broker, o.broker.Participants(), after, func(w *broker.Worker, _ string, c *broker.Subscriber) bool {
+		if c.Replaced() && c.ClientID != seen && o.broker.Find(c.ClientID) == nil {
+			if seen, c = c.ClientID, o.newestOf(c.ClientID); matchesQuery(c, query) {
+				page.Items = append(page.Items, o.describe(w, c, remote))
+			}
+		}
+		if len(page.Items) > max(query.Limit, 1) {
+			page.Next = seen
+		}
+		return page.Next == "" && (last == "" || c.ClientID <= last)
+	})
+	return page
+}
+
+func matchesQuery(c *broker.Subscriber, query api.ClientQuery) bool {
+	return strings.Contains(c.ClientID, query.Search) && (query.User == nil || *query.User == c.User) &&
+		(query.Online == nil || *query.Online == c.Online())
 }
 
 // describe leaves to a poll what only another node knows.
@@ -105,8 +143,19 @@ func (o *Operations) describe(w *broker.Worker, c *broker.Subscriber, remote *rp
 		o.vitalsOf(w, local).fill(d)
 	}
 	remote.Add(c, func(v vitals) { v.fill(d) })
-	if queue := o.peering.OtherHalf(c); queue != nil && !peering.Unreachable(queue) {
-		remote.AddSubject(rpc.Subject{Session: queue.SessionID.Base()}, func(v vitals) { v.count(d) })
+	for other := range o.broker.SessionsOf(c.ClientID) {
+		if other.Replaced() && !other.Half.Queue {
+			d.OldSessions++
+		}
+		switch {
+		case other == c:
+		case other.Local() != nil:
+			o.vitalsOf(w, other.Local()).count(d)
+		case peering.Unreachable(other):
+			d.Moving = true
+		default:
+			remote.Add(other, func(v vitals) { v.count(d) })
+		}
 	}
 	return d
 }
@@ -122,6 +171,8 @@ type vitals struct {
 	QueuedBytes  int64             `json:"queued_bytes,omitempty"`
 	InFlight     int               `json:"in_flight,omitempty"`
 	SetAside     int               `json:"set_aside,omitempty"`
+	Inherited    int               `json:"inherited,omitempty"`
+	WaitingSince message.Time      `json:"waiting_since,omitempty"`
 	Drops        map[string]uint64 `json:"drops,omitempty"`
 }
 
@@ -130,7 +181,13 @@ func (o *Operations) vitalsOf(w *broker.Worker, c *broker.Session) vitals {
 	if c.Conn() != nil {
 		v.Address, v.Protocol = sys.ShowAddress(c.Address()), cmp.Or(c.Conn().Protocol(), "web")
 	}
+	for _, flight := range o.loansOf(c) {
+		if v.Inherited++; !flight.Retain {
+			v.WaitingSince = message.Earliest(v.WaitingSince, flight.Message.Time)
+		}
+	}
 	defer c.Guard().Unlock()
+	v.WaitingSince = message.Earliest(v.WaitingSince, c.WaitingSince())
 	v.Queued, v.QueuedBytes, v.SetAside = c.Owed(), c.Queue.Bytes()+c.Window.Bytes(), c.SetAside()
 	v.InFlight, v.Moving = v.Queued-c.Queue.Len(), c.Queue.Gated()
 	for reason, count := range c.Drops.All() {
@@ -144,9 +201,12 @@ func (v vitals) fill(d *api.Client) {
 	v.count(d)
 }
 
-// count adds the messages of a session, or of one half of it.
+// count adds the messages of one of a client's sessions.
 func (v vitals) count(d *api.Client) {
-	d.Moving = d.Moving || v.Moving
+	d.Moving, d.Inherited = d.Moving || v.Moving, d.Inherited+v.Inherited
+	if since := sys.TimeOf(v.WaitingSince); !since.IsZero() && (d.WaitingSince.IsZero() || since.Before(d.WaitingSince)) {
+		d.WaitingSince = since
+	}
 	d.Queued, d.QueuedBytes, d.InFlight, d.SetAside = d.Queued+v.Queued, d.QueuedBytes+v.QueuedBytes, d.InFlight+v.InFlight, d.SetAside+v.SetAside
 	for reason, count := range v.Drops {
 		d.Drops[reason] += count

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"strconv"
 	"strings"
 
 	"github.com/heirmq/heirmq/internal/api"
@@ -15,145 +14,25 @@ import (
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/broker/sys"
 	"github.com/heirmq/heirmq/internal/broker/walk"
-	"github.com/heirmq/heirmq/internal/cluster/peering"
-	"github.com/heirmq/heirmq/internal/cluster/rpc"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/mqtt/topic"
 )
 
-func showMessage(m *message.Message, qos byte, state string) api.Message {
+func showMessage(entry *session.Entry, state string) api.Message {
+	shown := showContent(entry.Message)
+	shown.ID, shown.QoS, shown.State = entry.ID(), entry.QoS, state
+	if h := entry.History; h != nil {
+		shown.Failures, shown.FailedBy = h.Failures, h.FailedBy
+	}
+	return shown
+}
+
+// showContent gives what a message has apart from any queue.
+func showContent(m *message.Message) api.Message {
 	return api.Message{
 		Topic: strings.Clone(m.Topic), Payload: append([]byte{}, m.Payload[:min(len(m.Payload), api.MaxPayloadBytes)]...),
-		Size: len(m.Payload), QoS: qos, Publisher: m.Publisher, Expires: sys.TimeOf(m.Expires), State: state,
+		Size: len(m.Payload), QoS: m.QoS, Publisher: m.Publisher, Time: sys.TimeOf(m.Time), Expires: sys.TimeOf(m.Expires),
 	}
-}
-
-// Queue lists the QoS 1 and 2 messages that a client has not acknowledged. Its
-// pages are by place in the queue, so they shift while it is being consumed.
-func (o *Operations) Queue(ctx context.Context, id string, paging api.Paging) (api.Page[api.Message], error) {
-	page := api.Page[api.Message]{Items: []api.Message{}}
-	offset, err := strconv.Atoi("0" + paging.After)
-	if err != nil {
-		return page, invalid("%q is not a place in a queue", paging.After)
-	}
-	for limit := max(paging.Limit, 1); len(page.Items) < limit; {
-		request := queueRequest{ClientID: id, Offset: offset, Limit: limit - len(page.Items)}
-		if o.peering != nil {
-			request.Limit = min(request.Limit, messagesInACall)
-		}
-		stretch, err := rpc.Reread(ctx, o.service, func() (queueStretch, error) { return o.readQueue(ctx, request) })
-		if err != nil {
-			return page, err
-		}
-		page.Items, offset = append(page.Items, stretch.Messages...), offset+len(stretch.Messages)
-		if page.Next = strconv.Itoa(offset); offset >= stretch.Total || len(stretch.Messages) == 0 {
-			page.Next = ""
-			break
-		}
-	}
-	return page, nil
-}
-
-// readQueue goes on from what a split session's client has in flight to the other half's queue.
-func (o *Operations) readQueue(ctx context.Context, request queueRequest) (stretch queueStretch, err error) {
-	err = o.service.Follow(ctx, func() (err error) {
-		if stretch, err = o.calls.queue.CallHome(ctx, request.ClientID, request); err != nil || stretch.Rest == (session.ID{}) {
-			return err
-		}
-		var home *peering.Conn
-		o.broker.View(func(*broker.Worker) {
-			if queue := o.peering.Find(stretch.Rest); queue != nil {
-				home, err = o.peering.HomeOf(queue)
-			}
-		})
-		if err != nil {
-			return err
-		}
-		rest, err := o.calls.queue.CallAtHome(ctx, home, queueRequest{
-			Half: stretch.Rest, Offset: max(request.Offset-stretch.Total, 0), Limit: request.Limit - len(stretch.Messages),
-		})
-		stretch.Messages, stretch.Total = append(stretch.Messages, rest.Messages...), stretch.Total+rest.Total
-		return err
-	})
-	return stretch, err
-}
-
-// messagesInACall keeps a reply within its limit, even with the longest topics.
-const messagesInACall = 200
-
-type queueRequest struct {
-	ClientID string `json:"client"`
-	Offset   int    `json:"offset"`
-	Limit    int    `json:"limit"`
-	// Half is set, in place of ClientID, to ask for a queue half.
-	Half session.ID `json:"half,omitzero"`
-}
-
-// A queueStretch is some of the messages from an offset on, and how many there are in all.
-type queueStretch struct {
-	Messages []api.Message `json:"messages"`
-	Total    int           `json:"total"`
-	// Rest is the queue half, if these are a client half's.
-	Rest session.ID `json:"rest,omitzero"`
-}
-
-func (o *Operations) findQueueHere(request queueRequest) (*broker.Session, error) {
-	if request.Half == (session.ID{}) {
-		return o.service.FindHere(request.ClientID)
-	}
-	if c := o.service.SubjectHere(rpc.Subject{Session: request.Half}); c != nil && c.Half.Queue {
-		return c, nil
-	}
-	return nil, peering.ErrMoving
-}
-
-func (o *Operations) queueHere(ctx context.Context, request queueRequest) (_ queueStretch, err error) {
-	offset, limit, total := request.Offset, request.Limit, 0
-	var shown []api.Message
-	var c *broker.Session
-	var stretch session.Stretch
-	var rest session.ID
-	o.broker.View(func(*broker.Worker) {
-		if c, err = o.findQueueHere(request); err != nil {
-			return
-		}
-		defer c.Guard().Unlock()
-		if err = o.peering.CheckWhole(c); err != nil {
-			return
-		}
-		if total = c.Owed(); c.Half.Client {
-			rest = c.Half.Other
-		}
-		for flight := range c.OwnFlights() {
-			if offset--; offset < 0 && len(shown) < limit {
-				shown = append(shown, showMessage(flight.Message, flight.QoS, "in_flight"))
-			}
-		}
-		if len(shown) == 0 {
-			stretch = c.Queue.Look(offset, limit)
-		}
-	})
-	if err == nil && stretch.Stored {
-		var read []session.Entry
-		err = o.broker.Commits().ReadStore(ctx, func(s commit.Store) (err error) {
-			read, err = s.ReadPage(session.LaneID{Session: c.Key, Lane: stretch.Page.Lane}, stretch.Page.From, stretch.Page.End)
-			if err != nil {
-				return conflict("the queue has moved on, or cannot be read: %v", err)
-			}
-			return nil
-		})
-		if err == nil {
-			stretch.Entries = read[:min(len(read), limit)]
-		}
-	}
-	state := "queued"
-	if stretch.Aside {
-		state = "set_aside"
-	}
-	for _, entry := range stretch.Entries {
-		shown = append(shown, showMessage(entry.Message, entry.QoS, state))
-	}
-	return queueStretch{Messages: shown, Total: total, Rest: rest}, err
 }
 
 // Retained lists, by topic, the retained messages that match a filter.
@@ -177,7 +56,7 @@ func (o *Operations) Retained(ctx context.Context, filter string, paging api.Pag
 				page.Next = page.Items[limit-1].Topic
 				return page, nil
 			}
-			page.Items = append(page.Items, showMessage(m, m.QoS, ""))
+			page.Items = append(page.Items, showContent(m))
 		}
 		if read := limit + 1 - len(page.Items) + len(messages); read < len(items) {
 			next = retained.After(items[read-1].Topic)

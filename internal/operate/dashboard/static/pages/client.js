@@ -81,7 +81,7 @@ const details = (session) => h('div', { class: 'stack' },
     card('Subscriptions', subscriptions(session.subscriptions)),
     card('Drops', reasonTable(session.drops, dropReasons) || note('No message for it has been dropped.'))));
 
-const queueStates = { in_flight: ['In flight', 'accent'], queued: ['Queued'], set_aside: ['Set aside', 'warn'] };
+const queueStates = { in_flight: ['In flight', 'accent'], queued: ['Queued'], set_aside: ['Set aside', 'warn'], inherited: ['Inherited', 'accent'] };
 
 const queue = (messages) => table(messages, (_, place) => place, [
   ['Topic', (message) => name(message.topic)],
