@@ -1,5 +1,10 @@
 package api
 
+import (
+	"slices"
+	"strings"
+)
+
 // Status is a node's totals since it started and its present sizes, or the sums
 // for a cluster. Node, Uptime and Problem are always those of one node.
 type Status struct {
@@ -13,6 +18,12 @@ type Status struct {
 	ShortOfBackups []string `json:"short_of_backups,omitempty"`
 	// TakingOver names the nodes whose sessions an heir is taking over.
 	TakingOver []string `json:"taking_over,omitempty"`
+	// LowDisks has the nodes whose disks are running out of room. LargestQueues, largest first, is
+	// empty in a cluster's status unless there is one.
+	LowDisks      []Disk       `json:"low_disks,omitempty"`
+	LargestQueues []LargeQueue `json:"largest_queues,omitempty"`
+	// Disk is for the node's metrics; zero if it has no store.
+	Disk Disk `json:"-"`
 	// Peering is for the node's metrics; nil if it runs alone.
 	Peering *Peering `json:"-"`
 
@@ -24,6 +35,13 @@ type Status struct {
 	// Queued counts the QoS 1 and 2 messages that wait to be sent or acknowledged.
 	Queued    int64  `json:"queued"`
 	DiskBytes uint64 `json:"disk_bytes"`
+	// OldestWaiting is the age of the oldest of the queued messages.
+	OldestWaiting Ages `json:"oldest_waiting"`
+	// DeadLetters counts those that are held. They are not among the queued.
+	DeadLetters int64 `json:"dead_letters"`
+	// MemoryBytes is what counts against max-memory, which is MaxMemoryBytes.
+	MemoryBytes    int64 `json:"memory_bytes"`
+	MaxMemoryBytes int64 `json:"max_memory_bytes"`
 	// Covered and Waiting count the sessions that need a successor, with and without one.
 	Covered int `json:"covered"`
 	Waiting int `json:"waiting"`
@@ -31,8 +49,9 @@ type Status struct {
 	Sequences int   `json:"sequences"`
 	Held      int64 `json:"held"`
 	HeldBytes int64 `json:"held_bytes"`
-	// Endpoints counts webhooks and SOAP subscriptions.
-	Endpoints int `json:"endpoints"`
+	// Endpoints counts webhooks and SOAP subscriptions, and FailingEndpoints those that are retrying or have failed.
+	Endpoints        int `json:"endpoints"`
+	FailingEndpoints int `json:"failing_endpoints"`
 
 	MessagesReceived uint64 `json:"messages_received"`
 	MessagesSent     uint64 `json:"messages_sent"`
@@ -45,6 +64,13 @@ type Status struct {
 	HandOvers        uint64 `json:"hand_overs"`
 	Inherited        uint64 `json:"inherited"`
 	SetAside         uint64 `json:"set_aside"`
+	// Parked counts the messages that have become dead letters.
+	Parked           uint64 `json:"parked"`
+	FailedDeliveries uint64 `json:"failed_deliveries"`
+	// AckTimes are those from publish to a consumer's acknowledgement.
+	AckTimes Histogram `json:"ack_times"`
+	// MemorySteps counts, by step, what has been done to stay within max-memory.
+	MemorySteps map[string]uint64 `json:"memory_steps"`
 	// TagMisses counts the messages of every Gap.
 	TagMisses uint64 `json:"tag_misses"`
 	// SequenceRepeats counts the numbers that came again, and SequenceGaps those
@@ -65,12 +91,18 @@ func (s *Status) Add(other Status) {
 	s.Subscriptions += other.Subscriptions
 	s.Queued += other.Queued
 	s.DiskBytes += other.DiskBytes
+	s.OldestWaiting.Online = max(s.OldestWaiting.Online, other.OldestWaiting.Online)
+	s.OldestWaiting.Offline = max(s.OldestWaiting.Offline, other.OldestWaiting.Offline)
+	s.DeadLetters += other.DeadLetters
+	s.MemoryBytes += other.MemoryBytes
+	s.MaxMemoryBytes += other.MaxMemoryBytes
 	s.Covered += other.Covered
 	s.Waiting += other.Waiting
 	s.Sequences += other.Sequences
 	s.Held += other.Held
 	s.HeldBytes += other.HeldBytes
 	s.Endpoints += other.Endpoints
+	s.FailingEndpoints += other.FailingEndpoints
 	s.MessagesReceived += other.MessagesReceived
 	s.MessagesSent += other.MessagesSent
 	s.BytesReceived += other.BytesReceived
@@ -82,6 +114,9 @@ func (s *Status) Add(other Status) {
 	s.HandOvers += other.HandOvers
 	s.Inherited += other.Inherited
 	s.SetAside += other.SetAside
+	s.Parked += other.Parked
+	s.FailedDeliveries += other.FailedDeliveries
+	s.AckTimes.add(other.AckTimes)
 	s.TagMisses += other.TagMisses
 	s.SequenceRepeats += other.SequenceRepeats
 	s.SequenceGaps += other.SequenceGaps
@@ -90,6 +125,41 @@ func (s *Status) Add(other Status) {
 	}
 	for reason, count := range other.Refused {
 		s.Refused[reason] += count
+	}
+	for step, count := range other.MemorySteps {
+		s.MemorySteps[step] += count
+	}
+	s.LowDisks = append(s.LowDisks, other.LowDisks...)
+	slices.SortFunc(s.LowDisks, func(a, b Disk) int { return strings.Compare(a.Node, b.Node) })
+	for _, q := range other.LargestQueues {
+		s.LargestQueues = KeepLargest(s.LargestQueues, q)
+	}
+}
+
+// Ages are those of the oldest message whose consumer is connected, and of the oldest whose
+// consumer is not. A successor that stands in is a consumer.
+type Ages struct {
+	Online  Duration `json:"online"`
+	Offline Duration `json:"offline"`
+}
+
+// A Histogram counts times.
+type Histogram struct {
+	Count      uint64   `json:"count"`
+	SumSeconds float64  `json:"sum_seconds"`
+	Buckets    []Bucket `json:"buckets"`
+}
+
+// A Bucket counts all the times up to its bound, those of the buckets before it too.
+type Bucket struct {
+	UpTo  Duration `json:"up_to"`
+	Count uint64   `json:"count"`
+}
+
+func (h *Histogram) add(other Histogram) {
+	h.Count, h.SumSeconds = h.Count+other.Count, h.SumSeconds+other.SumSeconds
+	for i := range min(len(h.Buckets), len(other.Buckets)) {
+		h.Buckets[i].Count += other.Buckets[i].Count
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/cli/apiclient"
 )
 
@@ -52,9 +53,50 @@ func printStatus(out *output, s apiclient.Status) {
 	t.add("Refused", byReason(s.Refused))
 	t.add("Dropped", byReason(s.Dropped))
 	t.add("Stored", fmt.Sprintf("%s queued, %s retained, %s on disk", number(s.Queued), number(s.Retained), size(s.DiskBytes)))
+	if oldest := s.OldestWaiting; oldest != (api.Ages{}) {
+		t.add("Oldest message", fmt.Sprintf("%s for a connected consumer, %s for an absent one", age(oldest.Online), age(oldest.Offline)))
+	}
+	if acks := s.AckTimes; acks.Count > 0 {
+		mean := time.Duration(acks.SumSeconds / float64(acks.Count) * float64(time.Second))
+		t.add("Acknowledged", fmt.Sprintf("%s, on average %s after the publish", counted(acks.Count, "message"), mean.Round(10*time.Microsecond)))
+	}
+	t.add("Dead letters", fmt.Sprintf("%s held; %s parked, %s of deliveries", number(s.DeadLetters), number(s.Parked), counted(s.FailedDeliveries, "failure")))
+	if s.MaxMemoryBytes > 0 {
+		t.add("Memory", fmt.Sprintf("%s of %s; steps to stay within it: %s", size(s.MemoryBytes), size(s.MaxMemoryBytes), byReason(s.MemorySteps)))
+	}
+	if s.Endpoints > 0 {
+		t.add("Endpoints", fmt.Sprintf("%s, of which %s failing", number(s.Endpoints), number(s.FailingEndpoints)))
+	}
 	t.add("Successors", fmt.Sprintf("%s covered, %s waiting for one; %s, %s inherited",
 		number(s.Covered), number(s.Waiting), counted(s.HandOvers, "hand-over"), counted(s.Inherited, "message")))
 	t.add("Tags", fmt.Sprintf("%s; %s reached no worker", counted(s.TaggedClients, "tagged client"), counted(s.TagMisses, "message")))
+	if t.end(); len(s.LowDisks) > 0 {
+		printLowDisks(out, s.Status)
+	}
+}
+
+func age(d api.Duration) string {
+	if d == 0 {
+		return "none"
+	}
+	return time.Duration(d).Round(time.Second).String()
+}
+
+func printLowDisks(out *output, s api.Status) {
+	out.line("")
+	for _, disk := range s.LowDisks {
+		out.line("The disk of node %s is running low: %s of %s are free.", shown(disk.Node), size(disk.FreeBytes), size(disk.TotalBytes))
+	}
+	if len(s.LargestQueues) == 0 {
+		out.line("Publishers are refused once it is full. No message waits, so make it larger, or remove retained messages or other files.")
+		return
+	}
+	out.line("Publishers are refused once it is full. Make it larger, or shorten the largest queues:")
+	t := newTable(out)
+	t.add("KIND", "FOR", "NODE", "MESSAGES", "SIZE", "WHAT TO DO")
+	for _, q := range s.LargestQueues {
+		t.add(words(string(q.Kind)), shown(q.Name), shown(q.Node), number(q.Messages), size(q.Bytes), q.Remedy)
+	}
 	t.end()
 }
 

@@ -1,7 +1,9 @@
 package admin
 
 import (
+	"fmt"
 	"net/http"
+	"strconv"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -41,7 +43,11 @@ func (s *Server) collectExpiries(out chan<- prometheus.Metric) {
 	}
 }
 
-// collect has no label that a client can choose, so the number of series is fixed.
+// maxLabelCharacters bounds the name of a large queue.
+const maxLabelCharacters = 200
+
+// collect has no label that a client can choose, but for the names of the few largest queues
+// while the disk is low. So the number of series is bounded.
 func collect(out chan<- prometheus.Metric, status api.Status, version string) {
 	report := func(kind prometheus.ValueType, name, help string, value float64, labels prometheus.Labels) {
 		desc := prometheus.NewDesc("heirmq_"+name, help, nil, labels)
@@ -55,9 +61,9 @@ func collect(out chan<- prometheus.Metric, status api.Status, version string) {
 	counter := func(name, help string, value uint64) {
 		report(prometheus.CounterValue, name, help, float64(value), nil)
 	}
-	byReason := func(name, help string, counts map[string]uint64) {
-		for reason, count := range counts {
-			report(prometheus.CounterValue, name, help, float64(count), prometheus.Labels{"reason": reason})
+	countersBy := func(label, name, help string, counts map[string]uint64) {
+		for value, count := range counts {
+			report(prometheus.CounterValue, name, help, float64(count), prometheus.Labels{label: value})
 		}
 	}
 	whether := func(name, help string, holds bool) {
@@ -77,6 +83,21 @@ func collect(out chan<- prometheus.Metric, status api.Status, version string) {
 	gauge("retained_messages", "Topics with a retained message.", float64(status.Retained))
 	gauge("queued_messages", "QoS 1 and 2 messages that wait to be sent or acknowledged.", float64(status.Queued))
 	gauge("disk_bytes", "Disk space that the store takes.", float64(status.DiskBytes))
+	gauge("disk_free_bytes", "Room that is left on the store's disk.", float64(status.Disk.FreeBytes))
+	whether("disk_low", "Whether the store's disk is running out of room.", len(status.LowDisks) > 0)
+	for i := 0; len(status.LowDisks) > 0 && i < len(status.LargestQueues); i++ {
+		// The rank tells apart two names that begin alike.
+		q := status.LargestQueues[i]
+		report(prometheus.GaugeValue, "largest_queue_bytes", "Size of the node's largest queues, only while its disk is low.", float64(q.Bytes),
+			prometheus.Labels{"rank": strconv.Itoa(i + 1), "kind": string(q.Kind), "name": fmt.Sprintf("%.*s", maxLabelCharacters, q.Name)})
+	}
+	for consumer, age := range map[string]api.Duration{"online": status.OldestWaiting.Online, "offline": status.OldestWaiting.Offline} {
+		report(prometheus.GaugeValue, "oldest_message_age_seconds", "Time since the oldest message that waits was published.",
+			time.Duration(age).Seconds(), prometheus.Labels{"consumer": consumer})
+	}
+	gauge("dead_letters", "Dead letters that are held.", float64(status.DeadLetters))
+	gauge("memory_bytes", "Memory that counts against max-memory.", float64(status.MemoryBytes))
+	gauge("max_memory_bytes", "The max-memory in force.", float64(status.MaxMemoryBytes))
 	gauge("sessions_covered", "Sessions for which a successor stands in.", float64(status.Covered))
 	gauge("sessions_waiting", "Sessions that need a successor and have none.", float64(status.Waiting))
 	gauge("tagged_clients", "Clients in the tag table.", float64(status.TaggedClients))
@@ -84,6 +105,7 @@ func collect(out chan<- prometheus.Metric, status api.Status, version string) {
 	gauge("sequence_held_messages", "Message numbers that wait behind a gap in their sequence.", float64(status.Held))
 	gauge("sequence_held_bytes", "Size of the messages that wait behind a gap.", float64(status.HeldBytes))
 	gauge("endpoints", "Webhooks and SOAP subscriptions.", float64(status.Endpoints))
+	gauge("endpoints_failing", "Webhooks and SOAP subscriptions that are retrying or have failed.", float64(status.FailingEndpoints))
 
 	counter("connects_total", "Connects accepted.", status.Connects)
 	counter("connects_refused_total", "Connects refused.", status.RefusedConnects)
@@ -91,13 +113,17 @@ func collect(out chan<- prometheus.Metric, status api.Status, version string) {
 	counter("messages_sent_total", "Messages sent to subscribers.", status.MessagesSent)
 	counter("received_bytes_total", "Bytes of MQTT received.", status.BytesReceived)
 	counter("sent_bytes_total", "Bytes of MQTT sent.", status.BytesSent)
-	byReason("messages_dropped_total", "Messages that a subscriber did not get.", status.Dropped)
-	byReason("messages_refused_total", "Messages not accepted from their publisher.", status.Refused)
+	countersBy("reason", "messages_dropped_total", "Messages that a subscriber did not get.", status.Dropped)
+	countersBy("reason", "messages_refused_total", "Messages not accepted from their publisher.", status.Refused)
 	counter("retained_expired_total", "Retained messages that expired.", status.RetainedExpired)
 	counter("commits_total", "Batches written to the store.", status.Commits)
 	counter("hand_overs_total", "Times that a successor took over.", status.HandOvers)
 	counter("messages_inherited_total", "Messages sent to a successor.", status.Inherited)
 	counter("messages_set_aside_total", "Messages that a successor could not take.", status.SetAside)
+	counter("messages_parked_total", "Messages that became dead letters.", status.Parked)
+	counter("deliveries_failed_total", "Deliveries whose consumer failed with the message unacknowledged.", status.FailedDeliveries)
+	countersBy("step", "memory_steps_total", "Steps taken to stay within max-memory.", status.MemorySteps)
+	out <- ackTimes(status.AckTimes)
 	counter("tag_misses_total", "Messages that matched a tagged filter by topic and reached no tagged subscriber.", status.TagMisses)
 	counter("sequence_repeats_total", "Message numbers that came again, and were not published again.", status.SequenceRepeats)
 	counter("sequence_gaps_total", "Message numbers that had not come when their sequence ended with later ones held.", status.SequenceGaps)
@@ -137,4 +163,13 @@ func collect(out chan<- prometheus.Metric, status api.Status, version string) {
 	counter("redis_channel_received_total", "Messages taken from Redis channels.", p.Relayed)
 	counter("redis_channel_dropped_total", "Messages lost on their way to or from Redis channels.", p.ChannelDrops)
 	counter("redis_channel_gaps_total", "Times that the subscription to Redis channels was lost.", p.ChannelGaps)
+}
+
+func ackTimes(h api.Histogram) prometheus.Metric {
+	buckets := make(map[float64]uint64, len(h.Buckets))
+	for _, bucket := range h.Buckets {
+		buckets[time.Duration(bucket.UpTo).Seconds()] = bucket.Count
+	}
+	desc := prometheus.NewDesc("heirmq_publish_to_ack_seconds", "Time from a message's publish to a consumer's acknowledgement.", nil, nil)
+	return prometheus.MustNewConstHistogram(desc, h.Count, h.SumSeconds, buckets)
 }

@@ -112,9 +112,13 @@ func (o *Operations) view() (view cluster.View, name string) {
 	return view, ""
 }
 
+// promoted reports whether this broker is a promoted replica, which shares its host's process and disk.
+// It needs the state lock.
+func (o *Operations) promoted() bool { return o.peering != nil && o.peering.View().Self.Promoted() }
+
 // hostName names the node whose process this is.
 func (o *Operations) hostName(w *broker.Worker) string {
-	if o.peering != nil && o.peering.View().Self.Promoted() {
+	if o.promoted() {
 		return o.peering.View().Self.Host.Name
 	}
 	return w.Settings().Node
@@ -136,10 +140,14 @@ func shardOf(b *broker.Broker, c *broker.Subscriber) uint32 {
 	return b.Shard()
 }
 
-// A backlog is what a node holds for another, which has yet to store it.
+// A backlog measures messages that wait, such as those that a node holds for another.
 type backlog struct {
 	Messages int   `json:"messages"`
 	Bytes    int64 `json:"bytes"`
+}
+
+func (b backlog) plus(other backlog) backlog {
+	return backlog{Messages: b.Messages + other.Messages, Bytes: b.Bytes + other.Bytes}
 }
 
 func (o *Operations) backlogsHere(context.Context, struct{}) (map[uint32]backlog, error) {

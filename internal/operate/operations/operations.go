@@ -42,6 +42,7 @@ func New(calls *rpc.Service, web *websession.Sessions) *Operations {
 	o := &Operations{broker: calls.Broker, peering: calls.Peering, service: calls, web: web, tracers: make(map[string]*tracer)}
 	o.rebalance = rebalance.NewNode(o.broker)
 	o.calls = defineProcedures(calls, o)
+	watchDisk(o)
 	return o
 }
 

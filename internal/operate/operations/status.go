@@ -2,11 +2,13 @@ package operations
 
 import (
 	"context"
+	"maps"
 	"slices"
+	"time"
 
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/broker"
-	"github.com/heirmq/heirmq/internal/broker/walk"
+	"github.com/heirmq/heirmq/internal/broker/stats"
 	"github.com/heirmq/heirmq/internal/cluster"
 )
 
@@ -23,6 +25,9 @@ func (o *Operations) Status(ctx context.Context) api.Status {
 	}
 	if o.peering != nil {
 		status.Sessions = o.countSessions(others)
+	}
+	if len(status.LowDisks) == 0 {
+		status.LargestQueues = nil
 	}
 	t := topologyOf(view)
 	status.Missing, status.ShortOfBackups, status.TakingOver = slices.Compact(status.Missing), t.shortOfBackups(), namesOf(t.takeovers())
@@ -61,7 +66,14 @@ func (o *Operations) statusHere(context.Context, struct{}) (api.Status, error) {
 
 // NodeStatus returns this node's own totals and sizes.
 func (o *Operations) NodeStatus() (status api.Status) {
-	o.broker.View(func(w *broker.Worker) { status = o.totals(w) })
+	o.broker.View(func(w *broker.Worker) {
+		status = o.totals(w)
+		space := o.broker.DiskSpace()
+		status.Disk = api.Disk{Node: status.Node, FreeBytes: space.FreeBytes, TotalBytes: space.TotalBytes}
+		if space.Low && !o.promoted() {
+			status.LowDisks = []api.Disk{status.Disk}
+		}
+	})
 	status.DiskBytes = o.broker.DiskBytes()
 	if o.peering != nil {
 		status.Peering = o.peeringStatus()
@@ -69,22 +81,7 @@ func (o *Operations) NodeStatus() (status api.Status) {
 	if err := o.broker.Ready(); err != nil {
 		status.Problem = err.Error()
 	}
-	count := func(c *broker.Subscriber) {
-		if local := c.Local(); local != nil {
-			defer local.Guard().Unlock()
-			status.Queued += int64(local.Queue.Len() + local.Window.Len())
-		}
-	}
-	walk.Table(o.broker, o.broker.Clients(), "", func(_ *broker.Worker, _ string, c *broker.Subscriber) bool {
-		count(c)
-		return true
-	})
-	walk.Table(o.broker, o.broker.Participants(), "", func(_ *broker.Worker, _ string, c *broker.Subscriber) bool {
-		if c.Participant().ReplacedAt != 0 {
-			count(c)
-		}
-		return true
-	})
+	o.measureQueues(&status)
 	return status
 }
 
@@ -120,6 +117,8 @@ func (o *Operations) peeringStatus() *api.Peering {
 // totals is the part of Status that costs the same however many clients there are.
 func (o *Operations) totals(w *broker.Worker) api.Status {
 	t, web := o.broker.Totals(), o.web.Totals()
+	steps := make(map[string]uint64)
+	maps.Copy(steps, t.MemorySteps)
 	return api.Status{
 		Node: w.Settings().Node, Uptime: api.Duration(t.Uptime),
 		Online: t.Online, Sessions: t.Sessions, Subscriptions: t.Subscriptions,
@@ -132,6 +131,18 @@ func (o *Operations) totals(w *broker.Worker) api.Status {
 		RetainedExpired: t.RetainedExpired, Commits: o.broker.Commits().Committed(), TagMisses: t.TagMisses,
 		Sequences: web.Sequences, Held: web.Held, HeldBytes: web.HeldBytes,
 		SequenceRepeats: web.Repeats, SequenceGaps: t.MissingNumbers, Endpoints: web.Endpoints,
-		Dropped: t.Dropped, Refused: t.Refused,
+		Dropped: t.Dropped, Refused: t.Refused, FailingEndpoints: web.FailingEndpoints,
+		Parked: t.Parked, FailedDeliveries: t.FailedDeliveries, AckTimes: showHistogram(t.AckTimes),
+		MemoryBytes: t.MemoryBytes, MaxMemoryBytes: t.MaxMemoryBytes, MemorySteps: steps,
 	}
+}
+
+func showHistogram(h stats.Histogram) api.Histogram {
+	shown := api.Histogram{SumSeconds: float64(h.Microseconds) * time.Microsecond.Seconds()}
+	for i, count := range h.Counts {
+		if shown.Count += count; i < stats.Buckets-1 {
+			shown.Buckets = append(shown.Buckets, api.Bucket{UpTo: api.Duration(stats.Bound(i)), Count: shown.Count})
+		}
+	}
+	return shown
 }
