@@ -133,7 +133,9 @@ func TestDashboardAndAlertsUseRealMetrics(t *testing.T) {
 			t.Errorf("%s names no metric", query)
 		}
 		for _, name := range names {
-			if !strings.Contains(metrics, "# TYPE "+name+" ") {
+			// The test of a low disk looks for the largest queues, which have no series otherwise.
+			if name != "histogram_quantile" && name != "heirmq_largest_queue_bytes" &&
+				!strings.Contains(metrics, "# TYPE "+strings.TrimSuffix(name, "_bucket")+" ") {
 				t.Errorf("%s: the broker has no %s", query, name)
 			}
 		}

@@ -43,6 +43,8 @@ type Client struct {
 	Inherited int `json:"inherited"`
 	// WaitingSince is when the oldest of all those was published.
 	WaitingSince time.Time `json:"waiting_since,omitzero"`
+	// DeadLetters counts its messages that are parked, which are none of those.
+	DeadLetters int `json:"dead_letters"`
 	// Dropped is the sum of Drops, which are by reason.
 	Dropped uint64            `json:"dropped"`
 	Drops   map[string]uint64 `json:"drops"`

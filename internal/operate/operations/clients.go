@@ -3,11 +3,13 @@ package operations
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/broker/sys"
 	"github.com/heirmq/heirmq/internal/broker/walk"
 	"github.com/heirmq/heirmq/internal/cluster/peering"
@@ -18,7 +20,15 @@ import (
 
 // Client describes a client's newest session, and counts what waits in all of them.
 func (o *Operations) Client(ctx context.Context, id string) (api.Client, error) {
-	return rpc.Reread(ctx, o.service, func() (api.Client, error) { return o.readClient(ctx, id) })
+	described, err := rpc.Reread(ctx, o.service, func() (api.Client, error) { return o.readClient(ctx, id) })
+	if err != nil && !errors.Is(err, api.ErrNotFound) {
+		return described, err
+	}
+	described.ID = id
+	if o.addDeadLetters(ctx, &described); err != nil && described.DeadLetters > 0 {
+		return api.Client{}, notFound("%v, but it has dead letters", err)
+	}
+	return described, err
 }
 
 func (o *Operations) readClient(ctx context.Context, id string) (api.Client, error) {
@@ -67,7 +77,43 @@ func (o *Operations) clientHere(_ context.Context, id string) (described *api.Cl
 
 // Clients lists sessions by client id.
 func (o *Operations) Clients(ctx context.Context, query api.ClientQuery) (api.Page[*api.Client], error) {
-	return rpc.Reread(ctx, o.service, func() (api.Page[*api.Client], error) { return o.readClients(ctx, query) })
+	page, err := rpc.Reread(ctx, o.service, func() (api.Page[*api.Client], error) { return o.readClients(ctx, query) })
+	if err == nil {
+		o.addDeadLetters(ctx, page.Items...)
+	}
+	return page, err
+}
+
+// addDeadLetters counts those of some clients. Any node may hold them, and one that is silent
+// is left out, so that it does not keep an operator from the clients of the others.
+func (o *Operations) addDeadLetters(ctx context.Context, clients ...*api.Client) {
+	ids := make([]string, len(clients))
+	for i, c := range clients {
+		ids[i] = c.ID
+	}
+	byShard := o.calls.parkedFor.Glance(ctx, ids)
+	byShard[o.broker.Shard()], _ = o.parkedForHere(ctx, ids) // Counting cannot fail.
+	for _, counts := range byShard {
+		for _, c := range clients {
+			c.DeadLetters += counts[c.ID]
+		}
+	}
+}
+
+func (o *Operations) parkedForHere(_ context.Context, ids []string) (map[string]int, error) {
+	counts := make(map[string]int)
+	for part := range slices.Chunk(ids, walk.AtOnce) {
+		o.broker.View(func(*broker.Worker) {
+			for _, id := range part {
+				for _, queue := range o.broker.DeadLettersOf(id) {
+					guard := queue.Guard()
+					counts[id] += queue.Queue.Len()
+					guard.Unlock()
+				}
+			}
+		})
+	}
+	return counts, nil
 }
 
 // readClients asks the other nodes first. A session that moves meanwhile is named, and then known here.
@@ -123,9 +169,10 @@ func (o *Operations) listDeparted(query api.ClientQuery, last string, remote *rp
 	return page
 }
 
+// matchesQuery goes by the id to leave out dead-letter queues, since that is all that marks another node's.
 func matchesQuery(c *broker.Subscriber, query api.ClientQuery) bool {
-	return strings.Contains(c.ClientID, query.Search) && (query.User == nil || *query.User == c.User) &&
-		(query.Online == nil || *query.Online == c.Online())
+	return !strings.HasPrefix(c.ClientID, session.DeadLetterPrefix) && strings.Contains(c.ClientID, query.Search) &&
+		(query.User == nil || *query.User == c.User) && (query.Online == nil || *query.Online == c.Online())
 }
 
 // describe leaves to a poll what only another node knows.

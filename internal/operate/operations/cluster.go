@@ -15,8 +15,8 @@ import (
 
 // Cluster describes the nodes. It answers even while Redis or other nodes do not.
 func (o *Operations) Cluster(ctx context.Context) api.Cluster {
-	backlogs := o.calls.backlogs.Glance(ctx, struct{}{})
-	backlogs[o.broker.Shard()] = o.backlogs()
+	byShard := o.calls.holdings.Glance(ctx, struct{}{})
+	byShard[o.broker.Shard()] = o.holdings()
 	counted := o.takeCensus()
 	view, name := o.view()
 	t := topologyOf(view)
@@ -37,11 +37,11 @@ func (o *Operations) Cluster(ctx context.Context) api.Cluster {
 			node.State = api.NodeDown
 		}
 		for _, m := range membersWhere(t.members, func(m cluster.Member) bool { return hostOf(m) == node.Name }) {
-			node.Sessions += counted[m.Shard].sessions
+			node.Sessions += max(counted[m.Shard].sessions-byShard[m.Shard].DeadLetterQueues, 0)
 			node.Connections += counted[m.Shard].connections
-			for _, held := range backlogs {
-				node.Backlog += held[m.Shard].Messages
-				node.BacklogBytes += held[m.Shard].Bytes
+			for _, held := range byShard {
+				node.Backlog += held.Backlogs[m.Shard].Messages
+				node.BacklogBytes += held.Backlogs[m.Shard].Bytes
 			}
 		}
 		shown.Groups = append(shown.Groups, api.Group{Name: node.Group, Representative: view.Representatives[node.Group]})
@@ -150,9 +150,17 @@ func (b backlog) plus(other backlog) backlog {
 	return backlog{Messages: b.Messages + other.Messages, Bytes: b.Bytes + other.Bytes}
 }
 
-func (o *Operations) backlogsHere(context.Context, struct{}) (map[uint32]backlog, error) {
+// holdings are what a node has besides its clients' sessions.
+type holdings struct {
+	Backlogs         map[uint32]backlog `json:"backlogs"`
+	DeadLetterQueues int                `json:"dead_letter_queues,omitempty"`
+}
+
+func (o *Operations) holdings() holdings { return holdings{o.backlogs(), o.deadLetterQueues()} }
+
+func (o *Operations) holdingsHere(context.Context, struct{}) (holdings, error) {
 	o.peering.Announce() // for the asker's census
-	return o.backlogs(), nil
+	return o.holdings(), nil
 }
 
 // backlogs measures this node's queues for its peers, by shard.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/broker/walk"
 	"github.com/heirmq/heirmq/internal/cluster/peering"
 	"github.com/heirmq/heirmq/internal/cluster/rpc"
@@ -103,6 +104,9 @@ func cutPage[T any](page api.Page[T], limit int, keyOf func(T) string) api.Page[
 func checkClientID(id string) error {
 	if id == "" || len(id) > math.MaxUint16 || !utf8.ValidString(id) || strings.ContainsRune(id, 0) {
 		return invalid("%.80q is not a client id, which is 1 to %d bytes of UTF-8 without U+0000", id, math.MaxUint16)
+	}
+	if strings.HasPrefix(id, session.DeadLetterPrefix) {
+		return invalid("%.80q is not a client id, since those that begin with %s are reserved", id, session.DeadLetterPrefix)
 	}
 	return nil
 }

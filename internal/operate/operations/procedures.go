@@ -11,14 +11,15 @@ import (
 // procedures is all that one node can ask of another for an operator. Each speaks only of the node
 // that runs it. Nodes of different versions share the names and the JSON.
 type procedures struct {
-	status       rpc.Procedure[struct{}, api.Status]
-	backlogs     rpc.Procedure[struct{}, map[uint32]backlog]
+	status       rpc.Procedure[struct{}, nodeStatus]
+	holdings     rpc.Procedure[struct{}, holdings]
 	awaitRemoval rpc.Procedure[string, struct{}]
 	drain        rpc.Procedure[struct{}, struct{}]
 	awaitDrain   rpc.Procedure[uint32, struct{}]
 
 	client      rpc.Procedure[string, *api.Client]
 	clients     rpc.Procedure[api.ClientQuery, api.Page[*api.Client]]
+	parkedFor   rpc.Procedure[[]string, map[string]int]
 	users       rpc.Procedure[userQuery, api.Page[api.User]]
 	vitals      rpc.Procedure[rpc.Survey[struct{}], []*vitals]
 	successions rpc.Procedure[rpc.Survey[struct{}], []*api.Succession]
@@ -54,13 +55,14 @@ type procedures struct {
 func defineProcedures(s *rpc.Service, o *Operations) procedures {
 	return procedures{
 		status:       rpc.Define(s, "status", o.statusHere),
-		backlogs:     rpc.Define(s, "backlogs", o.backlogsHere),
+		holdings:     rpc.Define(s, "holdings", o.holdingsHere),
 		awaitRemoval: rpc.Define(s, "await-removal", o.awaitRemovalHere),
 		drain:        rpc.Define(s, "drain", o.drainHere),
 		awaitDrain:   rpc.Define(s, "await-drain", o.awaitDrainHere),
 
 		client:      rpc.Define(s, "client", o.clientHere),
 		clients:     rpc.Define(s, "clients", o.clientsHere),
+		parkedFor:   rpc.Define(s, "parked-for", o.parkedForHere),
 		users:       rpc.Define(s, "users", o.usersHere),
 		vitals:      rpc.Define(s, "vitals", rpc.Surveying(s, o.vitalsOf)),
 		successions: rpc.Define(s, "successions", rpc.Surveying(s, o.successionHere)),

@@ -18,7 +18,7 @@ func (o *Operations) Status(ctx context.Context) api.Status {
 	view, _ := o.view()
 	for _, m := range view.Members {
 		if other, answered := others[m.Shard]; answered {
-			status.Add(other)
+			status.Add(other.Status)
 		} else if m.State != cluster.Removed && (!m.Promoted() || o.sessionsOn(m.Shard) > 0) {
 			status.Missing = append(status.Missing, m.Name)
 		}
@@ -37,12 +37,12 @@ func (o *Operations) Status(ctx context.Context) api.Status {
 // countSessions counts this node's, those of the shards that have answered, and
 // those that are being taken over. It goes by what the peers have announced, since the answers
 // are of different moments and a session on the move could be in two of them, or none.
-func (o *Operations) countSessions(answers map[uint32]api.Status) (sessions int) {
+func (o *Operations) countSessions(answers map[uint32]nodeStatus) (sessions int) {
 	o.broker.View(func(*broker.Worker) {
-		sessions = o.broker.SessionCount()
+		sessions = o.broker.SessionCount() - o.broker.DeadLetters().Len()
 		for shard, peer := range o.peering.Peers() {
-			if _, answered := answers[shard]; answered || peer.Member().Retired || peer.Member().CanBeTakenOver() {
-				sessions += peer.SessionCount()
+			if answer, answered := answers[shard]; answered || peer.Member().Retired || peer.Member().CanBeTakenOver() {
+				sessions += max(peer.SessionCount()-answer.DeadLetterQueues, 0)
 			}
 		}
 	})
@@ -59,9 +59,21 @@ func (o *Operations) sessionsOn(shard uint32) (sessions int) {
 	return sessions
 }
 
-func (o *Operations) statusHere(context.Context, struct{}) (api.Status, error) {
+// A nodeStatus is one node's part of the cluster's.
+type nodeStatus struct {
+	api.Status
+	// DeadLetterQueues are among the sessions that it has announced, but are no clients.
+	DeadLetterQueues int `json:"dead_letter_queues,omitempty"`
+}
+
+func (o *Operations) deadLetterQueues() (count int) {
+	o.broker.View(func(*broker.Worker) { count = o.broker.DeadLetters().Len() })
+	return count
+}
+
+func (o *Operations) statusHere(context.Context, struct{}) (nodeStatus, error) {
 	o.peering.Announce() // for the asker's countSessions
-	return o.NodeStatus(), nil
+	return nodeStatus{o.NodeStatus(), o.deadLetterQueues()}, nil
 }
 
 // NodeStatus returns this node's own totals and sizes.
@@ -121,7 +133,7 @@ func (o *Operations) totals(w *broker.Worker) api.Status {
 	maps.Copy(steps, t.MemorySteps)
 	return api.Status{
 		Node: w.Settings().Node, Uptime: api.Duration(t.Uptime),
-		Online: t.Online, Sessions: t.Sessions, Subscriptions: t.Subscriptions,
+		Online: t.Online, Sessions: t.Sessions - o.broker.DeadLetters().Len(), Subscriptions: t.Subscriptions,
 		Retained: t.Retained, TaggedClients: t.TaggedClients,
 		Covered: t.Covered, Waiting: t.Waiting,
 		MessagesReceived: t.MessagesReceived, MessagesSent: t.MessagesSent,
