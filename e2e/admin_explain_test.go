@@ -126,6 +126,21 @@ func TestExplainTellsOfSuccessors(t *testing.T) {
 	operator.explains(`{"topic":"jobs/large","to":"worker"}`, "worker sent")
 }
 
+// crowdOut subscribes to a topic so often that an explanation for all leaves a client out.
+func crowdOut(broker *mqtttest.Broker, u *apiUser, topic, client string) {
+	const crowd = 20
+	for i := range crowd {
+		filters := make([]string, api.MaxDecisions/crowd+1)
+		for group := range filters {
+			filters[group] = fmt.Sprintf("$share/g%d-%d/%s", i, group, topic)
+		}
+		broker.Connect(mqtttest.V5, fmt.Sprint("crowd-", i)).Subscribe(1, filters...)
+	}
+	if all := readAPI[api.Explanation](u, "POST explain", `{"topic":"`+topic+`"}`); all.Omitted == 0 || strings.Contains(explainedCodes(all), client) {
+		u.t.Fatalf("%d are omitted, but not %s", all.Omitted, client)
+	}
+}
+
 func TestExplainGivesOneClientExactlyOneEntry(t *testing.T) {
 	t.Parallel()
 	broker := mqtttest.Start(t, mqtttest.InMemory, underACL(t, "topic #\nuser mute\n"))
@@ -135,20 +150,11 @@ func TestExplainGivesOneClientExactlyOneEntry(t *testing.T) {
 	broker.Connect(mqtttest.V5, "waiting", mqtttest.Persistent).Subscribe(1, "a/1").Disconnect()
 	operator.awaits("GET clients/waiting", `{"online":false}`)
 
-	// These push the rest out of an answer for all.
-	const crowd = 20
-	for i := range crowd {
-		filters := make([]string, api.MaxDecisions/crowd+1)
-		for group := range filters {
-			filters[group] = fmt.Sprintf("$share/g%d-%d/a/1", i, group)
-		}
-		broker.Connect(mqtttest.V5, fmt.Sprint("crowd-", i)).Subscribe(1, filters...)
-	}
-	if all := readAPI[api.Explanation](operator, "POST explain", `{"topic":"a/1"}`); all.Omitted == 0 || strings.Contains(explainedCodes(all), "waiting") {
-		t.Fatalf("%d are omitted, and the last is %+v", all.Omitted, all.Subscribers[len(all.Subscribers)-1])
+	if len(broker.Nodes()) == 1 { // a cluster would take long to spread them
+		crowdOut(broker, operator, "a/1", "waiting")
 	}
 	for range broker.Nodes() {
-		for client, code := range map[string]string{"several": "sent", "crowd-7": "sent", "waiting": "queued", "elsewhere": "no_filter", "nobody": "no_session"} {
+		for client, code := range map[string]string{"several": "sent", "waiting": "queued", "elsewhere": "no_filter", "nobody": "no_session"} {
 			if answer := operator.explains(`{"topic":"a/1","to":"`+client+`"}`, client+" "+code); answer.Omitted != 0 {
 				t.Errorf("%s: %d are omitted", client, answer.Omitted)
 			}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -154,6 +155,7 @@ func TestMetricsCountAndAreBoundedAndDocumented(t *testing.T) {
 	mqtttest.Check(t, err)
 	for series := range scrape() {
 		name, _, _ := strings.Cut(series, "{")
+		name = regexp.MustCompile(`_(bucket|sum|count)$`).ReplaceAllString(name, "") // of a histogram
 		_, reason, _ := strings.Cut(strings.TrimSuffix(series, `"}`), `reason="`)
 		for _, word := range []string{name, reason} {
 			if word != "" && !bytes.Contains(manual, []byte("`"+word+"`")) {
