@@ -156,7 +156,7 @@ type holdings struct {
 	DeadLetterQueues int                `json:"dead_letter_queues,omitempty"`
 }
 
-func (o *Operations) holdings() holdings { return holdings{o.backlogs(), o.deadLetterQueues()} }
+func (o *Operations) holdings() holdings { return holdings{o.backlogs(), o.countDeadLetterQueues()} }
 
 func (o *Operations) holdingsHere(context.Context, struct{}) (holdings, error) {
 	o.peering.Announce() // for the asker's census

@@ -121,7 +121,7 @@ func (o *Operations) deadLettersHere(ctx context.Context, query deadLetterQuery)
 			entry := &s.Entries[i]
 			from = s.after(i)
 			page.Items = append(page.Items, listedLetter{After: string(from), DeadLetter: api.DeadLetter{
-				Client: s.queue.DeadLettersOf, Message: showMessage(entry.Message, entry.QoS, "parked"),
+				Client: s.queue.DeadLettersOf, Message: showMessage(entry, "parked"),
 				Cause: entry.History.Cause, ParkedAt: sys.TimeOf(entry.History.ParkedAt),
 			}})
 		}

@@ -66,14 +66,14 @@ type nodeStatus struct {
 	DeadLetterQueues int `json:"dead_letter_queues,omitempty"`
 }
 
-func (o *Operations) deadLetterQueues() (count int) {
+func (o *Operations) countDeadLetterQueues() (count int) {
 	o.broker.View(func(*broker.Worker) { count = o.broker.DeadLetters().Len() })
 	return count
 }
 
 func (o *Operations) statusHere(context.Context, struct{}) (nodeStatus, error) {
 	o.peering.Announce() // for the asker's countSessions
-	return nodeStatus{o.NodeStatus(), o.deadLetterQueues()}, nil
+	return nodeStatus{o.NodeStatus(), o.countDeadLetterQueues()}, nil
 }
 
 // NodeStatus returns this node's own totals and sizes.
