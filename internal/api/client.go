@@ -124,16 +124,6 @@ type Message struct {
 	FailedBy []string `json:"failed_by,omitempty"`
 }
 
-// A DeadLetter is a message that was parked, out of the way of those behind it.
-type DeadLetter struct {
-	// Client is the one that it was queued for.
-	Client string `json:"client"`
-	Message
-	// Cause is what went wrong with its last delivery.
-	Cause    string    `json:"cause"`
-	ParkedAt time.Time `json:"parked_at"`
-}
-
 // MaxPayloadBytes bounds Message.Payload.
 const MaxPayloadBytes = 4096
 

@@ -62,8 +62,8 @@ func rootCommand(environ []string) *cobra.Command {
 	}
 	r := &remote{environ: environ}
 	operating := []*cobra.Command{
-		statusCommand(r), clusterCommand(r), clientsCommand(r), queueCommand(r), usersCommand(r), banCommand(r), retainedCommand(r),
-		explainCommand(r), traceCommand(r), successorsCommand(r), tagsCommand(r), webhooksCommand(r), backupCommand(r),
+		statusCommand(r), clusterCommand(r), clientsCommand(r), queueCommand(r), deadLettersCommand(r), usersCommand(r), banCommand(r),
+		retainedCommand(r), explainCommand(r), traceCommand(r), successorsCommand(r), tagsCommand(r), webhooksCommand(r), backupCommand(r),
 	}
 	for _, command := range operating {
 		r.addFlags(command)

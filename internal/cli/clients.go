@@ -125,6 +125,7 @@ func printClient(out *output, client api.Client, first string) {
 		}
 		t.addIf("Waiting since", moment(client.WaitingSince))
 		t.addIf("First message", first)
+		t.add("Dead letters", number(client.DeadLetters))
 		t.add("Dropped", byReason(client.Drops))
 	}
 	if t.end(); client.Moving {

@@ -14,9 +14,11 @@ import (
 const previewCharacters = 60
 
 func queueCommand(r *remote) *cobra.Command {
-	return newGroup("queue", "Look at a client's waiting messages, or purge them",
+	return newGroup("queue", "Look at a client's waiting messages, or discard them",
 		explained(r.command("show CLIENT", "List the messages that wait for a client, oldest first", showQueue),
 			"Those in its old sessions, which are kept for a successor, are listed too."),
+		explained(r.command("rm CLIENT MESSAGE", "Discard one message that waits for a client", removeQueued),
+			"MESSAGE is an id from heirmq queue show."),
 		r.command("purge CLIENT", "Discard the messages that wait for a client", purgeQueue),
 	)
 }
@@ -50,6 +52,14 @@ func messageState(m api.Message) string {
 		state += fmt.Sprintf(" (%s)", counted(m.Failures, "failure"))
 	}
 	return state
+}
+
+func removeQueued(ctx context.Context, c *call) error {
+	answer, err := c.broker.RemoveQueued(ctx, c.args[0], c.args[1])
+	if err != nil {
+		return err
+	}
+	return report(c.output, answer, func() { c.line("Removed message %s from the queue of %s.", shown(c.args[1]), shown(c.args[0])) })
 }
 
 func purgeQueue(ctx context.Context, c *call) error {

@@ -102,6 +102,11 @@ func (c *Client) Purge(ctx context.Context, id string) (Purged, error) {
 	return call[Purged](ctx, c, http.MethodDelete, clientRoute(id, "/queue"), nil)
 }
 
+// RemoveQueued discards one message that waits for a client.
+func (c *Client) RemoveQueued(ctx context.Context, id, message string) (api.Removed, error) {
+	return call[api.Removed](ctx, c, http.MethodDelete, clientRoute(id, "/queue"+segment(message)), nil)
+}
+
 // Users lists the users that have connections.
 func (c *Client) Users(ctx context.Context) iter.Seq2[api.User, error] {
 	return list[api.User](ctx, c, "users", url.Values{})

@@ -14,10 +14,10 @@ type call struct {
 	*http.Request
 	out    http.ResponseWriter
 	broker Broker
-	// id is the path's variable, decoded.
-	id     string
-	query  url.Values
-	paging api.Paging
+	// id and message are the path's first and second variable, decoded.
+	id, message string
+	query       url.Values
+	paging      api.Paging
 	// begun is set once it is too late for a problem to be the answer.
 	begun bool
 	// revoked reports whether the token that let the call in has changed since. It may be nil.

@@ -11,6 +11,7 @@ import (
 type messages interface {
 	Queue(ctx context.Context, id string, paging api.Paging) (api.Page[api.Message], error)
 	Purge(ctx context.Context, id string) (int, error)
+	RemoveQueued(ctx context.Context, client, id string) error
 	Retained(ctx context.Context, filter string, paging api.Paging) (api.Page[api.Message], error)
 	DeleteRetained(ctx context.Context, filter string) (int, error)
 	PublishForOperator(context.Context, api.Publication) error
@@ -24,6 +25,10 @@ func listQueue(c *call) (api.Page[api.Message], error) {
 func purgeQueue(c *call) (map[string]int, error) {
 	count, err := c.broker.Purge(c.Context(), c.id)
 	return map[string]int{"purged": count}, err
+}
+
+func removeQueued(c *call) (api.Removed, error) {
+	return api.Removed{Removed: 1}, c.broker.RemoveQueued(c.Context(), c.id, c.message)
 }
 
 func listRetained(c *call) (page api.Page[api.Message], err error) {

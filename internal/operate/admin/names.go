@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/broker/tag"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
@@ -19,6 +20,15 @@ func (c *call) checkClientID(id string) error {
 		return nil
 	}
 	return api.Problemf(http.StatusBadRequest, "the client id %.80q holds a control character or a noncharacter, and allow-control-characters is off", id)
+}
+
+// checkVisible hides the sessions that hold dead letters from every route about a client.
+// Ending one, or naming a successor for it, would lose them.
+func (c *call) checkVisible(r route) error {
+	if strings.HasPrefix(r.path, "/api/v1/clients/") && strings.HasPrefix(c.id, session.DeadLetterPrefix) {
+		return api.Problemf(http.StatusNotFound, "there is no client %.80q, since ids that begin with %s are reserved", c.id, session.DeadLetterPrefix)
+	}
+	return nil
 }
 
 // checkTagged is checkClientID for the clients that are given tags.

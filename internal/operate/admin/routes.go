@@ -16,7 +16,7 @@ const metricsPath = "/metrics"
 // A route is one operation of openapi.json.
 type route struct {
 	method string
-	// path has at most one {variable}, which stands for a whole segment.
+	// path has at most two {variables}, each of which stands for a whole segment.
 	path   string
 	handle handler
 	// query names the parameters that it takes.
@@ -63,6 +63,15 @@ func (s *Server) allRoutes() []route {
 
 		list(client+"/queue", answers(listQueue)),
 		v1(remove, client+"/queue", current(answers(purgeQueue))),
+		v1(remove, client+"/queue/{message}", current(answers(removeQueued))),
+		list("/dead-letters", answers(listDeadLetters)),
+		list(client+"/dead-letters", answers(listDeadLetters)),
+		v1(post, client+"/dead-letters/retry", current(answers(retryDeadLetters))),
+		v1(remove, client+"/dead-letters", current(answers(removeDeadLetters))),
+		v1(remove, client+"/dead-letters/{message}", current(answers(removeDeadLetter))),
+		v1(get, client+"/max-deliveries", current(answers(getMaxDeliveries))),
+		v1(put, client+"/max-deliveries", takes(putMaxDeliveries)),
+		v1(remove, client+"/max-deliveries", acts(clearMaxDeliveries)),
 		list("/retained", answers(listRetained), "filter"),
 		v1(remove, "/retained", current(answers(deleteRetained)), "filter"),
 		v1(post, "/explain", current(takes(explain))),
@@ -100,19 +109,19 @@ func (s *Server) allRoutes() []route {
 	}
 }
 
-// find returns a call's route, and fills in its id. An http.ServeMux would not
+// find returns a call's route, and fills in its variables. An http.ServeMux would not
 // do: it redirects the ids "." and "..", and does not match the id "/".
 func (s *Server) find(c *call) (route, error) {
 	path := cmp.Or(c.URL.RawPath, c.URL.EscapedPath())
 	var allowed []string
 	for _, r := range s.routes {
-		id, matches := r.match(path)
+		variables, matches := r.match(path)
 		if !matches {
 			continue
 		}
 		// Some health checkers ask with HEAD or OPTIONS.
 		if r.method == c.Method || r.public && probe.Asks(c.Request) || r.path == metricsPath && c.Method == http.MethodHead {
-			c.id = id
+			c.id, c.message = variables[0], variables[1]
 			return r, nil
 		}
 		allowed = append(allowed, r.method)
@@ -126,14 +135,24 @@ func (s *Server) find(c *call) (route, error) {
 	return route{}, api.Problemf(http.StatusMethodNotAllowed, "this route takes %s", methods)
 }
 
-func (r *route) match(path string) (id string, matches bool) {
-	before, variable, found := strings.Cut(r.path, "{")
-	if !found {
-		return "", path == r.path
+func (r *route) match(path string) (variables [2]string, matches bool) {
+	count := 0
+	for wanted, more := r.path, true; more; {
+		var pattern, segment string
+		var goesOn bool
+		pattern, wanted, more = strings.Cut(wanted, "/")
+		if segment, path, goesOn = strings.Cut(path, "/"); goesOn != more {
+			return variables, false
+		}
+		if strings.HasPrefix(pattern, "{") {
+			value, err := url.PathUnescape(segment)
+			if err != nil || value == "" {
+				return variables, false
+			}
+			variables[count], count = value, count+1
+		} else if segment != pattern {
+			return variables, false
+		}
 	}
-	_, after, _ := strings.Cut(variable, "}")
-	segment, starts := strings.CutPrefix(path, before)
-	segment, ends := strings.CutSuffix(segment, after)
-	id, err := url.PathUnescape(segment)
-	return id, starts && ends && err == nil && id != "" && !strings.Contains(segment, "/")
+	return variables, true
 }

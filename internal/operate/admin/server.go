@@ -25,6 +25,7 @@ type Broker interface {
 	clients
 	bans
 	messages
+	deadLetters
 	successions
 	tags
 }
@@ -134,6 +135,9 @@ func (s *Server) answer(c *call) error {
 		return notFound
 	}
 	if err := c.readQuery(found.query); err != nil {
+		return err
+	}
+	if err := c.checkVisible(found); err != nil {
 		return err
 	}
 	return s.whileAdmitted(c, access, found.handle)
