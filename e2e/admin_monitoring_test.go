@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 
 	"github.com/heirmq/heirmq"
+	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
 
@@ -163,4 +164,32 @@ func TestMetricsCountAndAreBoundedAndDocumented(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestStatusAndMetricsTellHowLongMessagesWait(t *testing.T) {
+	t.Parallel()
+	broker := mqtttest.Start(t)
+	u, writer := newAPIUser(t, &broker.Endpoints), broker.Connect(mqtttest.V5, "writer")
+	broker.Connect(mqtttest.V5, "away", mqtttest.Persistent).Subscribe(1, "old").Disconnect()
+	slow := broker.Connect(mqtttest.V5, "slow").Subscribe(1, "new")
+	u.awaits("GET clients/away", `{"online":false}`)
+	u.sees("GET status", "", `{"oldest_waiting":{"online":"0s","offline":"0s"},"ack_times":{"count":0}}`)
+	awaitAges := func(what string, holds func(api.Ages) bool) {
+		mqtttest.Eventually(t, what, func() bool { return holds(readAPI[api.Status](u, "GET status", "").OldestWaiting) })
+	}
+	const waited = api.Duration(70 * time.Millisecond)
+	writer.Publish("old", "", 1)
+	awaitAges("an absent client's message to age", func(a api.Ages) bool { return a.Offline > waited && a.Online == 0 })
+	writer.Publish("new", "", 1)
+	awaitAges("a connected client's to age", func(a api.Ages) bool { return a.Online > waited && a.Offline > a.Online })
+	slow.Take("new", "")
+	u.awaits("GET status", `{"oldest_waiting":{"online":"0s"},"ack_times":{"count":1}}`)
+	for series, want := range map[string]int{`_bucket{le="0.064"}`: 0, `_bucket{le="262.144"}`: 1, `_bucket{le="+Inf"}`: 1, "_count": 1} {
+		expectSame(t, series, metricOf(t, &broker.Endpoints, "heirmq_publish_to_ack_seconds"+series), want)
+	}
+	var metrics string
+	for range broker.Nodes() {
+		metrics += string(u.expect(http.StatusOK, "GET /metrics", ""))
+	}
+	expectSame(t, "the nodes with no old message", strings.Count(metrics, `heirmq_oldest_message_age_seconds{consumer="offline"} 0`+"\n"), len(broker.Nodes())-1)
 }

@@ -35,6 +35,8 @@ var apiDescription = sync.OnceValues(func() (*openapi3.T, error) {
 
 var idInPath = regexp.MustCompile(`^(/api/v1/(?:clients|users|bans|webhooks|cluster/nodes)/)[^/]+`)
 
+var messageInPath = regexp.MustCompile(`(\{id\}/(?:queue|dead-letters)/)[0-9a-f]{16}$`)
+
 // An apiUser calls the API, and holds every answer against its description.
 type apiUser struct {
 	t         *testing.T
@@ -94,6 +96,7 @@ func (u *apiUser) open(call, body string) apiAnswer {
 	described := document.Components.Responses["Problem"]
 	if answer.status < http.StatusMultipleChoices {
 		template := idInPath.ReplaceAllString(request.URL.EscapedPath(), "$1{id}")
+		template = messageInPath.ReplaceAllString(template, "$1{message}")
 		operation := document.Paths.Find(template).GetOperation(method)
 		if described = operation.Responses.Status(answer.status); described == nil {
 			u.t.Fatalf("%s: status %d is not described", call, answer.status)

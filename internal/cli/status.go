@@ -60,7 +60,7 @@ func printStatus(out *output, s apiclient.Status) {
 		mean := time.Duration(acks.SumSeconds / float64(acks.Count) * float64(time.Second))
 		t.add("Acknowledged", fmt.Sprintf("%s, on average %s after the publish", counted(acks.Count, "message"), mean.Round(10*time.Microsecond)))
 	}
-	t.add("Dead letters", fmt.Sprintf("%s held; %s parked, %s of deliveries", number(s.DeadLetters), number(s.Parked), counted(s.FailedDeliveries, "failure")))
+	t.add("Dead letters", fmt.Sprintf("%s held, %s parked in all; failed deliveries: %s", number(s.DeadLetters), number(s.Parked), number(s.FailedDeliveries)))
 	if s.MaxMemoryBytes > 0 {
 		t.add("Memory", fmt.Sprintf("%s of %s; steps to stay within it: %s", size(s.MemoryBytes), size(s.MaxMemoryBytes), byReason(s.MemorySteps)))
 	}
