@@ -92,10 +92,17 @@ func TestStorageRefusesSecondProcessAndNewerFormat(t *testing.T) {
 	expectRefusal(t, server.Data, "format", "99")
 }
 
-func folderBytes(dir string) (total int64) {
+// folderBytes leaves out the log's files, which are reused and not freed.
+func folderBytes(dir string) int64 {
+	return fileBytes(dir, func(path string) bool { return !strings.HasSuffix(path, ".log") })
+}
+
+func allFolderBytes(dir string) int64 { return fileBytes(dir, func(string) bool { return true }) }
+
+func fileBytes(dir string, counts func(path string) bool) (total int64) {
 	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, _ error) error {
-		// Files come and go meanwhile. The log's are reused, not freed.
-		if info, err := os.Stat(path); err == nil && !entry.IsDir() && !strings.HasSuffix(path, ".log") {
+		// Files come and go meanwhile.
+		if info, err := os.Stat(path); err == nil && !entry.IsDir() && counts(path) {
 			total += info.Size()
 		}
 		return nil

@@ -44,7 +44,7 @@ var errBatchTooLarge = fmt.Errorf("one commit is over the limit of %d MiB", maxB
 
 // A Batch is a set of changes that are stored all together or not at all. Its
 // methods only encode; what needs a read is noted, and done by Commit. They
-// copy what they are given, but for large messages, which never change.
+// copy what they are given, but for large and shared messages, which never change.
 //
 // A batch that is never committed has no effect and needs no closing.
 type Batch struct {
@@ -56,6 +56,7 @@ type Batch struct {
 	stored, counters Counters
 	freedBytes       uint64
 
+	sharing         sharing
 	blobs           map[message.ID]blobChange
 	flights         []flightsChange
 	trims           []trim
@@ -65,14 +66,6 @@ type Batch struct {
 	// blob, the blob that this batch leaves it with, or the zero ID for none.
 	replacedTopics []string
 	topicBlobs     map[string]message.ID
-}
-
-// A flightsChange notes a record of flights that the batch stores with these blobs or, if
-// blobs is nil, one that the batch deletes.
-type flightsChange struct {
-	key   session.Key
-	last  uint64
-	blobs []message.ID
 }
 
 // storedRecord is the JSON form of a session's record.
@@ -144,6 +137,14 @@ func (b *Batch) releaseBlobs(ids ...message.ID) {
 	}
 }
 
+// reserveID keeps the ID of something that is stored apart from being given out again. The new
+// message would get the old one's payload.
+func (b *Batch) reserveID(id message.ID) {
+	if id.Shard == b.keys.shard {
+		b.counters.LastSeq = max(b.counters.LastSeq, id.Seq)
+	}
+}
+
 // SetCounters stores the counters with the batch.
 func (b *Batch) SetCounters(counters Counters) { b.counters = counters }
 
@@ -193,16 +194,25 @@ func (b *Batch) AppendLane(lane session.LaneID, end uint64, entries []session.En
 
 func (b *Batch) putRun(lane session.LaneID, end uint64, entries []session.Entry) {
 	var blobIDs []byte
-	b.value = appendCount(b.value[:0], len(entries))
+	refers := false
+	b.value = appendCount(append(b.value[:0], referringRun), len(entries))
 	for i := range entries {
-		b.value = appendEntry(b.value, &entries[i])
-		if m := entries[i].Message; hasBlob(m) {
+		m := entries[i].Message
+		reference := b.refer(m)
+		if b.value = appendEntry(b.value, &entries[i], reference); reference {
+			refers = true
+		} else if hasBlob(m) {
 			b.changeBlob(m.ID, 1, m)
 			blobIDs = appendID(blobIDs, m.ID)
 		}
 	}
 	b.key = b.keys.run(b.key, kindRun, lane, end)
-	b.set(b.key, b.value)
+	if refers {
+		b.set(b.key, b.value)
+		b.sharing.referrers = append(b.sharing.referrers, lane.Session)
+	} else {
+		b.set(b.key, b.value[1:])
+	}
 	if blobIDs != nil {
 		b.set(b.keys.run(b.key, kindRunBlobs, lane, end), blobIDs)
 	}
@@ -215,18 +225,21 @@ func (b *Batch) TrimLane(lane session.LaneID, from, head uint64) {
 
 // PutFlights is part of [session.Writer]. A position is stored only once.
 func (b *Batch) PutFlights(key session.Key, flights []session.Flight) {
-	change := flightsChange{key: key, last: flights[len(flights)-1].Position}
+	change := flightsChange{key, flightsRecord{last: flights[len(flights)-1].Position}}
 	b.value = appendCount(b.value[:0], len(flights))
 	for i := range flights {
-		b.value = appendFlight(b.value, &flights[i])
-		if m := flights[i].Message; hasBlob(m) {
+		m := flights[i].Message
+		reference := b.refer(m)
+		if b.value = appendFlight(b.value, &flights[i], reference); reference {
+			change.shared = append(change.shared, m.ID)
+		} else if hasBlob(m) {
 			b.changeBlob(m.ID, 1, m)
 			change.blobs = append(change.blobs, m.ID)
 		}
 	}
 	b.key = b.keys.flights(b.key, key, change.last)
 	b.set(b.key, b.value)
-	if change.blobs != nil {
+	if change.refers() {
 		b.flights = append(b.flights, change)
 	}
 }
@@ -236,7 +249,7 @@ func (b *Batch) DeleteFlights(key session.Key, last uint64) {
 	// The key was set once, so the two can cancel out and neither reach a table.
 	b.key = b.keys.flights(b.key, key, last)
 	b.check(b.writes.SingleDelete(b.key, nil))
-	b.flights = append(b.flights, flightsChange{key: key, last: last})
+	b.flights = append(b.flights, flightsChange{key, flightsRecord{last: last}})
 	b.freedBytes += flightsGuessBytes
 }
 

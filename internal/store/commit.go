@@ -117,11 +117,7 @@ func (s *Store) sync() error {
 // because a failed commit stops the store for good.
 func (s *Store) settle(b *Batch) error {
 	for _, change := range b.flights {
-		if change.blobs != nil {
-			s.blobs.noteFlights(change.key, change.last, change.blobs)
-		} else if len(s.blobs.inFlight) > 0 {
-			b.releaseBlobs(s.blobs.takeFlights(change.key, change.last)...)
-		}
+		s.inFlight.settle(b, change)
 	}
 	for _, trimmed := range b.trims {
 		s.addGarbage(b, trimmed)
@@ -141,6 +137,10 @@ func (s *Store) settle(b *Batch) error {
 		if err != nil {
 			return err
 		}
+	}
+	// A shared message refers to its blob, so the blobs come last.
+	if err := s.settleShared(b); err != nil {
+		return err
 	}
 	return s.settleBlobs(b)
 }
@@ -168,10 +168,10 @@ func (s *Store) settleDeletedSessions(b *Batch) error {
 		if err != nil {
 			return err
 		}
-		for _, ids := range s.blobs.inFlight[key] {
-			b.releaseBlobs(ids...)
+		for _, record := range s.inFlight[key] {
+			b.releaseFlights(record)
 		}
-		delete(s.blobs.inFlight, key)
+		delete(s.inFlight, key)
 		s.addGarbage(b, trim{lane: session.LaneID{Session: key, Lane: everyLane}, head: math.MaxUint64})
 	}
 	return nil

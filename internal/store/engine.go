@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 // pebbleFormat is part of formatVersion. Before FormatTableFormatV6 a table's
@@ -113,6 +115,41 @@ func get(db *pebble.DB, key []byte, use func(value []byte) error) (found bool, e
 		return false, err
 	}
 	return true, errors.Join(use(value), closer.Close())
+}
+
+// A lookup finds records of one kind by message ID, much faster than get if the IDs rise. It
+// sees the store as it was at its first use.
+type lookup struct {
+	db       *pebble.DB
+	keys     keys
+	of       kind
+	iterator *pebble.Iterator
+	key      []byte
+}
+
+func (s *Store) lookUp(of kind) lookup { return lookup{db: s.db, keys: s.keys, of: of} }
+
+// find lends a value until its next call.
+func (l *lookup) find(id message.ID) (value []byte, found bool, err error) {
+	if l.iterator == nil {
+		l.iterator, err = l.db.NewIter(&pebble.IterOptions{LowerBound: l.keys.kind(nil, l.of), UpperBound: l.keys.kind(nil, l.of+1)})
+		if err != nil {
+			return nil, false, err
+		}
+	}
+	// The prefix is the whole key. SeekGE would pass over all the deleted keys after a missing one.
+	if l.key = l.keys.byID(l.key, l.of, id); !l.iterator.SeekPrefixGE(l.key) {
+		return nil, false, l.iterator.Error()
+	}
+	value, err = l.iterator.ValueAndErr()
+	return value, true, err
+}
+
+func (l *lookup) close() error {
+	if l.iterator == nil {
+		return nil
+	}
+	return l.iterator.Close()
 }
 
 // scan lends visit each key from lower up to, not including, upper, while it asks for more.

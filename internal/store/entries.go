@@ -13,11 +13,14 @@ import (
 // Messages are stored in these forms. Numbers are uvarints unless a size is
 // given, and text and bytes begin with their length.
 //
-//	run:      count | entry...
+//	run:      referringRun (1), if it has a reference | count | entry...
 //	flights:  count | (Position | lent (1) | Origin, if lent | entry)...
 //	retained: message, with an empty Topic
+//	shared:   message
 //
-//	entry:    flags (1) | Seq | via or Envelope, if flagged | History in JSON, if flagged | message
+//	entry:    flags (1) | Seq | via or Envelope, if flagged | History in JSON, if flagged |
+//	          message, or a reference to a shared one if flagged
+//	reference: shard (4) | Seq
 //	via:      Share | count | subscription id...
 //	message:  flags (1) | shard (4) | Seq | Time (8), if flagged | Expires | Topic | Publisher |
 //	          Properties, or only their length if they are in the blob |
@@ -31,11 +34,15 @@ const (
 	flagVia         = 16
 	flagEnvelope    = 32
 	flagHistory     = 64
+	flagReference   = 128
 
 	flagBlob           = 8 // of a message
 	flagBlobProperties = 16
 	flagTime           = 32
 	flagShared         = 64
+
+	// referringRun is no count, since a run is never empty.
+	referringRun = 0
 )
 
 func appendMessage(data []byte, m *message.Message) []byte {
@@ -59,10 +66,11 @@ func appendMessage(data []byte, m *message.Message) []byte {
 	return appendSized(data, m.Payload)
 }
 
-func appendEntry(data []byte, entry *session.Entry) []byte {
+func appendEntry(data []byte, entry *session.Entry, reference bool) []byte {
 	enveloped := entry.Via != nil && entry.Via.Envelope != ""
 	data = append(data, entry.QoS&maskQoS|bitIf(entry.Retain, flagRetain)|bitIf(entry.Redelivered, flagRedelivered)|
-		bitIf(entry.Via != nil && !enveloped, flagVia)|bitIf(enveloped, flagEnvelope)|bitIf(entry.History != nil, flagHistory))
+		bitIf(entry.Via != nil && !enveloped, flagVia)|bitIf(enveloped, flagEnvelope)|bitIf(entry.History != nil, flagHistory)|
+		bitIf(reference, flagReference))
 	data = binary.AppendUvarint(data, entry.Seq)
 	if via := entry.Via; enveloped {
 		data = appendSized(data, via.Envelope)
@@ -75,15 +83,18 @@ func appendEntry(data []byte, entry *session.Entry) []byte {
 	if entry.History != nil {
 		data = appendSized(data, entry.History.Encode())
 	}
+	if id := entry.Message.ID; reference {
+		return binary.AppendUvarint(binary.BigEndian.AppendUint32(data, id.Shard), id.Seq)
+	}
 	return appendMessage(data, entry.Message)
 }
 
-func appendFlight(data []byte, flight *session.Flight) []byte {
+func appendFlight(data []byte, flight *session.Flight, reference bool) []byte {
 	data = append(binary.AppendUvarint(data, flight.Position), bitIf(flight.Loan != nil, 1))
 	if flight.Loan != nil {
 		data = binary.AppendUvarint(data, uint64(flight.Loan.Origin))
 	}
-	return appendEntry(data, &flight.Entry)
+	return appendEntry(data, &flight.Entry, reference)
 }
 
 // A storedMessage is a decoded message that still points into its record.
@@ -92,6 +103,8 @@ type storedMessage struct {
 	// blobBytes is the length of what is stored apart, or 0. The first
 	// propertyBytes of that are the properties.
 	blobBytes, propertyBytes int
+	// isReference is set if there is only the ID of a shared message.
+	isReference bool
 }
 
 // lendText views bytes as text without copying them, so the text is valid only as long as
@@ -133,9 +146,9 @@ type entryDecoder struct {
 
 // entry decodes the next entry. It leaves Message nil, so that an entry which the caller
 // skips costs no allocation.
-func (d *entryDecoder) entry() (session.Entry, storedMessage) {
+func (d *entryDecoder) entry() (entry session.Entry, m storedMessage) {
 	flags := d.byte()
-	entry := session.Entry{
+	entry = session.Entry{
 		Seq: d.uvarint(), QoS: flags & maskQoS, Retain: flags&flagRetain != 0, Redelivered: flags&flagRedelivered != 0,
 	}
 	if flags&flagVia != 0 {
@@ -152,7 +165,13 @@ func (d *entryDecoder) entry() (session.Entry, storedMessage) {
 			d.fail()
 		}
 	}
-	return entry, d.message()
+	if m.isReference = flags&flagReference != 0; m.isReference {
+		m.ID = message.ID{Shard: d.uint32(), Seq: d.uvarint()}
+		return entry, m
+	}
+	m = d.message()
+	m.Shared = false // It was too small to share, and this copy is the session's own.
+	return entry, m
 }
 
 func (d *entryDecoder) nextVia() *session.Via {
@@ -169,14 +188,29 @@ func (d *entryDecoder) nextVia() *session.Via {
 	return d.via
 }
 
-// A messageLoader turns a stored message into one that may be kept: it reads the blob, if
-// there is one, and copies what still points into Pebble's memory.
+// A messageLoader turns a stored message into one that may be kept: it reads what is stored
+// apart, and copies what still points into Pebble's memory.
 type messageLoader func(storedMessage) (*message.Message, error)
+
+func openRun(data []byte) (d entryDecoder, refers bool) {
+	d.data, refers = bytes.CutPrefix(data, []byte{referringRun})
+	return d, refers
+}
+
+// eachReference visits the shared messages of the run that has been opened.
+func (d *entryDecoder) eachReference(visit func(message.ID)) error {
+	for range d.count() {
+		if _, stored := d.entry(); stored.isReference && !d.bad {
+			visit(stored.ID)
+		}
+	}
+	return d.finish()
+}
 
 // decodeRun appends the entries from position from up to, not including, end,
 // out of a run that ends at runEnd.
 func decodeRun(entries []session.Entry, data []byte, runEnd, from, end uint64, keep messageLoader) ([]session.Entry, error) {
-	d := entryDecoder{decoder: decoder{data: data}}
+	d, _ := openRun(data)
 	count := uint64(d.count())
 	if count == 0 || count > runEnd {
 		return nil, errMalformed
@@ -220,6 +254,15 @@ func decodeFlights(data []byte, keep messageLoader) ([]session.Flight, error) {
 		d.fail()
 	}
 	return flights, d.finish()
+}
+
+func decodeShared(id message.ID, data []byte) (storedMessage, error) {
+	d := decoder{data: data}
+	m := d.message()
+	if m.ID != id {
+		d.fail()
+	}
+	return m, d.finish()
 }
 
 func decodeRetained(topic string, data []byte) (storedMessage, error) {

@@ -190,7 +190,7 @@ func countKeys(t testing.TB, s *Store, of kind) (count int) {
 
 func wantNothingStored(t testing.TB, s *Store) {
 	t.Helper()
-	for of := kindRow; of <= kindBlob; of++ {
+	for of := kindRow; of <= kindReferrer; of++ {
 		if count := countKeys(t, s, of); count > 0 && of != kindCommitRecord {
 			t.Errorf("%d keys of kind %d are left", count, of)
 		}

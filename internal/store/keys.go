@@ -32,6 +32,11 @@ import (
 //	shard | count    | message id              blobs.go
 //	------
 //	shard | blob     | message id              the payload
+//	------
+//	shard | shared   | message id              entries.go
+//	------
+//	shard | tally    | first message id        shared.go
+//	shard | referrer | key                     empty; see shared.go
 //
 // No SSTable spans one of the dashed lines, so that small, busy records are neither read
 // nor rewritten along with large ones that seldom change.
@@ -49,6 +54,9 @@ const (
 	kindRunBlobs
 	kindCount
 	kindBlob
+	kindShared
+	kindTally
+	kindReferrer
 )
 
 // A part is one of a session's records.
@@ -120,14 +128,18 @@ func (k keys) run(buffer []byte, of kind, lane session.LaneID, end uint64) []byt
 	return k.numbered(buffer, of, uint64(lane.Session), lane.Lane, end)
 }
 
-// blob makes the key of a blob, or of its count.
-func (k keys) blob(buffer []byte, of kind, id message.ID) []byte {
+func (k keys) referrer(buffer []byte, key session.Key) []byte {
+	return k.numbered(buffer, kindReferrer, uint64(key))
+}
+
+// byID makes the key of a blob, a count, a shared message or a tally.
+func (k keys) byID(buffer []byte, of kind, id message.ID) []byte {
 	return appendID(k.kind(buffer, of), id)
 }
 
 // regionEnd is the first of the lines drawn above that comes after key, or nil.
 func (k keys) regionEnd(key []byte) []byte {
-	for _, first := range [...]kind{kindRetained, kindRun, kindRunBlobs, kindBlob} {
+	for _, first := range [...]kind{kindRetained, kindRun, kindRunBlobs, kindBlob, kindShared, kindTally} {
 		if line := k.kind(nil, first); bytes.Compare(key, line) < 0 {
 			return line
 		}

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"math"
@@ -67,10 +68,13 @@ type sessionLoader struct {
 	hasRecord bool
 	progress  *session.Progress
 	flights   [][]session.Flight
+	// referring are the records of flights that refer to anything.
+	referring []flightsRecord
 }
 
 func (s *Store) loadSessions(visit func(*Saved) error) error {
 	var loader sessionLoader
+	messages := s.newLoader()
 	err := s.scanKind(kindSession, func(fields decoder, value []byte) error {
 		key := session.Key(fields.uint64())
 		if loader.saved == nil || loader.saved.Session.Key != key {
@@ -79,12 +83,12 @@ func (s *Store) loadSessions(visit func(*Saved) error) error {
 			}
 			loader = sessionLoader{saved: &Saved{Session: session.Session{Key: key}}}
 		}
-		if err := loader.add(fields, value, s.keep); err != nil {
+		if err := loader.add(fields, value, messages.keep); err != nil {
 			return fmt.Errorf("session %d: %w", key, err)
 		}
 		return nil
 	})
-	if err != nil {
+	if err = cmp.Or(messages.close(), err); err != nil {
 		return err
 	}
 	return s.finishSession(&loader, visit)
@@ -108,13 +112,28 @@ func (l *sessionLoader) add(fields decoder, value []byte, keep messageLoader) (e
 		})
 		err = d.finish()
 	case partFlights:
-		var flights []session.Flight
-		flights, err = decodeFlights(value, keep)
-		l.flights = append(l.flights, flights)
+		err = l.addFlights(value, keep)
 	case partSequence, partNote, partHeld:
 		err = loadInbound(&l.saved.Session, of, fields, value)
 	default:
 		err = errMalformed
+	}
+	return err
+}
+
+func (l *sessionLoader) addFlights(value []byte, keep messageLoader) error {
+	var record flightsRecord
+	flights, err := decodeFlights(value, func(stored storedMessage) (*message.Message, error) {
+		if stored.isReference {
+			record.shared = append(record.shared, stored.ID)
+		} else if stored.blobBytes > 0 {
+			record.blobs = append(record.blobs, stored.ID)
+		}
+		return keep(stored)
+	})
+	if l.flights = append(l.flights, flights); err == nil && record.refers() {
+		record.last = flights[len(flights)-1].Position
+		l.referring = append(l.referring, record)
 	}
 	return err
 }
@@ -127,16 +146,8 @@ func (s *Store) finishSession(l *sessionLoader, visit func(*Saved) error) error 
 	if !l.hasRecord || l.progress == nil && l.flights != nil {
 		return damaged("session %d lacks its record or its progress", key)
 	}
-	for _, flights := range l.flights {
-		var ids []message.ID
-		for _, flight := range flights {
-			if hasBlob(flight.Message) {
-				ids = append(ids, flight.Message.ID)
-			}
-		}
-		if ids != nil {
-			s.blobs.noteFlights(key, flights[len(flights)-1].Position, ids)
-		}
+	if l.referring != nil {
+		s.inFlight[key] = l.referring
 	}
 	if l.progress != nil {
 		if err := l.saved.Session.Restore(l.progress, l.flights); err != nil {

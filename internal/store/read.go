@@ -23,7 +23,7 @@ func (s *Store) ReadPage(lane session.LaneID, from, end uint64) ([]session.Entry
 	}
 	var entries []session.Entry
 	var size int64
-	next, wanted := from, true
+	next, wanted, messages := from, true, s.newLoader()
 	lower, upper := after(s.keys.run(nil, kindRun, lane, from)), after(s.keys.run(nil, kindRun, lane, math.MaxUint64))
 	err := s.scan(lower, upper, func(key, value []byte) (_ bool, err error) {
 		runEnd, err := decodeRunEnd(key)
@@ -31,7 +31,7 @@ func (s *Store) ReadPage(lane session.LaneID, from, end uint64) ([]session.Entry
 			return false, err
 		}
 		before := len(entries)
-		if entries, err = decodeRun(entries, value, runEnd, next, end, s.keep); err != nil {
+		if entries, err = decodeRun(entries, value, runEnd, next, end, messages.keep); err != nil {
 			return false, err
 		}
 		for _, entry := range entries[before:] {
@@ -41,7 +41,7 @@ func (s *Store) ReadPage(lane session.LaneID, from, end uint64) ([]session.Entry
 		wanted = next < end && size < session.PageBytes
 		return wanted, nil
 	})
-	if err == nil && (wanted || len(entries) == 0) {
+	if err = cmp.Or(messages.close(), err); err == nil && (wanted || len(entries) == 0) {
 		err = errHole
 	}
 	if err != nil {

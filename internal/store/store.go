@@ -27,6 +27,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/heirmq/heirmq/internal/broker/session"
 )
 
 // The errors that a caller may want to tell apart.
@@ -83,10 +85,13 @@ type Store struct {
 	syncMarker       *syncMarker
 	syncedAt         time.Time
 	spare            *Batch
-	blobs            blobs
-	garbage          garbage
-	space            space
-	reclaim          reclaim
+	inFlight         inFlight
+	// referrers are the sessions whose runs may refer to shared messages.
+	referrers map[session.Key]bool
+	recent    recent
+	garbage   garbage
+	space     space
+	reclaim   reclaim
 
 	commitLog Log
 	// publishing is held from when a commit enters commitLog until the database has it, so
@@ -128,6 +133,7 @@ func Open(options Options) (*Store, error) {
 // part that differs between a shard's own store and a copy.
 func openWith(options Options, finish func(s *Store, fresh bool) error) (*Store, error) {
 	s := &Store{log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), async: options.Async, watch: options.Watch}
+	s.inFlight = make(inFlight)
 	s.commitLog.keeps = options.KeepLog
 	s.running, s.stop = context.WithCancel(context.Background())
 	// Despite its name, this is Pebble's usual scheduler, without a timer that is needed only
@@ -186,7 +192,7 @@ func (s *Store) openEngine() (err error) {
 // begin starts a new run of commits (see [Head]). The run's first commit also shows that
 // the disk takes writes, before anybody relies on it.
 func (s *Store) begin() error {
-	if err := s.loadGarbage(); err != nil {
+	if err := cmp.Or(s.loadGarbage(), s.loadReferrers()); err != nil {
 		return err
 	}
 	s.lastSeq, s.promised, s.run = s.lastCommit.LastSeq, s.lastCommit.position, rand.Uint64()

@@ -34,9 +34,11 @@ type garbage struct {
 const (
 	// tidyRest lets the trims of a busy lane add up before they are carried out.
 	tidyRest = 50 * time.Millisecond
-	// A step begins no new trim after stepTime, nor frees many more than stepBlobs.
-	stepTime  = time.Millisecond
-	stepBlobs = 64
+	// A step begins no new trim after stepTime, nor frees many more than stepBlobs, or
+	// stepReferences to shared messages.
+	stepTime       = time.Millisecond
+	stepBlobs      = 64
+	stepReferences = 4096
 	// A trim gets this far in one step.
 	stepRuns     = 256
 	stepRunBytes = 512 << 10
@@ -88,6 +90,7 @@ func (s *Store) Tidy() (more bool, err error) {
 		}
 	}
 	if now.Sub(s.syncedAt) >= syncInterval {
+		s.recent.small = nil
 		if err := s.sync(); err != nil {
 			return false, err
 		}
@@ -102,15 +105,17 @@ func (s *Store) Tidy() (more bool, err error) {
 // A step is one batch of freeing.
 type step struct {
 	*Batch
-	// released holds the keys of the blob lists that this batch deletes. A scan still finds
-	// them until the batch is committed, and the trim of a lane can overlap that of its whole
-	// session, so without this a blob could be released twice.
+	// released holds the keys of the blob lists, and of the runs with references, that this batch
+	// deletes. A scan still finds them until the batch is committed, and the trim of a lane can
+	// overlap that of its whole session, so without this they could be released twice.
 	released map[string]bool
 }
 
+func (w step) hasRoom() bool { return len(w.blobs) < stepBlobs && w.sharing.released < stepReferences }
+
 func (s *Store) freeGarbage(deadline time.Time) error {
 	g, work := &s.garbage, step{Batch: s.NewBatch(), released: make(map[string]bool)}
-	for going := true; going; going = going && len(g.queue) > 0 && len(work.blobs) < stepBlobs && time.Now().Before(deadline) {
+	for going := true; going; going = going && len(g.queue) > 0 && work.hasRoom() && time.Now().Before(deadline) {
 		next := g.queue[0]
 		done, err := s.releaseRunBlobs(work, next)
 		if done && err == nil {
@@ -121,7 +126,9 @@ func (s *Store) freeGarbage(deadline time.Time) error {
 		}
 		if g.queue, going = g.queue[1:], done; done {
 			delete(g.byLane, next.lane)
-			work.delete(s.keys.garbage(nil, next.lane), 0)
+			if work.delete(s.keys.garbage(nil, next.lane), 0); next.lane.Lane == everyLane {
+				s.forgetReferrer(work.Batch, next.lane.Session)
+			}
 		} else {
 			g.queue = append(g.queue, next)
 		}
@@ -168,9 +175,15 @@ func (s *Store) deleteRuns(work step, t *trim) (done bool, err error) {
 	runs, size := 0, 0
 	lower, upper := s.bounds(t, kindRun, t.nextRun)
 	err = s.scan(lower, upper, func(key, value []byte) (bool, error) {
+		if d, refers := openRun(value); refers && !work.released[string(key)] {
+			work.released[string(key)] = true
+			if err := d.eachReference(work.sharing.release); err != nil {
+				return false, err
+			}
+		}
 		work.delete(key, len(value))
 		runs, size = runs+1, size+len(value)
-		if done = runs < stepRuns && size < stepRunBytes; !done {
+		if done = runs < stepRuns && size < stepRunBytes && work.sharing.released < stepReferences; !done {
 			t.nextRun = after(bytes.Clone(key))
 		}
 		return done, nil
@@ -178,7 +191,7 @@ func (s *Store) deleteRuns(work step, t *trim) (done bool, err error) {
 	if done || err != nil || bytes.Compare(t.nextRun, upper) >= 0 {
 		return true, err
 	}
-	if t.head-t.from < rangePositions {
+	if t.head-t.from < rangePositions || s.referrers[t.lane.Session] {
 		return false, nil
 	}
 	freedBytes, err := s.db.EstimateDiskUsage(t.nextRun, upper)

@@ -125,14 +125,26 @@ func (w *world) compare() {
 		w.t.Fatal("the rows or the retained messages differ from the model")
 	}
 	if !maps.EqualFunc(got.sessions, w.model.sessions, func(a, b *modelSession) bool {
-		return maps.Equal(a.filters, b.filters) && equalItems(a.queue, b.queue) && equalItems(a.flights, b.flights)
+		return maps.Equal(a.filters, b.filters) && slices.EqualFunc(a.queue, b.queue, equalEntries) && slices.EqualFunc(a.flights, b.flights, equalFlights)
 	}) {
 		w.t.Fatal("the sessions differ from the model")
 	}
 }
 
-func equalItems[T any](a, b []T) bool {
-	return slices.EqualFunc(a, b, func(a, b T) bool { return reflect.DeepEqual(a, b) })
+// plain leaves out the hint that a message is shared, which a copy of a small one does not keep.
+func plain(entry session.Entry) session.Entry {
+	if entry.Message != nil && copiedBytes(entry.Message) < smallBytes {
+		entry.Message = new(*entry.Message)
+		entry.Message.Shared = false
+	}
+	return entry
+}
+
+func equalEntries(a, b session.Entry) bool { return reflect.DeepEqual(plain(a), plain(b)) }
+
+func equalFlights(a, b session.Flight) bool {
+	a.Entry, b.Entry = plain(a.Entry), plain(b.Entry)
+	return reflect.DeepEqual(a, b)
 }
 
 // run makes some commits, and stops at the store's first error.
@@ -175,12 +187,16 @@ func (w *world) commit() error {
 
 func (w *world) message() *message.Message {
 	w.model.counters.LastSeq++
-	size := []int{0, 10, 100, 100, 1000, blobThresholdBytes - 1, blobThresholdBytes, 9000}[w.random.IntN(8)]
+	size := []int{0, 10, 100, 100, smallBytes, 1000, blobThresholdBytes - 1, blobThresholdBytes, 9000}[w.random.IntN(9)]
 	m := message.Message{
 		Topic: fmt.Sprint("t/", w.random.IntN(6)), Payload: noise(w.model.counters.LastSeq, size),
 		Publisher: fmt.Sprint("p", w.random.IntN(2)), QoS: 1,
+		Time: message.Time(w.random.Int64N(2) * w.random.Int64()), Shared: w.random.IntN(3) > 0,
 	}
-	return m.Keep(message.ID{Shard: 7, Seq: w.model.counters.LastSeq})
+	if w.random.IntN(10) == 0 {
+		m.Properties = noise(0, []int{5, blobThresholdBytes}[w.random.IntN(2)])
+	}
+	return m.Keep(message.ID{Shard: []uint32{7, w.store.Shard()}[w.random.IntN(2)], Seq: w.model.counters.LastSeq})
 }
 
 func (w *world) act() error {
@@ -275,7 +291,7 @@ func (w *world) consume(actual *session.Session, expected *modelSession) error {
 		if entry == nil && at < 0 {
 			return nil
 		}
-		if entry == nil || at < 0 || !reflect.DeepEqual(*entry, expected.queue[at]) {
+		if entry == nil || at < 0 || !equalEntries(*entry, expected.queue[at]) {
 			w.t.Fatalf("session %d: the next entry is %+v, want that at %d of %d", actual.Key, entry, at, len(expected.queue))
 		}
 		if w.random.IntN(5) == 0 {
@@ -311,6 +327,9 @@ func (w *world) giveBack(actual *session.Session, expected *modelSession) {
 	actual.Window.WithdrawFunc(func(flight *session.Flight) bool {
 		entries = append(entries, flight.Entry)
 		entries[len(entries)-1].Redelivered = true
+		if w.random.IntN(3) == 0 {
+			entries[len(entries)-1].History = &session.History{Failures: 1 + w.random.IntN(5), FailedBy: []string{"a"}}
+		}
 		return true
 	})
 	expected.flights = slices.Clone(actual.Window.Flights())
@@ -342,8 +361,10 @@ func (w *world) finish() {
 	}
 	check(w.t, w.commit())
 	tidyAll(w.t, w.store)
-	if left := countKeys(w.t, w.store, kindRun) + countKeys(w.t, w.store, kindBlob); left > 0 {
-		w.t.Errorf("%d runs and blobs are left with every queue empty", left)
+	for _, of := range []kind{kindRun, kindBlob, kindShared, kindTally} {
+		if left := countKeys(w.t, w.store, of); left > 0 {
+			w.t.Errorf("%d keys of kind %d are left with every queue empty", left, of)
+		}
 	}
 	for _, key := range w.keys() {
 		w.deleteSession(key)

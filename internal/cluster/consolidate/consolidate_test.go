@@ -32,14 +32,16 @@ func wantSame[T any](t *testing.T, got, want T) {
 // A node writes a shard as a cluster could have left it.
 type node struct {
 	*output
-	t *testing.T
+	t   *testing.T
+	dir string
 }
 
 func newNode(t *testing.T) node {
-	s, err := store.Open(store.Options{Dir: t.TempDir(), Async: true})
+	dir := t.TempDir()
+	s, err := store.Open(store.Options{Dir: dir, Async: true})
 	check(t, err)
 	t.Cleanup(func() { check(t, s.Close()) })
-	return node{newOutput(s), t}
+	return node{newOutput(s), t, dir}
 }
 
 func (n node) add(record session.Record) *session.Session {

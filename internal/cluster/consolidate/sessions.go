@@ -132,6 +132,10 @@ func (s *sessions) writeState(j *journey) error {
 func (s *sessions) deliver(to *shard, frame session.Entry) error {
 	recipients, err := recipientsOf(frame)
 	addresses := slices.Concat(recipients.Addresses, s.routed.fanOut(to.Shard(), &recipients.FanOut, frame.Message))
+	if len(addresses) > 1 && !frame.Message.Shared { // The sender stored it for one queue.
+		shared := *frame.Message
+		shared.Shared, frame.Message = true, &shared
+	}
 	for i := 0; i < len(addresses) && err == nil; i++ {
 		a := &addresses[i]
 		a.Entry.Message = frame.Message
