@@ -90,7 +90,7 @@ func TestClusterListsAndRetriesDeadLettersFromEveryNode(t *testing.T) {
 	for job, letter := range letters {
 		expectSame(t, "a dead letter", string(letter.Payload), numbered(job, 2000))
 	}
-	u.do("DELETE clients/worker/dead-letters/"+letters[300].ID, "")
+	u.sees("DELETE clients/worker/dead-letters/"+letters[300].ID, "", `{"removed":1}`)
 	u.sees("POST clients/worker/dead-letters/retry", "", fmt.Sprintf(`{"retried":%d}`, 3*each-1))
 	for job := range letters {
 		if job != 300 {
