@@ -218,7 +218,7 @@ func TestDeadLettersNeitherExpireNorOverflow(t *testing.T) {
 	}
 	u := newAPIUser(t, &s.Endpoints)
 	u.awaits("GET clients/witness", `{"drops":{"expired":1}}`)
-	u.sees("GET dead-letters", "", `{"items":[{},{},{}]}`)
+	u.sees("GET dead-letters", "", `{"items":[{"qos":1},{"qos":1},{"qos":1}]}`)
 }
 
 func TestCoverOutlastsCrashesBetweenADeclarationAndItsFilters(t *testing.T) {

@@ -34,10 +34,10 @@ func TestCoverEndsOnlyOnceItsClientIsTrulyBack(t *testing.T) {
 				time.Sleep(time.Second)
 			}
 		}, true},
-		"it fails between its filters": {func(r *rig) { r.startClean("worker", declaration, "b").fail() }, true},
+		"it fails between its filters":  {func(r *rig) { r.startClean("worker", declaration, "b").fail() }, true},
 		"it hangs before it subscribes": {func(r *rig) { r.startClean("worker", declaration) }, true},
 		"it stays, with other filters":  {func(r *rig) { r.startClean("worker", "b") }, false},
-		"it says goodbye": {func(r *rig) { r.startClean("worker").write(packet.Disconnect{}.Append(nil, packet.V5)) }, false},
+		"it says goodbye":               {func(r *rig) { r.startClean("worker").write(packet.Disconnect{}.Append(nil, packet.V5)) }, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

@@ -31,6 +31,19 @@ func (o *Operations) deadLetterQueues(client string) queueFinder {
 	}
 }
 
+// deadLetterQueue finds only the one with a key.
+func (o *Operations) deadLetterQueue(key string) queueFinder {
+	return func(from string) (string, *broker.Session, error) {
+		if c, found := o.broker.DeadLetters().Get(key); found && from <= key {
+			return key, c, nil
+		}
+		if o.broker.DeadLettersLeaving() {
+			return "", nil, peering.ErrMoving
+		}
+		return "", nil, nil
+	}
+}
+
 // checkDeadLetterReach fails if a node that cannot be asked may have dead letters. An answer
 // without them would pass for the whole.
 func (o *Operations) checkDeadLetterReach() (err error) {
@@ -50,23 +63,20 @@ func (o *Operations) checkDeadLetterReach() (err error) {
 }
 
 // askEveryShard runs a procedure here and on every other shard, once no dead letter is out of reach.
-func askEveryShard[Request, Reply any](ctx context.Context, o *Operations, p rpc.Procedure[Request, Reply], request Request) ([]Reply, error) {
-	return rpc.Reread(ctx, o.service, func() (replies []Reply, err error) {
+func askEveryShard[Request, Reply any](ctx context.Context, o *Operations, p rpc.Procedure[Request, Reply], request Request) ([]rpc.Outcome[Reply], error) {
+	return rpc.Reread(ctx, o.service, func() (answers []rpc.Outcome[Reply], err error) {
 		err = o.service.Follow(ctx, func() error {
 			if err := o.checkDeadLetterReach(); err != nil {
 				return err
 			}
 			own, err := p.Call(ctx, nil, request)
-			if replies = []Reply{own}; err != nil {
-				return err
+			if err == nil {
+				answers, err = p.CallOthers(ctx, request)
 			}
-			others, err := p.CallOthers(ctx, request)
-			for _, other := range others {
-				replies = append(replies, other.Reply)
-			}
+			answers = append(answers, rpc.Outcome[Reply]{Reply: own})
 			return err
 		})
-		return replies, err
+		return answers, err
 	})
 }
 
@@ -92,9 +102,13 @@ func (o *Operations) DeadLetters(ctx context.Context, client string, paging api.
 	keyOf := func(l listedLetter) string { return l.After }
 	for query := (deadLetterQuery{Client: client, After: bookmark(after)}); len(page.Items) < max(paging.Limit, 1); {
 		query.Limit = min(max(paging.Limit, 1)-len(page.Items), messagesInACall)
-		pages, err := askEveryShard(ctx, o, o.calls.deadLetters, query)
+		answers, err := askEveryShard(ctx, o, o.calls.deadLetters, query)
 		if err != nil {
 			return page, err
+		}
+		var pages []api.Page[listedLetter]
+		for _, answer := range answers {
+			pages = append(pages, answer.Reply)
 		}
 		merged := cutPage(mergePages(pages, keyOf), query.Limit, keyOf)
 		for _, listed := range merged.Items {
@@ -128,24 +142,17 @@ func (o *Operations) deadLettersHere(ctx context.Context, query deadLetterQuery)
 	}
 }
 
-// CountDeadLetters counts a client's, on the nodes that can be asked.
-func (o *Operations) CountDeadLetters(ctx context.Context, client string) (int, error) {
-	count, _ := o.countDeadLettersHere(ctx, client)
-	for _, more := range o.calls.countDeadLetters.Glance(ctx, client) {
-		count += more
-	}
-	return count, ctx.Err()
-}
-
-func (o *Operations) countDeadLettersHere(_ context.Context, client string) (count int, _ error) {
+// deadLetterKeysHere lists the keys of a client's dead-letter queues.
+func (o *Operations) deadLetterKeysHere(_ context.Context, client string) (keys []string, err error) {
 	o.broker.View(func(*broker.Worker) {
+		if o.broker.DeadLettersLeaving() {
+			err = peering.ErrMoving
+		}
 		for _, c := range o.broker.DeadLettersOf(client) {
-			mu := c.Guard()
-			count += c.Queue.Len()
-			mu.Unlock()
+			keys = append(keys, c.DeadLetterKey())
 		}
 	})
-	return count, nil
+	return keys, err
 }
 
 // RetryDeadLetters queues some of a client's again, or with no ids all, and counts them.

@@ -38,9 +38,9 @@ type procedures struct {
 	moveTags    rpc.Procedure[api.TagMove, struct{}]
 	assign      rpc.Procedure[termChange, struct{}]
 
-	deadLetters      rpc.Procedure[deadLetterQuery, api.Page[listedLetter]]
-	countDeadLetters rpc.Procedure[string, int]
-	remove           rpc.Procedure[removal, removed]
+	deadLetters    rpc.Procedure[deadLetterQuery, api.Page[listedLetter]]
+	deadLetterKeys rpc.Procedure[string, []string]
+	remove         rpc.Procedure[removal, removed]
 
 	gaps    rpc.Procedure[string, api.Page[publisherGap]]
 	traffic rpc.Procedure[api.TagQuery, api.Page[traffic]]
@@ -84,9 +84,9 @@ func defineProcedures(s *rpc.Service, o *Operations) procedures {
 		moveTags:    rpc.Define(s, "move-tags", o.moveTagsHere),
 		assign:      rpc.Define(s, "assign", o.assignHere),
 
-		deadLetters:      rpc.Define(s, "dead-letters", o.deadLettersHere),
-		countDeadLetters: rpc.Define(s, "count-dead-letters", o.countDeadLettersHere),
-		remove:           rpc.Define(s, "remove", o.removeHere),
+		deadLetters:    rpc.Define(s, "dead-letters", o.deadLettersHere),
+		deadLetterKeys: rpc.Define(s, "dead-letter-keys", o.deadLetterKeysHere),
+		remove:         rpc.Define(s, "remove", o.removeHere),
 
 		gaps:    rpc.Define(s, "gaps", o.gapsHere),
 		traffic: rpc.Define(s, "traffic", o.trafficHere),

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/heirmq/heirmq/internal/api"
@@ -23,8 +22,9 @@ type removal struct {
 	Client string `json:"client"`
 	// IDs are those that are still to be found; nil for all.
 	IDs []string `json:"ids,omitempty"`
-	// DeadLetters chooses those, and not the messages that wait.
-	DeadLetters bool `json:"dead_letters,omitempty"`
+	// DeadLetters chooses those, and not the messages that wait. Queue is then the key of the one to go through.
+	DeadLetters bool   `json:"dead_letters,omitempty"`
+	Queue       string `json:"queue,omitempty"`
 	// Retry has them queued for the session To, which is on a shard, if the client HasSession.
 	Retry      bool       `json:"retry,omitempty"`
 	HasSession bool       `json:"has_session,omitempty"`
@@ -60,23 +60,13 @@ func (o *Operations) remove(ctx context.Context, r removal) (count int, err erro
 	chosen := r.IDs != nil
 	r.IDs = slices.Compact(slices.Sorted(slices.Values(r.IDs)))
 	err = o.service.Follow(ctx, func() error {
-		if err := o.prepareRemoval(ctx, &r); err != nil {
-			return err
+		visits, err := o.planRemoval(ctx, &r)
+		for i := 0; i < len(visits) && err == nil && (!chosen || len(r.IDs) > 0); i++ {
+			var more int
+			more, err = o.removeOn(ctx, visits[i], &r)
+			count += more
 		}
-		for _, x := range o.peering.LiveShards() {
-			for more := true; more && (!chosen || len(r.IDs) > 0); more = r.From != "" {
-				done, err := o.calls.remove.CallAtHome(ctx, x, r)
-				if err != nil {
-					return err
-				}
-				count, r.From, r.Since = count+len(done.IDs), done.Next, done.Since
-				if r.IDs = slices.DeleteFunc(r.IDs, func(id string) bool { return slices.Contains(done.IDs, id) }); done.Refusal != "" {
-					return conflict("%s", done.Refusal)
-				}
-			}
-			r.From, r.Since = "", 0
-		}
-		return nil
+		return err
 	})
 	switch {
 	case err == nil && len(r.IDs) > 0 && r.DeadLetters:
@@ -87,19 +77,59 @@ func (o *Operations) remove(ctx context.Context, r removal) (count int, err erro
 	if err != nil && count > 0 {
 		return count, fmt.Errorf("%w (the %d before it are done)", err, count)
 	}
-	if err != nil {
-		return 0, err
-	}
-	return count, o.peering.Confirm(ctx)
+	return count, err
 }
 
-// prepareRemoval checks that every queue can be reached, and finds where a retry sends its messages.
-func (o *Operations) prepareRemoval(ctx context.Context, r *removal) (err error) {
-	if r.From, r.Since, r.HasSession = "", 0, false; r.DeadLetters {
-		if err := o.checkDeadLetterReach(); err != nil || !r.Retry {
-			return err
+// A visit is to one dead-letter queue, or to all of a client's sessions on one shard.
+type visit struct {
+	conn  *peering.Conn
+	queue string
+}
+
+// planRemoval lists the visits, with the oldest dead letters first. It fails if any is out of reach.
+func (o *Operations) planRemoval(ctx context.Context, r *removal) (visits []visit, _ error) {
+	if r.Retry || !r.DeadLetters {
+		if err := o.findReceiver(ctx, r); err != nil {
+			return nil, err
 		}
 	}
+	if !r.DeadLetters {
+		for _, x := range o.peering.LiveShards() {
+			visits = append(visits, visit{conn: x})
+		}
+		return visits, nil
+	}
+	answers, err := askEveryShard(ctx, o, o.calls.deadLetterKeys, r.Client)
+	for _, answer := range answers {
+		for _, key := range answer.Reply {
+			visits = append(visits, visit{answer.Conn, key})
+		}
+	}
+	slices.SortFunc(visits, func(a, b visit) int { return cmp.Compare(a.queue, b.queue) })
+	return visits, err
+}
+
+// removeOn makes a visit, and strikes off the ids that it finds. What it has retried has
+// arrived when it returns, so that the next visit's messages come after.
+func (o *Operations) removeOn(ctx context.Context, v visit, r *removal) (count int, _ error) {
+	for r.Queue, r.From, r.Since = v.queue, "", 0; ; {
+		done, err := o.calls.remove.CallAtHome(ctx, v.conn, *r)
+		if err != nil {
+			return count, err
+		}
+		count, r.From, r.Since = count+len(done.IDs), done.Next, done.Since
+		r.IDs = slices.DeleteFunc(r.IDs, func(id string) bool { return slices.Contains(done.IDs, id) })
+		if done.Refusal != "" {
+			return count, conflict("%s", done.Refusal)
+		}
+		if done.Next == "" || r.IDs != nil && len(r.IDs) == 0 {
+			return count, o.peering.CatchUp(ctx)
+		}
+	}
+}
+
+// findReceiver finds where a retry sends its messages.
+func (o *Operations) findReceiver(ctx context.Context, r *removal) error {
 	home, err := o.service.HomeOf(ctx, r.Client)
 	if r.HasSession = err == nil; err != nil && !errors.Is(err, api.ErrNotFound) {
 		return err
@@ -149,7 +179,7 @@ func (o *Operations) queuesOf(client string) queueFinder {
 func (o *Operations) removeHere(ctx context.Context, r removal) (done removed, err error) {
 	find := o.queuesOf(r.Client)
 	if done.Since = cmp.Or(r.Since, o.broker.Now()); r.DeadLetters {
-		find = o.deadLetterQueues(r.Client)
+		find = o.deadLetterQueue(r.Queue)
 	}
 	s, err := o.scan(ctx, find, r.From)
 	if err != nil {
@@ -168,8 +198,8 @@ func (o *Operations) removeHere(ctx context.Context, r removal) (done removed, e
 	// A message may go from a queue to a window and back during a scan, so those come first and last.
 	windows := !r.DeadLetters && (r.From == "" || s == nil)
 	if !windows && (s == nil || !slices.ContainsFunc(s.Entries, wanted)) {
-		if r.IDs == nil && s != nil { // The rest of this queue is newer still.
-			done.Next = bookmarkAt(s.key, session.Place{Lane: math.MaxUint64})
+		if r.IDs == nil { // The rest is newer still.
+			done.Next = ""
 		}
 		return done, nil
 	}
