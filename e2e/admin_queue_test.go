@@ -6,8 +6,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/heirmq/heirmq"
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/redistest"
 )
 
 // crashWithJobs has a clean worker die with no spare, and then publishes on each of the topics.
@@ -77,4 +79,26 @@ func TestOperatorsSeeAClientThatHasOnlyOldSessions(t *testing.T) {
 	u.do("DELETE clients/c", "")
 	u.refused(http.StatusNotFound, "GET clients/c", "", "no session")
 	u.refused(http.StatusNotFound, "GET clients/c/queue", "", "no session")
+}
+
+func TestAnOldSessionOnANodeThatIsDownIsNotPassedOver(t *testing.T) {
+	mqtttest.OneProcess(t, "it makes its own cluster")
+	t.Parallel()
+	redis := redistest.Start(t)
+	var nodes []*mqtttest.Broker
+	for _, name := range []string{"a", "b", "c"} {
+		nodes = append(nodes, mqtttest.Start(t, func(c *heirmq.Config) {
+			c.Cluster, c.Node, c.ExpectNodes, c.BackupMode = redis.URL(), name, 3, heirmq.BackupModeLocal
+		}))
+	}
+	for _, node := range nodes {
+		node.AwaitReady()
+	}
+	u := newAPIUser(t, &nodes[2].Endpoints)
+	crashWithJobs(nodes[0], u, nodes[2].Connect(mqtttest.V5, "writer"), "worker", "worker/1")
+	nodes[1].Connect(mqtttest.V5, "worker")
+	u.sees("GET clients/worker", "", `{"node":"b","queued":1,"moving":null}`)
+	nodes[0].Stop()
+	u.awaits("GET clients/worker", `{"node":"b","queued":0,"old_sessions":1,"moving":true}`)
+	u.refused(http.StatusServiceUnavailable, "GET clients/worker/queue", "", `node "a"`)
 }
