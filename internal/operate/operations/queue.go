@@ -159,34 +159,40 @@ func (o *Operations) loansOf(c *broker.Session) iter.Seq2[string, *session.Fligh
 	}
 }
 
-// queueHere lists what a session's successor has in flight, then its own flights, and then its queue.
+// A sentEntry is in flight to a session's client, or to its successor.
+type sentEntry struct {
+	session.Entry
+	state, successor string
+}
+
+// queueHere lists what has been sent of a session, oldest first, and then its queue.
 func (o *Operations) queueHere(ctx context.Context, request queueRequest) (shown queueStretch, err error) {
-	offset, limit := request.Offset, request.Limit
+	limit := request.Limit
 	var c *broker.Session
 	var stretch session.Stretch
 	o.broker.View(func(*broker.Worker) {
 		if c, err = o.findQueueHere(request); err != nil {
 			return
 		}
-		showFlight := func(flight *session.Flight, state, successor string) {
-			if shown.Total, offset = shown.Total+1, offset-1; offset < 0 && len(shown.Messages) < limit {
-				m := showMessage(&flight.Entry, state)
-				m.Successor = successor
-				shown.Messages = append(shown.Messages, m)
-			}
-		}
+		var sent []sentEntry
 		for successor, flight := range o.loansOf(c) {
-			showFlight(flight, "inherited", successor)
+			sent = append(sent, sentEntry{flight.Entry, "inherited", successor})
 		}
 		defer c.Guard().Unlock()
 		if err = o.peering.CheckWhole(c); err != nil {
 			return
 		}
 		for flight := range c.OwnFlights() {
-			showFlight(flight, "in_flight", "")
+			sent = append(sent, sentEntry{flight.Entry, "in_flight", ""})
 		}
-		if shown.Total += c.Queue.Len(); len(shown.Messages) == 0 && limit > 0 {
-			stretch = c.Queue.Look(offset, limit)
+		slices.SortStableFunc(sent, func(a, b sentEntry) int { return cmp.Compare(a.Seq, b.Seq) })
+		for i := request.Offset; i < len(sent) && len(shown.Messages) < limit; i++ {
+			m := showMessage(&sent[i].Entry, sent[i].state)
+			m.Successor = sent[i].successor
+			shown.Messages = append(shown.Messages, m)
+		}
+		if shown.Total = len(sent) + c.Queue.Len(); len(shown.Messages) == 0 && limit > 0 {
+			stretch = c.Queue.Look(request.Offset-len(sent), limit)
 		}
 	})
 	if err == nil && stretch.Stored {
