@@ -24,7 +24,7 @@ func impostor(t *testing.T, handle http.HandlerFunc) operator {
 func TestUsageErrors(t *testing.T) {
 	o, _ := operate(t, mqtttest.InMemory)
 	o.fails(`unknown command "kik"; did you mean "kick"?`, "clients", "kik")
-	o.fails(`unknown command "w1"; heirmq queue has purge, show`, "queue", "w1")
+	o.fails(`unknown command "w1"; heirmq queue has purge, rm, show`, "queue", "w1")
 	o.fails(`unknown command "dos"; heirmq completion has bash,`, "completion", "dos")
 	o.fails(`--for: "7d" is not a time such as`, "ban", "add", "--user=a", "--for=7d")
 	o.fails("heirmq: absent.csv: ", "tags", "import", "absent.csv")

@@ -58,7 +58,9 @@ func refuseUnknownCommand(group *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return nil
 	}
-	if near := group.SuggestionsFor(args[0]); len(near) > 0 && args[0] != "" {
+	// Any word of two letters is within two edits of rm.
+	near := slices.DeleteFunc(group.SuggestionsFor(args[0]), func(name string) bool { return !strings.ContainsAny(name, strings.ToLower(args[0])) })
+	if len(near) > 0 {
 		return fmt.Errorf("unknown command %q; did you mean %q?", args[0], near[0])
 	}
 	if !group.HasParent() {
