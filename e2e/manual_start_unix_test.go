@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -39,7 +40,7 @@ func openTerminal(t *testing.T, page string) *terminal {
 
 	command := exec.Command(mqtttest.Need(t, "sh"), "-e")
 	command.Dir, command.SysProcAttr = term.home, &syscall.SysProcAttr{Setpgid: true}
-	command.Env = []string{"PATH=" + term.home + ":" + os.Getenv("PATH"), "XDG_CONFIG_HOME=" + term.home, "GORACE=atexit_sleep_ms=0"}
+	command.Env = []string{"PATH=" + term.home + ":" + os.Getenv("PATH"), "XDG_CONFIG_HOME=" + term.home, "GORACE=atexit_sleep_ms=0", "TZ=UTC"}
 	keys, err := command.StdinPipe()
 	mqtttest.Check(t, err)
 	term.keys, term.shell = keys, mqtttest.RunCommand(t, command)
@@ -85,8 +86,11 @@ func (term *terminal) follow(words string, conditions ...func(api.Status) bool) 
 	}
 	term.shown += example.Output
 	mqtttest.Eventually(term.t, "the output of "+example.Script, func() bool { return len(term.shell.Stdout.String()) >= len(term.shown) })
-	expectSame(term.t, "the output", term.shell.Stdout.String(), term.shown)
+	expectSame(term.t, "the output", idAndTime.ReplaceAllString(term.shell.Stdout.String(), "ID TIME"), idAndTime.ReplaceAllString(term.shown, "ID TIME"))
 }
+
+// idAndTime is the part of a queued message's row that differs from run to run.
+var idAndTime = regexp.MustCompile(`[0-9a-f]{16}  [0-9-]{10} [0-9:]{8} UTC`)
 
 func (term *terminal) await(condition func(api.Status) bool) {
 	term.t.Helper()

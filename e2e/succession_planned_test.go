@@ -95,8 +95,8 @@ func TestPlannedHandOverLetsTheWorkerFinishAndGivesTheRestBack(t *testing.T) {
 			u := p.operator
 			u.sees("POST clients/worker/hand-over", "", `{"state":"covered","successor":"spare","held":true}`)
 			u.sees("GET clients/worker", "", `{"online":true,"persistent":false,"queued":3,"in_flight":1}`)
-			u.sees("GET clients/worker/queue", "", `{"items":[{"state":"in_flight"},{"state":"queued"},{"state":"queued"}]}`)
-			u.sees("GET clients/worker/queue?after=2", "", `{"items":[{"payload":"Mw=="}]}`)
+			u.sees("GET clients/worker/queue", "", `{"items":[{"state":"in_flight"},{"state":"inherited","successor":"spare"},{"state":"queued"},{"state":"queued"}]}`)
+			u.sees("GET clients/worker/queue?after=3", "", `{"items":[{"payload":"Mw=="}]}`)
 			u.sees("GET successions", "", `{"items":[{"client":"spare","covers":["worker"]},{"client":"worker","state":"covered"}]}`)
 			u.explains(`{"from":"writer","topic":"jobs"}`, "worker inherited")
 			p.worker.Ack(p.atWorker)

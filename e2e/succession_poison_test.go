@@ -75,17 +75,6 @@ func TestRandomCrashesLoseNothingAndBlameNoNeighbour(t *testing.T) {
 	}
 }
 
-// crashOn has a persistent client fail so many times on one job, and returns it once it is back.
-func (s *stage) crashOn(c *mqtttest.Client, job, times int) *mqtttest.Client {
-	s.t.Helper()
-	for range times {
-		s.holdJobs(c, job, job)
-		s.lose(c)
-		c = s.back(c.ID)
-	}
-	return c
-}
-
 func TestARepeatIsNumberedAndFromTheThirdIsSentAlone(t *testing.T) {
 	t.Parallel()
 	s := newStage(t, v5)

@@ -150,16 +150,11 @@ func (o *Operations) findReceiver(ctx context.Context, r *removal) error {
 // receiverOf returns the session that takes a client's new messages, if this node knows it. That
 // is the newest that it has left to a successor, if it has no other. It needs the state lock.
 func (o *Operations) receiverOf(client string) *broker.Subscriber {
-	if s := o.broker.Find(client); s != nil && s.Half.Client {
+	s := o.newestOf(client)
+	if s != nil && s.Half.Client {
 		return cmp.Or(o.peering.OtherHalf(s), s)
-	} else if s != nil {
-		return s
 	}
-	var newest *broker.Subscriber
-	for newest = range o.broker.SessionsOf(client) {
-		continue
-	}
-	return newest
+	return s
 }
 
 // queuesOf finds a client's sessions on this node.
