@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -124,7 +125,7 @@ type lookup struct {
 	keys     keys
 	of       kind
 	iterator *pebble.Iterator
-	key      []byte
+	limit    []byte
 }
 
 func (s *Store) lookUp(of kind) lookup { return lookup{db: s.db, keys: s.keys, of: of} }
@@ -137,8 +138,17 @@ func (l *lookup) find(id message.ID) (value []byte, found bool, err error) {
 			return nil, false, err
 		}
 	}
-	// The prefix is the whole key. SeekGE would pass over all the deleted keys after a missing one.
-	if l.key = l.keys.byID(l.key, l.of, id); !l.iterator.SeekPrefixGE(l.key) {
+	// Without a limit, the iterator would pass over all the deleted keys after a missing one.
+	l.limit = after(l.keys.byID(l.limit, l.of, id))
+	key := l.limit[:len(l.limit)-1]
+	arrived := func(state pebble.IterValidityState) bool {
+		return state == pebble.IterValid && bytes.Equal(l.iterator.Key(), key)
+	}
+	// The next record is often the one, and a step costs a fraction of a seek.
+	if found = l.iterator.Valid() && arrived(l.iterator.NextWithLimit(l.limit)); !found && l.iterator.Error() == nil {
+		found = arrived(l.iterator.SeekGEWithLimit(key, l.limit))
+	}
+	if !found {
 		return nil, false, l.iterator.Error()
 	}
 	value, err = l.iterator.ValueAndErr()

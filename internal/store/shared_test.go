@@ -24,7 +24,7 @@ func newSessions(count int) (sessions []*session.Session) {
 	return sessions
 }
 
-func broadcast(t *testing.T, s *Store, to []*session.Session, messages ...*message.Message) {
+func broadcast(t testing.TB, s *Store, to []*session.Session, messages ...*message.Message) {
 	t.Helper()
 	commit(t, s, func(b *Batch) {
 		for _, each := range to {
@@ -184,5 +184,33 @@ func TestMissingSharedMessageOrTallyIsDamage(t *testing.T) {
 	}
 	if _, err := hurriedTidy(s); !errors.Is(err, ErrDamaged) {
 		t.Errorf("freeing gave %v", err)
+	}
+}
+
+// BenchmarkBacklogs stores 64,000 copies, and then pages them in and frees them, a session at a time.
+func BenchmarkBacklogs(b *testing.B) {
+	for _, shape := range []struct{ sessions, payloadBytes int }{{2, 64}, {2, 256}, {8, 64}, {8, 1024}, {320, 64}, {320, 1024}} {
+		for _, hinted := range []bool{false, true} {
+			b.Run(fmt.Sprintf("sessions=%d,bytes=%d,shared=%t", shape.sessions, shape.payloadBytes, hinted), func(b *testing.B) {
+				s, seq := open(b, Options{Dir: b.TempDir(), Async: true}), uint64(0)
+				sessions, messages := newSessions(shape.sessions), make([]*message.Message, 20)
+				for b.Loop() {
+					for range 64_000 / len(sessions) / len(messages) {
+						for i := range messages {
+							seq++
+							messages[i] = shared(s, seq, shape.payloadBytes)
+							messages[i].Shared = hinted
+						}
+						broadcast(b, s, sessions, messages...)
+					}
+					for _, each := range sessions {
+						_, err := drain(s, each)
+						check(b, err)
+						commit(b, s, func(batch *Batch) { save(batch, each) })
+						tidyAll(b, s)
+					}
+				}
+			})
+		}
 	}
 }
