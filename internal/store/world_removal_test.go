@@ -1,7 +1,6 @@
 package store
 
 import (
-	"reflect"
 	"slices"
 
 	"github.com/heirmq/heirmq/internal/broker/session"
@@ -35,7 +34,7 @@ func (w *world) remove(actual *session.Session, expected *modelSession) error {
 			}
 		}
 		for i, entry := range stretch.Entries {
-			at := slices.IndexFunc(expected.queue, func(e session.Entry) bool { return reflect.DeepEqual(e, entry) })
+			at := slices.IndexFunc(expected.queue, func(e session.Entry) bool { return equalEntries(e, entry) })
 			if seen++; at < 0 || q.Removable(stretch.Place(i)) != nil {
 				w.t.Fatalf("session %d shows entry %d, which it should not have", actual.Key, entry.Seq)
 			}
