@@ -52,7 +52,7 @@ func (b *Broker) startEngine() error {
 
 func (b *Broker) assemble(e *engine) (err error) {
 	loaded, watch := b.loaded.Load(), new(store.Watch)
-	cfg, options := &loaded.config, nodeOptions{settings: loaded.forBroker(b.version), log: b.log}
+	cfg, options := &loaded.config, nodeOptions{settings: loaded.forBroker(b.version), memory: b.memory, log: b.log}
 	if cfg.Durability != DurabilityMemory {
 		e.store, err = store.Open(store.Options{
 			Dir: cfg.Data, Async: cfg.Durability == DurabilityAsync, FS: b.disk, Log: b.log, KeepLog: replicated(cfg), Watch: watch,

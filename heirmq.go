@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/broker/memory"
 	"github.com/heirmq/heirmq/internal/config"
 	"github.com/heirmq/heirmq/internal/edge/soapweb"
 	"github.com/heirmq/heirmq/internal/edge/transport"
@@ -50,6 +51,7 @@ type Broker struct {
 	loaded  atomic.Pointer[loaded]
 	engine  atomic.Pointer[engine]
 	disk    disk
+	memory  *memory.Budget
 	servers *transport.Server
 
 	admin       *admin.Server
@@ -88,6 +90,8 @@ func (b *Broker) start(cfg Config) error {
 		return err
 	}
 	b.loaded.Store(settings)
+	b.memory = memory.NewBudget(settings.maxMemory())
+	b.running.Go(func() { b.memory.Run(b.stop, b.log) })
 	b.watchExpiry()
 	settings.settle()
 	if err := b.startEngine(); err != nil {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/broker/commit"
+	"github.com/heirmq/heirmq/internal/broker/memory"
 	"github.com/heirmq/heirmq/internal/broker/rules"
 	"github.com/heirmq/heirmq/internal/broker/stats"
 	"github.com/heirmq/heirmq/internal/cluster"
@@ -32,6 +33,7 @@ type nodeOptions struct {
 	store    *store.Store     // nil to keep all state in memory
 	// losses, unless nil, are those of the node that hosts this one.
 	losses *stats.Losses
+	memory *memory.Budget
 	log    *slog.Logger
 }
 
@@ -43,7 +45,7 @@ func startNode(o nodeOptions) (*node, error) {
 		durable, source = o.store, o.store
 	}
 	n := &node{broker: broker.New(o.settings, durable, o.losses, o.log)}
-	var parts broker.Parts
+	parts := broker.Parts{Memory: o.memory}
 	if o.cluster != nil {
 		n.peering = peering.New(n.broker, *o.cluster, source, o.log)
 		parts.Cluster = n.peering

@@ -11,6 +11,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/access/auth"
 	"github.com/heirmq/heirmq/internal/access/tlsconfig"
+	"github.com/heirmq/heirmq/internal/broker/memory"
 	"github.com/heirmq/heirmq/internal/broker/routing"
 	"github.com/heirmq/heirmq/internal/broker/rules"
 	"github.com/heirmq/heirmq/internal/connector/dispatcher"
@@ -93,6 +94,10 @@ func (b *Broker) recheckLogins() {
 	}
 }
 
+func (l *loaded) maxMemory() memory.Limit { return memory.LimitOf(int64(l.config.Limits.MaxMemory)) }
+
+func (l *loaded) limits() Limits { return l.config.Limits.Within(Size(l.maxMemory().LargestPacket())) }
+
 func (l *loaded) forBroker(version string) rules.Settings {
 	cfg := &l.config
 	strategies := make(map[string]routing.Strategy, len(cfg.ShareStrategies))
@@ -102,7 +107,7 @@ func (l *loaded) forBroker(version string) rules.Settings {
 	return rules.Settings{
 		Group: l.config.Group, Address: advertised(l.config.Listeners()),
 		Node: l.node, Version: version, SysInterval: cfg.SysInterval,
-		Limits: cfg.Limits, Admission: cfg.Admission, Succession: cfg.Succession,
+		Limits: l.limits(), Admission: cfg.Admission, Succession: cfg.Succession,
 		Policy: l.policy, RefuseUnreadable: cfg.RefuseUnreadableFilters, SessionsAcrossUsers: cfg.SessionsAcrossUsers,
 		AllowControlCharacters: cfg.AllowControlCharacters,
 		ClientTagKeys:          cfg.ClientTagKeys, TagsFrom: cfg.TagsFrom, Strategies: strategies,
@@ -154,6 +159,7 @@ func (b *Broker) Reload(cfg Config) error {
 	}
 	b.loaded.Store(settings)
 	close(old.replaced)
+	b.memory.SetLimit(settings.maxMemory())
 	b.core().Reload(settings.forBroker(b.version))
 	b.engine.Load().replicas.reload()
 	old.policy.Close()

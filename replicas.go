@@ -56,7 +56,7 @@ func (r *replicas) promote(ctx context.Context, copied *store.Store, member *met
 	options := &cluster.Options{Agent: r.own.peering.Node().Agent(), Promotion: member, Channels: r.loaded().config.RedisChannels}
 	log := r.log.With("inherited", member.Name)
 	log.Info("taking over from a node that is down")
-	n, err := startNode(nodeOptions{settings: r.settingsFor(member), cluster: options, store: copied, losses: r.own.broker.Losses(), log: log})
+	n, err := startNode(nodeOptions{settings: r.settingsFor(member), cluster: options, store: copied, losses: r.own.broker.Losses(), memory: r.own.broker.Memory(), log: log})
 	if err != nil {
 		return err
 	}

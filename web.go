@@ -14,6 +14,7 @@ import (
 	"github.com/heirmq/heirmq/internal/access/tlsconfig"
 	"github.com/heirmq/heirmq/internal/config"
 	"github.com/heirmq/heirmq/internal/connector/dispatcher"
+	"github.com/heirmq/heirmq/internal/edge/lobby"
 	"github.com/heirmq/heirmq/internal/edge/soap"
 	"github.com/heirmq/heirmq/internal/edge/soapweb"
 	"github.com/heirmq/heirmq/internal/edge/transport"
@@ -30,6 +31,7 @@ func (b *Broker) serveWeb(cfg Config) error {
 	if err != nil {
 		return fmt.Errorf("cannot serve applications on %s (--web chooses another address): %w", address, err)
 	}
+	listener = lobby.Listen(listener, b.memory)
 	if b.webURL = "http://" + listener.Addr().String(); secure {
 		b.webURL, listener = "https://"+listener.Addr().String(), transport.NewTLSListener(listener, b.currentTLS())
 	}
@@ -74,7 +76,7 @@ func (l *loaded) forWeb() web.Settings {
 		MachineName: machine, ChecksLogins: l.policy.ChecksLogins(), Replaced: l.replaced,
 		Loopback: cfg.WebLoopback(), Timeout: cfg.Web.Timeout, KeepAlive: cfg.Web.KeepAlive,
 		MaxConnections: int64(cfg.Limits.MaxConnections) + int64(cfg.Web.MaxRequests), MaxRequests: int64(cfg.Web.MaxRequests),
-		MaxBodyBytes: int64(min(cfg.Limits.MaxPacketSize, cfg.Web.MaxBuffered)), MaxBufferedBytes: int64(cfg.Web.MaxBuffered),
+		MaxBodyBytes: int64(min(l.limits().MaxPacketSize, cfg.Web.MaxBuffered)), MaxBufferedBytes: int64(cfg.Web.MaxBuffered),
 	}
 	for _, text := range cfg.Web.Origins {
 		origin, _ := config.Origin(text)

@@ -38,6 +38,7 @@ import (
 	"github.com/heirmq/heirmq/internal/broker/commit"
 	"github.com/heirmq/heirmq/internal/broker/deadline"
 	"github.com/heirmq/heirmq/internal/broker/hint"
+	"github.com/heirmq/heirmq/internal/broker/memory"
 	"github.com/heirmq/heirmq/internal/broker/refuse"
 	"github.com/heirmq/heirmq/internal/broker/retained"
 	"github.com/heirmq/heirmq/internal/broker/routing"
@@ -63,6 +64,13 @@ type Broker struct {
 	store     commit.Store // nil if all state is in memory
 	cluster   Cluster      // nil for a broker that runs alone
 	extension Extension
+
+	memory  *memory.Budget
+	counter counter
+	// routeBytes is the memory of the other nodes' routes.
+	routeBytes atomic.Int64
+	// copyTurn is set while one large copy may be made although memory is short.
+	copyTurn atomic.Bool
 
 	state              sync.RWMutex
 	settings           rules.Settings
@@ -126,7 +134,9 @@ func New(settings rules.Settings, store commit.Store, losses *stats.Losses, log 
 		timers:    deadline.NewHeap[alarm](),
 		commits:   commit.NewStream(store, log),
 		stop:      make(chan struct{}),
+		memory:    memory.NewBudget(memory.NoLimit),
 	}
+	b.counter.broker = b
 	b.workers.New = func() any { return b.NewWorker() }
 	b.retainedTimer.Owner = retainedExpiry{}
 	b.admissionTimer.Owner = admissionSweep{}
@@ -144,11 +154,14 @@ type Parts struct {
 	Cluster   Cluster
 	Restorer  Restorer
 	Extension Extension
+	// Memory is the budget of the process; nil for no bound.
+	Memory *memory.Budget
 }
 
 // Start restores the broker from its store, and has it join its cluster.
 func (b *Broker) Start(parts Parts) (err error) {
 	b.cluster, b.extension = parts.Cluster, parts.Extension
+	b.memory = cmp.Or(parts.Memory, b.memory)
 	b.Update(func(w *Worker) { err = w.restore(parts.Restorer) })
 	if err == nil && b.cluster != nil {
 		err = b.cluster.Join()
@@ -158,6 +171,7 @@ func (b *Broker) Start(parts Parts) (err error) {
 	}
 	b.Go(func() { b.timers.Run(b.stop, b.Now, timerSlack, func() { b.Update(b.fireTimers) }) })
 	b.Go(b.runCommits)
+	b.memory.Join(&b.counter)
 	return nil
 }
 
@@ -177,13 +191,18 @@ func (b *Broker) Commits() *commit.Stream { return b.commits }
 // Stores reports whether it has a store.
 func (b *Broker) Stores() bool { return b.store != nil }
 
-// DiskFull reports whether the store's disk is too full for new messages.
-func (b *Broker) DiskFull() bool { return b.store != nil && b.store.Full() }
+// DiskFull reports whether other nodes must send no more for this one's durable sessions. Without
+// a store, memory stands for the disk.
+func (b *Broker) DiskFull() bool {
+	return b.storeFull() || b.store == nil && !b.memory.Admits(memory.ForPeers, 1)
+}
+
+func (b *Broker) storeFull() bool { return b.store != nil && b.store.Full() }
 
 // StoreRefusal says why a message that needs the store is refused, if it is.
 func (b *Broker) StoreRefusal(now message.Time) refuse.Reason {
 	switch {
-	case b.DiskFull():
+	case b.storeFull():
 		return refuse.DiskFull
 	case b.cluster != nil:
 		return b.cluster.StoreRefusal(now)
@@ -198,7 +217,7 @@ func (b *Broker) Ready() error {
 		return ErrDraining
 	case b.commits.Ended():
 		return cmp.Or(b.commits.Err(), ErrClosed)
-	case b.DiskFull():
+	case b.storeFull():
 		return refuse.DiskFull
 	case b.commits.Damage() != nil || b.cluster == nil:
 		return b.commits.Damage()
@@ -278,6 +297,7 @@ func (b *Broker) Close() error {
 		}
 	})
 	if first {
+		b.memory.Leave(&b.counter)
 		if b.cluster != nil {
 			b.cluster.Leave()
 			defer b.cluster.Close()

@@ -3,6 +3,7 @@ package broker
 import (
 	"math"
 
+	"github.com/heirmq/heirmq/internal/broker/memory"
 	"github.com/heirmq/heirmq/internal/broker/outbox"
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
@@ -59,7 +60,7 @@ func (c *Conn) passBurst(w *Worker, first packet.Frame, data []byte) (used int) 
 // mayBurst reports whether the message just dispatched needed nothing but to be copied.
 func (c *Conn) mayBurst(w *Worker) bool {
 	r, p := &w.route, w.broker.cluster
-	return c.ticket == nil && c.trace == nil &&
+	return c.ticket == nil && c.trace == nil && w.level < memory.Slowing && int64(len(r.Targets))*outbox.ChunkBytes <= w.limit.TurnBytes()/2 &&
 		len(r.Targets) > 0 && w.outgoing.sentPlain == len(r.Targets) && len(r.Pools) == 0 && !r.Elsewhere &&
 		(!r.Tagged || r.Reached) && (p == nil || !p.Mirrors(r.Topic))
 }

@@ -79,6 +79,7 @@ type Conn struct {
 	trace          *trace.Trace
 	ticket         *admission.Ticket
 	deadline       message.Time // for CONNECT to arrive, and then for the login to expire
+	activeAt       message.Time // when a census last found it keeping no output waiting
 	maxPacketSize  uint32       // that the client accepts
 	keepAlive      uint16       // seconds
 	maxInFlight    uint16
@@ -90,7 +91,13 @@ type Conn struct {
 	numbered       bool // it is an in-process connection, whose deliveries have positions
 	awaitsQueue    bool // it changes subscriptions, for which its session must be whole
 
-	// Only Receive uses these three, so they need no lock.
+	// Receive changes these two under the shared state lock too.
+	awaitsMemory bool
+	partial      partial
+
+	// Only Receive uses these four, so they need no lock.
+	// debt is what its messages have added while memory was short, and it has not paused for.
+	debt int64
 	// storing says that the client's last message went to the store.
 	storing bool
 	// crowding says that this message went to a node that is behind in taking them.
@@ -102,6 +109,7 @@ type Conn struct {
 
 	heardAt     atomic.Int64 // a message.Time; 0 while the broker is not listening
 	resumeAt    atomic.Int64 // a message.Time, while paused by a rate limit
+	aliasBytes  atomic.Int64
 	excessBytes atomic.Int32
 	timer       Timer
 }
@@ -135,8 +143,10 @@ func (c *Conn) Receive(w *Worker, data []byte) (used int, paused bool) {
 		frame, err := c.split(w, data[used:])
 		if err == nil {
 			if frame.Size() == 0 {
+				paused = c.awaitRest(w, data[used:])
 				break
 			}
+			c.endPartial()
 			err = c.handle(w, frame)
 		}
 		if err == nil {
@@ -273,6 +283,9 @@ func (c *Conn) handle(w *Worker, frame packet.Frame) error {
 	case packet.TypeSubscribe:
 		if err := c.awaitCluster(w, true); err != nil {
 			return err
+		}
+		if c.client.durable && w.broker.commits.Congested() {
+			return c.awaitDisk(w)
 		}
 		return c.onSubscribe(w, frame)
 	case packet.TypeUnsubscribe:

@@ -34,6 +34,8 @@ func (c *Conn) due(w *Worker) {
 
 func (c *Conn) nextDeadline(w *Worker) (message.Time, *packet.Error) {
 	switch {
+	case c.partial.lease != nil && c.partial.lease.Ended():
+		return 0, errStalledPacket
 	case c.phase == arriving && c.deadline.Passed(w.now):
 		return 0, packet.Errorf(packet.ServerBusy, "CONNECT was not complete within the limit of %s",
 			w.broker.settings.Limits.ConnectTimeout)
@@ -50,11 +52,15 @@ func (c *Conn) nextDeadline(w *Worker) (message.Time, *packet.Error) {
 			return 0, packet.Errorf(packet.KeepAliveTimeout, "nothing came within one and a half times the keep-alive of %d s", c.keepAlive)
 		}
 	}
+	arrivesBy, overdue := c.partialDeadline(w)
+	if overdue != nil {
+		return 0, overdue
+	}
 	stallsAt, limit := c.client.stallDeadline(w)
 	if stallsAt.Passed(w.now) {
 		return 0, packet.Errorf(packet.QuotaExceeded, "nothing was acknowledged within the stall limit of %s", limit)
 	}
-	next := message.Earliest(silentUntil, stallsAt)
+	next := message.Earliest(silentUntil, message.Earliest(stallsAt, arrivesBy))
 	return message.Earliest(next, message.Earliest(c.deadline, message.Time(c.resumeAt.Load()))), nil
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/access/admission"
 	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/broker/memory"
 	"github.com/heirmq/heirmq/internal/broker/rules"
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/broker/succession"
@@ -160,6 +161,9 @@ func (c *Conn) admit(w *Worker, request *packet.Connect) (refusal *packet.Error)
 	case c.peer.Embedded:
 		return nil
 	}
+	if refusal := c.checkMemory(w, request, old); refusal != nil {
+		return refusal
+	}
 	var ticket *admission.Ticket
 	if old != nil && old.Online() {
 		ticket = *old.ticket()
@@ -196,6 +200,7 @@ func (c *Conn) connect(w *Worker, request *packet.Connect) {
 		client.expectCovers(w, login.claim.Covers())
 	}
 
+	before := client.lastingBytes(b)
 	client.User, client.embedded, client.OfflineSince = login.identity.User, c.peer.Embedded, 0
 	client.rights = b.rightsOf(&client.Subscriber)
 	client.ExpirySeconds = cmp.Or(answer.SessionExpirySeconds, rules.RequestedExpiry(request))
@@ -210,6 +215,7 @@ func (c *Conn) connect(w *Worker, request *packet.Connect) {
 	} else {
 		c.deadline = w.now.Add(time.Until(expires))
 	}
+	w.keepLasting(memory.Sessions, client.lastingBytes(b)-before+c.lastingBytes())
 	b.arrive(c)
 	b.online++
 	b.mostOnline = max(b.mostOnline, b.online)

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/broker/memory"
 	"github.com/heirmq/heirmq/internal/broker/outbox"
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
@@ -80,6 +81,7 @@ func (w *Worker) Keep() *message.Message {
 	out := &w.outgoing
 	if out.kept == nil {
 		out.kept = out.borrowed.Keep(w.broker.NextID())
+		w.Grow(memory.MessageBytes(out.kept))
 		if out.kept.Shared = w.storedBySeveral(); out.addressed < 0 || out.kept.QoS == 0 {
 			out.kept.Time = w.now
 		}
@@ -169,7 +171,7 @@ func (c *Session) deliver(w *Worker, entry *session.Entry, verdict auth.Verdict)
 	case verdict == auth.Deny:
 		c.Drop(w, session.DropDenied, 1)
 	case direct && entry.QoS == 0 && c.sendBorrowed(w, entry):
-	case direct && entry.QoS > 0 && c.canSend(w, entry.QoS):
+	case direct && entry.QoS > 0 && c.canSend(w, entry.QoS) && c.hasMemoryToSend(w, entry.QoS, m):
 		entry.Message, entry.Seq = w.Keep(), c.Queue.TakeSeq()
 		if c.send(w, *entry); c.durable {
 			w.WillStore(0)
@@ -211,14 +213,15 @@ func (c *Session) upToDate() bool {
 // publisher's read buffer. It fails if the outbox is full.
 func (c *Session) sendBorrowed(w *Worker, entry *session.Entry) bool {
 	conn, out := c.conn, &w.outgoing
-	if len(out.borrowed.Payload) >= outbox.SharedBytes || conn.numbered {
+	if max(len(out.borrowed.Payload), len(out.borrowed.Properties)) >= outbox.SharedBytes || conn.numbered {
 		return false
 	}
 	encoded := out.plainFor(conn.version)
 	if len(*encoded) == 0 {
 		*encoded = w.maskControls(w.publishOf(&session.Entry{Message: &out.borrowed})).Append(*encoded, conn.version)
 	}
-	if entry.Via != nil || entry.Retain || entry.Redelivered || conn.aliases.MaxOut > 0 || conn.trace != nil || len(*encoded) > int(conn.maxPacketSize) {
+	if entry.Via != nil || entry.Retain || entry.Redelivered || conn.aliases.MaxOut > 0 || conn.trace != nil || len(*encoded) > int(conn.maxPacketSize) ||
+		w.level >= memory.Holding {
 		if !c.canSend(w, 0) {
 			return false
 		}

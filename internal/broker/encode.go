@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"github.com/heirmq/heirmq/internal/broker/memory"
 	"github.com/heirmq/heirmq/internal/broker/outbox"
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/mqtt/alias"
@@ -29,9 +30,14 @@ func (c *Conn) publish(w *Worker, p *packet.Publish) {
 	if c.trace != nil {
 		c.trace.Publish("sent", p, size)
 	}
-	if c.aliases.MaxOut > 0 && size+alias.Bytes <= int(c.maxPacketSize) {
-		c.aliases.Shorten(p)
+	if c.aliases.MaxOut > 0 && size+alias.Bytes <= int(c.maxPacketSize) && w.level < memory.Paging {
+		if c.aliases.Shorten(p); p.Alias != 0 && p.Topic != "" {
+			c.keepAlias(w, len(p.Topic), 0)
+		}
 		size = p.Size(c.version)
+	}
+	if c.numbered {
+		w.Grow(portBytes(int64(size), p.Properties))
 	}
 	o := &c.out
 	o.Lock()
@@ -44,6 +50,17 @@ func (c *Conn) publish(w *Worker, p *packet.Publish) {
 	c.added(w)
 	o.Unlock()
 	w.counts.Sent++
+}
+
+// keepAlias notes the memory of a topic alias, given the lengths of its topic and of the one that it replaces.
+func (c *Conn) keepAlias(w *Worker, length, replaced int) {
+	const entryBytes = 48
+	bytes := int64(length - replaced)
+	if replaced == 0 {
+		bytes += entryBytes
+	}
+	c.aliasBytes.Add(bytes)
+	w.Grow(bytes)
 }
 
 // maskControls keeps from MQTT clients the control characters that are not refused: those

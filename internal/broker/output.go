@@ -3,12 +3,14 @@ package broker
 import (
 	"bytes"
 
+	"github.com/heirmq/heirmq/internal/broker/memory"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
 // added lists the connection for the worker's next Flush. The outbox is locked.
 func (c *Conn) added(w *Worker) {
 	flush, pressing := c.out.Added()
+	w.Grow(c.out.TakeGrowth())
 	if w.pressing = w.pressing || pressing; flush {
 		w.unflushed = append(w.unflushed, c)
 	}
@@ -119,6 +121,9 @@ func (c *Conn) refill(w *Worker) {
 
 // closeOutput closes the link once what has been added is written.
 func (c *Conn) closeOutput(w *Worker) {
+	if c.partial.lease.End(); c.client != nil {
+		w.keepLasting(memory.Sessions, -c.lastingBytes())
+	}
 	c.out.Lock()
 	c.out.Close()
 	c.added(w)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/heirmq/heirmq/internal/broker/commit"
+	"github.com/heirmq/heirmq/internal/broker/memory"
 	"github.com/heirmq/heirmq/internal/broker/session"
 )
 
@@ -13,7 +14,7 @@ func (q *StoredQueue) Fetch(w *Worker) { q.fetch(w, false) }
 func (q *StoredQueue) fetch(w *Worker, asideToo bool) {
 	w.pages = q.Queue.WantPages(w.pages[:0], asideToo)
 	for _, page := range w.pages {
-		w.broker.commits.AddRead(&pageRead{broker: w.broker, queue: q, page: page})
+		w.broker.commits.AddRead(&pageRead{broker: w.broker, queue: q, page: page, forClient: q.client != nil})
 	}
 }
 
@@ -23,9 +24,14 @@ type pageRead struct {
 	queue   *StoredQueue
 	page    session.Page
 	entries []session.Entry
+	// A client's page is skipped while memory is short. One for another node is not, since it frees memory there.
+	forClient, skipped bool
 }
 
 func (r *pageRead) Read(store commit.Store) (err error) {
+	if r.skipped = r.forClient && r.broker.memory.Level() >= memory.Holding; r.skipped {
+		return nil
+	}
 	r.entries, err = store.ReadPage(session.LaneID{Session: r.queue.Key, Lane: r.page.Lane}, r.page.From, r.page.End)
 	if err != nil {
 		return fmt.Errorf("the queue of client %q: %w", r.queue.ClientID, err)
@@ -41,7 +47,15 @@ func (r *pageRead) Apply(failed bool) (retry bool) {
 	if failed && q.Queue.Awaits(r.page) {
 		return true
 	}
-	q.Queue.Load(r.page, r.entries)
+	if q.Queue.Load(r.page, r.entries); r.skipped {
+		q.awaitMemory(w)
+		return false
+	}
+	for i := range r.entries {
+		w.Grow(memory.MessageBytes(r.entries[i].Message) + entryBytes)
+	}
+	// What is sent from the page is stored again in a window, and must not pile up in one batch.
+	w.commitNow = w.commitNow || w.level >= memory.Paging
 	q.Wake(w)
 	return false
 }

@@ -6,8 +6,10 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/broker/memory"
 	"github.com/heirmq/heirmq/internal/broker/refuse"
 	"github.com/heirmq/heirmq/internal/broker/rules"
+	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 	"github.com/heirmq/heirmq/internal/mqtt/topic"
@@ -53,6 +55,9 @@ func (c *Conn) onPublish(w *Worker, frame packet.Frame) error {
 	w.counts.Received++
 	w.dispatch()
 	c.storing, c.crowding = out.stored, out.crowded
+	if w.level >= memory.Slowing {
+		c.debt += w.debt()
+	}
 
 	reason := packet.Success
 	if !w.route.Matched() {
@@ -85,10 +90,22 @@ func (c *Conn) decodePublish(w *Worker, frame packet.Frame) error {
 	switch {
 	case len(p.SubscriptionIDs) > 0: // [MQTT-3.3.4-6]
 		return packet.Errorf(packet.ProtocolError, "a client's PUBLISH cannot carry a Subscription Identifier")
+	case p.Alias != 0 && p.Topic != "":
+		return c.setAlias(w, p)
 	case p.Alias != 0:
 		return c.aliases.Resolve(p)
 	}
 	return nil
+}
+
+func (c *Conn) setAlias(w *Worker, p *packet.Publish) error {
+	old := packet.Publish{Alias: p.Alias}
+	_ = c.aliases.Resolve(&old) // one that has not been set stays empty
+	err := c.aliases.Resolve(p)
+	if err == nil && len(p.Topic) != len(old.Topic) {
+		c.keepAlias(w, len(p.Topic), len(old.Topic))
+	}
+	return err
 }
 
 // repeats answers a QoS 2 PUBLISH that has been routed before [MQTT-4.3.3-10].
@@ -101,6 +118,11 @@ func (c *Conn) repeats(w *Worker, packetID uint16) (bool, error) {
 		c.acknowledge(w, packet.TypePubrec, packetID, packet.Success)
 	} else if c.receiveMaximum > 0 && count >= int(c.receiveMaximum) { // [MQTT-3.3.4-7]
 		return false, packet.Errorf(packet.ReceiveMaximumExceeded, "more QoS 2 messages are in flight than the Receive Maximum of %d", c.receiveMaximum)
+	} else if count*session.ReceivedBytes > memory.ModestBytes { // MQTT 3 has no Receive Maximum
+		if !w.broker.admits(memory.ForLargeSession, session.ReceivedBytes) {
+			return false, errNoMemory("more QoS 2 messages in flight from one client")
+		}
+		w.keepLasting(memory.Sessions, session.ReceivedBytes)
 	}
 	return repeated, nil
 }
@@ -136,18 +158,21 @@ func (c *Conn) findRoute(w *Worker, name string) (refuse.Reason, error) {
 // fill every outbox before any is written.
 const deliveriesAtOnce = 128 << 10
 
-// pace stops reading from a client that outruns the disk or its rate limit, or
-// that has had its share of the turn.
+// pace stops reading from a client that outruns the disk, the memory or its rate limit,
+// or that has had its share of the turn.
 func (c *Conn) pace(w *Worker) error {
-	if w.deliveries > deliveriesAtOnce {
+	if w.deliveries > deliveriesAtOnce || w.turnBytes > w.limit.TurnBytes() {
 		w.pressing = true
 		c.link.Resume()
 		return c.pause()
 	}
-	if b := w.broker; c.storing && b.commits.Congested() {
-		b.changes.addPaused(c)
-		c.storing, w.commitNow = false, true
-		return c.pause()
+	if c.storing && w.broker.commits.Congested() {
+		return c.awaitDisk(w)
+	}
+	if w.level >= memory.Slowing {
+		if err := c.slowDown(w); err != nil {
+			return err
+		}
 	}
 	if err := c.awaitCluster(w, w.incoming.QoS > 0); err != nil || c.ticket == nil {
 		return err
@@ -157,6 +182,13 @@ func (c *Conn) pace(w *Worker) error {
 		return c.pause()
 	}
 	return nil
+}
+
+// awaitDisk stops reading until the open batch is committed.
+func (c *Conn) awaitDisk(w *Worker) error {
+	w.broker.changes.addPaused(c)
+	c.storing, w.commitNow = false, true
+	return c.pause()
 }
 
 // Publish routes a message that has passed its checks, from a publisher with no connection.
@@ -173,10 +205,10 @@ func (w *Worker) announce(m *message.Message, from origin) {
 	if w.lock != Shared || w.route.Topic != m.Topic || w.route.Publisher != m.Publisher { // otherwise CheckRoom has just looked it up
 		w.LookUp(m.Publisher, m.Topic)
 	}
-	b, out := w.broker, w.prepare()
+	out := w.prepare()
 	out.borrowed, out.origin = *m, from
-	if m.Retain && len(m.Payload) > 0 && !b.RetainedFor(m.Topic).HasRoom(m.Topic, b.settings.Limits.MaxRetained) {
-		w.Refuse(m.Publisher, m.Topic, refuse.RetainedFull)
+	if why := w.broker.checkRetained(m); why != refuse.None {
+		w.Refuse(m.Publisher, m.Topic, why)
 		out.borrowed.Retain = false
 	}
 	w.dispatch()
@@ -196,6 +228,7 @@ func (b *Broker) PublishMirrored(ctx context.Context, m *message.Message) error 
 
 func (b *Broker) publish(ctx context.Context, m *message.Message, from origin) (err error) {
 	var stored, routes <-chan struct{}
+	var debt int64
 	crowded := false
 	b.View(func(w *Worker) {
 		switch err = w.CheckUnrestricted(m); {
@@ -220,8 +253,11 @@ func (b *Broker) publish(ctx context.Context, m *message.Message, from origin) (
 		if w.dispatch(); out.stored && (m.QoS > 0 && from == fromClient || b.commits.Congested()) {
 			stored = w.NextCommit()
 		}
-		crowded = out.crowded
+		crowded, debt = out.crowded, w.debt()
 	})
+	if debt > 0 {
+		_ = b.memory.Await(ctx, debt) // the message has been accepted, whatever ends the wait
+	}
 	if crowded {
 		err = b.AwaitRelief(ctx)
 	} else if routes != nil {
@@ -265,6 +301,10 @@ func (w *Worker) CheckPublish(m *message.Message, rights *auth.Rights) (_ refuse
 
 // CheckRoom follows CheckPublish, and says whether the message can be kept wherever it would go.
 func (w *Worker) CheckRoom(m *message.Message) refuse.Reason {
-	w.LookUp(m.Publisher, m.Topic)
+	// A request's messages are all published under one hold of the lock, so none of them can wait for memory.
+	r, first := w.LookUp(m.Publisher, m.Topic), w.promised == 0
+	if w.promised += int64(len(r.Targets)+len(r.Pools)+1) * entryBytes; !first && w.promised > w.broker.memory.Headroom() {
+		return refuse.MemoryFull
+	}
 	return w.checkRoom(m)
 }

@@ -75,7 +75,7 @@ func (c *Session) canWrite(w *Worker) bool {
 	if begun && c.Window.Len() == 0 {
 		c.owedFrom = w.now
 	}
-	return !full
+	return !full && !c.lacksMemory(w)
 }
 
 // awaitRight asks the ACL about a message that is next in line. If the answer has
@@ -106,6 +106,9 @@ func (c *Session) sendNext(w *Worker) step {
 	if len(c.Replays) > 0 && !stored && (entry == nil && !c.Queue.Gated() || entry != nil && entry.Seq >= c.Replays[0].At) {
 		return c.replayNext(w)
 	}
+	if stored && !c.canSend(w, 1) { // so a queue that is paged out stays so
+		return blocked
+	}
 	if c.Fetch(w); entry == nil {
 		return idle
 	}
@@ -114,7 +117,7 @@ func (c *Session) sendNext(w *Worker) step {
 		c.Drop(w, session.DropExpired, 1)
 		return moved
 	}
-	if !c.admits(entry) || !c.canSend(w, entry.QoS) {
+	if !c.admits(entry) || !c.canSend(w, entry.QoS) || !c.hasMemoryToSend(w, entry.QoS, entry.Message) {
 		return blocked
 	}
 	verdict := auth.Allow
@@ -155,6 +158,7 @@ func (c *Session) launch(w *Worker, p *packet.Publish, entry session.Entry, loan
 		if c.Window.Len() == 0 {
 			c.owedFrom = w.now
 		}
+		w.Grow(entryBytes)
 		flight := c.Window.Add(entry, loan)
 		if p.PacketID = flight.PacketID(); c.conn.numbered {
 			c.markPosition(w, p, flight)

@@ -22,6 +22,7 @@ type StoredQueue struct {
 	touched       bool // listed to be saved
 	ready         bool // in its heir's ready list
 	asking        bool // waiting for an ACL hook to answer
+	awaitsMemory  bool
 
 	// Changed only under the exclusive state lock.
 	durable  bool // its messages are stored
@@ -169,6 +170,10 @@ func (q *StoredQueue) Offer(w *Worker, entry *session.Entry) {
 
 // enqueue adds to the queue, within its limits.
 func (q *StoredQueue) enqueue(w *Worker, entry session.Entry) {
+	if w.Grow(entryBytes); q.overflows(w, &entry) {
+		q.Drop(w, session.DropQueueFull, 1)
+		return
+	}
 	if entry.QoS == 0 {
 		if reason, dropped := q.dropsTransient(w, entry.Message); dropped {
 			q.Drop(w, reason, 1)

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/broker/memory"
 	"github.com/heirmq/heirmq/internal/broker/refuse"
 	"github.com/heirmq/heirmq/internal/broker/trace"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
@@ -23,12 +24,12 @@ func (w *Worker) checkRoom(m *message.Message) refuse.Reason {
 		if unstorable != refuse.None {
 			return unstorable
 		}
-		if !b.RetainedFor(m.Topic).HasRoom(m.Topic, b.settings.Limits.MaxRetained) {
-			return refuse.RetainedFull
+		if why := b.checkRetained(m); why != refuse.None {
+			return why
 		}
 	}
-	rejects := b.settings.Rejects()
-	if m.QoS == 0 || unstorable == refuse.None && !rejects && (b.cluster == nil || !b.cluster.Refusing()) {
+	rejects, crowded := b.settings.Rejects(), w.owedFull && b.store == nil
+	if m.QoS == 0 || unstorable == refuse.None && !rejects && !crowded && (b.cluster == nil || !b.cluster.Refusing()) {
 		return refuse.None
 	}
 	for t := range w.route.Receivers(m) {
@@ -41,6 +42,8 @@ func (w *Worker) checkRoom(m *message.Message) refuse.Reason {
 			return s.remote.Home.Refusal()
 		case rejects && !s.hasRoomFor(w, m):
 			return refuse.QueueFull
+		case crowded && s.local != nil && s.local.durable && !s.local.mayQueue(w, m):
+			return refuse.MemoryFull
 		}
 	}
 	if w.route.Elsewhere {
@@ -49,8 +52,23 @@ func (w *Worker) checkRoom(m *message.Message) refuse.Reason {
 	return refuse.None
 }
 
+// checkRetained says why a message cannot be retained, if it asks for that.
+func (b *Broker) checkRetained(m *message.Message) refuse.Reason {
+	switch {
+	case !m.Retain || len(m.Payload) == 0:
+	case !b.RetainedFor(m.Topic).HasRoom(m.Topic, b.settings.Limits.MaxRetained):
+		return refuse.RetainedFull
+	case !b.hasMemoryToRetain(m):
+		return refuse.MemoryFull
+	}
+	return refuse.None
+}
+
 // Refuse counts a refusal, and logs at most one of each kind a second.
 func (w *Worker) Refuse(publisher, name string, why refuse.Reason) {
+	if why == refuse.MemoryFull {
+		w.broker.memory.Count(memory.Refused, 1)
+	}
 	if w.broker.stats.Refuse(why, w.now) {
 		w.Log(slog.LevelWarn, "refusing message", slog.String("client", publisher),
 			slog.String("topic", strings.Clone(name)), slog.String("cause", why.Error()))

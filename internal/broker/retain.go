@@ -6,6 +6,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/access/auth"
 	"github.com/heirmq/heirmq/internal/broker/commit"
+	"github.com/heirmq/heirmq/internal/broker/memory"
 	"github.com/heirmq/heirmq/internal/broker/retained"
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/broker/tag"
@@ -26,14 +27,16 @@ func (w *Worker) retain() {
 func (w *Worker) RetainHere() {
 	b, m := w.broker, &w.outgoing.borrowed
 	index := b.RetainedFor(m.Topic)
+	var growth int64
 	if len(m.Payload) == 0 {
 		index.Delete(m.Topic)
 	} else {
-		index.Set(w.Keep())
+		growth = index.Set(w.Keep())
 	}
 	if index != b.retained {
 		return
 	}
+	b.memory.Change(memory.Retained, b.retainedBytes(growth))
 	if m.Expires != 0 {
 		b.timers.Advance(&b.retainedTimer, m.Expires)
 	}
@@ -140,6 +143,10 @@ func (c *Session) replayNext(w *Worker) step {
 	}
 	s := c.Listed(replay.Filter)
 	if c.replay == nil {
+		if w.level >= memory.Holding {
+			c.awaitMemory(w)
+			return idle
+		}
 		c.turnPage(w, s.Pattern, replay.From)
 	}
 	page := c.replay
@@ -157,7 +164,7 @@ func (c *Session) replayNext(w *Worker) step {
 	m := page.messages[0]
 	entry := session.Entry{Message: m, Via: s.Via, Seq: replay.At, QoS: min(m.QoS, s.QoS), Retain: true} // 3.1.1's [MQTT-3.3.1-8]
 	if m.ID.Seq < replay.Before && !c.cameLive(m) && !m.Expires.Passed(w.now) && wants(w, s, m) {
-		if !c.admits(&entry) || !c.canSend(w, entry.QoS) {
+		if !c.admits(&entry) || !c.canSend(w, entry.QoS) || !c.hasMemoryToSend(w, entry.QoS, m) {
 			return blocked
 		}
 		switch verdict := c.awaitRight(w, c.rights, m.Topic); {
@@ -192,6 +199,7 @@ func (c *Session) turnPage(w *Worker, pattern, from string) {
 	items, next := b.RetainedFor(pattern).Scan(pattern, from, session.PageBytes)
 	page := &replayPage{next: next, loading: len(items) == 0 && next != ""}
 	c.replay = page
+	w.Grow(int64(len(items)) * replayItemBytes)
 	for _, item := range items {
 		page.messages = append(page.messages, item.Message)
 		page.loading = page.loading || item.Message == nil
@@ -208,9 +216,13 @@ type replayRead struct {
 	page     *replayPage
 	items    []retained.Item
 	messages []*message.Message
+	skipped  bool // for want of memory
 }
 
 func (r *replayRead) Read(store commit.Store) (err error) {
+	if r.skipped = r.broker.memory.Level() >= memory.Holding; r.skipped {
+		return nil
+	}
 	r.messages, err = commit.ReadRetained(store, r.items)
 	return err
 }
@@ -222,6 +234,14 @@ func (r *replayRead) Apply(failed bool) (retry bool) {
 	defer c.Guard().Unlock()
 	if c.replay != r.page || failed {
 		return c.replay == r.page
+	}
+	if r.skipped {
+		c.replay = nil
+		c.awaitMemory(w)
+		return false
+	}
+	for _, m := range r.messages {
+		w.Grow(memory.MessageBytes(m))
 	}
 	r.page.messages, r.page.loading = r.messages, false
 	c.Wake(w)

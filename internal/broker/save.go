@@ -177,6 +177,7 @@ func (c *Session) touchFilter(w *Worker, filter string) {
 		change.Subscription, change.held = c.Subscription(filter)
 		change.Filter = filter
 		c.filters = append(c.filters, change)
+		w.broker.commits.Grow(int64(len(filter)) + entryBytes)
 		c.Touch(w)
 	}
 }

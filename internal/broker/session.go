@@ -4,6 +4,7 @@ import (
 	"iter"
 	"maps"
 
+	"github.com/heirmq/heirmq/internal/broker/memory"
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/broker/tagtable"
 	"github.com/heirmq/heirmq/internal/broker/trace"
@@ -42,6 +43,7 @@ func (b *Broker) addSession(s *session.Session) *Session {
 	c.client, c.timer.Owner = c, &c.StoredQueue
 	c.Record, c.local = &c.Session.Record, c
 	c.tags, c.trace = b.tags.Row(c.ClientID), b.TraceOf(c.ClientID)
+	b.memory.Change(memory.Sessions, c.lastingBytes(b))
 	if b.sessions[c.Key] = c; c.DeadLettersOf != "" {
 		b.deadLetters.Set(c.DeadLetterKey(), c)
 	}
@@ -49,6 +51,7 @@ func (b *Broker) addSession(s *session.Session) *Session {
 }
 
 func (b *Broker) removeSession(c *Session) {
+	b.memory.Change(memory.Sessions, -c.lastingBytes(b))
 	if delete(b.sessions, c.Key); c.DeadLettersOf != "" {
 		b.deadLetters.Delete(c.DeadLetterKey())
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/access/auth"
 	"github.com/heirmq/heirmq/internal/broker/hint"
+	"github.com/heirmq/heirmq/internal/broker/memory"
 	"github.com/heirmq/heirmq/internal/broker/routing"
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/broker/succession"
@@ -60,7 +61,7 @@ func (c *Conn) onSubscribe(w *Worker, frame packet.Frame) error {
 				continue
 			}
 			answer.Reasons[i] = refusal.Reason
-			if refused++; refused <= maxLoggedFilters {
+			if refused++; refused <= maxLoggedFilters && refusal != errNoMemoryForFilter { // which the budget logs
 				w.Log(slog.LevelWarn, "refusing subscription", c.describe(slog.String("filter", r.Filter), slog.String("cause", refusal.Cause))...)
 			}
 		}
@@ -96,6 +97,9 @@ func (s *Subscriber) admitSubscription(w *Worker, asked session.Subscription) (h
 	if limit := w.broker.settings.MaxFilterBytes(); old == nil && s.subscriptions.Bytes()+held.Size() > limit {
 		return nil, nil, packet.Errorf(packet.QuotaExceeded, "the client's filters would be over their limit of %d bytes", limit)
 	}
+	if (old == nil || held.Memory() > old.Memory()) && !s.hasMemoryFor(w, held) {
+		return nil, nil, errNoMemoryForFilter
+	}
 	return held, old, nil
 }
 
@@ -115,6 +119,7 @@ func (c *Session) subscribe(w *Worker, asked session.Subscription, st routing.St
 	c.subscriptions.Add(s)
 	c.touchFilter(w, asked.Filter)
 	b := w.broker
+	w.keepLasting(memory.Sessions, b.filterBytes(s.Memory()))
 	b.hints.Filter(w, hint.Grant{
 		ClientID: c.ClientID, User: c.User, Filter: s.Filter, Pattern: s.Pattern, Request: s.Request, Rights: c.rights,
 	}, func(pattern string) bool { return b.sys.Covers(pattern, b.settings.SysInterval > 0) })
@@ -139,6 +144,7 @@ func (w *Worker) unsubscribe(s *Subscription, endReplay bool) {
 	if c == nil {
 		return
 	}
+	w.keepLasting(memory.Sessions, -w.broker.filterBytes(s.Memory()))
 	if delete(w.broker.successions.watchers.told, s); c.placement != nil {
 		c.placement.Relisted(w, s, false)
 	}

@@ -22,6 +22,7 @@ type Worker struct {
 	cluster ClusterWorker // nil for a broker that runs alone
 	lock    LockMode
 	now     message.Time // read once each time the lock is taken
+	gauge
 
 	incoming, layout packet.Publish
 	route            routing.Route[*Subscriber]
@@ -119,7 +120,8 @@ func (w *Worker) Lock(mode LockMode) {
 	} else {
 		w.broker.state.Lock()
 	}
-	w.lock, w.now = mode, w.broker.Now()
+	w.lock, w.now, w.promised = mode, w.broker.Now(), 0
+	w.readGauge()
 }
 
 // Unlock does the work that was put off, and lets go of the state lock if it is held.
@@ -185,15 +187,21 @@ func (w *Worker) Flush() (again bool) {
 		if w.counts.BytesSent += uint64(f.Sent); f.Again {
 			w.unflushed = append(w.unflushed, conn)
 		}
+		if w.untold -= int64(f.Freed); f.Blocked {
+			w.untold += conn.buffers().Other
+		}
 		if f.Fed {
 			hungry = append(hungry, conn)
 		}
 	}
+	w.tellGrowth()
+	w.turnBytes, w.pressing = 0, false
 	for _, conn := range hungry {
 		w.Lock(Shared)
 		conn.refill(w)
 	}
 	w.Unlock()
+	w.tellGrowth()
 	w.flushing = emptied(w.flushing)
 	if w.cluster != nil {
 		w.cluster.Flushed()

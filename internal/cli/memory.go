@@ -5,7 +5,12 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"slices"
+	"strings"
 	"time"
+
+	"github.com/heirmq/heirmq/internal/broker/memory"
+	"github.com/heirmq/heirmq/internal/config"
 )
 
 const (
@@ -16,6 +21,15 @@ const (
 	quietBytes = 256 << 10
 	quietTime  = 500 * time.Millisecond
 )
+
+// limitHeap has the collector keep the process near max-memory, unless the operator has given it
+// a limit of its own. The broker keeps what is live well below that.
+func limitHeap(settings config.Config, environ []string) {
+	const variable = "GOMEMLIMIT="
+	if !slices.ContainsFunc(environ, func(pair string) bool { return strings.HasPrefix(pair, variable) && pair != variable }) {
+		debug.SetMemoryLimit(int64(memory.LimitOf(int64(settings.Limits.MaxMemory))))
+	}
+}
 
 // tendMemory trades memory for speed while the broker is busy, and gives it back
 // once the broker rests, which the runtime takes minutes to do. It is for a process

@@ -59,6 +59,7 @@ func serve(loader *config.Loader, environ []string, stderr io.Writer) error {
 		warnOfNewFolder(logger, settings)
 	}
 
+	limitHeap(settings, environ)
 	ctx, cancel := context.WithCancel(context.Background())
 	var tending sync.WaitGroup
 	defer tending.Wait()
@@ -82,6 +83,7 @@ func serve(loader *config.Loader, environ []string, stderr io.Writer) error {
 				continue
 			}
 			level.Set(reloaded.LogLevel)
+			limitHeap(reloaded, environ)
 			if reloaded.LogFormat != settings.LogFormat {
 				logger.Warn("log-format changes only with a restart")
 			}

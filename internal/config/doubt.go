@@ -1,9 +1,12 @@
 package config
 
 import (
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/heirmq/heirmq/internal/broker/memory"
 )
 
 // Doubts says which of some valid settings will not do what they promise. That is no
@@ -12,6 +15,10 @@ func (c Config) Doubts() (doubts []string) {
 	if c.Cluster != "" && c.BackupMode == BackupModeGlobal && c.Durability == DurabilityMemory {
 		doubts = append(doubts, "with durability memory this node has no backups, and its sessions end with it; "+
 			"choose another durability, or set backup-mode local")
+	}
+	if most := Size(memory.LimitOf(int64(c.Limits.MaxMemory)).LargestPacket()); c.Limits.MaxPacketSize > most {
+		doubts = append(doubts, fmt.Sprintf("max-memory has room for packets of only %v, which is less than max-packet-size; "+
+			"raise the one or lower the other", most))
 	}
 	calls, hooks := len(c.Web.AllowURLs) > 0, c.Hooks.LoginURL != "" || c.Hooks.ACLURL != ""
 	for _, need := range []struct {

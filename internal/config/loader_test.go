@@ -75,7 +75,7 @@ func TestDefaults(t *testing.T) {
 		TagsFrom:  map[string]string{}, ShareStrategies: map[string]Strategy{"": StrategyRoundRobin},
 		Limits: Limits{
 			MaxPacketSize: 16 * MiB, MaxTopicLevels: 128, MaxSubscriptions: 10_000, ConnectTimeout: 10 * time.Second,
-			MaxDeliveries: 5, MaxCleanQueueSize: 64 * MiB, Overflow: OverflowDropOldest, MaxUnsentQoS0: 16 * MiB,
+			PacketTimeout: time.Minute, MaxDeliveries: 5, MaxCleanQueueSize: 64 * MiB, Overflow: OverflowDropOldest, MaxUnsentQoS0: 16 * MiB,
 			ReceiveMaximum: 1024, MaxInFlight: 1024, MaxTopicAliases: 64,
 			MaxConnections: 1_000_000, MaxSessions: 2_000_000, MaxRetained: 10_000_000,
 			MaxSequences: 100_000, MaxSequencesPerUser: 10_000, MaxHeldMessages: 1024, MaxHeldSize: 16 * MiB, MaxHeldTotalSize: 256 * MiB,
@@ -94,6 +94,7 @@ func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 		"tls-cert": `"` + folder + `/c"`, "tls-key": `"` + folder + `/k"`, "tls-client-ca": `"` + folder + `/a"`,
 		"log-level": `"debug"`, "log-format": `"json"`,
 		"max-packet-size": `"256MiB"`, "max-topic-levels": "2", "max-subscriptions": "3", "connect-timeout": `"4ms"`,
+		"max-memory": `"3GiB"`, "packet-timeout": `"49s"`,
 		"max-queue-size": `"5GB"`, "max-deliveries": "3", "max-clean-queue-size": "6", "overflow": `"reject"`, "max-unsent-qos0": `"7KiB"`,
 		"receive-maximum": "65535", "max-in-flight": "1", "max-topic-aliases": "0",
 		"max-keep-alive": `"8s"`, "max-session-expiry": `"9h"`,
@@ -122,6 +123,7 @@ func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 		LogLevel: slog.LevelDebug, LogFormat: LogFormatJSON,
 		Limits: Limits{
 			MaxPacketSize: 256 * MiB, MaxTopicLevels: 2, MaxSubscriptions: 3, ConnectTimeout: 4 * time.Millisecond,
+			MaxMemory: 3 * GiB, PacketTimeout: 49 * time.Second,
 			MaxQueueSize: 5e9, MaxDeliveries: 3, MaxCleanQueueSize: 6, Overflow: OverflowReject, MaxUnsentQoS0: 7 * KiB,
 			ReceiveMaximum: 65535, MaxInFlight: 1, MaxKeepAlive: 8 * time.Second, MaxSessionExpiry: 9 * time.Hour,
 			MaxConnections: 10, MaxSessions: 11, MaxRetained: 12,

@@ -109,10 +109,12 @@ func (c *Config) settings() []setting {
 		{"log-level", "info", logLevel(&c.LogLevel), "least severe level to log: debug, info, warn or error"},
 		{"log-format", "text", choice(&c.LogFormat, LogFormatText, LogFormatJSON), "how to write the log"},
 
+		{"max-memory", "0", optionalSize(&limits.MaxMemory, 64*MiB, anySize), "all that clients can make the broker hold; 0 for 70% of the container's or the machine's memory"},
 		{"max-packet-size", "16MiB", size(&limits.MaxPacketSize, 64, 256*MiB), "largest packet accepted"},
 		{"max-topic-levels", "128", count(&limits.MaxTopicLevels, 1, math.MaxUint16), "most levels in a topic or filter"},
 		{"max-subscriptions", "10000", count(&limits.MaxSubscriptions, 1, anyCount), "most subscriptions of one client"},
 		{"connect-timeout", "10s", duration(&limits.ConnectTimeout, time.Millisecond, year), "time that a new connection has to send CONNECT"},
+		{"packet-timeout", "60s", duration(&limits.PacketTimeout, time.Millisecond, year), "time that the rest of a packet, or its next 4KiB, has to arrive"},
 		{"max-queue-size", "0", size(&limits.MaxQueueSize, 0, anySize), "queue of a session that is persistent or has a successor; 0 leaves the disk as the bound"},
 		{"max-deliveries", "5", count(&limits.MaxDeliveries, 0, anyCount), "failed deliveries after which a message becomes a dead letter; 0 for no limit"},
 		{"max-clean-queue-size", "64MiB", size(&limits.MaxCleanQueueSize, 1, anySize), "in-memory queue of any other session"},

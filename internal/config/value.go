@@ -114,6 +114,16 @@ func size(field *Size, least, most Size) value {
 	return scalar(field, kindSize, "SIZE", limits.ParseSize, between(least, most))
 }
 
+// optionalSize is a size that may also be zero.
+func optionalSize(field *Size, least, most Size) value {
+	return scalar(field, kindSize, "SIZE", limits.ParseSize, func(s Size) error {
+		if s == 0 {
+			return nil
+		}
+		return between(least, most)(s)
+	})
+}
+
 func duration(field *time.Duration, least, most time.Duration) value {
 	return scalar(field, kindDuration, "DURATION", parseDuration, between(least, most))
 }

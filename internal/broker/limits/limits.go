@@ -6,6 +6,11 @@ import "time"
 
 // Limits bounds what clients can make the broker hold.
 type Limits struct {
+	// MaxMemory bounds all that clients can make the broker hold. Zero is 70% of the
+	// container's or the machine's memory.
+	MaxMemory Size
+	// PacketTimeout is how long the rest of a packet, or the next 4 KiB of it, may take to arrive.
+	PacketTimeout time.Duration
 	// MaxPacketSize is the largest packet accepted. It may be 256 MiB, which
 	// is one byte more than the broker can advertise.
 	MaxPacketSize Size
@@ -59,6 +64,14 @@ type Limits struct {
 	SequenceExpiry time.Duration
 	// MaxEndpoints is the most webhooks and SOAP subscriptions on one node.
 	MaxEndpoints int
+}
+
+// Within returns the limits, with those lowered that would let one thing take more than most bytes.
+func (l Limits) Within(most Size) Limits {
+	const sequenceBytes = 2 * KiB
+	l.MaxPacketSize, l.MaxHeldTotalSize = min(l.MaxPacketSize, most), min(l.MaxHeldTotalSize, most)
+	l.MaxSequences = int(min(Size(l.MaxSequences), most/sequenceBytes))
+	return l
 }
 
 // Succession tunes hand-overs from a failed client to its successor.

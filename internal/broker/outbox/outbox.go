@@ -24,7 +24,16 @@ type chunk struct {
 	// after is the batch that must be committed before the chunk is sent.
 	after uint64
 	next  *chunk
-	pool  *sync.Pool // nil if data is not the chunk's own
+	pool  *sync.Pool // nil if data is not to be used again
+	// shared is set if data is a message's.
+	shared bool
+}
+
+func (c *chunk) memory() int {
+	if c.shared {
+		return chunkOverheadBytes
+	}
+	return chunkOverheadBytes + cap(c.data)
 }
 
 var smallChunks, largeChunks sync.Pool
@@ -56,6 +65,27 @@ type Outbox struct {
 	chunks     int32
 	// While any barriers stand, only the first beforeBarrier bytes may be sent.
 	barriers, beforeBarrier int32
+	// grown is the memory that it has taken since TakeGrowth.
+	grown int32
+}
+
+// chunkOverheadBytes is a chunk apart from its data.
+const chunkOverheadBytes = 64
+
+// TakeGrowth returns the memory that the outbox has taken since the last call.
+func (o *Outbox) TakeGrowth() (bytes int64) {
+	bytes, o.grown = int64(o.grown), 0
+	return bytes
+}
+
+// Memory returns that of the outbox's own, and visits the payloads that it shares.
+func (o *Outbox) Memory(visitShared func(payload []byte)) (bytes int64) {
+	for c := o.head; c != nil; c = c.next {
+		if bytes += int64(c.memory()); c.shared {
+			visitShared(c.data)
+		}
+	}
+	return bytes
 }
 
 // Size is the number of bytes that wait.
@@ -92,6 +122,7 @@ func (o *Outbox) room(size int) *chunk {
 func (o *Outbox) link(c *chunk) *chunk {
 	c.after = o.after
 	o.chunks++
+	o.grown += int32(c.memory())
 	if o.tail == nil {
 		o.head = c
 	} else {
@@ -110,7 +141,7 @@ func (o *Outbox) Add(data []byte) {
 
 // AddShared adds bytes that never change, without copying them.
 func (o *Outbox) AddShared(data []byte) {
-	o.link(&chunk{data: data})
+	o.link(&chunk{data: data, shared: true})
 	o.size += len(data)
 }
 
@@ -128,20 +159,22 @@ func (o *Outbox) Sendable(vector [][]byte, committed uint64, mostSlices, mostByt
 	return vector, size
 }
 
-// Advance forgets bytes that have been sent.
-func (o *Outbox) Advance(sent int) {
+// Advance forgets bytes that have been sent, and returns the memory that this frees.
+func (o *Outbox) Advance(sent int) (freed int) {
 	o.size, o.beforeBarrier = o.size-sent, o.beforeBarrier-int32(sent)
 	for c := o.head; c != nil; c = o.head {
 		if rest := len(c.data) - c.sent; sent < rest {
 			c.sent += sent
-			return
+			return freed
 		}
 		sent -= len(c.data) - c.sent
 		o.head = c.next
 		o.chunks--
+		freed += c.memory()
 		c.recycle()
 	}
 	o.tail = nil
+	return freed
 }
 
 // HoldFor keeps back all that is added from now on until a batch is committed. It

@@ -40,6 +40,8 @@ type Writer struct {
 	closing bool // nothing more is added, and the link is closed once it is out
 	givenUp bool // and what is held is not waited for
 	closed  bool
+	blocked bool // the link has taken less than it was last given
+	moved   bool // it has taken something since Activity
 }
 
 // Full reports whether deliveries should stop.
@@ -98,6 +100,22 @@ func (o *Writer) Starved() bool {
 	return o.hungry
 }
 
+// Blocked reports whether output waits for the link.
+func (o *Writer) Blocked() bool {
+	o.Lock()
+	defer o.Unlock()
+	return o.blocked
+}
+
+// Activity reports whether the link has taken anything since the last call, and whether
+// output waits for the link, or for a commit or a barrier.
+func (o *Writer) Activity(committed uint64) (moved, blocked, held bool) {
+	o.Lock()
+	defer o.Unlock()
+	moved, o.moved = o.moved, false
+	return moved, o.blocked, o.Held(committed)
+}
+
 // Commits says how far the batches are for which output is held.
 type Commits interface {
 	Committed() uint64
@@ -107,10 +125,13 @@ type Commits interface {
 
 // A Flushed is what came of a Flush.
 type Flushed struct {
-	Sent int
+	// Freed is the memory that the outbox has let go of.
+	Sent, Freed int
 	// Again is set if it falls to the caller to Flush once more, and Fed if the room has
 	// been found that somebody waits for.
 	Again, Fed bool
+	// Blocked is set if the link has just stopped taking all that it is given.
+	Blocked bool
 }
 
 // Flush makes one write, from whichever goroutine has output for the connection, so that
@@ -132,7 +153,8 @@ func (o *Writer) Flush(link Link, commits Commits, scratch *[][]byte) (f Flushed
 		f.Sent = link.Send(vector)
 		o.Lock()
 		o.writing = false
-		o.Advance(f.Sent)
+		f.Freed, f.Blocked = o.Advance(f.Sent), f.Sent < size && !o.blocked
+		o.blocked, o.moved = f.Sent < size, o.moved || f.Sent > 0
 		more = o.again || f.Sent == size && (len(vector) == MaxVector || size == maxSendBytes)
 	}
 	clear(vector)

@@ -23,6 +23,7 @@ const (
 	SequencesFull
 	Control
 	TooFewCopies
+	MemoryFull
 	// Reasons is their number.
 	Reasons
 )
@@ -42,6 +43,7 @@ var refusals = [Reasons]struct {
 	SequencesFull: {"sequences_full", packet.Error{Reason: packet.QuotaExceeded, Cause: "no more sequences can be opened"}},
 	Control:       {"control_characters", packet.Error{Reason: packet.TopicNameInvalid, Cause: "the topic or the Response Topic " + HoldsControl}},
 	TooFewCopies:  {"too_few_copies", packet.Error{Reason: packet.QuotaExceeded, Cause: "the node has fewer copies in sync than min-copies; start the nodes that are down, or give them room for backups"}},
+	MemoryFull:    {"memory_full", packet.Error{Reason: packet.QuotaExceeded, Cause: "the broker is near max-memory, and has no room to keep the message"}},
 }
 
 func (r Reason) Error() string { return refusals[r].Cause }

@@ -46,6 +46,7 @@ type Index struct {
 	// changed gives, for each topic changed since Save, the size of its stored
 	// message. It is nil if nothing is ever stored.
 	changed map[string]int64
+	bytes   int64
 }
 
 // NewIndex returns an empty index. If stored is set, it tracks changes for Save.
@@ -68,6 +69,34 @@ func (x *Index) Len() int {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	return x.byTopic.Len()
+}
+
+// Bytes is about the memory of the index, with those messages that no store will take from it.
+func (x *Index) Bytes() int64 {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.bytes
+}
+
+// Growth is what Set would add to Bytes.
+func (x *Index) Growth(m *message.Message) int64 {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	item := &Item{Topic: m.Topic, Size: m.Size()}
+	replaced, _ := x.byTopic.Get(item)
+	return x.bytesOf(item) - x.bytesOf(replaced)
+}
+
+func (x *Index) bytesOf(item *Item) int64 {
+	const itemBytes, messageBytes = 96, 96
+	if item == nil {
+		return 0
+	}
+	bytes := int64(len(item.Topic))
+	if x.changed == nil {
+		bytes += messageBytes + item.Size
+	}
+	return itemBytes + bytes + bytes/8 // the allocator rounds up
 }
 
 // Get returns a topic's item.
@@ -101,13 +130,15 @@ func (x *Index) HasRoom(name string, limit int) bool {
 	return replaces
 }
 
-// Set retains a message in place of its topic's last.
-func (x *Index) Set(m *message.Message) {
+// Set retains a message in place of its topic's last, and returns what that adds to Bytes.
+func (x *Index) Set(m *message.Message) (growth int64) {
 	item := ItemOf(m)
 	item.Message = m
 	x.mu.Lock()
 	defer x.mu.Unlock()
+	before := x.bytes
 	x.note(item.Topic, x.insert(&item))
+	return x.bytes - before
 }
 
 // Restore adds an item that the store holds.
@@ -119,6 +150,7 @@ func (x *Index) Restore(item Item) {
 
 func (x *Index) insert(item *Item) (replaced *Item) {
 	replaced, _ = x.byTopic.Set(item)
+	x.bytes += x.bytesOf(item) - x.bytesOf(replaced)
 	if replaced != nil && replaced.Expires != 0 {
 		x.byExpiry.Delete(replaced)
 	}
@@ -148,6 +180,7 @@ func (x *Index) Delete(name string) bool {
 func (x *Index) delete(key *Item) bool {
 	item, found := x.byTopic.Delete(key)
 	if found {
+		x.bytes -= x.bytesOf(item)
 		x.byExpiry.Delete(item)
 		x.note(item.Topic, item)
 	}

@@ -19,10 +19,14 @@ type Set[C Client[C]] struct {
 	listed []*Subscription[C] // sorted: those that found room, and every $heir/ filter
 	more   map[string]*Subscription[C]
 	bytes  int
+	memory int64
 }
 
 // Bytes is the sum of their sizes.
 func (x *Set[C]) Bytes() int { return x.bytes }
+
+// Memory is the sum of theirs.
+func (x *Set[C]) Memory() int64 { return x.memory }
 
 // Len counts them.
 func (x *Set[C]) Len() int { return len(x.listed) + len(x.more) }
@@ -43,6 +47,7 @@ func (x *Set[C]) Get(filter string) *Subscription[C] {
 
 // Add is for a filter that the set does not have.
 func (x *Set[C]) Add(s *Subscription[C]) {
+	x.memory += s.Memory()
 	switch x.bytes += s.Size(); {
 	case len(x.listed) < maxListed || s.Request != nil:
 		i, _ := x.search(s.Filter)
@@ -56,7 +61,7 @@ func (x *Set[C]) Add(s *Subscription[C]) {
 
 // Remove is for a subscription that the set has.
 func (x *Set[C]) Remove(s *Subscription[C]) {
-	x.bytes -= s.Size()
+	x.bytes, x.memory = x.bytes-s.Size(), x.memory-s.Memory()
 	if i, found := x.search(s.Filter); found {
 		x.listed = slices.Delete(x.listed, i, i+1)
 	} else if delete(x.more, s.Filter); len(x.more) == 0 {

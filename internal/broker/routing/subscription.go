@@ -97,6 +97,25 @@ func (s *Subscription[C]) Refuses(publisher string) bool {
 // Size is what counts against the limit on a client's filters.
 func (s *Subscription[C]) Size() int { return len(s.Filter) + len(s.TagKeys) }
 
+// Memory is about what it takes if no other subscription has its filter.
+func (s *Subscription[C]) Memory() int64 {
+	const ownBytes, groupBytes, nameBytes = 224, 512, 64
+	bytes := ownBytes + int64(s.Size()) + TreeBytes(s.Pattern)
+	if s.Shared() || s.Keys != nil {
+		bytes += groupBytes
+	}
+	if s.Request != nil || s.Keys != nil { // each has a list of names
+		bytes += nameBytes * int64(strings.Count(s.Filter, ",")+strings.Count(s.TagKeys, ","))
+	}
+	return bytes
+}
+
+// TreeBytes is about what a filter takes in a tree of them. Each wildcard is a node of its own.
+func TreeBytes(filter string) int64 {
+	const branchBytes, nodeBytes = 112, 64
+	return int64(branchBytes + len(filter) + nodeBytes*(strings.Count(filter, "+")+strings.Count(filter, "#")))
+}
+
 // The filter $heir/tags/KEYS is a request like those of succession, and a new
 // one replaces the old in the same way.
 const (

@@ -71,6 +71,9 @@ func (w *worker) regulate(l *Peer) {
 // down cannot lose its oldest as a session's does, since it is for many.
 func (w *worker) checkBacklogs() {
 	p, limit := w.p, max(w.Settings().QueueLimit(true), minBacklogLimit)
+	if !p.broker.Stores() { // then the backlogs are in memory, and share a quarter of it
+		limit = min(limit, max(int64(p.broker.Memory().Limit())/4/int64(max(len(p.peers), 1)), 2*commit.CongestedBytes))
+	}
 	p.refusing = false
 	for _, l := range p.peers {
 		if l.queue != nil {

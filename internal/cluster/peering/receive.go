@@ -4,13 +4,16 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"io"
 	"strconv"
 	"strings"
 
 	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/broker/routing"
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/cluster/directory"
+	"github.com/heirmq/heirmq/internal/cluster/routes"
 	"github.com/heirmq/heirmq/internal/cluster/wire"
 )
 
@@ -30,10 +33,34 @@ type reader struct {
 	publisher string
 	// acknowledge is the position of the last durable frame that is not acknowledged yet, or 0.
 	acknowledge uint64
+
+	// routes has a hash of each filter that the peer has a route for, and routeBytes is their memory here.
+	routes     map[uint64]struct{}
+	routeBytes int64
+}
+
+var routeSeed = maphash.MakeSeed()
+
+// countRoutes holds the peer's routes against this node's max-memory.
+func (r *reader) countRoutes(changes routes.Changes) {
+	var bytes int64
+	for filter, demands := range changes {
+		hash := maphash.String(routeSeed, filter)
+		switch _, known := r.routes[hash]; {
+		case !known && demands != 0:
+			r.routes[hash] = struct{}{}
+			bytes += routing.TreeBytes(filter)
+		case known && demands == 0:
+			delete(r.routes, hash)
+			bytes -= routing.TreeBytes(filter)
+		}
+	}
+	r.routeBytes += bytes
+	r.p.broker.CountRouteBytes(bytes)
 }
 
 func (p *Peering) readFrom(x *Conn) {
-	r := reader{worker: workerOf(p.broker.NewWorker()), conn: x}
+	r := reader{worker: workerOf(p.broker.NewWorker()), conn: x, routes: make(map[uint64]struct{})}
 	buffer := make([]byte, 0, readBufferBytes)
 	for {
 		count, err := x.stream.Read(buffer[len(buffer):cap(buffer)])
@@ -59,6 +86,7 @@ func (p *Peering) readFrom(x *Conn) {
 		buffer = append(buffer[:0], rest...)
 	}
 	x.cancel()
+	p.broker.CountRouteBytes(-r.routeBytes)
 	if p.ctx.Err() == nil {
 		p.exclusively(func(w *worker) { w.disconnect(x) })
 	}
@@ -118,7 +146,8 @@ func (r *reader) takeTurn() bool {
 	return m.await(r.conn)
 }
 
-// rest acknowledges, lets go of the state lock, writes, and waits for a disk that has fallen behind.
+// rest acknowledges, lets go of the state lock, writes, and waits for a disk that has fallen
+// behind, or for memory. The peer then slows its own publishers.
 func (r *reader) rest() {
 	commits := r.p.broker.Commits()
 	var stored <-chan struct{}
@@ -137,6 +166,7 @@ func (r *reader) rest() {
 		continue
 	}
 	_ = commits.Await(r.conn.ctx, stored) // If either has ended, so has the stream.
+	_ = r.p.broker.Memory().Await(r.conn.ctx, 0)
 }
 
 // handle acts on a frame. A durable one's position is noted under the same hold
@@ -154,6 +184,7 @@ func (r *reader) handle() (err error) {
 	case wire.KindSessions:
 		var told wire.Announcement
 		if told, err = wire.DecodeAnnouncement(f.Message.Payload); err == nil {
+			r.countRoutes(told.Routes)
 			r.Lock(broker.Exclusive)
 			w.onAnnouncement(x, &told)
 		}

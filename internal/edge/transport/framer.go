@@ -42,6 +42,9 @@ func (f *framer) Send(vector [][]byte) int {
 	return f.wrap(vector, f.Link.Send)
 }
 
+// Buffers implements broker.BufferedLink.
+func (f *framer) Buffers() broker.Buffers { return f.Link.(broker.BufferedLink).Buffers() }
+
 // flush sends what the broker knows nothing of. It is due after a ping, and when
 // the link has room again.
 func (f *framer) flush() {

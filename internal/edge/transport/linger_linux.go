@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/heirmq/heirmq/internal/broker/memory"
 	"github.com/heirmq/heirmq/internal/broker/outbox"
 )
 
@@ -13,6 +14,7 @@ import (
 type lingerer struct {
 	socket *socket
 	rest   [][]byte
+	lease  *memory.Lease // for rest
 	until  time.Time
 	shut   bool
 }
@@ -22,6 +24,12 @@ func (l *loop) linger(s *socket, rest [][]byte) {
 	s.paused, s.unread = false, nil
 	if l.writeRest(s); s.closed {
 		return
+	}
+	if left := int64(sizeOf(s.lingering.rest)); !s.lingering.shut {
+		if s.lingering.lease = leaseRest(s.broker, left+s.Buffers().Other); s.lingering.lease == nil {
+			l.close(s)
+			return
+		}
 	}
 	if l.lingering = append(l.lingering, s.lingering); len(l.lingering) == 1 {
 		l.poller.setDeadline(s.lingering.until)

@@ -178,6 +178,12 @@ func (l *loop) read(s *socket) {
 		s.conn.Closed(l.workerFor(s), cause)
 		return
 	}
+	w := l.workerFor(s)
+	if s.lingering == nil && s.secure != nil && w.Strained() && s.secure.inputBytes.Load() == 0 && s.waitingBytes() > smallRecordBytes {
+		if s.paused = s.conn.Postpone(w); s.paused { // crypto/tls would read a whole record
+			return
+		}
+	}
 	// A large packet is gathered in the socket's own buffer, which grows with
 	// what has arrived and not with what is claimed.
 	gathering := len(s.unread) > readBytes/2
@@ -187,10 +193,11 @@ func (l *loop) read(s *socket) {
 	} else {
 		input = l.buffer[:copy(l.buffer, s.unread)]
 	}
-	room := input[len(input):min(cap(input), len(input)+4*readBytes)]
+	room := input[len(input):min(cap(input), len(input)+s.conn.ReadBytes(w, 4*readBytes))]
 	count, more, err := s.fetch(room)
 	if gathering {
 		s.unread = input
+		s.noteUnread(w)
 	}
 	if err != nil {
 		l.end(s, err)
@@ -232,12 +239,16 @@ func (l *loop) receive(s *socket, input []byte, owned bool) {
 	case owned && used == 0:
 		s.unread = input
 	default:
-		if rest := len(input) - used; rest > readBytes/2 && rest > cap(s.unread) {
+		rest := len(input) - used
+		if cap(s.unread) > max(maxSpareBytes, 2*rest) { // the start of a packet must not keep the last one's buffer
+			s.unread = nil
+		}
+		if rest > readBytes/2 && rest > cap(s.unread) {
 			s.unread = l.takeSpare()
 		}
 		s.unread = append(s.unread[:0], input[used:]...)
 	}
-	if w.Pressing() {
+	if s.noteUnread(w); w.Pressing() {
 		w.Flush()
 	}
 }
@@ -310,7 +321,10 @@ func (l *loop) add(s *socket, peer broker.Peer) {
 
 func (l *loop) close(s *socket) {
 	if !s.closed {
-		s.closed = true
+		if s.closed = true; s.lingering != nil {
+			s.lingering.lease.End()
+			s.lingering.rest = nil
+		}
 		delete(l.sockets, s.fd)
 		l.poller.remove(int(s.fd))
 		_ = unix.Close(int(s.fd))

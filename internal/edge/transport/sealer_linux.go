@@ -5,6 +5,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"github.com/heirmq/heirmq/internal/edge/tlsrecord"
 )
@@ -12,6 +13,9 @@ import (
 // maxSealedBytes bounds what may wait for a socket. The broker's output stays well
 // within it, so only a peer that asks for new keys and never reads gets there.
 const maxSealedBytes = 2 * streamWriteBytes
+
+// smallRecordBytes fit in the buffers that a handshake has left.
+const smallRecordBytes = 4 << 10
 
 var errUnreadRecords = errors.New("the peer does not read the TLS records that it asks for")
 
@@ -28,6 +32,9 @@ type sealer struct {
 	allowance int   // what may yet be read in this turn
 	drained   bool  // the socket has no more, and an edge will tell when it has
 	over      error // why there is no more input
+
+	// inputBytes is about the buffer that crypto/tls reads into, which never shrinks, if that is large.
+	inputBytes atomic.Int32
 
 	// mu is for sealed. TLS writes while it reads too.
 	mu     sync.Mutex
@@ -55,6 +62,9 @@ func (t *sealer) Read(into []byte) (int, error) {
 	}
 	if t.waiting() > maxSealedBytes {
 		return 0, errUnreadRecords
+	}
+	if size := int32(2 * len(into)); len(into) > smallRecordBytes && size > t.inputBytes.Load() { // it has a part of a record too
+		t.socket.loop.worker.Grow(int64(size - t.inputBytes.Swap(size)))
 	}
 	count, more, err := t.socket.read(into)
 	t.allowance, t.drained = t.allowance-count, !more
@@ -113,8 +123,9 @@ func (t *sealer) push() bool {
 
 // finish tells the peer that no more is coming, and reports whether that has left.
 func (t *sealer) finish() bool {
-	if t != nil {
-		_ = t.tls.CloseWrite() // which writes only the first time
+	if t != nil && t.tls != nil {
+		_ = t.tls.CloseWrite()
+		t.tls = nil // its buffers need not linger
 	}
 	return t.push()
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/config"
+	"github.com/heirmq/heirmq/internal/edge/lobby"
 	"github.com/heirmq/heirmq/internal/edge/probe"
 )
 
@@ -87,8 +88,12 @@ func (s *Server) Listen(spec config.Listener) (string, error) {
 	if spec.ProxyProtocol {
 		l.Listener = s.behindProxy(l.Listener)
 	}
+	framed := spec.Scheme == "ws" || spec.Scheme == "wss"
+	if framed || spec.Secure() {
+		l.Listener = lobby.Listen(l.Listener, s.options.Broker().Memory())
+	}
 	s.listeners = append(s.listeners, l)
-	if spec.Scheme == "ws" || spec.Scheme == "wss" {
+	if framed {
 		s.accepting.Go(func() { s.serveWebSocket(l) })
 	} else {
 		s.accepting.Go(func() { s.accept(l) })
@@ -142,7 +147,7 @@ func (s *Server) serveTLS(l *listener, raw net.Conn) {
 }
 
 func (s *Server) serve(a arrival) {
-	if s.loops == nil {
+	if lobby.Of(a.conn).Leave(); s.loops == nil {
 		s.startStream(a)
 	} else if err := s.loops.adopt(s.options.Broker(), a); err != nil {
 		s.warn("cannot accept a connection", err)

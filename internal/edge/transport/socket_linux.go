@@ -4,6 +4,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"unsafe"
 
@@ -29,6 +30,8 @@ type socket struct {
 	// lingering is set once the broker has closed the link.
 	lingering *lingerer
 	fd        int32
+	// unreadBytes is the capacity of unread, for other goroutines.
+	unreadBytes atomic.Int32
 
 	paused  bool
 	hungUp  bool // the peer has closed, though input may be left
@@ -139,6 +142,33 @@ func (s *socket) over() error {
 	return s.secure.over
 }
 
+// Buffers implements broker.BufferedLink.
+func (s *socket) Buffers() broker.Buffers {
+	buffers := broker.Buffers{Unread: int64(s.unreadBytes.Load())}
+	if s.frames != nil {
+		buffers.Fixed = webSocketBytes
+	}
+	if s.secure != nil {
+		buffers.Fixed += tlsBytes
+		buffers.Other = int64(s.secure.inputBytes.Load()) + int64(s.secure.waiting())
+	}
+	return buffers
+}
+
+// noteUnread follows a change to unread.
+func (s *socket) noteUnread(w *broker.Worker) {
+	if size, was := int32(cap(s.unread)), s.unreadBytes.Load(); size != was {
+		s.unreadBytes.Store(size)
+		w.Grow(max(int64(size-was), 0))
+	}
+}
+
+// waitingBytes is the input that the kernel has.
+func (s *socket) waitingBytes() int {
+	waiting, _ := unix.IoctlGetInt(int(s.fd), unix.SIOCINQ) // a broken socket has none
+	return waiting
+}
+
 // Resume implements broker.Link.
 func (s *socket) Resume() { s.loop.post(task{kind: resumeSocket, socket: s}) }
 
@@ -149,9 +179,5 @@ func (s *socket) Close(rest [][]byte) { s.loop.post(task{kind: closeSocket, sock
 // EndsAfter reports whether the peer has closed, and has sent only so many bytes that the broker
 // has not used. It is for a call from [broker.Conn.Receive] that follows a pause.
 func (s *socket) EndsAfter(unread int) bool {
-	if !s.hungUp || len(s.unread) != unread {
-		return false
-	}
-	waiting, err := unix.IoctlGetInt(int(s.fd), unix.SIOCINQ)
-	return err != nil || waiting == 0
+	return s.hungUp && len(s.unread) == unread && s.waitingBytes() == 0
 }

@@ -5,9 +5,13 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/broker/memory"
+	"github.com/heirmq/heirmq/internal/broker/outbox"
+	"github.com/heirmq/heirmq/internal/edge/tlsrecord"
 )
 
 const (
@@ -31,13 +35,16 @@ type stream struct {
 	resumed chan struct{}
 	closing chan struct{} // closed by Close
 	written chan struct{} // closed once nothing more will be written
+	// inputBytes is the size of the reader's buffer.
+	inputBytes atomic.Int64
 
 	mu      sync.Mutex
 	pending []byte // a prefix of one of writeBuffers, or nil
 	writing bool
 	refused bool // Send has taken less than it was given
 	closed  bool
-	rest    [][]byte // to be written last
+	rest    [][]byte      // to be written last
+	lease   *memory.Lease // for rest
 }
 
 // serveStream returns when the connection is over.
@@ -63,6 +70,9 @@ func (s *stream) read(early []byte) error {
 		input = slices.Grow(append(input, s.receive(early[:size])...), quietReadBytes)
 	}
 	for s.frames.over() == nil {
+		if size := int64(cap(input)); size != s.inputBytes.Load() {
+			s.broker.Memory().Grow(max(size-s.inputBytes.Swap(size), 0))
+		}
 		count, err := s.socket.Read(input[len(input):cap(input)])
 		filled := len(input)+count == cap(input)
 		size := s.frames.unwrap(input[len(input):][:count])
@@ -99,6 +109,20 @@ func (s *stream) receive(input []byte) []byte {
 			return nil
 		}
 	}
+}
+
+// Buffers implements broker.BufferedLink.
+func (s *stream) Buffers() broker.Buffers {
+	buffers := broker.Buffers{Fixed: streamBytes, Unread: s.inputBytes.Load()}
+	if _, secure := s.socket.(tlsrecord.Conn); secure {
+		buffers.Fixed += tlsBytes + 2*tlsrecord.FullSize
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.writing {
+		buffers.Other = 2 * streamWriteBytes
+	}
+	return buffers
 }
 
 // Resume implements broker.Link.
@@ -155,6 +179,11 @@ func (s *stream) Close(rest [][]byte) {
 	close(s.closing)
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if size := sizeOf(rest); size > outbox.SharedBytes {
+		if s.lease = leaseRest(s.broker, int64(size)); s.lease == nil {
+			rest = nil
+		}
+	}
 	if s.closed, s.rest = true, rest; !s.writing {
 		s.writing = true
 		go s.write()
@@ -165,6 +194,7 @@ func (s *stream) Close(rest [][]byte) {
 // peer closes too, or the deadline passes.
 func (s *stream) finish() {
 	defer close(s.written)
+	defer s.lease.End()
 	_, _ = (*net.Buffers)(&s.rest).WriteTo(s.socket)
 	if half, ok := s.socket.(interface{ CloseWrite() error }); ok {
 		_ = half.CloseWrite()

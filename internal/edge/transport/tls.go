@@ -18,6 +18,9 @@ type TLS struct {
 // underTLS is what crypto/tls takes for its connection. A loop puts its own socket there.
 type underTLS struct{ net.Conn }
 
+// NetConn is for [lobby.Of].
+func (u *underTLS) NetConn() net.Conn { return u.Conn }
+
 func overTLS(raw net.Conn, settings TLS) tlsrecord.Conn {
 	return tlsrecord.Server(&underTLS{raw}, settings.Config, settings.MaxRecordSize())
 }

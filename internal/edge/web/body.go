@@ -1,12 +1,14 @@
 package web
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net/http"
 	"os"
 
 	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/edge/lobby"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
@@ -18,10 +20,20 @@ type body struct {
 	announced int64
 	taken     int64
 	buffered  *gauge
+	conn      *lobby.Conn
+	copies    int
 }
 
-func (s *Server) limitBody(r *http.Request, settings *Settings) *body {
-	return &body{ReadCloser: r.Body, settings: settings, announced: r.ContentLength, buffered: &s.bufferedBytes}
+// A body takes so many times its size: while it is put together, and if it is then parsed.
+const gatheredCopies, parsedCopies = 2, 3
+
+func (s *Server) limitBody(r *http.Request, settings *Settings, copies int) *body {
+	return &body{ReadCloser: r.Body, settings: settings, announced: r.ContentLength, buffered: &s.bufferedBytes, conn: leaseOf(r), copies: copies}
+}
+
+// awaitMemory slows a web publisher as the broker does one that it reads from.
+func (s *Server) awaitMemory(ctx context.Context, r *http.Request) error {
+	return s.options.Sessions().Broker().Memory().Await(ctx, r.ContentLength)
 }
 
 func (b *body) Read(into []byte) (int, error) {
@@ -35,7 +47,9 @@ func (b *body) Read(into []byte) (int, error) {
 	case !b.buffered.take(int64(n), b.settings.MaxBufferedBytes):
 		return 0, packet.Errorf(packet.ServerBusy, "the bodies under way are at their limit of %d bytes", b.settings.MaxBufferedBytes)
 	}
-	b.taken += int64(n)
+	if b.taken += int64(n); b.taken > trustedBytes && !b.conn.Take(n, b.copies) {
+		return 0, packet.Errorf(packet.ServerBusy, "%v", lobby.ErrNoRoom)
+	}
 	return n, err
 }
 

@@ -27,13 +27,16 @@ func (s *Server) publish(w http.ResponseWriter, r *http.Request, settings *Setti
 	if err != nil {
 		return err
 	}
-	limited := s.limitBody(r, settings)
+	limited := s.limitBody(r, settings, gatheredCopies)
 	defer limited.release()
 	if m.Payload, err = limited.readAll(); err != nil {
 		return err
 	}
 
 	ctx := s.patience.of(settings.Timeout)
+	if err := s.awaitMemory(ctx, r); err != nil {
+		return err
+	}
 	if numbered.Sequence == "" {
 		return s.options.Sessions().Post(ctx, caller, m)
 	}

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/edge/lobby"
 	"github.com/heirmq/heirmq/internal/edge/probe"
 	"github.com/heirmq/heirmq/internal/edge/websession"
 )
@@ -87,6 +88,7 @@ func New(options Options) *Server {
 	s.http = &http.Server{
 		Handler:           http.HandlerFunc(s.serve),
 		ConnState:         s.track,
+		ConnContext:       withLease,
 		ReadHeaderTimeout: headerTimeout,
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeaderBytes,
@@ -99,10 +101,13 @@ func New(options Options) *Server {
 // itself. The server's rules on origins and its limits apply. Call it before Serve.
 func (s *Server) Mount(path string, mounted http.Handler) {
 	serve := s.counted(func(w http.ResponseWriter, r *http.Request, settings *Settings) error {
-		limited := s.limitBody(r, settings)
+		limited := s.limitBody(r, settings, parsedCopies)
 		defer limited.release()
 		ctx, cancel := context.WithTimeout(r.Context(), 2*settings.Timeout)
 		defer cancel()
+		if err := s.awaitMemory(ctx, r); err != nil {
+			return err
+		}
 		r = r.WithContext(ctx) // a copy, so net/http still has the body that it made
 		r.Body = limited
 		mounted.ServeHTTP(w, r)
@@ -111,7 +116,7 @@ func (s *Server) Mount(path string, mounted http.Handler) {
 	s.routes[path] = map[string]handler{http.MethodGet: serve, http.MethodPost: serve}
 }
 
-// Serve answers on listener until Close.
+// Serve answers until Close on a listener that comes from [lobby.Listen].
 func (s *Server) Serve(listener net.Listener) {
 	s.listener = listener
 	s.running.Go(func() {
@@ -127,11 +132,24 @@ func (s *Server) track(conn net.Conn, state http.ConnState) {
 		if s.connections.Add(1) > s.options.Settings().MaxConnections {
 			_ = conn.Close()
 		}
+	case http.StateIdle:
+		if !lobby.Of(probe.Unwrap(conn)).Begin() {
+			_ = conn.Close()
+		}
 	case http.StateClosed:
 		s.connections.Add(-1)
 		s.running.Done()
 	}
 }
+
+type leaseKey struct{}
+
+func withLease(ctx context.Context, conn net.Conn) context.Context {
+	return context.WithValue(ctx, leaseKey{}, lobby.Of(probe.Unwrap(conn)))
+}
+
+// leaseOf returns a request's connection, as max-memory knows it.
+func leaseOf(r *http.Request) *lobby.Conn { return r.Context().Value(leaseKey{}).(*lobby.Conn) }
 
 // StopListening refuses new connections. Streams go on until the broker closes,
 // so that it does not take their end for their clients' failure.
@@ -148,6 +166,7 @@ func (s *Server) Close() {
 }
 
 func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
+	leaseOf(r).EndHeader()
 	settings := s.options.Settings()
 	// Reading, the broker's work and writing each get the timeout.
 	now, control := time.Now(), http.NewResponseController(w)

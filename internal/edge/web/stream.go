@@ -3,14 +3,17 @@ package web
 import (
 	"bytes"
 	"context"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"net/http"
 	"strconv"
+	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
 	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/edge/lobby"
 	"github.com/heirmq/heirmq/internal/edge/websession"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
@@ -22,6 +25,9 @@ const (
 	retrySoon  = "retry: 100\n"
 	// batchBytes is about the most that is gathered for one write.
 	batchBytes = 32 << 10
+	// pieceBytes is a multiple of three, so that base64 pads only the last piece.
+	pieceBytes = 24 << 10
+	eventEnd   = "}\n\n"
 )
 
 // A stream is one response of server-sent events. All that a publisher chose is
@@ -30,6 +36,11 @@ type stream struct {
 	out      http.ResponseWriter
 	settings *Settings
 	pending  bytes.Buffer
+	// large is the payload of the last pending event, which is encoded piece by piece as it is written.
+	large []byte
+	text  bool
+	// largeBytes is its size, for watch.
+	largeBytes atomic.Int64
 }
 
 func openStream(w http.ResponseWriter, settings *Settings, confirmed uint64) *stream {
@@ -65,6 +76,7 @@ func (s *stream) carry(ctx context.Context, port *websession.Port, persistent bo
 			var refusal error
 			if s.settings, refusal = admitted(); refusal != nil {
 				s.pending.Truncate(before)
+				s.large = nil
 				s.end(refusal)
 				return false
 			}
@@ -116,9 +128,74 @@ func (s *stream) gather(polling context.Context, port *websession.Port, numbered
 		if last = new(d.Position); numbered {
 			s.addID(d.Position)
 		}
+		if len(d.Payload) > batchBytes {
+			s.beginLarge(&d)
+			break
+		}
 		addData(&s.pending, eventOf(&d))
 	}
 	return last, nil
+}
+
+// beginLarge adds an event up to the start of its payload, which in JSON may be six times as long.
+func (s *stream) beginLarge(d *websession.Delivery) {
+	s.large, s.text, d.Payload = d.Payload, utf8.Valid(d.Payload), nil
+	s.largeBytes.Store(int64(len(s.large)))
+	event := eventOf(d)
+	event.Payload = nil
+	addData(&s.pending, event)
+	s.pending.Truncate(s.pending.Len() - len(eventEnd))
+	if s.text {
+		s.pending.WriteString(`,"payload":"`)
+	} else {
+		s.pending.WriteString(`,"payload_base64":"`)
+	}
+}
+
+// addPiece adds the next piece of a large payload, and after the last ends its event.
+func (s *stream) addPiece() {
+	size := min(len(s.large), pieceBytes)
+	if s.text {
+		for size < len(s.large) && !utf8.RuneStart(s.large[size]) {
+			size--
+		}
+		var quoted bytes.Buffer
+		encode(&quoted, string(s.large[:size]))
+		s.pending.Write(quoted.Bytes()[len(`"`) : quoted.Len()-len("\"\n")])
+	} else {
+		s.pending.Write(base64.StdEncoding.AppendEncode(s.pending.AvailableBuffer(), s.large[:size]))
+	}
+	if s.large = s.large[size:]; len(s.large) == 0 {
+		s.large = nil
+		s.largeBytes.Store(0)
+		s.pending.WriteString(`"` + eventEnd)
+	}
+}
+
+// watch looks after a stream that is still writing when its port has closed, and so the broker no
+// longer counts it. It needs a lease to go on. The result ends the watch.
+func (s *stream) watch(port *websession.Port, conn *lobby.Conn) (stop func()) {
+	const lastWords, portBytes = 100 * time.Millisecond, 1 << 20
+	over, stopped := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(stopped)
+		select {
+		case <-over:
+			return
+		case <-port.Done():
+		}
+		select {
+		case <-over:
+		case <-time.After(lastWords):
+			if !conn.Take(portBytes+int(s.largeBytes.Load()), gatheredCopies) {
+				_ = conn.Close()
+			}
+		}
+	}()
+	return func() {
+		close(over)
+		<-stopped
+	}
 }
 
 func (s *stream) addID(id uint64) {
@@ -128,10 +205,15 @@ func (s *stream) addID(id uint64) {
 // addData ends an event.
 func addData[Data api.Event | *api.Problem](to *bytes.Buffer, data Data) {
 	to.WriteString("data: ")
+	encode(to, data)
+	to.WriteString("\n")
+}
+
+// encode adds a line of JSON.
+func encode[Data api.Event | *api.Problem | string](to *bytes.Buffer, data Data) {
 	encoder := json.NewEncoder(to)
 	encoder.SetEscapeHTML(false)
 	_ = encoder.Encode(data) // text and numbers always encode
-	to.WriteString("\n")
 }
 
 func eventOf(d *websession.Delivery) api.Event {
@@ -172,6 +254,9 @@ func (s *stream) flush() error {
 		_ = control.SetWriteDeadline(time.Now().Add(s.settings.Timeout))
 		if _, err := s.out.Write(s.pending.Next(2 * batchBytes)); err != nil {
 			return err
+		}
+		if s.pending.Len() == 0 && s.large != nil {
+			s.addPiece()
 		}
 	}
 	if s.pending.Reset(); s.pending.Cap() > 4*batchBytes {

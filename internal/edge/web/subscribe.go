@@ -93,7 +93,10 @@ func (s *Server) subscribe(w http.ResponseWriter, r *http.Request, settings *Set
 		current := s.options.Settings()
 		return current, checkAgain(r, &caller, current)
 	}
-	if recalled := openStream(w, settings, sub.confirmed).carry(r.Context(), port, terms.Persistent, admitted); recalled {
+	leaseOf(r).Settle()
+	events := openStream(w, settings, sub.confirmed)
+	defer events.watch(port, leaseOf(r))()
+	if recalled := events.carry(r.Context(), port, terms.Persistent, admitted); recalled {
 		s.running.Go(func() { awaitReturn(port, settings.Timeout) })
 	} else {
 		port.Close(true) // HTTP has no goodbye

@@ -22,6 +22,7 @@ export const refusalReasons = {
   queue_full: 'A subscriber’s queue was full',
   retained_full: 'Too many retained messages',
   disk_full: 'The disk was full',
+  memory_full: 'Memory was near its bound',
   too_few_copies: 'The node had too few backups',
   node_backlog_full: 'Too much waited for a node that was down',
   rate_limit: 'A web publisher was over its rate',
