@@ -14,6 +14,20 @@ type SourceState struct {
 	Next  uint64 `json:"next,omitempty"`
 	// Closed is set once nothing more may be sent in it.
 	Closed bool `json:"closed,omitempty"`
+	// Trials are a Serial's.
+	Trials Trials `json:"trials,omitzero"`
+	// Verdicts outlast a sequence. Whoever stores the state fills them in.
+	Verdicts Verdicts `json:"verdicts,omitzero"`
+}
+
+// Verdicts are what a sender remembers of its receiver's answers, to judge refusals by.
+type Verdicts struct {
+	// Refused is the position of the message that the last verdict refused; 0 if it accepted one.
+	Refused uint64 `json:"refused,omitempty"`
+	// Accepting is set if the last verdict on any other message was to accept it.
+	Accepting bool `json:"accepting,omitempty"`
+	// Ahead is the position of a message that was accepted while older ones still wait, or 0.
+	Ahead uint64 `json:"ahead,omitempty"`
 }
 
 // Backoff is a wait that doubles from First up to Most.
@@ -54,6 +68,7 @@ type outgoing[T any] struct {
 	attempts     int
 	resendAt     time.Time
 	acknowledged bool // behind one that is not
+	refused      bool
 }
 
 // NewSource goes on from a state, which may be zero.
@@ -61,14 +76,22 @@ func NewSource[T any](state SourceState, backoff Backoff) *Source[T] {
 	return &Source[T]{state: state, backoff: backoff}
 }
 
-// State returns what must be stored, in the same commit that removes the messages below
-// its Next.
+// State returns what must be stored, in the same commit that removes the messages that
+// have been acknowledged.
 func (s *Source[T]) State() SourceState { return s.state }
 
 // Len counts the messages that it holds.
 func (s *Source[T]) Len() int { return len(s.waiting) }
 
-// Add takes a message whose position is above all that it has been given.
+// Span returns the positions of the first and the last message that it holds, or zeros.
+func (s *Source[T]) Span() (first, last uint64) {
+	if len(s.waiting) == 0 {
+		return 0, 0
+	}
+	return s.waiting[0].position, s.waiting[len(s.waiting)-1].position
+}
+
+// Add takes a message whose position is above all that it holds.
 func (s *Source[T]) Add(position uint64, item T) {
 	s.waiting = append(s.waiting, outgoing[T]{item: item, position: position})
 	s.carry()
@@ -149,6 +172,15 @@ func (s *Source[T]) Sent(number uint64, now time.Time) {
 	}
 }
 
+// Refuse notes that the receiver has turned a message down, and has not had it before. No
+// acknowledgement then counts for it: some receivers note a number before they look at its
+// message. It closes the sequence, since they would also take it for a repeat.
+func (s *Source[T]) Refuse(number uint64) {
+	if s.Close(); s.carried > 0 && number-s.number(0) < uint64(s.carried) {
+		s.waiting[number-s.number(0)].refused = true
+	}
+}
+
 // Unacknowledged counts the messages that have been sent, and are still owed an answer.
 func (s *Source[T]) Unacknowledged() (count int) {
 	for i := range s.carried {
@@ -179,7 +211,7 @@ func (s *Source[T]) LastSent() uint64 {
 // so there the acknowledgement counts.
 func (s *Source[T]) Acknowledge(ranges Ranges) (advanced bool) {
 	for i := range s.carried {
-		if o := &s.waiting[i]; (o.attempts > 0 || s.state.Closed) && ranges.Contains(s.number(i)) {
+		if o := &s.waiting[i]; (o.attempts > 0 || s.state.Closed) && !o.refused && ranges.Contains(s.number(i)) {
 			o.acknowledged = true
 		}
 	}

@@ -72,6 +72,16 @@ func (r *Reply) Refusal() error {
 	return fmt.Errorf("the answer was %d %s", r.Status, http.StatusText(r.Status))
 }
 
+// Blames reports whether an answer finds fault with the request's body or its type. Other
+// refusals are about the caller, the address or the server, and any message would meet them.
+func (r *Reply) Blames() bool {
+	switch r.Status {
+	case http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnsupportedMediaType, http.StatusUnprocessableEntity:
+		return true
+	}
+	return false
+}
+
 // Post sends a request that does no harm if it arrives twice. It takes header for its own.
 func (c *Client) Post(ctx context.Context, target string, header http.Header, body []byte) (*Reply, error) {
 	return c.call(ctx, http.MethodPost, target, header, body)

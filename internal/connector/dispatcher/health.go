@@ -19,10 +19,13 @@ type health struct {
 	// onProbation is set once it has counted as a failed client. Its next
 	// failure then counts at once.
 	onProbation bool
+	// excused is the sum of the waits that excuse has granted to one message.
+	excused time.Duration
 }
 
+// succeeded also follows the parking of a message, which shows that the endpoint was not at fault.
 func (r *route) succeeded() {
-	if h := &r.health; h.failures > 0 {
+	if h := &r.health; h.last.Ongoing {
 		h.last.Ongoing = false
 		r.options.Sessions.ReportEndpoint(r.id, h.last)
 		r.options.Log.Debug("an endpoint answers again", "client", r.id, "failures", h.failures)
@@ -30,22 +33,46 @@ func (r *route) succeeded() {
 	r.health = health{}
 }
 
+// report shows a failed call to operators.
+func (r *route) report(cause error) {
+	// A cause may quote what the endpoint has sent.
+	r.health.last = websession.Trouble{At: time.Now(), Cause: fmt.Sprintf("%.500s", cause), Ongoing: true, RetryAt: r.retryAt}
+	r.options.Sessions.ReportEndpoint(r.id, r.health.last)
+	r.options.Log.Debug("a call has failed", "client", r.id, "cause", r.health.last.Cause)
+}
+
+func (h *health) count() {
+	if h.failures++; h.failures == 1 {
+		h.since = time.Now()
+	}
+}
+
 func (r *route) failed(ctx context.Context, cause error) error {
 	if ctx.Err() != nil { // the call was cut short from this side
 		return ctx.Err()
 	}
-	h, now := &r.health, time.Now()
-	// A cause may quote what the endpoint has sent.
-	h.last = websession.Trouble{At: now, Cause: fmt.Sprintf("%.500s", cause), Ongoing: true, RetryAt: r.retryAt}
-	r.options.Sessions.ReportEndpoint(r.id, h.last)
-	if h.failures++; h.failures == 1 {
-		h.since = now
-	}
-	if h.onProbation || r.overdue() {
+	r.judge.interrupt(time.Now())
+	r.report(cause)
+	if r.health.count(); r.health.onProbation || r.overdue() {
 		return errGivenUp
 	}
-	r.options.Log.Debug("a call has failed", "client", r.id, "cause", h.last.Cause)
 	return nil
+}
+
+// excuse keeps the refusals of a message that has deliveries left from failing the endpoint,
+// even a slow one or one on probation, until the waits between them add up to FailAfter. It
+// returns the wait after so many.
+func (r *route) excuse(refusals int) (wait time.Duration, excused bool) {
+	h := &r.health
+	if refusals == 1 {
+		h.excused = 0
+	}
+	if wait = min(r.backoff(refusals), r.options.Settings().FailAfter-h.excused); wait <= 0 {
+		return 0, false
+	}
+	h.count()
+	h.excused += wait
+	return wait, true
 }
 
 // overdue reports whether calls have failed for so long that the endpoint has.
@@ -59,26 +86,7 @@ func (r *route) overdue() bool {
 	return true
 }
 
-// A Run is one attachment of an endpoint, as its [Sender] sees it. Its methods
-// are for one goroutine at a time.
-type Run struct {
-	// ID is the session's client id.
-	ID   string
-	Port *websession.Port
-
-	route *route
-}
-
-// Client is the one to use for the next call; a reload changes it.
-func (r *Run) Client() *Client { return r.route.options.Settings().Client }
-
-// MaxBackoff is the longest that a sender should wait between two attempts.
-func (r *Run) MaxBackoff() time.Duration { return r.route.options.Settings().MaxBackoff }
-
-// Succeeded notes that the endpoint has taken a message.
-func (r *Run) Succeeded(context.Context) { r.route.succeeded() }
-
-// Failed notes a failed call, for operators to see. If it returns an error, the
+// Failed notes a failed call that blames no message. If it returns an error, the
 // sender must return that.
 func (r *Run) Failed(ctx context.Context, cause error) error { return r.route.failed(ctx, cause) }
 

@@ -24,9 +24,10 @@ type route struct {
 	stop    context.CancelFunc
 	nudges  chan struct{}
 
-	// definition is the endpoint that health is about. A new one resets that.
+	// definition is the endpoint that health and judge are about. A new one resets them.
 	definition definition
 	health     health
+	judge      judge
 	// retryAt is the end of the last pause that the endpoint has asked for.
 	retryAt time.Time
 }
@@ -73,7 +74,7 @@ func (r *route) attempt(ctx context.Context) error {
 	}
 	e := &info.Endpoint
 	if now := (definition{e.Kind, e.URL, e.Secret, e.Terms}); now != r.definition {
-		r.definition, r.health = now, health{}
+		r.definition, r.health, r.judge = now, health{}, judge{}
 	}
 	r.retryAt = info.Trouble.RetryAt // the broker forgets it at each new definition
 	// Attaching takes the queue back from a successor, so it needs a sign of life.
@@ -112,7 +113,7 @@ func (r *route) deliver(ctx context.Context, port *websession.Port) {
 	kind := port.Endpoint().Kind
 	err := fmt.Errorf("this version cannot call an endpoint of the kind %q", kind)
 	if send := r.options.Senders[kind]; send != nil {
-		run := &Run{ID: r.id, Port: port, route: r}
+		run := newRun(ctx, r, port)
 		if err = run.Pause(ctx); err == nil {
 			err = send(ctx, run)
 		}

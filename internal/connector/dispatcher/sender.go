@@ -22,8 +22,8 @@ type Settings struct {
 }
 
 // A Sender delivers to one kind of endpoint, for as long as one port is open. It
-// returns when ctx ends, which it does with the port, or when [Run.Failed] or
-// [Run.Retry] say so. Any other error counts as a failed call, and the sender
+// returns when ctx ends, which it does with the port, or when [Run.Failed], [Run.Retry] or
+// [Run.Rest] say so. Any other error counts as a failed call, and the sender
 // is started again on a new port.
 type Sender func(ctx context.Context, run *Run) error
 

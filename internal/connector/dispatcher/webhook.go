@@ -32,10 +32,13 @@ type webhook struct {
 	*Run
 	webhookTerms
 	url, secret string
-	source      *sequence.Source[*websession.Delivery]
-	// forgotten is the acknowledgement of a receiver that has forgotten the sequence,
-	// and so holds the message behind numbers that will not come again.
-	forgotten sequence.Ranges
+	serial      *sequence.Serial
+	// forgotten is the position of a message that a receiver holds behind numbers that will
+	// not come again, since it has forgotten the sequence.
+	forgotten uint64
+	// keepsSequences is set once the receiver has sent a Heir-Ack, and unanswered while it may
+	// still be working on the last call in turn.
+	keepsSequences, unanswered bool
 }
 
 // SendWebhook is the [Sender] of webhooks.
@@ -45,12 +48,11 @@ func SendWebhook(ctx context.Context, run *Run) error {
 	if err != nil {
 		return err
 	}
-	h := &webhook{Run: run, webhookTerms: terms, url: e.URL, secret: e.Secret}
-	h.resume(e.Source)
+	h := &webhook{Run: run, webhookTerms: terms, url: e.URL, secret: e.Secret, serial: sequence.NewSerial(e.Source, rand.Text)}
 	for {
-		d, err := run.Port.Next(ctx)
+		d, trial, err := run.Next(ctx)
 		if err == nil {
-			err = h.deliver(ctx, &d)
+			err = h.attempt(ctx, d, trial)
 		}
 		if err != nil {
 			return err
@@ -58,75 +60,76 @@ func SendWebhook(ctx context.Context, run *Run) error {
 	}
 }
 
-// resume gives the source no backoff, since Retry does the waiting.
-func (h *webhook) resume(state sequence.SourceState) {
-	h.source, h.forgotten = sequence.NewSource[*websession.Delivery](state, sequence.Backoff{}), nil
-}
-
-// deliver returns nil once the message is acknowledged, or no longer the session's to send.
-func (h *webhook) deliver(ctx context.Context, d *websession.Delivery) error {
-	if !h.Port.Holds(d.Position) {
-		return nil
-	}
-	if h.source.Add(d.Position, d); h.source.NeedsSequence() {
-		h.source.Begin(rand.Text())
-		h.Port.Advance(h.source.State())
-		if err := h.Port.Stored(ctx); err != nil {
-			return err
-		}
-	}
-	for h.Port.Holds(d.Position) {
-		cause := h.post(ctx)
-		if cause == nil {
-			h.Port.Advance(h.source.State())
-			h.Succeeded(ctx)
-			return nil
-		}
-		if err := h.Retry(ctx, cause); err != nil {
-			return err
-		}
-	}
-	h.resume(h.source.State())
-	return nil
-}
-
-// post makes one attempt at the source's message.
-func (h *webhook) post(ctx context.Context) error {
-	if h.forgotten != nil {
-		return h.release(ctx)
-	}
-	now, id := time.Now(), h.source.State().ID
-	due, _ := h.source.Due(now)
-	header := h.sequenceHeader(id)
-	describe(header, due.Number, due.Item)
-	sign(header, due.Item.Payload, h.secret, now)
-	h.source.Sent(due.Number, now)
-	reply, err := h.Client().Post(ctx, h.url, header, due.Item.Payload)
+// attempt makes one attempt at a message, and the wait that follows a failure.
+func (h *webhook) attempt(ctx context.Context, d *websession.Delivery, trial bool) error {
+	id, number, err := h.number(ctx, d.Position, trial)
 	if err != nil {
 		return err
+	}
+	if d.Position == h.forgotten {
+		return h.release(ctx, id)
+	}
+	header := h.sequenceHeader(id)
+	describe(header, number, d)
+	sign(header, d.Payload, h.secret, time.Now())
+	reply, err := h.Client().Post(ctx, h.url, header, d.Payload)
+	if d.MarkRepeat(); !trial {
+		h.unanswered = err != nil || reply.Status >= http.StatusInternalServerError
+	}
+	if err != nil {
+		return h.Retry(ctx, err)
 	}
 	h.Heed(reply)
-	acknowledged, err := acknowledgement(reply, due.Number)
-	if err != nil {
-		return err
+	h.keepsSequences = h.keepsSequences || reply.Header.Get(api.HeaderAck) != ""
+	acknowledged, err := acknowledgement(reply, number)
+	switch {
+	case blames(reply, header):
+		h.Refused(ctx, d, err)
+		return h.Rest(ctx)
+	case err != nil:
+		return h.Retry(ctx, err)
+	case reply.Status == http.StatusAccepted && number > 1 && !acknowledged.Contains(number-1):
+		h.forgotten = d.Position
+		return h.release(ctx, id)
 	}
-	if reply.Status == http.StatusAccepted && due.Number > 1 && !acknowledged.Contains(due.Number-1) {
-		h.forgotten = acknowledged
-		return h.release(ctx)
-	}
-	h.source.Acknowledge(acknowledged)
+	h.serial.Accepted(d.Position)
+	h.Accepted(d.Position, d.Position, h.serial.State())
 	return nil
+}
+
+// number returns a message's place in a sequence, once a restart would give it the same.
+func (h *webhook) number(ctx context.Context, position uint64, trial bool) (id string, number uint64, err error) {
+	old := h.serial.State()
+	if trial {
+		id, number = h.serial.Ahead(position)
+	} else {
+		id, number = h.serial.InTurn(position)
+	}
+	state := h.serial.State()
+	if state == old {
+		return id, number, nil
+	}
+	h.Save(state)
+	if err := h.Port.Stored(ctx); err != nil {
+		return "", 0, err
+	}
+	// Each dead letter ends a sequence, and a receiver such as HeirMQ has room for only so
+	// many. If this call fails, the sequence stays there until it expires.
+	if old.ID != state.ID && old.ID != "" && old.Next > old.First && h.keepsSequences && !h.unanswered {
+		_ = h.endSequence(ctx, old.ID)
+	}
+	return id, number, h.Pause(ctx)
 }
 
 // release ends the sequence, which makes the receiver pass the message on. That may
 // have happened even if the call fails, so the message is not posted again.
-func (h *webhook) release(ctx context.Context) error {
-	if err := h.endSequence(ctx, h.source.State().ID); err != nil {
-		return err
+func (h *webhook) release(ctx context.Context, id string) error {
+	if err := h.endSequence(ctx, id); err != nil {
+		return h.Retry(ctx, fmt.Errorf("ending a sequence that the receiver has forgotten: %w", err))
 	}
-	h.source.Acknowledge(h.forgotten)
-	h.source.Abandon()
-	h.forgotten = nil
+	h.serial.Accepted(h.forgotten)
+	h.serial.Abandon()
+	h.Accepted(h.forgotten, h.forgotten, h.serial.State())
 	return nil
 }
 
@@ -153,14 +156,11 @@ func (h *webhook) endSequence(ctx context.Context, id string) error {
 	header := h.sequenceHeader(id)
 	sign(header, nil, h.secret, time.Now())
 	reply, err := h.Client().call(ctx, http.MethodDelete, h.url, header, nil)
-	if err == nil && reply.Status != http.StatusNotFound {
-		h.Heed(reply)
-		err = reply.Refusal()
+	if err != nil || reply.Status == http.StatusNotFound {
+		return err
 	}
-	if err != nil {
-		return fmt.Errorf("ending a sequence that the receiver has forgotten: %w", err)
-	}
-	return nil
+	h.Heed(reply)
+	return reply.Refusal()
 }
 
 func (h *webhook) sequenceHeader(id string) http.Header {

@@ -22,6 +22,8 @@ const (
 	headerTerm      = "Heir-Term"
 
 	maxContentTypeBytes = 1024
+	// usualHeaderBytes is well below what common servers allow for a header.
+	usualHeaderBytes = 1024
 )
 
 // describe adds a message's headers. What a publisher chose is percent-encoded
@@ -36,10 +38,19 @@ func describe(header http.Header, number uint64, d *websession.Delivery) {
 	}
 	for _, property := range d.Properties.User {
 		switch property.Name {
-		case "heir-for", "heir-term", "heir-redelivered": // only the broker can set these
+		case "heir-for", "heir-term", "heir-redelivered", websession.DeliveriesProperty: // only the broker can set these
 			header.Set(property.Name, escape(property.Value))
 		}
 	}
+}
+
+// blames reports whether an answer finds fault with the message that had these headers. A 431
+// does only if the message has made them long. A 414 never does: the URL is always the same.
+func blames(reply *Reply, header http.Header) bool {
+	if reply.Status == http.StatusRequestHeaderFieldsTooLarge {
+		return len(header.Get(api.HeaderTopic))+len(header.Get("Content-Type"))+len(header.Get(headerFor)) > usualHeaderBytes
+	}
+	return reply.Blames()
 }
 
 // formEscapes makes of a query's encoding one that the decoders of paths and of forms read alike.

@@ -4,6 +4,7 @@ import (
 	"encoding/xml"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 )
@@ -30,7 +31,18 @@ type Fault struct {
 	problem string          // the subcode's own subcode, in WS-Addressing
 	detail  func(w *writer) // writes the content of the detail
 	strange []xml.Name      // the headers that were not understood
+	culprit culprit         // set only in a fault that was read
 }
+
+// A culprit is what SOAP 1.1's faultcode says, beyond Code and Subcode; 0 if nothing.
+type culprit byte
+
+const (
+	// unnamed is for an application's own code, which may be about either side.
+	unnamed culprit = iota + 1
+	// login is for Client.Authentication and its like.
+	login
+)
 
 // Blame returns a fault of the sender's.
 func Blame(format string, args ...any) *Fault {
@@ -59,6 +71,26 @@ func (f *Fault) Error() string {
 		name = shorten(f.Subcode.Local)
 	}
 	return fmt.Sprintf("SOAP fault %s: %s", name, quote(f.Reason))
+}
+
+// protocolSpaces begin the namespaces of addressing, reliable messaging and security, with
+// their drafts.
+var protocolSpaces = []string{
+	nsAddressing, "http://docs.oasis-open.org/ws-rx/", "http://docs.oasis-open.org/wss/", "http://docs.oasis-open.org/ws-sx/",
+	"http://schemas.xmlsoap.org/ws/", "http://schemas.microsoft.com/ws/",
+}
+
+// BlamesBody reports whether a peer's fault is about what the request's Body holds, and not
+// about its sequence, addressing or security, or the peer itself. If the fault does not say
+// whose it is, the result is byDefault.
+func (f *Fault) BlamesBody(byDefault bool) bool {
+	switch {
+	case f.culprit == login, slices.ContainsFunc(protocolSpaces, func(space string) bool { return strings.HasPrefix(f.Subcode.Space, space) }):
+		return false
+	case f.culprit == unnamed:
+		return byDefault
+	}
+	return f.Code == Sender
 }
 
 // Status is the HTTP status that goes with the fault.
@@ -174,8 +206,15 @@ func readFault(v Version, body, header *element) *Fault {
 		f.Reason = body.child(nsSOAP12, "Reason").child(nsSOAP12, "Text").value()
 	} else {
 		code := body.child("", "faultcode").qualifiedValue()
-		switch class, _, _ := strings.Cut(code.Local, "."); {
-		case code.Space != nsSOAP11:
+		class, detail, _ := strings.Cut(code.Local, ".")
+		switch {
+		case strings.HasPrefix(detail, "Auth"):
+			f.culprit = login
+		case class != "Client" && class != "Server" && code.Space != nsSOAP11:
+			f.culprit = unnamed
+		}
+		switch {
+		case code.Space != nsSOAP11 && class != "Server": // some servers leave out the prefix
 			f.Code, f.Subcode = Sender, code
 		case class == "Client":
 			f.Code = Sender

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/broker/sequence"
@@ -21,12 +20,8 @@ type sender struct {
 	terms
 	service  *Service
 	consumer soap.Reference
-	// ended is a context that has, with which the port is polled.
-	ended context.Context
 
-	// held are the messages that the port has given, and that are not acknowledged.
-	held []*websession.Delivery
-	// plain is set while the consumer gets them in no sequence.
+	// plain is set while the consumer gets its messages in no sequence.
 	plain bool
 
 	source *sequence.Source[*websession.Delivery]
@@ -38,52 +33,38 @@ type sender struct {
 	// begun is set if the sequence was made by this sender, and fruitless while
 	// nothing in it has been acknowledged.
 	begun, fruitless bool
-	acks             ackRoute
-	mailbox          *mailbox // only while acks is byMailbox
+	// unanswered is the position of the last message whose call failed with no verdict on it.
+	unanswered uint64
+	acks       ackRoute
+	mailbox    *mailbox // only while acks is byMailbox
 }
 
 // Send is the [dispatcher.Sender] of SOAP subscribers.
 func (s *Service) Send(ctx context.Context, run *dispatcher.Run) error {
 	e := run.Port.Endpoint()
-	ended, end := context.WithCancel(ctx)
-	end()
-	to := &sender{Run: run, service: s, ended: ended}
+	to := &sender{Run: run, service: s}
 	if err := json.Unmarshal([]byte(e.Terms), &to.terms); err != nil {
 		return err
 	}
 	to.consumer = soap.Reference{Address: e.URL, Parameters: to.Parameters}
 	to.plain, to.reliable = to.Reliability == soap.Plain, to.Reliability == soap.Reliable || e.Source.ID != ""
-	to.resume(e.Source)
+	to.resume(e.Source, nil)
 	defer to.route(byReply)
 	for {
 		step := to.stepReliably
 		if to.plain {
 			step = to.stepPlainly
 		}
-		if err := to.gather(); err != nil {
+		due, err := run.Due()
+		if err != nil {
 			return err
 		}
-		if err := step(ctx); err != nil {
+		if err := step(ctx, due); err != nil {
 			return err
 		}
 		// A step may go on without a retry, as after a refused TerminateSequence.
 		if err := cmp.Or(ctx.Err(), run.Pause(ctx)); err != nil {
 			return err
-		}
-	}
-}
-
-// gather takes all that the port has ready, which its window bounds.
-func (s *sender) gather() error {
-	for {
-		d, err := s.Port.Next(s.ended)
-		if errors.Is(err, context.Canceled) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		if s.held = append(s.held, &d); !s.plain {
-			s.source.Add(d.Position, &d)
 		}
 	}
 }
@@ -106,24 +87,26 @@ func (s *sender) await(ctx context.Context, limit time.Duration) bool {
 
 // stepPlainly also follows a CreateSequence that the consumer has not understood.
 // That may be a passing fault, so it counts as plain only once it has taken a message so.
-func (s *sender) stepPlainly(ctx context.Context) error {
-	if len(s.held) == 0 {
+func (s *sender) stepPlainly(ctx context.Context, due []*websession.Delivery) error {
+	if len(due) == 0 {
 		s.await(ctx, idleTime)
 		return nil
 	}
-	if d := s.held[0]; s.Port.Holds(d.Position) {
-		_, err := s.call(ctx, &soap.Envelope{Body: s.delivery(d)})
-		if problemOf(err) == soap.WSRMRequired && s.Reliability == soap.Automatic {
-			s.plain, s.reliable = false, true
-		}
-		if err != nil {
-			return s.Retry(ctx, err)
-		}
-		s.Port.Ack(d.Position)
-		s.Succeeded(ctx)
-		s.plain, s.source = true, sequence.NewSource[*websession.Delivery](sequence.SourceState{}, sequence.Backoff{})
+	d := due[0]
+	_, err := s.call(ctx, &soap.Envelope{Body: s.delivery(d)})
+	if d.MarkRepeat(); problemOf(err) == soap.WSRMRequired && s.Reliability == soap.Automatic {
+		s.plain, s.reliable = false, true
 	}
-	s.held = slices.Delete(s.held, 0, 1)
+	switch {
+	case blamed(err):
+		s.Refused(ctx, d, err)
+		return s.Rest(ctx)
+	case err != nil:
+		return s.Retry(ctx, err)
+	}
+	s.plain = true
+	s.resume(sequence.SourceState{}, nil)
+	s.Accepted(d.Position, d.Position, s.source.State())
 	return nil
 }
 
@@ -135,7 +118,11 @@ func (s *sender) delivery(d *websession.Delivery) *soap.Delivery {
 }
 
 // A rejection is an answer that does not tell of a server that is down or busy.
-type rejection struct{ error }
+type rejection struct {
+	error
+	// blames is set if it finds fault with the request's Body.
+	blames bool
+}
 
 func (r rejection) Unwrap() error { return r.error }
 
@@ -151,18 +138,25 @@ func (s *sender) call(ctx context.Context, e *soap.Envelope) (*soap.Envelope, er
 	}
 	s.Heed(reply)
 	answer, _ := soap.Read(reply.Body, reply.Header.Get("Content-Type"), replyLimits)
+	blames := reply.Blames()
 	if fault, is := answer.Body.(*soap.Fault); is {
-		err = fault
+		// With any other status, such as 401 or 404, a fault only puts that status into words.
+		err, blames = fault, fault.BlamesBody(blames) && (blames || reply.Status == http.StatusInternalServerError || reply.Refusal() == nil)
 	} else if err = reply.Refusal(); err == nil {
 		return answer, nil
 	}
 	if reply.Status > http.StatusNotImplemented || reply.Status == http.StatusRequestTimeout || reply.Status == http.StatusTooManyRequests {
 		return answer, err
 	}
-	return answer, rejection{err}
+	return answer, rejection{err, blames}
 }
 
 func rejected(err error) bool { return errors.As(err, new(rejection)) }
+
+func blamed(err error) bool {
+	r, _ := errors.AsType[rejection](err)
+	return r.blames
+}
 
 func problemOf(err error) soap.SequenceProblem {
 	fault, _ := errors.AsType[*soap.Fault](err)

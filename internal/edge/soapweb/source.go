@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/broker/sequence"
@@ -34,12 +33,25 @@ const (
 
 var errUnacknowledged = errors.New("the consumer takes messages, but does not acknowledge them")
 
-// resume starts the source anew, without the messages that have left the session.
-func (s *sender) resume(state sequence.SourceState) {
+// resume starts the source anew.
+func (s *sender) resume(state sequence.SourceState, due []*websession.Delivery) {
 	s.source = sequence.NewSource[*websession.Delivery](state, sequence.Backoff{First: min(firstResend, s.MaxBackoff()), Most: s.MaxBackoff()})
-	s.held = slices.DeleteFunc(s.held, func(d *websession.Delivery) bool { return !s.Port.Holds(d.Position) })
-	for _, d := range s.held {
-		s.source.Add(d.Position, d)
+	s.feed(due)
+}
+
+// feed gives the source the messages that are due. If its first is not the first of those, that
+// has left the session or was a trial that is over, and the sequence cannot go on.
+func (s *sender) feed(due []*websession.Delivery) {
+	first, last := s.source.Span()
+	if first != 0 && (len(due) == 0 || due[0].Position != first) {
+		s.source.Close()
+		s.fruitless = false
+		return
+	}
+	for _, d := range due {
+		if d.Position > last {
+			s.source.Add(d.Position, d)
+		}
 	}
 }
 
@@ -52,35 +64,34 @@ func (s *sender) route(acks ackRoute) {
 	}
 }
 
-func (s *sender) stepReliably(ctx context.Context) error {
+func (s *sender) stepReliably(ctx context.Context, due []*websession.Delivery) error {
+	s.feed(due)
 	state := s.source.State()
-	if s.mailbox != nil {
-		s.acknowledge(ctx, s.mailbox.take(state.ID))
+	if s.mailbox != nil && s.acknowledge(s.mailbox.take(state.ID)) {
+		return nil
 	}
 	switch {
 	case state.Closed:
 		return s.finish(ctx)
-	case len(s.held) == 0:
+	case len(due) == 0:
 		if s.await(ctx, idleTime) && state.ID != "" {
-			return s.retire(ctx)
+			return s.retire(ctx, s.source.LastSent())
 		}
 		return nil
 	case state.ID == "":
-		return s.create(ctx)
+		return s.create(ctx, due)
 	case s.source.NeedsSequence():
 		s.source.Close()
 		return nil
 	}
-	if due, found := s.source.Due(s.round); found {
-		return s.send(ctx, due)
+	if next, found := s.source.Due(s.round); found {
+		return s.send(ctx, next)
 	}
 	return s.ask(ctx)
 }
 
-func (s *sender) create(ctx context.Context) error {
-	if s.resume(s.source.State()); len(s.held) == 0 {
-		return nil
-	}
+func (s *sender) create(ctx context.Context, due []*websession.Delivery) error {
+	s.resume(s.source.State(), due)
 	var request soap.CreateSequence
 	if s.mailbox != nil {
 		request.AcksTo.Address = s.service.options.Settings().publicAddress() + "?acks=" + s.mailbox.name
@@ -90,13 +101,13 @@ func (s *sender) create(ctx context.Context) error {
 	switch {
 	case ok && err == nil:
 		s.source.Begin(created.ID)
-		s.reliable, s.begun, s.fruitless = true, true, true
+		s.reliable, s.begun, s.fruitless, s.unanswered = true, true, true, 0
 		return s.store(ctx)
 	case s.mailbox != nil && rejected(err):
 		s.route(byClosing)
 		return nil
 	case !s.reliable && problemOf(err) == "" && (err == nil || rejected(err)):
-		return s.stepPlainly(ctx)
+		return s.stepPlainly(ctx, due)
 	case err == nil:
 		err = errors.New("the answer is no CreateSequenceResponse")
 	}
@@ -104,7 +115,7 @@ func (s *sender) create(ctx context.Context) error {
 }
 
 func (s *sender) store(ctx context.Context) error {
-	s.Port.Advance(s.source.State())
+	s.Save(s.source.State())
 	return s.Port.Stored(ctx)
 }
 
@@ -119,10 +130,15 @@ func (s *sender) send(ctx context.Context, due sequence.Numbered[*websession.Del
 		s.mailbox.expect(id, due.Number)
 	}
 	answer, err := s.call(ctx, &soap.Envelope{Sequence: &soap.Sequence{ID: id, Number: due.Number}, AckRequested: []string{id}, Body: s.delivery(due.Item)})
-	if err == nil {
+	switch due.Item.MarkRepeat(); {
+	case blamed(err):
+		return s.refuse(ctx, due, answer, err)
+	case err != nil:
+		s.unanswered = due.Item.Position
+	default:
 		s.source.Sent(due.Number, time.Now())
 	}
-	s.hear(ctx, answer)
+	s.hear(answer)
 	switch {
 	case err != nil:
 		return s.mend(ctx, err)
@@ -130,6 +146,26 @@ func (s *sender) send(ctx context.Context, due sequence.Numbered[*websession.Del
 		return s.Failed(ctx, errUnacknowledged)
 	}
 	return nil
+}
+
+// refuse follows an answer that blames a message. The sequence ends there, since the consumer may
+// have used up the number, and since no other message could get past it. It has to be closed
+// first only if the consumer may have messages that it has not acknowledged.
+func (s *sender) refuse(ctx context.Context, due sequence.Numbered[*websession.Delivery], answer *soap.Envelope, cause error) error {
+	firstCall := s.begun && due.Attempts == 0 && s.unanswered != due.Item.Position
+	if s.source.Close(); firstCall {
+		s.source.Refuse(due.Number)
+	}
+	s.hear(answer)
+	if first, _ := s.source.Span(); first == due.Item.Position {
+		if s.fruitless = false; firstCall {
+			if err := s.retire(ctx, 0); err != nil {
+				return err
+			}
+		}
+	}
+	s.Refused(ctx, due.Item, cause)
+	return s.Rest(ctx)
 }
 
 // ask follows the last message that can be sent for now.
@@ -140,7 +176,7 @@ func (s *sender) ask(ctx context.Context) error {
 		if err != nil && (!rejected(err) || problemOf(err) != "") {
 			return s.mend(ctx, err)
 		}
-		heard = s.hear(ctx, answer) || s.mailbox != nil && err == nil && s.awaitMail(ctx)
+		heard = s.hear(answer) || s.mailbox != nil && err == nil && s.awaitMail(ctx)
 	}
 	switch {
 	case !heard && s.acks == byReply && s.service.options.Settings().PublicURL != "":
@@ -161,7 +197,7 @@ func (s *sender) ask(ctx context.Context) error {
 func (s *sender) awaitMail(ctx context.Context) bool {
 	select {
 	case <-s.mailbox.arrived:
-		s.acknowledge(ctx, s.mailbox.take(s.source.State().ID))
+		s.acknowledge(s.mailbox.take(s.source.State().ID))
 		return true
 	case <-time.After(mailboxWait):
 	case <-ctx.Done():
@@ -184,9 +220,10 @@ func (s *sender) mend(ctx context.Context, cause error) error {
 // abandon leaves what is not acknowledged to a new sequence. That is routine for
 // one that has expired, and a failure only if it has carried nothing.
 func (s *sender) abandon(ctx context.Context, cause error) error {
-	fruitless := s.fruitless && len(s.held) > 0 && s.Port.Holds(s.held[0].Position)
+	first, _ := s.source.Span()
+	fruitless := s.fruitless && s.Port.Holds(first)
 	s.source.Abandon()
-	s.Port.Advance(s.source.State())
+	s.Save(s.source.State())
 	if s.begun, s.fruitless = false, false; fruitless {
 		return s.Retry(ctx, cause)
 	}
@@ -207,25 +244,25 @@ func (s *sender) finish(ctx context.Context) error {
 	answer, err := s.call(ctx, &soap.Envelope{Body: (*soap.CloseSequence)(&ending)})
 	switch problem := problemOf(err); {
 	case problem == soap.UnknownSequence || problem == soap.SequenceTerminated:
-		s.hearLast(ctx, answer)
+		s.hearLast(answer)
 		return s.abandon(ctx, err)
 	case err != nil && problem != soap.SequenceClosed:
 		return s.Retry(ctx, fmt.Errorf("CloseSequence: %w", err))
 	}
-	s.hearLast(ctx, answer)
+	s.hearLast(answer)
 	if err := s.store(ctx); err != nil {
 		return err
 	}
 	// If this is lost, the sequence only stays with the consumer until it expires.
 	answer, _ = s.call(ctx, &soap.Envelope{Body: (*soap.TerminateSequence)(&ending)})
-	s.hearLast(ctx, answer)
+	s.hearLast(answer)
 	return s.abandon(ctx, errUnacknowledged)
 }
 
-// retire terminates an idle sequence. The consumer owes nothing, so it has not
-// failed if it does not answer.
-func (s *sender) retire(ctx context.Context) error {
-	request := &soap.TerminateSequence{ID: s.source.State().ID, LastNumber: s.source.LastSent()}
+// retire terminates a sequence in which the consumer owes nothing, so it has not
+// failed if it does not answer. A last number of 0 is left out.
+func (s *sender) retire(ctx context.Context, lastNumber uint64) error {
+	request := &soap.TerminateSequence{ID: s.source.State().ID, LastNumber: lastNumber}
 	s.source.Abandon()
 	if err := s.store(ctx); err != nil {
 		return err
@@ -235,7 +272,7 @@ func (s *sender) retire(ctx context.Context) error {
 }
 
 // hear takes an answer's acknowledgements, and reports whether it has any for the sequence.
-func (s *sender) hear(ctx context.Context, answer *soap.Envelope) (heard bool) {
+func (s *sender) hear(answer *soap.Envelope) (heard bool) {
 	for _, ack := range answer.Acknowledgements {
 		if ack.ID != s.source.State().ID {
 			continue
@@ -243,27 +280,33 @@ func (s *sender) hear(ctx context.Context, answer *soap.Envelope) (heard bool) {
 		if heard = true; ack.Final {
 			s.source.Close()
 		}
-		s.acknowledge(ctx, ack.Ranges)
+		s.acknowledge(ack.Ranges)
 	}
 	return heard
 }
 
-// hearLast also settles what an earlier sender has sent and the port has not yet
-// given again, which would otherwise be repeated in the next sequence.
-func (s *sender) hearLast(ctx context.Context, answer *soap.Envelope) {
-	s.hear(ctx, answer)
+// hearLast also settles what an earlier sender has sent and the source does not carry, which
+// would otherwise be repeated in the next sequence: a trial, or what the port has yet to give again.
+func (s *sender) hearLast(answer *soap.Envelope) {
+	s.hear(answer)
 	state := s.source.State()
 	for _, ack := range answer.Acknowledgements {
-		if ack.ID == state.ID && !s.begun && len(ack.Ranges) > 0 && ack.Ranges[0].Lower == 1 {
-			s.Port.Ack(state.First + ack.Ranges[0].Upper - 1)
+		if ack.ID != state.ID || s.begun || len(ack.Ranges) == 0 || ack.Ranges[0].Lower != 1 {
+			continue
+		}
+		if last := state.First + ack.Ranges[0].Upper - 1; last >= state.Next && s.Port.Holds(last) {
+			s.Accepted(state.Next, last, state)
 		}
 	}
 }
 
-func (s *sender) acknowledge(ctx context.Context, ranges sequence.Ranges) {
-	if len(ranges) > 0 && s.source.Acknowledge(ranges) {
-		s.Port.Advance(s.source.State())
-		s.held, s.fruitless = slices.Delete(s.held, 0, len(s.held)-s.source.Len()), false
-		s.Succeeded(ctx)
+// acknowledge reports whether the ranges have settled any message.
+func (s *sender) acknowledge(ranges sequence.Ranges) bool {
+	first := s.source.State().Next
+	if len(ranges) == 0 || !s.source.Acknowledge(ranges) {
+		return false
 	}
+	s.fruitless = false
+	s.Accepted(first, s.source.State().Next-1, s.source.State())
+	return true
 }

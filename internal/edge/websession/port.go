@@ -2,7 +2,6 @@ package websession
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,7 +15,6 @@ import (
 	"github.com/heirmq/heirmq/internal/broker"
 
 	"github.com/heirmq/heirmq/internal/broker/sequence"
-	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
@@ -34,6 +32,23 @@ type Delivery struct {
 	Retain, Dup bool
 	Properties  packet.Properties
 }
+
+// DeliveriesProperty is the user property that marks a repeat. Its value is one more than
+// the message's failed deliveries, and at least 2.
+const DeliveriesProperty = packet.ReservedPrefix + "deliveries"
+
+// MarkRepeat follows an attempt. It marks the delivery as the session would if it sent it again.
+func (d *Delivery) MarkRepeat() {
+	if !slices.ContainsFunc(d.Properties.User, isDeliveries) {
+		d.number(2)
+	}
+}
+
+func (d *Delivery) number(deliveries int) {
+	d.Properties.User = append(d.Properties.User, packet.UserProperty{Name: DeliveriesProperty, Value: strconv.Itoa(deliveries)})
+}
+
+func isDeliveries(property packet.UserProperty) bool { return property.Name == DeliveriesProperty }
 
 // A Port is a web subscriber's connection. It is the link of a Conn that speaks
 // MQTT 5, so its output is held, paced and traced as any other's.
@@ -190,10 +205,10 @@ func (p *Port) Ack(through uint64) {
 	})
 }
 
-// Advance acknowledges all below the state's Next, and saves the state in the same batch.
-func (p *Port) Advance(state sequence.SourceState) {
+// Advance acknowledges all below a position, and saves a state in the same batch.
+func (p *Port) Advance(state sequence.SourceState, end uint64) {
 	p.guarded(func(w *broker.Worker, c *broker.Session) {
-		if p.acknowledgeBelow(w, c, min(state.Next, c.Window.NextPosition())); c.Endpoint != nil && c.Endpoint.Source != state {
+		if p.acknowledgeBelow(w, c, min(end, c.Window.NextPosition())); c.Endpoint != nil && c.Endpoint.Source != state {
 			c.Endpoint.Source = state
 			c.StoredQueue.TouchRecord(w)
 		}
@@ -206,14 +221,50 @@ func (p *Port) acknowledgeBelow(w *broker.Worker, c *broker.Session, end uint64)
 }
 
 // Holds reports whether a delivery is still owed: it is not once it has been
-// acknowledged, purged or handed over, nor once the port has closed.
+// acknowledged, purged, parked or handed over, nor once the port has closed.
 func (p *Port) Holds(position uint64) (held bool) {
+	p.guarded(func(_ *broker.Worker, c *broker.Session) { _, held = c.Window.FindMessage(position) })
+	return held
+}
+
+// HoldsBelow reports whether a delivery before a position is still owed.
+func (p *Port) HoldsBelow(position uint64) (held bool) {
 	p.guarded(func(_ *broker.Worker, c *broker.Session) {
-		_, held = slices.BinarySearchFunc(c.Window.Flights(), position, func(f session.Flight, position uint64) int {
-			return cmp.Compare(f.Position, position)
-		})
+		held = c.Window.Len() > 0 && c.Window.Flights()[0].Position < position
 	})
 	return held
+}
+
+// Positions lists the deliveries that are owed, with those that Next has yet to give.
+func (p *Port) Positions() (positions []uint64) {
+	p.guarded(func(_ *broker.Worker, c *broker.Session) {
+		for _, flight := range c.Window.Flights() {
+			positions = append(positions, flight.Position)
+		}
+	})
+	return positions
+}
+
+// Fail counts and stores a failure of a delivery, and numbers it for its next attempt. It
+// reports whether the message has now had max-deliveries failures.
+func (p *Port) Fail(d *Delivery, cause string) (exhausted bool) {
+	p.guarded(func(w *broker.Worker, c *broker.Session) {
+		exhausted = c.FailDelivery(w, d.Position, cause)
+		if i, found := c.Window.FindMessage(d.Position); found && c.Window.Flights()[i].History != nil {
+			d.Properties.User = slices.DeleteFunc(d.Properties.User, isDeliveries)
+			d.number(c.Window.Flights()[i].History.Failures + 1)
+		}
+	})
+	return exhausted
+}
+
+// Park makes a dead letter of a delivery that has failed, if it is still owed.
+func (p *Port) Park(position uint64) {
+	p.web.core.Update(func(w *broker.Worker) {
+		if c := p.conn.Session(); c != nil {
+			c.ParkDelivery(w, position)
+		}
+	})
 }
 
 // Stored waits until all that has been done through the port is stored.
