@@ -139,6 +139,13 @@ func (c *supervisor) crash(conn *net.TCPConn, input *bufio.Reader, job int) {
 func (c *supervisor) finish(jobs int) (parked []api.DeadLetter) {
 	c.t.Helper()
 	u := newAPIUser(c.t, c.broker)
+	defer func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.t.Failed() {
+			c.t.Logf("done: %v\nalone in a crash: %v\nparked: %+v\nclients: %s", c.done, c.aloneInACrash, parked, u.expect(200, "GET clients", ""))
+		}
+	}()
 	mqtttest.Eventually(c.t, "every job to be done or parked, and nothing to wait", func() bool {
 		time.Sleep(5 * time.Millisecond) // The API's reads would otherwise crowd out the work.
 		waiting := readAPI[api.Status](u, "GET status", "").Queued
