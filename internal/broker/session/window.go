@@ -74,6 +74,16 @@ type Window struct {
 // Len counts the flights.
 func (w *Window) Len() int { return w.flights.len() }
 
+// Messages counts those that are not released.
+func (w *Window) Messages() (count int) {
+	for i := range w.Flights() {
+		if !w.Flights()[i].Released() {
+			count++
+		}
+	}
+	return count
+}
+
 // Bytes is the size of the messages in flight.
 func (w *Window) Bytes() int64 { return w.bytes }
 

@@ -60,7 +60,7 @@ func (o *Operations) measureQueues(status *api.Status) {
 // measureSession counts a session's messages in the status, and returns those that take room on the disk.
 func measureSession(w *broker.Worker, c *broker.Session, status *api.Status) (stored backlog) {
 	defer c.Guard().Unlock()
-	held := backlog{Messages: c.Queue.Len() + c.Window.Len(), Bytes: c.Queue.Bytes() + c.Window.Bytes()}
+	held := backlog{Messages: c.Queue.Len() + c.Window.Messages(), Bytes: c.Queue.Bytes() + c.Window.Bytes()}
 	if held.Messages == 0 {
 		return stored
 	}
