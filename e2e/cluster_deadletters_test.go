@@ -45,6 +45,20 @@ func TestFailuresAndDeadLettersSurviveAKill(t *testing.T) {
 	server.Connect(v5, "worker", mqtttest.Persistent).Take("jobs", job)
 }
 
+func TestARetryForACleanMemberSurvivesAKill(t *testing.T) {
+	t.Parallel()
+	const group = "$share/builders/jobs"
+	server := mqtttest.Serve(t)
+	server.Connect(v5, "absent", mqtttest.Persistent).Subscribe(1, group).Disconnect()
+	member := server.Connect(v5, "member").Subscribe(1, group)
+	server.Connect(v5, "publisher").Publish("jobs", "job", 1)
+	member.Send(&packets.Puback{PacketID: member.Receive().PacketID, ReasonCode: 0x80})
+	member.Ping()
+	newAPIUser(t, &server.Endpoints).sees("POST clients/member/dead-letters/retry", "", `{"retried":1}`)
+	server.Restart()
+	server.Connect(v5, "absent", mqtttest.Persistent).Take("jobs", "job")
+}
+
 func TestClusterKeepsFailuresAndDeadLettersThroughMovesAndATakeover(t *testing.T) {
 	cluster, _ := serveNodes(t, 3, withShortLease()...)
 	a, b, c := cluster.Nodes[0], cluster.Nodes[1], cluster.Nodes[2]

@@ -194,6 +194,55 @@ func TestAMessageThatIsRefusedIsParkedOrCounted(t *testing.T) {
 	u.sees("GET dead-letters", "", `{"items":[]}`)
 }
 
+// refuseJobs has a client refuse the jobs that it is about to be sent.
+func (s *stage) refuseJobs(c *mqtttest.Client, first, last int) {
+	s.t.Helper()
+	for job := first; job <= last; job++ {
+		s.postJobs(job, job, 1)
+		c.Send(&packets.Puback{PacketID: s.holdJobs(c, job, job)[0].PacketID, ReasonCode: 0x80})
+		c.ExpectNothing()
+	}
+}
+
+func TestARetryWhileTheClientIsComingBackReachesItsSuccessor(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, v5)
+	spare, worker := s.spare("spare"), s.worker("spare")
+	s.refuseJobs(worker, 1, 3)
+	s.lose(worker)
+	worker = s.client("worker")
+	newAPIUser(t, &s.Endpoints).sees("POST clients/worker/dead-letters/retry", "", `{"retried":3}`)
+	s.lose(worker)
+	s.takeJobs(spare, 1, 3, inheritedAgain)
+}
+
+func TestARetryStopsAtAFullQueue(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, v5, func(cfg *heirmq.Config) { cfg.Limits.MaxQueueSize = 250 }) // three jobs
+	worker, u := s.worker("nobody", mqtttest.Persistent), newAPIUser(t, &s.Endpoints)
+	s.refuseJobs(worker, 1, 4)
+	worker.Disconnect()
+	s.postJobs(5, 5, 1)
+	u.refused(409, "POST clients/worker/dead-letters/retry", "", "max-queue-size")
+	u.sees("GET clients/worker", "", `{"queued":3,"dead_letters":2,"dropped":0}`)
+}
+
+func TestCoverOutlastsACrashBetweenTheFiltersAndTheDeclaration(t *testing.T) {
+	onEachStage(t, func(_ *testing.T, s *stage) {
+		spare := s.spare("spare")
+		for i, options := range [][]mqtttest.Option{nil, {mqtttest.Persistent}} {
+			s.lose(s.worker("spare"))
+			worker := s.client("worker", options...).Subscribe(1, "jobs/#")
+			s.postJobs(i, i, 1)
+			s.holdJobs(worker, i, i)
+			s.lose(worker)
+			s.postJobs(9, 9, 1)
+			s.takeJobs(spare, i, i, inheritedAgain)
+			s.takeJobs(spare, 9, 9, inheritedFirst)
+		}
+	})
+}
+
 func TestDeadLettersNeitherExpireNorOverflow(t *testing.T) {
 	t.Parallel()
 	s := newStage(t, v5, func(cfg *heirmq.Config) { cfg.Limits.MaxQueueSize = 1 })

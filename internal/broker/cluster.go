@@ -123,7 +123,7 @@ type Home interface {
 	// Forward sends it a message that has been kept.
 	Forward(*Worker, *session.Entry)
 	// Tell has [Worker.Hear] called there, unless the node is down.
-	Tell(w *Worker, clientID string, news News)
+	Tell(*Worker, session.News)
 	// Refusal says why a message at QoS 1 or 2 cannot be taken for it now.
 	Refusal() refuse.Reason
 	// Expected reports whether that node runs, or must be waited for until another takes it over.

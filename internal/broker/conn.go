@@ -89,6 +89,7 @@ type Conn struct {
 	bulky          bool // counted among the broker's bulkyArrivals; set by Receive
 	bridge, clean  bool
 	numbered       bool // it is an in-process connection, whose deliveries have positions
+	withdrew       bool // it has unsubscribed from a $heir/ filter
 	awaitsQueue    bool // it changes subscriptions, for which its session must be whole
 
 	// Receive changes these two under the shared state lock too.

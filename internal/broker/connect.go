@@ -292,7 +292,9 @@ func (c *Session) Supersede(w *Worker) []succession.Cover {
 func (c *Session) resume(w *Worker) {
 	c.owedFrom = w.now
 	c.Window.Rewind()
-	c.awaitLoans(w)
+	if c.awaitLoans(w); c.BorrowedUntil != 0 {
+		c.BorrowedUntil = w.now.Add(succession.Overlap)
+	}
 	if c.participant != nil {
 		w.broker.successions.registry.Connected(c.participant, c.User)
 		w.applyActions()

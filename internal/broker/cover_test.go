@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -34,7 +35,18 @@ func TestCoverEndsOnlyOnceItsClientIsTrulyBack(t *testing.T) {
 				time.Sleep(time.Second)
 			}
 		}, true},
-		"it fails between its filters":  {func(r *rig) { r.startClean("worker", declaration, "b").fail() }, true},
+		"it fails between its filters":    {func(r *rig) { r.startClean("worker", declaration, "b").fail() }, true},
+		"it fails before its declaration": {func(r *rig) { r.startClean("worker", "a").fail() }, true},
+		"it fails each time with another filter": {func(r *rig) {
+			for i := range 40 {
+				r.startClean("worker", declaration, fmt.Sprint("reply/", i)).fail()
+			}
+		}, true},
+		"it stays without a declaration, and then fails": {func(r *rig) {
+			worker := r.startClean("worker", "a")
+			time.Sleep(long)
+			worker.fail()
+		}, false},
 		"it hangs before it subscribes": {func(r *rig) { r.startClean("worker", declaration) }, true},
 		"it stays, with other filters":  {func(r *rig) { r.startClean("worker", "b") }, false},
 		"it says goodbye":               {func(r *rig) { r.startClean("worker").write(packet.Disconnect{}.Append(nil, packet.V5)) }, false},

@@ -2,12 +2,14 @@ package broker
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
 
 	"github.com/tidwall/btree"
 
+	"github.com/heirmq/heirmq/internal/broker/refuse"
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/broker/succession"
 )
@@ -65,7 +67,7 @@ func (c *Session) park(w *Worker, flight *session.Flight) {
 			slog.Int("failures", history.Failures), slog.String("cause", history.Cause))
 	}
 	if origin.client == nil {
-		w.Tell(origin.ClientID, News{Parked: []string{topic}})
+		w.tell(session.News{ClientID: origin.ClientID, Parked: []string{topic}})
 		return
 	}
 	origin.AddNotice(session.Notice{Topic: topic, ForClient: true, ForSuccessor: flight.Loan != nil || c.participant != nil && c.conn == nil})
@@ -81,7 +83,7 @@ func (c *Session) tellParked(w *Worker) {
 	tells := func(to *Session, topic string) bool {
 		return to != nil && to.tell(w, succession.Event{Event: "parked", Client: c.ClientID, Topic: topic})
 	}
-	var passed News
+	passed := session.News{ClientID: c.ClientID}
 	newest := w.broker.Find(c.ClientID)
 	for i := range c.Notices {
 		n := &c.Notices[i]
@@ -95,7 +97,7 @@ func (c *Session) tellParked(w *Worker) {
 		c.StoredQueue.TouchRecord(w)
 	}
 	if passed.Parked != nil {
-		w.Tell(c.ClientID, passed)
+		w.tell(passed)
 	}
 }
 
@@ -109,13 +111,28 @@ func (b *Broker) DeadLettersLeaving() bool {
 	return false
 }
 
-// Requeue gives a session a dead letter that has been revived. With no session it goes to its
-// shared group, and Requeue reports whether that has a member. The caller takes it out of its
-// dead-letter queue under the same hold of the exclusive state lock.
-func (w *Worker) Requeue(entry session.Entry, to *Session) (queued bool) {
-	if w.Begin(entry.Message, 1); to == nil {
-		return w.ChooseAgain(&entry)
-	}
+// Requeue gives a session on this node a dead letter that has been revived. The caller takes it
+// out of its dead-letter queue under the same hold of the exclusive state lock. A clean session
+// stores its messages from then on, so the message is as safe as it was.
+func (w *Worker) Requeue(entry session.Entry, to *Session) {
+	w.Hear(session.News{ClientID: to.ClientID, Retry: true})
+	w.Begin(entry.Message, 1)
 	to.Arrive(w, entry, nil)
-	return true
+}
+
+// ErrNoMember is the failure of RequeueInGroup for a message that is no group's, or that no member may have.
+var ErrNoMember = errors.New("no member of a shared group can take the message")
+
+// RequeueInGroup is Requeue for a client that has no session.
+func (w *Worker) RequeueInGroup(entry session.Entry) error {
+	w.Begin(entry.Message, 1)
+	to := w.chooseMember(&entry)
+	if to == nil {
+		return ErrNoMember
+	}
+	if w.tell(session.News{ClientID: to.Client.ClientID, Retry: true}); !to.Client.hasRoomFor(w, entry.Message) {
+		return refuse.QueueFull
+	}
+	w.giveTo(to, &entry)
+	return nil
 }

@@ -165,8 +165,9 @@ func (c *Session) deliver(w *Worker, entry *session.Entry, verdict auth.Verdict)
 	if m.Retain && c.placement != nil {
 		c.noteLive(m)
 	}
-	// One that has expired on its way from another node is for the queue to drop.
-	direct := verdict == auth.Allow && c.upToDate() && (m.Expires == 0 || m.Expires >= w.now)
+	// One that has expired on its way from another node is for the queue to drop, and one
+	// that must be alone for the queue to send.
+	direct := verdict == auth.Allow && c.upToDate() && (m.Expires == 0 || m.Expires >= w.now) && !entry.Alone()
 	switch {
 	case verdict == auth.Deny:
 		c.Drop(w, session.DropDenied, 1)

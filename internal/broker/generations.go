@@ -6,6 +6,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/broker/succession"
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 // This file looks after the old sessions that a client leaves to its successor when it starts
@@ -28,7 +29,7 @@ func (w *Worker) limitOverlap(id string) {
 	b := w.broker
 	filters := func(p *succession.Participant) iter.Seq[string] { return b.subscriberOf(p).topicFilters }
 	if b.successions.registry.LimitOverlap(id, filters) {
-		w.Log(slog.LevelWarn, "the filters of a client's oldest session are no longer covered, since it has left too many with different ones",
+		w.Log(slog.LevelWarn, "the filters of one of a client's old sessions are no longer covered, since it has left too many with different ones",
 			slog.String("client", id))
 	}
 	w.applyActions()
@@ -43,6 +44,11 @@ func (s *Subscriber) topicFilters(yield func(string) bool) {
 	}
 }
 
+// subscribed reports whether it has any of those.
+func (s *Subscriber) subscribed() bool {
+	return s.subscriptions.Len() > len(s.subscriptions.Requests())
+}
+
 // reviewReturn follows any change to whether a client is connected or has subscribed, on any node.
 func (w *Worker) reviewReturn(id string) {
 	b := w.broker
@@ -51,7 +57,7 @@ func (w *Worker) reviewReturn(id string) {
 	}
 	state := succession.Absent
 	if s := b.Find(id); s != nil && s.Online() {
-		if state = succession.Unsubscribed; s.subscriptions.Len() > len(s.subscriptions.Requests()) {
+		if state = succession.Unsubscribed; s.subscribed() {
 			state = succession.Subscribed
 		}
 	}
@@ -71,47 +77,54 @@ func (w *Worker) noteReturn(id string, state succession.Return) {
 	}
 }
 
+// borrowDeclaration follows a SUBSCRIBE. A client that has come back and has filters takes their
+// messages from its old sessions. Until it names its successors again it keeps those that it had,
+// or a failure in between would leave the messages to nobody. It reports whether it has borrowed.
+func (c *Session) borrowDeclaration(w *Worker) bool {
+	b := w.broker
+	old := b.successions.registry.Overlapping(c.ClientID)
+	if len(old) == 0 || c.conn.withdrew || !c.subscribed() || b.termsOf(&c.Subscriber).Declaration != nil {
+		return false
+	}
+	last := b.subscriberOf(old[len(old)-1])
+	declaration := last.request(succession.KindDeclaration)
+	if declaration == nil || last.User != c.User {
+		return false
+	}
+	if _, refusal := c.subscribe(w, declaration.Subscription, c.Stance(w)); refusal != nil {
+		return false
+	}
+	c.BorrowedUntil = w.now.Add(succession.Overlap)
+	return true
+}
+
+// borrowedUntil is when a connected client gives such a declaration up; zero for never.
+func (c *Session) borrowedUntil() message.Time {
+	if c.conn == nil || c.Half.Split() {
+		return 0
+	}
+	return c.BorrowedUntil
+}
+
+func (c *Session) giveUpDeclaration(w *Worker) {
+	if s := c.request(succession.KindDeclaration); s != nil {
+		w.unsubscribe(s, true)
+	}
+	c.BorrowedUntil = 0
+	c.TouchRecord(w)
+	c.updateTerms(w)
+}
+
 // sayGoodbye tells a client's old sessions that it has left of its own accord. Another node could
 // not tell that from a failure.
 func (w *Worker) sayGoodbye(id string) {
 	b := w.broker
 	for _, p := range b.successions.registry.Overlapping(id) {
 		if r := b.subscriberOf(p).remote; r != nil {
-			r.Home.Tell(w, id, News{Goodbye: true})
+			r.Home.Tell(w, session.News{ClientID: id, Goodbye: true})
 		}
 	}
 	w.noteReturn(id, succession.Left)
-}
-
-// News is what one session of a client has to say to the others, which may be on another node.
-type News struct {
-	// Goodbye is for the old sessions: the client has sent a clean DISCONNECT.
-	Goodbye bool
-	// Parked is for the newest: it has the topics of new dead letters.
-	Parked []string
-}
-
-// Tell sends news to the node of a client's newest session.
-func (w *Worker) Tell(id string, news News) {
-	if s := w.broker.Find(id); s != nil && s.remote != nil {
-		s.remote.Home.Tell(w, id, news)
-	} else {
-		w.Hear(id, news)
-	}
-}
-
-// Hear gives news to a client's sessions on this node.
-func (w *Worker) Hear(id string, news News) {
-	if news.Goodbye {
-		w.noteReturn(id, succession.Left)
-	}
-	if s := w.broker.Find(id); s != nil && s.local != nil && news.Parked != nil {
-		for _, topic := range news.Parked {
-			s.local.AddNotice(session.Notice{Topic: topic, ForClient: true})
-		}
-		s.local.TouchRecord(w)
-		s.local.tellParked(w)
-	}
 }
 
 // orderGenerations keeps each session of a client id from its successor while an

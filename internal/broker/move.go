@@ -268,25 +268,3 @@ func (q *StoredQueue) Arrive(w *Worker, entry session.Entry, earlier *session.In
 		}
 	}
 }
-
-// ChooseAgain gives the message being dispatched to another member of its group, if it
-// has one, since the session that it was for has ended on its way.
-func (w *Worker) ChooseAgain(entry *session.Entry) (given bool) {
-	if !entry.Shared() {
-		return false
-	}
-	b, m := w.broker, &w.outgoing.borrowed
-	g := b.index.Group(entry.Via.Share)
-	if g == nil {
-		return false
-	}
-	p, _ := g.PoolFor(b.tags.Row(m.Publisher).Set(), nil)
-	to := p.Next(m)
-	if to == nil {
-		return false
-	}
-	to.Client.comingBytes.Add(m.Size())
-	w.WillStore(0)
-	w.shares = append(w.shares, share{entry: session.Entry{Message: w.Keep(), Redelivered: entry.Redelivered, History: entry.History}, to: to.Target(m.Topic)})
-	return true
-}

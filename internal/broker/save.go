@@ -152,13 +152,17 @@ func (q *StoredQueue) TouchRecord(w *Worker) {
 func (c *Session) TouchRecord(w *Worker) {
 	c.announce(w)
 	if !c.durable && (c.ExpirySeconds > 0 || c.participant != nil) {
-		c.durable = true
-		for s := range c.subscriptions.All {
-			c.touchFilter(w, s.Filter)
-		}
+		c.makeDurable(w)
 	}
 	if c.durable || c.recorded || c.Will != nil || c.PassingTags {
 		c.StoredQueue.TouchRecord(w)
+	}
+}
+
+func (c *Session) makeDurable(w *Worker) {
+	c.durable = true
+	for s := range c.subscriptions.All {
+		c.touchFilter(w, s.Filter)
 	}
 }
 

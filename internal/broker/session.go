@@ -81,6 +81,9 @@ func (c *Session) meetDeadlines(w *Worker) {
 	if c.extensionDeadline(w).Passed(w.now) {
 		w.broker.extension.Due(w, c)
 	}
+	if c.borrowedUntil().Passed(w.now) {
+		c.giveUpDeclaration(w)
+	}
 	c.resumeSharing(w)
 	if c.participant != nil {
 		phase := c.participant.Phase
@@ -112,7 +115,7 @@ func (c *Session) Schedule(w *Worker) {
 	}
 	next := message.Earliest(message.Earliest(c.WillDue(), c.Expires()), c.extensionDeadline(w))
 	next = message.Earliest(next, message.Earliest(c.sharing.resumeAt, c.sharing.retryAt))
-	if c.participant != nil {
+	if next = message.Earliest(next, c.borrowedUntil()); c.participant != nil {
 		next = message.Earliest(next, c.participant.Deadline())
 		if !c.participant.Collects() {
 			next = message.Earliest(next, w.now.Add(spentCheck))

@@ -122,6 +122,37 @@ func (c *Session) giveBack(w *Worker, entry *session.Entry) giving {
 	return given
 }
 
+// ChooseAgain gives the message being dispatched to another member of its group, if it
+// has one, since the session that it was for has ended on its way.
+func (w *Worker) ChooseAgain(entry *session.Entry) (given bool) {
+	to := w.chooseMember(entry)
+	if to != nil {
+		w.giveTo(to, entry)
+	}
+	return to != nil
+}
+
+// chooseMember returns nil if the message being dispatched is no group's, or no member suits it.
+func (w *Worker) chooseMember(entry *session.Entry) *Subscription {
+	if !entry.Shared() {
+		return nil
+	}
+	b, m := w.broker, &w.outgoing.borrowed
+	g := b.index.Group(entry.Via.Share)
+	if g == nil {
+		return nil
+	}
+	p, _ := g.PoolFor(b.tags.Row(m.Publisher).Set(), nil)
+	return p.Next(m)
+}
+
+func (w *Worker) giveTo(to *Subscription, entry *session.Entry) {
+	m := w.Keep()
+	to.Client.comingBytes.Add(m.Size())
+	w.WillStore(0)
+	w.shares = append(w.shares, share{entry: session.Entry{Message: m, Redelivered: entry.Redelivered, History: entry.History}, to: to.Target(m.Topic)})
+}
+
 func (w *Worker) reshare(s share) {
 	m, to := s.entry.Message, s.to.Client
 	defer to.comingBytes.Add(-m.Size())

@@ -66,7 +66,10 @@ func (c *Conn) onSubscribe(w *Worker, frame packet.Frame) error {
 			}
 		}
 	}
-	c.confirm(w, answer, len(requests) > 0, requests)
+	if slices.ContainsFunc(requests, func(s *Subscription) bool { return s.Request.Declaration != nil }) {
+		client.BorrowedUntil = 0
+	}
+	c.confirm(w, answer, client.borrowDeclaration(w) || len(requests) > 0, requests)
 	return nil
 }
 
@@ -175,6 +178,7 @@ func (c *Conn) onUnsubscribe(w *Worker, frame packet.Frame) error {
 			answer.Reasons[i] = packet.NoSubscriptionExisted
 		}
 	}
+	c.withdrew = c.withdrew || withdrawn
 	c.confirm(w, answer, withdrawn, nil)
 	return nil
 }

@@ -40,6 +40,9 @@ type Record struct {
 	// Ended is set when MQTT says that the session is over, but its messages
 	// have yet to reach a successor or a shared group.
 	Ended bool `json:"ended,omitempty"`
+	// BorrowedUntil is set while the session's declaration is one that it has borrowed from the
+	// session before it. It gives that up at this time, if its client is still connected.
+	BorrowedUntil message.Time `json:"borrowed_until,omitempty"`
 	// Notices tell of its latest dead letters.
 	Notices []Notice `json:"notices,omitempty"`
 

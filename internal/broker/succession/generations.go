@@ -79,12 +79,13 @@ func (r *Registry) endOverlap(p *Participant) {
 
 // LimitOverlap closes the filters of some of a client's old sessions, if too many still collect.
 // First go those that have none but what newer ones have. It reports whether any other had to.
+// The oldest is not among those, since it is from the client's last good run.
 func (r *Registry) LimitOverlap(id string, filtersOf func(*Participant) iter.Seq[string]) (lapsed bool) {
 	if len(r.overlapping[id]) <= maxOverlapping {
 		return false
 	}
 	kept, collected := 0, make(map[string]bool)
-	for _, p := range slices.Backward(slices.Clone(r.overlapping[id])) {
+	for i, p := range slices.Backward(slices.Clone(r.overlapping[id])) {
 		before := len(collected)
 		for filter := range filtersOf(p) {
 			collected[filter] = true
@@ -93,7 +94,7 @@ func (r *Registry) LimitOverlap(id string, filtersOf func(*Participant) iter.Seq
 		if needed {
 			kept++
 		}
-		if (!needed || kept > maxOverlapping) && p.remote == nil && !p.Half.Queue {
+		if (!needed || kept >= maxOverlapping && i > 0) && p.remote == nil && !p.Half.Queue {
 			r.endOverlap(p)
 			lapsed = lapsed || needed
 		}

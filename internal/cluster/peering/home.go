@@ -114,8 +114,8 @@ func (p *Peering) CheckWhole(c *broker.Session) error {
 	return ErrMoving
 }
 
-// Forward sends a stored message to a session on another shard, in the open batch. It needs the state lock.
-func (p *Peering) Forward(w *broker.Worker, shard uint32, id session.ID, entry *session.Entry) error {
+// Requeue is [broker.Worker.Requeue] for a client's session on another shard.
+func (p *Peering) Requeue(w *broker.Worker, shard uint32, clientID string, id session.ID, entry *session.Entry) error {
 	l := p.peers[shard]
 	if l == nil || !l.Reachable() {
 		return ErrMoving
@@ -123,6 +123,7 @@ func (p *Peering) Forward(w *broker.Worker, shard uint32, id session.ID, entry *
 	if why := l.refusal(true); why != refuse.None {
 		return why
 	}
+	tell(workerOf(w), l, wire.KindNews, session.News{ClientID: clientID, Retry: true})
 	workerOf(w).forward(l, id, entry, false)
 	return nil
 }

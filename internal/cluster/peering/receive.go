@@ -226,7 +226,7 @@ func (r *reader) handle() (err error) {
 	case wire.KindCovers:
 		err = on(r, broker.Exclusive, w.onCovers)
 	case wire.KindNews:
-		err = on(r, broker.Exclusive, w.onNews)
+		err = on(r, broker.Exclusive, w.Hear)
 	case wire.KindHandover:
 		err = on(r, broker.Exclusive, func(h *wire.Handover) { x.peer.adopt(w, h) })
 	case wire.KindRerouted:

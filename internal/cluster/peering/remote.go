@@ -50,12 +50,8 @@ func (r *remote) Forward(w *broker.Worker, entry *session.Entry) {
 	workerOf(w).forward(r.peer, r.SessionID, entry, false)
 }
 
-func (r *remote) Tell(w *broker.Worker, clientID string, news broker.News) {
-	tell(workerOf(w), r.peer, wire.KindNews, wire.News{ClientID: clientID, Goodbye: news.Goodbye, Parked: news.Parked})
-}
-
-func (w *worker) onNews(news wire.News) {
-	w.Hear(news.ClientID, broker.News{Goodbye: news.Goodbye, Parked: news.Parked})
+func (r *remote) Tell(w *broker.Worker, news session.News) {
+	tell(workerOf(w), r.peer, wire.KindNews, news)
 }
 
 func (r *remote) Refusal() refuse.Reason { return r.peer.refusal(r.Identity.Durable) }

@@ -88,13 +88,6 @@ type Covers struct {
 	Covers   []succession.Cover `json:"covers"`
 }
 
-// News tells a client's old sessions that it has said goodbye, or its newest the topics of new dead letters.
-type News struct {
-	ClientID string   `json:"client"`
-	Goodbye  bool     `json:"goodbye,omitempty"`
-	Parked   []string `json:"parked,omitempty"`
-}
-
 // A Call is a request, or the reply with the same number.
 type Call struct {
 	Number uint64          `json:"number"`

@@ -70,7 +70,7 @@ const (
 	KindAnswer
 	// KindAfter keeps the frames behind it waiting for those of a third shard: an After.
 	KindAfter
-	// KindNews goes from one session of a client to the others: a News.
+	// KindNews is for the sessions of one client: a [session.News].
 	KindNews
 )
 

@@ -30,6 +30,8 @@ type removal struct {
 	HasSession bool       `json:"has_session,omitempty"`
 	To         session.ID `json:"to,omitzero"`
 	Shard      uint32     `json:"shard,omitempty"`
+	// Queued is the size of what waits for the client, with what the retry has added.
+	Queued int64 `json:"queued,omitempty"`
 
 	// From is where the node goes on. What it has parked Since it began is left, or else a
 	// consumer that refuses them all would keep a retry going for good.
@@ -41,8 +43,9 @@ type removal struct {
 type removed struct {
 	IDs []string `json:"ids,omitempty"`
 	// Next is empty once the node has no more.
-	Next  bookmark     `json:"next,omitempty"`
-	Since message.Time `json:"since"`
+	Next   bookmark     `json:"next,omitempty"`
+	Since  message.Time `json:"since"`
+	Queued int64        `json:"queued,omitempty"`
 	// Refusal is why it has stopped short.
 	Refusal string `json:"refusal,omitempty"`
 }
@@ -117,7 +120,7 @@ func (o *Operations) removeOn(ctx context.Context, v visit, r *removal) (count i
 		if err != nil {
 			return count, err
 		}
-		count, r.From, r.Since = count+len(done.IDs), done.Next, done.Since
+		count, r.From, r.Since, r.Queued = count+len(done.IDs), done.Next, done.Since, done.Queued
 		r.IDs = slices.DeleteFunc(r.IDs, func(id string) bool { return slices.Contains(done.IDs, id) })
 		if done.Refusal != "" {
 			return count, conflict("%s", done.Refusal)
@@ -144,17 +147,29 @@ func (o *Operations) findReceiver(ctx context.Context, r *removal) error {
 	if r.To, r.Shard = home.Session, o.broker.Shard(); home.Conn != nil {
 		r.Shard = home.Conn.Member().Shard
 	}
+	if err != nil || !r.HasSession || !r.Retry {
+		return err
+	}
+	client, err := o.readClient(ctx, r.Client)
+	r.Queued = client.QueuedBytes
 	return err
 }
 
-// receiverOf returns the session that takes a client's new messages, if this node knows it. That
-// is the newest that it has left to a successor, if it has no other. It needs the state lock.
+// receiverOf returns the session that is to have a client's dead letters, if this node knows it.
+// While the client has yet to name its successors again, that is the last that it has left to
+// them. It needs the state lock.
 func (o *Operations) receiverOf(client string) *broker.Subscriber {
-	s := o.newestOf(client)
-	if s != nil && s.Half.Client {
-		return cmp.Or(o.peering.OtherHalf(s), s)
+	newest := o.newestOf(client)
+	if newest != nil && newest.Half.Client {
+		return cmp.Or(o.peering.OtherHalf(newest), newest)
 	}
-	return s
+	receiver := newest
+	for s := range o.broker.SessionsOf(client) {
+		if p := s.Participant(); newest.Participant() == nil && p != nil && p.Overlaps() {
+			receiver = s
+		}
+	}
+	return receiver
 }
 
 // queuesOf finds a client's sessions on this node.
@@ -173,7 +188,7 @@ func (o *Operations) queuesOf(client string) queueFinder {
 
 func (o *Operations) removeHere(ctx context.Context, r removal) (done removed, err error) {
 	find := o.queuesOf(r.Client)
-	if done.Since = cmp.Or(r.Since, o.broker.Now()); r.DeadLetters {
+	if done.Since, done.Queued = cmp.Or(r.Since, o.broker.Now()), r.Queued; r.DeadLetters {
 		find = o.deadLetterQueue(r.Queue)
 	}
 	s, err := o.scan(ctx, find, r.From)
@@ -231,7 +246,7 @@ func (o *Operations) removeFrom(w *broker.Worker, r *removal, s *scanned, wanted
 			s.queue.Drop(w, session.DropPurged, 1)
 		}
 		s.queue.RemoveQueued(w, s.Place(i), &entry)
-		done.IDs = append(done.IDs, entry.ID())
+		done.IDs, done.Queued = append(done.IDs, entry.ID()), r.Queued
 	}
 	return nil
 }
@@ -241,18 +256,23 @@ func (o *Operations) requeue(w *broker.Worker, r *removal, entry session.Entry) 
 	if why := o.broker.StoreRefusal(w.Now()); why != refuse.None {
 		return why
 	}
-	if r.HasSession && r.Shard != o.broker.Shard() {
-		return o.peering.Forward(w, r.Shard, r.To, &entry)
+	if !r.HasSession {
+		err := w.RequeueInGroup(entry)
+		if errors.Is(err, broker.ErrNoMember) {
+			return fmt.Errorf("%w; connect it, and try again", rpc.NoSession(r.Client))
+		}
+		return err
 	}
-	var to *broker.Session
-	if s := o.receiverOf(r.Client); r.HasSession && s != nil {
-		to = s.Local()
+	if r.Queued > 0 && r.Queued+entry.Message.Size() > w.Settings().QueueLimit(true) { // or it would push out another
+		return errors.New("the client's queue is at max-queue-size; try again once it has room")
 	}
-	if r.HasSession && to == nil {
+	if r.Queued += entry.Message.Size(); r.Shard != o.broker.Shard() {
+		return o.peering.Requeue(w, r.Shard, r.Client, r.To, &entry)
+	}
+	to := o.receiverOf(r.Client)
+	if to == nil || to.Local() == nil {
 		return peering.ErrMoving
 	}
-	if !w.Requeue(entry, to) {
-		return fmt.Errorf("%w; connect it, and try again", rpc.NoSession(r.Client))
-	}
+	w.Requeue(entry, to.Local())
 	return nil
 }
