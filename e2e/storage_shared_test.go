@@ -125,3 +125,20 @@ func TestStorageKeepsAMessageForManySessionsOnce(t *testing.T) {
 		})
 	}
 }
+
+func TestClusterKeepsAMessageForManySessionsOnceAfterADrain(t *testing.T) {
+	cluster, _ := serveNodes(t, 2, localMode)
+	r, _ := newReadership(t)
+	r.sessions, r.payloads = 40, r.payloads[:50]
+	drained, other := cluster.Nodes[0], cluster.Nodes[1]
+	r.subscribe(&drained.Endpoints)
+	r.publish(&drained.Endpoints, 1000)
+	succeed(t, drained, "cluster", "drain", "a")
+	cluster.Stop(drained)
+	cluster.Stop(other)
+	cluster.Restart(other)
+	if stored, copied := folderBytes(other.Data), int64(r.sessions*len(r.payloads)*len(r.payloads[0])); stored > copied/10 {
+		t.Errorf("%d bytes are stored, where a copy for each session would take %d", stored, copied)
+	}
+	r.drain(&other.Endpoints)
+}

@@ -89,6 +89,13 @@ func (w *Worker) Keep() *message.Message {
 	return out.kept
 }
 
+// KeepShared has Keep give a copy with an id that other copies of the same message have too.
+func (w *Worker) KeepShared(id message.ID) {
+	kept := w.outgoing.borrowed.Keep(id)
+	kept.Shared, w.outgoing.kept = true, kept
+	w.Grow(memory.MessageBytes(kept))
+}
+
 // storedBySeveral guesses whether more than one queue will store the message being dispatched.
 func (w *Worker) storedBySeveral() bool {
 	out, r := &w.outgoing, &w.route

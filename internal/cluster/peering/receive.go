@@ -31,6 +31,7 @@ type reader struct {
 	to    wire.Recipients
 
 	publisher string
+	copies    copies
 	// acknowledge is the position of the last durable frame that is not acknowledged yet, or 0.
 	acknowledge uint64
 
@@ -268,6 +269,7 @@ func (r *reader) deliverFrame() {
 	m := r.Dispatching()
 	m.Publisher = r.publisherNamed(m.Publisher)
 	r.arrived++
+	r.keepOnce()
 	r.deliver(r.p.broker.Shard(), &r.to, r.kind == wire.KindRetained && r.retainStamped(r.stamp))
 }
 

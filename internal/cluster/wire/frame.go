@@ -44,6 +44,7 @@ const (
 	flagExpires
 	flagEnvelope
 	flagTime
+	flagShared
 
 	lengthBytes = 4
 	// MaxFrameBytes is room for the largest MQTT packet, or batch of tags, in JSON.
@@ -61,7 +62,7 @@ func flag(set bool, bit byte) byte {
 func AppendHead(data []byte, position uint64, envelope []byte, m *message.Message) []byte {
 	start, timed := len(data), position != 0 && m.Time != 0
 	data = append(data, 0, 0, 0, 0, m.QoS|flag(m.Retain, flagRetain)|flag(position != 0, flagDurable)|
-		flag(m.Expires != 0, flagExpires)|flag(len(envelope) > 0, flagEnvelope)|flag(timed, flagTime))
+		flag(m.Expires != 0, flagExpires)|flag(len(envelope) > 0, flagEnvelope)|flag(timed, flagTime)|flag(m.Shared, flagShared))
 	if position != 0 {
 		data = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(data, position), m.ID.Seq)
 	}
@@ -111,7 +112,7 @@ func (f *Frame) Decode(data []byte) (size int, err error) {
 	if !whole {
 		return 0, ErrMalformed
 	}
-	m.Time, m.Expires = message.Time(published), message.Time(expires)
+	m.Time, m.Expires, m.Shared = message.Time(published), message.Time(expires), flags&flagShared != 0
 	m.Payload, m.QoS, m.Retain = in, flags&maskQoS, flags&flagRetain != 0
 	return size, nil
 }
