@@ -90,7 +90,7 @@ func (b *Broker) start(cfg Config) error {
 		return err
 	}
 	b.loaded.Store(settings)
-	b.memory = memory.NewBudget(settings.maxMemory())
+	b.memory = memory.NewBudget(settings.maxMemory(), cfg.Cluster != "")
 	b.running.Go(func() { b.memory.Run(b.stop, b.log) })
 	b.watchExpiry()
 	settings.settle()

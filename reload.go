@@ -96,7 +96,9 @@ func (b *Broker) recheckLogins() {
 
 func (l *loaded) maxMemory() memory.Limit { return memory.LimitOf(int64(l.config.Limits.MaxMemory)) }
 
-func (l *loaded) limits() Limits { return l.config.Limits.Within(Size(l.maxMemory().LargestPacket())) }
+func (l *loaded) limits() Limits {
+	return l.config.Limits.Within(Size(l.maxMemory()), Size(l.maxMemory().LargestPacket(l.config.Cluster != "")))
+}
 
 func (l *loaded) forBroker(version string) rules.Settings {
 	cfg := &l.config

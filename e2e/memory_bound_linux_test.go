@@ -1,9 +1,11 @@
 package e2e
 
 import (
+	"bufio"
 	"cmp"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"runtime/debug"
 	"slices"
@@ -121,6 +123,8 @@ var memoryCases = []memoryCase{
 		f.publishEach(50_000*times, len(clients), 10_000, 1)
 		f.retain(5000*times, 8, 100_000)
 	}},
+	{name: "large-messages", load: largeMessages},
+	{name: "cluster-large-messages", inThrees: true, load: largeMessages},
 	{name: "cluster-unread", inThrees: true, step: "closed", load: func(f *flood, times int) {
 		f.subscribers(1000*times, 1, 1)
 		f.publishEach(59_000*times, 1, 64, 1)
@@ -136,6 +140,12 @@ var memoryCases = []memoryCase{
 		each(len(clients), 64, func(i int) { clients[i].leave() })
 		f.publishEach(50_000*times, len(clients), 10_000, 1)
 	}},
+}
+
+// largeMessages comes from clients that behave, and only ask for too much at once.
+func largeMessages(f *flood, times int) {
+	f.subscribers(1, 1, 1, mqtttest.Persistent)[0].leave()
+	each(10*times, 10*times, func(int) { f.publishEach(1, 1, 15<<20, 1) })
 }
 
 func unacknowledged(f *flood, count int, qos byte) {
@@ -180,11 +190,11 @@ func TestMemoryStaysWithinItsBound(t *testing.T) {
 	mqtttest.OneProcess(t, "it measures its own processes")
 	for _, c := range []memoryCase{
 		{name: "unread", step: "closed", load: func(f *flood, _ int) {
-			f.subscribers(300, 1, 1)
-			f.publishEach(20_000, 1, 64, 1)
+			f.subscribers(400, 1, 0)
+			f.publishEach(100, 1, 8000, 0)
 		}},
-		{name: "half packets", step: "closed", load: func(f *flood, _ int) { f.halfPackets(40, 6<<20, 3*time.Second) }},
-		{name: "retained names", step: "refused", load: func(f *flood, _ int) { f.retain(3000, 60_000, 1) }},
+		{name: "half packets", step: "closed", load: func(f *flood, _ int) { f.halfPackets(40, 6<<20, 2*time.Second) }},
+		{name: "retained names", step: "refused", load: func(f *flood, _ int) { f.retain(600, 60_000, 1) }},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
@@ -214,6 +224,47 @@ func (c memoryCase) serve(t *testing.T, limit config.Size) (nodes []*mqtttest.Se
 	return nodes, f
 }
 
+// A patientClient can wait longer than others. A flood keeps the machine busy, and what is tested is
+// that nothing is lost.
+type patientClient struct {
+	*mqtttest.Client
+	in *bufio.Reader
+}
+
+type bufferedConn struct {
+	net.Conn
+	in *bufio.Reader
+}
+
+func (c bufferedConn) Read(into []byte) (int, error) { return c.in.Read(into) }
+
+func dialPatiently(t *testing.T, node *mqtttest.Server) patientClient {
+	conn := mqtttest.Dial(t, node.Listeners[0], nil)
+	in := bufio.NewReader(conn)
+	return patientClient{mqtttest.NewClient(t, bufferedConn{conn, in}, v5), in}
+}
+
+// await waits for input. If none comes, the next call finds that out.
+func (c patientClient) await() *mqtttest.Client {
+	_ = c.Conn.SetReadDeadline(time.Now().Add(6 * mqtttest.Patience))
+	_, _ = c.in.Peek(1)
+	return c.Client
+}
+
+// awaitRelease returns the resident memory, once that is well below the bound.
+func awaitRelease(t *testing.T, node *mqtttest.Server, limit config.Size) (resident config.Size) {
+	mqtttest.Eventually(t, "the memory to be given back", func() bool {
+		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", node.PID()))
+		mqtttest.Check(t, err)
+		_, rest, _ := strings.Cut(string(status), "VmRSS:")
+		_, err = fmt.Sscan(rest, &resident)
+		mqtttest.Check(t, err)
+		resident *= config.KiB
+		return resident < 48*config.MiB+limit/8
+	})
+	return resident
+}
+
 func (c memoryCase) run(t *testing.T, limit config.Size, times int) {
 	nodes, f := c.serve(t, limit)
 	first, last := nodes[0], nodes[len(nodes)-1]
@@ -221,7 +272,9 @@ func (c memoryCase) run(t *testing.T, limit config.Size, times int) {
 	if !c.inThrees || !slices.Contains(c.flags, noStore) { // such a node takes nothing from others for its persistent sessions
 		kept = append(kept, mqtttest.Persistent)
 	}
-	subscriber, publisher := first.Connect(v5, "healthy subscriber", kept...).Subscribe(1, "healthy"), last.Connect(v5, "healthy publisher")
+	subscriber, publisher := dialPatiently(t, first), dialPatiently(t, last)
+	subscriber.Connect("healthy subscriber", kept...).Subscribe(1, "healthy")
+	publisher.Connect("healthy publisher")
 
 	flooded := make(chan struct{})
 	go func() {
@@ -247,14 +300,22 @@ func (c memoryCase) run(t *testing.T, limit config.Size, times int) {
 			size = 200_000
 		}
 		sentAt, payload := time.Now(), numbered(sent, size)
-		publisher.Publish("healthy", payload, byte(min(sent%4, 1)))
-		subscriber.Take("healthy", payload)
+		if sent%4 == 0 {
+			publisher.Send(&packets.Publish{Topic: "healthy", Payload: []byte(payload)})
+		} else {
+			publisher.Send(&packets.Publish{Topic: "healthy", Payload: []byte(payload), QoS: 1, PacketID: publisher.NextID()})
+			expectSame(t, "the PUBACK", mqtttest.Expect[*packets.Puback](publisher.await()).ReasonCode, 0)
+		}
+		subscriber.await().Take("healthy", payload)
 		longest = max(longest, time.Since(sentAt))
 	}
 	if c.step != "" && !logs("step="+c.step) {
 		t.Errorf("the step %s was not taken", c.step)
 	}
 
+	// Another node may still be working through the flood.
+	publisher.Send(&packets.Publish{Topic: "healthy", Payload: []byte("last")})
+	subscriber.await().Take("healthy", "last")
 	newcomer := first.Connect(v5, "newcomer").Subscribe(1, "new/+")
 	publisher.Publish("new/1", "welcome", 1)
 	newcomer.Take("new/1", "welcome")
@@ -272,8 +333,17 @@ func (c memoryCase) run(t *testing.T, limit config.Size, times int) {
 	t.Logf("peak %d MiB in %.0f s; the pair's %d messages took up to %v; the flood had %d accepted, %d refused and %d unanswered; steps: %s",
 		peak/config.MiB, time.Since(begun).Seconds(), sent, longest.Round(time.Millisecond),
 		f.accepted.Load(), f.refused.Load(), f.unanswered.Load(), cmp.Or(strings.Join(steps, ", "), "none"))
+	if f.unanswered.Load() > 0 {
+		t.Error("a publisher was closed")
+	}
 	// The race detector takes several times the memory.
-	if info, _ := debug.ReadBuildInfo(); peak > limit*5/4 && !slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return
+	}
+	if peak > limit*5/4 {
 		t.Errorf("the peak is over 1.25 times %v", limit)
+	}
+	if c.step == "closed" && !c.inThrees {
+		t.Logf("then down to %d MiB", awaitRelease(t, first, limit)/config.MiB)
 	}
 }

@@ -134,7 +134,7 @@ func New(settings rules.Settings, store commit.Store, losses *stats.Losses, log 
 		timers:    deadline.NewHeap[alarm](),
 		commits:   commit.NewStream(store, log),
 		stop:      make(chan struct{}),
-		memory:    memory.NewBudget(memory.NoLimit),
+		memory:    memory.NewBudget(memory.NoLimit, false),
 	}
 	b.counter.broker = b
 	b.workers.New = func() any { return b.NewWorker() }
@@ -162,6 +162,7 @@ type Parts struct {
 func (b *Broker) Start(parts Parts) (err error) {
 	b.cluster, b.extension = parts.Cluster, parts.Extension
 	b.memory = cmp.Or(parts.Memory, b.memory)
+	b.limitBatches()
 	b.Update(func(w *Worker) { err = w.restore(parts.Restorer) })
 	if err == nil && b.cluster != nil {
 		err = b.cluster.Join()
@@ -253,6 +254,7 @@ func (b *Broker) NextID() message.ID { return message.ID{Shard: b.shard, Seq: b.
 func (b *Broker) Reload(settings rules.Settings) {
 	b.Update(func(w *Worker) {
 		b.settings = settings
+		b.limitBatches()
 		b.successions.registry.OpenAcrossUsers(settings.Succession.OffersAcrossUsers)
 		w.applyActions()
 		b.admission.SetLimits(settings.Admission)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/broker/memory"
+	"github.com/heirmq/heirmq/internal/broker/outbox"
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
@@ -207,7 +208,13 @@ func (t *counter) countConn(c *Conn, held int64) {
 // noteActivity finds out whether the client is the one that keeps its output waiting.
 func (c *Conn) noteActivity(w *Worker) {
 	moved, blocked, held := c.out.Activity(w.broker.commits.Committed())
-	owes := blocked || c.client.Window.Sent() > 0 && !held
+	window := &c.client.Window
+	owes := blocked || window.Sent() > 0 && !held
+	// The kernel takes much for a client that reads nothing, so a small message needs its acknowledgement.
+	if window.Sent() > 0 && !c.numbered {
+		oldest := window.Flights()[0].Message
+		moved = moved && oldest != nil && oldest.Size() >= outbox.SharedBytes
+	}
 	if paused := c.heardAt.Load() == 0; moved || !owes || paused && !blocked || c.activeAt == 0 {
 		c.activeAt = w.now
 	}

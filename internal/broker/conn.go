@@ -147,10 +147,11 @@ func (c *Conn) Receive(w *Worker, data []byte) (used int, paused bool) {
 				paused = c.awaitRest(w, data[used:])
 				break
 			}
-			c.endPartial()
+			c.partial.complete()
 			err = c.handle(w, frame)
 		}
 		if err == nil {
+			c.partial.end()
 			switch used += frame.Size(); {
 			case c.phase != online:
 			case frame.Type == packet.TypePublish && frame.Flags == 0:

@@ -36,12 +36,18 @@ const (
 var errStalledPacket = packet.Errorf(packet.QuotaExceeded,
 	"the broker is near max-memory, and this client holds room for a packet that has stopped arriving")
 
-// endPartial follows a packet's last byte.
-func (c *Conn) endPartial() {
-	p := &c.partial
-	if p.since = 0; p.leased || p.waiting {
+// complete follows a packet's last byte. If it must wait now, that is not the client's doing.
+func (p *partial) complete() {
+	if p.since, p.waiting = 0, false; p.leased {
+		p.lease.Keep()
+	}
+}
+
+// end follows its handling.
+func (p *partial) end() {
+	if p.leased {
 		p.lease.End()
-		p.lease, p.leased, p.waiting = nil, false, false
+		p.lease, p.leased = nil, false
 	}
 }
 

@@ -30,6 +30,10 @@ const (
 // Memory is the budget that the broker shares with the rest of its process.
 func (b *Broker) Memory() *memory.Budget { return b.memory }
 
+func (b *Broker) limitBatches() {
+	b.commits.LimitBatches(b.memory.Limit().BatchBytes(b.cluster != nil))
+}
+
 func (w *Worker) readGauge() {
 	budget := w.broker.memory
 	w.level, w.owedFull, w.limit = budget.Level(), budget.OwedFull(), budget.Limit()

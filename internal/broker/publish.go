@@ -2,11 +2,13 @@ package broker
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/access/auth"
 	"github.com/heirmq/heirmq/internal/broker/memory"
+	"github.com/heirmq/heirmq/internal/broker/outbox"
 	"github.com/heirmq/heirmq/internal/broker/refuse"
 	"github.com/heirmq/heirmq/internal/broker/rules"
 	"github.com/heirmq/heirmq/internal/broker/session"
@@ -166,7 +168,7 @@ func (c *Conn) pace(w *Worker) error {
 		c.link.Resume()
 		return c.pause()
 	}
-	if c.storing && w.broker.commits.Congested() {
+	if (c.storing || w.storesLarge()) && w.broker.commits.Congested() {
 		return c.awaitDisk(w)
 	}
 	if w.level >= memory.Slowing {
@@ -182,6 +184,17 @@ func (c *Conn) pace(w *Worker) error {
 		return c.pause()
 	}
 	return nil
+}
+
+// storesLarge reports whether the incoming message is large, and may be for the store. Many
+// publishers with only one each would otherwise never wait for the disk.
+func (w *Worker) storesLarge() bool {
+	p, r := &w.incoming, &w.route
+	if len(p.Topic)+len(p.Properties)+len(p.Payload) < outbox.SharedBytes || !w.broker.commits.Congested() {
+		return false
+	}
+	return p.Retain || p.QoS > 0 && (r.Elsewhere || len(r.Pools) > 0 ||
+		slices.ContainsFunc(r.Targets, func(t target) bool { return t.QoS > 0 && (t.Client.remote != nil || t.Client.stored()) }))
 }
 
 // awaitDisk stops reading until the open batch is committed.

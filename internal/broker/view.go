@@ -69,7 +69,7 @@ func (b *Broker) Totals() stats.Totals {
 	t.Uptime, t.Online, t.MostOnline = time.Since(b.started).Round(time.Second), b.online, b.mostOnline
 	t.Sessions, t.Subscriptions, t.Retained, t.TaggedClients = len(b.sessions), b.index.Count(), b.retained.Len(), b.tags.Len()
 	t.Covered, t.Waiting, t.WillsAwaited = b.successions.covered, b.successions.registry.Waiting(), b.willsAwaited
-	t.MemoryBytes, t.MaxMemoryBytes, t.MemorySteps = b.memory.Bytes(), int64(b.memory.Limit()), b.memory.Steps()
+	t.MemoryBytes, t.MaxMemoryBytes, t.MemorySteps = b.memory.Bytes(), b.memory.MaxBytes(), b.memory.Steps()
 	return t
 }
 

@@ -16,7 +16,7 @@ func (c Config) Doubts() (doubts []string) {
 		doubts = append(doubts, "with durability memory this node has no backups, and its sessions end with it; "+
 			"choose another durability, or set backup-mode local")
 	}
-	if most := Size(memory.LimitOf(int64(c.Limits.MaxMemory)).LargestPacket()); c.Limits.MaxPacketSize > most {
+	if most := Size(memory.LimitOf(int64(c.Limits.MaxMemory)).LargestPacket(c.Cluster != "")); c.Limits.MaxPacketSize > most {
 		doubts = append(doubts, fmt.Sprintf("max-memory has room for packets of only %v, which is less than max-packet-size; "+
 			"raise the one or lower the other", most))
 	}

@@ -81,6 +81,8 @@ type Stream struct {
 
 	committed    atomic.Uint64
 	unsavedBytes atomic.Int64
+	// congestedBytes is CongestedBytes, or less where memory is small.
+	congestedBytes atomic.Int64
 	// waiters counts the goroutines that have begun to wait since the last gather.
 	waiters atomic.Int32
 
@@ -98,11 +100,16 @@ type Stream struct {
 
 // NewStream returns one that does not run yet. With a nil store it commits nothing, and still runs reads.
 func NewStream(s Store, log *slog.Logger) *Stream {
-	return &Stream{
+	stream := &Stream{
 		store: s, log: log, open: 1,
 		done: make(chan struct{}), wake: make(chan struct{}, 1), failed: make(chan struct{}), stopped: make(chan struct{}),
 	}
+	stream.LimitBatches(CongestedBytes)
+	return stream
 }
+
+// LimitBatches lets publishers run ahead by so many bytes, if that is less than CongestedBytes.
+func (s *Stream) LimitBatches(bytes int64) { s.congestedBytes.Store(min(bytes, CongestedBytes)) }
 
 // Open is the number of the batch that is gathering. The caller holds the lock under which it is cut.
 func (s *Stream) Open() uint64 { return s.open }
@@ -119,10 +126,12 @@ func (s *Stream) Next() <-chan struct{} {
 func (s *Stream) Committed() uint64 { return s.committed.Load() }
 
 // Grow notes that the open batch has more bytes, and reports whether it should be committed at once.
-func (s *Stream) Grow(bytes int64) (large bool) { return s.unsavedBytes.Add(bytes) > CongestedBytes/4 }
+func (s *Stream) Grow(bytes int64) (large bool) {
+	return s.unsavedBytes.Add(bytes) > s.congestedBytes.Load()/4
+}
 
 // Congested reports whether publishers should wait for the disk.
-func (s *Stream) Congested() bool { return s.unsavedBytes.Load() > CongestedBytes }
+func (s *Stream) Congested() bool { return s.unsavedBytes.Load() > s.congestedBytes.Load() }
 
 // Request asks for a commit: at once, or within lazyCommit.
 func (s *Stream) Request(urgent bool) {

@@ -66,10 +66,11 @@ type Limits struct {
 	MaxEndpoints int
 }
 
-// Within returns the limits, with those lowered that would let one thing take more than most bytes.
-func (l Limits) Within(most Size) Limits {
+// Within returns the limits, with those lowered that would let one thing take too much of the memory.
+func (l Limits) Within(memory, largestPacket Size) Limits {
 	const sequenceBytes = 2 * KiB
-	l.MaxPacketSize, l.MaxHeldTotalSize = min(l.MaxPacketSize, most), min(l.MaxHeldTotalSize, most)
+	most := memory / 8
+	l.MaxPacketSize, l.MaxHeldTotalSize = min(l.MaxPacketSize, largestPacket), min(l.MaxHeldTotalSize, most)
 	l.MaxSequences = int(min(Size(l.MaxSequences), most/sequenceBytes))
 	return l
 }

@@ -10,7 +10,8 @@ import (
 // A Budget is one process's max-memory, which its brokers and servers share. It is safe for
 // concurrent use, and its mutexes are leaves.
 type Budget struct {
-	limit atomic.Int64
+	limit     atomic.Int64
+	inCluster bool
 	// lasting is the last census's, with the changes since. grown is what traffic may have gained.
 	lasting [kinds]atomic.Int64
 	grown   atomic.Int64
@@ -33,15 +34,26 @@ type reading struct {
 }
 
 // NewBudget returns one that takes no census until Run.
-func NewBudget(limit Limit) *Budget {
-	b := &Budget{wanted: make(chan struct{}, 1)}
+func NewBudget(limit Limit, inCluster bool) *Budget {
+	b := &Budget{inCluster: inCluster, wanted: make(chan struct{}, 1)}
 	b.limit.Store(int64(limit))
 	b.record(0)
 	return b
 }
 
-// Limit is the one in force.
-func (b *Budget) Limit() Limit { return Limit(b.limit.Load()) }
+// MaxBytes is max-memory.
+func (b *Budget) MaxBytes() int64 { return b.limit.Load() }
+
+// Limit is max-memory, less what a node keeps free for the batches that pass between it and its
+// replicas, and for their stores. No census counts those.
+func (b *Budget) Limit() Limit {
+	const mostReserved = 256 << 20
+	limit := Limit(b.limit.Load())
+	if b.inCluster {
+		limit -= min(limit/4, mostReserved)
+	}
+	return limit
+}
 
 // SetLimit is for a reload.
 func (b *Budget) SetLimit(limit Limit) {

@@ -151,6 +151,14 @@ func (l *Lease) Renew(bytes int64, now time.Time) (granted bool) {
 	return l.Resize(bytes, now)
 }
 
+// Keep has the lease last until End.
+func (l *Lease) Keep() {
+	l.budget.buffers.mu.Lock()
+	defer l.budget.buffers.mu.Unlock()
+	l.evict = nil
+	l.set(l.bytes, l.since)
+}
+
 // Ended reports whether it has been given or taken back.
 func (l *Lease) Ended() bool {
 	l.budget.buffers.mu.Lock()

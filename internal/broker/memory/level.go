@@ -56,8 +56,22 @@ func (l Limit) levelOf(bytes int64) (level Level) {
 	return level
 }
 
-// LargestPacket leaves room for the copies that a message needs on its way to the disk.
-func (l Limit) LargestPacket() int64 { return int64(l) / 8 }
+// LargestPacket leaves room for the copies that a message needs on its way to the disk, and to other nodes.
+func (l Limit) LargestPacket(inCluster bool) int64 {
+	if inCluster {
+		return int64(l) / 32
+	}
+	return int64(l) / 16
+}
+
+// BatchBytes is how far publishers may run ahead of the disk, for the same reason. A node also
+// holds the batches of those that it backs up.
+func (l Limit) BatchBytes(inCluster bool) int64 {
+	if inCluster {
+		return int64(l) / 512
+	}
+	return int64(l) / 64
+}
 
 // SureConnections is how many modest clients may be connected, whatever else is held.
 func (l Limit) SureConnections() int { return int(min(l/(64*ModestBytes), 1<<20)) }

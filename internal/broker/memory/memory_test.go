@@ -42,7 +42,7 @@ func (h *holder) CountMemory(c *Census, level Level) {
 func (*holder) ResumeWork(Level) {}
 
 func budgetWith(holders ...*holder) *Budget {
-	b := NewBudget(limit)
+	b := NewBudget(limit, false)
 	for _, h := range holders {
 		b.Join(h)
 	}
@@ -177,11 +177,12 @@ func TestWhoIsClosed(t *testing.T) {
 		"the stalled before a larger one that is behind": {
 			[]Client{client("behind", 40, 0), client("small", 10, Patience), client("large", 20, Patience)}, []moment{{0, 70, "large small"}},
 		},
-		"no more than is needed":               {[]Client{client("a", 10, Patience), client("b", 60, Patience)}, []moment{{0, 70, "b"}}},
-		"only the long stalled while slowing":  {[]Client{client("a", 30, Patience), client("b", 30, grace)}, []moment{{0, 61, "b"}}},
-		"not one that holds next to nothing":   {[]Client{client("a", 69, 0), client("idle", 1, time.Hour)}, []moment{{0, 70, ""}}},
-		"one that is behind, after some grace": {[]Client{client("a", 30, 0), client("b", 40, 0)}, []moment{{0, 70, ""}, {grace, 70, "b"}}},
-		"none that catches up now and then":    {[]Client{client("a", 70, 0)}, []moment{{0, 70, ""}, {grace / 2, 65, ""}, {grace, 70, ""}}},
+		"no more than is needed":                  {[]Client{client("a", 10, Patience), client("b", 60, Patience)}, []moment{{0, 70, "b"}}},
+		"all that are as large, and long stalled": {[]Client{client("a", 30, grace), client("b", 23, grace), client("c", 16, grace)}, []moment{{0, 69, "a b c"}}},
+		"only the long stalled while slowing":     {[]Client{client("a", 30, Patience), client("b", 30, grace)}, []moment{{0, 61, "b"}}},
+		"not one that holds next to nothing":      {[]Client{client("a", 69, 0), client("idle", 1, time.Hour)}, []moment{{0, 70, ""}}},
+		"one that is behind, after some grace":    {[]Client{client("a", 30, 0), client("b", 40, 0)}, []moment{{0, 70, ""}, {grace, 70, "b"}}},
+		"none that catches up now and then":       {[]Client{client("a", 70, 0)}, []moment{{0, 70, ""}, {grace / 2, 65, ""}, {grace, 70, ""}}},
 	} {
 		var p Policy
 		for _, m := range script.moments {

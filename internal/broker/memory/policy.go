@@ -49,7 +49,8 @@ func (p *Policy) Choose(limit Limit, used, traffic int64, clients []Client, now 
 		if c.Bytes < largest/32 {
 			continue
 		}
-		if stalled := rank(c) > 0; stalled && used > relieved || overdue && used >= limit.mark(Slowing) {
+		hopeless := c.Stalled >= grace && c.Bytes >= largest/2
+		if stalled := rank(c) > 0; hopeless || stalled && used > relieved || overdue && used >= limit.mark(Slowing) {
 			chosen, used = append(chosen, c), used-c.Bytes
 		}
 	}

@@ -52,7 +52,7 @@ func (l *stepLog) write(b *Budget, log *slog.Logger, now time.Time) {
 			continue
 		}
 		held := b.held()
-		log.Warn(steps[step].text, "step", steps[step].name, "times", count-last.count, "max_memory", int64(b.Limit()),
+		log.Warn(steps[step].text, "step", steps[step].name, "times", count-last.count, "max_memory", b.MaxBytes(),
 			"sessions", held[Sessions], "retained", held[Retained], "owed", held[Owed],
 			"traffic", b.reading.Load().traffic, "buffers", b.buffers.bytes.Load())
 		last.count, last.at = count, now

@@ -1,5 +1,7 @@
 package session
 
+import "math/rand/v2"
+
 // A fifo is a slice that is cheap to take from at the front. Unlike a ring, its
 // items are always one slice, which is how they are searched and saved.
 type fifo[T any] struct {
@@ -15,12 +17,25 @@ func (f *fifo[T]) items() []T { return f.buffer[f.head:] }
 func (f *fifo[T]) len() int { return len(f.buffer) - f.head }
 
 func (f *fifo[T]) push(item T) {
-	if len(f.buffer) == cap(f.buffer) && f.head > 0 && f.head >= f.len() {
+	if len(f.buffer) == cap(f.buffer) {
+		f.makeRoom()
+	}
+	f.buffer = append(f.buffer, item)
+}
+
+func (f *fifo[T]) makeRoom() {
+	const fewItems = 32
+	switch size := cap(f.buffer); {
+	case f.head > 0 && f.head >= f.len():
 		count := copy(f.buffer, f.items())
 		clear(f.buffer[count:])
 		f.buffer, f.head = f.buffer[:count], 0
+	case size >= fewItems:
+		// With append's fixed steps, the queues of a wide audience would all grow at one message, and
+		// memory would leap past its bound.
+		step := size/4 + fewItems
+		f.buffer, f.head = append(make([]T, 0, size+step/2+rand.IntN(step)), f.items()...), 0
 	}
-	f.buffer = append(f.buffer, item)
 }
 
 // remove takes out items()[index], in time proportional to index.
