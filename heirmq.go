@@ -145,6 +145,9 @@ func (b *Broker) Addresses() []string { return slices.Clone(b.addresses) }
 // Ready returns nil while the broker routes and stores, and otherwise the cause.
 func (b *Broker) Ready() error { return b.core().Ready() }
 
+// MemoryBytes is about what the broker holds against Limits.MaxMemory.
+func (b *Broker) MemoryBytes() int64 { return b.memory.Bytes() }
+
 // Dial opens an in-process MQTT connection. It needs no login and has every right.
 func (b *Broker) Dial() (net.Conn, error) { return b.servers.Embed() }
 

@@ -135,3 +135,12 @@ func TestAMessageForManyIsCountedOnce(t *testing.T) {
 	}
 	expectSame(t, "lines about closing or paging", len(broker.Log.Lines("step=closed"))+len(broker.Log.Lines("hold most")), 0)
 }
+
+func TestALargeEventIsWrittenInPiecesAndArrivesWhole(t *testing.T) {
+	broker, web := startWeb(t, mqtttest.InMemory)
+	stream, publisher := web.Subscribe("filter=t"), broker.Connect(v5, "publisher")
+	for _, payload := range []string{strings.Repeat("é€\x01\"<\n😀", 10_000), strings.Repeat("\xFFab\x00", 25_000), "small"} {
+		publisher.Publish("t", payload, 1)
+		stream.Take("t", payload)
+	}
+}

@@ -36,7 +36,7 @@ func (b *Broker) limitBatches() {
 
 func (w *Worker) readGauge() {
 	budget := w.broker.memory
-	w.level, w.owedFull, w.limit = budget.Level(), budget.OwedFull(), budget.Limit()
+	w.level, w.owedFull, w.limit = budget.Level(), budget.OwedFull(w.broker.store != nil), budget.Limit()
 	w.stepBytes = w.limit.StepBytes()
 }
 
@@ -140,9 +140,9 @@ func (c *Session) mayQueue(w *Worker, m *message.Message) bool {
 }
 
 // overflows reports whether an entry is dropped because even waiting has not stopped the growth.
-// Only what nobody can pause gets that far, such as thousands of wills for thousands of subscribers.
+// That is only for the broker's own messages, which nobody can pause, such as thousands of wills.
 func (q *StoredQueue) overflows(w *Worker, entry *session.Entry) bool {
-	return w.level == memory.Over && q.client != nil && (entry.QoS == 0 || !q.durable) && !q.Queue.Empty()
+	return w.level == memory.Over && w.lock == Exclusive && q.client != nil && (entry.QoS == 0 || !q.durable) && !q.Queue.Empty()
 }
 
 // ReadBytes lowers the size of a link's next read while memory is short, since what a paused
@@ -155,6 +155,13 @@ func (c *Conn) ReadBytes(w *Worker, usual int) int {
 		return min(usual, 4<<10)
 	}
 	return min(usual, 512)
+}
+
+// GrowInput notes that the link's buffer for unused input has grown. It is for that goroutine too.
+func (c *Conn) GrowInput(w *Worker, bytes int64) {
+	if !c.partial.leased {
+		w.Grow(bytes)
+	}
 }
 
 // Strained reports whether Postpone is worth asking.

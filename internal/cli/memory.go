@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/heirmq/heirmq"
 	"github.com/heirmq/heirmq/internal/broker/memory"
 	"github.com/heirmq/heirmq/internal/config"
 )
@@ -20,6 +21,9 @@ const (
 	// A broker that allocates less than quietBytes in a quietTime is at rest.
 	quietBytes = 256 << 10
 	quietTime  = 500 * time.Millisecond
+	// One that has let go of half of what it held, and of at least reliefBytes, need not rest first.
+	reliefBytes    = 16 << 20
+	reliefInterval = 5 * time.Second
 )
 
 // limitHeap has the collector keep the process near max-memory, unless the operator has given it
@@ -32,14 +36,16 @@ func limitHeap(settings config.Config, environ []string) {
 }
 
 // tendMemory trades memory for speed while the broker is busy, and gives it back
-// once the broker rests, which the runtime takes minutes to do. It is for a process
-// that is all ours, and not for one that embeds a broker.
-func tendMemory(ctx context.Context) {
+// once the broker rests or holds much less, which the runtime takes minutes to do. It is for
+// a process that is all ours, and not for one that embeds a broker. The broker is nil until it has started.
+func tendMemory(ctx context.Context, broker func() *heirmq.Broker) {
 	ballast := make([]byte, ballastBytes)
 	defer runtime.KeepAlive(ballast)
 	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}}
 	ticks := time.NewTicker(quietTime)
 	defer ticks.Stop()
+	var held, mostHeld int64
+	var releasedAt time.Time
 	for atTick, atRelease := uint64(0), uint64(0); ; {
 		select {
 		case <-ctx.Done():
@@ -48,10 +54,17 @@ func tendMemory(ctx context.Context) {
 		}
 		metrics.Read(samples)
 		allocated, live := samples[0].Value.Uint64(), samples[1].Value.Uint64()
+		if b := broker(); b != nil {
+			held = b.MemoryBytes()
+			mostHeld = max(mostHeld, held)
+		}
 		// A collection costs in proportion to what is live, so the garbage must be worth it.
-		if allocated-atTick < quietBytes && allocated-atRelease > max(live, ballastBytes)/4 {
+		rests := allocated-atTick < quietBytes && allocated-atRelease > max(live, ballastBytes)/4
+		relieved := mostHeld-held > max(held, reliefBytes) && time.Since(releasedAt) > reliefInterval
+		if rests || relieved {
+			runtime.GC() // pooled buffers outlast one collection
 			debug.FreeOSMemory()
-			atRelease = allocated
+			atRelease, releasedAt, mostHeld = allocated, time.Now(), held
 		}
 		atTick = allocated
 	}

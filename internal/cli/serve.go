@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -64,12 +65,14 @@ func serve(loader *config.Loader, environ []string, stderr io.Writer) error {
 	var tending sync.WaitGroup
 	defer tending.Wait()
 	defer cancel()
-	tending.Go(func() { tendMemory(ctx) })
+	var started atomic.Pointer[heirmq.Broker]
+	tending.Go(func() { tendMemory(ctx, started.Load) })
 
 	broker, err := heirmq.Start(settings, heirmq.WithLogger(logger), heirmq.WithVersion(version))
 	if err != nil {
 		return err
 	}
+	started.Store(broker)
 	warnOfDoubts(logger, settings)
 	for {
 		select {

@@ -20,6 +20,8 @@ type Budget struct {
 	steps   [stepKinds]atomic.Uint64
 
 	wanted chan struct{}
+	// ended is closed once no more censuses are taken.
+	ended chan struct{}
 
 	mu      sync.Mutex
 	members []Member
@@ -35,7 +37,7 @@ type reading struct {
 
 // NewBudget returns one that takes no census until Run.
 func NewBudget(limit Limit, inCluster bool) *Budget {
-	b := &Budget{inCluster: inCluster, wanted: make(chan struct{}, 1)}
+	b := &Budget{inCluster: inCluster, wanted: make(chan struct{}, 1), ended: make(chan struct{})}
 	b.limit.Store(int64(limit))
 	b.record(0)
 	return b
@@ -114,8 +116,12 @@ func (b *Budget) Admits(share Share, bytes int64) bool {
 	return bytes <= 0 || bytes <= b.Limit().room(share, b.held())
 }
 
-// OwedFull reports whether the backlogs that are only in memory have used their share.
-func (b *Budget) OwedFull() bool { return b.Limit().backlogRoom(b.held()) <= 0 }
+// OwedFull reports whether the backlogs that are only in memory have used their share. With
+// perhaps, which is for what can wait for the next census, it is enough that they may have.
+func (b *Budget) OwedFull(perhaps bool) bool {
+	room := b.Limit().backlogRoom(b.held())
+	return room <= 0 || perhaps && room <= b.grown.Load()
+}
 
 // OwedAllowance is how much a consumer may then be owed.
 func (b *Budget) OwedAllowance() int64 { return b.Limit().owedAllowance(b.held()) }
@@ -149,6 +155,8 @@ func (b *Budget) Await(ctx context.Context, debtBytes int64) error {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
+		case <-b.ended:
+			return nil
 		case <-time.After(wait):
 		}
 	}

@@ -100,7 +100,7 @@ func TestAFloodOfLastingStateLeavesRoomForWhatIsMoreModest(t *testing.T) {
 		}
 	}
 	expect(t, "the level", b.Level(), Easy)
-	expect(t, "no room for backlogs", b.OwedFull(), false)
+	expect(t, "no room for backlogs", b.OwedFull(false), false)
 	expect(t, "room for a packet", b.NewLease(nil).Resize(16<<20, start), true)
 }
 
@@ -116,7 +116,7 @@ func TestNoNumberOfConsumersUsesUpTheAllowance(t *testing.T) {
 	for range 10_000 {
 		b.Change(Owed, b.OwedAllowance())
 	}
-	expect(t, "within the lasting part", b.Bytes() <= limit.part(mostLasting), true)
+	expect(t, "room for a session", b.Admits(ForDurableSession, 1<<20), true)
 }
 
 func TestACensusCountsEachMessageOnce(t *testing.T) {

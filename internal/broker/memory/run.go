@@ -39,6 +39,7 @@ const (
 
 // Run takes each census and acts on it, until stop is closed.
 func (b *Budget) Run(stop <-chan struct{}, log *slog.Logger) {
+	defer close(b.ended)
 	var census Census
 	var policy Policy
 	var logged stepLog

@@ -47,10 +47,16 @@ const (
 	// mostLasting is above every share. More than that can only come from the store or from other
 	// nodes, or follow a reload. It does not count against traffic, which would otherwise stop for good.
 	mostLasting = 50
+	// Consumers that keep up may be owed messages until all lasting state reaches mostOwed, and
+	// sureOwed of them in any case.
+	mostOwed, sureOwed = 40, 7
 )
 
 // room is what is left of a share, and may be negative.
 func (l Limit) room(s Share, held Lasting) int64 {
+	if s == ForConnection {
+		held[Owed] = max(held[Owed]-l.part(sureOwed), 0)
+	}
 	return min(l.part(s.ofKind)-held[s.kind], l.part(s.ofAll)-held.total())
 }
 
@@ -62,7 +68,7 @@ func (l Limit) backlogRoom(held Lasting) int64 {
 // owedAllowance is how much one consumer may be owed once the backlogs have used their share.
 // It shrinks with what is left, so no number of consumers uses that up.
 func (l Limit) owedAllowance(held Lasting) int64 {
-	return max(l.part(mostLasting)-held.total(), l.part(10)-held[Owed], 0) / 16
+	return max(l.part(mostOwed)-held.total(), l.part(sureOwed)-held[Owed], 0) / 16
 }
 
 func (l Limit) counted(held Lasting) int64 { return min(held.total(), l.part(mostLasting)) }

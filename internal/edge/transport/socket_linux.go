@@ -159,7 +159,7 @@ func (s *socket) Buffers() broker.Buffers {
 func (s *socket) noteUnread(w *broker.Worker) {
 	if size, was := int32(cap(s.unread)), s.unreadBytes.Load(); size != was {
 		s.unreadBytes.Store(size)
-		w.Grow(max(int64(size-was), 0))
+		s.conn.GrowInput(w, max(int64(size-was), 0))
 	}
 }
 
