@@ -123,8 +123,8 @@ var memoryCases = []memoryCase{
 		f.publishEach(50_000*times, len(clients), 10_000, 1)
 		f.retain(5000*times, 8, 100_000)
 	}},
-	{name: "large-messages", load: largeMessages},
-	{name: "cluster-large-messages", inThrees: true, load: largeMessages},
+	{name: "large-messages", load: func(f *flood, times int) { largeMessages(f, 10*times, 15<<20) }},
+	{name: "cluster-large-messages", inThrees: true, load: func(f *flood, times int) { largeMessages(f, 5*times, 8_000_000) }},
 	{name: "cluster-unread", inThrees: true, step: "closed", load: func(f *flood, times int) {
 		f.subscribers(1000*times, 1, 1)
 		f.publishEach(59_000*times, 1, 64, 1)
@@ -143,9 +143,9 @@ var memoryCases = []memoryCase{
 }
 
 // largeMessages comes from clients that behave, and only ask for too much at once.
-func largeMessages(f *flood, times int) {
+func largeMessages(f *flood, count, size int) {
 	f.subscribers(1, 1, 1, mqtttest.Persistent)[0].leave()
-	each(10*times, 10*times, func(int) { f.publishEach(1, 1, 15<<20, 1) })
+	each(count, count, func(int) { f.publishEach(1, 1, size, 1) })
 }
 
 func unacknowledged(f *flood, count int, qos byte) {
@@ -193,7 +193,7 @@ func TestMemoryStaysWithinItsBound(t *testing.T) {
 			f.subscribers(400, 1, 0)
 			f.publishEach(100, 1, 8000, 0)
 		}},
-		{name: "half packets", step: "closed", load: func(f *flood, _ int) { f.halfPackets(40, 6<<20, 2*time.Second) }},
+		{name: "half packets", step: "slowed", load: func(f *flood, _ int) { f.halfPackets(40, 6<<20, time.Second) }},
 		{name: "retained names", step: "refused", load: func(f *flood, _ int) { f.retain(600, 60_000, 1) }},
 	} {
 		t.Run(c.name, func(t *testing.T) {

@@ -41,6 +41,8 @@ type counter struct {
 	visits int
 	// copies is the memory that deliveries take for one receiver each.
 	copies int64
+	// absent is that of the windows which could be paged out, and absentBefore that of the last census.
+	absent, absentBefore int64
 
 	// These wait for memory.
 	conns  []*Conn
@@ -51,6 +53,7 @@ type counter struct {
 func (t *counter) CountMemory(census *memory.Census, level memory.Level) {
 	b := t.broker
 	t.census, t.level, t.copies = census, level, 0
+	t.absent, t.absentBefore = 0, t.absent
 	defer func() { b.copyTurn.Store(t.copies < b.memory.Limit().TurnBytes()) }()
 	b.Update(func(w *Worker) {
 		if t.worker = w; b.closed {
@@ -96,7 +99,8 @@ func (t *counter) countSession(c *Session) {
 	if c.conn != nil {
 		c.conn.noteActivity(t.worker)
 	}
-	if t.level >= memory.Paging && !t.broker.closed {
+	overdue := t.absentBefore > t.worker.limit.AbsentBytes() && c.windowPageable(t.worker)
+	if (t.level >= memory.Paging || overdue) && !t.broker.closed {
 		c.pageOut(t.worker)
 	}
 	held := t.countMessages(&c.StoredQueue, c.durable && t.broker.extension.Reserves(c.ClientID))
@@ -111,7 +115,7 @@ func (t *counter) countSession(c *Session) {
 	if c.conn != nil {
 		t.countConn(c.conn, held)
 	} else if c.windowPageable(t.worker) {
-		t.census.Leaving += held
+		t.census.Leaving, t.absent = t.census.Leaving+held, t.absent+held
 	}
 }
 
@@ -282,6 +286,7 @@ func (c *Session) requeueWindow(w *Worker) (requeued bool) {
 	c.unattended(w)
 	c.Schedule(w)
 	w.commitNow = true
+	w.broker.memory.WantCensus() // which goes on with the next
 	return true
 }
 
@@ -291,7 +296,7 @@ func (t *counter) ResumeWork(level memory.Level) {
 	if t.conns, t.queues = nil, nil; len(conns)+len(queues) == 0 {
 		return
 	}
-	t.broker.Update(func(w *Worker) {
+	t.broker.Update(func(*Worker) {
 		for _, c := range conns {
 			if pausesOn := c.resumeAt.Load() != 0 && level >= memory.Slowing; level < memory.Stopped && !pausesOn {
 				c.awaitsMemory = false

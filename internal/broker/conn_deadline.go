@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/heirmq/heirmq/internal/broker/memory"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
@@ -22,6 +23,9 @@ func (c *Conn) due(w *Worker) {
 		c.link.Resume()
 	}
 	next, overdue := c.nextDeadline(w)
+	if overdue == errStalledPacket {
+		w.broker.memory.Count(memory.Closed, 1)
+	}
 	if overdue != nil {
 		c.Disconnect(w, ByFailure, overdue)
 		return

@@ -12,7 +12,6 @@ import (
 
 	"github.com/heirmq/heirmq/internal/access/admission"
 	"github.com/heirmq/heirmq/internal/access/auth"
-	"github.com/heirmq/heirmq/internal/broker/memory"
 	"github.com/heirmq/heirmq/internal/broker/rules"
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/broker/succession"
@@ -215,7 +214,7 @@ func (c *Conn) connect(w *Worker, request *packet.Connect) {
 	} else {
 		c.deadline = w.now.Add(time.Until(expires))
 	}
-	w.keepLasting(memory.Sessions, client.lastingBytes(b)-before+c.lastingBytes())
+	w.keepSessions(client.lastingBytes(b) - before + c.lastingBytes())
 	b.arrive(c)
 	b.online++
 	b.mostOnline = max(b.mostOnline, b.online)

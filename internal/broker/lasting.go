@@ -63,9 +63,9 @@ func (b *Broker) CountRouteBytes(bytes int64) {
 	b.memory.Change(memory.Sessions, bytes)
 }
 
-// keepLasting notes a change. What is added counts as traffic too, which brings the next census nearer.
-func (w *Worker) keepLasting(kind memory.Kind, bytes int64) {
-	if w.broker.memory.Change(kind, bytes); bytes > 0 {
+// keepSessions notes a change to their memory. What is added counts as traffic too, which brings the next census nearer.
+func (w *Worker) keepSessions(bytes int64) {
+	if w.broker.memory.Change(memory.Sessions, bytes); bytes > 0 {
 		w.Grow(bytes / 2)
 	}
 }

@@ -3,7 +3,6 @@ package broker
 import (
 	"bytes"
 
-	"github.com/heirmq/heirmq/internal/broker/memory"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
@@ -122,7 +121,7 @@ func (c *Conn) refill(w *Worker) {
 // closeOutput closes the link once what has been added is written.
 func (c *Conn) closeOutput(w *Worker) {
 	if c.partial.lease.End(); c.client != nil {
-		w.keepLasting(memory.Sessions, -c.lastingBytes())
+		w.keepSessions(-c.lastingBytes())
 	}
 	c.out.Lock()
 	c.out.Close()

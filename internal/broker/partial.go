@@ -31,6 +31,8 @@ const (
 	// A packet of over largePacketBytes needs a lease, once enough of it has come to show that it is meant.
 	largePacketBytes = 128 << 10
 	meantBytes       = 32 << 10
+	// lastChance is for a client whose lease has been taken back while its bytes were waiting to be read.
+	lastChance = 500 * time.Millisecond
 )
 
 var errStalledPacket = packet.Errorf(packet.QuotaExceeded,
@@ -56,7 +58,9 @@ func (c *Conn) awaitRest(w *Worker, start []byte) (paused bool) {
 	p := &c.partial
 	if arrived := len(start) - int(p.bytes); p.since == 0 || arrived >= strideBytes {
 		if p.since, p.bytes = w.now, int32(len(start)); p.lease != nil {
-			p.lease.Progress(arrived, time.Now())
+			if p.lease.Progress(arrived, time.Now()); p.lease.Ended() { // it was the broker that had stalled
+				p.lease, p.leased = nil, false
+			}
 		}
 	}
 	if !p.timed {
@@ -75,7 +79,7 @@ func (c *Conn) awaitRest(w *Worker, start []byte) (paused bool) {
 
 func (c *Conn) leaseRoom(w *Worker, size int64) (granted bool) {
 	b, p := w.broker, &c.partial
-	lease := b.memory.NewLease(func() { b.timers.Advance(&c.timer, b.Now()) })
+	lease := b.memory.NewLease(func() { b.timers.Advance(&c.timer, b.Now().Add(lastChance)) })
 	if lease.Resize(size+size/4, time.Now()) { // a buffer grows by a quarter
 		p.lease, p.leased, p.waiting, p.since = lease, true, false, w.now
 		return true

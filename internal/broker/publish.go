@@ -115,16 +115,17 @@ func (c *Conn) repeats(w *Worker, packetID uint16) (bool, error) {
 	mu := c.client.Guard()
 	repeated, count := c.client.Received(packetID), c.client.ReceivedCount()
 	mu.Unlock()
-	if repeated {
+	switch {
+	case repeated:
 		c.hold(w) // the first may not be stored yet
 		c.acknowledge(w, packet.TypePubrec, packetID, packet.Success)
-	} else if c.receiveMaximum > 0 && count >= int(c.receiveMaximum) { // [MQTT-3.3.4-7]
+	case c.receiveMaximum > 0 && count >= int(c.receiveMaximum): // [MQTT-3.3.4-7]
 		return false, packet.Errorf(packet.ReceiveMaximumExceeded, "more QoS 2 messages are in flight than the Receive Maximum of %d", c.receiveMaximum)
-	} else if count*session.ReceivedBytes > memory.ModestBytes { // MQTT 3 has no Receive Maximum
+	case count*session.ReceivedBytes > memory.ModestBytes: // MQTT 3 has no Receive Maximum
 		if !w.broker.admits(memory.ForLargeSession, session.ReceivedBytes) {
 			return false, errNoMemory("more QoS 2 messages in flight from one client")
 		}
-		w.keepLasting(memory.Sessions, session.ReceivedBytes)
+		w.keepSessions(session.ReceivedBytes)
 	}
 	return repeated, nil
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/heirmq/heirmq/internal/access/auth"
 	"github.com/heirmq/heirmq/internal/broker/hint"
-	"github.com/heirmq/heirmq/internal/broker/memory"
 	"github.com/heirmq/heirmq/internal/broker/routing"
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/broker/succession"
@@ -122,7 +121,7 @@ func (c *Session) subscribe(w *Worker, asked session.Subscription, st routing.St
 	c.subscriptions.Add(s)
 	c.touchFilter(w, asked.Filter)
 	b := w.broker
-	w.keepLasting(memory.Sessions, b.filterBytes(s.Memory()))
+	w.keepSessions(b.filterBytes(s.Memory()))
 	b.hints.Filter(w, hint.Grant{
 		ClientID: c.ClientID, User: c.User, Filter: s.Filter, Pattern: s.Pattern, Request: s.Request, Rights: c.rights,
 	}, func(pattern string) bool { return b.sys.Covers(pattern, b.settings.SysInterval > 0) })
@@ -147,7 +146,7 @@ func (w *Worker) unsubscribe(s *Subscription, endReplay bool) {
 	if c == nil {
 		return
 	}
-	w.keepLasting(memory.Sessions, -w.broker.filterBytes(s.Memory()))
+	w.keepSessions(-w.broker.filterBytes(s.Memory()))
 	if delete(w.broker.successions.watchers.told, s); c.placement != nil {
 		c.placement.Relisted(w, s, false)
 	}

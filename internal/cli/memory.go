@@ -46,6 +46,7 @@ func tendMemory(ctx context.Context, broker func() *heirmq.Broker) {
 	defer ticks.Stop()
 	var held, mostHeld int64
 	var releasedAt time.Time
+	again := false
 	for atTick, atRelease := uint64(0), uint64(0); ; {
 		select {
 		case <-ctx.Done():
@@ -60,9 +61,10 @@ func tendMemory(ctx context.Context, broker func() *heirmq.Broker) {
 		}
 		// A collection costs in proportion to what is live, so the garbage must be worth it.
 		rests := allocated-atTick < quietBytes && allocated-atRelease > max(live, ballastBytes)/4
-		relieved := mostHeld-held > max(held, reliefBytes) && time.Since(releasedAt) > reliefInterval
-		if rests || relieved {
-			runtime.GC() // pooled buffers outlast one collection
+		relieved := mostHeld-held > max(held, reliefBytes)
+		if rests || (relieved || again) && time.Since(releasedAt) > reliefInterval {
+			again = relieved // for the connections that were still closing
+			runtime.GC()     // pooled buffers outlast one collection
 			debug.FreeOSMemory()
 			atRelease, releasedAt, mostHeld = allocated, time.Now(), held
 		}

@@ -13,6 +13,8 @@ const (
 	// A lease on which less than progressBytes arrive within leasePatience goes to whoever needs the room.
 	progressBytes = 32 << 10
 	leasePatience = 2 * Patience
+	// Large ones can wait longer, which spares a sender on a busy machine or a lossy link.
+	largePatience = 5 * Patience
 )
 
 // buffers are all the leases. Each list has those that can be taken back, by their last progress.
@@ -45,7 +47,7 @@ func (b *Budget) NewLease(evict func()) *Lease { return &Lease{budget: b, evict:
 
 // Resize reports whether the lease now has so many bytes. It can always shrink, until it has ended.
 func (l *Lease) Resize(bytes int64, now time.Time) (granted bool) {
-	b, pool := l.budget, &l.budget.buffers
+	pool := &l.budget.buffers
 	var evictions []func()
 	pool.mu.Lock()
 	for !l.ended {
@@ -62,7 +64,6 @@ func (l *Lease) Resize(bytes int64, now time.Time) (granted bool) {
 	}
 	pool.mu.Unlock()
 	for _, evict := range evictions {
-		b.Count(Closed, 1)
 		evict()
 	}
 	return granted
@@ -98,12 +99,16 @@ func (l *Lease) idleOther(bytes int64, now time.Time) *Lease {
 	if bytes > smallBytes && pool.bytes.Load()-pool.largeBytes <= l.budget.bufferRoom()/2 {
 		lists = lists[:1]
 	}
+	patience := leasePatience
+	if bytes > smallBytes {
+		patience = largePatience
+	}
 	for _, leases := range lists {
 		oldest := leases.Front()
 		if oldest != nil && oldest == l.place {
 			oldest = oldest.Next()
 		}
-		if oldest != nil && now.Sub(oldest.Value.(*Lease).since) >= leasePatience {
+		if oldest != nil && now.Sub(oldest.Value.(*Lease).since) >= patience {
 			return oldest.Value.(*Lease)
 		}
 	}

@@ -59,7 +59,7 @@ func (l Limit) levelOf(bytes int64) (level Level) {
 // LargestPacket leaves room for the copies that a message needs on its way to the disk, and to other nodes.
 func (l Limit) LargestPacket(inCluster bool) int64 {
 	if inCluster {
-		return int64(l) / 32
+		return int64(l) / 64
 	}
 	return int64(l) / 16
 }
@@ -75,6 +75,9 @@ func (l Limit) BatchBytes(inCluster bool) int64 {
 
 // SureConnections is how many modest clients may be connected, whatever else is held.
 func (l Limit) SureConnections() int { return int(min(l/(64*ModestBytes), 1<<20)) }
+
+// AbsentBytes is how much the windows of absent clients may hold while memory is not short.
+func (l Limit) AbsentBytes() int64 { return l.part(5) }
 
 // TurnBytes is how much one worker may add before it writes its output.
 func (l Limit) TurnBytes() int64 { return int64(l) / 8 }

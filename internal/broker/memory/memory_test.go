@@ -221,14 +221,13 @@ func TestLargeLeasesLeaveRoomAndIdleOnesAreTakenBack(t *testing.T) {
 	smaller := b.NewLease(nil)
 	expect(t, "room for a smaller one", smaller.Resize(1<<20, start), true)
 
-	later := start.Add(leasePatience)
+	later := start.Add(largePatience)
 	leases[0].Progress(progressBytes, later)
 	leases[1].Progress(progressBytes-1, later)
 	last := b.NewLease(nil)
 	expect(t, "room once others have been idle", last.Resize(packetBytes, later), true)
 	expect(t, "only the one that trickles is evicted", slices.Equal(evicted, []int{1}), true)
 	expect(t, "it has ended", leases[1].Ended() && !leases[1].Resize(1, later), true)
-	expect(t, "closed", b.Steps()["closed"], 1)
 	for _, lease := range append(leases, smaller, last) {
 		lease.End()
 	}

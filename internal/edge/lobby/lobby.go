@@ -43,7 +43,10 @@ func (l *listener) Accept() (net.Conn, error) {
 		return nil, err
 	}
 	c := &Conn{socket: accepted.(socket), budget: l.budget}
-	c.lease = l.budget.NewLease(func() { _ = accepted.Close() })
+	c.lease = l.budget.NewLease(func() {
+		l.budget.Count(memory.Closed, 1)
+		_ = accepted.Close()
+	})
 	for waited := false; !c.Begin(); waited = true {
 		if l.closed.Load() {
 			return nil, errors.Join(net.ErrClosed, accepted.Close())
