@@ -50,7 +50,7 @@ groups:
             dead letters, and start or remove the node that a backlog waits for. heirmq status gives the commands.
 
       - alert: HeirMQMemoryNearBound
-        expr: heirmq_memory_bytes / (heirmq_max_memory_bytes > 0) > 0.5
+        expr: heirmq_memory_bytes / (heirmq_max_memory_bytes > 0) > 0.4
         for: 5m
         labels: {severity: warning}
         annotations:

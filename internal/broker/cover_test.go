@@ -12,10 +12,10 @@ import (
 
 // These run on a simulated clock, since an overlap is long.
 
-func (r *rig) startClean(id string, filters ...string) *device {
+func (r *rig) startWorkerClean(filters ...string) *device {
 	d := &device{rig: r}
 	d.conn = r.worker.Accept(d, Peer{})
-	d.write((&packet.Connect{Version: packet.V5, ClientID: id, CleanStart: true}).Append(nil))
+	d.write((&packet.Connect{Version: packet.V5, ClientID: "worker", CleanStart: true}).Append(nil))
 	for _, filter := range filters {
 		d.subscribe(filter)
 	}
@@ -28,34 +28,34 @@ func TestCoverEndsOnlyOnceItsClientIsTrulyBack(t *testing.T) {
 		comeBack func(*rig)
 		covered  bool
 	}{
-		"it fails before it subscribes": {func(r *rig) { r.startClean("worker").fail() }, true},
+		"it fails before it subscribes": {func(r *rig) { r.startWorkerClean().fail() }, true},
 		"it fails after its declaration, again and again": {func(r *rig) {
 			for range 100 {
-				r.startClean("worker", declaration).fail()
+				r.startWorkerClean(declaration).fail()
 				time.Sleep(time.Second)
 			}
 		}, true},
-		"it fails between its filters":    {func(r *rig) { r.startClean("worker", declaration, "b").fail() }, true},
-		"it fails before its declaration": {func(r *rig) { r.startClean("worker", "a").fail() }, true},
+		"it fails between its filters":    {func(r *rig) { r.startWorkerClean(declaration, "b").fail() }, true},
+		"it fails before its declaration": {func(r *rig) { r.startWorkerClean("a").fail() }, true},
 		"it fails each time with another filter": {func(r *rig) {
 			for i := range 40 {
-				r.startClean("worker", declaration, fmt.Sprint("reply/", i)).fail()
+				r.startWorkerClean(declaration, fmt.Sprint("reply/", i)).fail()
 			}
 		}, true},
 		"it stays without a declaration, and then fails": {func(r *rig) {
-			worker := r.startClean("worker", "a")
+			worker := r.startWorkerClean("a")
 			time.Sleep(long)
 			worker.fail()
 		}, false},
-		"it hangs before it subscribes": {func(r *rig) { r.startClean("worker", declaration) }, true},
-		"it stays, with other filters":  {func(r *rig) { r.startClean("worker", "b") }, false},
-		"it says goodbye":               {func(r *rig) { r.startClean("worker").write(packet.Disconnect{}.Append(nil, packet.V5)) }, false},
+		"it hangs before it subscribes": {func(r *rig) { r.startWorkerClean(declaration) }, true},
+		"it stays, with other filters":  {func(r *rig) { r.startWorkerClean("b") }, false},
+		"it says goodbye":               {func(r *rig) { r.startWorkerClean().write(packet.Disconnect{}.Append(nil, packet.V5)) }, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				r := newRig(t)
 				spare, publisher := r.join("spare", "$heir/standby", "a"), r.join("publisher")
-				r.startClean("worker", declaration, "a").fail()
+				r.startWorkerClean(declaration, "a").fail()
 				c.comeBack(r)
 				time.Sleep(long)
 				publisher.publish(&packet.Publish{QoS: 1})

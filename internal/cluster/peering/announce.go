@@ -185,7 +185,7 @@ func (p *Peering) sendRoster(x *Conn) error {
 		return nil
 	}
 	for part := range slices.Chunk(named, updatesAtOnce) {
-		if err := send(func(w *worker) wire.Announcement { return describeWhole(part) }); err != nil {
+		if err := send(func(*worker) wire.Announcement { return describeWhole(part) }); err != nil {
 			return err
 		}
 	}
