@@ -320,6 +320,13 @@ func (c memoryCase) run(t *testing.T, limit config.Size, times int) {
 	publisher.Publish("new/1", "welcome", 1)
 	newcomer.Take("new/1", "welcome")
 	f.end()
+	// The race detector takes several times the memory.
+	info, _ := debug.ReadBuildInfo()
+	raced := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	// This comes before the peak is read, since the end of so many connections is a load too.
+	if c.step == "closed" && !c.inThrees && !raced {
+		t.Logf("down to %d MiB", awaitRelease(t, first, limit)/config.MiB)
+	}
 	var peak config.Size
 	for _, node := range nodes {
 		peak = max(peak, peakResident(t, node.PID()))
@@ -336,14 +343,7 @@ func (c memoryCase) run(t *testing.T, limit config.Size, times int) {
 	if f.unanswered.Load() > 0 {
 		t.Error("a publisher was closed")
 	}
-	// The race detector takes several times the memory.
-	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		return
-	}
-	if peak > limit*5/4 {
+	if peak > limit*5/4 && !raced {
 		t.Errorf("the peak is over 1.25 times %v", limit)
-	}
-	if c.step == "closed" && !c.inThrees {
-		t.Logf("then down to %d MiB", awaitRelease(t, first, limit)/config.MiB)
 	}
 }

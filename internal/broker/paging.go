@@ -18,6 +18,12 @@ func (q *StoredQueue) fetch(w *Worker, asideToo bool) {
 	}
 }
 
+// keepsFront reports whether the front of the queue stays in memory when it is saved. It does
+// while somebody takes from it, even if that is only to drop the oldest.
+func (q *StoredQueue) keepsFront(w *Worker) bool {
+	return q.consumed() || q.sweeping || q.Queue.Bytes() > w.broker.settings.QueueLimit(true)-session.PageBytes
+}
+
 // A pageRead fetches a stretch of a backlog.
 type pageRead struct {
 	broker  *Broker
@@ -56,6 +62,9 @@ func (r *pageRead) Apply(failed bool) (retry bool) {
 	}
 	// What is sent from the page is stored again in a window, and must not pile up in one batch.
 	w.commitNow = w.commitNow || w.level >= memory.Paging
+	if !q.keepsFront(w) { // its consumer has left meanwhile
+		q.Touch(w)
+	}
 	q.Wake(w)
 	return false
 }

@@ -220,10 +220,8 @@ func (q *StoredQueue) save(w *Worker, batch *store.Batch, progress *session.Prog
 	if !q.durable {
 		return
 	}
-	// The front of a queue stays in memory while somebody takes from it, even if
-	// that is only to drop the oldest.
 	var keepBytes int64
-	if q.consumed() || q.sweeping || q.Queue.Bytes() > w.broker.settings.QueueLimit(true)-session.PageBytes {
+	if q.keepsFront(w) {
 		keepBytes = 2 * session.PageBytes
 	}
 	q.Save(batch, progress, keepBytes)

@@ -63,6 +63,7 @@ func (s *Stream) runReads() (more bool) {
 	for _, next := range taken {
 		s.attempt(next)
 	}
+	clear(taken) // or the reads that wait behind these would keep all that they have read in memory
 	return more
 }
 

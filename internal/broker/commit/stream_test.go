@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"runtime"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	"github.com/heirmq/heirmq/internal/store"
 )
@@ -214,6 +216,22 @@ func TestAReadWaitsForTheBatchBeforeIt(t *testing.T) {
 		r.finishCommit()
 		r.expectOutcome(read.applied, nil)
 	})
+}
+
+func TestAReadThatIsDoneIsLetGoWhileOthersWait(t *testing.T) {
+	s, first := new(Stream), &failingRead{applied: make(chan struct{})}
+	held := weak.Make(first)
+	s.reads.waiting = append(make([]Read, 0, 2*readsAtOnce), first)
+	for range readsAtOnce {
+		s.reads.waiting = append(s.reads.waiting, &failingRead{applied: make(chan struct{})})
+	}
+	if !s.runReads() {
+		t.Fatal("no read is left")
+	}
+	if runtime.GC(); held.Value() != nil {
+		t.Error("the first read is still in memory")
+	}
+	runtime.KeepAlive(s)
 }
 
 func TestAFailedReadIsReportedAndTriedUntilItSucceeds(t *testing.T) {
