@@ -28,6 +28,8 @@ type memoryCase struct {
 	// step must have been taken, at the highest load.
 	step             string
 	secure, inThrees bool
+	// restarts has the broker killed afterwards, since it must also start within its bound.
+	restarts bool
 }
 
 const noStore = "--durability=memory"
@@ -67,6 +69,16 @@ var memoryCases = []memoryCase{
 	}},
 	{name: "unacknowledged", step: "paged_out", load: func(f *flood, times int) { unacknowledged(f, 100*times, 1) }},
 	{name: "unacknowledged-qos2", step: "paged_out", load: func(f *flood, times int) { unacknowledged(f, 100*times, 2) }},
+	{name: "unacknowledged-groups", restarts: true, load: func(f *flood, times int) {
+		const groups = 300
+		each(groups*times, 64, func(i int) {
+			c := f.connect(f.subscribeAt, fmt.Sprint("flooded-", i), mqtttest.Persistent)
+			if c.subscribe(1, fmt.Sprint("$share/", i%groups, "/flood/0")); c != nil {
+				go func() { _, _ = io.Copy(io.Discard, c) }()
+			}
+		})
+		f.publishEach(1024*times, 1, 1000, 1)
+	}},
 	{name: "backlogs", step: "closed", load: func(f *flood, times int) {
 		clients := f.subscribers(1000*times, 1000*times, 1, mqtttest.Persistent)
 		each(len(clients), 64, func(i int) { clients[i].leave() })
@@ -324,12 +336,21 @@ func (c memoryCase) run(t *testing.T, limit config.Size, times int) {
 	info, _ := debug.ReadBuildInfo()
 	raced := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 	// This comes before the peak is read, since the end of so many connections is a load too.
-	if c.step == "closed" && !c.inThrees && !raced {
+	if (c.step == "closed" || c.restarts) && !c.inThrees && !raced {
 		t.Logf("down to %d MiB", awaitRelease(t, first, limit)/config.MiB)
 	}
+	// This waits for the batch that the closed connections have filled.
+	publisher.Send(&packets.Publish{Topic: "healthy", Payload: []byte("after"), QoS: 1, PacketID: publisher.NextID()})
+	mqtttest.Expect[*packets.Puback](publisher.await())
 	var peak config.Size
 	for _, node := range nodes {
 		peak = max(peak, peakResident(t, node.PID()))
+	}
+	if c.restarts {
+		first.Kill()
+		first.Restart()
+		first.Connect(v5, "after the start").Publish("healthy", "again", 1)
+		peak = max(peak, peakResident(t, first.PID()))
 	}
 	var steps []string
 	for _, step := range []string{"paged_out", "slowed", "closed", "refused"} {

@@ -140,15 +140,17 @@ func (t *counter) countMessages(q *StoredQueue, numbered bool) (held int64) {
 	for entry := range q.Queue.InMemory {
 		count(entry.Message, onlyHere && entry.QoS > 0)
 	}
-	flights, pinned := q.Window.Flights(), false
+	flights, pinned, listBytes := q.Window.Flights(), false, q.Window.BufferBytes()
 	for i := range flights {
 		if f := &flights[i]; !f.Released() {
 			owed := onlyHere || q.client != nil && q.durable && f.Loan == nil && keepsItsPlace(f.QoS, numbered)
 			count(f.Message, owed)
-			pinned = pinned || owed
+			if pinned = pinned || owed; q.durable && !onlyHere && f.Message.Shared {
+				listBytes += store.SharedFlightBytes
+			}
 		}
 	}
-	return held + t.addList(q.Queue.BufferBytes(), onlyHere && q.Queue.Len() > 0) + t.addList(q.Window.BufferBytes(), pinned)
+	return held + t.addList(q.Queue.BufferBytes(), onlyHere && q.Queue.Len() > 0) + t.addList(listBytes, pinned)
 }
 
 func (t *counter) addList(bytes int64, owed bool) (held int64) {
@@ -243,7 +245,8 @@ func (c *Session) pageOut(w *Worker) {
 		consumer = c.heir.conn
 	}
 	paged := c.windowPageable(w) && c.requeueWindow(w)
-	if consumer != nil && consumer.stalled(w.now) >= pageOutAfter || !c.consumed() && !c.sweeping {
+	// A sweep is no reason to stay: it may itself be waiting for memory.
+	if consumer != nil && consumer.stalled(w.now) >= pageOutAfter || !c.consumed() {
 		paged = c.Queue.PageOut() || paged
 	}
 	if paged {
@@ -256,7 +259,7 @@ func (c *Session) pageOut(w *Worker) {
 func keepsItsPlace(qos byte, numbered bool) bool { return qos == 2 || numbered }
 
 func (c *Session) windowPageable(w *Worker) bool {
-	return c.Window.Bytes() > 0 && c.durable && w.broker.store != nil && !c.consumed() && !c.sweeping && !c.dissolving &&
+	return c.Window.Bytes() > 0 && c.durable && w.broker.store != nil && !c.consumed() && !c.dissolving &&
 		!w.broker.extension.Reserves(c.ClientID)
 }
 

@@ -31,9 +31,17 @@ func (c *Session) originOf(w *Worker, flight *session.Flight) *StoredQueue {
 	return cmp.Or(w.broker.queue(flight.Loan.Origin), &c.StoredQueue)
 }
 
+// A failure is one of any number of deliveries. Neighbours whose histories were the same share
+// the new one too, or the failure of many full windows would take more memory than they do.
+type failure struct {
+	cause         string
+	before, after *session.History
+	limit         int
+}
+
 // fail counts a failure of the flight at an index, if its failures count, and reports whether
 // it has now had too many. The session is guarded.
-func (c *Session) fail(w *Worker, index int, cause string) (exhausted bool) {
+func (c *Session) fail(w *Worker, index int, f *failure) (exhausted bool) {
 	flight := &c.Window.Flights()[index]
 	if flight.Released() {
 		return false
@@ -42,11 +50,13 @@ func (c *Session) fail(w *Worker, index int, cause string) (exhausted bool) {
 	if !counts {
 		return false
 	}
-	history := flight.History.Failed(c.ClientID, cause, limit)
-	c.Window.SetHistory(index, history)
+	if f.after == nil || f.before != flight.History || f.limit != limit {
+		f.before, f.after, f.limit = flight.History, flight.History.Failed(c.ClientID, f.cause, limit), limit
+	}
+	c.Window.SetHistory(index, f.after)
 	c.Touch(w)
 	w.broker.stats.FailedDeliveries.Add(1)
-	return limit > 0 && history.Failures >= limit
+	return limit > 0 && f.after.Failures >= limit
 }
 
 // blame follows the failure of the client's connection, under the exclusive state lock.
@@ -56,9 +66,9 @@ func (c *Session) blame(w *Worker, conn *Conn, cause string) {
 	if conn.numbered || c.Window.Isolating() && w.broker.commits.Committed() < c.aloneIn {
 		return
 	}
-	sent := c.Window.Sent()
+	sent, f := c.Window.Sent(), failure{cause: cause}
 	for index := range sent {
-		if c.fail(w, index, cause) && sent == 1 {
+		if c.fail(w, index, &f) && sent == 1 {
 			c.park(w, &c.Window.Flights()[index])
 			c.Window.Withdraw(index)
 		}
@@ -73,7 +83,7 @@ func (c *Session) onRefusal(w *Worker, index int, reason packet.Reason) {
 		c.Drop(w, session.DropRefused, 1)
 		return
 	}
-	c.fail(w, index, fmt.Sprintf("the client refused it: %s", reason))
+	c.fail(w, index, &failure{cause: fmt.Sprintf("the client refused it: %s", reason)})
 	c.park(w, flight)
 }
 
@@ -81,7 +91,7 @@ func (c *Session) onRefusal(w *Worker, index int, reason packet.Reason) {
 // that has now had too many. The session is guarded.
 func (c *Session) FailDelivery(w *Worker, position uint64, cause string) (exhausted bool) {
 	index, found := c.Window.FindMessage(position)
-	return found && c.fail(w, index, cause)
+	return found && c.fail(w, index, &failure{cause: cause})
 }
 
 // ParkDelivery makes a dead letter of a delivery that has failed, under the exclusive state lock.

@@ -127,5 +127,7 @@ func (b *Broker) hasMemoryToRetain(m *message.Message) bool {
 	if b.RetainedFor(m.Topic) != b.retained || b.memory.Admits(memory.ForRetained, b.retainedBytes(memory.MessageBytes(m))) {
 		return true
 	}
-	return b.memory.Admits(memory.ForRetained, b.retainedBytes(b.retained.Growth(m)))
+	growth := b.retainedBytes(b.retained.Growth(m))
+	return b.memory.Admits(memory.ForRetained, growth) ||
+		memory.MessageBytes(m) <= memory.SmallRetainedBytes && b.memory.Admits(memory.ForSmallRetained, growth)
 }

@@ -66,10 +66,14 @@ func (c *changes) Cut(batch *store.Batch, seal func()) {
 	b, w := c.broker, c.worker
 	w.Lock(Exclusive)
 	seal()
+	postponed := postponeRewrites(c.touched)
 	for _, q := range c.touched {
 		q.save(w, batch, &c.progress)
 	}
 	c.touched = emptied(c.touched)
+	for _, q := range postponed {
+		q.Touch(w)
+	}
 	b.retained.Save(batch)
 	batch.SetCounters(store.Counters{
 		LastSeq: b.lastSeq.Load(), LastSession: uint64(b.lastSession), LastTerm: b.successions.registry.LastTerm(),
@@ -97,6 +101,24 @@ func (c *changes) Cut(batch *store.Batch, seal func()) {
 	if writeCluster != nil {
 		writeCluster(batch)
 	}
+}
+
+// postponeRewrites spreads the counts of failed deliveries over several batches, when so many
+// consumers fail at once that one batch would take more memory than their windows do.
+func postponeRewrites(touched []*StoredQueue) (postponed []*StoredQueue) {
+	const flightsAtOnce = 1 << 16
+	flights := 0
+	for _, q := range touched {
+		switch {
+		case !q.Window.Recounted() || !q.durable || q.gone:
+		case flights < flightsAtOnce:
+			flights += q.Window.Len()
+		default:
+			q.Window.PostponeRewrite()
+			postponed = append(postponed, q)
+		}
+	}
+	return postponed
 }
 
 func (c *changes) Release() {

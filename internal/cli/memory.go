@@ -18,6 +18,8 @@ const (
 	// ballastBytes are never touched, so they are not resident. The collector
 	// counts them as live, and so runs less often while the real heap is small.
 	ballastBytes = 16 << 20
+	// storesBytes is for the buffers of a node's several stores, which a build with cgo keeps outside the heap.
+	storesBytes = 256 << 20
 	// A broker that allocates less than quietBytes in a quietTime is at rest.
 	quietBytes = 256 << 10
 	quietTime  = 500 * time.Millisecond
@@ -31,7 +33,11 @@ const (
 func limitHeap(settings config.Config, environ []string) {
 	const variable = "GOMEMLIMIT="
 	if !slices.ContainsFunc(environ, func(pair string) bool { return strings.HasPrefix(pair, variable) && pair != variable }) {
-		debug.SetMemoryLimit(int64(memory.LimitOf(int64(settings.Limits.MaxMemory))))
+		limit := int64(memory.LimitOf(int64(settings.Limits.MaxMemory)))
+		if settings.Cluster != "" {
+			limit -= min(limit/8, storesBytes)
+		}
+		debug.SetMemoryLimit(limit)
 	}
 }
 

@@ -194,12 +194,13 @@ func (b *Batch) AppendLane(lane session.LaneID, end uint64, entries []session.En
 
 func (b *Batch) putRun(lane session.LaneID, end uint64, entries []session.Entry) {
 	var blobIDs []byte
+	var encoder entryEncoder
 	refers := false
 	b.value = appendCount(append(b.value[:0], referringRun), len(entries))
 	for i := range entries {
 		m := entries[i].Message
 		reference := b.refer(m)
-		if b.value = appendEntry(b.value, &entries[i], reference); reference {
+		if b.value = encoder.appendEntry(b.value, &entries[i], reference); reference {
 			refers = true
 		} else if hasBlob(m) {
 			b.changeBlob(m.ID, 1, m)
@@ -226,11 +227,12 @@ func (b *Batch) TrimLane(lane session.LaneID, from, head uint64) {
 // PutFlights is part of [session.Writer]. A position is stored only once.
 func (b *Batch) PutFlights(key session.Key, flights []session.Flight) {
 	change := flightsChange{key, flightsRecord{last: flights[len(flights)-1].Position}}
+	var encoder entryEncoder
 	b.value = appendCount(b.value[:0], len(flights))
 	for i := range flights {
 		m := flights[i].Message
 		reference := b.refer(m)
-		if b.value = appendFlight(b.value, &flights[i], reference); reference {
+		if b.value = encoder.appendFlight(b.value, &flights[i], reference); reference {
 			change.shared = append(change.shared, m.ID)
 		} else if hasBlob(m) {
 			b.changeBlob(m.ID, 1, m)

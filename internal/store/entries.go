@@ -18,8 +18,9 @@ import (
 //	retained: message, with an empty Topic
 //	shared:   message
 //
-//	entry:    flags (1) | Seq | via or Envelope, if flagged | History in JSON, if flagged |
+//	entry:    flags (1) | Seq | via or Envelope, if flagged | history, if flagged |
 //	          message, or a reference to a shared one if flagged
+//	history:  JSON, which is empty if the record's last history is the same
 //	reference: shard (4) | Seq
 //	via:      Share | count | subscription id...
 //	message:  flags (1) | shard (4) | Seq | Time (8), if flagged | Expires | Topic | Publisher |
@@ -66,7 +67,10 @@ func appendMessage(data []byte, m *message.Message) []byte {
 	return appendSized(data, m.Payload)
 }
 
-func appendEntry(data []byte, entry *session.Entry, reference bool) []byte {
+// An entryEncoder writes the entries of one record.
+type entryEncoder struct{ history *session.History }
+
+func (e *entryEncoder) appendEntry(data []byte, entry *session.Entry, reference bool) []byte {
 	enveloped := entry.Via != nil && entry.Via.Envelope != ""
 	data = append(data, entry.QoS&maskQoS|bitIf(entry.Retain, flagRetain)|bitIf(entry.Redelivered, flagRedelivered)|
 		bitIf(entry.Via != nil && !enveloped, flagVia)|bitIf(enveloped, flagEnvelope)|bitIf(entry.History != nil, flagHistory)|
@@ -80,8 +84,12 @@ func appendEntry(data []byte, entry *session.Entry, reference bool) []byte {
 			data = binary.AppendUvarint(data, uint64(id))
 		}
 	}
-	if entry.History != nil {
-		data = appendSized(data, entry.History.Encode())
+	switch entry.History {
+	case nil:
+	case e.history:
+		data = appendCount(data, 0)
+	default:
+		data, e.history = appendSized(data, entry.History.Encode()), entry.History
 	}
 	if id := entry.Message.ID; reference {
 		return binary.AppendUvarint(binary.BigEndian.AppendUint32(data, id.Shard), id.Seq)
@@ -89,12 +97,12 @@ func appendEntry(data []byte, entry *session.Entry, reference bool) []byte {
 	return appendMessage(data, entry.Message)
 }
 
-func appendFlight(data []byte, flight *session.Flight, reference bool) []byte {
+func (e *entryEncoder) appendFlight(data []byte, flight *session.Flight, reference bool) []byte {
 	data = append(binary.AppendUvarint(data, flight.Position), bitIf(flight.Loan != nil, 1))
 	if flight.Loan != nil {
 		data = binary.AppendUvarint(data, uint64(flight.Loan.Origin))
 	}
-	return appendEntry(data, &flight.Entry, reference)
+	return e.appendEntry(data, &flight.Entry, reference)
 }
 
 // A storedMessage is a decoded message that still points into its record.
@@ -142,6 +150,7 @@ type entryDecoder struct {
 	via        *session.Via
 	encodedVia []byte
 	enveloped  *session.Via
+	history    *session.History
 }
 
 // entry decodes the next entry. It leaves Message nil, so that an entry which the caller
@@ -160,10 +169,7 @@ func (d *entryDecoder) entry() (entry session.Entry, m storedMessage) {
 		entry.Via = d.enveloped
 	}
 	if flags&flagHistory != 0 {
-		var err error
-		if entry.History, err = session.DecodeHistory(d.sized()); err != nil {
-			d.fail()
-		}
+		entry.History = d.nextHistory()
 	}
 	if m.isReference = flags&flagReference != 0; m.isReference {
 		m.ID = message.ID{Shard: d.uint32(), Seq: d.uvarint()}
@@ -186,6 +192,16 @@ func (d *entryDecoder) nextVia() *session.Via {
 	}
 	d.encodedVia = start[:len(start)-len(d.data)]
 	return d.via
+}
+
+func (d *entryDecoder) nextHistory() *session.History {
+	if encoded := d.sized(); len(encoded) > 0 || d.history == nil {
+		var err error
+		if d.history, err = session.DecodeHistory(encoded); err != nil {
+			d.fail()
+		}
+	}
+	return d.history
 }
 
 // A messageLoader turns a stored message into one that may be kept: it reads what is stored

@@ -23,6 +23,9 @@ func (b *Batch) releaseFlights(record flightsRecord) {
 	}
 }
 
+// SharedFlightBytes is about what the store keeps in memory for a flight of a shared message.
+const SharedFlightBytes = 48
+
 // A flightsChange notes a record that a batch stores or, if it refers to nothing, one that the
 // batch deletes.
 type flightsChange struct {

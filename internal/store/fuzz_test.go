@@ -15,10 +15,11 @@ func FuzzDecoders(f *testing.F) {
 	large := session.Entry{Message: numbered(1, blobThresholdBytes)}
 	f.Add(appendProgress(nil, fullProgress()))
 	for _, reference := range []bool{false, true} {
-		f.Add(appendEntry(appendEntry(appendEntry([]byte{3}, &entry, false), &entry, reference), &large, false))
-		f.Add(appendFlight([]byte{1}, &session.Flight{Entry: entry, Loan: &session.Loan{Origin: 1}}, reference))
+		var e entryEncoder
+		f.Add(e.appendEntry(e.appendEntry(e.appendEntry([]byte{3}, &entry, false), &entry, reference), &large, false))
+		f.Add(new(entryEncoder).appendFlight([]byte{1}, &session.Flight{Entry: entry, Loan: &session.Loan{Origin: 1}}, reference))
 	}
-	f.Add(appendEntry(appendEntry([]byte{referringRun, 2}, &entry, true), &large, false))
+	f.Add(new(entryEncoder).appendEntry(new(entryEncoder).appendEntry([]byte{referringRun, 2}, &entry, true), &large, false))
 	f.Add((&tally{3: {references: 10_000, length: 1024}, tallySlots - 1: {references: 1, length: 40, hasBlob: true}}).encode(nil))
 	f.Add(appendMessage(nil, entry.Message))
 	f.Add((&commitRecord{commits: 1, position: 2}).encode(nil))
@@ -37,7 +38,7 @@ func FuzzDecoders(f *testing.F) {
 			wantEqual(t, again, progress)
 		}
 		if flights, err := decodeFlights(data, keep); err == nil {
-			again, err := decodeFlights(appendFlight([]byte{1}, &flights[0], flights[0].Message.Shared), keep)
+			again, err := decodeFlights(new(entryEncoder).appendFlight([]byte{1}, &flights[0], flights[0].Message.Shared), keep)
 			check(t, err)
 			wantEqual(t, again, flights[:1])
 		}
@@ -53,7 +54,7 @@ func FuzzDecoders(f *testing.F) {
 				}
 				check(t, listErr)
 				wantEqual(t, listed, read)
-				again, err := decodeRun(nil, appendEntry([]byte{1}, &entries[0], entries[0].Message.Shared), 1, 0, 1, keep)
+				again, err := decodeRun(nil, new(entryEncoder).appendEntry([]byte{1}, &entries[0], entries[0].Message.Shared), 1, 0, 1, keep)
 				check(t, err)
 				wantEqual(t, again, entries[:1])
 			}

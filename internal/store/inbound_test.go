@@ -15,7 +15,10 @@ func TestSequenceAndEndpointSurviveAPowerCut(t *testing.T) {
 	s := open(t, Options{FS: disk})
 	record := session.Record{ClientID: "both", Endpoint: &session.Endpoint{
 		Kind: "k", URL: "http://a/<ü>", Secret: "s", Terms: longText, Login: "l", Expires: math.MaxInt64,
-		Source: sequence.SourceState{ID: "urn:x", First: 1 << 60, Next: 1<<60 + 1, Closed: true},
+		Source: sequence.SourceState{
+			ID: "urn:x", First: 1 << 60, Next: 1<<60 + 1, Closed: true,
+			Trials: sequence.Trials{Stem: "urn:y", First: 2, Last: 3}, Verdicts: sequence.Verdicts{Refused: 4, Accepting: true, Ahead: 5},
+		},
 	}}
 	in := &session.Inbound{Note: longText}
 	in.DestinationState = sequence.DestinationState{Delivered: 1, UsedAt: 2, Ends: math.MaxInt64, Closed: true}

@@ -75,6 +75,7 @@ type sessionLoader struct {
 func (s *Store) loadSessions(visit func(*Saved) error) error {
 	var loader sessionLoader
 	messages := s.newLoader()
+	messages.all = make(map[message.ID]*message.Message)
 	err := s.scanKind(kindSession, func(fields decoder, value []byte) error {
 		key := session.Key(fields.uint64())
 		if loader.saved == nil || loader.saved.Session.Key != key {

@@ -60,6 +60,9 @@ func (r *recent) note(m *message.Message) {
 type loader struct {
 	store *Store
 	lookup
+	// all, if it is not nil, has every shared message that has been read. Windows need that, since
+	// they are all loaded at once, and hold far more messages than recent does.
+	all map[message.ID]*message.Message
 }
 
 func (s *Store) newLoader() *loader { return &loader{store: s, lookup: s.lookUp(kindShared)} }
@@ -68,6 +71,9 @@ func (s *Store) newLoader() *loader { return &loader{store: s, lookup: s.lookUp(
 func (l *loader) keep(stored storedMessage) (*message.Message, error) {
 	if !stored.isReference {
 		return l.store.keep(stored)
+	}
+	if kept := l.all[stored.ID]; kept != nil {
+		return kept, nil
 	}
 	// One that was read as a retained message may not say that it is shared.
 	if kept := l.store.recent.find(stored.ID); kept != nil && kept.Shared {
@@ -84,10 +90,13 @@ func (l *loader) keep(stored storedMessage) (*message.Message, error) {
 		return nil, err
 	}
 	kept, err := l.store.read(stored)
-	if err == nil {
-		l.store.recent.note(kept)
+	if err != nil {
+		return nil, err
 	}
-	return kept, err
+	if l.store.recent.note(kept); l.all != nil {
+		l.all[stored.ID] = kept
+	}
+	return kept, nil
 }
 
 // keep is the messageLoader for a message that is not a reference.

@@ -170,6 +170,32 @@ func TestReadersShareAMessageAndTheStoreLetsItGo(t *testing.T) {
 	tidyUntil(t, s, "the message to be forgotten", func() bool { return s.recent.find(first[0].Message.ID) == nil })
 }
 
+func TestWindowsShareTheirMessagesAndHistoriesAfterAStart(t *testing.T) {
+	const count = recentSmall + 10
+	disk := smallDisk()
+	s := open(t, Options{FS: disk})
+	history := &session.History{Failures: 1, Cause: "the connection was lost"}
+	commit(t, s, func(b *Batch) {
+		for _, each := range newSessions(2) {
+			for seq := range uint64(count) {
+				each.Window.Add(session.Entry{Message: shared(s, seq+1, smallBytes), QoS: 1, History: history}, nil)
+			}
+			save(b, each)
+		}
+	})
+	s = open(t, Options{FS: powerCut(disk)})
+	wantEqual(t, countStored(t, s, []byte(history.Cause)), 2)
+	sessions := loadSessions(t, s)
+	first, second := sessions[0].Session.Window.Flights(), sessions[1].Session.Window.Flights()
+	wantEqual(t, len(first), count)
+	wantEqual(t, first[0].History, history)
+	for i := range first {
+		if first[i].Message != second[i].Message || first[i].History != first[0].History {
+			t.Fatalf("flight %d has a copy of its own", i)
+		}
+	}
+}
+
 func TestMissingSharedMessageOrTallyIsDamage(t *testing.T) {
 	s := open(t, Options{FS: smallDisk()})
 	sessions, m := newSessions(2), shared(s, tallySlots, 1000)

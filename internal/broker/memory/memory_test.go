@@ -104,6 +104,17 @@ func TestAFloodOfLastingStateLeavesRoomForWhatIsMoreModest(t *testing.T) {
 	expect(t, "room for a packet", b.NewLease(nil).Resize(16<<20, start), true)
 }
 
+func TestOtherStateLeavesRoomForSmallRetainedMessages(t *testing.T) {
+	for _, share := range []Share{ForBacklog, ForDurableState} {
+		b := budgetWith()
+		for b.Change(Sessions, limit.part(10)); b.Admits(share, 1000); {
+			b.Change(share.kind, 1000)
+		}
+		expect(t, "room for any", b.Admits(ForRetained, 1<<20), false)
+		expect(t, "room for small ones", b.Admits(ForSmallRetained, 1<<20), true)
+	}
+}
+
 func TestLastingStateOverTheBoundDoesNotStopTraffic(t *testing.T) {
 	b := budgetWith(&holder{lasting: Lasting{Retained: 2 * int64(limit)}})
 	expect(t, "the level", b.Level(), Easy)

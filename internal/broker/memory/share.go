@@ -37,6 +37,8 @@ var (
 	// ForDurableSession is for a new one, and ForDurableState for what such a session adds.
 	ForDurableSession = Share{Sessions, 41, 41}
 	ForDurableState   = Share{Sessions, 43, 43}
+	// ForSmallRetained is for one up to SmallRetainedBytes, such as a device's status.
+	ForSmallRetained = Share{Retained, 3, mostLasting}
 	// ForConnection is for what ends with a connection.
 	ForConnection = Share{Sessions, 47, 47}
 )
@@ -44,7 +46,9 @@ var (
 const (
 	// ModestBytes is room for a session with a will and some dozens of subscriptions.
 	ModestBytes = 16 << 10
-	// mostLasting is above every share. More than that can only come from the store or from other
+	// SmallRetainedBytes counts all of a message's memory.
+	SmallRetainedBytes = 1 << 10
+	// mostLasting is the largest share. More than that can only come from the store or from other
 	// nodes, or follow a reload. It does not count against traffic, which would otherwise stop for good.
 	mostLasting = 50
 	// Consumers that keep up may be owed messages until all lasting state reaches mostOwed, and

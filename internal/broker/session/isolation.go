@@ -38,5 +38,11 @@ func (w *Window) Sent() int { return w.cursor }
 // SetHistory replaces a flight's.
 func (w *Window) SetHistory(index int, history *History) {
 	flight := &w.Flights()[index]
-	flight.History, w.outdated = history, w.outdated || flight.Position < w.savedPosition
+	flight.History, w.recounted = history, w.recounted || flight.Position < w.savedPosition
 }
+
+// Recounted reports whether a stored flight has a new history, so that Save will write all again.
+func (w *Window) Recounted() bool { return w.recounted }
+
+// PostponeRewrite leaves that to the Save after the next.
+func (w *Window) PostponeRewrite() { w.postponed = true }

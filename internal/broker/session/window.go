@@ -67,6 +67,8 @@ type Window struct {
 	isolation    isolation
 
 	outdated      bool     // a stored flight has changed, so all are to be stored anew
+	recounted     bool     // only its history has, which can wait
+	postponed     bool     // and is to wait
 	savedPosition uint64   // flights from here on have not been stored
 	runs          []uint64 // the last position of each stored run
 }
@@ -193,12 +195,13 @@ func (w *Window) Advance() {
 }
 
 func (w *Window) save(writer Writer, key Key, slots []Slot) []Slot {
-	if w.outdated {
+	if w.outdated || w.recounted && !w.postponed {
 		for _, last := range w.runs {
 			writer.DeleteFlights(key, last)
 		}
-		w.runs, w.savedPosition, w.outdated = w.runs[:0], 0, false
+		w.runs, w.savedPosition, w.outdated, w.recounted = w.runs[:0], 0, false, false
 	}
+	w.postponed = false
 	flights := w.Flights()
 	var fresh []Flight
 	for i := range flights {
