@@ -263,8 +263,8 @@ func (c patientClient) await() *mqtttest.Client {
 	return c.Client
 }
 
-// awaitRelease returns the resident memory, once that is well below the bound.
-func awaitRelease(t *testing.T, node *mqtttest.Server, limit config.Size) (resident config.Size) {
+// awaitRelease returns the resident memory, once that is below a size.
+func awaitRelease(t *testing.T, node *mqtttest.Server, below config.Size) (resident config.Size) {
 	mqtttest.Eventually(t, "the memory to be given back", func() bool {
 		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", node.PID()))
 		mqtttest.Check(t, err)
@@ -272,7 +272,7 @@ func awaitRelease(t *testing.T, node *mqtttest.Server, limit config.Size) (resid
 		_, err = fmt.Sscan(rest, &resident)
 		mqtttest.Check(t, err)
 		resident *= config.KiB
-		return resident < 48*config.MiB+limit/8
+		return resident < below
 	})
 	return resident
 }
@@ -336,8 +336,12 @@ func (c memoryCase) run(t *testing.T, limit config.Size, times int) {
 	info, _ := debug.ReadBuildInfo()
 	raced := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 	// This comes before the peak is read, since the end of so many connections is a load too.
-	if (c.step == "closed" || c.restarts) && !c.inThrees && !raced {
-		t.Logf("down to %d MiB", awaitRelease(t, first, limit)/config.MiB)
+	switch {
+	case raced || c.inThrees:
+	case c.step == "closed":
+		t.Logf("down to %d MiB", awaitRelease(t, first, 48*config.MiB+limit/8)/config.MiB)
+	case c.restarts: // the store is still busy with the windows that it has taken
+		t.Logf("down to %d MiB", awaitRelease(t, first, limit/2)/config.MiB)
 	}
 	// This waits for the batch that the closed connections have filled.
 	publisher.Send(&packets.Publish{Topic: "healthy", Payload: []byte("after"), QoS: 1, PacketID: publisher.NextID()})
