@@ -101,7 +101,9 @@ func (w *Worker) acknowledged(flight *session.Flight) {
 
 // madeRoom follows an acknowledgement. The session is guarded.
 func (c *Session) madeRoom(w *Worker) {
-	c.owedFrom = w.now
+	if c.conn != nil {
+		c.conn.owedFrom = w.now
+	}
 	c.Touch(w)
 	if c.inheritance != nil || !c.upToDate() {
 		c.Wake(w)

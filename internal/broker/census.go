@@ -228,7 +228,7 @@ func (c *Conn) noteActivity(w *Worker) {
 
 // stalled is for how long the client has neither read nor acknowledged what waits for it.
 func (c *Conn) stalled(now message.Time) time.Duration {
-	return time.Duration(now - max(c.activeAt, c.client.owedFrom))
+	return time.Duration(now - max(c.activeAt, c.owedFrom))
 }
 
 // pageOutAfter spares a consumer that is taking messages from having them read again.

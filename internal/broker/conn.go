@@ -108,6 +108,10 @@ type Conn struct {
 	// aliases' incoming half is Receive's; the client's guard covers the outgoing.
 	aliases alias.Table
 
+	// Under its session's guard.
+	owedFrom message.Time // since when it has owed an acknowledgement and given none
+	aloneIn  uint64       // the batch that the last message to be sent alone had to wait for
+
 	heardAt     atomic.Int64 // a message.Time; 0 while the broker is not listening
 	resumeAt    atomic.Int64 // a message.Time, while paused by a rate limit
 	aliasBytes  atomic.Int64

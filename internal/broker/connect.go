@@ -289,7 +289,7 @@ func (c *Session) Supersede(w *Worker) []succession.Cover {
 
 // resume starts the deliveries of a session whose client is back.
 func (c *Session) resume(w *Worker) {
-	c.owedFrom = w.now
+	c.conn.owedFrom = w.now
 	c.Window.Rewind()
 	if c.awaitLoans(w); c.BorrowedUntil != 0 {
 		c.BorrowedUntil = w.now.Add(succession.Overlap)

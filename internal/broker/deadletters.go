@@ -77,7 +77,7 @@ func (c *Session) park(w *Worker, flight *session.Flight) {
 
 // tellParked gives the events about the session's dead letters to those who are there to hear them.
 func (c *Session) tellParked(w *Worker) {
-	if len(c.Notices) == 0 {
+	if c.Notices == nil {
 		return
 	}
 	tells := func(to *Session, topic string) bool {
@@ -85,8 +85,8 @@ func (c *Session) tellParked(w *Worker) {
 	}
 	passed := session.News{ClientID: c.ClientID}
 	newest := w.broker.Find(c.ClientID)
-	for i := range c.Notices {
-		n := &c.Notices[i]
+	for i := range *c.Notices {
+		n := &(*c.Notices)[i]
 		n.ForSuccessor = n.ForSuccessor && !tells(c.heir, n.Topic) && c.conn == nil
 		if n.ForClient && c.Replaced() && newest != nil && newest.Online() {
 			passed.Parked, n.ForClient = append(passed.Parked, n.Topic), false

@@ -63,7 +63,7 @@ func (c *Session) fail(w *Worker, index int, f *failure) (exhausted bool) {
 func (c *Session) blame(w *Worker, conn *Conn, cause string) {
 	// An in-process consumer says itself which message has failed. And a message that is still
 	// held for a commit has not reached its consumer.
-	if conn.numbered || c.Window.Isolating() && w.broker.commits.Committed() < c.aloneIn {
+	if conn.numbered || c.Window.Isolating() && w.broker.commits.Committed() < conn.aloneIn {
 		return
 	}
 	sent, f := c.Window.Sent(), failure{cause: cause}
@@ -110,7 +110,7 @@ func (c *Session) admits(entry *session.Entry) bool { return c.conn.numbered || 
 // noteAlone follows the holding of a PUBLISH.
 func (c *Session) noteAlone() {
 	if c.Window.Isolating() {
-		c.aloneIn = c.conn.out.HeldFor()
+		c.conn.aloneIn = c.conn.out.HeldFor()
 	}
 }
 

@@ -73,7 +73,7 @@ func (c *Session) windowFull() bool {
 func (c *Session) canWrite(w *Worker) bool {
 	full, begun := c.conn.out.Starve()
 	if begun && c.Window.Len() == 0 {
-		c.owedFrom = w.now
+		c.conn.owedFrom = w.now
 	}
 	return !full && !c.lacksMemory(w)
 }
@@ -156,7 +156,7 @@ func (c *Session) launch(w *Worker, p *packet.Publish, entry session.Entry, loan
 	}
 	if p.QoS > 0 {
 		if c.Window.Len() == 0 {
-			c.owedFrom = w.now
+			c.conn.owedFrom = w.now
 		}
 		w.Grow(entryBytes)
 		flight := c.Window.Add(entry, loan)

@@ -28,7 +28,7 @@ type StoredQueue struct {
 	durable  bool // its messages are stored
 	recorded bool // its record is in the store
 	gone     bool
-	filters  []filterChange // to be saved
+	filters  *[]filterChange // to be saved, or nil
 	// heir is the successor that takes from it, and whose mutex then guards it.
 	heir *Session
 	// Exactly one of these is set.

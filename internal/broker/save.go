@@ -202,10 +202,27 @@ func (c *Session) touchFilter(w *Worker, filter string) {
 		var change filterChange
 		change.Subscription, change.held = c.Subscription(filter)
 		change.Filter = filter
-		c.filters = append(c.filters, change)
+		if c.filters == nil {
+			c.filters = new([]filterChange)
+		}
+		*c.filters = append(*c.filters, change)
 		w.broker.commits.Grow(int64(len(filter)) + entryBytes)
 		c.Touch(w)
 	}
+}
+
+func (q *StoredQueue) saveFilters(batch *store.Batch) {
+	if q.filters == nil {
+		return
+	}
+	for _, change := range *q.filters {
+		if change.held {
+			batch.PutSubscription(q.Key, change.Subscription)
+		} else {
+			batch.DeleteSubscription(q.Key, change.Filter)
+		}
+	}
+	q.filters = nil
 }
 
 func (q *StoredQueue) save(w *Worker, batch *store.Batch, progress *session.Progress) {
@@ -231,14 +248,7 @@ func (q *StoredQueue) save(w *Worker, batch *store.Batch, progress *session.Prog
 		batch.PutRecord(q.Key, &q.Record, standing)
 		q.recorded, q.recordChanged = true, false
 	}
-	for _, change := range q.filters {
-		if change.held {
-			batch.PutSubscription(q.Key, change.Subscription)
-		} else {
-			batch.DeleteSubscription(q.Key, change.Filter)
-		}
-	}
-	q.filters = nil
+	q.saveFilters(batch)
 	if !q.durable {
 		return
 	}

@@ -19,10 +19,8 @@ type Session struct {
 	Subscriber
 
 	// Under the guard.
-	replay   *replayPage
-	owedFrom message.Time // since when it has owed an acknowledgement and given none
-	aloneIn  uint64       // the batch that the last message to be sent alone had to wait for
-	sharing  sharing
+	replay  *replayPage
+	sharing *sharing // nil until a group has had no room
 
 	// Changed only under the exclusive state lock.
 	conn        *Conn
@@ -114,7 +112,9 @@ func (c *Session) Schedule(w *Worker) {
 		return
 	}
 	next := message.Earliest(message.Earliest(c.WillDue(), c.Expires()), c.extensionDeadline(w))
-	next = message.Earliest(next, message.Earliest(c.sharing.resumeAt, c.sharing.retryAt))
+	if s := c.sharing; s != nil {
+		next = message.Earliest(next, message.Earliest(s.resumeAt, s.retryAt))
+	}
 	if next = message.Earliest(next, c.borrowedUntil()); c.participant != nil {
 		next = message.Earliest(next, c.participant.Deadline())
 		if !c.participant.Collects() {

@@ -36,7 +36,10 @@ func (s *Subscriber) hasRoomForShare(w *Worker, m *message.Message) bool {
 
 // awaitRoom has the session served again after a pause.
 func (c *Session) awaitRoom(w *Worker) {
-	if s := &c.sharing; s.resumeAt == 0 {
+	if c.sharing == nil {
+		c.sharing = new(sharing)
+	}
+	if s := c.sharing; s.resumeAt == 0 {
 		s.pause = min(max(2*s.pause, minSharePause), maxSharePause)
 		s.resumeAt = w.now.Add(s.pause)
 		w.broker.timers.Advance(&c.timer, s.resumeAt)
@@ -47,7 +50,10 @@ func (c *Session) awaitRoom(w *Worker) {
 // that its share should be set aside, and not keep the rest from the successor.
 // If so, it plans another try.
 func (c *Session) passesStuckGroup(w *Worker) bool {
-	s := &c.sharing
+	s := c.sharing
+	if s == nil {
+		return false
+	}
 	if s.pause == maxSharePause && s.retryAt == 0 {
 		s.retryAt = w.now.Add(c.restAfterPass())
 		w.broker.timers.Advance(&c.timer, s.retryAt)
@@ -57,7 +63,10 @@ func (c *Session) passesStuckGroup(w *Worker) bool {
 
 // resumeSharing acts on the deadlines that the wait for room has set.
 func (c *Session) resumeSharing(w *Worker) {
-	s := &c.sharing
+	s := c.sharing
+	if s == nil {
+		return
+	}
 	if s.resumeAt.Passed(w.now) {
 		s.resumeAt = 0
 		c.Wake(w)
@@ -116,7 +125,9 @@ func (c *Session) giveBack(w *Worker, entry *session.Entry) giving {
 	case to == nil:
 		return noTaker
 	}
-	c.sharing.pause = 0
+	if c.sharing != nil {
+		c.sharing.pause = 0
+	}
 	to.Client.comingBytes.Add(m.Size())
 	w.shares = append(w.shares, share{entry: *entry, to: to.Target(m.Topic)})
 	return given

@@ -13,7 +13,7 @@ func (c *Session) Subscribing() bool {
 func PassClient(w *Worker, c, to *Session) {
 	b, e := w.broker, &w.broker.successions
 	to.TakeClient(&c.Session)
-	to.conn, to.embedded, to.rights, to.owedFrom, to.inheritance = c.conn, c.embedded, c.rights, c.owedFrom, c.inheritance
+	to.conn, to.embedded, to.rights, to.inheritance = c.conn, c.embedded, c.rights, c.inheritance
 	if c.conn, c.OfflineSince, c.replay = nil, w.now, nil; to.conn != nil {
 		to.conn.client, to.conn.awaitsQueue = to, to.conn.awaitsQueue && !to.conn.numbered
 		b.users.Add(to.User, to.ClientID, &to.Subscriber)

@@ -298,7 +298,7 @@ func (c *Session) stallDeadline(w *Worker) (message.Time, time.Duration) {
 	}
 	listening := c.conn.heardAt.Load() != 0
 	if listening && (c.Window.Len() > 0 || c.conn.out.Starved()) {
-		return c.owedFrom.Add(limit), limit
+		return c.conn.owedFrom.Add(limit), limit
 	}
 	return w.now.Add(limit), limit
 }

@@ -27,12 +27,22 @@ const maxNotices = 16
 
 // AddNotice keeps one.
 func (r *Record) AddNotice(n Notice) {
-	r.Notices = append(r.Notices[max(len(r.Notices)+1-maxNotices, 0):], n)
+	var notices []Notice
+	if r.Notices != nil {
+		notices = *r.Notices
+	}
+	r.Notices = new(append(notices[max(len(notices)+1-maxNotices, 0):], n))
 }
 
 // DropToldNotices forgets those that are for nobody, and reports whether there were any.
 func (r *Record) DropToldNotices() bool {
-	before := len(r.Notices)
-	r.Notices = slices.DeleteFunc(r.Notices, func(n Notice) bool { return !n.ForClient && !n.ForSuccessor })
-	return len(r.Notices) < before
+	if r.Notices == nil {
+		return false
+	}
+	before := len(*r.Notices)
+	left := slices.DeleteFunc(*r.Notices, func(n Notice) bool { return !n.ForClient && !n.ForSuccessor })
+	if r.Notices = &left; len(left) == 0 {
+		r.Notices = nil
+	}
+	return len(left) < before
 }

@@ -29,9 +29,9 @@ const NeverExpires = 0xFFFFFFFF
 type Record struct {
 	ClientID      string       `json:"client"`
 	User          string       `json:"user,omitempty"`
-	ExpirySeconds uint32       `json:"expiry,omitempty"`
 	OfflineSince  message.Time `json:"offline_since,omitempty"`
 	Will          *Will        `json:"will,omitempty"`
+	ExpirySeconds uint32       `json:"expiry,omitempty"`
 	// Lost is set if the last connection failed, rather than ended with a goodbye.
 	Lost bool `json:"lost,omitempty"`
 	// PassingTags is set if the client's tags end with the session: the broker
@@ -43,8 +43,8 @@ type Record struct {
 	// BorrowedUntil is set while the session's declaration is one that it has borrowed from the
 	// session before it. It gives that up at this time, if its client is still connected.
 	BorrowedUntil message.Time `json:"borrowed_until,omitempty"`
-	// Notices tell of its latest dead letters.
-	Notices []Notice `json:"notices,omitempty"`
+	// Notices tell of its latest dead letters. It is nil if there are none.
+	Notices *[]Notice `json:"notices,omitempty"`
 
 	// DeadLettersOf is set if the session is a dead-letter queue. It is the client's id.
 	DeadLettersOf string `json:"dead_letters_of,omitempty"`
