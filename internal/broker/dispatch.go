@@ -181,7 +181,7 @@ func (c *Session) deliver(w *Worker, entry *session.Entry, verdict auth.Verdict)
 	case direct && entry.QoS == 0 && c.sendBorrowed(w, entry):
 	case direct && entry.QoS > 0 && c.canSend(w, entry.QoS) && c.hasMemoryToSend(w, entry.QoS, m):
 		entry.Message, entry.Seq = w.Keep(), c.Queue.TakeSeq()
-		if c.send(w, *entry); c.durable {
+		if c.send(w, entry); c.durable {
 			w.WillStore(0)
 		}
 	default:
@@ -234,7 +234,7 @@ func (c *Session) sendBorrowed(w *Worker, entry *session.Entry) bool {
 			return false
 		}
 		entry.Message = &out.borrowed
-		c.send(w, *entry)
+		c.send(w, entry)
 		return true
 	}
 

@@ -10,7 +10,9 @@ import (
 
 // accepts reports whether the packet is within the client's limit.
 func (c *Conn) accepts(p *packet.Publish) bool {
-	return p.Size(c.version) <= int(c.maxPacketSize)
+	const mostFixedBytes, mostIDBytes = 32, 5 // so that the usual packet need not be measured
+	most := len(p.Topic) + len(p.Properties) + len(p.Reserved) + len(p.Payload) + mostIDBytes*len(p.SubscriptionIDs) + mostFixedBytes
+	return most <= int(c.maxPacketSize) || p.Size(c.version) <= int(c.maxPacketSize)
 }
 
 // checkAnswerSize refuses a request whose answer the client could not be sent [MQTT-3.1.2-24].

@@ -160,7 +160,7 @@ func (w *Worker) offerToHeir(heir, covered *Session, entry session.Entry, sharea
 	}
 	covered.participant.Took()
 	w.counts.Inherited++
-	heir.launch(w, p, entry, loan)
+	heir.launch(w, p, &entry, loan)
 	return moved, true
 }
 

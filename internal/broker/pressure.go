@@ -47,10 +47,14 @@ func (w *Worker) Grow(bytes int64) {
 	}
 }
 
-func (w *Worker) tellGrowth() {
-	if w.untold == 0 {
-		return
+// tellRest ends a turn. While memory is plentiful, a part of a step can wait for the next.
+func (w *Worker) tellRest() {
+	if w.untold != 0 && (w.level > memory.Easy || max(w.untold, -w.untold) > w.stepBytes/4) {
+		w.tellGrowth()
 	}
+}
+
+func (w *Worker) tellGrowth() {
 	w.broker.memory.Grow(w.untold)
 	w.turnBytes, w.untold = w.turnBytes+w.untold, 0
 	w.readGauge()
@@ -92,9 +96,9 @@ func (q *StoredQueue) awaitMemory(w *Worker) {
 }
 
 // lacksMemory reports whether a delivery must stay in the guarded session's queue, where it
-// shares its bytes with the other receivers.
+// shares its bytes with the other receivers. The level is Holding or more.
 func (c *Session) lacksMemory(w *Worker) bool {
-	if w.level < memory.Holding || w.level < memory.Full && !c.conn.out.Blocked() {
+	if w.level < memory.Full && !c.conn.out.Blocked() {
 		return false
 	}
 	c.awaitMemory(w)

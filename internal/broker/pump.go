@@ -2,6 +2,7 @@ package broker
 
 import (
 	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/broker/memory"
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
@@ -75,7 +76,7 @@ func (c *Session) canWrite(w *Worker) bool {
 	if begun && c.Window.Len() == 0 {
 		c.conn.owedFrom = w.now
 	}
-	return !full && !c.lacksMemory(w)
+	return !full && (w.level < memory.Holding || !c.lacksMemory(w))
 }
 
 // awaitRight asks the ACL about a message that is next in line. If the answer has
@@ -128,7 +129,7 @@ func (c *Session) sendNext(w *Worker) step {
 	case auth.Pending:
 		return idle
 	case auth.Allow:
-		c.send(w, c.Take(w))
+		c.send(w, new(c.Take(w)))
 	default:
 		c.Take(w)
 		c.Drop(w, session.DropDenied, 1)
@@ -137,11 +138,12 @@ func (c *Session) sendNext(w *Worker) step {
 }
 
 // send sends one of the client's own entries, for which it has room.
-func (c *Session) send(w *Worker, entry session.Entry) {
+func (c *Session) send(w *Worker, entry *session.Entry) {
 	if c.conn.numbered {
-		c.number(w, &entry)
+		entry = new(*entry) // the caller may have other receivers for its own
+		c.number(w, entry)
 	}
-	p := w.publishOf(&entry)
+	p := w.publishOf(entry)
 	if !c.conn.accepts(p) { // [MQTT-3.1.2-25]
 		c.Drop(w, session.DropTooLarge, 1)
 		return
@@ -150,16 +152,16 @@ func (c *Session) send(w *Worker, entry session.Entry) {
 }
 
 // launch sends a PUBLISH, and at QoS 1 or 2 keeps its entry in the window.
-func (c *Session) launch(w *Worker, p *packet.Publish, entry session.Entry, loan *session.Loan) {
+func (c *Session) launch(w *Worker, p *packet.Publish, entry *session.Entry, loan *session.Loan) {
 	if entry.Redelivered {
-		c.markRepeat(p, &entry)
+		c.markRepeat(p, entry)
 	}
 	if p.QoS > 0 {
 		if c.Window.Len() == 0 {
 			c.conn.owedFrom = w.now
 		}
 		w.Grow(entryBytes)
-		flight := c.Window.Add(entry, loan)
+		flight := c.Window.Add(*entry, loan)
 		if p.PacketID = flight.PacketID(); c.conn.numbered {
 			c.markPosition(w, p, flight)
 		}

@@ -21,7 +21,7 @@ func (w *Worker) respond(s *Subscription, body []byte) {
 	c := s.Client.local
 	entry := session.Entry{Message: &message.Message{Topic: s.Filter, Payload: body}, Via: s.Via}
 	if c.canSend(w, 0) && c.Queue.TransientBytes() == 0 {
-		c.send(w, entry)
+		c.send(w, &entry)
 	} else {
 		c.enqueue(w, entry)
 	}

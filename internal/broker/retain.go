@@ -177,7 +177,7 @@ func (c *Session) replayNext(w *Worker) step {
 			c.Drop(w, session.DropControlCharacters, 1)
 			w.broker.hints.Withheld(w, c.ClientID, m.Topic)
 		default:
-			c.send(w, entry)
+			c.send(w, &entry)
 		}
 	}
 	page.messages, replay.From = page.messages[1:], retained.After(m.Topic)

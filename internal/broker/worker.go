@@ -194,14 +194,14 @@ func (w *Worker) Flush() (again bool) {
 			hungry = append(hungry, conn)
 		}
 	}
-	w.tellGrowth()
+	w.tellRest()
 	w.turnBytes, w.pressing = 0, false
 	for _, conn := range hungry {
 		w.Lock(Shared)
 		conn.refill(w)
 	}
 	w.Unlock()
-	w.tellGrowth()
+	w.tellRest()
 	w.flushing = emptied(w.flushing)
 	if w.cluster != nil {
 		w.cluster.Flushed()

@@ -16,11 +16,16 @@ func (f *fifo[T]) items() []T { return f.buffer[f.head:] }
 
 func (f *fifo[T]) len() int { return len(f.buffer) - f.head }
 
-func (f *fifo[T]) push(item T) {
+func (f *fifo[T]) push(item T) { *f.extend() = item }
+
+// extend adds a zero item.
+func (f *fifo[T]) extend() *T {
 	if len(f.buffer) == cap(f.buffer) {
 		f.makeRoom()
 	}
-	f.buffer = append(f.buffer, item)
+	var zero T
+	f.buffer = append(f.buffer, zero)
+	return &f.buffer[len(f.buffer)-1]
 }
 
 func (f *fifo[T]) makeRoom() {
@@ -41,8 +46,11 @@ func (f *fifo[T]) makeRoom() {
 // remove takes out items()[index], in time proportional to index.
 func (f *fifo[T]) remove(index int) {
 	items := f.items()
-	copy(items[1:], items[:index])
-	clear(items[:1])
+	if index > 0 {
+		copy(items[1:], items[:index])
+	}
+	var zero T
+	items[0] = zero
 	if f.head++; f.len() == 0 {
 		f.buffer, f.head = f.buffer[:0], 0
 		if cap(f.buffer) > spareItems {

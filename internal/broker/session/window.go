@@ -101,23 +101,28 @@ func (w *Window) StartAt(position uint64) { w.nextPosition = position }
 // Add gives an entry a free packet id. The cursor must be at the end, and the
 // window must hold fewer than 65535 flights.
 func (w *Window) Add(entry Entry, loan *Loan) *Flight {
-	flight := Flight{Entry: entry, Position: w.nextPosition, Loan: loan}
-	for w.taken(&flight) {
-		flight.Position++
+	for w.taken(w.nextPosition) {
+		w.nextPosition++
 	}
-	w.nextPosition = flight.Position + 1
-	w.flights.push(flight)
+	// Field by field, since copying the whole would stall on the narrow writes that have just made it.
+	flight := w.flights.extend()
+	flight.Message, flight.Via, flight.History, flight.Seq = entry.Message, entry.Via, entry.History, entry.Seq
+	flight.QoS, flight.Retain, flight.Redelivered = entry.QoS, entry.Retain, entry.Redelivered
+	flight.Position, flight.Loan = w.nextPosition, loan
+	w.nextPosition++
 	w.bytes += entry.Message.Size()
-	w.Advance()
-	return &w.Flights()[w.cursor-1]
+	if w.cursor++; flight.Alone() {
+		w.isolation = isolating
+	}
+	return flight
 }
 
-// taken reports whether the id is still held by a flight from an earlier round
+// taken reports whether a position's id is still held by a flight from an earlier round
 // of the ids. Any such flights are at the front.
-func (w *Window) taken(candidate *Flight) bool {
+func (w *Window) taken(position uint64) bool {
 	flights := w.Flights()
-	for i := 0; i < len(flights) && flights[i].Position+packetIDs <= candidate.Position; i++ {
-		if flights[i].PacketID() == candidate.PacketID() {
+	for i := 0; i < len(flights) && flights[i].Position+packetIDs <= position; i++ {
+		if flights[i].Position%packetIDs == position%packetIDs {
 			return true
 		}
 	}

@@ -86,6 +86,9 @@ func (m *Message) copyBytes() (empty *Message, data []byte) {
 	case size <= 56:
 		b := new(block[[56]byte])
 		empty, data = &b.Message, b.room[:0:size]
+	case size <= 88:
+		b := new(block[[88]byte])
+		empty, data = &b.Message, b.room[:0:size]
 	case size <= 104:
 		b := new(block[[104]byte])
 		empty, data = &b.Message, b.room[:0:size]

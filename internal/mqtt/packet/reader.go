@@ -108,7 +108,20 @@ func (r *reader) text(field string) []byte {
 	return text
 }
 
-func validText(text []byte) bool { return utf8.Valid(text) && bytes.IndexByte(text, 0) < 0 }
+func validText(text []byte) bool {
+	return plainASCII(text) || utf8.Valid(text) && bytes.IndexByte(text, 0) < 0
+}
+
+// plainASCII reports whether a text of at least eight bytes is ASCII without U+0000, as nearly every topic is.
+func plainASCII(text []byte) bool {
+	const ones = 0x0101010101010101
+	for at := 0; at < len(text) && len(text) >= 8; at += 8 {
+		if word := binary.LittleEndian.Uint64(text[min(at, len(text)-8):]); (word|(word-ones))&(0x80*ones) != 0 {
+			return false
+		}
+	}
+	return len(text) >= 8
+}
 
 func (r *reader) reason() Reason {
 	reason := Reason(r.byte("reason code"))
