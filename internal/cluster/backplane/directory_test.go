@@ -319,8 +319,23 @@ func failOver(t *testing.T, redis *redistest.Cluster, rights string, meanwhile f
 		})
 	}
 	awaitLink(replica)
+	// A takeover is not voted on, and holds only among servers that know of the replica, and if its epoch is the highest.
+	awaitSuccess(t, func() error {
+		for _, s := range redis.Primaries {
+			if nodes := s.Do("CLUSTER", "NODES"); !strings.Contains(nodes, "slave "+primary.Do("CLUSTER", "MYID")) {
+				return errors.New(nodes)
+			}
+		}
+		return nil
+	})
 	meanwhile()
 	replica.Do("CLUSTER", "FAILOVER", "TAKEOVER")
+	awaitSuccess(t, func() error {
+		if replica.Do("CLUSTER", "BUMPEPOCH"); !strings.Contains(primary.Do("INFO", "replication"), "role:slave") {
+			return errors.New(primary.Do("CLUSTER", "NODES"))
+		}
+		return nil
+	})
 	awaitLink(primary)
 }
 
