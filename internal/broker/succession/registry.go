@@ -384,7 +384,7 @@ func (r *Registry) lend(p, heir *Participant) {
 }
 
 func (r *Registry) beginTerm(p, heir *Participant) {
-	r.lastTerm++
+	r.lastTerm = r.nextTerm(p)
 	p.heir = heir
 	p.Covers = append(p.Covers[max(len(p.Covers)+1-maxCovers, 0):], Cover{Successor: heir.ID, Term: r.lastTerm})
 	r.actions = append(r.actions, Action{Kind: Lend, Participant: p, Heir: heir, Term: r.lastTerm})

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+
+	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
 func TestCoversCountMessagesAndAreBounded(t *testing.T) {
@@ -104,5 +106,25 @@ func BenchmarkFailures(b *testing.B) {
 				}
 			}
 		})
+	}
+}
+
+func TestTwoNodesNeverGiveOneClientTheSameTerm(t *testing.T) {
+	// termOn is the next term of the session born at local, on a node that knows of the others.
+	termOn := func(lastTerm uint64, local message.Time, others ...message.Time) uint64 {
+		r := NewRegistry(lastTerm)
+		for key, born := range others {
+			r.SetRemote(r.Add(uint64(key+1), born, "worker", "", Standing{Phase: Away}), RemoteState{})
+		}
+		return r.nextTerm(r.Add(0, local, "worker", "", Standing{Phase: Failed}))
+	}
+	for lastTerm := range uint64(500) {
+		here, there := termOn(lastTerm, 1, 2), termOn(lastTerm+lastTerm%2, 2, 1, 3) // only one has heard of the third
+		if here == there || min(here, there) <= lastTerm {
+			t.Fatalf("after term %d, the nodes give %d and %d", lastTerm, here, there)
+		}
+	}
+	if term := termOn(7, 1); term != 8 {
+		t.Errorf("a client's only session goes from term 7 to %d", term)
 	}
 }

@@ -1,6 +1,7 @@
 package succession
 
 import (
+	"math/rand/v2"
 	"slices"
 
 	"github.com/heirmq/heirmq/internal/mqtt/message"
@@ -105,6 +106,20 @@ func (r *Registry) Arrived(p, intended *Participant) {
 	if p.Declaration != nil && p.Offer != nil {
 		r.settle(nil) // its list may lengthen the chain of one who waits
 	}
+}
+
+// nextTerm returns a term for p above all that this node knows of.
+//
+// At the same moment another node may begin a term for another session of the same client. So
+// those sessions share the numbers out by rendezvous hashing: a number belongs to the one that
+// scores highest on it. That needs no message, and holds for any two that know of each other.
+func (r *Registry) nextTerm(p *Participant) uint64 {
+	term := r.lastTerm + 1
+	score := func(p *Participant) uint64 { return rand.NewPCG(uint64(p.Born), term).Uint64() }
+	for slices.ContainsFunc(r.generations[p.ID], func(other *Participant) bool { return other.Remote() && score(other) > score(p) }) {
+		term++
+	}
+	return term
 }
 
 // SkipTo makes further terms greater than one that another node has given.
