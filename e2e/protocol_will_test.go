@@ -103,11 +103,11 @@ func TestWillDelay(t *testing.T) {
 
 	lost := time.Now()
 	dropConnection(t, broker, connect("delayed", 1, 600))
-	dropConnection(t, broker, connect("session expires", 600, 1))
 	expectSame(t, "the expiry, which starts at publication", valueOf(watcher.Take("will", "delayed").Properties.MessageExpiry), "600")
 	if time.Since(lost) < time.Second {
 		t.Error("the will came early")
 	}
+	dropConnection(t, broker, connect("session expires", 600, 1))
 	watcher.Take("will", "session expires")
 	broker.Connect(v5, "delayed")
 	watcher.ExpectNothing()
