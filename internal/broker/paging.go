@@ -57,9 +57,11 @@ func (r *pageRead) Apply(failed bool) (retry bool) {
 		q.awaitMemory(w)
 		return false
 	}
+	var size int64
 	for i := range r.entries {
-		w.Grow(memory.MessageBytes(r.entries[i].Message) + entryBytes)
+		size += memory.MessageBytes(r.entries[i].Message) + entryBytes
 	}
+	w.Grow(size)
 	// What is sent from the page is stored again in a window, and must not pile up in one batch.
 	w.commitNow = w.commitNow || w.level >= memory.Paging
 	if !q.keepsFront(w) { // its consumer has left meanwhile

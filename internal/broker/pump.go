@@ -129,7 +129,9 @@ func (c *Session) sendNext(w *Worker) step {
 	case auth.Pending:
 		return idle
 	case auth.Allow:
-		c.send(w, new(c.Take(w)))
+		taken := *entry
+		c.Take(w)
+		c.send(w, &taken)
 	default:
 		c.Take(w)
 		c.Drop(w, session.DropDenied, 1)

@@ -129,13 +129,11 @@ func (q *StoredQueue) due(w *Worker) {
 // DueBy has the owner's Due called no later than when.
 func (q *StoredQueue) DueBy(w *Worker, when message.Time) { w.broker.timers.Advance(&q.timer, when) }
 
-// Take removes the entry that Peek has just returned.
-func (q *StoredQueue) Take(w *Worker) session.Entry {
-	entry := q.Queue.Pop()
-	if entry.QoS > 0 {
+// Take removes the entry that Peek has just returned, which is invalid afterwards.
+func (q *StoredQueue) Take(w *Worker) {
+	if stored := q.Queue.Discard(); stored {
 		q.Touch(w)
 	}
-	return entry
 }
 
 // Trim drops the oldest messages of a queue that is over its limit. The newest never goes.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"math"
+	"slices"
 	"unsafe"
 
 	"github.com/heirmq/heirmq/internal/broker/session"
@@ -119,7 +120,8 @@ type storedMessage struct {
 // they are.
 func lendText(data []byte) string { return unsafe.String(unsafe.SliceData(data), len(data)) }
 
-func (d *decoder) message() (m storedMessage) {
+// message decodes into m, which must be zero.
+func (d *decoder) message(m *storedMessage) {
 	flags := d.byte()
 	m.QoS, m.Retain, m.Shared = flags&maskQoS, flags&flagRetain != 0, flags&flagShared != 0
 	m.ID = message.ID{Shard: d.uint32(), Seq: d.uvarint()}
@@ -141,7 +143,6 @@ func (d *decoder) message() (m storedMessage) {
 	if m.propertyBytes > m.blobBytes {
 		d.fail()
 	}
-	return m
 }
 
 // An entryDecoder lets the entries of a record share what they have in common.
@@ -151,13 +152,15 @@ type entryDecoder struct {
 	encodedVia []byte
 	enveloped  *session.Via
 	history    *session.History
+	// stored is the message of the entry that was decoded last.
+	stored storedMessage
 }
 
-// entry decodes the next entry. It leaves Message nil, so that an entry which the caller
-// skips costs no allocation.
-func (d *entryDecoder) entry() (entry session.Entry, m storedMessage) {
+// entry decodes the next entry, and its message into d.stored. It leaves entry.Message nil, so
+// that an entry which the caller skips costs no allocation.
+func (d *entryDecoder) entry(entry *session.Entry) {
 	flags := d.byte()
-	entry = session.Entry{
+	*entry = session.Entry{
 		Seq: d.uvarint(), QoS: flags & maskQoS, Retain: flags&flagRetain != 0, Redelivered: flags&flagRedelivered != 0,
 	}
 	if flags&flagVia != 0 {
@@ -171,13 +174,14 @@ func (d *entryDecoder) entry() (entry session.Entry, m storedMessage) {
 	if flags&flagHistory != 0 {
 		entry.History = d.nextHistory()
 	}
+	m := &d.stored
+	*m = storedMessage{}
 	if m.isReference = flags&flagReference != 0; m.isReference {
 		m.ID = message.ID{Shard: d.uint32(), Seq: d.uvarint()}
-		return entry, m
+		return
 	}
-	m = d.message()
+	d.message(m)
 	m.Shared = false // It was too small to share, and this copy is the session's own.
-	return entry, m
 }
 
 func (d *entryDecoder) nextVia() *session.Via {
@@ -206,7 +210,7 @@ func (d *entryDecoder) nextHistory() *session.History {
 
 // A messageLoader turns a stored message into one that may be kept: it reads what is stored
 // apart, and copies what still points into Pebble's memory.
-type messageLoader func(storedMessage) (*message.Message, error)
+type messageLoader func(*storedMessage) (*message.Message, error)
 
 func openRun(data []byte) (d entryDecoder, refers bool) {
 	d.data, refers = bytes.CutPrefix(data, []byte{referringRun})
@@ -216,8 +220,8 @@ func openRun(data []byte) (d entryDecoder, refers bool) {
 // eachReference visits the shared messages of the run that has been opened.
 func (d *entryDecoder) eachReference(visit func(message.ID)) error {
 	for range d.count() {
-		if _, stored := d.entry(); stored.isReference && !d.bad {
-			visit(stored.ID)
+		if d.entry(new(session.Entry)); d.stored.isReference && !d.bad {
+			visit(d.stored.ID)
 		}
 	}
 	return d.finish()
@@ -234,16 +238,18 @@ func decodeRun(entries []session.Entry, data []byte, runEnd, from, end uint64, k
 	if runEnd-count > from {
 		return nil, errHole
 	}
+	entries = slices.Grow(entries, int(count))
 	for position := runEnd - count; position < runEnd && !d.bad; position++ {
-		entry, stored := d.entry()
-		if d.bad || position < from || position >= end {
+		entries = append(entries, session.Entry{})
+		entry := &entries[len(entries)-1]
+		if d.entry(entry); d.bad || position < from || position >= end {
+			entries = entries[:len(entries)-1]
 			continue
 		}
 		var err error
-		if entry.Message, err = keep(stored); err != nil {
+		if entry.Message, err = keep(&d.stored); err != nil {
 			return nil, err
 		}
-		entries = append(entries, entry)
 	}
 	return entries, d.finish()
 }
@@ -256,12 +262,11 @@ func decodeFlights(data []byte, keep messageLoader) ([]session.Flight, error) {
 		if d.byte() != 0 {
 			flight.Loan = &session.Loan{Origin: session.Key(d.uvarint())}
 		}
-		var stored storedMessage
-		if flight.Entry, stored = d.entry(); d.bad {
+		if d.entry(&flight.Entry); d.bad {
 			break
 		}
 		var err error
-		if flight.Message, err = keep(stored); err != nil {
+		if flight.Message, err = keep(&d.stored); err != nil {
 			return nil, err
 		}
 		flights = append(flights, flight)
@@ -272,18 +277,18 @@ func decodeFlights(data []byte, keep messageLoader) ([]session.Flight, error) {
 	return flights, d.finish()
 }
 
-func decodeShared(id message.ID, data []byte) (storedMessage, error) {
+func decodeShared(id message.ID, data []byte) (m storedMessage, _ error) {
 	d := decoder{data: data}
-	m := d.message()
+	d.message(&m)
 	if m.ID != id {
 		d.fail()
 	}
 	return m, d.finish()
 }
 
-func decodeRetained(topic string, data []byte) (storedMessage, error) {
+func decodeRetained(topic string, data []byte) (m storedMessage, _ error) {
 	d := decoder{data: data}
-	m := d.message()
+	d.message(&m)
 	m.Topic = topic
 	return m, d.finish()
 }

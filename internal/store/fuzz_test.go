@@ -25,7 +25,7 @@ func FuzzDecoders(f *testing.F) {
 	f.Add((&commitRecord{commits: 1, position: 2}).encode(nil))
 	f.Add([]byte(`{"record":{"client":"a"},"standing":{"phase":"failed"}}`))
 
-	keep := func(stored storedMessage) (*message.Message, error) {
+	keep := func(stored *storedMessage) (*message.Message, error) {
 		if stored.isReference {
 			return &message.Message{ID: stored.ID, Shared: true}, nil
 		}

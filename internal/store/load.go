@@ -124,7 +124,7 @@ func (l *sessionLoader) add(fields decoder, value []byte, keep messageLoader) (e
 
 func (l *sessionLoader) addFlights(value []byte, keep messageLoader) error {
 	var record flightsRecord
-	flights, err := decodeFlights(value, func(stored storedMessage) (*message.Message, error) {
+	flights, err := decodeFlights(value, func(stored *storedMessage) (*message.Message, error) {
 		if stored.isReference {
 			record.shared = append(record.shared, stored.ID)
 		} else if stored.blobBytes > 0 {

@@ -68,7 +68,7 @@ type loader struct {
 func (s *Store) newLoader() *loader { return &loader{store: s, lookup: s.lookUp(kindShared)} }
 
 // keep is a messageLoader.
-func (l *loader) keep(stored storedMessage) (*message.Message, error) {
+func (l *loader) keep(stored *storedMessage) (*message.Message, error) {
 	if !stored.isReference {
 		return l.store.keep(stored)
 	}
@@ -86,7 +86,7 @@ func (l *loader) keep(stored storedMessage) (*message.Message, error) {
 	if !found {
 		return nil, damaged("message %d is missing", stored.ID.Seq)
 	}
-	if stored, err = decodeShared(stored.ID, value); err != nil {
+	if *stored, err = decodeShared(stored.ID, value); err != nil {
 		return nil, err
 	}
 	kept, err := l.store.read(stored)
@@ -100,7 +100,7 @@ func (l *loader) keep(stored storedMessage) (*message.Message, error) {
 }
 
 // keep is the messageLoader for a message that is not a reference.
-func (s *Store) keep(stored storedMessage) (*message.Message, error) {
+func (s *Store) keep(stored *storedMessage) (*message.Message, error) {
 	if stored.blobBytes == 0 {
 		return s.read(stored)
 	}
@@ -115,7 +115,7 @@ func (s *Store) keep(stored storedMessage) (*message.Message, error) {
 }
 
 // read copies a message, and its blob if it has one.
-func (s *Store) read(stored storedMessage) (kept *message.Message, _ error) {
+func (s *Store) read(stored *storedMessage) (kept *message.Message, _ error) {
 	if stored.Publisher != s.recent.publisher {
 		s.recent.publisher = strings.Clone(stored.Publisher)
 	}

@@ -88,5 +88,5 @@ func (s *Store) retainedAt(iterator *pebble.Iterator, topic string) (*message.Me
 	if err != nil {
 		return nil, err
 	}
-	return s.keep(stored)
+	return s.keep(&stored)
 }

@@ -126,9 +126,8 @@ const (
 // Parse understands a filter, or says what is wrong with it.
 func Parse[C Client[C]](c C, asked session.Subscription, maxLevels int) (s *Subscription[C], err error) {
 	s = &Subscription[C]{Subscription: asked, Client: c, remote: c.Elsewhere()}
-	var via session.Via
 	if asked.ID != 0 {
-		via.SubscriptionIDs, s.Via = []uint32{asked.ID}, &via
+		s.Via = &session.Via{SubscriptionIDs: []uint32{asked.ID}}
 	}
 	if keys, found := strings.CutPrefix(asked.Filter, tagKeysPrefix); found {
 		s.Request = &succession.Request{Kind: kindTagKeys}
@@ -153,7 +152,7 @@ func Parse[C Client[C]](c C, asked session.Subscription, maxLevels int) (s *Subs
 	case s.Keys != nil && (strings.HasPrefix(s.Pattern, topic.SharePrefix) || strings.HasPrefix(s.Pattern, tag.Prefix)):
 		return nil, errors.New("a shared filter with tags is $share/GROUP/$tag/KEYS/FILTER")
 	case group != "":
-		via.Share, s.Via = asked.Filter, &via
+		s.Via = &session.Via{SubscriptionIDs: s.Via.IDs(), Share: asked.Filter}
 	case s.Keys == nil && asked.TagKeys != "":
 		if s.Keys, err = tag.ParseKeys(asked.TagKeys); err != nil {
 			return nil, fmt.Errorf("heir-tags: %w", err)

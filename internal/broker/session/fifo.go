@@ -18,6 +18,13 @@ func (f *fifo[T]) len() int { return len(f.buffer) - f.head }
 
 func (f *fifo[T]) push(item T) { *f.extend() = item }
 
+func (f *fifo[T]) pushAll(items []T) {
+	if len(f.buffer)+len(items) > cap(f.buffer) {
+		f.moveToStart()
+	}
+	f.buffer = append(f.buffer, items...)
+}
+
 // extend adds a zero item.
 func (f *fifo[T]) extend() *T {
 	if len(f.buffer) == cap(f.buffer) {
@@ -32,15 +39,19 @@ func (f *fifo[T]) makeRoom() {
 	const fewItems = 32
 	switch size := cap(f.buffer); {
 	case f.head > 0 && f.head >= f.len():
-		count := copy(f.buffer, f.items())
-		clear(f.buffer[count:])
-		f.buffer, f.head = f.buffer[:count], 0
+		f.moveToStart()
 	case size >= fewItems:
 		// With append's fixed steps, the queues of a wide audience would all grow at one message, and
 		// memory would leap past its bound.
 		step := size/4 + fewItems
 		f.buffer, f.head = append(make([]T, 0, size+step/2+rand.IntN(step)), f.items()...), 0
 	}
+}
+
+func (f *fifo[T]) moveToStart() {
+	count := copy(f.buffer, f.items())
+	clear(f.buffer[count:])
+	f.buffer, f.head = f.buffer[:count], 0
 }
 
 // remove takes out items()[index], in time proportional to index.

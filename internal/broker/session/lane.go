@@ -49,7 +49,8 @@ func (l *lane) push(entry Entry) {
 		l.Since = entry.Message.Time
 	}
 	if l.whole() {
-		l.pushFront(entry)
+		l.front.push(entry)
+		l.frontBytes += entry.Message.Size()
 	} else {
 		l.back = append(l.back, entry)
 	}
@@ -57,28 +58,30 @@ func (l *lane) push(entry Entry) {
 	l.Bytes += entry.Message.Size()
 }
 
-func (l *lane) pushFront(entry Entry) {
-	l.front.push(entry)
-	l.frontBytes += entry.Message.Size()
+func (l *lane) extendFront(entries []Entry) {
+	l.front.pushAll(entries)
+	for i := range entries {
+		l.frontBytes += entries[i].Message.Size()
+	}
 }
 
 func (l *lane) first() *Entry { return &l.front.items()[0] }
 
-func (l *lane) pop() Entry {
-	entry := l.popFront()
+// pop removes the first entry, which must be in memory.
+func (l *lane) pop() {
+	m := l.popFront()
 	l.Head++
-	l.Bytes -= entry.Message.Size()
-	if l.Since = entry.Message.Time; l.Removed != nil {
+	l.Bytes -= m.Size()
+	if l.Since = m.Time; l.Removed != nil {
 		l.skipRemoved()
 	}
-	return entry
 }
 
-func (l *lane) popFront() Entry {
-	entry := *l.first()
+func (l *lane) popFront() *message.Message {
+	m := l.first().Message
 	l.front.remove(0)
-	l.frontBytes -= entry.Message.Size()
-	return entry
+	l.frontBytes -= m.Size()
+	return m
 }
 
 // skipRemoved moves Head on to an entry that counts.
@@ -98,9 +101,7 @@ func (l *lane) skipRemoved() {
 // joinEnds makes the lane whole, once nothing between its ends is only in the store.
 func (l *lane) joinEnds() {
 	if l.frontEnd() == l.saved {
-		for _, entry := range l.back {
-			l.pushFront(entry)
-		}
+		l.extendFront(l.back)
 		l.back = nil
 	}
 }
@@ -125,9 +126,7 @@ func (l *lane) load(from uint64, entries []Entry) {
 	if l.whole() || from != l.frontEnd() {
 		return
 	}
-	for _, entry := range entries {
-		l.pushFront(entry)
-	}
+	l.extendFront(entries)
 	l.joinEnds()
 }
 

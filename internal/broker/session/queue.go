@@ -164,14 +164,25 @@ func (q *Queue) Peek() (entry *Entry, stored bool) {
 }
 
 // Pop removes and returns the entry that Peek has just returned.
-func (q *Queue) Pop() Entry {
+func (q *Queue) Pop() (entry Entry) {
 	if q.next != nil {
-		return q.next.pop()
+		entry = *q.next.first()
+	} else {
+		entry = q.transient.items()[0]
 	}
-	entry := q.transient.items()[0]
-	q.transient.remove(0)
-	q.transientBytes -= entry.Message.Size()
+	q.Discard()
 	return entry
+}
+
+// Discard is Pop without the copy. It reports whether the entry was in a lane, and so is stored.
+func (q *Queue) Discard() (stored bool) {
+	if q.next != nil {
+		q.next.pop()
+		return true
+	}
+	q.transientBytes -= q.transient.items()[0].Message.Size()
+	q.transient.remove(0)
+	return false
 }
 
 // SetAside hides the QoS 1 or 2 entry that Peek has just returned, until Retry.

@@ -94,7 +94,9 @@ func (d *donor) give(w *worker, to *local) {
 		return !d.stalled
 	})
 	for entry, _ := d.Queue.Peek(); entry != nil && fits(entry); entry, _ = d.Queue.Peek() {
-		d.pass(w, to, d.Take(w.Worker))
+		taken := *entry
+		d.Take(w.Worker)
+		d.pass(w, to, taken)
 	}
 	d.Fetch(w.Worker)
 	to.Schedule(w.Worker)

@@ -63,7 +63,8 @@ func (q *outboundQueue) Serve(core *broker.Worker) {
 				break
 			}
 			q.peer.taken++
-			if entry = q.Take(core); entry.QoS > 0 {
+			entry = *next
+			if q.Take(core); entry.QoS > 0 {
 				q.Window.Add(entry, nil)
 			}
 		}

@@ -61,7 +61,8 @@ func (w *worker) redistribute(q *broker.StoredQueue, shard uint32, recipients fu
 		if entry == nil {
 			return !q.Queue.Gated() // or else more is to come from the session's last place
 		}
-		taken := q.Take(w.Worker)
+		taken := *entry
+		q.Take(w.Worker)
 		w.redirect(taken.Message, shard, recipients(&taken))
 	}
 }

@@ -97,7 +97,8 @@ func (s *stub) passOn(w *worker, l *Peer) {
 		if !s.hasRoomIn(l) {
 			return
 		}
-		taken := s.Take(w.Worker)
+		taken := *entry
+		s.Take(w.Worker)
 		w.forward(l, s.SessionID.Next(), &taken, !s.Move.PassedOn || taken.Redelivered)
 	}
 	if s.drains && !s.Move.PassedOn && !s.Queue.Gated() {

@@ -37,14 +37,16 @@ func isPlain(name string) bool {
 
 // CheckFilter says what is wrong with a topic filter, if anything.
 func CheckFilter(filter string, maxLevels int) error {
-	for rest, more := filter, true; more; {
-		var level string
-		level, rest, more = cut(rest)
+	for i := range len(filter) {
+		if filter[i] != '+' && filter[i] != '#' {
+			continue
+		}
+		last := i == len(filter)-1
 		switch {
-		case level == "#" && more: // [MQTT-4.7.1-1]
-			return errors.New("# must be the last level of a filter")
-		case len(level) > 1 && strings.ContainsAny(level, "+#"): // [MQTT-4.7.1-2]
+		case i > 0 && filter[i-1] != '/' || !last && filter[i+1] != '/': // [MQTT-4.7.1-2]
 			return errors.New("a wildcard must be a whole level of a filter")
+		case filter[i] == '#' && !last: // [MQTT-4.7.1-1]
+			return errors.New("# must be the last level of a filter")
 		}
 	}
 	return checkText(filter, maxLevels)
