@@ -56,7 +56,7 @@ func (c *Session) park(w *Worker, flight *session.Flight) {
 	}
 	history.Alone, history.ParkedAt, entry.History = false, w.now, &history
 	queue := w.deadLetterQueue(origin.ClientID)
-	queue.Queue.Push(entry)
+	queue.Queue.Push(&entry)
 	queue.Touch(w)
 	c.Touch(w)
 	w.commitNow = true

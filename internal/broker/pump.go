@@ -163,7 +163,7 @@ func (c *Session) launch(w *Worker, p *packet.Publish, entry *session.Entry, loa
 			c.conn.owedFrom = w.now
 		}
 		w.Grow(entryBytes)
-		flight := c.Window.Add(*entry, loan)
+		flight := c.Window.Add(entry, loan)
 		if p.PacketID = flight.PacketID(); c.conn.numbered {
 			c.markPosition(w, p, flight)
 		}

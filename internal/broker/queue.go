@@ -161,14 +161,14 @@ func (q *StoredQueue) Offer(w *Worker, entry *session.Entry) {
 		}
 	}
 	entry.Message = w.Keep()
-	if q.enqueue(w, *entry); entry.QoS > 0 && q.durable {
+	if q.enqueue(w, entry); entry.QoS > 0 && q.durable {
 		w.WillStore(0)
 	}
 }
 
 // enqueue adds to the queue, within its limits.
-func (q *StoredQueue) enqueue(w *Worker, entry session.Entry) {
-	if w.Grow(entryBytes); q.overflows(w, &entry) {
+func (q *StoredQueue) enqueue(w *Worker, entry *session.Entry) {
+	if w.Grow(entryBytes); q.overflows(w, entry) {
 		q.Drop(w, session.DropQueueFull, 1)
 		return
 	}

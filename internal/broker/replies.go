@@ -23,7 +23,7 @@ func (w *Worker) respond(s *Subscription, body []byte) {
 	if c.canSend(w, 0) && c.Queue.TransientBytes() == 0 {
 		c.send(w, &entry)
 	} else {
-		c.enqueue(w, entry)
+		c.enqueue(w, &entry)
 	}
 }
 

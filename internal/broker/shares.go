@@ -185,7 +185,7 @@ func (w *Worker) reshare(s share) {
 			c.Drop(w, session.DropSessionEnded, 1)
 			return
 		}
-		c.enqueue(w, entry)
+		c.enqueue(w, &entry)
 		c.noteBacklog()
 	}
 }

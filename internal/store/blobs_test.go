@@ -15,9 +15,9 @@ func TestLargePayloadIsStoredOnceUntilItsLastUse(t *testing.T) {
 		for key := range session.Key(40) {
 			each := &session.Session{Key: key}
 			if entry := (session.Entry{Message: m, QoS: 1}); key%2 == 0 {
-				each.Queue.Push(entry)
+				each.Queue.Push(&entry)
 			} else {
-				each.Window.Add(entry, nil)
+				each.Window.Add(&entry, nil)
 			}
 			save(b, each)
 		}

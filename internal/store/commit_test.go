@@ -29,7 +29,7 @@ func BenchmarkCommit(b *testing.B) {
 						each.Window.Remove(0)
 					}
 					for _, entry := range entries[i*window:][:window] {
-						each.Window.Add(entry, nil)
+						each.Window.Add(&entry, nil)
 					}
 					each.Save(batch, &scratch, 0)
 				}

@@ -85,7 +85,7 @@ func enqueue(t testing.TB, s *Store, to *session.Session, first, end uint64, per
 	t.Helper()
 	for seq := first; seq < end; {
 		for range min(uint64(perCommit), end-seq) {
-			to.Queue.Push(session.Entry{Message: numbered(seq, payloadBytes), QoS: 1})
+			to.Queue.Push(&session.Entry{Message: numbered(seq, payloadBytes), QoS: 1})
 			seq++
 		}
 		commit(t, s, func(b *Batch) { save(b, to) })

@@ -29,7 +29,7 @@ func broadcast(t testing.TB, s *Store, to []*session.Session, messages ...*messa
 	commit(t, s, func(b *Batch) {
 		for _, each := range to {
 			for _, m := range messages {
-				each.Queue.Push(session.Entry{Message: m, QoS: 1})
+				each.Queue.Push(&session.Entry{Message: m, QoS: 1})
 			}
 			save(b, each)
 		}
@@ -73,7 +73,7 @@ func TestSharedMessageIsStoredOnceUntilItsLastUse(t *testing.T) {
 				case 0:
 					each.Queue.SetAside()
 				case 1:
-					each.Window.Add(each.Queue.Pop(), &session.Loan{Origin: 99})
+					each.Window.Add(new(each.Queue.Pop()), &session.Loan{Origin: 99})
 				default:
 					each.Queue.Return([]session.Entry{each.Queue.Pop()})
 				}
@@ -178,7 +178,7 @@ func TestWindowsShareTheirMessagesAndHistoriesAfterAStart(t *testing.T) {
 	commit(t, s, func(b *Batch) {
 		for _, each := range newSessions(2) {
 			for seq := range uint64(count) {
-				each.Window.Add(session.Entry{Message: shared(s, seq+1, smallBytes), QoS: 1, History: history}, nil)
+				each.Window.Add(&session.Entry{Message: shared(s, seq+1, smallBytes), QoS: 1, History: history}, nil)
 			}
 			save(b, each)
 		}

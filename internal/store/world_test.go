@@ -274,7 +274,7 @@ func (w *world) publish() {
 			if id := w.random.Uint32N(4); id > 1 {
 				entry.Via = &session.Via{SubscriptionIDs: []uint32{id}}
 			}
-			w.sessions[key].Queue.Push(entry)
+			w.sessions[key].Queue.Push(&entry)
 			w.model.sessions[key].queue = append(w.model.sessions[key].queue, entry)
 		}
 	}
@@ -303,7 +303,7 @@ func (w *world) consume(actual *session.Session, expected *modelSession) error {
 		if w.random.IntN(5) == 0 {
 			loan = &session.Loan{Origin: 99, QoS: entry.QoS}
 		}
-		expected.flights = append(expected.flights, *actual.Window.Add(actual.Queue.Pop(), loan))
+		expected.flights = append(expected.flights, *actual.Window.Add(new(actual.Queue.Pop()), loan))
 		expected.queue = slices.Delete(expected.queue, at, at+1)
 	}
 	return nil

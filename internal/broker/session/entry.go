@@ -18,6 +18,12 @@ type Entry struct {
 	Redelivered bool
 }
 
+// copyFrom copies field by field, since copying the whole would stall on the narrow writes that have just made it.
+func (e *Entry) copyFrom(other *Entry) {
+	e.Message, e.Via, e.History, e.Seq = other.Message, other.Via, other.History, other.Seq
+	e.QoS, e.Retain, e.Redelivered = other.QoS, other.Retain, other.Redelivered
+}
+
 // Via describes the subscriptions that a message matched. It never changes, so
 // entries share it.
 type Via struct {

@@ -44,15 +44,16 @@ func (l *lane) frontEnd() uint64 { return l.Head + uint64(l.front.len()) }
 // whole reports whether all of the lane is in memory.
 func (l *lane) whole() bool { return l.frontEnd() == l.Tail }
 
-func (l *lane) push(entry Entry) {
+func (l *lane) push(entry *Entry) {
 	if l.Head == l.Tail {
 		l.Since = entry.Message.Time
 	}
 	if l.whole() {
-		l.front.push(entry)
+		l.front.extend().copyFrom(entry)
 		l.frontBytes += entry.Message.Size()
 	} else {
-		l.back = append(l.back, entry)
+		l.back = append(l.back, Entry{})
+		l.back[len(l.back)-1].copyFrom(entry)
 	}
 	l.Tail++
 	l.Bytes += entry.Message.Size()

@@ -199,7 +199,7 @@ func (q *Queue) PushEarlier(in *Inlet, entry Entry) {
 	if entry.Seq < in.last || in.lane == nil || in.lane.len() == 0 || !slices.Contains(q.lanes, in.lane) {
 		in.lane = q.addLane()
 	}
-	in.lane.push(entry)
+	in.lane.push(&entry)
 	in.last = entry.Seq
 	q.note(&entry)
 }

@@ -68,14 +68,14 @@ func (q *Queue) addLane() *lane {
 	return added
 }
 
-// Push adds an entry at the end, and gives it its Seq.
-func (q *Queue) Push(entry Entry) {
+// Push gives an entry its Seq, and adds a copy at the end.
+func (q *Queue) Push(entry *Entry) {
 	entry.Seq = q.TakeSeq()
 	if entry.QoS == 0 {
 		if q.transientBytes += entry.Message.Size(); q.gate != nil {
-			q.gate.parked = append(q.gate.parked, entry)
+			q.gate.parked = append(q.gate.parked, *entry)
 		} else {
-			q.transient.push(entry)
+			q.transient.extend().copyFrom(entry)
 		}
 		return
 	}
@@ -83,7 +83,7 @@ func (q *Queue) Push(entry Entry) {
 		q.main = q.addLane()
 	}
 	q.main.push(entry)
-	q.note(&entry)
+	q.note(entry)
 }
 
 // Return puts entries that were taken back in their old places. They may be older than the
@@ -93,7 +93,7 @@ func (q *Queue) Return(entries []Entry) {
 	slices.SortStableFunc(entries, func(a, b Entry) int { return cmp.Compare(a.Seq, b.Seq) })
 	returned := q.addLane()
 	for _, entry := range entries {
-		returned.push(entry)
+		returned.push(&entry)
 		q.note(&entry)
 	}
 }
@@ -191,7 +191,7 @@ func (q *Queue) SetAside() {
 	if q.aside == nil {
 		q.aside = q.addLane()
 	}
-	q.aside.push(entry)
+	q.aside.push(&entry)
 	q.note(&entry)
 }
 

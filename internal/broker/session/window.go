@@ -100,14 +100,12 @@ func (w *Window) StartAt(position uint64) { w.nextPosition = position }
 
 // Add gives an entry a free packet id. The cursor must be at the end, and the
 // window must hold fewer than 65535 flights.
-func (w *Window) Add(entry Entry, loan *Loan) *Flight {
+func (w *Window) Add(entry *Entry, loan *Loan) *Flight {
 	for w.taken(w.nextPosition) {
 		w.nextPosition++
 	}
-	// Field by field, since copying the whole would stall on the narrow writes that have just made it.
 	flight := w.flights.extend()
-	flight.Message, flight.Via, flight.History, flight.Seq = entry.Message, entry.Via, entry.History, entry.Seq
-	flight.QoS, flight.Retain, flight.Redelivered = entry.QoS, entry.Retain, entry.Redelivered
+	flight.copyFrom(entry)
 	flight.Position, flight.Loan = w.nextPosition, loan
 	w.nextPosition++
 	w.bytes += entry.Message.Size()

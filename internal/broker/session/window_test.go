@@ -16,7 +16,7 @@ func TestPacketIDsPassOverThoseStillInUse(t *testing.T) {
 	var w Window
 	var stuck []uint16
 	for i := range 3 * packetIDs {
-		id := w.Add(entryAt(1), nil).PacketID()
+		id := w.Add(new(entryAt(1)), nil).PacketID()
 		if id == 0 || slices.Contains(stuck, id) {
 			t.Fatalf("flight %d has id %d, while %v are in use", i, id, stuck)
 		}
@@ -33,9 +33,9 @@ func TestPacketIDsPassOverThoseStillInUse(t *testing.T) {
 
 func TestWithdrawKeepsOnlyQoS2PacketIDs(t *testing.T) {
 	var w Window
-	w.Add(entryAt(1), nil)
-	exact := w.Add(entryAt(2), nil).PacketID()
-	w.Add(entryAt(2), &Loan{QoS: 1})
+	w.Add(new(entryAt(1)), nil)
+	exact := w.Add(new(entryAt(2)), nil).PacketID()
+	w.Add(new(entryAt(2)), &Loan{QoS: 1})
 	w.WithdrawFunc(func(*Flight) bool { return true })
 	if w.Len() != 1 || w.Bytes() != 0 || w.Find(exact) != 0 || !w.Flights()[0].Released() {
 		t.Errorf("flights %+v of %d bytes are left", w.Flights(), w.Bytes())
@@ -45,7 +45,7 @@ func TestWithdrawKeepsOnlyQoS2PacketIDs(t *testing.T) {
 func TestCursorStaysOnItsFlight(t *testing.T) {
 	var w Window
 	for range 4 {
-		w.Add(entryAt(1), nil)
+		w.Add(new(entryAt(1)), nil)
 	}
 	w.Rewind()
 	w.Advance()
@@ -62,7 +62,7 @@ func TestOldestGoesByArrivalAndPassesWhatIsSetAside(t *testing.T) {
 	for _, seq := range []uint64{5, 1, 4, 2, 3} {
 		entry := entryAt(2)
 		entry.Seq = seq
-		w.Add(entry, nil)
+		w.Add(&entry, nil)
 	}
 	w.Release(2)
 	w.Rewind()

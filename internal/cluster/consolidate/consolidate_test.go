@@ -62,13 +62,13 @@ func (n node) entry(payload string) session.Entry {
 
 func (n node) queue(s *session.Session, payloads ...string) {
 	for _, payload := range payloads {
-		s.Queue.Push(n.entry(payload))
+		s.Queue.Push(new(n.entry(payload)))
 	}
 }
 
 func send(queue *session.Session, to session.ID, entry session.Entry, earlier bool) {
 	envelope := wire.AppendAddress([]byte{byte(wire.KindMessage)}, to, &entry, earlier)
-	queue.Queue.Push(session.Entry{QoS: 1, Message: entry.Message, Via: &session.Via{Envelope: string(envelope)}})
+	queue.Queue.Push(&session.Entry{QoS: 1, Message: entry.Message, Via: &session.Via{Envelope: string(envelope)}})
 }
 
 // passOn sends the first of a stub's messages after the session.
@@ -135,13 +135,13 @@ func TestASessionThatIsOnlyInAHandoverIsRestored(t *testing.T) {
 	stub, toB := a.add(session.Record{ClientID: "c", SessionID: id, Move: &session.Move{To: b.store.Shard()}}), a.outbound(b, 0)
 	a.queue(stub, "1", "2", "3")
 	stub.Queue.Peek()
-	stub.Window.Add(stub.Queue.Pop(), nil)
+	stub.Window.Add(new(stub.Queue.Pop()), nil)
 	stub.Receive(7)
 	handover := wire.Encode(wire.Handover{
 		Record: session.Record{ClientID: "c", SessionID: id.Next()}, Packets: stub.Pack(),
 		Subscriptions: []wire.Subscription{wire.SubscriptionOf(session.Subscription{Filter: "t"})},
 	})
-	toB.Queue.Push(session.Entry{QoS: 1, Message: &message.Message{Payload: handover}, Via: &session.Via{Envelope: string(rune(wire.KindHandover))}})
+	toB.Queue.Push(&session.Entry{QoS: 1, Message: &message.Message{Payload: handover}, Via: &session.Via{Envelope: string(rune(wire.KindHandover))}})
 	passOn(stub, toB)
 	send(b.outbound(a, 0), id, b.entry("4"), false)
 
@@ -202,7 +202,7 @@ func TestALoanFollowsItsSessionAndTheOlderSessionComesFirst(t *testing.T) {
 	id := session.ID{Born: 1, Shard: 1}
 	successor := a.add(session.Record{ClientID: "spare", SessionID: session.ID{Born: 2, Shard: 1}})
 	stub := a.add(session.Record{ClientID: "worker", SessionID: id, Move: &session.Move{To: b.store.Shard(), PassedOn: true}})
-	successor.Window.Add(a.entry("lent"), &session.Loan{Origin: stub.Key})
+	successor.Window.Add(new(a.entry("lent")), &session.Loan{Origin: stub.Key})
 	b.add(session.Record{ClientID: "worker", SessionID: id.Next()})
 
 	m := merge(t, a, b)
@@ -290,7 +290,7 @@ func TestMessagesOnTheirWayToRoutesReachTheirSessionsOnceAndInOrder(t *testing.T
 		if from == a {
 			envelope = wire.AppendExcluded(envelope, session.ID{Born: 3})
 		}
-		queues[from].Queue.Push(session.Entry{QoS: 1, Message: entry.Message, Via: &session.Via{Envelope: string(envelope)}})
+		queues[from].Queue.Push(&session.Entry{QoS: 1, Message: entry.Message, Via: &session.Via{Envelope: string(envelope)}})
 	}
 
 	m := merge(t, a, b, c)

@@ -182,6 +182,6 @@ func (s *sessions) leave(entry session.Entry) error {
 		s.leftovers = &session.Session{Key: s.out.nextKey(), Record: session.Record{Ended: true}}
 		s.out.batch.PutRecord(s.leftovers.Key, &s.leftovers.Record, nil)
 	}
-	s.leftovers.Queue.Push(entry)
+	s.leftovers.Queue.Push(&entry)
 	return s.out.touch(s.leftovers, entry.Message.Size())
 }

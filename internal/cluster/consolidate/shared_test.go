@@ -35,11 +35,11 @@ func TestAMessageForManySessionsIsMergedOnce(t *testing.T) {
 	for i := range sessions {
 		s := b.add(session.Record{ClientID: fmt.Sprint(i), SessionID: session.ID{Born: message.Time(1 + i), Shard: 1}})
 		for _, entry := range queued {
-			s.Queue.Push(entry)
+			s.Queue.Push(&entry)
 		}
 		envelope = wire.AppendAddress(envelope, s.SessionID, &inTransit, false)
 	}
-	a.outbound(b, 0).Queue.Push(session.Entry{QoS: 1, Message: inTransit.Message, Via: &session.Via{Envelope: string(envelope)}})
+	a.outbound(b, 0).Queue.Push(&session.Entry{QoS: 1, Message: inTransit.Message, Via: &session.Via{Envelope: string(envelope)}})
 
 	m := merge(t, a, b)
 	wantSame(t, len(m.sessions), sessions)

@@ -65,7 +65,7 @@ func (q *outboundQueue) Serve(core *broker.Worker) {
 			q.peer.taken++
 			entry = *next
 			if q.Take(core); entry.QoS > 0 {
-				q.Window.Add(entry, nil)
+				q.Window.Add(&entry, nil)
 			}
 		}
 		var position uint64

@@ -154,6 +154,6 @@ func (w *worker) postGuarded(l *Peer, envelope []byte, m *message.Message, durab
 		entry.QoS = 1
 		q.Touch(w.Worker)
 	}
-	q.Queue.Push(entry)
+	q.Queue.Push(&entry)
 	q.Wake(w.Worker)
 }
