@@ -3,6 +3,8 @@ package broker
 import (
 	"cmp"
 	"fmt"
+	"iter"
+	"maps"
 	"slices"
 
 	"github.com/heirmq/heirmq/internal/broker/succession"
@@ -82,3 +84,19 @@ func (w *Worker) applyAssignment(id string, terms Assignment) {
 		c.filtersChanged(w)
 	}
 }
+
+type assignmentTable struct{}
+
+func (assignmentTable) decode(id string, value []byte) (func(*Worker), error) {
+	terms, err := decodeJSON[Assignment](value)
+	return func(w *Worker) { w.applyAssignment(id, *cmp.Or(terms, new(Assignment))) }, err
+}
+
+func (assignmentTable) encode(b *Broker, id string) []byte {
+	if terms, known := b.successions.assigned[id]; known {
+		return mustJSON(terms)
+	}
+	return nil
+}
+
+func (assignmentTable) keys(b *Broker) iter.Seq[string] { return maps.Keys(b.successions.assigned) }

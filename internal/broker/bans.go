@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/access/admission"
@@ -70,6 +71,34 @@ func (w *Worker) restoreBan(id string, encoded []byte) error {
 		return fmt.Errorf("ban %q: %w", id, err)
 	}
 	return nil
+}
+
+type banTable struct{}
+
+func (banTable) decode(id string, value []byte) (func(*Worker), error) {
+	ban, err := decodeJSON[admission.Ban](value)
+	return func(w *Worker) {
+		if w.broker.admission.RemoveBan(id); ban != nil {
+			_, _ = w.applyBan(*ban) // It has ended, or is past a limit that its own node did not see.
+		}
+	}, err
+}
+
+func (banTable) encode(b *Broker, id string) []byte {
+	if ban, known := b.admission.Ban(id); known {
+		return mustJSON(ban)
+	}
+	return nil
+}
+
+func (banTable) keys(b *Broker) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, ban := range b.admission.Bans(time.Now()) {
+			if !yield(ban.ID) {
+				return
+			}
+		}
+	}
 }
 
 // admissionSweep forgets ended bans and idle rates.

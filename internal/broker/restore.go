@@ -77,13 +77,13 @@ func (w *Worker) load(others Restorer) (restored []restoredClient, _ store.Count
 	counters, err := b.store.Load(store.Visitor{
 		Retained: b.retained.Restore,
 		Row: func(table store.Table, key string, value []byte) error {
-			switch table {
-			case store.TableBans:
+			switch {
+			case table == store.TableBans:
 				return w.restoreBan(key, value)
-			case store.TableTags, store.TableAssignments:
+			case IsShared(table):
 				apply, err := DecodeRow(Row{Table: table, Key: key, Value: value})
 				if err != nil {
-					return fmt.Errorf("what operators have set for client %q: %w", key, err)
+					return fmt.Errorf("what operators have set for %q: %w", key, err)
 				}
 				apply(w)
 				return nil

@@ -3,15 +3,35 @@ package broker
 import (
 	"encoding/json"
 	"fmt"
-	"time"
+	"iter"
 
-	"github.com/heirmq/heirmq/internal/access/admission"
-	"github.com/heirmq/heirmq/internal/broker/tagtable"
 	"github.com/heirmq/heirmq/internal/store"
 )
 
-// The operators' tables are the tags, the assignments and the bans. Each row is stored as
-// JSON, and in a cluster every node has them all.
+// A sharedTable is one of the operators' tables. Each row is stored as JSON, and in a cluster
+// every node has them all.
+type sharedTable interface {
+	// decode needs no lock, and takes nil for a deletion. It returns what puts the row in force, under the exclusive one.
+	decode(key string, value []byte) (apply func(*Worker), _ error)
+	// encode returns nil if there is no such row. Like keys, it needs the state lock.
+	encode(b *Broker, key string) []byte
+	keys(b *Broker) iter.Seq[string]
+}
+
+func tableOf(table store.Table) sharedTable {
+	switch table {
+	case store.TableAssignments:
+		return assignmentTable{}
+	case store.TableBans:
+		return banTable{}
+	case store.TableTags:
+		return tagTable{}
+	}
+	return nil
+}
+
+// IsShared reports whether a table is one of the operators'.
+func IsShared(table store.Table) bool { return tableOf(table) != nil }
 
 // A Row is a change to a table; a nil value deletes.
 type Row struct {
@@ -42,61 +62,38 @@ func (w *Worker) shareRows(rows ...Row) {
 
 // DecodeRow needs no lock. It returns what puts another node's row in force, under the exclusive one.
 func DecodeRow(r Row) (apply func(*Worker), err error) {
-	switch r.Table {
-	case store.TableTags:
-		edit, err := tagtable.DecodeEdit(r.Key, r.Value)
-		return func(w *Worker) { w.applyTags(edit) }, err
-	case store.TableAssignments:
-		var terms Assignment
-		if r.Value != nil {
-			err = json.Unmarshal(r.Value, &terms)
-		}
-		return func(w *Worker) { w.applyAssignment(r.Key, terms) }, err
-	case store.TableBans:
-		var ban admission.Ban
-		if r.Value != nil {
-			err = json.Unmarshal(r.Value, &ban)
-		}
-		return func(w *Worker) {
-			if w.broker.admission.RemoveBan(r.Key); r.Value != nil {
-				_, _ = w.applyBan(ban) // It has ended, or is past a limit that its own node did not see.
-			}
-		}, err
+	if !IsShared(r.Table) {
+		return nil, fmt.Errorf("table %d is not known", r.Table)
 	}
-	return nil, fmt.Errorf("table %d is not known", r.Table)
+	return tableOf(r.Table).decode(r.Key, r.Value)
 }
 
 // EncodeRow returns nil if there is none. It needs the state lock.
 func (b *Broker) EncodeRow(table store.Table, key string) []byte {
-	switch table {
-	case store.TableTags:
-		if row := b.tags.Row(key); row != nil {
-			return row.Set().JSON()
-		}
-	case store.TableAssignments:
-		if terms, known := b.successions.assigned[key]; known {
-			return mustJSON(terms)
-		}
-	case store.TableBans:
-		if ban, known := b.admission.Ban(key); known {
-			return mustJSON(ban)
-		}
+	if !IsShared(table) {
+		return nil
 	}
-	return nil
+	return tableOf(table).encode(b, key)
 }
 
-// EachRow visits the keys of all three tables. It needs the state lock.
+// EachRow visits the keys of all the operators' tables. It needs the state lock.
 func (b *Broker) EachRow(visit func(table store.Table, key string)) {
-	b.tags.Ascend("", func(id string, _ *tagtable.Row) bool {
-		visit(store.TableTags, id)
-		return true
-	})
-	for id := range b.successions.assigned {
-		visit(store.TableAssignments, id)
+	for table := range store.Tables {
+		if IsShared(table) {
+			for key := range tableOf(table).keys(b) {
+				visit(table, key)
+			}
+		}
 	}
-	for _, ban := range b.admission.Bans(time.Now()) {
-		visit(store.TableBans, ban.ID)
+}
+
+// decodeJSON returns nil for a deletion.
+func decodeJSON[T any](value []byte) (row *T, err error) {
+	if value != nil {
+		row = new(T)
+		err = json.Unmarshal(value, row)
 	}
+	return row, err
 }
 
 // mustJSON encodes one of the broker's own types, which cannot fail.

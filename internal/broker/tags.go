@@ -2,6 +2,7 @@ package broker
 
 import (
 	"errors"
+	"iter"
 	"log/slog"
 
 	"github.com/heirmq/heirmq/internal/broker/tag"
@@ -122,4 +123,24 @@ func (s *Subscriber) TagKeys(w *Worker, filter string) tag.Keys {
 		return held.KeysUnder(s.Stance(w))
 	}
 	return nil
+}
+
+type tagTable struct{}
+
+func (tagTable) decode(id string, value []byte) (func(*Worker), error) {
+	edit, err := tagtable.DecodeEdit(id, value)
+	return func(w *Worker) { w.applyTags(edit) }, err
+}
+
+func (tagTable) encode(b *Broker, id string) []byte {
+	if row := b.tags.Row(id); row != nil {
+		return row.Set().JSON()
+	}
+	return nil
+}
+
+func (tagTable) keys(b *Broker) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		b.tags.Ascend("", func(id string, _ *tagtable.Row) bool { return yield(id) })
+	}
 }

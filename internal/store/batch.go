@@ -27,6 +27,11 @@ const (
 	TableRemoteSessions
 	TableStamps
 	TableCluster
+	TableRoles
+	TableAccounts
+
+	// Tables is one more than the highest number.
+	Tables
 )
 
 const (

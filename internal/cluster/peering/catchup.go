@@ -60,7 +60,7 @@ func (p *Peering) catchUp(x *Conn) {
 		case theirs := <-x.hellos:
 			var ours wire.Hello
 			p.exclusively(func(w *worker) { ours = w.hello() })
-			for table := tableRetained; table <= store.TableTags && err == nil; table++ {
+			for table := tableRetained; table < store.Tables && err == nil; table++ {
 				err = p.sendTable(x, table, theirs.Heard)
 			}
 			if err == nil {

@@ -19,7 +19,7 @@ import (
 // tableRetained stands for the retained messages among the operators' tables.
 const tableRetained store.Table = 0
 
-// tables keeps the retained messages, tags, assignments and bans alike on every
+// tables keeps the retained messages and the operators' tables alike on every
 // node. Each row has the stamp of its last change, and the later stamp wins, so
 // changes may arrive in any order and any number of times. A deleted row keeps
 // its stamp until every node has heard of it.
@@ -27,7 +27,7 @@ type tables struct {
 	// mu comes before the retained index's lock, and makes a retained message
 	// and its stamp change together.
 	mu      sync.Mutex
-	stamps  [store.TableTags + 1]btree.Map[string, wire.Stamp]
+	stamps  [store.Tables]btree.Map[string, wire.Stamp]
 	unsaved map[stampKey]wire.Stamp // the zero stamp deletes
 	newest  message.Time            // of the stamps since the start
 
@@ -196,7 +196,7 @@ func (w *worker) tidyTables() {
 		return visits < tidyAtOnce
 	})
 	if visits < tidyAtOnce {
-		walk.at = stampKey{table: (table + 1) % store.Table(len(t.stamps))}
+		walk.at = stampKey{table: nextTable(table)}
 	}
 	for _, key := range dead {
 		// The time is kept, so that a restart does not set the clock back behind it.
@@ -207,6 +207,16 @@ func (w *worker) tidyTables() {
 			w.CommitSoon()
 		}
 	}
+}
+
+// nextTable goes round the tables that have stamps.
+func nextTable(table store.Table) store.Table {
+	for table++; table < store.Tables; table++ {
+		if broker.IsShared(table) {
+			return table
+		}
+	}
+	return tableRetained
 }
 
 // allUp reports whether a barrier reaches every member.
