@@ -20,92 +20,95 @@ type route struct {
 	path   string
 	handle handler
 	// query names the parameters that it takes.
-	query  []string
+	query []string
+	// role is the least that may use it. A public route needs none.
+	role   api.TokenRole
 	public bool
 }
 
 func (s *Server) allRoutes() []route {
 	const (
-		get, put, post, remove = http.MethodGet, http.MethodPut, http.MethodPost, http.MethodDelete
+		get, put, post, remove  = http.MethodGet, http.MethodPut, http.MethodPost, http.MethodDelete
+		viewer, operator, admin = api.TokenViewer, api.TokenOperator, api.TokenAdmin
 
 		client = "/clients/{id}"
 	)
-	v1 := func(method, path string, handle handler, query ...string) route {
-		return route{method: method, path: "/api/v1" + path, handle: handle, query: query}
+	v1 := func(role api.TokenRole, method, path string, handle handler, query ...string) route {
+		return route{role: role, method: method, path: "/api/v1" + path, handle: handle, query: query}
 	}
-	list := func(path string, handle handler, query ...string) route {
-		return v1(get, path, current(handle), append(query, "limit", "after")...)
+	list := func(role api.TokenRole, path string, handle handler, query ...string) route {
+		return v1(role, get, path, current(handle), append(query, "limit", "after")...)
 	}
 	return []route{
 		{method: get, path: "/healthz", handle: sayOK, public: true},
 		{method: get, path: "/readyz", handle: checkReady, public: true},
-		{method: get, path: metricsPath, handle: s.metrics()},
-		v1(get, "/openapi.json", describeAPI),
-		v1(get, "/status", answers(s.status)),
-		v1(get, "/backup", s.backup),
-		v1(get, "/cluster", answers(getCluster)),
-		v1(post, "/cluster/recover", answers(recoverCluster)),
-		v1(post, "/cluster/rebalance", rebalance),
-		v1(remove, "/cluster/nodes/{name}", acts(removeNode)),
-		v1(post, "/cluster/nodes/{name}/drain", acts(drainNode)),
+		{method: get, path: metricsPath, handle: s.metrics(), role: api.TokenMetrics},
+		v1(viewer, get, "/openapi.json", describeAPI),
+		v1(viewer, get, "/status", answers(s.status)),
+		v1(admin, get, "/backup", s.backup),
+		v1(viewer, get, "/cluster", answers(getCluster)),
+		v1(admin, post, "/cluster/recover", answers(recoverCluster)),
+		v1(operator, post, "/cluster/rebalance", rebalance),
+		v1(admin, remove, "/cluster/nodes/{name}", acts(removeNode)),
+		v1(operator, post, "/cluster/nodes/{name}/drain", acts(drainNode)),
 
-		list("/clients", answers(listClients), "search", "user", "online"),
-		v1(get, client, current(answers(getClient))),
-		v1(remove, client, current(acts(endSession))),
-		v1(remove, client+"/connection", current(acts(kick))),
-		v1(get, client+"/trace", current(trace)),
-		list("/users", answers(listUsers), "search", "connections"),
-		v1(get, "/users/{name}", current(answers(getUser))),
+		list(viewer, "/clients", answers(listClients), "search", "user", "online"),
+		v1(viewer, get, client, current(answers(getClient))),
+		v1(operator, remove, client, current(acts(endSession))),
+		v1(operator, remove, client+"/connection", current(acts(kick))),
+		v1(viewer, get, client+"/trace", current(trace)),
+		list(viewer, "/users", answers(listUsers), "search", "connections"),
+		v1(viewer, get, "/users/{name}", current(answers(getUser))),
 
-		list("/bans", answers(listBans), "search"),
-		v1(post, "/bans", addBan),
-		v1(remove, "/bans/{id}", acts(removeBan)),
+		list(viewer, "/bans", answers(listBans), "search"),
+		v1(operator, post, "/bans", addBan),
+		v1(operator, remove, "/bans/{id}", acts(removeBan)),
 
-		list(client+"/queue", answers(listQueue)),
-		v1(remove, client+"/queue", current(answers(purgeQueue))),
-		v1(remove, client+"/queue/{message}", current(answers(removeQueued))),
-		list("/dead-letters", answers(listDeadLetters)),
-		list(client+"/dead-letters", answers(listDeadLetters)),
-		v1(post, client+"/dead-letters/retry", current(answers(retryDeadLetters))),
-		v1(remove, client+"/dead-letters", current(answers(removeDeadLetters))),
-		v1(remove, client+"/dead-letters/{message}", current(answers(removeDeadLetter))),
-		v1(get, client+"/max-deliveries", current(answers(getMaxDeliveries))),
-		v1(put, client+"/max-deliveries", takes(putMaxDeliveries)),
-		v1(remove, client+"/max-deliveries", acts(clearMaxDeliveries)),
-		list("/retained", answers(listRetained), "filter"),
-		v1(remove, "/retained", current(answers(deleteRetained)), "filter"),
-		v1(post, "/explain", current(takes(explain))),
-		v1(post, "/publish", current(acts(publish))),
-		v1(get, "/watch", current(s.watch), "filter"),
+		list(viewer, client+"/queue", answers(listQueue)),
+		v1(operator, remove, client+"/queue", current(answers(purgeQueue))),
+		v1(operator, remove, client+"/queue/{message}", current(answers(removeQueued))),
+		list(viewer, "/dead-letters", answers(listDeadLetters)),
+		list(viewer, client+"/dead-letters", answers(listDeadLetters)),
+		v1(operator, post, client+"/dead-letters/retry", current(answers(retryDeadLetters))),
+		v1(operator, remove, client+"/dead-letters", current(answers(removeDeadLetters))),
+		v1(operator, remove, client+"/dead-letters/{message}", current(answers(removeDeadLetter))),
+		v1(viewer, get, client+"/max-deliveries", current(answers(getMaxDeliveries))),
+		v1(operator, put, client+"/max-deliveries", takes(putMaxDeliveries)),
+		v1(operator, remove, client+"/max-deliveries", acts(clearMaxDeliveries)),
+		list(viewer, "/retained", answers(listRetained), "filter"),
+		v1(operator, remove, "/retained", current(answers(deleteRetained)), "filter"),
+		v1(viewer, post, "/explain", current(takes(explain))),
+		v1(operator, post, "/publish", current(acts(publish))),
+		v1(viewer, get, "/watch", current(s.watch), "filter"),
 
-		v1(get, client+"/successors", current(answers(getSuccessors))),
-		v1(put, client+"/successors", takes(putSuccessors)),
-		v1(remove, client+"/successors", acts(clearSuccessors)),
-		v1(get, client+"/offer", current(answers(getOffer))),
-		v1(put, client+"/offer", takes(putOffer)),
-		v1(remove, client+"/offer", acts(clearOffer)),
-		v1(post, client+"/hand-over", current(answers(handOver))),
-		v1(remove, client+"/hand-over", current(acts(release))),
-		list("/successions", answers(listSuccessions), "search", "state", "uncovered"),
+		v1(viewer, get, client+"/successors", current(answers(getSuccessors))),
+		v1(operator, put, client+"/successors", takes(putSuccessors)),
+		v1(operator, remove, client+"/successors", acts(clearSuccessors)),
+		v1(viewer, get, client+"/offer", current(answers(getOffer))),
+		v1(operator, put, client+"/offer", takes(putOffer)),
+		v1(operator, remove, client+"/offer", acts(clearOffer)),
+		v1(operator, post, client+"/hand-over", current(answers(handOver))),
+		v1(operator, remove, client+"/hand-over", current(acts(release))),
+		list(viewer, "/successions", answers(listSuccessions), "search", "state", "uncovered"),
 
-		v1(get, client+"/tags", current(answers(getTags))),
-		v1(put, client+"/tags", takes(putTags)),
-		v1(http.MethodPatch, client+"/tags", takes(patchTags)),
-		v1(remove, client+"/tags", acts(clearTags)),
-		v1(get, client+"/tag-keys", current(answers(getTagKeys))),
-		v1(put, client+"/tag-keys", takes(putTagKeys)),
-		v1(remove, client+"/tag-keys", acts(clearTagKeys)),
-		list("/tags", answers(listTags), "key", "value"),
-		v1(get, "/tags/export", current(exportTags), "key", "value"),
-		v1(post, "/tags", acts(editTags)),
-		v1(post, "/tags/move", acts(moveTags)),
-		v1(post, "/tags/balance", current(takes(balanceTags))),
-		list("/tags/coverage", answers(listGaps)),
+		v1(viewer, get, client+"/tags", current(answers(getTags))),
+		v1(operator, put, client+"/tags", takes(putTags)),
+		v1(operator, http.MethodPatch, client+"/tags", takes(patchTags)),
+		v1(operator, remove, client+"/tags", acts(clearTags)),
+		v1(viewer, get, client+"/tag-keys", current(answers(getTagKeys))),
+		v1(operator, put, client+"/tag-keys", takes(putTagKeys)),
+		v1(operator, remove, client+"/tag-keys", acts(clearTagKeys)),
+		list(viewer, "/tags", answers(listTags), "key", "value"),
+		v1(viewer, get, "/tags/export", current(exportTags), "key", "value"),
+		v1(operator, post, "/tags", acts(editTags)),
+		v1(operator, post, "/tags/move", acts(moveTags)),
+		v1(operator, post, "/tags/balance", current(takes(balanceTags))),
+		list(viewer, "/tags/coverage", answers(listGaps)),
 
-		list("/webhooks", answers(s.listWebhooks)),
-		v1(get, "/webhooks/{id}", current(answers(s.getWebhook))),
-		v1(put, "/webhooks/{id}", current(takes(s.putWebhook))),
-		v1(remove, "/webhooks/{id}", current(acts(s.removeWebhook))),
+		list(viewer, "/webhooks", answers(s.listWebhooks)),
+		v1(viewer, get, "/webhooks/{id}", current(answers(s.getWebhook))),
+		v1(admin, put, "/webhooks/{id}", current(takes(s.putWebhook))),
+		v1(operator, remove, "/webhooks/{id}", current(acts(s.removeWebhook))),
 	}
 }
 

@@ -35,6 +35,9 @@ func TestTheDescriptionHasExactlyTheRoutes(t *testing.T) {
 		if !unserved[summarize(served)] {
 			t.Errorf("not described: %s", summarize(served))
 		}
+		if served.public == api.TokenAdmin.Covers(served.role) {
+			t.Errorf("either public or for a role, not %q: %s", served.role, summarize(served))
+		}
 		delete(unserved, summarize(served))
 	}
 	for described := range unserved {
