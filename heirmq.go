@@ -130,7 +130,7 @@ func (b *Broker) listen(cfg Config) (err error) {
 		}
 		address, err := b.servers.Listen(spec)
 		if err != nil {
-			return fmt.Errorf("cannot listen on %s: %w", text, err)
+			return fmt.Errorf("cannot listen on %s: %w", spec, err)
 		}
 		b.addresses = append(b.addresses, address)
 		b.log.Info("listening", "url", address)

@@ -67,6 +67,8 @@ type Config struct {
 	// TLSClientCA is the PEM file with the authorities that sign clients'
 	// certificates. If it is empty, clients are not asked for one.
 	TLSClientCA string
+	// TLSClientOptional lets in a client that shows no certificate, if it logs in otherwise.
+	TLSClientOptional bool
 	// TLSCRL is the file with those authorities' lists of revoked certificates.
 	TLSCRL string
 	// TLSCiphers are the cipher suites offered in TLS 1.2. If there are none, Go's are.

@@ -20,7 +20,8 @@ func (c Config) Doubts() (doubts []string) {
 		doubts = append(doubts, fmt.Sprintf("max-memory has room for packets of only %v, which is less than max-packet-size; "+
 			"raise the one or lower the other", most))
 	}
-	calls, hooks := len(c.Web.AllowURLs) > 0, c.Hooks.LoginURL != "" || c.Hooks.ACLURL != ""
+	all := c.Effective()
+	calls, hooks := len(c.Web.AllowURLs) > 0, anywhere(all, (*Config).hasHook)
 	for _, need := range []struct {
 		met          bool
 		why, options string
@@ -30,12 +31,12 @@ func (c Config) Doubts() (doubts []string) {
 		{c.HTTP != HTTPOff, "with http off", "admin-token-file"},
 		{c.Web.Address != HTTPOff, "without web", "web-origins web-max-requests web-max-buffered web-timeout web-keep-alive"},
 		{calls, "without web-allow-urls", "web-call-ca web-call-timeout web-max-backoff web-fail-after"},
-		{c.servesTLS(), "without an mqtts, wss or HTTPS web listener", "tls-cert tls-client-ca tls-crl tls-ciphers tls-max-record-size certificate-login"},
-		{c.takesJWT(), "without jwt-key-file or jwks-url", "jwt-user-claim"},
+		{c.servesTLS(), "without an mqtts, wss or HTTPS web listener", "tls-cert tls-client-ca tls-client-optional tls-crl tls-ciphers tls-max-record-size certificate-login"},
+		{anywhere(all, (*Config).takesJWT), "without jwt-key-file or jwks-url", "jwt-user-claim"},
 		{hooks, "without login-hook-url or acl-hook-url", "hook-timeout hook-cache-ttl"},
-		{c.ACLFile != "" || c.Hooks.ACLURL != "", "without acl-file or acl-hook-url", "trust-user-names"},
-		{!c.hasLoginMethod(), "with a login method, which proves them", "trust-user-names"},
-		{c.hasLoginMethod(), "without a login method", "sessions-across-users"},
+		{anywhere(all, (*Config).hasLoginMethod) || anywhere(all, (*Config).hasACL), "without acl-file or acl-hook-url", "trust-user-names"},
+		{anywhere(all, func(c *Config) bool { return !c.hasLoginMethod() }), "with a login method, which proves them", "trust-user-names"},
+		{anywhere(all, (*Config).hasLoginMethod), "without a login method", "sessions-across-users"},
 		{c.Admission.FlapCount > 0, "without flap-count", "flap-window flap-ban"},
 	} {
 		for name := range strings.FieldsSeq(need.options) {
@@ -44,7 +45,7 @@ func (c Config) Doubts() (doubts []string) {
 			}
 		}
 	}
-	if c.Hooks.ACLURL != "" && !c.hasLoginMethod() && !c.TrustUserNames {
+	if anywhere(all, func(c *Config) bool { return c.Hooks.ACLURL != "" }) && !anywhere(all, func(c *Config) bool { return c.hasLoginMethod() || c.TrustUserNames }) {
 		doubts = append(doubts, "with no login method a user's name proves nothing, so the ACL hook is told that every client is anonymous; "+
 			"set a login method, or trust-user-names")
 	}
@@ -54,13 +55,13 @@ func (c Config) Doubts() (doubts []string) {
 // changes reports whether a setting is other than its default.
 func (c Config) changes(name string) bool {
 	reset := c
-	for _, s := range reset.settings() {
-		if s.name == name {
-			s.assignDefault()
-		}
+	if s, found := reset.setting(name); found {
+		s.assignDefault()
 	}
 	return !reflect.DeepEqual(c, reset)
 }
+
+func (c *Config) hasACL() bool { return c.ACLFile != "" || c.Hooks.ACLURL != "" }
 
 func (c *Config) servesTLS() bool {
 	_, secureWeb := c.WebListener()

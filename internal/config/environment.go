@@ -36,7 +36,9 @@ func (e environment) apply(settings []setting) error {
 			continue
 		}
 		texts := []string{text}
-		if s.value.kind == kindList {
+		if s.name == "listen" {
+			texts = splitListeners(text)
+		} else if s.value.kind == kindList {
 			texts = strings.Split(text, ",")
 		}
 		if err := s.assign(texts, ""); err != nil {

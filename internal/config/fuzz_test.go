@@ -2,8 +2,8 @@ package config
 
 import (
 	"fmt"
-	"net/url"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -20,7 +20,7 @@ func FuzzSettings(f *testing.F) {
 		"\"max-packet-size\" = '1.5MB' # note\nlease = \"1m30s\"\nmax-keep-alive = 0\ndata = 'd'\ncluster = 'redis://a'\n",
 		"tags-from = ['a=jwt:b']\nshare-strategy = ['g=sticky-topic']\nweb = 'http://:1'\nweb-origins = ['https://a']\nredis-channels = ['a/#']\n",
 		`"\u001b\n" = 1` + "\n" + `"\u001b\n" = 2`, "a = \x1b", "[a\n",
-		"16MiB", "1.5 kB", "ws://[fe80::1%25eth0]/a%20b", "mqtt://localhost?proxy-protocol=1", "HTTPS://App.example.com:443/",
+		"wss://a/b?acl-file=a%26b c&tls-ciphers=ECDHE+AESGCM&password-file=", "16MiB", "1.5 kB", "ws://[fe80::1%25eth0]/a%20b", "mqtt://localhost?proxy-protocol=1", "HTTPS://App.example.com:443/",
 	} {
 		f.Add(seed)
 	}
@@ -36,23 +36,12 @@ func FuzzSettings(f *testing.F) {
 			}
 		}
 		if l, err := ParseListener(text); err == nil {
-			if again, err := ParseListener(spellListener(l)); err != nil || again != l {
+			if again, err := ParseListener(l.URL()); err != nil || !reflect.DeepEqual(again, l) {
 				t.Fatalf("%q is %+v, which came back as %+v, %v", text, l, again, err)
 			}
 		}
 		checkFile(t, save(t, text))
 	})
-}
-
-func spellListener(l Listener) string {
-	if l.Scheme == schemeUnix {
-		return "unix://" + l.Address + l.options()
-	}
-	text := (&url.URL{Scheme: l.Scheme, Host: l.Address}).String()
-	if path, found := strings.CutPrefix(l.Path, "/"); found {
-		text += "/" + strings.ReplaceAll(url.QueryEscape(path), "+", "%20")
-	}
-	return text + l.options()
 }
 
 // checkFile holds a file to set what flags would, given the values that the library decodes.

@@ -42,41 +42,47 @@ type Listener struct {
 	Path string
 	// ProxyProtocol says that each connection starts with a PROXY header.
 	ProxyProtocol bool
+	// Options are its own login, ACL and TLS settings.
+	Options []Option
 }
-
-const proxyOption = "proxy-protocol"
 
 // ParseListener reads a URL such as mqtt://127.0.0.1:1883, wss://:443/mqtt or
 // unix:///run/heirmq.sock. The port defaults to the scheme's usual one. Any
-// of them may end in ?proxy-protocol=true.
+// of them may end in options, such as ?proxy-protocol=true&password-file=users.
 func ParseListener(text string) (Listener, error) {
-	if strings.Contains(text, "@") && !strings.HasPrefix(strings.ToLower(text), schemeUnix+"://") {
-		// The text is left out because it may hold a password.
-		return Listener{}, errors.New("a listener's URL takes no user name or password")
-	}
-	place, options, found := strings.Cut(text, "?")
+	place, query, _ := strings.Cut(text, "?")
 	listener, err := parsePlace(place)
-	if err != nil || !found {
+	if !strings.HasPrefix(strings.ToLower(text), schemeUnix+"://") && (strings.Contains(place, "@") || err != nil && strings.Contains(query, "@")) {
+		// The text is left out because it may hold a password.
+		return Listener{}, errors.New("a listener's URL has the form mqtt://HOST:PORT, and takes no user name or password")
+	}
+	if err != nil || query == "" {
 		return listener, err
 	}
-	name, setting, _ := strings.Cut(options, "=")
-	if listener.ProxyProtocol, err = strconv.ParseBool(setting); err != nil || name != proxyOption {
-		// The options are left out because they may hold a secret.
-		return Listener{}, fmt.Errorf("%.80q: a listener's only option is ?%s=true", place, proxyOption)
+	if err := listener.parseOptions(query); err != nil {
+		return Listener{}, fmt.Errorf("%.80q: %w", place, err)
 	}
 	return listener, nil
 }
 
-func (l Listener) options() string {
-	if l.ProxyProtocol {
-		return "?" + proxyOption + "=true"
+// String is the listener's URL without its options, and so is safe to show.
+func (l Listener) String() string {
+	if l.Scheme == schemeUnix {
+		return schemeUnix + "://" + l.Address
 	}
-	return ""
+	return (&url.URL{Scheme: l.Scheme, Host: l.Address}).String() + escape(l.Path, "@:")
 }
+
+// URL is what ParseListener reads as l. It may hold a secret: never log it.
+func (l Listener) URL() string { return l.String() + l.query() }
 
 func parsePlace(text string) (Listener, error) {
 	scheme, rest, found := strings.Cut(text, "://")
 	scheme = strings.ToLower(scheme)
+	if place, _, _ := strings.Cut(text, "="); scheme != schemeUnix && place != text && !strings.Contains(strings.TrimPrefix(place[min(len(scheme), len(place)):], "://"), "/") {
+		// The value is left out because it may be a secret.
+		return Listener{}, fmt.Errorf("%.80q: options follow the listener's URL and a ?, as in mqtt://:1883?password-file=users", place)
+	}
 	if scheme == schemeUnix {
 		// The path is taken as typed: to a URL parser, the first part of a
 		// relative one is a host.

@@ -88,7 +88,7 @@ func TestDefaults(t *testing.T) {
 func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 	folder := filepath.ToSlash(t.TempDir())
 	tomlValues := map[string]string{
-		"tls-crl": `"` + folder + `/l"`, "tls-ciphers": `"TLS_RSA_WITH_AES_128_CBC_SHA256"`, "tls-max-record-size": `"4KiB"`,
+		"tls-crl": `"` + folder + `/l"`, "tls-ciphers": `"TLS_RSA_WITH_AES_128_CBC_SHA256"`, "tls-max-record-size": `"4KiB"`, "tls-client-optional": "true",
 		"trust-user-names": "true", "allow-control-characters": "true",
 		"listen": `"wss://:1/mqtt"`, "http": `"off"`, "data": `"` + folder + `/d"`, "durability": `"async"`, "allow-anonymous": "true",
 		"tls-cert": `"` + folder + `/c"`, "tls-key": `"` + folder + `/k"`, "tls-client-ca": `"` + folder + `/a"`,
@@ -134,7 +134,7 @@ func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 
 		AdminTokenFile: folder + "/t", Node: "nœud 1", PasswordFile: folder + "/p", ACLFile: folder + "/r",
 		CertificateLogin: true, RefuseUnreadableFilters: true, SessionsAcrossUsers: true, TrustUserNames: true, AllowControlCharacters: true,
-		TLSCRL: folder + "/l", TLSCiphers: []string{"TLS_RSA_WITH_AES_128_CBC_SHA256"}, TLSMaxRecordSize: 4 * KiB,
+		TLSCRL: folder + "/l", TLSCiphers: []string{"TLS_RSA_WITH_AES_128_CBC_SHA256"}, TLSMaxRecordSize: 4 * KiB, TLSClientOptional: true,
 		JWT:   JWT{JWKSURL: "https://a/k", Issuer: "i", Audience: "u", UserClaim: "email"},
 		Hooks: Hooks{LoginURL: "http://a/l", ACLURL: "http://a/r", TokenFile: folder + "/h", Timeout: 14 * time.Second, CacheTTL: 15 * time.Second},
 		Admission: admission.Limits{

@@ -70,6 +70,7 @@ func (c *Config) settings() []setting {
 		{"tls-cert", "", optionalPath(&c.TLSCert), "PEM certificate chain for mqtts, wss and web"},
 		{"tls-key", "", optionalPath(&c.TLSKey), "PEM private key of the certificate"},
 		{"tls-client-ca", "", optionalPath(&c.TLSClientCA), "PEM authorities that sign clients' certificates"},
+		{"tls-client-optional", "false", boolean(&c.TLSClientOptional), "let a client that shows no certificate log in by another method"},
 		{"tls-crl", "", optionalPath(&c.TLSCRL), "those authorities' lists of revoked certificates"},
 		{"tls-ciphers", "", textList(&c.TLSCiphers, "CIPHER", tlsconfig.CheckCipher), "cipher suite or OpenSSL cipher string for TLS 1.2, in place of the usual ones; repeatable"},
 		{"tls-max-record-size", "16KiB", size(&c.TLSMaxRecordSize, 512, 16*KiB), "longest TLS record that the broker sends, overhead included; 16KiB is no bound"},
@@ -140,6 +141,16 @@ func (c *Config) settings() []setting {
 		{"restart-grace", "30s", duration(&succession.RestartGrace, 0, year), "time that a client has to come back after the broker restarts"},
 		{"offers-across-users", "false", boolean(&succession.OffersAcrossUsers), "open an offer to the clients of every user"},
 	}
+}
+
+// setting finds one by its name.
+func (c *Config) setting(name string) (_ setting, found bool) {
+	for _, s := range c.settings() {
+		if s.name == name {
+			return s, true
+		}
+	}
+	return setting{}, false
 }
 
 // assign replaces the field's value and checks its range. Only a list has

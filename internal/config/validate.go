@@ -11,13 +11,31 @@ import (
 
 // Validate reports the first setting that is out of range or contradicts
 // another. It opens no file and no socket.
-func (c Config) Validate() error {
+func (c Config) Validate() error { return c.validate(nil) }
+
+// ValidateReload is Validate for settings that replace those of a running broker, and have
+// its listeners. Turning allow-anonymous off must work even where that leaves nobody a way in.
+func (c Config) ValidateReload(running *Config) error { return c.validate(running.Effective()) }
+
+func (c *Config) validate(running []Effective) error {
 	for _, s := range c.settings() {
 		if err := s.value.check(); err != nil {
 			return fmt.Errorf("%s: %w", s.name, err)
 		}
 	}
-	return cmp.Or(c.checkPairs(), c.checkTagSources(), c.checkExposure(), c.checkWeb())
+	all := c.Effective()
+	for _, e := range all {
+		if err := e.check(); err != nil {
+			return e.Blame(err)
+		}
+	}
+	if err := cmp.Or(c.checkDependencies(all), c.checkPairs(), c.checkTagSources(all)); err != nil {
+		return err
+	}
+	for i, was := range running {
+		all[i].Config.AllowAnonymous = all[i].Config.AllowAnonymous || was.Config.AllowAnonymous
+	}
+	return cmp.Or(c.checkExposure(all[1:]), all[0].Config.checkWeb())
 }
 
 func (c *Config) takesJWT() bool { return c.JWT.KeyFile != "" || c.JWT.JWKSURL != "" }
@@ -30,24 +48,6 @@ func (c *Config) hasLoginMethod() bool {
 // whoever set it believes in a protection that is not there.
 func (c *Config) checkPairs() error {
 	switch {
-	case (c.TLSCert == "") != (c.TLSKey == ""):
-		return errors.New("tls-cert and tls-key go together; set both")
-	case c.TLSClientCA != "" && c.TLSCert == "":
-		return errors.New("tls-client-ca needs tls-cert and tls-key")
-	case c.TLSCRL != "" && c.TLSClientCA == "":
-		return errors.New("tls-crl needs tls-client-ca")
-	case len(c.TLSCiphers) > 0 && c.TLSCert == "":
-		return errors.New("tls-ciphers needs tls-cert and tls-key")
-	case c.CertificateLogin && c.TLSClientCA == "":
-		return errors.New("certificate-login needs tls-client-ca")
-	case c.JWT.KeyFile != "" && c.JWT.JWKSURL != "":
-		return errors.New("set jwt-key-file or jwks-url, not both")
-	case (c.JWT.Issuer != "" || c.JWT.Audience != "") && !c.takesJWT():
-		return errors.New("jwt-issuer and jwt-audience need jwt-key-file or jwks-url")
-	case c.Hooks.TokenFile != "" && c.Hooks.LoginURL == "" && c.Hooks.ACLURL == "":
-		return errors.New("hook-token-file needs login-hook-url or acl-hook-url")
-	case c.RefuseUnreadableFilters && c.ACLFile == "":
-		return errors.New("refuse-unreadable-filters needs acl-file")
 	case len(c.RedisChannels) > 0 && c.Cluster == "":
 		return errors.New("redis-channels needs cluster")
 	case c.GroupRedis != "" && c.Cluster == "":
@@ -60,16 +60,20 @@ func (c *Config) checkPairs() error {
 	return nil
 }
 
-func (c *Config) checkTagSources() error {
+func (c *Config) checkTagSources(all []Effective) error {
 	for _, key := range slices.Sorted(maps.Keys(c.TagsFrom)) {
 		switch source := c.TagsFrom[key]; {
-		case strings.HasPrefix(source, claimPrefix) && !c.takesJWT():
+		case strings.HasPrefix(source, claimPrefix) && !anywhere(all, (*Config).takesJWT):
 			return fmt.Errorf("tags-from: %q needs jwt-key-file or jwks-url", source)
-		case strings.HasPrefix(source, certificatePrefix) && c.TLSClientCA == "":
+		case strings.HasPrefix(source, certificatePrefix) && !anywhere(all, (*Config).asksForCertificates):
 			return fmt.Errorf("tags-from: %q needs tls-client-ca", source)
 		}
 	}
 	return nil
+}
+
+func anywhere(all []Effective, holds func(*Config) bool) bool {
+	return slices.ContainsFunc(all, func(e Effective) bool { return holds(&e.Config) })
 }
 
 const exposedAdvice = "can be reached from the network, and has no login; " +
@@ -77,20 +81,18 @@ const exposedAdvice = "can be reached from the network, and has no login; " +
 
 // guarded reports whether a listener beyond loopback has a login, or is open by choice.
 func (c *Config) guarded(secure bool) bool {
-	return c.AllowAnonymous || c.PasswordFile != "" || c.takesJWT() || c.Hooks.LoginURL != "" || secure && c.TLSClientCA != ""
+	return c.AllowAnonymous || c.PasswordFile != "" || c.takesJWT() || c.Hooks.LoginURL != "" ||
+		secure && c.TLSClientCA != "" && (!c.TLSClientOptional || c.CertificateLogin)
 }
 
 // checkExposure keeps the broker from being opened to the network by accident.
-func (c *Config) checkExposure() error {
-	for _, address := range c.Listeners() {
-		listener, err := ParseListener(address)
-		switch {
-		case err != nil:
-			return err
-		case listener.Secure() && c.TLSCert == "":
-			return fmt.Errorf("listen: %q needs a certificate; set tls-cert and tls-key", address)
-		case !listener.Loopback() && !c.guarded(listener.Secure()):
-			return fmt.Errorf("listen: %q %s", address, exposedAdvice)
+func (c *Config) checkExposure(listeners []Effective) error {
+	for _, e := range listeners {
+		switch listener := e.Listener; {
+		case listener.Secure() && e.Config.TLSCert == "":
+			return fmt.Errorf("listen: %q needs a certificate; set tls-cert and tls-key", listener)
+		case !listener.Loopback() && !e.Config.guarded(listener.Secure()):
+			return fmt.Errorf("listen: %q %s", listener, exposedAdvice)
 		}
 	}
 	if c.HTTP != HTTPOff && !loopbackAddress(c.HTTP) && c.AdminTokenFile == "" {

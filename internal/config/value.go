@@ -240,8 +240,9 @@ func listeners(field *[]string) value {
 				if err != nil {
 					return err
 				}
-				if listener.Scheme == schemeUnix && folder != "" {
-					texts[i] = schemeUnix + "://" + resolve(listener.Address, folder) + listener.options()
+				if folder != "" && (listener.Scheme == schemeUnix || listener.Options != nil) {
+					listener.resolvePaths(folder)
+					texts[i] = listener.URL()
 				}
 			}
 			*field = texts
@@ -258,10 +259,12 @@ func listeners(field *[]string) value {
 	}
 }
 
+const pathPlaceholder = "PATH"
+
 func optionalPath(field *string) value {
 	return value{
 		kind:        kindText,
-		placeholder: "PATH",
+		placeholder: pathPlaceholder,
 		set: func(texts []string, folder string) error {
 			*field = resolve(texts[0], folder)
 			return checkTypedPath(texts[0])
