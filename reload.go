@@ -69,7 +69,7 @@ func (b *Broker) load(cfg Config) (l *loaded, err error) {
 func (b *Broker) forAuth(l *loaded) auth.Settings {
 	cfg := &l.config
 	settings := auth.Settings{
-		PasswordFile: cfg.PasswordFile, ACLFile: cfg.ACLFile,
+		Accounts: cfg.Accounts, PasswordFile: cfg.PasswordFile, ACLFile: cfg.ACLFile,
 		AllowAnonymous: cfg.AllowAnonymous, CertificateLogin: cfg.CertificateLogin, TrustUserNames: cfg.TrustUserNames,
 
 		JWTKeyFile: cfg.JWT.KeyFile, JWKSURL: cfg.JWT.JWKSURL,

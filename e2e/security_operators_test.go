@@ -49,6 +49,17 @@ var routeUsers = map[string][]string{
 	"POST /api/v1/bans":        forOperators,
 	"DELETE /api/v1/bans/{id}": forOperators,
 
+	"GET /api/v1/accounts":           forAdmins,
+	"POST /api/v1/accounts":          forAdmins,
+	"GET /api/v1/accounts/{name}":    forAdmins,
+	"PUT /api/v1/accounts/{name}":    forAdmins,
+	"PATCH /api/v1/accounts/{name}":  forAdmins,
+	"DELETE /api/v1/accounts/{name}": forAdmins,
+	"GET /api/v1/roles":              forAdmins,
+	"GET /api/v1/roles/{name}":       forAdmins,
+	"PUT /api/v1/roles/{name}":       forAdmins,
+	"DELETE /api/v1/roles/{name}":    forAdmins,
+
 	"GET /api/v1/clients/{id}/queue":                     forViewers,
 	"DELETE /api/v1/clients/{id}/queue":                  forOperators,
 	"DELETE /api/v1/clients/{id}/queue/{message}":        forOperators,

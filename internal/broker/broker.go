@@ -35,6 +35,7 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/heirmq/heirmq/internal/access/admission"
+	"github.com/heirmq/heirmq/internal/access/auth"
 	"github.com/heirmq/heirmq/internal/broker/commit"
 	"github.com/heirmq/heirmq/internal/broker/deadline"
 	"github.com/heirmq/heirmq/internal/broker/hint"
@@ -91,6 +92,7 @@ type Broker struct {
 	index              routing.Index[*Subscriber]
 	successions        successions
 	admission          *admission.Table
+	accounts           *auth.Accounts
 	willsAwaited       int // by an ACL hook
 	// Until the broker is open, the restored sessions wait, since their wills must reach every node's clients.
 	restored     []*Session
@@ -101,6 +103,7 @@ type Broker struct {
 
 	retained                      *retained.Index
 	retainedTimer, admissionTimer Timer
+	rightsTimer                   Timer
 	timers                        *deadline.Heap[alarm]
 	commits                       *commit.Stream
 	changes                       changes
@@ -123,7 +126,7 @@ func New(settings rules.Settings, store commit.Store, losses *stats.Losses, log 
 		log:       log,
 		started:   time.Now(),
 		store:     store,
-		settings:  settings,
+		accounts:  auth.NewAccounts(),
 		arriving:  make(map[*Conn]struct{}),
 		twins:     make(map[string][]*Subscriber),
 		sessions:  make(map[session.Key]*Session),
@@ -136,10 +139,12 @@ func New(settings rules.Settings, store commit.Store, losses *stats.Losses, log 
 		stop:      make(chan struct{}),
 		memory:    memory.NewBudget(memory.NoLimit, false),
 	}
+	b.setSettings(settings)
 	b.counter.broker = b
 	b.workers.New = func() any { return b.NewWorker() }
 	b.retainedTimer.Owner = retainedExpiry{}
 	b.admissionTimer.Owner = admissionSweep{}
+	b.rightsTimer.Owner = rightsReview{}
 	b.changes.broker, b.changes.behindBarrier = b, make(map[*Conn]struct{})
 	b.stats.CountIn(losses)
 	b.sys, b.sysTimer = sys.NewReporter(), NewTimer(report)
@@ -250,10 +255,15 @@ func (b *Broker) SkipSeq(seq uint64) {
 // NextID numbers a message.
 func (b *Broker) NextID() message.ID { return message.ID{Shard: b.shard, Seq: b.lastSeq.Add(1)} }
 
+func (b *Broker) setSettings(settings rules.Settings) {
+	settings.Policy = settings.Policy.WithAccounts(b.accounts)
+	b.settings = settings
+}
+
 // Reload applies new settings, to connected clients too.
 func (b *Broker) Reload(settings rules.Settings) {
 	b.Update(func(w *Worker) {
-		b.settings = settings
+		b.setSettings(settings)
 		b.limitBatches()
 		b.successions.registry.OpenAcrossUsers(settings.Succession.OffersAcrossUsers)
 		w.applyActions()

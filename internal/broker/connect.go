@@ -67,8 +67,8 @@ func (c *Conn) onConnect(w *Worker, frame packet.Frame) error {
 		c.startLogin(w, &request)
 		return c.onConnect(w, frame)
 	}
-	if c.login.refusal != nil {
-		return c.login.refusal
+	if refusal := cmp.Or(c.login.refusal, c.login.policy.CheckAccount(c.login.identity.Proof)); refusal != nil {
+		return refusal
 	}
 	if err := c.Claim(w); err != nil {
 		return err

@@ -1,6 +1,8 @@
 package broker
 
 import (
+	"iter"
+
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
@@ -23,6 +25,8 @@ type Extension interface {
 	// Deadline is when Due is to be called; zero for never.
 	Deadline(*Worker, *Session) message.Time
 	Due(*Worker, *Session)
+	// EndpointSessions are the sessions on this node that have an endpoint.
+	EndpointSessions() iter.Seq[*Session]
 	// Recheck judges its login again.
 	Recheck(*Worker, *Session)
 	// Available says that sessions which were arriving, or on a node that was joining, can be served.

@@ -2,7 +2,6 @@ package broker
 
 import (
 	"github.com/heirmq/heirmq/internal/access/auth"
-	"github.com/heirmq/heirmq/internal/broker/refuse"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
@@ -47,8 +46,7 @@ func (c *Session) RecheckLogin(w *Worker) {
 // would be a message from a client who may no longer publish.
 func (c *Conn) expel(w *Worker, fault *packet.Error) {
 	if client := c.client; c.phase == online && client.Will != nil {
-		w.Refuse(client.ClientID, client.Will.Topic, refuse.Denied)
-		client.Will, w.commitNow = nil, true
+		client.refuseWill(w)
 	}
 	c.Disconnect(w, ByFailure, fault)
 }

@@ -26,6 +26,10 @@ func tableOf(table store.Table) sharedTable {
 		return banTable{}
 	case store.TableTags:
 		return tagTable{}
+	case store.TableRoles:
+		return roleTable{}
+	case store.TableAccounts:
+		return accountTable{}
 	}
 	return nil
 }

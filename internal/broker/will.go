@@ -17,6 +17,12 @@ func (c *Session) publishWill(w *Worker) {
 	w.routeWill(will, c, willAttempts)
 }
 
+func (c *Session) refuseWill(w *Worker) {
+	w.Refuse(c.ClientID, c.Will.Topic, refuse.Denied)
+	c.Will, w.commitNow = nil, true
+	c.TouchRecord(w)
+}
+
 // willAttempts bounds how often an ACL hook that fails is asked about a will,
 // which it is about once a second. Nobody is left to send the will again.
 const willAttempts = 60

@@ -39,6 +39,8 @@ type Worker struct {
 	woken   []*StoredQueue
 	shares  []share
 	returns []session.Flight // inherited, and on their way back
+	// accountChanges is nil if there are none.
+	accountChanges *accountChanges
 
 	// Put off until the state lock has been released.
 	records    []slog.Record
@@ -153,6 +155,8 @@ func (w *Worker) Unlock() {
 func (w *Worker) settle() {
 	for woken, shares := 0, 0; ; {
 		switch {
+		case w.accountChanges != nil:
+			w.settleAccounts()
 		case shares < len(w.shares):
 			w.reshare(w.shares[shares])
 			shares++

@@ -76,6 +76,8 @@ type Config struct {
 	// TLSMaxRecordSize is the longest TLS record that the broker sends, overhead included. 16 KiB leaves full records.
 	TLSMaxRecordSize Size
 
+	// Accounts lets in the users that the broker keeps, with the rights of their roles.
+	Accounts bool
 	// PasswordFile holds users and their passwords, in Mosquitto's format.
 	PasswordFile string
 	// CertificateLogin makes the CN of a client's certificate its user.

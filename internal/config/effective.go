@@ -68,7 +68,7 @@ var dependencies = []struct {
 	{"certificate-login", "needs tls-client-ca", (*Config).asksForCertificates},
 	{"jwt-issuer jwt-audience", "need jwt-key-file or jwks-url", (*Config).takesJWT},
 	{"hook-token-file", "needs login-hook-url or acl-hook-url", (*Config).hasHook},
-	{"refuse-unreadable-filters", "needs acl-file", func(c *Config) bool { return c.ACLFile != "" }},
+	{"refuse-unreadable-filters", "needs acl-file or accounts", func(c *Config) bool { return c.ACLFile != "" || c.Accounts }},
 }
 
 func (c *Config) hasCertificate() bool      { return c.TLSCert != "" }

@@ -103,7 +103,7 @@ func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 		"sequence-expiry": `"46s"`, "max-endpoints": "47",
 		"successor-stall": `"13m"`, "restart-grace": "0", "offers-across-users": "true",
 		"admin-token-file": `"` + folder + `/t"`, "node": `"nœud 1"`, "sys-interval": "0",
-		"password-file": `"` + folder + `/p"`, "acl-file": `"` + folder + `/r"`, "certificate-login": "true",
+		"accounts": "true", "password-file": `"` + folder + `/p"`, "acl-file": `"` + folder + `/r"`, "certificate-login": "true",
 		"jwt-key-file": `""`, "jwks-url": `"https://a/k"`, "jwt-issuer": `"i"`, "jwt-audience": `"u"`, "jwt-user-claim": `"email"`,
 		"login-hook-url": `"http://a/l"`, "acl-hook-url": `"http://a/r"`, "hook-token-file": `"` + folder + `/h"`,
 		"hook-timeout": `"14s"`, "hook-cache-ttl": `"15s"`, "refuse-unreadable-filters": "true", "sessions-across-users": "true",

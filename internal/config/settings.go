@@ -75,6 +75,7 @@ func (c *Config) settings() []setting {
 		{"tls-ciphers", "", textList(&c.TLSCiphers, "CIPHER", tlsconfig.CheckCipher), "cipher suite or OpenSSL cipher string for TLS 1.2, in place of the usual ones; repeatable"},
 		{"tls-max-record-size", "16KiB", size(&c.TLSMaxRecordSize, 512, 16*KiB), "longest TLS record that the broker sends, overhead included; 16KiB is no bound"},
 
+		{"accounts", "false", boolean(&c.Accounts), "let in the accounts that the broker keeps, with the rights of their roles"},
 		{"password-file", "", optionalPath(&c.PasswordFile), "users and passwords, in Mosquitto's format"},
 		{"certificate-login", "false", boolean(&c.CertificateLogin), "take the CN of a client's certificate as its user"},
 		{"jwt-key-file", "", optionalPath(&c.JWT.KeyFile), "PEM public keys, or an HMAC secret, that verify a JWT given as the password"},

@@ -41,7 +41,7 @@ func (c *Config) validate(running []Effective) error {
 func (c *Config) takesJWT() bool { return c.JWT.KeyFile != "" || c.JWT.JWKSURL != "" }
 
 func (c *Config) hasLoginMethod() bool {
-	return c.PasswordFile != "" || c.takesJWT() || c.Hooks.LoginURL != "" || c.CertificateLogin
+	return c.Accounts || c.PasswordFile != "" || c.takesJWT() || c.Hooks.LoginURL != "" || c.CertificateLogin
 }
 
 // checkPairs refuses a setting that would do nothing without another, since
@@ -81,7 +81,7 @@ const exposedAdvice = "can be reached from the network, and has no login; " +
 
 // guarded reports whether a listener beyond loopback has a login, or is open by choice.
 func (c *Config) guarded(secure bool) bool {
-	return c.AllowAnonymous || c.PasswordFile != "" || c.takesJWT() || c.Hooks.LoginURL != "" ||
+	return c.AllowAnonymous || c.Accounts || c.PasswordFile != "" || c.takesJWT() || c.Hooks.LoginURL != "" ||
 		secure && c.TLSClientCA != "" && (!c.TLSClientOptional || c.CertificateLogin)
 }
 

@@ -50,6 +50,8 @@ func (h *passwordHash) matches(password []byte) bool {
 // regularHash matches a $6$ or $7$ hash as Mosquitto writes it.
 var regularHash = regexp.MustCompile(`^\$(6|7\$\d+)\$([\w+/=]{4})+\$[\w+/]{86}==$`)
 
+var errHashForm = errors.New("the password is not a whole $6$, $7$ or $argon2id$ hash; set it with heirmq passwd")
+
 func parseHash(text string) (h passwordHash, err error) {
 	parts := fields(text, '$')
 	shortestDigest, decode := sha512.Size, decodeWholeGroups
@@ -66,7 +68,7 @@ func parseHash(text string) (h passwordHash, err error) {
 		err = h.parseArgonCost(parts[1], parts[2])
 		parts = parts[3:]
 	default:
-		err = errors.New("the password is not a whole $6$, $7$ or $argon2id$ hash; set it with heirmq passwd")
+		err = errHashForm
 	}
 	if err != nil {
 		return h, err

@@ -12,7 +12,7 @@ import (
 
 var (
 	errAnonymous   = packet.Errorf(packet.NotAuthorized, "anonymous clients are not allowed")
-	errUnknownUser = packet.Errorf(packet.BadUserNameOrPassword, "the user is not in the password file")
+	errUnknownUser = packet.Errorf(packet.BadUserNameOrPassword, "the user has no password here")
 )
 
 // maxIdenticalLogins bounds the logins that wait for one request to the hook.
@@ -23,7 +23,7 @@ const maxIdenticalLogins = 1024
 // It never blocks, and keeps no reference to c.Password.
 //
 // The first method that recognizes the client decides: its certificate, a JWT as
-// its password, its name in the password file, the login hook. A refusal's Reason
+// its password, its account, its name in the password file, the login hook. A refusal's Reason
 // is the CONNACK code, and its Cause is for the log only.
 func (p *Policy) Login(c Credentials, done func(Identity, *packet.Error)) {
 	l := &login{Credentials: c, policy: p, done: done}
@@ -76,16 +76,23 @@ type login struct {
 	policy        *Policy
 	done          func(Identity, *packet.Error)
 	refreshedKeys bool
-	// tokenBasis is from before the token was checked, since the keys may change meanwhile.
-	tokenBasis []byte
+	// basis and account are from before the token or password was checked, since they may change meanwhile.
+	basis   []byte
+	account *Account
 }
 
 func (l *login) accept(by method, identity Identity) {
-	basis := l.tokenBasis
-	if by != byToken {
-		basis = l.policy.basisOf(by, identity.User)
+	if by != byToken && by != byPassword {
+		l.basis = l.policy.basisOf(by, identity.User)
 	}
-	identity.Proof = &Proof{Credentials: l.Credentials, user: identity.User, method: by, basis: basis}
+	if by != byPassword {
+		l.account = l.policy.accounts.Account(identity.User)
+	}
+	if refusal := l.account.refusal(l.ClientID); refusal != nil {
+		l.done(Identity{}, refusal)
+		return
+	}
+	identity.Proof = &Proof{Credentials: l.Credentials, user: identity.User, method: by, basis: l.basis, account: l.account}
 	l.done(identity.withCertificate(l.certificate()), nil)
 }
 
@@ -125,7 +132,7 @@ func (l *login) byToken() {
 	if tokens.remote != nil {
 		known = tokens.remote.current.Load()
 	}
-	l.tokenBasis = tokens.basis()
+	l.basis = tokens.basis()
 	identity, err := tokens.verify(string(l.Password))
 	switch {
 	case err == nil:
@@ -155,8 +162,8 @@ func (l *login) byName() {
 		l.accept(byNothing, Identity{})
 	case l.Username == "":
 		l.done(Identity{}, errAnonymous)
-	case p.passwords != nil:
-		l.submit(p.hashing, l.byPasswordFile)
+	case p.passwords != nil || p.takesAccounts:
+		l.submit(p.hashing, l.byPassword)
 	case p.loginHook != nil:
 		l.byHook()
 	case p.tokens != nil:
@@ -166,8 +173,19 @@ func (l *login) byName() {
 	}
 }
 
-func (l *login) byPasswordFile() {
-	known, matches := l.policy.passwords.check(l.Username, l.Password)
+func (l *login) byPassword() {
+	var known, matches bool
+	p := l.policy
+	switch l.account = p.accounts.Account(l.Username); {
+	case l.account != nil && l.account.password != nil:
+		known, matches = true, l.account.password.matches(p.accounts.acceptedKey, l.Password)
+		l.basis = l.account.password.hash.digest
+	case p.passwords != nil:
+		known, matches = p.passwords.check(l.Username, l.Password)
+		l.basis = p.passwords.basis(l.Username)
+	default:
+		p.accounts.hashDecoy(l.Username, l.Password)
+	}
 	switch {
 	case matches && l.HasPassword:
 		l.accept(byPassword, Identity{User: l.Username})
@@ -222,5 +240,5 @@ func (l *login) byHook() {
 
 // ChecksLogins reports whether a user's name has been proved, not merely given.
 func (p *Policy) ChecksLogins() bool {
-	return p.passwords != nil || p.tokens != nil || p.loginHook != nil || p.certificateLogin
+	return p.passwords != nil || p.takesAccounts || p.tokens != nil || p.loginHook != nil || p.certificateLogin
 }

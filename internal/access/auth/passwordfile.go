@@ -21,6 +21,21 @@ type passwordEntry struct {
 	accepted atomic.Pointer[[]byte]
 }
 
+// matches is slow, unless the password has matched before.
+func (e *passwordEntry) matches(acceptedKey, password []byte) bool {
+	keyed := hmac.New(sha256.New, acceptedKey)
+	keyed.Write(password)
+	digest := keyed.Sum(nil)
+	if accepted := e.accepted.Load(); accepted != nil && hmac.Equal(*accepted, digest) {
+		return true
+	}
+	if !e.hash.matches(password) {
+		return false
+	}
+	e.accepted.Store(&digest)
+	return true
+}
+
 type passwordFile struct {
 	users map[string]*passwordEntry
 	// locked holds the names on lines with no usable hash, as in "ann:!". They count
@@ -107,12 +122,16 @@ func (f *passwordFile) lock(user, cause string) string {
 	return "the line lets nobody in: " + cause
 }
 
+// basis is nil if the file, which may be nil, has no password for the user.
+func (f *passwordFile) basis(user string) []byte {
+	if f == nil || f.users[user] == nil {
+		return nil
+	}
+	return f.users[user].hash.digest
+}
+
 // check is slow.
 func (f *passwordFile) check(user string, password []byte) (known, matches bool) {
-	keyed := hmac.New(sha256.New, f.acceptedKey)
-	keyed.Write(password)
-	digest := keyed.Sum(nil)
-
 	entry := f.users[user]
 	if entry == nil {
 		if len(f.decoys) > 0 {
@@ -120,12 +139,5 @@ func (f *passwordFile) check(user string, password []byte) (known, matches bool)
 		}
 		return f.locked[user], false
 	}
-	if accepted := entry.accepted.Load(); accepted != nil && hmac.Equal(*accepted, digest) {
-		return true, true
-	}
-	if !entry.hash.matches(password) {
-		return true, false
-	}
-	entry.accepted.Store(&digest)
-	return true, true
+	return true, entry.matches(f.acceptedKey, password)
 }

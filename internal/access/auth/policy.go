@@ -22,8 +22,11 @@ type Policy struct {
 	allowAnonymous, certificateLogin, trustUserNames bool
 	verifyClient                                     func([]*x509.Certificate) (bool, error)
 
+	takesAccounts bool
+
 	// Each source is nil unless configured.
 	passwords          *passwordFile
+	accounts           *Accounts
 	tokens             *tokenVerifier
 	acl                *aclFile
 	loginHook, aclHook *hook
@@ -33,8 +36,8 @@ type Policy struct {
 	hashing *pool
 	client  *http.Client
 
-	rechecks, hookRechecks recheckQueue
-	unsettled              workCount
+	rechecks, hookRechecks *recheckQueue
+	unsettled              *workCount
 }
 
 // Load reads every source, or fails naming the file and line. It waits for no other
@@ -45,6 +48,10 @@ func Load(settings Settings, log *slog.Logger) (*Policy, error) {
 		certificateLogin: settings.CertificateLogin,
 		trustUserNames:   settings.TrustUserNames,
 		verifyClient:     settings.VerifyClient,
+		takesAccounts:    settings.Accounts,
+		rechecks:         new(recheckQueue),
+		hookRechecks:     new(recheckQueue),
+		unsettled:        new(workCount),
 		memory:           newLoginMemory(),
 		tasks:            newTasks(),
 		client:           newHTTPClient(),

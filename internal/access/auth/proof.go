@@ -2,6 +2,7 @@ package auth
 
 import (
 	"bytes"
+	"cmp"
 
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
@@ -27,6 +28,8 @@ type Proof struct {
 	// basis stands for what the credentials were checked against: the user's hash, the
 	// JWT keys and settings, or the hook's cache. While it is the same, so is the answer.
 	basis []byte
+	// account is the user's at the time, if there was one.
+	account *Account
 	// stored is set for a login that outlasts its connection.
 	stored *storedLogin
 }
@@ -46,7 +49,7 @@ func (p *Proof) Anonymous() bool {
 // if it takes more, which is for Recheck to do. A refusal comes with Deny.
 func (p *Policy) Check(proof *Proof) (Verdict, *packet.Error) {
 	channel := proof.Channel
-	if refusal := p.verifyChannel(&channel); refusal != nil {
+	if refusal := cmp.Or(p.verifyChannel(&channel), p.CheckAccount(proof)); refusal != nil {
 		return Deny, refusal
 	}
 	certified := p.certificateLogin && channel.certificate() != nil
@@ -90,10 +93,10 @@ func (p *Policy) basisOf(m method, user string) []byte {
 }
 
 func (p *Policy) passwordBasis(user string) []byte {
-	if p.passwords == nil || p.passwords.users[user] == nil {
-		return nil
+	if found := p.accounts.Account(user); found != nil && found.password != nil {
+		return found.password.hash.digest
 	}
-	return p.passwords.users[user].hash.digest
+	return p.passwords.basis(user)
 }
 
 // verifyChannel holds a TLS handshake, which may be older than the Policy, to the

@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/heirmq/heirmq/internal/mqtt/topic"
@@ -9,14 +10,22 @@ import (
 // anyLevel is a level that no rule spells out and no name in a pattern equals.
 const anyLevel = "+"
 
-// CheckFilter denies a valid filter if the file lets the client read no topic
+// CheckFilter denies a valid filter if the rules let the client read no topic
 // that it matches. It does not consult the hook.
 func (r *Rights) CheckFilter(filter string) Verdict {
-	if r == nil || r.policy.acl == nil {
+	if r == nil {
 		return Allow
 	}
-	search := readableSearch{r, filter}
-	if search.walk(r.own, "", filter) || search.walk(r.patterns, "", filter) {
+	search, trees := readableSearch{rights: r, filter: filter}, []*ruleNode{r.own, r.patterns}
+	switch roles := r.granted(); {
+	case roles != nil:
+		search.levels, trees = roles.levels, roles.trees
+	case r.policy.acl == nil:
+		return Allow
+	default:
+		search.levels = r.policy.acl.levels
+	}
+	if slices.ContainsFunc(trees, func(tree *ruleNode) bool { return search.walk(tree, "", filter) }) {
 		return Allow
 	}
 	return Deny
@@ -31,6 +40,7 @@ func (r *Rights) CheckFilter(filter string) Verdict {
 type readableSearch struct {
 	rights *Rights
 	filter string
+	levels int // of the deepest rule
 }
 
 // walk searches the rules at and under n. path is the topic so far, and rest is
@@ -93,7 +103,7 @@ func (s readableSearch) readableBelow(path, rest string) bool {
 		return s.readable(path)
 	}
 	// Past the deepest rule, one more level changes nothing.
-	for range s.rights.policy.acl.levels + 1 {
+	for range s.levels + 1 {
 		if s.readable(path) {
 			return true
 		}

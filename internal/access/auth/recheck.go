@@ -19,8 +19,9 @@ type recheckQueue struct {
 }
 
 type recheck struct {
-	proof *Proof
-	done  func(*Proof, *packet.Error)
+	policy *Policy // of those that share the queue
+	proof  *Proof
+	done   func(*Proof, *packet.Error)
 }
 
 // Recheck makes a login again for which Check says Pending, and calls done from
@@ -28,14 +29,14 @@ type recheck struct {
 // nobody whom it has let in: it is asked until it answers. If the Policy is closed
 // first, done is not called.
 func (p *Policy) Recheck(proof *Proof, done func(*Proof, *packet.Error)) {
-	queue := &p.rechecks
+	queue := p.rechecks
 	if proof.method == byHook { // so that a hook that hangs holds up no other method
-		queue = &p.hookRechecks
+		queue = p.hookRechecks
 	}
 	p.unsettled.add()
 	queue.mu.Lock()
 	defer queue.mu.Unlock()
-	queue.waiting = append(queue.waiting, recheck{proof, done})
+	queue.waiting = append(queue.waiting, recheck{p, proof, done})
 	if queue.workers < recheckWorkers && p.tasks.start(func() { p.workOff(queue) }) {
 		queue.workers++
 	}
@@ -57,12 +58,12 @@ func (q *recheckQueue) next() (r recheck, found bool) {
 
 func (p *Policy) workOff(queue *recheckQueue) {
 	for r, found := queue.next(); found; r, found = queue.next() {
-		fresh, refusal := p.repeat(r.proof)
+		fresh, refusal := r.policy.repeat(r.proof)
 		switch {
 		case p.tasks.stopped():
 			return
 		case refusal != nil && (refusal.Reason == packet.ServerBusy || refusal.Reason == packet.ServerUnavailable && r.proof.method == byHook):
-			p.Recheck(r.proof, r.done)
+			r.policy.Recheck(r.proof, r.done)
 			p.tasks.sleep(failureMemory)
 		default:
 			r.done(fresh, refusal)

@@ -2,6 +2,7 @@ package auth
 
 import (
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
@@ -39,18 +40,19 @@ const (
 
 func (v Verdict) String() string { return [...]string{"allow", "deny", "pending", "unavailable"}[v] }
 
-// Rights are one session's view of the ACLs. They never change, and are safe for
+// Rights are one session's view of the ACLs and the roles. They are safe for
 // concurrent use. Nil Rights allow everything.
 type Rights struct {
 	policy *Policy
 	// own and patterns are nil where none apply.
 	own, patterns *ruleNode
 	names         names
+	grant         atomic.Pointer[grant]
 }
 
-// Rights returns a client's rights, or nil if there is no ACL file and no ACL hook.
+// Rights returns a client's rights, or nil if nothing can restrict them.
 func (p *Policy) Rights(clientID, user string) *Rights {
-	if p.acl == nil && p.aclHook == nil {
+	if p.acl == nil && p.aclHook == nil && (p.accounts == nil || user == "") {
 		return nil
 	}
 	if !p.trustsNames() { // Load has refused an ACL file that needs one; a hook's rules are unknown
@@ -58,14 +60,13 @@ func (p *Policy) Rights(clientID, user string) *Rights {
 	}
 	r := &Rights{policy: p}
 	r.names.text = [nameCount]string{clientName: clientID, userName: user}
-	if p.acl == nil {
-		return r
+	if p.acl != nil {
+		r.own, r.patterns = p.acl.users[user], p.acl.patterns
 	}
-	r.own, r.patterns = p.acl.users[user], p.acl.patterns
 	for i, name := range r.names.text {
 		switch {
 		case strings.ContainsAny(name, "+#"):
-			r.patterns = nil // as in Mosquitto, even those without that name
+			r.patterns, r.names.effect[i] = nil, denied // as in Mosquitto, even those without that name
 		case strings.Contains(name, "/"):
 			// Otherwise "devices/%c/#" would give "a/b" a part of what is a's.
 			r.names.effect[i] = denied
@@ -76,9 +77,9 @@ func (p *Policy) Rights(clientID, user string) *Rights {
 	return r
 }
 
-// Check answers from the file and from what the hook has said; both must allow.
-// It starts no request and does not keep topic. With a file alone it takes no
-// lock and allocates nothing.
+// Check answers from the rules and from what the hook has said; both must allow.
+// It starts no request and does not keep topic. With rules alone it takes no
+// lock and allocates nothing, but once after an account or a role has changed.
 func (r *Rights) Check(a Action, topic string) Verdict {
 	if verdict := r.CheckFile(a, topic); verdict != Allow || r == nil || r.policy.aclHook == nil {
 		return verdict
@@ -92,16 +93,22 @@ func (r *Rights) Check(a Action, topic string) Verdict {
 	return Pending
 }
 
-// CheckFile answers from the file alone, in Mosquitto's order: the user's denials,
-// the user's grants, the patterns' denials, the patterns' grants.
+// CheckFile answers from the rules alone: an account's roles, or else the file. The file has
+// Mosquitto's order: the user's denials, the user's grants, the patterns' denials, the patterns' grants.
 func (r *Rights) CheckFile(a Action, topic string) Verdict {
-	if r == nil || r.policy.acl == nil {
+	if r == nil {
 		return Allow
 	}
-	decisive := access(1)<<a | denied
-	found := r.own.match(topic, &r.names) & decisive
-	if found == 0 {
-		found = r.patterns.match(topic, &r.names) & decisive
+	var found access
+	switch roles, decisive := r.granted(), (mayRead|mayRead<<denialShift)<<a; {
+	case roles != nil:
+		found = roles.match(topic, &r.names) & decisive
+	case r.policy.acl == nil:
+		return Allow
+	default:
+		if found = r.own.match(topic, &r.names) & decisive; found == 0 {
+			found = r.patterns.match(topic, &r.names) & decisive
+		}
 	}
 	if found == 0 || found&denied != 0 {
 		return Deny

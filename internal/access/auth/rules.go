@@ -8,7 +8,9 @@ type access byte
 const (
 	mayRead  access = 1 << Read
 	mayWrite access = 1 << Write
-	denied   access = mayWrite << 1
+	// Each action has a denial of its own, this many bits higher.
+	denialShift = 2
+	denied      = (mayRead | mayWrite) << denialShift
 )
 
 // The two names that a pattern can hold.

@@ -11,6 +11,8 @@ type Settings struct {
 	// PasswordFile and ACLFile are in Mosquitto's formats.
 	PasswordFile, ACLFile string
 	AllowAnonymous        bool
+	// Accounts makes a login method of the table that [Policy.WithAccounts] is given.
+	Accounts bool
 	// CertificateLogin makes a verified client certificate's CN the user.
 	CertificateLogin bool
 	// VerifyClient judges a client's certificates as a handshake would now, and reports

@@ -35,6 +35,7 @@ var errLoginChanged = packet.Errorf(packet.NotAuthorized, "the broker cannot tel
 // Outlast returns the proof for a session that goes on without its client.
 func (p *Policy) Outlast(proof *Proof) *Proof {
 	lasting := *proof
+	lasting.account = nil // so that it goes on if a deleted account is made again, as it would after a restart
 	lasting.stored = &storedLogin{Method: proof.method, Local: proof.Local, Secure: proof.Secure}
 	for _, certificate := range proof.Chain {
 		lasting.stored.Chain = append(lasting.stored.Chain, certificate.Raw)
@@ -90,6 +91,9 @@ func (p *Policy) CheckRestored(proof *Proof) *packet.Error {
 
 // MayKnow reports whether some login could still have the user's name.
 func (p *Policy) MayKnow(user string) bool {
+	if found := p.accounts.Account(user); found != nil && found.Disabled {
+		return false
+	}
 	return !p.ChecksLogins() || p.passwordBasis(user) != nil || p.tokens != nil || p.loginHook != nil || p.certificateLogin
 }
 

@@ -147,6 +147,8 @@ func (s *Sessions) checkCaller(w *broker.Worker, caller *Caller, id string) erro
 		if verdict, refusal := policy.Check(caller.Identity.Proof); verdict == auth.Deny {
 			return broker.LoginEnded(refusal)
 		}
+	} else if refusal := policy.CheckAccount(caller.Identity.Proof); refusal != nil {
+		return broker.LoginEnded(refusal)
 	}
 	if refusal := s.core.Admission().CheckBans(caller.who(id), now); refusal != nil {
 		return refusal

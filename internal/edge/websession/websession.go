@@ -5,6 +5,8 @@
 package websession
 
 import (
+	"iter"
+	"maps"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -163,6 +165,9 @@ func (s *Sessions) Recheck(w *broker.Worker, c *broker.Session) {
 		c.Conn().Disconnect(w, broker.ByResumption, nil)
 	}
 }
+
+// EndpointSessions needs the state lock.
+func (s *Sessions) EndpointSessions() iter.Seq[*broker.Session] { return maps.Keys(s.endpoints.here) }
 
 // Available has the local endpoints listed anew.
 func (s *Sessions) Available(*broker.Worker) { s.endpoints.notify() }

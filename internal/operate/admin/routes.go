@@ -64,6 +64,17 @@ func (s *Server) allRoutes() []route {
 		v1(operator, post, "/bans", addBan),
 		v1(operator, remove, "/bans/{id}", acts(removeBan)),
 
+		list(admin, "/accounts", answers(listAccounts), "search", "role"),
+		v1(admin, post, "/accounts", acts(putAccounts)),
+		v1(admin, get, "/accounts/{name}", current(answers(getAccount))),
+		v1(admin, put, "/accounts/{name}", takes(putAccount)),
+		v1(admin, http.MethodPatch, "/accounts/{name}", takes(patchAccount)),
+		v1(admin, remove, "/accounts/{name}", acts(removeAccount)),
+		list(admin, "/roles", answers(listRoles), "search"),
+		v1(admin, get, "/roles/{name}", current(answers(getRole))),
+		v1(admin, put, "/roles/{name}", takes(putRole)),
+		v1(admin, remove, "/roles/{name}", acts(removeRole)),
+
 		list(viewer, client+"/queue", answers(listQueue)),
 		v1(operator, remove, client+"/queue", current(answers(purgeQueue))),
 		v1(operator, remove, client+"/queue/{message}", current(answers(removeQueued))),

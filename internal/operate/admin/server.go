@@ -24,6 +24,7 @@ type Broker interface {
 	nodes
 	clients
 	bans
+	accounts
 	messages
 	deadLetters
 	successions

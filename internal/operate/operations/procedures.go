@@ -49,6 +49,9 @@ type procedures struct {
 	findBan       rpc.Procedure[string, *admission.Ban]
 	pardon        rpc.Procedure[admission.Ban, struct{}]
 
+	editAccounts              rpc.Procedure[accountEdit, struct{}]
+	removeAccount, removeRole rpc.Procedure[string, struct{}]
+
 	rebalance rpc.Procedure[rebalance.Order, rebalance.Reply]
 }
 
@@ -94,6 +97,10 @@ func defineProcedures(s *rpc.Service, o *Operations) procedures {
 		automaticBans: rpc.Define(s, "automatic-bans", o.automaticBansHere),
 		findBan:       rpc.Define(s, "find-ban", o.findBanHere),
 		pardon:        rpc.Define(s, "pardon", o.pardonHere),
+
+		editAccounts:  rpc.Define(s, "edit-accounts", o.editAccountsHere),
+		removeAccount: rpc.Define(s, "remove-account", o.removeAccountHere),
+		removeRole:    rpc.Define(s, "remove-role", o.removeRoleHere),
 
 		rebalance: rpc.Define(s, "rebalance", o.rebalanceHere),
 	}
