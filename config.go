@@ -81,7 +81,7 @@ func Check(cfg Config, options ...Option) error {
 	if err == nil {
 		settings.policy.Settle(context.Background())
 		settings.policy.Close()
-		if err = settings.checkCertificate(nil); err == nil {
+		if err = settings.checkCertificates(nil); err == nil {
 			settings.logExpiry(b.log)
 		}
 	}

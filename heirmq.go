@@ -18,7 +18,6 @@ import (
 
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/broker/memory"
-	"github.com/heirmq/heirmq/internal/config"
 	"github.com/heirmq/heirmq/internal/edge/soapweb"
 	"github.com/heirmq/heirmq/internal/edge/transport"
 	"github.com/heirmq/heirmq/internal/edge/web"
@@ -116,21 +115,16 @@ func (b *Broker) core() *broker.Broker { return b.engine.Load().broker }
 func (b *Broker) listen(cfg Config) (err error) {
 	b.servers, err = transport.NewServer(transport.Options{
 		Broker:           b.core,
-		TLS:              b.currentTLS(),
 		HandshakeTimeout: func() time.Duration { return b.loaded.Load().config.Limits.ConnectTimeout },
 		Log:              b.log,
 	})
 	if err != nil {
 		return err
 	}
-	for _, text := range cfg.Listeners() {
-		spec, err := config.ParseListener(text)
+	for i, e := range cfg.Effective()[1:] {
+		address, err := b.servers.Listen(e.Listener, b.currentTLS(i+1))
 		if err != nil {
-			return err
-		}
-		address, err := b.servers.Listen(spec)
-		if err != nil {
-			return fmt.Errorf("cannot listen on %s: %w", spec, err)
+			return fmt.Errorf("cannot listen on %s: %w", e.Listener, err)
 		}
 		b.addresses = append(b.addresses, address)
 		b.log.Info("listening", "url", address)
@@ -139,7 +133,7 @@ func (b *Broker) listen(cfg Config) (err error) {
 }
 
 // Addresses returns the URLs of the listeners, in the order of Config.Listen,
-// with the real port wherever that gave port 0.
+// with the real port wherever that gave port 0, and without their options.
 func (b *Broker) Addresses() []string { return slices.Clone(b.addresses) }
 
 // Ready returns nil while the broker routes and stores, and otherwise the cause.

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/access/auth"
-	"github.com/heirmq/heirmq/internal/access/tlsconfig"
 	"github.com/heirmq/heirmq/internal/broker/memory"
 	"github.com/heirmq/heirmq/internal/broker/routing"
 	"github.com/heirmq/heirmq/internal/broker/rules"
@@ -25,7 +24,8 @@ import (
 type loaded struct {
 	config Config
 	policy *auth.Policy
-	tls    *tlsconfig.Server // nil without a certificate
+	// entrances are the global settings, and then each listener's.
+	entrances []entrance
 	// replaced is closed once a reload has put other settings in force.
 	replaced chan struct{}
 	access   admin.Access
@@ -43,7 +43,7 @@ func (b *Broker) load(cfg Config) (l *loaded, err error) {
 	cfg.TagsFrom, cfg.ShareStrategies = maps.Clone(cfg.TagsFrom), maps.Clone(cfg.ShareStrategies)
 	l = &loaded{config: cfg, replaced: make(chan struct{})}
 	l.access.Replaced = l.replaced
-	if l.tls, err = loadTLS(&cfg, b.log); err != nil {
+	if l.entrances, err = loadEntrances(&cfg, b.log); err != nil {
 		return nil, err
 	}
 	if cfg.AdminTokenFile != "" {
@@ -51,7 +51,9 @@ func (b *Broker) load(cfg Config) (l *loaded, err error) {
 			return nil, err
 		}
 	}
-	if l.node = cfg.Node; l.node == "" {
+	if old := b.loaded.Load(); old != nil {
+		l.node = old.node // the host may have been renamed
+	} else if l.node = cfg.Node; l.node == "" {
 		if l.node, err = os.Hostname(); err != nil {
 			return nil, fmt.Errorf("set node, since the host has no name: %w", err)
 		}
@@ -66,11 +68,12 @@ func (b *Broker) load(cfg Config) (l *loaded, err error) {
 	return l, nil
 }
 
-func (b *Broker) forAuth(l *loaded) auth.Settings {
-	cfg := &l.config
+func (b *Broker) authOf(e *entrance) auth.Settings {
+	cfg := &e.Config
 	settings := auth.Settings{
 		Accounts: cfg.Accounts, PasswordFile: cfg.PasswordFile, ACLFile: cfg.ACLFile,
 		AllowAnonymous: cfg.AllowAnonymous, CertificateLogin: cfg.CertificateLogin, TrustUserNames: cfg.TrustUserNames,
+		RefuseUnreadable: cfg.RefuseUnreadableFilters, SessionsAcrossUsers: cfg.SessionsAcrossUsers,
 
 		JWTKeyFile: cfg.JWT.KeyFile, JWKSURL: cfg.JWT.JWKSURL,
 		JWTIssuer: cfg.JWT.Issuer, JWTAudience: cfg.JWT.Audience, JWTUserClaim: cfg.JWT.UserClaim,
@@ -79,11 +82,8 @@ func (b *Broker) forAuth(l *loaded) auth.Settings {
 		LoginHookURL: cfg.Hooks.LoginURL, ACLHookURL: cfg.Hooks.ACLURL, HookTokenFile: cfg.Hooks.TokenFile,
 		HookTimeout: cfg.Hooks.Timeout, HookCacheTTL: cfg.Hooks.CacheTTL,
 	}
-	if l.tls != nil {
-		settings.VerifyClient = l.tls.VerifyClient
-	}
-	if old := b.loaded.Load(); old != nil {
-		settings.Previous = old.policy
+	if e.tls != nil {
+		settings.VerifyClient = e.tls.VerifyClient
 	}
 	return settings
 }
@@ -110,7 +110,7 @@ func (l *loaded) forBroker(version string) rules.Settings {
 		Group: l.config.Group, Address: advertised(l.config.Listeners()),
 		Node: l.node, Version: version, SysInterval: cfg.SysInterval,
 		Limits: l.limits(), Admission: cfg.Admission, Succession: cfg.Succession,
-		Policy: l.policy, RefuseUnreadable: cfg.RefuseUnreadableFilters, SessionsAcrossUsers: cfg.SessionsAcrossUsers,
+		Policy:                 l.policy,
 		AllowControlCharacters: cfg.AllowControlCharacters,
 		ClientTagKeys:          cfg.ClientTagKeys, TagsFrom: cfg.TagsFrom, Strategies: strategies,
 	}
@@ -118,7 +118,7 @@ func (l *loaded) forBroker(version string) rules.Settings {
 
 // Reload applies new settings, and reads the passwords, ACLs, keys, tokens and
 // certificates again. If anything is wrong, it changes nothing. Clients whose logins
-// no longer hold are disconnected. Listen, HTTP,
+// no longer hold are disconnected. The listeners' places, though not their options, and HTTP,
 // Web.Address, Data, Durability, Node and the cluster's settings keep the values that they started with.
 func (b *Broker) Reload(cfg Config) error {
 	b.mu.Lock()
@@ -128,20 +128,21 @@ func (b *Broker) Reload(cfg Config) error {
 	}
 	old := b.loaded.Load()
 	was := &old.config
-	fixed := slices.Equal(cfg.Listen, was.Listen) && cfg.HTTP == was.HTTP && cfg.Web.Address == was.Web.Address &&
+	listen, samePlaces, err := cfg.KeepPlaces(was)
+	if err != nil {
+		return err
+	}
+	fixed := samePlaces && cfg.HTTP == was.HTTP && cfg.Web.Address == was.Web.Address &&
 		cfg.Data == was.Data && cfg.Durability == was.Durability && cfg.Node == was.Node &&
 		cfg.Cluster == was.Cluster && cfg.ClusterName == was.ClusterName && cfg.Group == was.Group &&
 		cfg.Lease == was.Lease && slices.Equal(cfg.RedisChannels, was.RedisChannels) && cfg.GroupRedis == was.GroupRedis &&
 		cfg.BackupMode == was.BackupMode && cfg.Backups == was.Backups && cfg.BackupCapacity == was.BackupCapacity &&
 		cfg.MinCopies == was.MinCopies && cfg.ExpectNodes == was.ExpectNodes
-	cfg.Listen, cfg.HTTP, cfg.Data, cfg.Durability, cfg.Node = was.Listen, was.HTTP, was.Data, was.Durability, was.Node
+	cfg.Listen, cfg.HTTP, cfg.Data, cfg.Durability, cfg.Node = listen, was.HTTP, was.Data, was.Durability, was.Node
 	cfg.Cluster, cfg.ClusterName, cfg.Group, cfg.Lease, cfg.RedisChannels = was.Cluster, was.ClusterName, was.Group, was.Lease, was.RedisChannels
 	cfg.GroupRedis, cfg.BackupMode, cfg.Backups, cfg.BackupCapacity = was.GroupRedis, was.BackupMode, was.Backups, was.BackupCapacity
 	cfg.Web.Address, cfg.MinCopies, cfg.ExpectNodes = was.Web.Address, was.MinCopies, was.ExpectNodes
-	// Turning allow-anonymous off must work even where that leaves nobody a way in.
-	lenient := cfg
-	lenient.AllowAnonymous = cfg.AllowAnonymous || was.AllowAnonymous
-	if err := cmp.Or(lenient.Validate(), checkWebTLS(was, &cfg)); err != nil {
+	if err := cmp.Or(cfg.ValidateReload(was), checkWebTLS(was, &cfg)); err != nil {
 		return err
 	}
 
@@ -149,12 +150,11 @@ func (b *Broker) Reload(cfg Config) error {
 	if err != nil {
 		return err
 	}
-	if err := settings.checkCertificate(old.tls); err != nil {
+	if err := settings.checkCertificates(old); err != nil {
 		settings.policy.Close()
 		return err
 	}
 	settings.logExpiry(b.log)
-	settings.node = old.node // the host may have been renamed
 	if err := b.keepAdminToken(settings); err != nil {
 		settings.policy.Close()
 		return err

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/heirmq/heirmq/internal/access/auth"
 	"github.com/heirmq/heirmq/internal/store"
 	"github.com/heirmq/heirmq/internal/textfile"
 )
@@ -18,7 +19,7 @@ import (
 // It is no part of load, because a check of the settings touches no data folder.
 func (b *Broker) keepAdminToken(settings *loaded) error {
 	cfg := &settings.config
-	if cfg.HTTP == HTTPOff || cfg.AdminTokenFile != "" || !settings.policy.ChecksLogins() {
+	if cfg.HTTP == HTTPOff || cfg.AdminTokenFile != "" || !settings.policy.Anywhere((*auth.Policy).ChecksLogins) {
 		return nil
 	}
 	path, err := filepath.Abs(filepath.Join(cfg.Data, store.TokenName))

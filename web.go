@@ -33,7 +33,7 @@ func (b *Broker) serveWeb(cfg Config) error {
 	}
 	listener = lobby.Listen(listener, b.memory)
 	if b.webURL = "http://" + listener.Addr().String(); secure {
-		b.webURL, listener = "https://"+listener.Addr().String(), transport.NewTLSListener(listener, b.currentTLS())
+		b.webURL, listener = "https://"+listener.Addr().String(), transport.NewTLSListener(listener, b.currentTLS(0))
 	}
 	b.web = web.New(web.Options{Sessions: b.webSessions, Settings: func() *web.Settings { return &b.loaded.Load().web }, Log: b.log})
 	b.web.Mount(soapweb.Path, b.soap.Handler(b.web.Login))

@@ -19,9 +19,10 @@ type Client struct {
 	// not counted.
 	NodeDown bool `json:"node_down,omitempty"`
 	Moving   bool `json:"moving,omitempty"`
-	// Address and Protocol are those of its connection.
+	// Address, Protocol and Listener are those of its connection.
 	Address  string `json:"address,omitempty"`
 	Protocol string `json:"protocol,omitempty"`
+	Listener string `json:"listener,omitempty"`
 	// Persistent sessions outlive their connections.
 	Persistent   bool      `json:"persistent"`
 	OfflineSince time.Time `json:"offline_since,omitzero"`

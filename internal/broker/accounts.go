@@ -47,7 +47,7 @@ func (w *Worker) applyAccount(name string, to *auth.Account) {
 	w.broker.accounts.SetAccount(name, to)
 	changes := w.changingAccounts()
 	changes.users[name] = true
-	changes.deleted = changes.deleted || to == nil && w.broker.settings.Policy.MayKnow(name)
+	changes.deleted = changes.deleted || to == nil && w.broker.settings.Policy.Anywhere(func(p *auth.Policy) bool { return p.TakesAccounts() && p.MayKnow(name) })
 }
 
 func (w *Worker) applyRole(name string, to *auth.Role) {
@@ -81,7 +81,7 @@ func (w *Worker) settleAccounts() {
 	// A name that another method can prove outlasts its account, but the wills that were under its roles must not.
 	if changes.deleted {
 		for _, c := range b.sessions {
-			if c.Will != nil && c.conn == nil && changes.users[c.User] && b.accounts.Account(c.User) == nil {
+			if c.Will != nil && c.conn == nil && changes.users[c.User] && b.accounts.Account(c.User) == nil && c.Policy(b).TakesAccounts() {
 				c.refuseWill(w)
 			}
 		}

@@ -277,6 +277,7 @@ func (b *Broker) Reload(settings rules.Settings) {
 			}
 		}
 		for _, c := range b.sessions {
+			c.followListener(w)
 			if c.announce(w); c.placement != nil && b.settings.Rejects() && c.Queue.Len() > 0 {
 				c.placement.BacklogChanged()
 			}

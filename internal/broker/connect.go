@@ -67,7 +67,7 @@ func (c *Conn) onConnect(w *Worker, frame packet.Frame) error {
 		c.startLogin(w, &request)
 		return c.onConnect(w, frame)
 	}
-	if refusal := cmp.Or(c.login.refusal, c.login.policy.CheckAccount(c.login.identity.Proof)); refusal != nil {
+	if refusal := cmp.Or(c.login.refusal, c.login.policy.On(&c.peer.Channel).CheckAccount(c.login.identity.Proof)); refusal != nil {
 		return refusal
 	}
 	if err := c.Claim(w); err != nil {
@@ -121,7 +121,7 @@ func (c *Conn) startLogin(w *Worker, request *packet.Connect) {
 		login.state.Store(loginFinished)
 		return
 	}
-	login.policy.Login(auth.Credentials{
+	login.policy.On(&c.peer.Channel).Login(auth.Credentials{
 		ClientID: login.clientID,
 		Username: request.Username, HasUsername: request.HasUsername,
 		Password: bytes.Clone(request.Password), HasPassword: request.HasPassword,
@@ -151,7 +151,7 @@ func (c *Conn) admit(w *Worker, request *packet.Connect) (refusal *packet.Error)
 	old := b.Find(login.clientID)
 	here := old != nil && old.local != nil
 	switch {
-	case old != nil && old.User != "" && old.User != login.identity.User && !b.settings.SessionsAcrossUsers && b.settings.Policy.ChecksLogins():
+	case old != nil && old.User != "" && old.User != login.identity.User && b.settings.Policy.KeepsSessionFrom(&c.peer.Channel, old.Claimed):
 		return packet.Errorf(packet.NotAuthorized, "the client id has a session that belongs to another user")
 	case (!here || !old.Online()) && b.online >= limits.MaxConnections:
 		return packet.Errorf(packet.QuotaExceeded, "the limit of %d connections is reached", limits.MaxConnections)
@@ -201,6 +201,8 @@ func (c *Conn) connect(w *Worker, request *packet.Connect) {
 
 	before := client.lastingBytes(b)
 	client.User, client.embedded, client.OfflineSince = login.identity.User, c.peer.Embedded, 0
+	client.Listener = b.settings.Policy.KeyOn(&c.peer.Channel)
+	client.Claimed = client.User != "" && !client.Policy(b).TrustsNames()
 	client.rights = b.rightsOf(&client.Subscriber)
 	client.ExpirySeconds = cmp.Or(answer.SessionExpirySeconds, rules.RequestedExpiry(request))
 	client.Will = nil // one that is still delayed is not sent [MQTT-3.1.3-9]

@@ -42,6 +42,26 @@ func (c *Session) RecheckLogin(w *Worker) {
 	})
 }
 
+// followListener keeps the session's key that of its listener as it is here and now.
+func (c *Session) followListener(w *Worker) {
+	switch key, found := w.broker.settings.Policy.Renew(c.Listener); {
+	case !found:
+		w.broker.hints.UnknownListener(w, c.Record)
+	case key != c.Listener:
+		c.Listener = key
+		c.TouchRecord(w)
+	}
+}
+
+// TakeListener gives the session the rights of its twin, through which its client has connected since.
+func (c *Session) TakeListener(w *Worker, twin *Session) {
+	c.Listener, c.Claimed = twin.Listener, c.Claimed && twin.Claimed
+	c.rights = w.broker.rightsOf(&c.Subscriber)
+}
+
+// ListenerURL names the listener by which the client has come; empty if it came through none.
+func (c *Conn) ListenerURL(w *Worker) string { return w.broker.settings.Policy.URLOn(&c.peer.Channel) }
+
 // expel closes a connection that could no longer be made. Its will is refused, since that
 // would be a message from a client who may no longer publish.
 func (c *Conn) expel(w *Worker, fault *packet.Error) {
@@ -70,11 +90,12 @@ type LoginResult struct {
 // when the answer comes, unless a reload has asked the question anew.
 func (w *Worker) JudgeLogin(proof *auth.Proof, act func(*Worker, LoginResult)) {
 	b, policy := w.broker, w.broker.settings.Policy
-	if verdict, refusal := policy.Check(proof); verdict != auth.Pending {
+	own := policy.On(&proof.Channel)
+	if verdict, refusal := own.Check(proof); verdict != auth.Pending {
 		act(w, LoginResult{Proof: proof, Refusal: refusal})
 		return
 	}
-	policy.Recheck(proof, func(fresh *auth.Proof, refusal *packet.Error) {
+	own.Recheck(proof, func(fresh *auth.Proof, refusal *packet.Error) {
 		b.Update(func(w *Worker) {
 			if !b.closed && b.settings.Policy == policy {
 				act(w, LoginResult{Proof: fresh, Refusal: refusal, Repeated: true})

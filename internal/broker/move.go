@@ -140,6 +140,7 @@ func (w *Worker) Import(state *State, from uint32, replaces *RemoteSession) *Ses
 		}
 	}
 	c.restoreParticipant(w, state.Standing) // first, since only that makes a clean session durable
+	c.followListener(w)
 	if c.TouchRecord(w); c.extended() {
 		b.extension.Added(w, c)
 	}

@@ -59,6 +59,7 @@ func (r *RemoteSession) Update(w *Worker, identity session.Identity, presence se
 	r.owed.Store(int64(presence.Owed))
 	r.queuedBytes.Store(presence.OwedBytes)
 	r.User, r.Ended, r.durable, r.embedded = identity.User, identity.Ended, identity.Durable, presence.Embedded
+	r.Listener, r.Claimed = identity.Listener, identity.Claimed
 	r.Replaces, r.Half, r.Routed = identity.Replaces, identity.Half, nil
 	if identity.Routed.Shard != 0 {
 		r.Routed = &r.Identity.Routed

@@ -46,6 +46,7 @@ func (w *Worker) restore(others Restorer) error {
 		b.restored = append(b.restored, c)
 	}
 	for _, c := range b.restored {
+		c.followListener(w)
 		c.interrupt(w)
 	}
 	w.applyActions()

@@ -133,7 +133,7 @@ func (c *Session) subscribe(w *Worker, asked session.Subscription, st routing.St
 
 func (w *Worker) maySubscribe(s *Subscription) bool {
 	if s.Request == nil {
-		return !w.broker.settings.RefuseUnreadable || s.Client.rights.CheckFilter(s.Pattern) != auth.Deny
+		return !s.Client.rights.RefusesUnreadable() || s.Client.rights.CheckFilter(s.Pattern) != auth.Deny
 	}
 	name, _, _ := strings.Cut(s.Filter, "?")
 	return s.Client.rights.CheckFile(auth.Read, name) == auth.Allow

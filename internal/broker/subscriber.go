@@ -184,8 +184,11 @@ func (b *Broker) rightsOf(s *Subscriber) *auth.Rights {
 	if s.embedded || s.DeadLettersOf != "" || b.extension.Trusts(s.ClientID) {
 		return nil
 	}
-	return b.settings.Policy.Rights(s.ClientID, s.User)
+	return s.Policy(b).Rights(s.ClientID, s.User)
 }
+
+// Policy is that of the listener through which its client last connected.
+func (s *Subscriber) Policy(b *Broker) *auth.Policy { return b.settings.Policy.Of(s.Listener) }
 
 // ID is the client id.
 func (s *Subscriber) ID() string { return s.ClientID }

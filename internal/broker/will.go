@@ -30,7 +30,7 @@ const willAttempts = 60
 func (w *Worker) routeWill(will *session.Will, c *Session, attempts int) {
 	b, publisher, rights := w.broker, c.ClientID, w.broker.rightsOf(&c.Subscriber)
 	verdict := rules.MayPublish(rights, will.Topic)
-	if c.User != "" && !b.settings.Policy.MayKnow(c.User) { // removed while the will was delayed, or the broker down
+	if c.User != "" && !c.Policy(b).MayKnow(c.User) { // removed while the will was delayed, or the broker down
 		verdict = auth.Deny
 	}
 	switch {

@@ -112,6 +112,7 @@ func printClient(out *output, client api.Client, first string) {
 	t.add("Node", shown(client.Node))
 	t.addIf("Address", client.Address)
 	t.addIf("Protocol", client.Protocol)
+	t.addIf("Listener", client.Listener)
 	t.add("Session", session)
 	if client.OldSessions > 0 {
 		t.add("Old sessions", number(client.OldSessions)+", kept for a successor")

@@ -141,6 +141,15 @@ func checkPort(port string) error {
 	return nil
 }
 
+// Port is what the listener is likely to have in common with its counterparts on other nodes.
+func (l Listener) Port() string {
+	_, port, err := net.SplitHostPort(l.Address)
+	if err != nil || l.Scheme == schemeUnix {
+		return l.String()
+	}
+	return l.Scheme + ":" + port
+}
+
 // Secure reports whether the listener speaks TLS.
 func (l Listener) Secure() bool {
 	return l.Scheme == "mqtts" || l.Scheme == "wss"

@@ -123,6 +123,20 @@ func (l Listener) Sets(name string) bool {
 	return slices.ContainsFunc(l.Options, func(o Option) bool { return o.Name == name })
 }
 
+// RightsOptions spells the options on which an absent client's rights depend, whatever their order.
+// Sessions store a digest of it, so the spelling must stay. It may hold a secret.
+func (l Listener) RightsOptions() string {
+	var texts []string
+	for _, o := range l.Options {
+		switch o.Name {
+		case "acl-file", "acl-hook-url", "trust-user-names", "accounts", "password-file", "certificate-login", "jwt-key-file", "jwks-url", "login-hook-url":
+			texts = append(texts, o.Name+"="+escape(o.Value, "&"))
+		}
+	}
+	slices.Sort(texts)
+	return strings.Join(texts, "&")
+}
+
 // resolvePaths joins the relative paths of the socket and of the options to folder.
 func (l *Listener) resolvePaths(folder string) {
 	if l.Scheme == schemeUnix {

@@ -1,6 +1,10 @@
 package auth
 
-import "github.com/heirmq/heirmq/internal/mqtt/packet"
+import (
+	"slices"
+
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
+)
 
 var (
 	errAccountDisabled = packet.Errorf(packet.NotAuthorized, "the account is disabled")
@@ -12,11 +16,21 @@ var (
 // WithAccounts returns the Policy for a broker that has this table. It shares all else with p.
 // A process may run several brokers, and each must go by the table that it has brought up to date.
 func (p *Policy) WithAccounts(table *Accounts) *Policy {
-	if !p.takesAccounts {
+	if !p.Anywhere((*Policy).TakesAccounts) {
 		return p
 	}
 	bound := *p
-	bound.accounts = table
+	if p.takesAccounts {
+		bound.accounts = table
+	}
+	bound.listeners = slices.Clone(p.listeners)
+	for i, l := range p.listeners {
+		if l.policy == p {
+			bound.listeners[i].policy = &bound
+		} else {
+			bound.listeners[i].policy = l.policy.WithAccounts(table)
+		}
+	}
 	return &bound
 }
 

@@ -17,6 +17,8 @@ type Channel struct {
 	// Foreign says that the client is another site's page. It must not get in by where
 	// its visitor's browser is, nor by the certificate that the browser shows unasked.
 	Foreign bool
+	// Listener counts [Settings.Listeners] from 1. It is zero for a client that came through none.
+	Listener uint32
 }
 
 // NewChannel describes a connection; state is nil without TLS.

@@ -72,8 +72,8 @@ func (p *Policy) startRemoteKeys(settings Settings, log *slog.Logger) (*remoteKe
 	}
 	k := &remoteKeys{endpoint: endpoint, log: log, changed: settings.KeysChanged, fetching: newPool(p.tasks, 1)}
 	k.current.Store(&webKeySet{generation: randomBytes(keySaltBytes)})
-	if old := settings.Previous; old != nil && old.tokens != nil && old.tokens.remote != nil && old.tokens.remote.endpoint.url == endpoint.url {
-		k.current.Store(old.tokens.remote.current.Load())
+	if old := settings.Previous; old != nil && old.sources.keys[settings.JWKSURL] != nil {
+		k.current.Store(old.sources.keys[settings.JWKSURL].current.Load())
 	}
 	p.unsettled.add()
 	k.fetching.submit(&job{

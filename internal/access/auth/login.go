@@ -39,6 +39,9 @@ func (p *Policy) Login(c Credentials, done func(Identity, *packet.Error)) {
 	case refusal != nil:
 		done(Identity{}, refusal)
 	case !p.ChecksLogins():
+		if p.ignoresNames {
+			l.Username = ""
+		}
 		if p.allowAnonymous || l.vouched() {
 			l.accept(byNothing, Identity{User: l.Username})
 		} else {

@@ -3,10 +3,8 @@ package auth
 import (
 	"crypto/x509"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net/http"
-	"runtime"
 )
 
 const (
@@ -22,7 +20,12 @@ type Policy struct {
 	allowAnonymous, certificateLogin, trustUserNames bool
 	verifyClient                                     func([]*x509.Certificate) (bool, error)
 
-	takesAccounts bool
+	takesAccounts, refuseUnreadable, sessionsAcrossUsers bool
+	// ignoresNames makes every client anonymous, since names count for something on another listener.
+	ignoresNames bool
+
+	sources   *sources
+	listeners []listener // of the global Policy
 
 	// Each source is nil unless configured.
 	passwords          *passwordFile
@@ -40,53 +43,45 @@ type Policy struct {
 	unsettled              *workCount
 }
 
-// Load reads every source, or fails naming the file and line. It waits for no other
-// server; [Policy.Settle] does.
-func Load(settings Settings, log *slog.Logger) (*Policy, error) {
-	p := &Policy{
-		allowAnonymous:   settings.AllowAnonymous,
-		certificateLogin: settings.CertificateLogin,
-		trustUserNames:   settings.TrustUserNames,
-		verifyClient:     settings.VerifyClient,
-		takesAccounts:    settings.Accounts,
-		rechecks:         new(recheckQueue),
-		hookRechecks:     new(recheckQueue),
-		unsettled:        new(workCount),
-		memory:           newLoginMemory(),
-		tasks:            newTasks(),
-		client:           newHTTPClient(),
+func newPolicy(settings Settings, shared *sources) *Policy {
+	return &Policy{
+		refuseUnreadable:    settings.RefuseUnreadable,
+		sessionsAcrossUsers: settings.SessionsAcrossUsers,
+		allowAnonymous:      settings.AllowAnonymous,
+		certificateLogin:    settings.CertificateLogin,
+		trustUserNames:      settings.TrustUserNames,
+		verifyClient:        settings.VerifyClient,
+		takesAccounts:       settings.Accounts,
+		rechecks:            new(recheckQueue),
+		hookRechecks:        new(recheckQueue),
+		unsettled:           new(workCount),
+		memory:              newLoginMemory(),
+		tasks:               shared.tasks,
+		client:              shared.client,
+		hashing:             shared.hashing,
+		sources:             shared,
 	}
-	// Hashing gets half of the processor at most; on one core, by resting.
-	cores := runtime.GOMAXPROCS(0)
-	p.hashing = newPool(p.tasks, min(max(cores/2, 1), maxHashWorkers))
-	p.hashing.rests = cores == 1
-
-	if err := p.read(settings, log); err != nil {
-		p.Close()
-		return nil, err
-	}
-	return p, nil
 }
 
 func (p *Policy) read(settings Settings, log *slog.Logger) (err error) {
 	if settings.PasswordFile != "" {
-		if p.passwords, err = readPasswordFile(settings.PasswordFile, log); err != nil {
+		if p.passwords, err = once(p.sources.passwords, settings.PasswordFile, func() (*passwordFile, error) { return readPasswordFile(settings.PasswordFile, log) }); err != nil {
 			return err
 		}
 	}
 	if settings.ACLFile != "" {
-		if p.acl, err = readACLFile(settings.ACLFile, log); err != nil {
+		if p.acl, err = once(p.sources.acls, settings.ACLFile, func() (*aclFile, error) { return readACLFile(settings.ACLFile, log) }); err != nil {
 			return err
 		}
 	}
 	if settings.LoginHookURL != "" {
-		if p.loginHook, err = newHook("login hook", settings.LoginHookURL, settings, p.client, p.tasks, log); err != nil {
+		if p.loginHook, err = p.sources.hook("login hook", settings.LoginHookURL, settings, log); err != nil {
 			return err
 		}
 		p.loginHook.maxWaiters = maxIdenticalLogins
 	}
 	if settings.ACLHookURL != "" {
-		if p.aclHook, err = newHook("ACL hook", settings.ACLHookURL, settings, p.client, p.tasks, log); err != nil {
+		if p.aclHook, err = p.sources.hook("ACL hook", settings.ACLHookURL, settings, log); err != nil {
 			return err
 		}
 	}
@@ -100,23 +95,17 @@ func (p *Policy) read(settings Settings, log *slog.Logger) (err error) {
 		}
 		p.tokens = newTokenVerifier(settings, keys, nil)
 	case settings.JWKSURL != "":
-		keys, err := p.startRemoteKeys(settings, log)
+		keys, err := once(p.sources.keys, settings.JWKSURL, func() (*remoteKeys, error) { return p.startRemoteKeys(settings, log) })
 		if err != nil {
 			return err
 		}
 		p.tokens = newTokenVerifier(settings, nil, keys)
 	}
-	if p.acl != nil && !p.trustsNames() {
-		if line := p.acl.lineThatNamesUsers(); line != 0 {
-			return fmt.Errorf("%s:%d: this rule goes by the user's name, and with no login method any client may claim any name; "+
-				"set password-file or another login method, or accept that with trust-user-names", settings.ACLFile, line)
-		}
-	}
 	return nil
 }
 
-// trustsNames reports whether rights may depend on the user.
-func (p *Policy) trustsNames() bool { return p.ChecksLogins() || p.trustUserNames }
+// TrustsNames reports whether rights may depend on the user.
+func (p *Policy) TrustsNames() bool { return p.ChecksLogins() || p.trustUserNames }
 
 // Close stops the Policy's goroutines and waits for them. Pending logins are
 // refused with 0x88 and pending Awaits end; since it waits for their callbacks,

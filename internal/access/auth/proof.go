@@ -7,6 +7,8 @@ import (
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
+var errNameUnproved = packet.Errorf(packet.NotAuthorized, "its listener proves no user's name, and another now does")
+
 // A method is what has let a client in. The names are stored.
 type method string
 
@@ -54,6 +56,8 @@ func (p *Policy) Check(proof *Proof) (Verdict, *packet.Error) {
 	}
 	certified := p.certificateLogin && channel.certificate() != nil
 	switch {
+	case p.ignoresNames && proof.user != "":
+		return Deny, errNameUnproved
 	case !p.ChecksLogins():
 		return verdictFor(p.allowAnonymous || channel.vouched(), errAnonymous)
 	case certified && proof.method == byCertificate:

@@ -10,6 +10,9 @@ import (
 // anyLevel is a level that no rule spells out and no name in a pattern equals.
 const anyLevel = "+"
 
+// RefusesUnreadable reports whether a subscription is refused if CheckFilter denies it.
+func (r *Rights) RefusesUnreadable() bool { return r != nil && r.policy.refuseUnreadable }
+
 // CheckFilter denies a valid filter if the rules let the client read no topic
 // that it matches. It does not consult the hook.
 func (r *Rights) CheckFilter(filter string) Verdict {

@@ -90,9 +90,11 @@ func (p *Policy) repeat(old *Proof) (*Proof, *packet.Error) {
 
 // Settle waits until the JWKS has been asked for once, and no Recheck is under way.
 func (p *Policy) Settle(ctx context.Context) {
-	select {
-	case <-p.unsettled.idle():
-	case <-ctx.Done():
+	for _, each := range p.policies() {
+		select {
+		case <-each.unsettled.idle():
+		case <-ctx.Done():
+		}
 	}
 }
 

@@ -55,7 +55,7 @@ func (p *Policy) Rights(clientID, user string) *Rights {
 	if p.acl == nil && p.aclHook == nil && (p.accounts == nil || user == "") {
 		return nil
 	}
-	if !p.trustsNames() { // Load has refused an ACL file that needs one; a hook's rules are unknown
+	if !p.TrustsNames() { // Load has refused an ACL file that needs one; a hook's rules are unknown
 		user = ""
 	}
 	r := &Rights{policy: p}

@@ -36,6 +36,14 @@ type Settings struct {
 	// kept for at least a second, because Rights.Check reads it from the cache.
 	HookTimeout, HookCacheTTL time.Duration
 
+	// RefuseUnreadable refuses a subscription under which the rules allow nothing.
+	RefuseUnreadable bool
+	// SessionsAcrossUsers lets a client take over another user's session.
+	SessionsAcrossUsers bool
+
+	// Listeners are a part of the global settings only.
+	Listeners []ListenerSettings
+
 	// Previous is the Policy that this one replaces, or nil.
 	Previous *Policy
 }

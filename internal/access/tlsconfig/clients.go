@@ -20,6 +20,8 @@ type clientTrust struct {
 	// A chain ends at the first authority that it reaches, so it does not show who has signed that one.
 	standing map[string]error
 	revoked  revocations
+	// optional accepts a client that shows none.
+	optional bool
 }
 
 func loadClientTrust(settings Settings, log *slog.Logger) (*clientTrust, error) {
@@ -27,7 +29,7 @@ func loadClientTrust(settings Settings, log *slog.Logger) (*clientTrust, error) 
 	if err != nil {
 		return nil, err
 	}
-	t := &clientTrust{authorities: authorities.Certificates, pool: authorities.Pool(), standing: map[string]error{}}
+	t := &clientTrust{authorities: authorities.Certificates, pool: authorities.Pool(), standing: map[string]error{}, optional: settings.ClientOptional}
 	if settings.CRLFile != "" {
 		if t.revoked, err = loadRevocations(settings.CRLFile, t.authorities, log); err != nil {
 			return nil, err
@@ -55,6 +57,9 @@ func loadClientTrust(settings Settings, log *slog.Logger) (*clientTrust, error) 
 
 // verifyConnection takes the chains that crypto/tls has just verified, or has found in a session ticket.
 func (t *clientTrust) verifyConnection(state tls.ConnectionState) error {
+	if t.optional && len(state.PeerCertificates) == 0 {
+		return nil
+	}
 	if len(state.VerifiedChains) == 0 {
 		return errors.New("the client has shown no certificate")
 	}

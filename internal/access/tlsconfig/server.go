@@ -17,6 +17,8 @@ type Settings struct {
 	CertFile, KeyFile string
 	// ClientCAFile, if set, has the authorities of which one must sign each client's certificate.
 	ClientCAFile string
+	// ClientOptional lets a client show none.
+	ClientOptional bool
 	// CRLFile, if set, has those authorities' lists of revoked certificates.
 	CRLFile string
 	// Ciphers are cipher strings for TLS 1.2. If there are none, Go's suites are served.
@@ -52,6 +54,9 @@ func Load(settings Settings, log *slog.Logger) (*Server, error) {
 		return nil, err
 	}
 	s.config.ClientAuth, s.config.ClientCAs = tls.RequireAndVerifyClientCert, s.clients.pool
+	if settings.ClientOptional {
+		s.config.ClientAuth = tls.VerifyClientCertIfGiven
+	}
 	// Unlike VerifyPeerCertificate, this is called for a resumed session too.
 	s.config.VerifyConnection = s.clients.verifyConnection
 	return s, nil
@@ -61,12 +66,13 @@ func Load(settings Settings, log *slog.Logger) (*Server, error) {
 func (s *Server) Config() *tls.Config { return s.config }
 
 // VerifyClient judges a client's certificate as a handshake would now. It reports whether
-// that proves anything: it does not where clients are not asked for any.
+// that proves anything: it does not where clients are not asked for any, or where one
+// that may do so has shown none.
 //
 // The chain must be one of the VerifiedChains of an earlier handshake, never what a client
 // has merely sent: while its authority is still trusted, its signatures are not checked again.
 func (s *Server) VerifyClient(chain []*x509.Certificate) (proved bool, _ error) {
-	if s.clients == nil {
+	if s.clients == nil || s.clients.optional && len(chain) == 0 {
 		return false, nil
 	}
 	if len(chain) == 0 {

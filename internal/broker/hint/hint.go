@@ -5,6 +5,7 @@ package hint
 import (
 	"log/slog"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -136,4 +137,10 @@ func (h *Log) Will(out Output, c *session.Record, rights *auth.Rights) {
 // Withheld is for a retained message whose topic has a control character.
 func (h *Log) Withheld(out Output, clientID, name string) {
 	h.tell(out, "withholding a retained message, since its topic "+refuse.HoldsControl+"; heirmq retained rm removes it", name, clientID, "topic", name)
+}
+
+// UnknownListener tells of a session whose rights this node cannot know.
+func (h *Log) UnknownListener(out Output, c *session.Record) {
+	h.tell(out, "this node has no listener like the one through which the client last connected, so its messages wait until it connects again",
+		strconv.FormatUint(uint64(c.Listener), 16), c.ClientID, "user", c.User)
 }

@@ -27,11 +27,8 @@ type Settings struct {
 	Limits     limits.Limits
 	Succession limits.Succession
 	Admission  admission.Limits
-	Policy     *auth.Policy
-	// RefuseUnreadable refuses at SUBSCRIBE a filter of which the ACL allows nothing.
-	RefuseUnreadable bool
-	// SessionsAcrossUsers lets a client take over another user's session.
-	SessionsAcrossUsers bool
+	// Policy is the global one, which has the listeners'.
+	Policy *auth.Policy
 	// AllowControlCharacters accepts them in topics, filters, client ids and user names.
 	AllowControlCharacters bool
 	// SysInterval is how often the $SYS statistics are published; 0 for never.

@@ -20,6 +20,7 @@ func (h Half) Split() bool { return h.Queue || h.Client }
 // window must be empty, in the store too. The other then has no will, and does not expire.
 func (s *Session) TakeClient(from *Session) {
 	s.User, s.ExpirySeconds, s.OfflineSince, s.Will = from.User, from.ExpirySeconds, from.OfflineSince, from.Will
+	s.Listener, s.Claimed = from.Listener, from.Claimed
 	s.Lost, s.PassingTags, s.Ended = from.Lost, from.PassingTags, from.Ended
 	from.ExpirySeconds, from.Will, from.PassingTags = NeverExpires, nil, false
 

@@ -33,7 +33,7 @@ func (w *Window) Mixing() bool { return w.isolation == mixing }
 func (w *Window) Isolating() bool { return w.isolation == isolating }
 
 // Sent counts the flights that have gone out on the present connection. They are the first.
-func (w *Window) Sent() int { return w.cursor }
+func (w *Window) Sent() int { return int(w.cursor) }
 
 // SetHistory replaces a flight's.
 func (w *Window) SetHistory(index int, history *History) {

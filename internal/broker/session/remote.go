@@ -3,6 +3,7 @@ package session
 import (
 	"net/netip"
 
+	"github.com/heirmq/heirmq/internal/access/auth"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
@@ -10,6 +11,9 @@ import (
 type Identity struct {
 	ClientID string `json:"client"`
 	User     string `json:"user,omitempty"`
+	// Listener and Claimed are as in its record.
+	Listener auth.ListenerKey `json:"listener,omitempty"`
+	Claimed  bool             `json:"claimed,omitempty"`
 	// Durable sessions outlive their node's process.
 	Durable    bool `json:"durable,omitempty"`
 	Persistent bool `json:"persistent,omitempty"`
@@ -30,7 +34,7 @@ type Identity struct {
 func (r *Record) Identify(durable bool) Identity {
 	identity := Identity{
 		ClientID: r.ClientID, User: r.User, Durable: durable, Persistent: r.ExpirySeconds > 0, Ended: r.Ended,
-		Replaces: r.Replaces, Merging: r.Merge != nil, Half: r.Half,
+		Replaces: r.Replaces, Merging: r.Merge != nil, Half: r.Half, Listener: r.Listener, Claimed: r.Claimed,
 	}
 	if r.Routed != nil {
 		identity.Routed = *r.Routed

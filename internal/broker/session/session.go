@@ -13,6 +13,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/heirmq/heirmq/internal/access/auth"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
@@ -27,11 +28,15 @@ const NeverExpires = 0xFFFFFFFF
 // Record is the part of a session that changes only when its client connects
 // or leaves. Its JSON form is stored.
 type Record struct {
-	ClientID      string       `json:"client"`
-	User          string       `json:"user,omitempty"`
-	OfflineSince  message.Time `json:"offline_since,omitempty"`
-	Will          *Will        `json:"will,omitempty"`
-	ExpirySeconds uint32       `json:"expiry,omitempty"`
+	ClientID string `json:"client"`
+	User     string `json:"user,omitempty"`
+	// Listener is the one through which its client last connected. The session's rights are that listener's.
+	Listener      auth.ListenerKey `json:"listener,omitempty"`
+	OfflineSince  message.Time     `json:"offline_since,omitempty"`
+	Will          *Will            `json:"will,omitempty"`
+	ExpirySeconds uint32           `json:"expiry,omitempty"`
+	// Claimed is set if User is only a name that the client gave, on which no right rests.
+	Claimed bool `json:"claimed,omitempty"`
 	// Lost is set if the last connection failed, rather than ended with a goodbye.
 	Lost bool `json:"lost,omitempty"`
 	// PassingTags is set if the client's tags end with the session: the broker

@@ -60,10 +60,10 @@ type Slot struct {
 // the present connection, and the rest are still to be sent again.
 type Window struct {
 	flights      fifo[Flight]
-	cursor       int
 	bytes        int64
 	nextPosition uint64
 	handOver     *handOverOrder // set while a successor takes messages from the window
+	cursor       int32
 	isolation    isolation
 
 	outdated      bool     // a stored flight has changed, so all are to be stored anew
@@ -141,7 +141,7 @@ func (w *Window) Find(packetID uint16) int {
 // Release lets go of a flight's message, and keeps its packet id.
 func (w *Window) Release(index int) {
 	if flight := &w.Flights()[index]; !flight.Released() {
-		if w.bytes -= flight.Message.Size(); w.isolation == isolating && index < w.cursor {
+		if w.bytes -= flight.Message.Size(); w.isolation == isolating && index < w.Sent() {
 			w.isolation = mixing
 		}
 		*flight = Flight{Position: flight.Position}
@@ -152,7 +152,7 @@ func (w *Window) Release(index int) {
 func (w *Window) Remove(index int) {
 	w.Release(index)
 	w.flights.remove(index)
-	if index < w.cursor {
+	if index < w.Sent() {
 		w.cursor--
 	}
 }
@@ -183,10 +183,10 @@ func (w *Window) Rewind() { w.cursor, w.handOver, w.isolation = 0, nil, mixing }
 
 // Cursor returns the cursor's index and its flight, which is nil at the end.
 func (w *Window) Cursor() (int, *Flight) {
-	if w.cursor == w.Len() {
-		return w.cursor, nil
+	if w.Sent() == w.Len() {
+		return w.Sent(), nil
 	}
-	return w.cursor, &w.Flights()[w.cursor]
+	return w.Sent(), &w.Flights()[w.cursor]
 }
 
 // Advance moves the cursor past its flight.

@@ -190,6 +190,9 @@ func prefersNewer(newer, older *local) bool {
 func (l *local) absorb(w *worker, twin *local) {
 	w.Log(slog.LevelWarn, "merging two sessions that have the same client id", slog.String("client", l.ClientID))
 	twin.disconnect(w)
+	if !l.Online() && twin.OfflineSince > l.OfflineSince {
+		l.TakeListener(w.Worker, twin.Session)
+	}
 	if ends, other := l.Expires(), twin.Expires(); ends != 0 && (other == 0 || other > ends) {
 		l.ExpirySeconds, l.OfflineSince = twin.ExpirySeconds, twin.OfflineSince
 	}

@@ -18,6 +18,9 @@ import (
 type listener struct {
 	net.Listener
 	spec config.Listener
+	// number is that of [auth.Channel.Listener].
+	number uint32
+	tls    TLS
 }
 
 func listen(spec config.Listener) (*listener, error) {
@@ -59,5 +62,7 @@ func (l *listener) url() string { return l.spec.Scheme + "://" + l.Addr().String
 
 // peer describes a client; state is nil without TLS.
 func (l *listener) peer(remote net.Addr, state *tls.ConnectionState) broker.Peer {
-	return broker.Peer{Address: addressOf(remote), Channel: auth.NewChannel(l.spec.Loopback(), state)}
+	channel := auth.NewChannel(l.spec.Loopback(), state)
+	channel.Listener = l.number
+	return broker.Peer{Address: addressOf(remote), Channel: channel}
 }

@@ -33,8 +33,6 @@ type Options struct {
 	// Broker returns the broker for new connections. It changes when the broker
 	// is restarted after a disk failure.
 	Broker func() *broker.Broker
-	// TLS is for the secure listeners.
-	TLS TLS
 	// HandshakeTimeout bounds what comes before MQTT: the PROXY header, TLS
 	// and the WebSocket upgrade, each by itself.
 	HandshakeTimeout func() time.Duration
@@ -78,12 +76,14 @@ func NewServer(options Options) (*Server, error) {
 	return s, nil
 }
 
-// Listen starts to serve a listener, and returns its URL with the real port.
-func (s *Server) Listen(spec config.Listener) (string, error) {
+// Listen starts to serve a listener, and returns its URL with the real port. The calls must
+// come in the order of the policy's listeners. Only a secure one uses its TLS settings.
+func (s *Server) Listen(spec config.Listener, tls TLS) (string, error) {
 	l, err := listen(spec)
 	if err != nil {
 		return "", err
 	}
+	l.number, l.tls = uint32(len(s.listeners)+1), tls
 	l.Listener = s.sparingDescriptors(l.Listener)
 	if spec.ProxyProtocol {
 		l.Listener = s.behindProxy(l.Listener)
@@ -136,7 +136,7 @@ func (s *Server) warn(text string, err error) {
 }
 
 func (s *Server) serveTLS(l *listener, raw net.Conn) {
-	conn := overTLS(raw, s.options.TLS)
+	conn := overTLS(raw, l.tls)
 	ctx, cancel := context.WithTimeout(s.stopping, s.options.HandshakeTimeout())
 	defer cancel()
 	if probe.Handshake(ctx, conn, s.options.Log) != nil {

@@ -31,7 +31,7 @@ func (s *Server) serveWebSocket(l *listener) {
 	server.SetKeepAlivesEnabled(false)
 	var accepting net.Listener = l
 	if l.spec.Secure() {
-		accepting = tlsListener{l, s.options.TLS}
+		accepting = tlsListener{l, l.tls}
 	}
 	_ = server.Serve(probe.Listener{Listener: accepting, HandshakeTimeout: s.options.HandshakeTimeout(), Log: s.options.Log})
 	_ = server.Close() // only the upgraded connections go on

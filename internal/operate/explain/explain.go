@@ -3,6 +3,7 @@
 package explain
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -126,10 +127,13 @@ func (q *inquiry) judgeRemote(r *broker.RemoteSession, qos byte) routing.Decisio
 
 func (q *inquiry) run(b *broker.Broker, user *string) (refuse.Reason, []Ruling) {
 	m, settings := q.message, q.Settings()
-	rights := settings.Policy.Rights(m.Publisher, "")
-	if c := b.Find(m.Publisher); user != nil {
-		rights = settings.Policy.Rights(m.Publisher, *user)
-	} else if c != nil {
+	var rights *auth.Rights
+	switch c := b.Find(m.Publisher); {
+	case c == nil:
+		rights = settings.Policy.Rights(m.Publisher, *cmp.Or(user, new(string)))
+	case user != nil:
+		rights = c.Policy(b).Rights(m.Publisher, *user)
+	default:
 		rights = c.Rights()
 	}
 	refused := refuse.For(q.check(rights, auth.Write, rules.MayPublish(rights, m.Topic)))

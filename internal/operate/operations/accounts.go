@@ -132,7 +132,7 @@ func (o *Operations) removeRoleHere(ctx context.Context, name string) (struct{},
 
 // warnOfUnusedAccounts is for a first account, which an operator may make before turning the method on.
 func warnOfUnusedAccounts(w *broker.Worker) {
-	if !w.Settings().Policy.TakesAccounts() {
+	if !w.Settings().Policy.Anywhere((*auth.Policy).TakesAccounts) {
 		w.Log(slog.LevelWarn, "accounts are kept, but let nobody in until the setting accounts is on")
 	}
 }

@@ -212,6 +212,7 @@ type vitals struct {
 	Node         string            `json:"node"`
 	Address      string            `json:"address,omitempty"`
 	Protocol     string            `json:"protocol,omitempty"`
+	Listener     string            `json:"listener,omitempty"`
 	OfflineSince message.Time      `json:"offline_since,omitempty"`
 	Moving       bool              `json:"moving,omitempty"`
 	Queued       int               `json:"queued,omitempty"`
@@ -227,6 +228,7 @@ func (o *Operations) vitalsOf(w *broker.Worker, c *broker.Session) vitals {
 	v := vitals{Node: o.hostName(w), OfflineSince: c.OfflineSince, Drops: make(map[string]uint64)}
 	if c.Conn() != nil {
 		v.Address, v.Protocol = sys.ShowAddress(c.Address()), cmp.Or(c.Conn().Protocol(), "web")
+		v.Listener = c.Conn().ListenerURL(w)
 	}
 	for _, flight := range o.loansOf(c) {
 		if v.Inherited++; !flight.Retain {
@@ -245,6 +247,7 @@ func (o *Operations) vitalsOf(w *broker.Worker, c *broker.Session) vitals {
 
 func (v vitals) fill(d *api.Client) {
 	d.Node, d.Online, d.Address, d.Protocol, d.OfflineSince = v.Node, v.Address != "", v.Address, v.Protocol, sys.TimeOf(v.OfflineSince)
+	d.Listener = v.Listener
 	v.count(d)
 }
 
