@@ -10,6 +10,7 @@
 //	go run ./bench -peer 'flashmq=flashmq -c {config}' -peer-config flashmq=flashmq.conf
 //	go run ./bench -brokers heirmq -baseline heirmq -username bench -password secret \
 //		-heirmq-with 'guarded=--password-file passwords --acl-file acl'
+//	go run ./bench -brokers heirmq -baseline heirmq -heirmq-with accounts=--accounts -scenarios logins
 //
 // The results go to standard output as a Markdown table, and progress to
 // standard error. The -help flag lists the scenarios and the other flags.

@@ -17,6 +17,7 @@ import (
 	"github.com/heirmq/heirmq/bench/internal/load"
 	"github.com/heirmq/heirmq/bench/internal/process"
 	"github.com/heirmq/heirmq/bench/internal/wire"
+	"github.com/heirmq/heirmq/internal/access/account"
 )
 
 const (
@@ -46,6 +47,7 @@ type settings struct {
 	idleClients, backlog, sessions, retained int
 	handovers, handoverBacklog, workers      int
 	taggedClients, tagWorkers, importRows    int
+	users                                    int
 
 	topics, wildcards, spreadBatch int
 
@@ -143,6 +145,7 @@ func (s *settings) defineSizes(flags *flag.FlagSet) {
 	countVar(flags, &s.workers, "workers", 5000, 1, maxConnections, "workers in mass-failover")
 	countVar(flags, &s.taggedClients, "tagged-clients", 100_000, 1, maxInventoryRows, "tagged publishers in the table in tags")
 	countVar(flags, &s.tagWorkers, "tag-workers", 1000, 1, maxConnections/4, "subscribers on the one filter in tags")
+	countVar(flags, &s.users, "users", 100_000, 1, account.MaxAccounts, "users that the broker knows in logins")
 	countVar(flags, &s.importRows, "import-rows", 1_000_000, 1, maxInventoryRows, "rows in tag-import")
 	countVar(flags, &s.nodes, "nodes", 2, 2, 64, "nodes in a cluster")
 	countVar(flags, &s.connecting, "connecting", 200, 1, maxConnections, "clients that connect at a time in arrive")

@@ -102,6 +102,10 @@ func allScenarios() []scenario {
 			measure: tagImport, heirmqOnly: true, heirmqFlags: withHTTP(),
 		},
 		{
+			name: "logins", about: "the cost of a login and of a delivery with -users, in files or, under --accounts, imported from them",
+			measure: logins, heirmqOnly: true, heirmqFlags: append(withHTTP(), "--allow-anonymous"),
+		},
+		{
 			name: "web", about: "50 senders POST numbered messages for an offline session, against a handler that does nothing",
 			measure: func(t *trial) ([]figure, error) { return webPublishing(t, leanSenders) }, heirmqOnly: true, heirmqFlags: withWeb(),
 		},

@@ -5,6 +5,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -145,7 +146,13 @@ func TestOwnScenariosOnHeirMQ(t *testing.T) {
 			settings.sessions, settings.retained = 20, 20
 			settings.handovers, settings.handoverBacklog, settings.workers = 3, 3000, workersPerSpare+1
 			settings.taggedClients, settings.tagWorkers, settings.importRows = 100, 5, 500
+			settings.users = 200
 			expectFigures(t, settings, scenario, heirmq)
+			if scenario.name == "logins" {
+				withAccounts := heirmq
+				withAccounts.command = append(slices.Clone(heirmq.command), "--accounts")
+				expectFigures(t, settings, scenario, withAccounts)
+			}
 		})
 	}
 	cluster := clusterBroker("cluster", []string{"--lease", "1s"})

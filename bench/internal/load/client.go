@@ -109,9 +109,13 @@ func (l *Loop) open(node int, id string, session Session) *Client {
 	if l.options.Transport != TCP {
 		client.tunnel = newTunnel(l.options, port)
 	}
+	user := l.options.Username
+	if l.options.UserOf != nil {
+		user = l.options.UserOf(id)
+	}
 	client.unsent = wire.AppendConnect(nil, l.options.Version, wire.Connect{
 		ClientID:   id,
-		Username:   l.options.Username,
+		Username:   user,
 		Password:   l.options.Password,
 		Persistent: session != Clean,
 	})

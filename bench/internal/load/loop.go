@@ -38,8 +38,10 @@ type Options struct {
 	Roots              *x509.CertPool // what TLS trusts
 	Version            wire.Version
 	Username, Password string
-	PayloadBytes       int
-	Patience           time.Duration
+	// UserOf, unless nil, gives each client a name in place of Username.
+	UserOf       func(clientID string) string
+	PayloadBytes int
+	Patience     time.Duration
 }
 
 // Loop owns the sockets of its clients.
