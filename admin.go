@@ -2,10 +2,12 @@ package heirmq
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"net"
+	"path/filepath"
 
 	"github.com/heirmq/heirmq/internal/access/tlsconfig"
 	"github.com/heirmq/heirmq/internal/api"
@@ -27,6 +29,10 @@ func (b *Broker) serveHTTP(cfg Config) error {
 		return fmt.Errorf("cannot serve HTTP on %s (--http chooses another address, or off): %w", cfg.HTTP, err)
 	}
 	b.httpAddress = listener.Addr().String()
+	scheme := "http://"
+	if cfg.HTTPTLSCert != "" {
+		scheme, listener = "https://", tls.NewListener(listener, b.currentHTTPS())
+	}
 	b.admin = admin.Serve(listener, admin.Options{
 		Broker:   func() admin.Broker { return b.engine.Load().operations },
 		Status:   func() api.Status { return b.engine.Load().operations.NodeStatus() },
@@ -34,14 +40,27 @@ func (b *Broker) serveHTTP(cfg Config) error {
 		Dial:     b.Dial,
 		Access:   func() *admin.Access { return &b.loaded.Load().access },
 		Webhooks: dispatcher.Webhooks{Sessions: b.webSessions, Settings: b.dispatcherSettings},
-		Expiries: func() []tlsconfig.Expiry { return b.loaded.Load().expiries() },
-		Version:  b.version,
-		Log:      b.log,
+		Expiries: func() []tlsconfig.Expiry {
+			settings := b.loaded.Load()
+			return append(settings.expiries(), settings.httpsExpiries()...)
+		},
+		Version: b.version,
+		Log:     b.log,
 
+		Node:                   b.loaded.Load().node,
+		AuditFile:              auditFile(&cfg),
 		AllowControlCharacters: func() bool { return b.loaded.Load().config.AllowControlCharacters },
 	})
-	b.log.Info("serving HTTP", "url", "http://"+b.httpAddress)
+	b.log.Info("serving HTTP", "url", scheme+b.httpAddress)
 	return nil
+}
+
+// auditFile is empty for a broker that has not locked its data folder, and keeps nothing.
+func auditFile(cfg *Config) string {
+	if cfg.Durability == DurabilityMemory {
+		return ""
+	}
+	return filepath.Join(cfg.Data, store.AuditName)
 }
 
 // HTTPAddress returns the host:port of the operators' HTTP server; empty if it is off.

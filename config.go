@@ -1,6 +1,7 @@
 package heirmq
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 
@@ -81,7 +82,7 @@ func Check(cfg Config, options ...Option) error {
 	if err == nil {
 		settings.policy.Settle(context.Background())
 		settings.policy.Close()
-		if err = settings.checkCertificates(nil); err == nil {
+		if err = cmp.Or(settings.checkCertificates(nil), settings.checkHTTPS(nil)); err == nil {
 			settings.logExpiry(b.log)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/access/tlsconfig"
 	"github.com/heirmq/heirmq/internal/broker/memory"
 	"github.com/heirmq/heirmq/internal/broker/routing"
 	"github.com/heirmq/heirmq/internal/broker/rules"
@@ -29,6 +30,7 @@ type loaded struct {
 	// replaced is closed once a reload has put other settings in force.
 	replaced chan struct{}
 	access   admin.Access
+	https    *tlsconfig.Server // nil if the operators' server speaks plain HTTP
 	node     string
 	web      web.Settings
 	calls    dispatcher.Settings
@@ -42,10 +44,13 @@ func (b *Broker) load(cfg Config) (l *loaded, err error) {
 	cfg.Web.Origins, cfg.Web.AllowURLs = slices.Clone(cfg.Web.Origins), slices.Clone(cfg.Web.AllowURLs)
 	cfg.TagsFrom, cfg.ShareStrategies = maps.Clone(cfg.TagsFrom), maps.Clone(cfg.ShareStrategies)
 	l = &loaded{config: cfg, replaced: make(chan struct{})}
-	l.access.Replaced = l.replaced
 	if l.entrances, err = loadEntrances(&cfg, b.log); err != nil {
 		return nil, err
 	}
+	if l.https, err = loadHTTPS(&cfg, b.log); err != nil {
+		return nil, err
+	}
+	l.access.PlainTokens = cfg.HTTPAllowPlainTokens
 	if cfg.AdminTokenFile != "" {
 		if l.access.Token, err = textfile.ReadToken(cfg.AdminTokenFile); err != nil {
 			return nil, err
@@ -150,7 +155,7 @@ func (b *Broker) Reload(cfg Config) error {
 	if err != nil {
 		return err
 	}
-	if err := settings.checkCertificates(old); err != nil {
+	if err := cmp.Or(settings.checkCertificates(old), settings.checkHTTPS(old)); err != nil {
 		settings.policy.Close()
 		return err
 	}

@@ -81,6 +81,7 @@ func (e *entrance) checkCertificate(inUse *tlsconfig.Server) error {
 
 // logExpiry tells of what has run out, or soon will, once for each file.
 func (l *loaded) logExpiry(log *slog.Logger) {
+	l.logHTTPSExpiry(log)
 	told := map[[2]string]bool{}
 	for _, e := range l.entrances {
 		files := map[string]string{"tls-cert": e.Config.TLSCert, "tls-client-ca": e.Config.TLSClientCA, "tls-crl": e.Config.TLSCRL}

@@ -26,7 +26,7 @@ func TestWebOutlastsAFailedDisk(t *testing.T) {
 	broker, _, err := startOn(d, mqtttest.NewLog(t, "broker"), mqtttest.WithWeb, func(cfg *heirmq.Config) { cfg.Web.AllowURLs = []string{receiver.URL} })
 	mqtttest.Check(t, err)
 	t.Cleanup(func() { mqtttest.Check(t, broker.Close()) })
-	operator, err := apiclient.New("http://"+broker.HTTPAddress(), "", mqtttest.Patience)
+	operator, err := apiclient.New(apiclient.Options{Server: "http://" + broker.HTTPAddress(), Timeout: mqtttest.Patience})
 	mqtttest.Check(t, err)
 	defer operator.Close()
 	_, err = operator.SetWebhook(t.Context(), "h", api.WebhookSettings{Filter: "kept", URL: receiver.URL})

@@ -20,7 +20,7 @@ func TestAPIServesEveryDescribedOperation(t *testing.T) {
 	t.Parallel()
 	used := map[string]bool{"removeNode": true, "drainNode": true, "recoverCluster": true, "rebalance": true} // they need a cluster, whose tests call them
 	for _, tour := range []func(*mqtttest.Broker, *apiUser){
-		tourNode, tourClients, tourQueue, tourDeadLetters, tourRetained, tourTopics, tourBans, tourAccounts, tourTerms, tourHandOver, tourTags, tourWebhooks,
+		tourNode, tourClients, tourQueue, tourDeadLetters, tourRetained, tourTopics, tourBans, tourAccounts, tourTokens, tourTerms, tourHandOver, tourTags, tourWebhooks,
 	} {
 		broker := mqtttest.Start(t, func(cfg *heirmq.Config) { cfg.Node = "nœud" })
 		operator := newAPIUser(t, &broker.Endpoints)
@@ -324,7 +324,7 @@ func expectPaged(u *apiUser, call, field string, want ...string) {
 // These tours hold wherever their clients are, so they can be spread over a cluster.
 func TestAPIOperatesOnMessagesBansTermsAndTags(t *testing.T) {
 	t.Parallel()
-	for _, tour := range []func(*mqtttest.Broker, *apiUser){tourQueue, tourRetained, tourBans, tourTerms, tourTags, tourWebhooks} {
+	for _, tour := range []func(*mqtttest.Broker, *apiUser){tourQueue, tourRetained, tourBans, tourAccounts, tourTokens, tourTerms, tourTags, tourWebhooks} {
 		broker := mqtttest.Start(t)
 		tour(broker, newAPIUser(t, &broker.Endpoints))
 	}

@@ -45,6 +45,13 @@ var routeUsers = map[string][]string{
 	"GET /api/v1/users":                      forViewers,
 	"GET /api/v1/users/{name}":               forViewers,
 
+	"GET /api/v1/tokens":           forAdmins,
+	"POST /api/v1/tokens":          forAdmins,
+	"GET /api/v1/tokens/{name}":    forAdmins,
+	"PUT /api/v1/tokens/{name}":    forAdmins,
+	"DELETE /api/v1/tokens/{name}": forAdmins,
+	"GET /api/v1/audit":            forAdmins,
+
 	"GET /api/v1/bans":         forViewers,
 	"POST /api/v1/bans":        forOperators,
 	"DELETE /api/v1/bans/{id}": forOperators,
@@ -112,7 +119,10 @@ var pathVariable = regexp.MustCompile(`\{\w+\}`)
 func TestEveryRouteWithEveryRole(t *testing.T) {
 	t.Parallel()
 	broker := mqtttest.Start(t, mqtttest.InMemory, func(cfg *heirmq.Config) { cfg.AdminTokenFile = mqtttest.WriteFile(t, "token", "root") })
-	tokens := map[string]string{noToken: "", "admin": "root"}
+	tokens := map[string]string{noToken: ""}
+	for _, role := range forMonitors {
+		tokens[role] = holding(t, &broker.Endpoints, "root").makeToken(role, role)
+	}
 
 	// A test beside the server holds the description to exactly the routes that it serves.
 	document, err := apiDescription()

@@ -20,6 +20,8 @@ x-node: &node
   secrets: [admin-token]
   environment:
     HEIRMQ_ADMIN_TOKEN_FILE: /run/secrets/admin-token
+    # A published port's connections do not come from the container's loopback.
+    HEIRMQ_HTTP_ALLOW_PLAIN_TOKENS: "true"
     HEIRMQ_EXPECT_NODES: "3"
   healthcheck:
     test: [CMD, /usr/bin/heirmq, status]

@@ -1,30 +1,29 @@
 package api
 
-import "slices"
+import (
+	"time"
 
-// A TokenRole says what the holder of an operator's token may do.
-type TokenRole string
-
-// The roles. Each may do all that those before it may.
-const (
-	// TokenMetrics reads the metrics, and nothing else.
-	TokenMetrics TokenRole = "metrics"
-	// TokenViewer reads clients, messages and nodes.
-	TokenViewer TokenRole = "viewer"
-	// TokenOperator also changes them.
-	TokenOperator TokenRole = "operator"
-	// TokenAdmin also takes backups, and reads and changes who has access.
-	TokenAdmin TokenRole = "admin"
+	"github.com/heirmq/heirmq/internal/access/tokens"
 )
 
-// TokenRoles lists the roles, the least first.
-func TokenRoles() []TokenRole {
-	return []TokenRole{TokenMetrics, TokenViewer, TokenOperator, TokenAdmin}
+// TokenSettings define an operator's token.
+type TokenSettings struct {
+	// Name may be left out where the path has it.
+	Name string      `json:"name,omitempty"`
+	Role tokens.Role `json:"role"`
+	// Expires is zero for a token with no end.
+	Expires time.Time `json:"expires,omitzero"`
 }
 
-// Covers reports whether r may do what needs the role least. A role that is not
-// known may do nothing, and what needs one is open to nobody.
-func (r TokenRole) Covers(least TokenRole) bool {
-	needed := slices.Index(TokenRoles(), least)
-	return needed >= 0 && slices.Index(TokenRoles(), r) >= needed
+// A Token lets its holder use the routes of its role.
+type Token struct {
+	Name    string      `json:"name"`
+	Role    tokens.Role `json:"role"`
+	Created time.Time   `json:"created"`
+	Expires time.Time   `json:"expires,omitzero"`
+	Expired bool        `json:"expired,omitempty"`
+	// Secret is given only by the answer that made it.
+	Secret string `json:"token,omitempty"`
+	// Notice, in the same answer, tells of a broker that lets in those who have no token too.
+	Notice string `json:"notice,omitempty"`
 }

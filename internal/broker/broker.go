@@ -36,6 +36,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/access/admission"
 	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/access/tokens"
 	"github.com/heirmq/heirmq/internal/broker/commit"
 	"github.com/heirmq/heirmq/internal/broker/deadline"
 	"github.com/heirmq/heirmq/internal/broker/hint"
@@ -86,6 +87,8 @@ type Broker struct {
 	online, mostOnline int
 	users              users.Table[*Subscriber]
 	tags               tagtable.Table
+	tokens             tokens.Table
+	audit              auditRows
 	followers          []*trace.Follower
 	sys                *sys.Reporter
 	sysTimer           *Timer

@@ -30,6 +30,10 @@ func tableOf(table store.Table) sharedTable {
 		return roleTable{}
 	case store.TableAccounts:
 		return accountTable{}
+	case store.TableTokens:
+		return tokenTable{}
+	case store.TableAudit:
+		return auditTable{}
 	}
 	return nil
 }

@@ -8,12 +8,14 @@ import (
 	"os/signal"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/heirmq/heirmq/internal/access/certfile"
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/cli/apiclient"
 	"github.com/heirmq/heirmq/internal/config"
@@ -23,6 +25,8 @@ import (
 
 const (
 	defaultServer = "http://127.0.0.1:8080"
+	// plainTokensVariable is the broker's too, so that one environment serves both ends.
+	plainTokensVariable = "HEIRMQ_HTTP_ALLOW_PLAIN_TOKENS"
 
 	maxCompletions    = 200
 	completionTimeout = time.Second
@@ -30,11 +34,13 @@ const (
 
 // A remote holds the flags of every command that calls a running broker.
 type remote struct {
-	environ   []string
-	server    string
-	tokenFile string
-	timeout   time.Duration
-	asJSON    bool
+	environ     []string
+	server      string
+	tokenFile   string
+	caFile      string
+	plainTokens bool
+	timeout     time.Duration
+	asJSON      bool
 }
 
 // A call is one run of such a command.
@@ -48,7 +54,9 @@ type call struct {
 func (r *remote) addFlags(command *cobra.Command) {
 	flags := command.PersistentFlags()
 	flags.StringVar(&r.server, "server", "", "`URL` of the broker's HTTP server (default $HEIRMQ_SERVER, or "+defaultServer+")")
-	flags.StringVar(&r.tokenFile, "token-file", "", "`FILE` with the admin token (default $HEIRMQ_ADMIN_TOKEN_FILE, or admin-token in the data folder)")
+	flags.StringVar(&r.tokenFile, "token-file", "", "`FILE` with the token (default $HEIRMQ_ADMIN_TOKEN_FILE, or admin-token in the data folder)")
+	flags.StringVar(&r.caFile, "ca-file", "", "PEM `FILE` with the authority that signs an https server's certificate (default $HEIRMQ_CA_FILE, or the system's)")
+	flags.BoolVar(&r.plainTokens, "allow-plain-tokens", false, "send the token in plain HTTP to another machine (default $"+plainTokensVariable+")")
 	flags.DurationVar(&r.timeout, "timeout", 2*time.Minute, "longest `TIME` to wait for an answer")
 	flags.BoolVar(&r.asJSON, "json", false, "print JSON")
 }
@@ -63,14 +71,26 @@ func variable(environ []string, name string) (value string) {
 }
 
 func (r *remote) connect(ctx context.Context) (_ *apiclient.Client, err error) {
-	var token string
+	options := apiclient.Options{Server: cmp.Or(r.server, variable(r.environ, "HEIRMQ_SERVER"), defaultServer), Timeout: r.timeout, PlainTokens: r.plainTokens}
 	if path := cmp.Or(r.tokenFile, variable(r.environ, "HEIRMQ_ADMIN_TOKEN_FILE")); path != "" {
-		if token, err = textfile.ReadToken(path); err != nil {
+		if options.Token, err = textfile.ReadToken(path); err != nil {
 			return nil, fmt.Errorf("cannot read the token: %w", err)
 		}
 	}
-	broker, err := apiclient.New(cmp.Or(r.server, variable(r.environ, "HEIRMQ_SERVER"), defaultServer), token, r.timeout)
-	if err == nil && token == "" {
+	if path := cmp.Or(r.caFile, variable(r.environ, "HEIRMQ_CA_FILE")); path != "" {
+		authorities, err := certfile.ReadAuthorities(path, certfile.ForServers)
+		if err != nil {
+			return nil, fmt.Errorf("cannot read the CA file: %w", err)
+		}
+		options.Roots = authorities.Pool()
+	}
+	if text := variable(r.environ, plainTokensVariable); text != "" && !r.plainTokens {
+		if options.PlainTokens, err = strconv.ParseBool(text); err != nil {
+			return nil, fmt.Errorf("%s: %.80q is not true or false", plainTokensVariable, text)
+		}
+	}
+	broker, err := apiclient.New(options)
+	if err == nil && options.Token == "" {
 		broker.FindToken(ctx, usualTokenFiles(r.environ))
 	}
 	return broker, err

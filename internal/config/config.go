@@ -29,6 +29,10 @@ type Config struct {
 	AllowAnonymous bool
 	// AdminTokenFile holds the bearer token of the operators' HTTP server.
 	AdminTokenFile string
+	// HTTPTLSCert and HTTPTLSKey are the PEM files with which that server speaks HTTPS.
+	HTTPTLSCert, HTTPTLSKey string
+	// HTTPAllowPlainTokens lets it take tokens in plain HTTP from other machines.
+	HTTPAllowPlainTokens bool
 	// Node is the broker's name. If it is empty, the host's name is used.
 	Node string
 	// SysInterval is how often the $SYS statistics are published; zero for never.

@@ -20,6 +20,10 @@ func (c Config) Doubts() (doubts []string) {
 		doubts = append(doubts, fmt.Sprintf("max-memory has room for packets of only %v, which is less than max-packet-size; "+
 			"raise the one or lower the other", most))
 	}
+	if c.HTTP != HTTPOff && !loopbackAddress(c.HTTP) && c.HTTPTLSCert == "" && !c.HTTPAllowPlainTokens {
+		doubts = append(doubts, "http takes no token in plain HTTP from other machines, so they get only the health checks; "+
+			"set http-tls-cert and http-tls-key, or http-allow-plain-tokens if you trust the network")
+	}
 	all := c.Effective()
 	calls, hooks := len(c.Web.AllowURLs) > 0, anywhere(all, (*Config).hasHook)
 	for _, need := range []struct {
@@ -28,7 +32,7 @@ func (c Config) Doubts() (doubts []string) {
 	}{
 		{c.Cluster != "", "without cluster", "backups backup-mode backup-capacity lease cluster-name expect-nodes"},
 		{c.Cluster == "" || c.BackupMode == BackupModeGlobal, "with backup-mode local", "backups"},
-		{c.HTTP != HTTPOff, "with http off", "admin-token-file"},
+		{c.HTTP != HTTPOff, "with http off", "admin-token-file http-tls-cert http-allow-plain-tokens"},
 		{c.Web.Address != HTTPOff, "without web", "web-origins web-max-requests web-max-buffered web-timeout web-keep-alive"},
 		{calls, "without web-allow-urls", "web-call-ca web-call-timeout web-max-backoff web-fail-after"},
 		{c.servesTLS(), "without an mqtts, wss or HTTPS web listener", "tls-cert tls-client-ca tls-client-optional tls-crl tls-ciphers tls-max-record-size certificate-login"},

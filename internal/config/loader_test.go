@@ -102,6 +102,7 @@ func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 		"max-sequences": "41", "max-sequences-per-user": "42", "max-held-messages": "43", "max-held-size": "44", "max-held-total-size": "45",
 		"sequence-expiry": `"46s"`, "max-endpoints": "47",
 		"successor-stall": `"13m"`, "restart-grace": "0", "offers-across-users": "true",
+		"http-tls-cert": `"` + folder + `/hc"`, "http-tls-key": `"` + folder + `/hk"`, "http-allow-plain-tokens": "true",
 		"admin-token-file": `"` + folder + `/t"`, "node": `"nœud 1"`, "sys-interval": "0",
 		"accounts": "true", "password-file": `"` + folder + `/p"`, "acl-file": `"` + folder + `/r"`, "certificate-login": "true",
 		"jwt-key-file": `""`, "jwks-url": `"https://a/k"`, "jwt-issuer": `"i"`, "jwt-audience": `"u"`, "jwt-user-claim": `"email"`,
@@ -132,6 +133,7 @@ func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 		},
 		Succession: Succession{SuccessorStall: 13 * time.Minute, OffersAcrossUsers: true},
 
+		HTTPTLSCert: folder + "/hc", HTTPTLSKey: folder + "/hk", HTTPAllowPlainTokens: true, Accounts: true,
 		AdminTokenFile: folder + "/t", Node: "nœud 1", PasswordFile: folder + "/p", ACLFile: folder + "/r",
 		CertificateLogin: true, RefuseUnreadableFilters: true, SessionsAcrossUsers: true, TrustUserNames: true, AllowControlCharacters: true,
 		TLSCRL: folder + "/l", TLSCiphers: []string{"TLS_RSA_WITH_AES_128_CBC_SHA256"}, TLSMaxRecordSize: 4 * KiB, TLSClientOptional: true,

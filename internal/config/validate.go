@@ -48,6 +48,8 @@ func (c *Config) hasLoginMethod() bool {
 // whoever set it believes in a protection that is not there.
 func (c *Config) checkPairs() error {
 	switch {
+	case (c.HTTPTLSCert == "") != (c.HTTPTLSKey == ""):
+		return errors.New("http-tls-cert and http-tls-key go together; set both")
 	case len(c.RedisChannels) > 0 && c.Cluster == "":
 		return errors.New("redis-channels needs cluster")
 	case c.GroupRedis != "" && c.Cluster == "":

@@ -29,6 +29,8 @@ const (
 	TableCluster
 	TableRoles
 	TableAccounts
+	TableTokens
+	TableAudit
 
 	// Tables is one more than the highest number.
 	Tables

@@ -44,6 +44,8 @@ const (
 	checkpointsName = "checkpoints"
 	// TokenName holds the admin token. It is no part of the store, nor of a backup.
 	TokenName = "admin-token"
+	// AuditName holds the audit entries that the node could not store yet. It is no part of either.
+	AuditName = "audit-waiting.json"
 )
 
 const (

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -27,6 +28,22 @@ func Proxied(r *http.Request) bool {
 	}
 	return false
 }
+
+// InTheClear reports whether a request has crossed a network in plain HTTP. A proxy on this
+// machine is taken to have had it over TLS, unless it says otherwise.
+func InTheClear(r *http.Request) bool {
+	peer, err := netip.ParseAddrPort(r.RemoteAddr)
+	if err != nil || !peer.Addr().Unmap().IsLoopback() {
+		return r.TLS == nil
+	}
+	return slices.ContainsFunc(r.Header.Values("X-Forwarded-Proto"), plainScheme.MatchString) ||
+		slices.ContainsFunc(r.Header.Values("Forwarded"), plainForwarded.MatchString)
+}
+
+var (
+	plainScheme    = regexp.MustCompile(`(?i)\bhttp\b`)
+	plainForwarded = regexp.MustCompile(`(?i)\bproto="?http\b`)
+)
 
 // Host returns the name or address that a request asks for, with no port. It is
 // empty if there is no Host header, which a browser always sends.

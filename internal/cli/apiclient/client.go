@@ -5,6 +5,8 @@ package apiclient
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -39,9 +41,23 @@ type Client struct {
 	search *tokenSearch
 }
 
-// New returns a client of the broker at server, which is a URL or host:port.
-// token may be empty. timeout bounds each request, but of a stream only its start.
-func New(server, token string, timeout time.Duration) (*Client, error) {
+// Options say how to reach a broker.
+type Options struct {
+	// Server is a URL or host:port.
+	Server string
+	// Token may be empty.
+	Token string
+	// PlainTokens lets the token go in plain HTTP to another machine.
+	PlainTokens bool
+	// Roots sign the certificate of an https server; nil for the system's.
+	Roots *x509.CertPool
+	// Timeout bounds each request, but of a stream only its start.
+	Timeout time.Duration
+}
+
+// New returns a client of a broker.
+func New(options Options) (*Client, error) {
+	server, token, timeout := options.Server, options.Token, options.Timeout
 	if !strings.Contains(server, "://") {
 		server = "http://" + server
 	}
@@ -59,6 +75,9 @@ func New(server, token string, timeout time.Duration) (*Client, error) {
 	local, proxy := config.LoopbackHost(base.Hostname()), http.ProxyFromEnvironment
 	if local {
 		proxy = nil // however the name is spelt, since a token that was found must stay on this machine
+	} else if base.Scheme == "http" && token != "" && !options.PlainTokens {
+		return nil, fmt.Errorf("the token would cross the network to %s unencrypted; give --server an https URL, "+
+			"or add --allow-plain-tokens if you trust the network", base.Host)
 	}
 	return &Client{
 		local:   local,
@@ -69,6 +88,7 @@ func New(server, token string, timeout time.Duration) (*Client, error) {
 			Transport: &http.Transport{
 				Proxy:                 proxy,
 				DialContext:           (&net.Dialer{Timeout: dialTimeout}).DialContext,
+				TLSClientConfig:       &tls.Config{RootCAs: options.Roots},
 				TLSHandshakeTimeout:   dialTimeout,
 				ResponseHeaderTimeout: timeout,
 			},

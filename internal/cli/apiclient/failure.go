@@ -1,8 +1,11 @@
 package apiclient
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -25,6 +28,15 @@ func (c *Client) unanswered(err error) error {
 	if dial, is := errors.AsType[*net.OpError](err); is && dial.Op == "dial" {
 		return fmt.Errorf("no broker answers at %s (%w); start one with heirmq serve, or name another with --server", c.server, dial.Err)
 	}
+	if _, is := errors.AsType[x509.UnknownAuthorityError](err); is {
+		return fmt.Errorf("the certificate of %s is signed by an authority that is not known; name that authority's file with --ca-file", c.server)
+	}
+	if refused, is := errors.AsType[*tls.CertificateVerificationError](err); is {
+		return fmt.Errorf("the certificate of %s is refused: %w", c.server, refused.Err)
+	}
+	if errors.Is(err, http.ErrSchemeMismatch) {
+		return fmt.Errorf("%s speaks plain HTTP; the broker needs http-tls-cert for HTTPS", c.server)
+	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("%s did not answer within %s, though it may still carry out the request; --timeout waits longer", c.server, c.timeout)
 	}
@@ -33,12 +45,15 @@ func (c *Client) unanswered(err error) error {
 
 // refusal explains an answer whose status is not a success.
 func (c *Client) refusal(response *http.Response) error {
-	if response.StatusCode == http.StatusUnauthorized {
-		return c.unauthorized()
-	}
 	var problem struct{ Title, Detail string }
-	if !strings.HasPrefix(response.Header.Get("Content-Type"), "application/problem+json") ||
-		json.NewDecoder(io.LimitReader(response.Body, maxProblemBytes)).Decode(&problem) != nil {
+	body, _ := io.ReadAll(io.LimitReader(response.Body, maxProblemBytes)) // a part is no problem in JSON
+	described := strings.HasPrefix(response.Header.Get("Content-Type"), "application/problem+json") && json.Unmarshal(body, &problem) == nil
+	switch {
+	case response.StatusCode == http.StatusUnauthorized:
+		return c.unauthorized(problem.Detail)
+	case !described && response.StatusCode == http.StatusBadRequest && response.TLS == nil && bytes.Contains(body, []byte("HTTPS")):
+		return fmt.Errorf("%s speaks HTTPS; give --server an https URL", c.server)
+	case !described:
 		return c.foreign(response.Status)
 	}
 	cause := cmp.Or(problem.Detail, problem.Title, response.Status)

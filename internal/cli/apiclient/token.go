@@ -36,15 +36,20 @@ func (c *Client) FindToken(ctx context.Context, paths []string) {
 			c.search.unreadable = cmp.Or(c.search.unreadable, err)
 		}
 	}
+	// A broker that needs no token would refuse a wrong one, such as another broker's.
+	if len(tokens) == 0 || !c.needsToken(ctx) {
+		return
+	}
 	// Each is tried on a request of its own, since a command's may have a body that can be sent only once.
 	for i, token := range tokens {
-		if c.token = token; i == len(tokens)-1 || !c.refusesToken(ctx) {
+		if c.token = token; i == len(tokens)-1 || !c.needsToken(ctx) {
 			return
 		}
 	}
 }
 
-func (c *Client) refusesToken(ctx context.Context) bool {
+// needsToken reports whether the server wants another token than the client has, if it has any.
+func (c *Client) needsToken(ctx context.Context) bool {
 	_, err := get[nothing](ctx, c, "openapi.json") // which the broker answers in any state
 	_, refused := errors.AsType[unauthorizedError](err)
 	return refused
@@ -53,7 +58,7 @@ func (c *Client) refusesToken(ctx context.Context) bool {
 // An unauthorizedError explains a 401.
 type unauthorizedError struct{ error }
 
-func (c *Client) unauthorized() error {
+func (c *Client) unauthorized(detail string) error {
 	const (
 		howToName = "name the file with --token-file or HEIRMQ_ADMIN_TOKEN_FILE"
 		place     = "admin-token in the broker's data folder, unless the broker has an --admin-token-file"
@@ -69,7 +74,8 @@ func (c *Client) unauthorized() error {
 	case c.token == "":
 		err = fmt.Errorf("%s needs its admin token; %s: it is %s", c.server, howToName, place)
 	default:
-		err = fmt.Errorf("%s refused the token; the right one is in the file %s", c.server, place)
+		cause, _, _ := strings.Cut(cmp.Or(detail, "no cause is given"), "; ") // the rest is advice for those who write requests
+		err = fmt.Errorf("%s refused the token (%s); an admin can make a new one with heirmq tokens add, and the admin token is in the file %s", c.server, cause, place)
 	}
 	return unauthorizedError{err}
 }

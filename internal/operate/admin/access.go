@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"context"
 	"crypto/sha256"
 	"crypto/subtle"
 	"net/http"
@@ -9,51 +8,110 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/access/locality"
+	"github.com/heirmq/heirmq/internal/access/tokens"
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/config"
 )
 
-// Access says who is an operator, from one reload to the next.
+// Access is what the settings say of who is an operator, from one reload to the next.
 type Access struct {
-	// Token is the bearer token. If it is empty, every program on this machine is an operator.
+	// Token is the admin token. It may be empty if the server is Open.
 	Token string
 	// Generated is set if the token is the one in the data folder, and not from admin-token-file.
 	Generated bool
-	// Replaced is closed once a reload has put another Access in force.
-	Replaced <-chan struct{}
+	// Open is set if a program on this machine that sends no token is an admin.
+	Open bool
+	// PlainTokens lets tokens come in plain HTTP from other machines.
+	PlainTokens bool
 }
 
-// admit refuses a request that is not an operator's.
-func (a *Access) admit(c *call) error {
-	if a.Token == "" {
-		return checkLocal(c.Request)
+// A caller is whom a request is taken to come from.
+type caller struct {
+	// token is the name of its token; empty if it has none that is known.
+	token string
+	role  tokens.Role
+}
+
+// admit refuses a request whose caller may not use a route. A stranger is refused alike
+// on every path, those with no route too. The caller is returned for the audit trail, if it is known.
+func (s *Server) admit(r *http.Request, wanted route) (caller, error) {
+	access := s.options.Access()
+	who, err := access.identify(r, s.options.Broker().Tokens(), wanted)
+	switch {
+	// Whoever has yet to send a token is told too, since a 401 would ask for one.
+	case !access.PlainTokens && locality.InTheClear(r) && (presentsToken(r) || statusOf(err) == http.StatusUnauthorized):
+		return who, errPlain
+	case err != nil || wanted.handle == nil:
+		return who, err
+	case !who.role.Covers(wanted.role):
+		return who, api.Problemf(http.StatusForbidden, "the token %q has the role %s, and this needs %s", who.token, who.role, wanted.role)
 	}
-	scheme, given, _ := strings.Cut(c.Header.Get("Authorization"), " ")
+	return who, nil
+}
+
+// errPlain is the same for a right token and a wrong one.
+var errPlain = api.Problemf(http.StatusForbidden, "the broker takes no token in plain HTTP from another machine; "+
+	"give it http-tls-cert and http-tls-key, or set http-allow-plain-tokens if you trust the network")
+
+func presentsToken(r *http.Request) bool { return len(r.Header.Values("Authorization")) > 0 }
+
+// identify judges a token that is presented as that token, even where none is needed. Or a
+// token that has been removed would go on working, and with every right.
+func (a *Access) identify(r *http.Request, named *tokens.Table, wanted route) (caller, error) {
+	if !presentsToken(r) {
+		return a.identifyLocal(r, named, wanted)
+	}
+	scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if secret = strings.TrimSpace(secret); !strings.EqualFold(scheme, "Bearer") || secret == "" {
+		return caller{}, a.unauthorized("the Authorization header holds no bearer token")
+	}
 	// Comparing digests hides the token's length too.
-	want, got := sha256.Sum256([]byte(a.Token)), sha256.Sum256([]byte(strings.TrimSpace(given)))
-	if strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare(want[:], got[:]) == 1 {
-		return nil
+	want, got := sha256.Sum256([]byte(a.Token)), sha256.Sum256([]byte(secret))
+	if subtle.ConstantTimeCompare(want[:], got[:]) == 1 {
+		return caller{token: tokens.FileName, role: tokens.Admin}, nil
 	}
-	place := "the file that the broker's admin-token-file names"
-	if a.Generated {
-		place = "the file admin-token in the broker's data folder"
+	token, found := named.Find(secret)
+	who := caller{token: token.Name, role: token.Role}
+	switch {
+	case !found:
+		return who, a.unauthorized("the token is not known")
+	case token.Expired(time.Now()):
+		return who, api.Problemf(http.StatusUnauthorized, "the token %q expired at %s", token.Name, token.Expires.Format(time.RFC3339))
 	}
-	c.out.Header().Set("WWW-Authenticate", `Bearer realm="heirmq"`)
-	return api.Problemf(http.StatusUnauthorized, "send the admin token as Authorization: Bearer TOKEN; it is in %s", place)
+	return who, nil
 }
 
-// admitScraper lets a monitor on this machine read the metrics with no token, unless
-// the operator has asked for one.
-func (a *Access) admitScraper(c *call) error {
-	named := c.Host == "" || config.LoopbackHost(locality.Host(c.Request))
-	// Only admin-token-file lets the server listen beyond loopback.
-	if (a.Token == "" || a.Generated) && named && !locality.Proxied(c.Request) && !fromAnotherSite(c.Request) {
-		return nil
+// identifyLocal judges a request that has no token.
+func (a *Access) identifyLocal(r *http.Request, named *tokens.Table, wanted route) (caller, error) {
+	// A monitor on this machine needs none, unless the operator has asked for one. Only
+	// admin-token-file lets the server listen beyond loopback.
+	if wanted.path == metricsPath && (a.Open || a.Generated) {
+		if (r.Host == "" || config.LoopbackHost(locality.Host(r))) && !locality.Proxied(r) && !fromAnotherSite(r) {
+			return caller{role: tokens.Metrics}, nil
+		}
 	}
-	return a.admit(c)
+	if a.Open {
+		if err := checkLocal(r); err == nil {
+			return caller{role: tokens.Admin}, nil
+		} else if named.Len() == 0 {
+			return caller{}, err
+		}
+	}
+	return caller{}, a.unauthorized("the request has no token")
 }
 
-const localAdvice = "without admin-token-file or a login method the broker answers only programs on its own machine"
+func (a *Access) unauthorized(cause string) error {
+	advice := "or the admin token, which is in the file that the broker's admin-token-file names"
+	switch {
+	case a.Open:
+		advice = "or none from the broker's own machine"
+	case a.Generated:
+		advice = "or the admin token, which is in the file admin-token in the broker's data folder"
+	}
+	return api.Problemf(http.StatusUnauthorized, "%s; send a named token as Authorization: Bearer TOKEN, %s", cause, advice)
+}
+
+const localAdvice = "without admin-token-file, a login method or a named token the broker answers only programs on its own machine"
 
 var errAnotherSite = api.Problemf(http.StatusForbidden, "the request comes from another site's page; %s", localAdvice)
 
@@ -72,41 +130,10 @@ func checkLocal(r *http.Request) error {
 }
 
 func fromAnotherSite(r *http.Request) bool {
-	origin, site := r.Header.Get("Origin"), r.Header.Get("Sec-Fetch-Site")
-	return origin != "" && !strings.EqualFold(origin, "http://"+r.Host) || site == "cross-site" || site == "same-site"
-}
-
-var errTokenChanged = api.Problemf(http.StatusUnauthorized, "the admin token has changed")
-
-// whileAdmitted runs a handler, and cuts it short when a reload changes the token that
-// let it in. A watch, a trace or a backup would otherwise outlast that token.
-func (s *Server) whileAdmitted(c *call, access *Access, handle handler) error {
-	ctx, cancel := context.WithCancel(c.Context())
-	defer cancel()
-	token := access.Token
-	c.Request, c.revoked = c.WithContext(ctx), func() bool { return s.options.Access().Token != token }
-
-	watched := make(chan struct{})
-	go func() {
-		defer close(watched)
-		for current := access; current.Token == token; current = s.options.Access() {
-			select {
-			case <-ctx.Done():
-				return
-			case <-current.Replaced:
-			}
-		}
-		cancel()
-		// The handler may be waiting for a slow peer, in either direction.
-		control := http.NewResponseController(c.out)
-		_, _ = control.SetReadDeadline(time.Now()), control.SetWriteDeadline(time.Now())
-	}()
-	err := handle(c)
-	cancel()
-	<-watched
-	revoked := c.revoked()
-	if c.revoked = nil; revoked && (err != nil || c.begun) {
-		return errTokenChanged
+	own := "http://" + r.Host
+	if r.TLS != nil {
+		own = "https://" + r.Host
 	}
-	return err
+	origin, site := r.Header.Get("Origin"), r.Header.Get("Sec-Fetch-Site")
+	return origin != "" && !strings.EqualFold(origin, own) || site == "cross-site" || site == "same-site"
 }

@@ -2,6 +2,8 @@ package admin
 
 import (
 	"context"
+	"maps"
+	"slices"
 
 	"github.com/heirmq/heirmq/internal/api"
 )
@@ -27,7 +29,22 @@ func listAccounts(c *call) (api.Page[api.Account], error) {
 
 func getAccount(c *call) (api.Account, error) { return c.broker.Account(c.id) }
 
+// noteAccount names each field, so that a new one is never noted unasked.
+func noteAccount(c *call, change api.AccountChange) {
+	if change.Roles != nil {
+		note(c, "roles", change.Roles)
+	}
+	if change.Disabled != nil {
+		note(c, "disabled", change.Disabled)
+	}
+	if change.ClientID != nil {
+		note(c, "client_id", change.ClientID)
+	}
+	note(c, "login_changed", change.Password != nil || change.PasswordHash != nil)
+}
+
 func putAccount(c *call, change api.AccountChange) (api.Account, error) {
+	noteAccount(c, change)
 	if err := c.broker.PutAccounts(c.Context(), api.AccountBatch{Accounts: map[string]api.AccountChange{c.id: change}}); err != nil {
 		return api.Account{}, err
 	}
@@ -35,17 +52,30 @@ func putAccount(c *call, change api.AccountChange) (api.Account, error) {
 }
 
 func patchAccount(c *call, change api.AccountChange) (api.Account, error) {
+	noteAccount(c, change)
 	if err := c.broker.PatchAccount(c.Context(), c.id, change); err != nil {
 		return api.Account{}, err
 	}
 	return getAccount(c)
 }
 
+// notedAccounts is how many of a batch the audit trail shows.
+const notedAccounts = 20
+
 func putAccounts(c *call) error {
 	batch, err := readBody[api.AccountBatch](c)
 	if err != nil {
 		return err
 	}
+	given := make(map[string]*[]string)
+	for name, change := range batch.Accounts {
+		if len(given) < notedAccounts {
+			given[name] = change.Roles
+		}
+	}
+	note(c, "accounts", len(batch.Accounts))
+	note(c, "account_roles", given)
+	note(c, "roles", slices.Sorted(maps.Keys(batch.Roles)))
 	return c.broker.PutAccounts(c.Context(), batch)
 }
 
@@ -56,6 +86,7 @@ func listRoles(c *call) (api.Page[api.Role], error) { return c.broker.Roles(c.ac
 func getRole(c *call) (api.Role, error) { return c.broker.Role(c.id) }
 
 func putRole(c *call, role api.Role) (api.Role, error) {
+	note(c, "rules", role.Rules)
 	if err := c.broker.PutAccounts(c.Context(), api.AccountBatch{Roles: map[string]api.Role{c.id: role}}); err != nil {
 		return api.Role{}, err
 	}

@@ -11,7 +11,7 @@ import (
 type bans interface {
 	Bans(context.Context, api.BanQuery) (api.Page[admission.Ban], error)
 	Ban(context.Context, admission.Ban) (admission.Ban, error)
-	Unban(ctx context.Context, id string) error
+	Unban(ctx context.Context, id string) (admission.Ban, error)
 }
 
 func listBans(c *call) (api.Page[admission.Ban], error) {
@@ -26,10 +26,18 @@ func addBan(c *call) error {
 	if err := c.checkClientID(ban.ClientID); err != nil {
 		return err
 	}
+	note(c, "ban", ban)
 	if ban, err = c.broker.Ban(c.Context(), ban); err != nil {
 		return err
 	}
+	note(c, "ban", ban) // which has an id now
 	return sendJSON(c, http.StatusCreated, ban)
 }
 
-func removeBan(c *call) error { return c.broker.Unban(c.Context(), c.id) }
+func removeBan(c *call) error {
+	lifted, err := c.broker.Unban(c.Context(), c.id)
+	if err == nil {
+		note(c, "ban", lifted)
+	}
+	return err
+}

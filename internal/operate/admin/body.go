@@ -44,7 +44,7 @@ func (c *call) decode(maxBytes int64, read func(*json.Decoder) error) error {
 	err := read(decoder)
 	if err == nil {
 		if _, err = decoder.Token(); errors.Is(err, io.EOF) {
-			return nil
+			return c.recheck() // a body may be minutes in coming
 		} else if err == nil {
 			err = errors.New("more follows the first JSON value")
 		}

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/http"
 	"net/url"
@@ -19,12 +20,19 @@ type call struct {
 	query       url.Values
 	paging      api.Paging
 	// begun is set once it is too late for a problem to be the answer.
-	begun bool
-	// revoked reports whether the token that let the call in has changed since. It may be nil.
-	revoked func() bool
+	begun  bool
+	caller caller
+	// recheck says why the caller would not be let in any more, if that is so.
+	recheck func() error
+	// lasting is set while each write depends on that.
+	lasting bool
+	// entry is nil for a call that is not audited.
+	entry *api.AuditEntry
 	// allowsControls is Options.AllowControlCharacters.
 	allowsControls func() bool
 }
+
+func (c *call) escapedPath() string { return cmp.Or(c.URL.RawPath, c.URL.EscapedPath()) }
 
 // A handler either answers a call, or returns why it cannot.
 type handler func(*call) error
@@ -95,8 +103,10 @@ func (c *call) Write(data []byte) (int, error) {
 	if err := http.NewResponseController(c.out).SetWriteDeadline(time.Now().Add(stallTimeout)); err != nil {
 		return 0, err
 	}
-	if c.revoked != nil && c.revoked() {
-		return 0, errTokenChanged
+	if c.lasting {
+		if err := c.recheck(); err != nil {
+			return 0, err
+		}
 	}
 	return c.out.Write(data)
 }

@@ -32,7 +32,12 @@ func recoverCluster(c *call) (_ api.Recovery, err error) {
 			return api.Recovery{}, err
 		}
 	}
-	return c.broker.RecoverCluster(c.Context(), request)
+	note(c, "yes", request.Yes)
+	recovery, err := c.broker.RecoverCluster(c.Context(), request)
+	if err == nil {
+		note(c, "recovery", recovery)
+	}
+	return recovery, err
 }
 
 // rebalance takes no body for a request with the defaults.
@@ -43,6 +48,7 @@ func rebalance(c *call) error {
 			return err
 		}
 	}
+	note(c, "request", request)
 	return c.broker.Rebalance(c.Context(), request, sendLines[api.Rebalance](c))
 }
 

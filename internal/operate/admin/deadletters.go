@@ -24,6 +24,7 @@ func retryDeadLetters(c *call) (answer api.Retried, err error) {
 	ids, err := c.chosenMessages()
 	if err == nil {
 		answer.Retried, err = c.broker.RetryDeadLetters(c.Context(), c.id, ids)
+		note(c, "retried", answer.Retried)
 	}
 	return answer, err
 }
@@ -33,11 +34,13 @@ func removeDeadLetters(c *call) (answer api.Removed, err error) {
 		return answer, api.Problemf(http.StatusBadRequest, "this route removes all of them, and takes no body; to remove one, add /MESSAGE to the path")
 	}
 	answer.Removed, err = c.broker.RemoveDeadLetters(c.Context(), c.id, nil)
+	note(c, "removed", answer.Removed)
 	return answer, err
 }
 
 func removeDeadLetter(c *call) (answer api.Removed, err error) {
 	answer.Removed, err = c.broker.RemoveDeadLetters(c.Context(), c.id, []string{c.message})
+	note(c, "removed", answer.Removed)
 	return answer, err
 }
 
@@ -51,6 +54,7 @@ func (c *call) chosenMessages() ([]string, error) {
 	if err == nil && (len(choice.Messages) == 0 || len(choice.Messages) > api.MaxChosen) {
 		err = api.Problemf(http.StatusBadRequest, "messages lists 1 to %d ids, not %d; for all of them, send no body", api.MaxChosen, len(choice.Messages))
 	}
+	note(c, "messages", choice.Messages)
 	return choice.Messages, err
 }
 
@@ -66,6 +70,7 @@ func putMaxDeliveries(c *call, limit api.DeliveryLimit) (api.DeliveryLimit, erro
 	if err := c.checkClientID(c.id); err != nil {
 		return limit, err
 	}
+	note(c, "max_deliveries", limit.MaxDeliveries)
 	return limit, c.broker.SetMaxDeliveries(c.Context(), c.id, limit.MaxDeliveries)
 }
 

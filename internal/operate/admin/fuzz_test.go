@@ -20,7 +20,7 @@ func FuzzRequest(f *testing.F) {
 	f.Add("after=a%2Fb&limit=007&filter=a/%2B")
 	f.Add(` {"w1":{"region":["north","1..3"],"line":7},"w\u0032":null,"w1":{}} `)
 	f.Fuzz(func(t *testing.T, text string) {
-		c := &call{out: httptest.NewRecorder(), Request: &http.Request{
+		c := &call{out: httptest.NewRecorder(), recheck: func() error { return nil }, Request: &http.Request{
 			URL: &url.URL{Path: "/api/v1/tags", RawQuery: text}, Body: io.NopCloser(strings.NewReader(text)),
 		}}
 		if known := []string{"after", "limit", "filter"}; c.readQuery(known) == nil {

@@ -24,6 +24,7 @@ func listQueue(c *call) (api.Page[api.Message], error) {
 
 func purgeQueue(c *call) (map[string]int, error) {
 	count, err := c.broker.Purge(c.Context(), c.id)
+	note(c, "purged", count)
 	return map[string]int{"purged": count}, err
 }
 
@@ -48,6 +49,8 @@ func deleteRetained(c *call) (map[string]int, error) {
 		return nil, api.Problemf(http.StatusBadRequest, "say what to delete; ?filter=%%23 is everything")
 	}
 	count, err := c.broker.DeleteRetained(c.Context(), filter)
+	note(c, "filter", filter)
+	note(c, "deleted", count)
 	return map[string]int{"deleted": count}, err
 }
 

@@ -24,12 +24,23 @@ func problemOf(err error) *api.Problem {
 	return api.Problemf(status, "%v", err)
 }
 
+// statusOf returns zero for no error.
+func statusOf(err error) int {
+	if err == nil {
+		return 0
+	}
+	return problemOf(err).Status
+}
+
 func (c *call) fail(err error) {
 	if c.begun {
 		// Only a broken connection tells the reader that the answer is not whole.
 		panic(http.ErrAbortHandler)
 	}
 	answer := problemOf(err)
+	if answer.Status == http.StatusUnauthorized {
+		c.out.Header().Set("WWW-Authenticate", `Bearer realm="heirmq"`)
+	}
 	encoded, _ := json.Marshal(answer) // strings and numbers always encode
 	_ = c.send(answer.Status, "application/problem+json", append(encoded, '\n'))
 }

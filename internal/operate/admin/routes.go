@@ -1,12 +1,12 @@
 package admin
 
 import (
-	"cmp"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 
+	"github.com/heirmq/heirmq/internal/access/tokens"
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/edge/probe"
 )
@@ -22,33 +22,36 @@ type route struct {
 	// query names the parameters that it takes.
 	query []string
 	// role is the least that may use it. A public route needs none.
-	role   api.TokenRole
+	role   tokens.Role
 	public bool
 }
 
 func (s *Server) allRoutes() []route {
 	const (
 		get, put, post, remove  = http.MethodGet, http.MethodPut, http.MethodPost, http.MethodDelete
-		viewer, operator, admin = api.TokenViewer, api.TokenOperator, api.TokenAdmin
+		viewer, operator, admin = tokens.Viewer, tokens.Operator, tokens.Admin
 
 		client = "/clients/{id}"
 	)
-	v1 := func(role api.TokenRole, method, path string, handle handler, query ...string) route {
+	v1 := func(role tokens.Role, method, path string, handle handler, query ...string) route {
+		if method == get {
+			handle = whileAdmitted(handle)
+		}
 		return route{role: role, method: method, path: "/api/v1" + path, handle: handle, query: query}
 	}
-	list := func(role api.TokenRole, path string, handle handler, query ...string) route {
+	list := func(role tokens.Role, path string, handle handler, query ...string) route {
 		return v1(role, get, path, current(handle), append(query, "limit", "after")...)
 	}
 	return []route{
 		{method: get, path: "/healthz", handle: sayOK, public: true},
 		{method: get, path: "/readyz", handle: checkReady, public: true},
-		{method: get, path: metricsPath, handle: s.metrics(), role: api.TokenMetrics},
+		{method: get, path: metricsPath, handle: s.metrics(), role: tokens.Metrics},
 		v1(viewer, get, "/openapi.json", describeAPI),
 		v1(viewer, get, "/status", answers(s.status)),
 		v1(admin, get, "/backup", s.backup),
 		v1(viewer, get, "/cluster", answers(getCluster)),
 		v1(admin, post, "/cluster/recover", answers(recoverCluster)),
-		v1(operator, post, "/cluster/rebalance", rebalance),
+		v1(operator, post, "/cluster/rebalance", whileAdmitted(rebalance)),
 		v1(admin, remove, "/cluster/nodes/{name}", acts(removeNode)),
 		v1(operator, post, "/cluster/nodes/{name}/drain", acts(drainNode)),
 
@@ -59,6 +62,13 @@ func (s *Server) allRoutes() []route {
 		v1(viewer, get, client+"/trace", current(trace)),
 		list(viewer, "/users", answers(listUsers), "search", "connections"),
 		v1(viewer, get, "/users/{name}", current(answers(getUser))),
+
+		list(admin, "/tokens", answers(listTokens)),
+		v1(admin, post, "/tokens", s.addToken),
+		v1(admin, get, "/tokens/{name}", current(answers(getToken))),
+		v1(admin, put, "/tokens/{name}", s.addToken),
+		v1(admin, remove, "/tokens/{name}", acts(removeToken)),
+		v1(admin, get, "/audit", answers(s.listAudit), "kind", "search", "limit", "after"),
 
 		list(viewer, "/bans", answers(listBans), "search"),
 		v1(operator, post, "/bans", addBan),
@@ -126,7 +136,7 @@ func (s *Server) allRoutes() []route {
 // find returns a call's route, and fills in its variables. An http.ServeMux would not
 // do: it redirects the ids "." and "..", and does not match the id "/".
 func (s *Server) find(c *call) (route, error) {
-	path := cmp.Or(c.URL.RawPath, c.URL.EscapedPath())
+	path := c.escapedPath()
 	var allowed []string
 	for _, r := range s.routes {
 		variables, matches := r.match(path)

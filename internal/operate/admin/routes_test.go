@@ -6,6 +6,7 @@ import (
 
 	"github.com/getkin/kin-openapi/openapi3"
 
+	"github.com/heirmq/heirmq/internal/access/tokens"
 	"github.com/heirmq/heirmq/internal/api"
 )
 
@@ -35,7 +36,7 @@ func TestTheDescriptionHasExactlyTheRoutes(t *testing.T) {
 		if !unserved[summarize(served)] {
 			t.Errorf("not described: %s", summarize(served))
 		}
-		if served.public == api.TokenAdmin.Covers(served.role) {
+		if served.public == tokens.Admin.Covers(served.role) {
 			t.Errorf("either public or for a role, not %q: %s", served.role, summarize(served))
 		}
 		delete(unserved, summarize(served))

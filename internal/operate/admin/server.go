@@ -15,12 +15,15 @@ import (
 	"github.com/heirmq/heirmq/internal/access/tlsconfig"
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/edge/probe"
+	"github.com/heirmq/heirmq/internal/operate/audit"
 	"github.com/heirmq/heirmq/internal/operate/dashboard"
 )
 
 // A Broker is what the API shows and steers.
 type Broker interface {
 	Ready() error
+	audit.Table
+	tokenKeeper
 	nodes
 	clients
 	bans
@@ -43,7 +46,9 @@ type Options struct {
 	Dial     func() (net.Conn, error)
 	Access   func() *Access
 	Webhooks Webhooks
-	Version  string
+	// Node is the broker's name. AuditFile is as in [audit.Options].
+	Node, AuditFile string
+	Version         string
 	// Expiries, if set, returns when the TLS files run out.
 	Expiries func() []tlsconfig.Expiry
 	Log      *slog.Logger
@@ -62,17 +67,21 @@ const (
 type Server struct {
 	options Options
 	routes  []route
+	trail   *audit.Trail
 	http    *http.Server
 	stop    context.CancelFunc
 	running sync.WaitGroup
 	watches atomic.Int32
 }
 
-// Serve answers on listener until Close.
+// Serve answers on listener until Close. For HTTPS, that yields connections before their handshake.
 func Serve(listener net.Listener, options Options) *Server {
 	stopping, stop := context.WithCancel(context.Background())
 	s := &Server{options: options, stop: stop}
 	s.routes = s.allRoutes()
+	s.trail = audit.Open(audit.Options{
+		Table: func() audit.Table { return options.Broker() }, File: options.AuditFile, Node: options.Node, Log: options.Log,
+	})
 	s.http = &http.Server{
 		Handler:           http.HandlerFunc(s.serve),
 		BaseContext:       func(net.Listener) context.Context { return stopping },
@@ -81,7 +90,9 @@ func Serve(listener net.Listener, options Options) *Server {
 		ReadTimeout:       stallTimeout,
 		ErrorLog:          slog.NewLogLogger(options.Log.Handler(), slog.LevelInfo),
 	}
-	s.running.Go(func() { _ = s.http.Serve(probe.Listener{Listener: listener}) })
+	s.running.Go(func() {
+		_ = s.http.Serve(probe.Listener{Listener: listener, HandshakeTimeout: headerTimeout, Log: options.Log})
+	})
 	return s
 }
 
@@ -99,6 +110,7 @@ func (s *Server) track(_ net.Conn, state http.ConnState) {
 // Close ends the requests that are under way, and waits for them.
 func (s *Server) Close() error {
 	s.stop()
+	defer s.trail.Close()
 	defer s.running.Wait()
 	return s.http.Close()
 }
@@ -113,9 +125,8 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *Server) answer(c *call) error {
-	access := s.options.Access()
 	if file, found := dashboard.Find(c.URL.Path); found && (c.Method == http.MethodGet || c.Method == http.MethodHead) {
-		return sendDashboard(c, file, access)
+		return sendDashboard(c, file, s.options.Access())
 	}
 	if probe.Asks(c.Request) && c.URL.Path == "/" {
 		return checkReady(c)
@@ -124,22 +135,31 @@ func (s *Server) answer(c *call) error {
 	if found.public {
 		return found.handle(c)
 	}
-	admit := access.admit
-	if found.path == metricsPath {
-		admit = access.admitScraper
-	}
-	// A stranger is refused alike on every path.
-	if err := admit(c); err != nil {
+	var err error
+	if c.caller, err = s.admit(c.Request, found); err != nil {
+		s.auditRefusal(c, found, err)
 		return err
 	}
 	if notFound != nil {
 		return notFound
 	}
-	if err := c.readQuery(found.query); err != nil {
+	request := c.Request
+	c.recheck = func() error {
+		_, err := s.admit(request, found)
 		return err
 	}
-	if err := c.checkVisible(found); err != nil {
+	if kind := found.auditKind(); kind != "" {
+		return s.audited(c, kind, found.run)
+	}
+	return found.run(c)
+}
+
+func (r *route) run(c *call) error {
+	if err := c.readQuery(r.query); err != nil {
 		return err
 	}
-	return s.whileAdmitted(c, access, found.handle)
+	if err := c.checkVisible(*r); err != nil {
+		return err
+	}
+	return r.handle(c)
 }

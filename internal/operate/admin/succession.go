@@ -22,6 +22,7 @@ type successions interface {
 func getSuccessors(c *call) (api.Successors, error) { return c.broker.Successors(c.id) }
 
 func putSuccessors(c *call, declaration api.Successors) (api.Successors, error) {
+	note(c, "declaration", declaration)
 	ids := []string{c.id}
 	for _, text := range declaration.Successors {
 		if successor, err := succession.ParseSuccessor(text); err == nil {
@@ -45,6 +46,7 @@ func clearSuccessors(c *call) error { return c.broker.SetSuccessors(c.Context(),
 func getOffer(c *call) (api.Offer, error) { return c.broker.Offer(c.id) }
 
 func putOffer(c *call, offer api.Offer) (api.Offer, error) {
+	note(c, "offer", offer)
 	if err := c.checkClientID(c.id); err != nil {
 		return offer, err
 	}
@@ -67,6 +69,12 @@ func listSuccessions(c *call) (page api.Page[*api.Succession], err error) {
 	return c.broker.Successions(c.Context(), query)
 }
 
-func handOver(c *call) (api.Succession, error) { return c.broker.HandOver(c.Context(), c.id) }
+func handOver(c *call) (api.Succession, error) {
+	state, err := c.broker.HandOver(c.Context(), c.id)
+	if state.Successor != "" {
+		note(c, "successor", state.Successor)
+	}
+	return state, err
+}
 
 func release(c *call) error { return c.broker.Release(c.Context(), c.id) }

@@ -36,11 +36,14 @@ const (
 	maxBatchRows  = inventory.MaxClients
 	maxBatchBytes = 256 << 20
 	batchTimeout  = 10 * time.Minute
+	// notedRows is how many of them the audit trail shows.
+	notedRows = 10
 )
 
 func getTags(c *call) (tag.Set, error) { return c.broker.Tags(c.id), nil }
 
 func putTags(c *call, set tag.Set) (tag.Set, error) {
+	note(c, "tags", set)
 	row := tag.Row{Client: c.id, Tags: set}
 	if err := c.checkTagged(row); err != nil {
 		return set, err
@@ -49,6 +52,7 @@ func putTags(c *call, set tag.Set) (tag.Set, error) {
 }
 
 func patchTags(c *call, patch tag.Patch) (tag.Set, error) {
+	note(c, "patch", patch)
 	if err := c.checkTagged(tag.Row{Client: c.id, Tags: patch.Set}); err != nil {
 		return tag.Set{}, err
 	}
@@ -60,6 +64,7 @@ func clearTags(c *call) error { return c.broker.EditTags(c.Context(), []tag.Row{
 func getTagKeys(c *call) ([]string, error) { return c.broker.TagKeys(c.id) }
 
 func putTagKeys(c *call, keys []string) ([]string, error) {
+	note(c, "keys", keys)
 	if err := c.checkClientID(c.id); err != nil && len(keys) > 0 {
 		return keys, err
 	}
@@ -120,6 +125,8 @@ func editTags(c *call) error {
 	if err != nil {
 		return err
 	}
+	note(c, "clients", len(rows))
+	note(c, "first", rows[:min(len(rows), notedRows)])
 	if err := c.checkTagged(rows...); err != nil {
 		return err
 	}
@@ -155,6 +162,7 @@ func moveTags(c *call) error {
 	if err != nil {
 		return err
 	}
+	note(c, "move", move)
 	if err := c.checkClientID(move.To); err != nil {
 		return err
 	}
@@ -167,7 +175,10 @@ func balanceTags(c *call, request api.TagBalance) (tag.Plan, error) {
 			return tag.Plan{}, err
 		}
 	}
-	return c.broker.BalanceTags(c.Context(), request)
+	note(c, "request", request)
+	plan, err := c.broker.BalanceTags(c.Context(), request)
+	note(c, "moves", len(plan.Moves))
+	return plan, err
 }
 
 func listGaps(c *call) (api.Page[api.Gap], error) { return c.broker.Gaps(c.Context(), c.paging) }

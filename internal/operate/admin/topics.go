@@ -15,6 +15,12 @@ func publish(c *call) error {
 	if err != nil {
 		return err
 	}
+	note(c, "topic", publication.Topic)
+	note(c, "bytes", len(publication.Payload))
+	note(c, "retain", publication.Retain)
+	if publication.From != "" {
+		note(c, "from", publication.From)
+	}
 	return c.broker.PublishForOperator(c.Context(), publication)
 }
 

@@ -2,6 +2,7 @@ package dashboard_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -12,6 +13,7 @@ import (
 	"github.com/chromedp/chromedp/kb"
 
 	"github.com/heirmq/heirmq"
+	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 	"github.com/heirmq/heirmq/internal/testkit/redistest"
 )
@@ -176,7 +178,7 @@ func token(browser context.Context, t *testing.T) {
 	p.excuse("401")
 	p.do(chromedp.Navigate(broker.HTTP + "/#/clients"))
 	p.fill("[name=token]", "wrong\r")
-	p.sees(".failure", "not the broker’s token")
+	p.sees(".failure", "token is not known")
 	p.fill("[name=token]", " open-sesame \r")
 	p.sees("td", "pump")
 
@@ -186,6 +188,26 @@ func token(browser context.Context, t *testing.T) {
 	p.press("button", "Sign out")
 	p.sees("h1", "Sign in")
 	p.await("sessionStorage.length + localStorage.length === 0 && !document.body.textContent.includes('high')")
+
+	operator := mqtttest.NewWebClient(t, func() string { return broker.HTTP })
+	const admin = "Authorization: Bearer open-sesame"
+	signIn := func(role string) {
+		var made api.Token
+		answer := operator.Expect(http.StatusOK, "PUT", "/api/v1/tokens/ann", `{"role":"`+role+`"}`, admin)
+		mqtttest.Check(t, json.Unmarshal([]byte(answer.Body), &made))
+		p.do(chromedp.Navigate(broker.HTTP+"/#/client?id=pump"), chromedp.Reload())
+		p.fill("[name=token]", made.Secret+"\r")
+	}
+	p.excuse("403")
+	signIn("metrics")
+	p.sees(".failure", "has the role metrics")
+	signIn("viewer")
+	p.press("button", "Kick")
+	p.press("dialog button", "Kick")
+	p.sees(".failure", "has the role viewer, and this needs operator")
+	operator.Expect(http.StatusNoContent, "DELETE", "/api/v1/tokens/ann", "", admin)
+	p.sees("h1", "Sign in")
+	p.await("!document.querySelector('dialog[open]')")
 }
 
 func actions(browser context.Context, t *testing.T) {

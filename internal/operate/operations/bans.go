@@ -54,25 +54,26 @@ func (o *Operations) Ban(ctx context.Context, ban admission.Ban) (admission.Ban,
 	return ban, err
 }
 
-// Unban lifts a ban. With an automatic one go those that other nodes have made
-// for the same client.
-func (o *Operations) Unban(ctx context.Context, id string) error {
+// Unban lifts a ban, and returns it. With an automatic one go those that other nodes
+// have made for the same client.
+func (o *Operations) Unban(ctx context.Context, id string) (lifted admission.Ban, err error) {
 	if ban, _ := o.findBanHere(ctx, id); ban == nil || ban.Automatic {
 		found, err := o.calls.findBan.CallAll(ctx, id)
 		if err != nil {
-			return err
+			return lifted, err
 		}
 		if ban = cmp.Or(found...); ban != nil && ban.Automatic {
 			_, err = o.calls.pardon.CallAll(ctx, *ban)
-			return err
+			return *ban, err
 		}
 	}
-	return o.change(ctx, func(w *broker.Worker) error {
-		if !w.Unban(id) {
+	err = o.change(ctx, func(w *broker.Worker) error {
+		if lifted, _ = o.broker.Admission().Ban(id); !w.Unban(id) {
 			return notFound("there is no ban %q", id)
 		}
 		return nil
 	})
+	return lifted, err
 }
 
 func (o *Operations) findBanHere(_ context.Context, id string) (found *admission.Ban, _ error) {

@@ -51,6 +51,7 @@ type procedures struct {
 
 	editAccounts              rpc.Procedure[accountEdit, struct{}]
 	removeAccount, removeRole rpc.Procedure[string, struct{}]
+	setToken                  rpc.Procedure[tokenChange, bool]
 
 	rebalance rpc.Procedure[rebalance.Order, rebalance.Reply]
 }
@@ -101,6 +102,7 @@ func defineProcedures(s *rpc.Service, o *Operations) procedures {
 		editAccounts:  rpc.Define(s, "edit-accounts", o.editAccountsHere),
 		removeAccount: rpc.Define(s, "remove-account", o.removeAccountHere),
 		removeRole:    rpc.Define(s, "remove-role", o.removeRoleHere),
+		setToken:      rpc.Define(s, "set-token", o.setTokenHere),
 
 		rebalance: rpc.Define(s, "rebalance", o.rebalanceHere),
 	}

@@ -66,6 +66,7 @@ function askForToken() {
   if (session.signal.aborted) return;
   session.abort();
   forgetToken();
+  document.querySelector('dialog')?.close();
   signOut.hidden = true;
   showHealth({});
   show({ title: 'Sign in', build: () => login(start) });

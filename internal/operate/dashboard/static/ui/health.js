@@ -14,6 +14,6 @@ export function showHealth(health) {
   document.body.classList.toggle('stale', Boolean(error));
   patch(document.querySelector('#banner'), words && h('p', {}, h('strong', {}, words[0]), words[1]));
   patch(document.querySelector('#broker'),
-    error && h('span', { class: 'state bad' }, 'No answer'),
+    error && h('span', { class: 'state bad' }, error.status === 403 ? 'Refused' : 'No answer'),
     status && [h('span', { class: `state ${words ? 'warn' : 'good'}` }, `Node ${status.node}`), h('small', {}, status.version)]);
 }
