@@ -51,6 +51,19 @@ func TestManualsBoundsAreTheLastValuesAccepted(t *testing.T) {
 	}
 }
 
+func TestManualListsEveryOptionAndItsSiteLoads(t *testing.T) {
+	manual, err := textfile.Read("../../docs/listeners.md", int64(MiB))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, name := range optionNames {
+		if _, isSetting := new(Config).setting(name); !isSetting || !strings.Contains(manual, "`"+name+"`") {
+			t.Errorf("%s is no setting, or is not in the manual", name)
+		}
+	}
+	mustLoad(t, nil, "--config", save(t, regexp.MustCompile("(?s)```toml\n(.*?)```").FindStringSubmatch(manual)[1]))
+}
+
 func TestManualsExamplesLoad(t *testing.T) {
 	examples := regexp.MustCompile("(?s)```toml\n(.*?)```").FindAllStringSubmatch(readManual(t), -1)
 	if len(examples) == 0 {

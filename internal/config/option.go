@@ -55,10 +55,10 @@ func (l *Listener) parseOptions(query string) error {
 		}
 		name, escaped, assigned := strings.Cut(text, "=")
 		name = strings.TrimSpace(name)
-		s, isSetting := new(Config).setting(name)
+		s, _ := new(Config).setting(name)
 		value, err := url.PathUnescape(escaped)
 		switch {
-		case name != proxyOption && !(isSetting && slices.Contains(optionNames, name)):
+		case name != proxyOption && !slices.Contains(optionNames, name):
 			return unknownOption(name, names)
 		case !assigned:
 			return fmt.Errorf("%s needs = and a value", name)
