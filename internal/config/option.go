@@ -80,7 +80,7 @@ func (l *Listener) parseOptions(query string) error {
 func unknownOption(name string, earlier []string) error {
 	const ampersandAdvice = "write %26 for an & in an option's value"
 	near, found := Nearest(name)
-	if squeezed := strings.ToLower(strings.NewReplacer("-", "", "_", "").Replace(name)); len(squeezed) >= len("proxy") && strings.HasPrefix("proxyprotocol", squeezed) {
+	if strings.HasPrefix(strings.ToLower(name), "proxy") {
 		near, found = proxyOption, true
 	}
 	switch {
