@@ -135,7 +135,7 @@ func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 
 		HTTPTLSCert: folder + "/hc", HTTPTLSKey: folder + "/hk", HTTPAllowPlainTokens: true, Accounts: true,
 		AdminTokenFile: folder + "/t", Node: "nœud 1", PasswordFile: folder + "/p", ACLFile: folder + "/r",
-		Accounts: true, CertificateLogin: true, RefuseUnreadableFilters: true, SessionsAcrossUsers: true, TrustUserNames: true, AllowControlCharacters: true,
+		CertificateLogin: true, RefuseUnreadableFilters: true, SessionsAcrossUsers: true, TrustUserNames: true, AllowControlCharacters: true,
 		TLSCRL: folder + "/l", TLSCiphers: []string{"TLS_RSA_WITH_AES_128_CBC_SHA256"}, TLSMaxRecordSize: 4 * KiB, TLSClientOptional: true,
 		JWT:   JWT{JWKSURL: "https://a/k", Issuer: "i", Audience: "u", UserClaim: "email"},
 		Hooks: Hooks{LoginURL: "http://a/l", ACLURL: "http://a/r", TokenFile: folder + "/h", Timeout: 14 * time.Second, CacheTTL: 15 * time.Second},
