@@ -68,7 +68,9 @@ func (c comparison) heirmq(settings string) *mqtttest.Process {
 	command := mqtttest.Command(c, "serve", "--config", settings)
 	command.Dir = c.TempDir()
 	broker := mqtttest.RunCommand(c, command)
-	broker.Stderr.Await("msg=listening")
+	text, err := os.ReadFile(settings)
+	mqtttest.Check(c, err)
+	broker.Stderr.AwaitCount(strings.Count(string(text), "\n  \""), "msg=listening") // one for each URL in the list
 	return broker
 }
 

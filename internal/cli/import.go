@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -34,7 +35,12 @@ func importConfig(out *output, source, target string, force bool) error {
 		return err
 	}
 	text := result.TOML()
-	settings, err := loadSettings(text)
+	trial, err := os.MkdirTemp("", "heirmq-")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(trial) }()
+	settings, err := loadSettings(trial, text)
 	if err != nil {
 		return fmt.Errorf("%s gives settings that are not valid: %w", source, err)
 	}
@@ -42,14 +48,26 @@ func importConfig(out *output, source, target string, force bool) error {
 	if target == standardStream {
 		say = out.note
 		_, _ = out.WriteString(text)
+		if result.NeedsEmptyACL {
+			say("Make an empty file %s in the folder of the settings.", mosquitto.EmptyACLFile)
+		}
 	} else {
 		if err := saveSettings(target, text, source, force); err != nil {
 			return err
 		}
 		say("Wrote %s.", shown(target))
+		if result.NeedsEmptyACL {
+			if err := saveEmptyACL(filepath.Join(filepath.Dir(target), mosquitto.EmptyACLFile), say); err != nil {
+				return err
+			}
+		}
 	}
 	say("Sessions and retained messages will be kept in %s, in the folder of the settings. Set data to keep them elsewhere.", mosquitto.DataFolder)
-	say("The operators' server is off. For the dashboard, set http and admin-token-file.")
+	if result.HTTP == "" {
+		say("The operators' server is off. For the dashboard, set http and admin-token-file.")
+	} else {
+		say("The operators' server is on at %s, since accounts are made through it. It needs the token in that folder.", result.HTTP)
+	}
 	for _, line := range result.Report() {
 		say("%s", line)
 	}
@@ -62,18 +80,27 @@ func importConfig(out *output, source, target string, force bool) error {
 	return nil
 }
 
-// loadSettings reads text as serve would, which takes only a file.
-func loadSettings(text string) (config.Config, error) {
-	file, err := os.CreateTemp("", "heirmq-*.toml")
-	if err != nil {
+// loadSettings reads text as serve would, which takes only a file. That is put in folder,
+// with what the import may write beside it.
+func loadSettings(folder, text string) (config.Config, error) {
+	path := filepath.Join(folder, "heirmq.toml")
+	if err := cmp.Or(os.WriteFile(path, []byte(text), 0o600), os.WriteFile(filepath.Join(folder, mosquitto.EmptyACLFile), nil, 0o600)); err != nil {
 		return config.Config{}, err
 	}
-	defer func() { _ = os.Remove(file.Name()) }()
-	_, err = file.WriteString(text)
-	if err := cmp.Or(err, file.Close()); err != nil {
-		return config.Config{}, err
+	return config.NewLoader(new(pflag.FlagSet)).Load([]string{"HEIRMQ_CONFIG=" + path})
+}
+
+// saveEmptyACL keeps the file of an earlier import, to which the operator may have added rights.
+func saveEmptyACL(path string, say func(string, ...any)) error {
+	if _, err := os.Lstat(path); err == nil {
+		say("Kept %s, which has the rights of clients that have no account.", shown(path))
+		return nil
 	}
-	return config.NewLoader(new(pflag.FlagSet)).Load([]string{"HEIRMQ_CONFIG=" + file.Name()})
+	if err := saveSettings(path, mosquitto.EmptyACL, "", false); err != nil {
+		return err
+	}
+	say("Wrote %s.", shown(path))
+	return nil
 }
 
 // saveSettings replaces a file in place, so that the service can still read it.

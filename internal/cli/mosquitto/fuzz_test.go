@@ -30,9 +30,11 @@ func FuzzImport(f *testing.F) {
 		if err != nil {
 			return
 		}
-		local := len(result.Listen) == 1 && strings.HasSuffix(result.Listen[0], "://127.0.0.1:1883") // Mosquitto's own default
-		if load(t, result).AllowAnonymous && !local && !strings.Contains(plain, "allow_anonymous") {
-			t.Fatalf("anybody may connect under:\n%s", result.TOML())
+		for _, e := range load(t, result).Effective() {
+			local := len(result.Listen) == 1 && e.Listener.Address == "127.0.0.1:1883" // Mosquitto's own default
+			if e.Config.AllowAnonymous && (e.Listener.Scheme == "" || !local && !strings.Contains(plain, "allow_anonymous")) {
+				t.Fatalf("anybody may connect under:\n%s", result.TOML())
+			}
 		}
 	})
 }

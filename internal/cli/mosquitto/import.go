@@ -44,13 +44,19 @@ func (n Note) String() string {
 
 // A Result is the settings that stand for a mosquitto.conf.
 type Result struct {
-	// Listen is empty if every listener had to be left out.
+	// Listen has the URLs with their options. It is empty if every listener had to be left out.
 	Listen []string
+	// HTTP is the address of the operators' server, or empty if that is off.
+	HTTP string
+	// NeedsEmptyACL is set if the settings name [EmptyACLFile], which the caller must write.
+	NeedsEmptyACL bool
 	// Notes are in the order of their options.
 	Notes []Note
 
-	leftOut  []string
-	settings []setting
+	leftOut []string
+	// ownAccess is set if a listener has logins, an ACL or TLS settings of its own.
+	ownAccess bool
+	settings  []setting
 }
 
 // Import reads the file at path, and those that it includes. Like Mosquitto, it
@@ -76,7 +82,12 @@ func Import(path string) (*Result, error) {
 		return nil, err
 	}
 	slices.SortStableFunc(t.Notes, func(a, b Note) int { return cmp.Compare(a.order, b.order) })
-	t.Notes = slices.Compact(t.Notes)
+	// A line that holds for several listeners may have got the same note from each.
+	seen := map[Note]bool{}
+	t.Notes = slices.DeleteFunc(t.Notes, func(n Note) (again bool) {
+		again, seen[n] = seen[n], true
+		return again
+	})
 	return &t.Result, nil
 }
 

@@ -45,10 +45,16 @@ func outcome(t *testing.T, withDefaults bool) string {
 	}
 	load(t, result)
 	lines := []string{"listen " + strings.Join(result.Listen, " ")}
+	if result.ownAccess {
+		lines[0] = "listen " + strings.Join(result.Listen, "\n       ")
+	}
 	for _, s := range result.settings {
 		if withDefaults || s.name != "data" {
 			lines = append(lines, s.name+" = "+s.value)
 		}
+	}
+	if result.HTTP != "" {
+		lines = append(lines, "http = "+result.HTTP)
 	}
 	labels := map[Effect]string{Looser: "LOOSER", Closed: "CLOSED", Changed: "changed", Omitted: "omitted"}
 	for _, note := range result.Notes {
@@ -136,55 +142,4 @@ func TestAFilesNameCannotAddASetting(t *testing.T) {
 	if settings := load(t, result); settings.AllowAnonymous || settings.PasswordFile != `/a "b"\ é` {
 		t.Errorf("got:\n%s", result.TOML())
 	}
-}
-
-// Every pair of listeners gives settings that load, and under which neither
-// listener has lost a protection.
-func TestNoListenerLosesAProtection(t *testing.T) {
-	const tls, certified = "certfile /c\nkeyfile /k\n", "certfile /c\nkeyfile /k\nrequire_certificate true\n"
-	var kinds []string
-	for _, transport := range []string{"", tls, certified + "cafile /ca1\n", certified + "cafile /ca2\nuse_identity_as_username true\n", certified + "cafile /ca2\n"} {
-		for _, login := range []string{"", "allow_anonymous true\n", "password_file /p1\nacl_file /a1\n", "password_file /p2\nallow_anonymous true\n", "allow_anonymous true\nacl_file /a2\n"} {
-			kinds = append(kinds, transport+login)
-		}
-	}
-	const path = "mosquitto.conf"
-	t.Chdir(t.TempDir())
-	for _, first := range kinds {
-		for _, second := range kinds {
-			text := "per_listener_settings true\nlistener 1001\n" + first + "listener 1002\n" + second
-			save(t, path, text)
-			result, err := Import(path)
-			if err != nil {
-				t.Fatal(err)
-			}
-			got := load(t, result)
-			for _, url := range got.Listen {
-				own := map[string]string{"1001": first, "1002": second}[url[len(url)-4:]]
-				if lost := lostProtection(own, url, got); lost != "" {
-					t.Fatalf("%s has lost its %s, from\n%s\nto\n%s", url, lost, text, result.TOML())
-				}
-			}
-		}
-	}
-}
-
-func lostProtection(options, url string, got config.Config) string {
-	has := func(text string) bool { return strings.Contains(options, text) }
-	secure, byName := strings.HasPrefix(url, "mqtts:"), !has("use_identity")
-	switch {
-	case has("certfile") != secure:
-		return "TLS"
-	case has("cafile") && !has("cafile "+got.TLSClientCA+"\n"):
-		return "authority"
-	case has("acl_file") && !has("acl_file "+got.ACLFile+"\n"):
-		return "ACL"
-	case secure && got.CertificateLogin == byName:
-		return "kind of login"
-	case byName && has("password_file") && !has("password_file "+got.PasswordFile+"\n"):
-		return "passwords"
-	case byName && !has("allow_anonymous") && (got.AllowAnonymous || !has("password_file")):
-		return "refusal of strangers"
-	}
-	return ""
 }

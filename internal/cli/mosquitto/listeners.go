@@ -19,71 +19,66 @@ type listener struct {
 	start option
 	// options are its own and the broker's.
 	options section
-	url     string
+	// place has no options yet, and url is how the notes name it.
+	place config.Listener
+	url   string
 	// host and port are those in url; both are empty for a Unix socket.
 	host, port string
 	access     access
-	plugins    []pluginUse
+	// admitsNobody is set where Mosquitto has no login, and takes no anonymous clients.
+	admitsNobody bool
+	plugins      []pluginUse
 }
 
-// carryListeners sets the listeners, and the logins and TLS that they share. It
-// returns those that it has kept.
+// carryListeners sets the listeners, with their logins, ACLs and TLS. It returns those
+// that it has kept.
 func (t *translation) carryListeners() (kept []listener, err error) {
 	listeners, err := t.findListeners()
 	if err != nil {
 		return nil, err
 	}
 	t.notePlugins(listeners)
-	shared, allLocal := access{anonymous: true}, true
+	var open, leftOut []listener
 	for _, l := range listeners {
-		joined, conflict := shared.join(l.access)
-		if conflict != "" {
-			conflict = "its " + conflict + " differs from an earlier listener's, and HeirMQ has one for all"
+		why, first := cmp.Or(l.obstacle(), l.accountsObstacle(kept)), slices.IndexFunc(open, l.overlaps)
+		if why == "" {
+			t.settleNames(&l)
+			if first >= 0 && !open[first].servesFor(l) {
+				why = "it would share a port with " + open[first].url + ", since a listener on every address takes both IPv4 and IPv6"
+			}
 		}
-		first := slices.IndexFunc(kept, l.overlaps)
-		if first >= 0 && !kept[first].servesFor(l) {
-			conflict = "it would share a port with " + kept[first].url + ", since a listener on every address takes both IPv4 and IPv6"
-		}
-		if why := cmp.Or(l.obstacle(), conflict); why != "" {
+		switch {
+		case why != "":
 			t.note(Closed, l.start, l.url+" is left out: "+why)
-			t.leftOut = append(t.leftOut, l.url)
-			continue
+			leftOut = append(leftOut, l)
+		case first >= 0:
+			t.note(Changed, l.start, open[first].url+" takes its clients, so it needs no listener of its own")
+			kept = append(kept, l)
+		default:
+			kept, open = append(kept, l), append(open, l)
 		}
-		parsed, err := config.ParseListener(l.url)
-		if err != nil {
-			return nil, l.start.errorf("%w", err)
-		}
-		// A WebSocket client on loopback may be a page from anywhere, or come through a proxy.
-		shared, allLocal = joined, allLocal && parsed.Loopback() && !l.webSocket()
-		if kept = append(kept, l); first >= 0 {
-			t.note(Changed, l.start, kept[first].url+" takes its clients, so it needs no listener of its own")
-		} else {
-			t.Listen = append(t.Listen, l.url)
-		}
+	}
+	global := globalAccess(kept)
+	t.carryAccess(global)
+	for _, l := range open {
+		l.place.Options = l.access.optionsOver(global)
+		t.Listen, t.ownAccess = append(t.Listen, l.place.URL()), t.ownAccess || len(l.place.Options) > 0
+	}
+	for _, l := range leftOut {
+		// It gets no option that opens it, in case somebody puts it back without what protected it.
+		l.access.anonymous, l.access.trustNames = false, false
+		l.place.Options = slices.DeleteFunc(l.access.optionsOver(global), func(o config.Option) bool { return o.Value == "" || o.Value == "false" })
+		t.leftOut = append(t.leftOut, l.place.URL())
 	}
 	for _, l := range kept {
 		t.noteAddresses(l, kept)
-		if added := shared.addedTo(l.access); len(added) > 0 {
-			t.note(Changed, l.start, "all listeners share their logins and TLS, so "+l.url+" now "+strings.Join(added, ", and "))
-		}
+		t.noteTLS(l)
 	}
-	shared.anonymous = shared.anonymous && slices.ContainsFunc(kept, func(l listener) bool { return !l.access.byCertificate })
-	// So that a listener which is put back later has its files, and is not open.
-	if len(kept) == 0 {
-		shared = listeners[0].access
-		shared.anonymous = false
-		if shared.cert == "" || shared.key == "" {
-			shared.cert, shared.key, shared.clientCA = "", "", ""
-		}
-		if shared.clientCA == "" {
-			shared.crl = ""
-		}
-		shared.byCertificate = shared.byCertificate && shared.clientCA != ""
+	t.carryAccounts(kept)
+	for _, name := range []string{"allow_anonymous", "password_file", "acl_file"} {
+		t.noteReach(t.broker[name])
 	}
-	t.carryAccess(shared, allLocal)
-	t.noteUncheckedNames(kept, shared)
-	t.carryTLS(kept)
-	t.noteDefaults(kept, shared)
+	t.noteDefaults(kept)
 	return kept, nil
 }
 
@@ -143,8 +138,12 @@ func (t *translation) addDefaultListener(others []listener) ([]listener, error) 
 		// clients are from anywhere, and so are a browser's pages.
 		local := t.fallback["enable_proxy_protocol"].number() <= 0 && t.fallback["protocol"].word() != "websockets"
 		l, err := t.newListener(option{name: "listener"}, t.fallback, usualPort, "127.0.0.1", local)
-		if local && l.access.passwords != "" && !l.options["allow_anonymous"].given() {
-			t.note(Changed, option{name: "allow_anonymous"}, "with no listener it is on, even beside a password_file; remove allow-anonymous before you add one")
+		if l.access.anonymous && !anonymousOption(l.options).given() {
+			// Without a login HeirMQ does the same unasked, and stops if the address is changed.
+			if l.access.anonymous = l.access.checksLogins(); l.access.anonymous {
+				t.note(Changed, option{name: "allow_anonymous"}, "with no listener it is on, even beside a password_file; "+
+					"remove allow-anonymous before you change the address")
+			}
 		}
 		if opener.given() {
 			t.note(Changed, opener, "with no listener line, early releases of Mosquitto 2.0 listen on every address and later ones ignore this line; "+
@@ -199,12 +198,14 @@ func (t *translation) newListener(start option, own section, port int64, host st
 	l := listener{start: start, options: options}
 	l.usePlugins(t.plugins.uses)
 	l.access = accessOf(options, anonymous)
+	l.useAccounts()
+	l.admitsNobody = !l.access.anonymous && !l.access.checksLogins()
 
 	scheme := "mqtt"
 	if l.webSocket() {
 		scheme = "ws"
 	}
-	if l.access.cert != "" {
+	if l.access.secure() {
 		scheme += "s"
 	}
 	switch {
@@ -218,17 +219,21 @@ func (t *translation) newListener(start option, own section, port int64, host st
 		if err := t.makeAbsolute(&socket); err != nil {
 			return l, err
 		}
-		l.url = "unix://" + socket.value
+		if strings.Contains(socket.value, "?") {
+			return l, start.errorf("the path has a ?, which in HeirMQ starts a listener's options")
+		}
+		l.place = config.Listener{Scheme: "unix", Address: socket.value}
 	default:
 		if domain := options["socket_domain"]; domain.given() && host == "" {
 			host = map[string]string{"ipv4": "0.0.0.0", "ipv6": "::"}[domain.word()]
 		}
 		l.host, l.port = host, strconv.FormatInt(port, 10)
-		l.url = scheme + "://" + net.JoinHostPort(strings.ReplaceAll(host, "%", "%25"), l.port)
+		l.place = config.Listener{Scheme: scheme, Address: net.JoinHostPort(host, l.port)}
+		if parsed, err := config.ParseListener(l.place.String()); err != nil || parsed.Address != l.place.Address {
+			return l, start.errorf("%.80q is not an address or a host's name", host)
+		}
 	}
-	if options["enable_proxy_protocol"].number() > 0 {
-		l.url += "?proxy-protocol=true"
-	}
+	l.place.ProxyProtocol, l.url = options["enable_proxy_protocol"].number() > 0, l.place.String()
 	return l, nil
 }
 
@@ -246,12 +251,7 @@ func (l listener) overlaps(other listener) bool {
 
 // servesFor reports whether the clients of a listener on the same port can use l instead.
 func (l listener) servesFor(other listener) bool {
-	kind := func(url string) [2]string {
-		scheme, _, _ := strings.Cut(url, ":")
-		_, query, _ := strings.Cut(url, "?")
-		return [2]string{scheme, query}
-	}
-	return l.everywhere() && kind(l.url) == kind(other.url)
+	return l.everywhere() && l.access == other.access && l.place.Scheme == other.place.Scheme && l.place.ProxyProtocol == other.place.ProxyProtocol
 }
 
 // obstacle says why HeirMQ cannot run the listener as safely as Mosquitto does,
@@ -270,7 +270,7 @@ func (l listener) obstacle() string {
 		return "it serves Mosquitto's HTTP API; HeirMQ has its own, and a dashboard, at the address in http"
 	case protocol != "mqtt" && protocol != "websockets":
 		return "its protocol is neither mqtt nor websockets"
-	case strings.HasPrefix(l.url, "unix:") && (protocol != "mqtt" || a.cert != ""):
+	case l.port == "" && (protocol != "mqtt" || a.cert != ""):
 		return "a Unix socket takes neither TLS nor WebSocket"
 	case (a.cert == "") != (a.key == ""):
 		return "TLS needs both certfile and keyfile"
@@ -278,7 +278,7 @@ func (l listener) obstacle() string {
 		return "require_certificate needs certfile, keyfile and cafile"
 	case a.byCertificate && a.clientCA == "":
 		return "use_identity_as_username needs require_certificate"
-	case !a.anonymous && !a.byCertificate && a.passwords == "":
+	case l.admitsNobody:
 		return "with neither a password_file nor allow_anonymous true, Mosquitto 2 lets nobody in"
 	}
 	return ""

@@ -6,11 +6,12 @@ import (
 	"strings"
 )
 
-// fileOptions gives, for each plugin of Mosquitto 2.1 that HeirMQ can stand in
-// for, the option that does the same. The plugin's one option has that name too.
+// fileOptions gives, for each plugin that HeirMQ can stand in for, the option that names
+// its file. The two of Mosquitto 2.1 do what the broker's options of those names do.
 var fileOptions = map[string]string{
-	"mosquitto_password_file": "password_file",
-	"mosquitto_acl_file":      "acl_file",
+	"mosquitto_password_file":    "password_file",
+	"mosquitto_acl_file":         "acl_file",
+	"mosquitto_dynamic_security": accountsOption,
 }
 
 // openPlugins come with Mosquitto 2.1 and keep nobody out, so a listener is as

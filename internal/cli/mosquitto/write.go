@@ -17,14 +17,6 @@ func (r *Result) setText(name, text string) {
 	}
 }
 
-func (r *Result) setList(name string, items []string) {
-	var list strings.Builder
-	for _, item := range items {
-		list.WriteString("  " + quote(item) + ",\n")
-	}
-	r.settings = append(r.settings, setting{name, "[\n" + list.String() + "]"})
-}
-
 func (r *Result) setNumber(name string, n int64) {
 	r.settings = append(r.settings, setting{name, strconv.FormatInt(n, 10)})
 }
@@ -63,7 +55,12 @@ func (r *Result) TOML() string {
 	var file strings.Builder
 	line := func(parts ...string) { file.WriteString(strings.Join(parts, "") + "\n") }
 
-	line("# Imported from Mosquitto's configuration.\n\nlisten = [")
+	line("# Imported from Mosquitto's configuration.\n")
+	if r.ownAccess {
+		line("# What follows a listener's ? holds for that listener alone. A listener that you add, and the web")
+		line("# server, get only the logins, the ACL and the certificate that are set below this list.")
+	}
+	line("listen = [")
 	for _, url := range r.Listen {
 		line("  ", quote(url), ",")
 	}
@@ -74,9 +71,14 @@ func (r *Result) TOML() string {
 	for _, s := range r.settings {
 		line(s.name, " = ", s.value)
 	}
-	line("\n# Mosquitto has no such server, and with no login method and no admin-token-file it would let every")
-	line("# user of this machine control the broker. The dashboard, the metrics and the operators' commands need it.")
-	line(`http = "off"`)
+	if r.HTTP != "" {
+		line("\n# Accounts are made through the operators' server. It needs the token that the broker makes in its data folder.")
+		line("http = ", quote(r.HTTP))
+	} else {
+		line("\n# Mosquitto has no such server, and with no login method and no admin-token-file it would let every")
+		line("# user of this machine control the broker. The dashboard, the metrics and the operators' commands need it.")
+		line(`http = "off"`)
+	}
 
 	for _, text := range r.Report() {
 		line(strings.TrimSpace("# " + printable(text)))
