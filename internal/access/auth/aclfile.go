@@ -25,18 +25,11 @@ type aclFile struct {
 func (f *aclFile) lineThatNamesUsers() int { return f.firstUserLine }
 
 func readACLFile(path string, log *slog.Logger) (*aclFile, error) {
-	reader := aclReader{file: &aclFile{users: map[string]*ruleNode{}}, soundUsers: map[string]bool{}}
+	reader := newACLReader()
 	if err := readLines(path, log, reader.add); err != nil {
 		return nil, err
 	}
-	// The user who was meant misses the grants of a doubtful block along with its
-	// denials. That widens their access only if they have grants from elsewhere.
-	for _, block := range reader.doubtfulDenials {
-		if reader.patternsGrant || reader.soundUsers[bareName(block.user)] {
-			return nil, lineError(path, block.line, fmt.Errorf("%s; as it is, the deny lines under it would miss the user who is meant", block.slip))
-		}
-	}
-	return reader.file, nil
+	return reader.finish(path)
 }
 
 // A userBlock is a user line and the topic lines that follow it.
@@ -61,6 +54,24 @@ type aclReader struct {
 	// soundUsers holds the bareName of each user line that has no slip.
 	soundUsers    map[string]bool
 	patternsGrant bool
+
+	// took, unless it is nil, is told of each line that counts.
+	took func(line aclLine, number int)
+}
+
+func newACLReader() *aclReader {
+	return &aclReader{file: &aclFile{users: map[string]*ruleNode{}}, soundUsers: map[string]bool{}}
+}
+
+func (r *aclReader) finish(path string) (*aclFile, error) {
+	// The user who was meant misses the grants of a doubtful block along with its
+	// denials. That widens their access only if they have grants from elsewhere.
+	for _, block := range r.doubtfulDenials {
+		if r.patternsGrant || r.soundUsers[bareName(block.user)] {
+			return nil, lineError(path, block.line, fmt.Errorf("%s; as it is, the deny lines under it would miss the user who is meant", block.slip))
+		}
+	}
+	return r.file, nil
 }
 
 func (r *aclReader) add(text string, number int) (doubt string, err error) {
@@ -95,8 +106,13 @@ func (r *aclReader) add(text string, number int) (doubt string, err error) {
 		if slip == "" {
 			r.soundUsers[bareName(line.name)] = true
 		}
-	case utf8.ValidString(line.name): // any other filter matches no topic
+	case utf8.ValidString(line.name):
 		r.addRule(line)
+	default: // any other filter matches no topic
+		return slip, nil
+	}
+	if r.took != nil {
+		r.took(line, number)
 	}
 	return slip, nil
 }
