@@ -65,6 +65,7 @@ func rootCommand(environ []string) *cobra.Command {
 		statusCommand(r), clusterCommand(r), clientsCommand(r), queueCommand(r), deadLettersCommand(r), usersCommand(r), banCommand(r),
 		retainedCommand(r), explainCommand(r), traceCommand(r), successorsCommand(r), tagsCommand(r), webhooksCommand(r), backupCommand(r),
 		tokensCommand(r), auditCommand(r),
+		accountsCommand(r), rolesCommand(r),
 	}
 	for _, command := range operating {
 		r.addFlags(command)

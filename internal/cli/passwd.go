@@ -17,16 +17,12 @@ import (
 // maxPasswordInputBytes is well past the longest password, which auth refuses.
 const maxPasswordInputBytes = 1 << 20
 
+const passwordSource = "The password is asked for twice at a terminal; otherwise it is the one line on\nstandard input."
+
 func passwdCommand() *cobra.Command {
 	command := newCommand("passwd FILE USER", "Set or remove a user's password in a password file")
 	command.ValidArgsFunction = nil
-	checkArguments := command.Args
-	command.Args = func(command *cobra.Command, args []string) error {
-		if len(args) > 2 { // the usual error would repeat the password
-			return errors.New("a password is not an argument, which other users could see; type it at the prompt, or pipe it in")
-		}
-		return checkArguments(command, args)
-	}
+	refusePasswordArgument(command, 2)
 	remove := command.Flags().BoolP("delete", "D", false, "remove the user")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		return printing(command, false, func(out *output) error {
@@ -48,8 +44,20 @@ func passwdCommand() *cobra.Command {
 			return out.done("Set the password of %s in %s. %s", shown(user), shown(path), reload)
 		})
 	}
-	return explained(command, "The file is in Mosquitto's format, and is made if need be. The password is asked\nfor twice at a terminal; otherwise it is the one line on standard input.",
+	return explained(command, "The file is in Mosquitto's format, and is made if need be.\n"+passwordSource,
 		"heirmq passwd passwords alice", "heirmq passwd passwords alice < secret.txt")
+}
+
+// refusePasswordArgument is for a command that takes count arguments. The usual
+// error for one more would repeat the password.
+func refusePasswordArgument(command *cobra.Command, count int) {
+	checkArguments := command.Args
+	command.Args = func(command *cobra.Command, args []string) error {
+		if len(args) > count {
+			return errors.New("a password is not an argument, which other users could see; type it at the prompt, or pipe it in")
+		}
+		return checkArguments(command, args)
+	}
 }
 
 func readPassword(stdin io.Reader, stderr io.Writer, user string) (string, error) {

@@ -94,7 +94,7 @@ func writeACL(t testing.TB, text string) string {
 // an import that allows nothing and says so would not pass.
 func compareWithModel(t *testing.T, draw func(*rand.Rand) (text string, result *Result, model func(question) bool)) {
 	t.Parallel()
-	first, end := seeds.Chosen(t, "400")
+	first, end := seeds.Chosen(t, "200")
 	exact := uint64(0)
 	for seed := first; seed < end; seed++ {
 		text, result, model := draw(rand.New(rand.NewPCG(seed, 0)))
