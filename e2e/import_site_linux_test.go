@@ -1,8 +1,16 @@
 package e2e
 
 import (
+	"maps"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
@@ -113,4 +121,44 @@ func TestImportedSharedLoginsServeAsMosquittoDoes(t *testing.T) {
 	})
 	s.serveImport()
 	s.expectAsBefore(before)
+}
+
+func TestImportedDynamicSecurityGivesStrangersNoRights(t *testing.T) {
+	s := newSite(t, v5, "plain:mqtt", "plc:mqtts")
+	clients := filepath.Join(s.folder, "ann's clients.json")
+	mqtttest.Run(t, "mosquitto_ctrl", "dynsec", "init", clients, "ann", "ann-password").Succeed()
+	// It gives, for each who gets in, whether a message of theirs is taken.
+	tryPublishing := func() map[string]bool {
+		taken := map[string]bool{}
+		for _, v := range s.enter(s.visitors()...) {
+			taken[v.name] = v.client.TryPublish(&packets.Publish{Topic: "plant/level", QoS: 1}) < 0x80
+			v.client.Disconnect()
+		}
+		return taken
+	}
+	s.source, s.running = s.mosquitto(strings.NewReplacer(s.words...).Replace("allow_anonymous true\n" +
+		"plugin " + dynamicSecurityPlugin(t) + "\nplugin_opt_config_file " + clients + "\n" +
+		"listener $plain $HOST\nlistener $plc $HOST\n" + brokersTLS + plantsCerts + "use_identity_as_username true\n"))
+	before := tryPublishing()
+	if taken, in := before["plain anonymous none"]; taken || !in || len(before) != 2+len(siteLogins) {
+		t.Fatalf("Mosquitto gives %v", before)
+	}
+	s.running.Kill()
+
+	settings := importConfig(t, s.source)
+	broker := mqtttest.RunCommand(t, mqtttest.Command(t, "serve", "--config", settings, "--http", "127.0.0.1:0"))
+	server := regexp.MustCompile(`http://127\.0\.0\.1:\d+`).FindString(broker.Stderr.Await("http://127.0.0.1:"))
+	broker.Stderr.AwaitCount(len(s.urls), "msg=listening", "url=mqtt")
+	strangers := maps.Clone(before)
+	delete(strangers, "plain ann none")
+	expectSame(t, "the answers with no accounts yet", tryPublishing(), strangers)
+	mqtttest.NewWebClient(t, func() string { return server }).Expect(http.StatusUnauthorized, "GET", "/api/v1/accounts", "")
+
+	text, err := os.ReadFile(settings)
+	mqtttest.Check(t, err)
+	advised := regexp.MustCompile(`run: heirmq (.*)`).FindSubmatch(text)
+	command := exec.Command("sh", "-c", `"$0" `+string(advised[1]), mqtttest.Command(t).Path)
+	command.Env = []string{"HEIRMQ_CONFIG=" + settings, "HEIRMQ_SERVER=" + server}
+	mqtttest.RunCommand(t, command).Succeed()
+	expectSame(t, "HeirMQ's answers", tryPublishing(), before)
 }

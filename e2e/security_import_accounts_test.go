@@ -77,15 +77,20 @@ func surveyRights(t *testing.T, url, user string) (rights []string) {
 	return slices.Compact(rights) // a message may come once for each filter
 }
 
-func TestImportedDynamicSecurityBehavesAsInMosquitto(t *testing.T) {
-	t.Parallel()
-	made := filepath.Join(t.TempDir(), "made.json")
-	mqtttest.Run(t, "mosquitto_ctrl", "dynsec", "init", made, "admin", "site-password").Succeed()
+func dynamicSecurityPlugin(t *testing.T) string {
+	t.Helper()
 	plugins, _ := filepath.Glob("/usr/lib*/*/mosquitto_dynamic_security.so")
 	others, _ := filepath.Glob("/usr/lib*/mosquitto_dynamic_security.so")
 	if plugins = append(plugins, others...); len(plugins) == 0 {
 		t.Skip("Mosquitto's dynamic security plugin is not installed")
 	}
+	return plugins[0]
+}
+
+func TestImportedDynamicSecurityBehavesAsInMosquitto(t *testing.T) {
+	t.Parallel()
+	made := filepath.Join(t.TempDir(), "made.json")
+	mqtttest.Run(t, "mosquitto_ctrl", "dynsec", "init", made, "admin", "site-password").Succeed()
 
 	// The hash is Mosquitto's own, in the fields that its version writes.
 	text, err := os.ReadFile(made)
@@ -106,7 +111,7 @@ func TestImportedDynamicSecurityBehavesAsInMosquitto(t *testing.T) {
 	if !strings.Contains(report, "Added 9 accounts") || strings.Contains(report, "Allows less") {
 		t.Errorf("the import says:\n%s", report)
 	}
-	mosquitto := runRealMosquitto(t, fmt.Sprintf("plugin %s\nplugin_opt_config_file %s", plugins[0], site))
+	mosquitto := runRealMosquitto(t, fmt.Sprintf("plugin %s\nplugin_opt_config_file %s", dynamicSecurityPlugin(t), site))
 	for user, count := range map[string]int{"guest": 0, "chief": 8, "fitter": 6, "early": 8, "late": 6, "pump": 4, "stray": 1, "gone": 1} {
 		want, got := surveyRights(t, mosquitto, user), surveyRights(t, broker.URL(), user)
 		if !slices.Equal(got, want) || len(want) != count {

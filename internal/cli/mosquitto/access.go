@@ -66,8 +66,8 @@ func (t *translation) settleNames(l *listener) {
 	if l.access.trustNames = l.place.Loopback() && !l.webSocket() || l.access.clientCA != ""; l.access.trustNames {
 		t.note(Changed, l.options["acl_file"], claim+", and so have that user's rights; trust-user-names on that listener keeps it so")
 	} else {
-		t.note(Changed, l.options["acl_file"], claim+"; here each is anonymous, and if this file has user lines or %u, HeirMQ starts only once "+
-			"you give that listener a password-file, or trust-user-names=true to go on as before")
+		t.note(Changed, l.options["acl_file"], claim+"; here each has the rights of the anonymous, and a file with user lines or %u "+
+			"that no other listener uses stops the start; give that listener a password-file, or trust-user-names=true to go on as before")
 	}
 }
 

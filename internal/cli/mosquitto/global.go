@@ -28,15 +28,15 @@ func globalAccess(kept []listener) (global access) {
 		return global
 	}
 
+	global.acl = all[0].acl
 	guarded := global
-	guarded.acl, guarded.logins = all[0].acl, common(withLogins, func(a access) logins { return a.logins })
+	guarded.logins = common(withLogins, func(a access) logins { return a.logins })
 	if global.secure() {
 		guarded.clientCertificates = common(all, func(a access) clientCertificates { return a.clientCertificates })
 	}
-	// Otherwise it would take a password alone where each listener wanted a certificate too,
-	// or stop the start with an ACL file whose user names it does not check.
+	// Otherwise it would take a password alone where each listener wanted a certificate too.
 	if slices.ContainsFunc(all, func(a access) bool {
-		return a.logins == guarded.logins && a.clientCertificates == guarded.clientCertificates && !a.trustNames
+		return a.logins == guarded.logins && a.clientCertificates == guarded.clientCertificates
 	}) {
 		return guarded
 	}

@@ -78,7 +78,7 @@ func faultOf(listeners map[string]string, got config.Config) string {
 			return address + " has other TLS"
 		}
 	}
-	if global := termsOf(got, true); got.AllowAnonymous || got.TrustUserNames || global != (terms{}) && !slices.Contains(before, global) {
+	if global := termsOf(got, true); got.AllowAnonymous || got.TrustUserNames || global != (terms{acl: got.ACLFile}) && !slices.Contains(before, global) {
 		return "the global settings are more open than any listener was"
 	}
 	return ""
