@@ -64,12 +64,12 @@ func (e *Endpoints) Settle() {
 	if e.cluster == nil {
 		return
 	}
-	// The second round is for what the first sets off, such as a session's move.
-	for range 2 {
+	// The later rounds are for what the first sets off, such as a session's move.
+	for range 4 {
 		for _, node := range e.cluster.nodes {
-			// A write is answered once the other nodes have caught up with it.
-			if status, answer := node.Request(http.MethodPost, "/api/v1/tags", "{}"); status != http.StatusNoContent {
-				e.t.Fatalf("an empty write was answered with %d %s", status, answer)
+			// A read waits for the other nodes as a write does, and costs no audit entry's sync.
+			if status, answer := node.Request(http.MethodGet, "/api/v1/clients/settle/tags", ""); status != http.StatusOK {
+				e.t.Fatalf("a read was answered with %d %s", status, answer)
 			}
 		}
 	}
