@@ -49,6 +49,7 @@ func (b *Broker) serveHTTP(cfg Config) error {
 
 		Node:                   b.loaded.Load().node,
 		AuditFile:              auditFile(&cfg),
+		StaleFiles:             func() bool { return b.loaded.Load().stale.Load() },
 		AllowControlCharacters: func() bool { return b.loaded.Load().config.AllowControlCharacters },
 	})
 	b.log.Info("serving HTTP", "url", scheme+b.httpAddress)

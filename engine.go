@@ -52,7 +52,7 @@ func (b *Broker) startEngine() error {
 
 func (b *Broker) assemble(e *engine) (err error) {
 	loaded, watch := b.loaded.Load(), new(store.Watch)
-	cfg, options := &loaded.config, nodeOptions{settings: loaded.forBroker(b.version), memory: b.memory, log: b.log}
+	cfg, options := &loaded.config, nodeOptions{settings: loaded.forBroker(b.version), memory: b.memory, reload: b.askReload, log: b.log}
 	if cfg.Durability != DurabilityMemory {
 		e.store, err = store.Open(store.Options{
 			Dir: cfg.Data, Async: cfg.Durability == DurabilityAsync, FS: b.disk, Log: b.log, KeepLog: replicated(cfg), Watch: watch,
@@ -65,7 +65,7 @@ func (b *Broker) assemble(e *engine) (err error) {
 		if err := b.joinCluster(e, watch); err != nil {
 			return err
 		}
-		options.cluster = &cluster.Options{Agent: e.agent, Channels: cfg.RedisChannels}
+		options.cluster = &cluster.Options{Agent: e.agent, Channels: cfg.RedisChannels, Access: loaded.digests}
 	}
 	if e.node, err = startNode(options); err != nil {
 		return err

@@ -59,6 +59,10 @@ type Broker struct {
 	webURL      string
 	soap        *soapweb.Service
 
+	// reloads takes operators' requests for a reload, each with where to put the result.
+	reloads  chan chan<- error
+	reloader func(*Broker) error
+
 	stop    chan struct{}
 	running sync.WaitGroup
 }
@@ -67,7 +71,7 @@ type Broker struct {
 // clients can connect, unless it is a cluster's node that cannot reach Redis or the
 // other nodes yet: that one keeps trying, and [Broker.Ready] says why.
 func Start(cfg Config, options ...Option) (*Broker, error) {
-	b := &Broker{stop: make(chan struct{})}
+	b := &Broker{stop: make(chan struct{}), reloads: make(chan chan<- error), reloader: (*Broker).reloadOwn}
 	for _, option := range options {
 		option(b)
 	}
@@ -84,7 +88,7 @@ func (b *Broker) start(cfg Config) error {
 	if err := cfg.Validate(); err != nil {
 		return err
 	}
-	settings, err := b.load(cfg)
+	settings, err := b.read(cfg)
 	if err != nil {
 		return err
 	}
@@ -105,6 +109,9 @@ func (b *Broker) start(cfg Config) error {
 	if err := b.serveHTTP(cfg); err != nil {
 		return err
 	}
+	settings.watchAdminToken()
+	b.running.Go(b.watchFiles)
+	b.running.Go(b.serveReloads)
 	b.engine.Load().peering.AwaitJoin()
 	b.running.Go(b.supervise)
 	return nil

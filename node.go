@@ -1,6 +1,7 @@
 package heirmq
 
 import (
+	"context"
 	"log/slog"
 
 	"github.com/heirmq/heirmq/internal/broker"
@@ -34,6 +35,8 @@ type nodeOptions struct {
 	// losses, unless nil, are those of the node that hosts this one.
 	losses *stats.Losses
 	memory *memory.Budget
+	// reload is nil for a promoted replica, which its host reloads.
+	reload func(context.Context) error
 	log    *slog.Logger
 }
 
@@ -54,6 +57,7 @@ func startNode(o nodeOptions) (*node, error) {
 	n.archiver = archive.New(calls, o.store)
 	n.web = websession.New(calls)
 	n.operations = operations.New(calls, n.web)
+	n.operations.ReloadWith(o.reload)
 	parts.Restorer, parts.Extension = n.peering.Restorer(), n.web
 	if err := n.broker.Start(parts); err != nil {
 		return nil, err

@@ -7,8 +7,10 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"sync/atomic"
 	"time"
 
+	"github.com/heirmq/heirmq/internal/access/agreement"
 	"github.com/heirmq/heirmq/internal/access/auth"
 	"github.com/heirmq/heirmq/internal/access/tlsconfig"
 	"github.com/heirmq/heirmq/internal/broker/memory"
@@ -16,6 +18,7 @@ import (
 	"github.com/heirmq/heirmq/internal/broker/rules"
 	"github.com/heirmq/heirmq/internal/connector/dispatcher"
 	"github.com/heirmq/heirmq/internal/edge/web"
+	"github.com/heirmq/heirmq/internal/filewatch"
 	"github.com/heirmq/heirmq/internal/operate/admin"
 	"github.com/heirmq/heirmq/internal/textfile"
 )
@@ -34,6 +37,11 @@ type loaded struct {
 	node     string
 	web      web.Settings
 	calls    dispatcher.Settings
+
+	// files is how they were just before they were read, and stale is set while they have changed and cannot be loaded.
+	files   filewatch.State
+	stale   atomic.Bool
+	digests agreement.Files
 }
 
 // load takes valid settings.
@@ -121,6 +129,16 @@ func (l *loaded) forBroker(version string) rules.Settings {
 	}
 }
 
+// read is load for settings that are to be put in force.
+func (b *Broker) read(cfg Config) (*loaded, error) {
+	files := filewatch.Look(cfg.Files()...)
+	l, err := b.load(cfg)
+	if err == nil {
+		l.files, l.digests = files, l.digestFiles()
+	}
+	return l, err
+}
+
 // Reload applies new settings, and reads the passwords, ACLs, keys, tokens and
 // certificates again. If anything is wrong, it changes nothing. Clients whose logins
 // no longer hold are disconnected. The listeners' places, though not their options, and HTTP,
@@ -128,6 +146,11 @@ func (l *loaded) forBroker(version string) rules.Settings {
 func (b *Broker) Reload(cfg Config) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	return b.reload(cfg, nil)
+}
+
+// reload needs mu. Once the files have been read, veto may call it off, unless that is nil.
+func (b *Broker) reload(cfg Config, veto func() error) error {
 	if b.closed {
 		return ErrClosed
 	}
@@ -151,11 +174,14 @@ func (b *Broker) Reload(cfg Config) error {
 		return err
 	}
 
-	settings, err := b.load(cfg)
+	settings, err := b.read(cfg)
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(settings.checkCertificates(old), settings.checkHTTPS(old)); err != nil {
+	if err = cmp.Or(settings.checkCertificates(old), settings.checkHTTPS(old)); err == nil && veto != nil {
+		err = veto()
+	}
+	if err != nil {
 		settings.policy.Close()
 		return err
 	}
@@ -164,11 +190,14 @@ func (b *Broker) Reload(cfg Config) error {
 		settings.policy.Close()
 		return err
 	}
-	b.loaded.Store(settings)
-	close(old.replaced)
-	b.memory.SetLimit(settings.maxMemory())
-	b.core().Reload(settings.forBroker(b.version))
-	b.engine.Load().replicas.reload()
+	settings.watchAdminToken()
+	b.engine.Load().peering.ChangeAccess(settings.digests, func() {
+		b.loaded.Store(settings)
+		close(old.replaced)
+		b.memory.SetLimit(settings.maxMemory())
+		b.core().Reload(settings.forBroker(b.version))
+		b.engine.Load().replicas.reload()
+	})
 	old.policy.Close()
 	old.calls.Client.Close()
 	if !fixed {

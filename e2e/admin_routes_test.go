@@ -47,6 +47,7 @@ func tourNode(broker *mqtttest.Broker, u *apiUser) {
 	u.awaits("GET status", `{"node":"nœud","problem":null,"online":1,"sessions":1,"subscriptions":1,"retained":1,"connects":1,"messages_received":1}`)
 	u.sees("GET cluster", "", `{"name":"","coordinator":"nœud","groups":[{"name":"default","representative":"nœud"}],
 		"nodes":[{"name":"nœud","group":"default","state":"up","mode":"local","backups":[],"sessions":1,"connections":1}]}`)
+	u.sees("POST reload", "", `{"nodes":[{"node":"nœud","result":"reloaded"}]}`)
 	u.refused(http.StatusConflict, "DELETE cluster/nodes/nœud", "", "is running")
 	u.refused(http.StatusNotFound, "DELETE cluster/nodes/other", "", "no node")
 	u.refused(http.StatusConflict, "POST cluster/nodes/nœud/drain", "", "runs alone")

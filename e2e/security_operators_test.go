@@ -31,6 +31,7 @@ var routeUsers = map[string][]string{
 	"GET /api/v1/openapi.json":                forViewers,
 	"GET /api/v1/status":                      forViewers,
 	"GET /api/v1/backup":                      forAdmins,
+	"POST /api/v1/reload":                     forAdmins,
 	"GET /api/v1/cluster":                     forViewers,
 	"POST /api/v1/cluster/recover":            forAdmins,
 	"POST /api/v1/cluster/rebalance":          forOperators,

@@ -148,6 +148,20 @@ groups:
         annotations:
           summary: "A list in tls-crl on {{ $labels.instance }} is past its next update."
 
+      - alert: HeirMQFileReloadFailing
+        expr: heirmq_file_reload_failing == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Files on {{ $labels.instance }} have changed and cannot be loaded, so the old ones hold."
+
+      - alert: HeirMQAccessFilesDiffer
+        expr: heirmq_cluster_access_differs == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.setting }} of {{ $labels.instance }} differs from that of other nodes."
+
       - alert: HeirMQShortOfBackups
         expr: heirmq_cluster_backups < heirmq_cluster_backups_wanted
         for: 5m

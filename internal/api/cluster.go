@@ -14,6 +14,8 @@ type Cluster struct {
 	GroupProblem string `json:"group_problem,omitempty"`
 	// Notices say what else an operator should know or do, such as which nodes others wait for.
 	Notices []string `json:"notices,omitempty"`
+	// AccessDifferences are the access files on which the running nodes do not agree.
+	AccessDifferences []AccessDifference `json:"access_differences,omitempty"`
 	// Coordinator is the leader of the control log; empty while there is none.
 	Coordinator string  `json:"coordinator"`
 	Groups      []Group `json:"groups"`

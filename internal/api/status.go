@@ -182,6 +182,8 @@ type Peering struct {
 	TransitDrops uint64
 	// GroupRedisFailing is set while its group's own Redis is out of use.
 	GroupRedisFailing bool
+	// AccessDiffers says, by setting, whether its access file differs from that of most nodes.
+	AccessDiffers map[string]bool
 	// Forwarded and Arrived count messages to and from other nodes, once for each node.
 	Forwarded, Arrived uint64
 	// Moves counts the sessions that have left for another node.

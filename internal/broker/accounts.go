@@ -76,6 +76,7 @@ func (w *Worker) settleAccounts() {
 		}
 	}
 	for _, c := range judged {
+		c.rejudge(w)
 		c.RecheckLogin(w)
 	}
 	// A name that another method can prove outlasts its account, but the wills that were under its roles must not.

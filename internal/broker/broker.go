@@ -170,6 +170,7 @@ type Parts struct {
 func (b *Broker) Start(parts Parts) (err error) {
 	b.cluster, b.extension = parts.Cluster, parts.Extension
 	b.memory = cmp.Or(parts.Memory, b.memory)
+	b.index.Disputed = b.cluster != nil // until it has heard from the other nodes
 	b.limitBatches()
 	b.Update(func(w *Worker) { err = w.restore(parts.Restorer) })
 	if err == nil && b.cluster != nil {
@@ -287,7 +288,7 @@ func (b *Broker) Reload(settings rules.Settings) {
 			if c.Inbound != nil {
 				c.Schedule(w)
 			}
-			if c.heir != nil {
+			if c.rejudge(w); c.heir != nil {
 				c.retry(w)
 			} else if !c.Queue.Empty() {
 				c.Wake(w)

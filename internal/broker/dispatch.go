@@ -176,7 +176,7 @@ func (c *Session) deliver(w *Worker, entry *session.Entry, verdict auth.Verdict)
 	// that must be alone for the queue to send.
 	direct := verdict == auth.Allow && c.upToDate() && (m.Expires == 0 || m.Expires >= w.now) && !entry.Alone()
 	switch {
-	case verdict == auth.Deny:
+	case verdict == auth.Deny && !c.withholds(w, entry.QoS, m.Topic):
 		c.Drop(w, session.DropDenied, 1)
 	case direct && entry.QoS == 0 && c.sendBorrowed(w, entry):
 	case direct && entry.QoS > 0 && c.canSend(w, entry.QoS) && c.hasMemoryToSend(w, entry.QoS, m):

@@ -75,7 +75,13 @@ func (w *Worker) inheritNext(heir, covered *Session) step {
 	}
 
 	if entry == nil {
+		covered.endReview(w)
 		return idle
+	}
+	if covered.rejects(w, entry) {
+		covered.dropDenied(w, entry)
+		covered.Take(w)
+		return moved
 	}
 	result, taken := w.offerToHeir(heir, covered, *entry, true)
 	switch {

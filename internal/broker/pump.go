@@ -111,6 +111,9 @@ func (c *Session) sendNext(w *Worker) step {
 		return blocked
 	}
 	if c.Fetch(w); entry == nil {
+		if c.withheld && !stored {
+			c.endReview(w)
+		}
 		return idle
 	}
 	if entry.Message.Expires.Passed(w.now) { // [MQTT-3.3.2-5]
@@ -133,8 +136,13 @@ func (c *Session) sendNext(w *Worker) step {
 		c.Take(w)
 		c.send(w, &taken)
 	default:
+		if c.withholds(w, entry.QoS, entry.Message.Topic) {
+			c.Queue.SetAside()
+			c.Touch(w)
+			break
+		}
+		c.dropDenied(w, entry)
 		c.Take(w)
-		c.Drop(w, session.DropDenied, 1)
 	}
 	return moved
 }
@@ -204,6 +212,10 @@ func (c *Session) resend(w *Worker) bool {
 		switch verdict := c.awaitRight(w, c.rights, p.Topic); {
 		case verdict == auth.Pending:
 			return false
+		case verdict == auth.Deny && flight.Loan == nil && c.withholds(w, flight.QoS, p.Topic):
+			if !c.withholdFlight(w, *flight) {
+				return false
+			}
 		case verdict == auth.Deny:
 			c.abandonFlight(w, index, session.DropDenied)
 		case !c.conn.accepts(p):

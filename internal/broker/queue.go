@@ -23,6 +23,7 @@ type StoredQueue struct {
 	ready         bool // in its heir's ready list
 	asking        bool // waiting for an ACL hook to answer
 	awaitsMemory  bool
+	withheld      bool // may have messages that wait for the nodes' ACLs to agree
 
 	// Changed only under the exclusive state lock.
 	durable  bool // its messages are stored
@@ -229,12 +230,15 @@ func (q *StoredQueue) Drop(w *Worker, reason session.DropReason, count int) {
 	}
 }
 
-// SetAside counts those that its successor has had to leave.
+// SetAside counts those that its successor has had to leave, or that are withheld from its client.
 func (q *StoredQueue) SetAside() int {
-	if q.heir == nil {
-		return 0
+	switch {
+	case q.heir != nil:
+		return q.Queue.AsideLen() + q.Window.AsideLen()
+	case q.withheld && !q.sweeping:
+		return q.Queue.AsideLen()
 	}
-	return q.Queue.AsideLen() + q.Window.AsideLen()
+	return 0
 }
 
 // empty removes its own messages, queued or sent, and counts them.

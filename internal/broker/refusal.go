@@ -35,7 +35,7 @@ func (w *Worker) checkRoom(m *message.Message) refuse.Reason {
 	for t := range w.route.Receivers(m) {
 		s := t.Client
 		switch {
-		case t.QoS == 0 || t.Verdict == auth.Deny:
+		case t.QoS == 0 || t.Verdict == auth.Deny && !w.Disputed():
 		case unstorable != refuse.None && (s.remote != nil || s.stored()):
 			return unstorable
 		case s.remote != nil && s.remote.Home.Refusal() != refuse.None:

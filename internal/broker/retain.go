@@ -170,6 +170,10 @@ func (c *Session) replayNext(w *Worker) step {
 		switch verdict := c.awaitRight(w, c.rights, m.Topic); {
 		case verdict == auth.Pending:
 			return idle
+		case verdict != auth.Allow && c.withholds(w, entry.QoS, m.Topic):
+			w.Grow(entryBytes)
+			c.Queue.PushAside(&entry) // its Seq keeps it ahead of what has come since the SUBSCRIBE
+			c.Touch(w)
 		case verdict != auth.Allow:
 			c.Drop(w, session.DropDenied, 1)
 		case w.broker.settings.RefusesTopic(m.Topic, nil):

@@ -136,7 +136,7 @@ func (c *Session) unattended(w *Worker) {
 		return
 	}
 	c.Drop(w, session.DropOffline, c.Queue.DropTransient())
-	if c.HoldsShares() {
+	if c.HoldsShares() || c.reviewing(w) {
 		c.startSweep(w)
 	}
 }

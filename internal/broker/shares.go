@@ -108,6 +108,11 @@ const (
 
 // giveBack passes a group's message from a member that cannot take it to another.
 func (c *Session) giveBack(w *Worker, entry *session.Entry) giving {
+	return c.giveAway(w, entry, c.dissolving)
+}
+
+// giveAway is giveBack. If the member will never take the message, any other will do.
+func (c *Session) giveAway(w *Worker, entry *session.Entry, never bool) giving {
 	if !entry.Shared() {
 		return noTaker
 	}
@@ -116,7 +121,7 @@ func (c *Session) giveBack(w *Worker, entry *session.Entry) giving {
 		return noTaker
 	}
 	to, full := g.Reassign(routing.Reassignment[*Subscriber]{
-		Entry: entry, Publisher: w.broker.tags.Row(m.Publisher), From: &c.Subscriber, Gone: c.dissolving,
+		Entry: entry, Publisher: w.broker.tags.Row(m.Publisher), From: &c.Subscriber, Gone: never, Disputed: w.Disputed(),
 		HasRoom: func(s *Subscriber) bool { return s.hasRoomForShare(w, m) },
 	})
 	switch {
@@ -154,6 +159,7 @@ func (w *Worker) chooseMember(entry *session.Entry) *Subscription {
 		return nil
 	}
 	p, _ := g.PoolFor(b.tags.Row(m.Publisher).Set(), nil)
+	p.Disputed = w.Disputed()
 	return p.Next(m)
 }
 

@@ -19,8 +19,8 @@ const (
 )
 
 // startSweep begins a pass over a queue that nobody consumes, to free what has
-// expired and to give groups their share back. What stays is set aside until
-// the pass ends.
+// expired or is denied after all, and to give groups their share back. What stays
+// is set aside until the pass ends.
 func (c *Session) startSweep(w *Worker) {
 	c.retry(w)
 	c.sweeping = true
@@ -71,11 +71,16 @@ func (c *Session) sweep(w *Worker) {
 			c.Fetch(w)
 			return
 		case entry == nil:
+			c.endReview(w)
 			c.endSweep(w, c.Queue.LastExpiry)
 			return
 		case entry.Message.Expires.Passed(w.now):
 			c.Take(w)
 			c.Drop(w, session.DropExpired, 1)
+			continue
+		case c.rejects(w, entry):
+			c.dropDenied(w, entry)
+			c.Take(w)
 			continue
 		}
 		switch result := c.giveBack(w, entry); {
@@ -87,7 +92,7 @@ func (c *Session) sweep(w *Worker) {
 		case c.dissolving:
 			c.Take(w)
 			c.Drop(w, session.DropSessionEnded, 1)
-		case c.Queue.AsideLen() == 0 && !c.Queue.Shared && entry.Message.Expires.Passed(w.now.Add(nearExpiry)):
+		case c.Queue.AsideLen() == 0 && !c.Queue.Shared && !c.reviewing(w) && entry.Message.Expires.Passed(w.now.Add(nearExpiry)):
 			c.endSweep(w, entry.Message.Expires)
 			return
 		default:

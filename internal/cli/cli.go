@@ -62,7 +62,7 @@ func rootCommand(environ []string) *cobra.Command {
 	}
 	r := &remote{environ: environ}
 	operating := []*cobra.Command{
-		statusCommand(r), clusterCommand(r), clientsCommand(r), queueCommand(r), deadLettersCommand(r), usersCommand(r), banCommand(r),
+		statusCommand(r), clusterCommand(r), reloadCommand(r), clientsCommand(r), queueCommand(r), deadLettersCommand(r), usersCommand(r), banCommand(r),
 		retainedCommand(r), explainCommand(r), traceCommand(r), successorsCommand(r), tagsCommand(r), webhooksCommand(r), backupCommand(r),
 		tokensCommand(r), auditCommand(r),
 		accountsCommand(r), rolesCommand(r),

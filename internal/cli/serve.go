@@ -24,7 +24,7 @@ func serveCommand(environ []string) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the broker",
-		Long: `Run the broker until SIGTERM or SIGINT. SIGHUP reloads its settings.
+		Long: `Run the broker until SIGTERM or SIGINT. SIGHUP or heirmq reload reloads its settings.
 
 Each setting is a flag (--max-packet-size), an environment variable
 (HEIRMQ_MAX_PACKET_SIZE) and a key in the --config file (max-packet-size).
@@ -68,7 +68,28 @@ func serve(loader *config.Loader, environ []string, stderr io.Writer) error {
 	var started atomic.Pointer[heirmq.Broker]
 	tending.Go(func() { tendMemory(ctx, started.Load) })
 
-	broker, err := heirmq.Start(settings, heirmq.WithLogger(logger), heirmq.WithVersion(version))
+	var reloading sync.Mutex // between a signal and an operator's request
+	reload := func(broker *heirmq.Broker) error {
+		reloading.Lock()
+		defer reloading.Unlock()
+		reloaded, err := loader.Read(environ) // Reload checks them against the listeners that are open
+		if err == nil {
+			err = broker.Reload(reloaded)
+		}
+		if err != nil {
+			logger.Error("reload failed, so nothing changed", "error", err)
+			return err
+		}
+		level.Set(reloaded.LogLevel)
+		limitHeap(reloaded, environ)
+		if reloaded.LogFormat != settings.LogFormat {
+			logger.Warn("log-format changes only with a restart")
+		}
+		warnOfDoubts(logger, reloaded)
+		logger.Info("settings reloaded")
+		return nil
+	}
+	broker, err := heirmq.Start(settings, heirmq.WithLogger(logger), heirmq.WithVersion(version), heirmq.WithReloader(reload))
 	if err != nil {
 		return err
 	}
@@ -77,21 +98,7 @@ func serve(loader *config.Loader, environ []string, stderr io.Writer) error {
 	for {
 		select {
 		case <-reloads:
-			reloaded, err := loader.Read(environ) // Reload checks them against the listeners that are open
-			if err == nil {
-				err = broker.Reload(reloaded)
-			}
-			if err != nil {
-				logger.Error("reload failed, so nothing changed", "error", err)
-				continue
-			}
-			level.Set(reloaded.LogLevel)
-			limitHeap(reloaded, environ)
-			if reloaded.LogFormat != settings.LogFormat {
-				logger.Warn("log-format changes only with a restart")
-			}
-			warnOfDoubts(logger, reloaded)
-			logger.Info("settings reloaded")
+			_ = reload(broker) // It has logged the cause.
 
 		case received := <-stops:
 			// Another Ctrl-C ends a shutdown that hangs. Another SIGTERM does

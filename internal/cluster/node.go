@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/heirmq/heirmq/internal/access/agreement"
 	"github.com/heirmq/heirmq/internal/cluster/backplane"
 	"github.com/heirmq/heirmq/internal/cluster/metadata"
 	"github.com/heirmq/heirmq/internal/mqtt/topic"
@@ -33,6 +34,8 @@ type Options struct {
 	Promotion *metadata.Shard
 	// Channels are the MQTT filters whose topics are Redis channels too.
 	Channels []string
+	// Access has the digests of the access files with which the node starts.
+	Access agreement.Files
 	// Relay gets each message that other Redis clients publish on Channels. It is called on
 	// the senior node only, and may block until ctx ends.
 	Relay func(ctx context.Context, topic string, payload []byte)

@@ -37,6 +37,8 @@ type Config struct {
 	Node string
 	// SysInterval is how often the $SYS statistics are published; zero for never.
 	SysInterval time.Duration
+	// WatchFiles has the files that these settings name read again when they change.
+	WatchFiles bool
 
 	// Cluster is the URL of the Redis through which this broker joins others,
 	// or empty for a standalone broker. It may hold a password: never print it.

@@ -63,7 +63,7 @@ func wantError(t *testing.T, err error, parts ...string) {
 func TestDefaults(t *testing.T) {
 	wantConfig(t, mustLoad(t, nil), Config{
 		Listen: []string{"mqtt://127.0.0.1:1883"}, HTTP: "127.0.0.1:8080", Data: "./heirmq-data",
-		Durability: DurabilitySync, LogLevel: slog.LevelInfo, LogFormat: LogFormatText, SysInterval: 10 * time.Second, TLSMaxRecordSize: 16 * KiB,
+		Durability: DurabilitySync, LogLevel: slog.LevelInfo, LogFormat: LogFormatText, SysInterval: 10 * time.Second, WatchFiles: true, TLSMaxRecordSize: 16 * KiB,
 		ClusterName: "heirmq", Group: "default", Lease: 3 * time.Second,
 		BackupMode: BackupModeGlobal, Backups: 2, BackupCapacity: 10 * GiB, ExpectNodes: 1,
 		Web: Web{
@@ -103,7 +103,7 @@ func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 		"sequence-expiry": `"46s"`, "max-endpoints": "47",
 		"successor-stall": `"13m"`, "restart-grace": "0", "offers-across-users": "true",
 		"http-tls-cert": `"` + folder + `/hc"`, "http-tls-key": `"` + folder + `/hk"`, "http-allow-plain-tokens": "true",
-		"admin-token-file": `"` + folder + `/t"`, "node": `"nœud 1"`, "sys-interval": "0",
+		"admin-token-file": `"` + folder + `/t"`, "node": `"nœud 1"`, "sys-interval": "0", "watch-files": "false",
 		"accounts": "true", "password-file": `"` + folder + `/p"`, "acl-file": `"` + folder + `/r"`, "certificate-login": "true",
 		"jwt-key-file": `""`, "jwks-url": `"https://a/k"`, "jwt-issuer": `"i"`, "jwt-audience": `"u"`, "jwt-user-claim": `"email"`,
 		"login-hook-url": `"http://a/l"`, "acl-hook-url": `"http://a/r"`, "hook-token-file": `"` + folder + `/h"`,

@@ -42,6 +42,7 @@ func (c *Config) settings() []setting {
 		{"http-allow-plain-tokens", "false", boolean(&c.HTTPAllowPlainTokens), "let that server take tokens in plain HTTP from other machines"},
 		{"node", "", plainText(&c.Node, "NAME"), "name of this broker (default the host's name)"},
 		{"sys-interval", "10s", optionalDuration(&c.SysInterval, 10*time.Millisecond, year), "how often to publish the $SYS statistics; 0 for never"},
+		{"watch-files", "true", boolean(&c.WatchFiles), "read passwords, ACLs, keys, tokens and certificates again when their files change"},
 
 		{"cluster", "", redisURL(&c.Cluster), "join a cluster through this Redis: redis, rediss, redis+sentinel or redis+cluster"},
 		{"cluster-name", "heirmq", identifier(&c.ClusterName), "name that keeps apart the clusters on one Redis"},

@@ -26,6 +26,8 @@ type value struct {
 	placeholder string
 	set         func(texts []string, folder string) error
 	check       func() error
+	// file is the field, if that names a file to be read.
+	file *string
 }
 
 // A kind says which TOML types a setting takes, in the words of an error.
@@ -265,6 +267,7 @@ func optionalPath(field *string) value {
 	return value{
 		kind:        kindText,
 		placeholder: pathPlaceholder,
+		file:        field,
 		set: func(texts []string, folder string) error {
 			*field = resolve(texts[0], folder)
 			return checkTypedPath(texts[0])
@@ -275,6 +278,7 @@ func optionalPath(field *string) value {
 
 func requiredPath(field *string) value {
 	path := optionalPath(field)
+	path.file = nil // it is a folder
 	path.check = func() error {
 		if *field == "" {
 			return errors.New("the path is empty")

@@ -41,6 +41,10 @@ type Pool[C Client[C]] struct {
 	online, offline members[C]
 	// suits, if set, narrows the choice.
 	suits func(*Subscription[C]) bool
+	// Disputed has a QoS 1 or 2 message that no member may read go to one all the same, to wait
+	// there until the nodes' ACLs agree.
+	Disputed bool
+	unjudged bool
 }
 
 // PoolFor appends to scratch if it needs memory, and returns it.
@@ -86,7 +90,12 @@ func (p *Pool[C]) choose(m *message.Message, turn uint64) *Subscription[C] {
 	if s := p.best(p.offline, m, turn, true); s != nil {
 		return s
 	}
-	return p.best(p.offline, m, turn, false)
+	if s := p.best(p.offline, m, turn, false); s != nil || !p.Disputed || m.QoS == 0 {
+		return s
+	}
+	keepers := *p
+	keepers.Disputed, keepers.unjudged, keepers.suits = false, true, (*Subscription[C]).Acknowledges
+	return keepers.choose(m, turn)
 }
 
 // best passes over members who may not read the topic.
@@ -105,7 +114,7 @@ func (p *Pool[C]) best(candidates members[C], m *message.Message, turn uint64, c
 			continue
 		}
 		cost := p.cost(s, key)
-		if best != nil && cost >= least || s.Client.MayRead(m.Topic) == auth.Deny {
+		if best != nil && cost >= least || s.Client.MayRead(m.Topic) == auth.Deny && !p.unjudged {
 			continue
 		}
 		if best, least = s, cost; inTurn {
@@ -144,7 +153,7 @@ func (g *Group[C]) Reassign(r Reassignment[C]) (to *Subscription[C], full bool) 
 		// Its tags have gone since it was judged, but they suited this member.
 		p.online, p.offline = g.online.taggedLike(r.From), g.offline.taggedLike(r.From)
 	}
-	if !r.Gone {
+	if p.Disputed = r.Gone && r.Disputed; !r.Gone {
 		p.offline = nil
 	}
 	if p.strategy == LeastInFlight {
@@ -172,6 +181,7 @@ type Reassignment[C Client[C]] struct {
 	Publisher *tagtable.Row
 	From      C
 	Gone      bool
+	Disputed  bool
 	HasRoom   func(C) bool
 }
 

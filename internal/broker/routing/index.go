@@ -54,6 +54,8 @@ type Index[C Client[C]] struct {
 	tree   topic.Tree[*filter[C]]
 	groups map[string]*Group[C] // by whole $share/ filter
 	count  int                  // of this node's own sessions
+	// Disputed is for the caller to set, while the ACLs of a cluster's nodes differ.
+	Disputed bool
 }
 
 func (x *Index[C]) filterFor(pattern string) *filter[C] {

@@ -96,7 +96,7 @@ func (r *Route[C]) LookUp(x *Index[C], publisher string, tags *tagtable.Row, nam
 			}
 		}
 		if f.rare != nil {
-			r.addRare(f.rare)
+			r.addRare(f.rare, x.Disputed)
 		}
 	}
 	r.forgetIDs()
@@ -138,7 +138,7 @@ func (r *Route[C]) forgetIDs() {
 	}
 }
 
-func (r *Route[C]) addRare(f *rareFilter[C]) {
+func (r *Route[C]) addRare(f *rareFilter[C], disputed bool) {
 	first := len(r.matches)
 	if len(f.tagged) > 0 {
 		r.Tagged, r.matches = true, f.byTags.Match(r.matches, r.Tags.Set())
@@ -150,6 +150,7 @@ func (r *Route[C]) addRare(f *rareFilter[C]) {
 		var p Pool[C]
 		p, r.matches = g.PoolFor(r.Tags.Set(), r.matches)
 		if r.Tagged = r.Tagged || g.tagged; len(p.online)+len(p.offline) > 0 {
+			p.Disputed = disputed
 			r.Pools = append(r.Pools, p)
 		}
 	}

@@ -188,11 +188,16 @@ func (q *Queue) Discard() (stored bool) {
 // SetAside hides the QoS 1 or 2 entry that Peek has just returned, until Retry.
 func (q *Queue) SetAside() {
 	entry := q.Pop()
+	q.PushAside(&entry)
+}
+
+// PushAside adds a QoS 1 or 2 entry to those that are set aside, of which none may have a greater Seq.
+func (q *Queue) PushAside(entry *Entry) {
 	if q.aside == nil {
 		q.aside = q.addLane()
 	}
-	q.aside.push(&entry)
-	q.note(&entry)
+	q.aside.push(entry)
+	q.note(entry)
 }
 
 // Retry brings back what was set aside.

@@ -37,6 +37,11 @@ func (c *Client) Cluster(ctx context.Context) (api.Cluster, error) {
 	return get[api.Cluster](ctx, c, "cluster")
 }
 
+// Reload has every node read its settings and its files again.
+func (c *Client) Reload(ctx context.Context) (api.Reload, error) {
+	return call[api.Reload](ctx, c, http.MethodPost, "reload", nil)
+}
+
 // DrainNode returns once a node has begun to give its sessions away.
 func (c *Client) DrainNode(ctx context.Context, name string) error {
 	_, err := call[nothing](ctx, c, http.MethodPost, "cluster/nodes"+segment(name)+"/drain", nil)

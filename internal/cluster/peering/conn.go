@@ -75,6 +75,7 @@ func (w *worker) connect(l *Peer) {
 	l.conn, l.connected = x, l.member.Incarnation
 	p.merge.add(x)
 	p.broker.Timers().Advance(p.timer, w.Now())
+	w.reportAccess(x)
 	w.greet(x)
 	p.broker.Go(func() { p.readFrom(x) })
 	p.broker.Go(func() { p.writeTo(x) })

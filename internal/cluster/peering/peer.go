@@ -130,6 +130,7 @@ func (w *worker) disconnect(x *Conn) {
 	if p.routing.lose(x); p.stage != serving && x.known == 0 {
 		w.joinAgain(l)
 	}
+	w.loseAccess(x)
 	for number := range x.pings {
 		w.answered(x, number)
 	}

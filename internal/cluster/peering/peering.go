@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/heirmq/heirmq/internal/access/agreement"
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/broker/session"
 	"github.com/heirmq/heirmq/internal/broker/walk"
@@ -95,6 +96,7 @@ type Peering struct {
 	naming  naming
 	rounds  rounds
 
+	access access
 	tables tables
 	merge  merge
 	twins  twins
@@ -137,6 +139,7 @@ func New(b *broker.Broker, options cluster.Options, source replica.Source, log *
 	p.ctx, p.cancel = context.WithCancelCause(context.Background())
 	p.timer = broker.NewTimer(func(w *broker.Worker) { p.due(workerOf(w)) })
 	p.rounds.timer = broker.NewTimer(func(w *broker.Worker) { workerOf(w).suspectSilent() })
+	p.access.table = agreement.NewTable(options.Agent.Options().Name, options.Access)
 	p.listing.init()
 	p.tables.init()
 	p.merge.init()
@@ -175,6 +178,9 @@ func (p *Peering) due(w *worker) {
 	w.checkBacklogs()
 	p.reportBacklogs(w)
 	w.tidyTables()
+	if w.Disputed() { // the wait for a node that is down may be over
+		w.reviewDispute()
+	}
 	p.broker.Timers().Set(p.timer, w.Now().Add(interval))
 }
 

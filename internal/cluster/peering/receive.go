@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/heirmq/heirmq/internal/access/agreement"
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/broker/routing"
 	"github.com/heirmq/heirmq/internal/broker/session"
@@ -228,6 +229,8 @@ func (r *reader) handle() (err error) {
 		err = on(r, broker.Exclusive, w.onCovers)
 	case wire.KindNews:
 		err = on(r, broker.Exclusive, w.Hear)
+	case wire.KindAccess:
+		err = on(r, broker.Exclusive, func(report agreement.Report) { w.onAccess(x, report) })
 	case wire.KindHandover:
 		err = on(r, broker.Exclusive, func(h *wire.Handover) { x.peer.adopt(w, h) })
 	case wire.KindRerouted:

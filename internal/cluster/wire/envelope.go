@@ -72,6 +72,8 @@ const (
 	KindAfter
 	// KindNews is for the sessions of one client: a [session.News].
 	KindNews
+	// KindAccess tells of the sender's access files: an agreement.Report.
+	KindAccess
 )
 
 // A Stamp orders changes across nodes. No two are equal.

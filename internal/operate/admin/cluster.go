@@ -13,12 +13,15 @@ type nodes interface {
 	RemoveNode(ctx context.Context, name string) error
 	RecoverCluster(context.Context, api.RecoveryRequest) (api.Recovery, error)
 	Rebalance(context.Context, api.RebalanceRequest, func(api.Rebalance) error) error
+	Reload(context.Context) api.Reload
 	Status(context.Context) api.Status
 	// CatchUp waits for all that any node has acknowledged.
 	CatchUp(context.Context) error
 }
 
 func getCluster(c *call) (api.Cluster, error) { return c.broker.Cluster(c.Context()), nil }
+
+func reloadNodes(c *call) (api.Reload, error) { return c.broker.Reload(c.Context()), nil }
 
 func drainNode(c *call) error { return c.broker.DrainNode(c.Context(), c.id) }
 

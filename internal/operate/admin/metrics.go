@@ -21,6 +21,8 @@ func (s *Server) metrics() handler {
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		prometheus.CollectorFunc(func(out chan<- prometheus.Metric) { collect(out, s.options.Status(), s.options.Version) }),
 		prometheus.CollectorFunc(s.collectExpiries),
+		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "heirmq_file_reload_failing", Help: "Whether files have changed and cannot be loaded."},
+			func() float64 { return oneIf(s.options.StaleFiles != nil && s.options.StaleFiles()) }),
 	)
 	exposition := promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 	return func(c *call) error {
@@ -66,13 +68,7 @@ func collect(out chan<- prometheus.Metric, status api.Status, version string) {
 			report(prometheus.CounterValue, name, help, float64(count), prometheus.Labels{label: value})
 		}
 	}
-	whether := func(name, help string, holds bool) {
-		value := 0.0
-		if holds {
-			value = 1
-		}
-		gauge(name, help, value)
-	}
+	whether := func(name, help string, holds bool) { gauge(name, help, oneIf(holds)) }
 
 	report(prometheus.GaugeValue, "info", "The broker's name and version.", 1, prometheus.Labels{"node": status.Node, "version": version})
 	whether("ready", "Whether the broker routes and stores.", status.Problem == "")
@@ -135,6 +131,9 @@ func collect(out chan<- prometheus.Metric, status api.Status, version string) {
 	for state, count := range p.Nodes {
 		report(prometheus.GaugeValue, "cluster_nodes", "Nodes of the cluster, as this one sees them.", float64(count), prometheus.Labels{"state": state})
 	}
+	for setting, differs := range p.AccessDiffers {
+		report(prometheus.GaugeValue, "cluster_access_differs", "Whether this node's access file differs from that of most nodes.", oneIf(differs), prometheus.Labels{"setting": setting})
+	}
 	gauge("cluster_backups_wanted", "Backups that this node should have.", float64(p.BackupsWanted))
 	gauge("cluster_backups", "Backups of this node that have caught up.", float64(p.Backups))
 	gauge("cluster_nodes_short_of_backups", "Running nodes with too few backups, as this one sees them.", float64(p.ShortOfBackups))
@@ -163,6 +162,13 @@ func collect(out chan<- prometheus.Metric, status api.Status, version string) {
 	counter("redis_channel_received_total", "Messages taken from Redis channels.", p.Relayed)
 	counter("redis_channel_dropped_total", "Messages lost on their way to or from Redis channels.", p.ChannelDrops)
 	counter("redis_channel_gaps_total", "Times that the subscription to Redis channels was lost.", p.ChannelGaps)
+}
+
+func oneIf(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
 }
 
 func ackTimes(h api.Histogram) prometheus.Metric {

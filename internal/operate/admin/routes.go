@@ -49,6 +49,7 @@ func (s *Server) allRoutes() []route {
 		v1(viewer, get, "/openapi.json", describeAPI),
 		v1(viewer, get, "/status", answers(s.status)),
 		v1(admin, get, "/backup", s.backup),
+		v1(admin, post, "/reload", answers(reloadNodes)),
 		v1(viewer, get, "/cluster", answers(getCluster)),
 		v1(admin, post, "/cluster/recover", answers(recoverCluster)),
 		v1(operator, post, "/cluster/rebalance", whileAdmitted(rebalance)),

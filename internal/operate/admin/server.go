@@ -52,6 +52,8 @@ type Options struct {
 	// Expiries, if set, returns when the TLS files run out.
 	Expiries func() []tlsconfig.Expiry
 	Log      *slog.Logger
+	// StaleFiles, if set, reports whether files have changed and cannot be loaded.
+	StaleFiles func() bool
 	// AllowControlCharacters reports whether a client id may hold them.
 	AllowControlCharacters func() bool
 }

@@ -156,6 +156,9 @@ func (q *inquiry) JudgeTarget(t routing.Target[*broker.Subscriber]) routing.Deci
 		return q.judgeRemote(t.Client.Remote(), qos)
 	}
 	if !q.mayRead(t.Client) {
+		if qos > 0 && q.Disputed() && c.Rights().FileDenies(q.message.Topic) {
+			return routing.Withheld("set_aside", "this node's ACL denies it, but another node's differs, so it waits until they agree")
+		}
 		return routing.Denied()
 	}
 	switch f := c.Forecast(q.Worker, &session.Entry{Message: q.message, Via: t.Via, QoS: qos}); {

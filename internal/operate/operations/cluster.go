@@ -27,6 +27,7 @@ func (o *Operations) Cluster(ctx context.Context) api.Cluster {
 	}
 	if o.peering != nil {
 		shown.Notices = notices(&view)
+		o.showDifferences(&shown)
 	}
 	if view.GroupProblem != nil {
 		shown.GroupProblem = view.GroupProblem.Error()

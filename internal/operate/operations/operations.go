@@ -36,6 +36,7 @@ type Operations struct {
 	// importing is held by the one large batch of tags that is being prepared.
 	importing sync.Mutex
 	rebalance *rebalance.Node
+	reload    func(context.Context) error
 }
 
 // New defines the operators' procedures, so it comes before the broker starts.

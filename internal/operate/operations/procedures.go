@@ -16,6 +16,7 @@ type procedures struct {
 	awaitRemoval rpc.Procedure[string, struct{}]
 	drain        rpc.Procedure[struct{}, struct{}]
 	awaitDrain   rpc.Procedure[uint32, struct{}]
+	reload       rpc.Procedure[struct{}, api.NodeReload]
 
 	client      rpc.Procedure[string, *api.Client]
 	clients     rpc.Procedure[api.ClientQuery, api.Page[*api.Client]]
@@ -63,6 +64,7 @@ func defineProcedures(s *rpc.Service, o *Operations) procedures {
 		awaitRemoval: rpc.Define(s, "await-removal", o.awaitRemovalHere),
 		drain:        rpc.Define(s, "drain", o.drainHere),
 		awaitDrain:   rpc.Define(s, "await-drain", o.awaitDrainHere),
+		reload:       rpc.Define(s, "reload", o.reloadHere),
 
 		client:      rpc.Define(s, "client", o.clientHere),
 		clients:     rpc.Define(s, "clients", o.clientsHere),

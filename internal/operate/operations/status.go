@@ -111,6 +111,7 @@ func (o *Operations) peeringStatus() *api.Peering {
 	}
 	o.broker.View(func(*broker.Worker) { shown.Routes, shown.RemoteSessions = o.peering.Sizes() })
 	if !t.self.Retired { // or else its view stands still, and would keep an alert going
+		shown.AccessDiffers = o.oddFiles(t.self.Name)
 		shown.ShortOfBackups, shown.TakingOver = len(t.shortOfBackups()), len(t.takeovers())
 		shown.Backups, shown.BackupsWanted, shown.Copies = len(backupsOf(t.self)), t.self.Notice.Wanted, o.peering.Node().Agent().CopiesHeld()
 	}
