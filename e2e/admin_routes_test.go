@@ -48,6 +48,7 @@ func tourNode(broker *mqtttest.Broker, u *apiUser) {
 	u.sees("GET cluster", "", `{"name":"","coordinator":"nœud","groups":[{"name":"default","representative":"nœud"}],
 		"nodes":[{"name":"nœud","group":"default","state":"up","mode":"local","backups":[],"sessions":1,"connections":1}]}`)
 	u.sees("POST reload", "", `{"nodes":[{"node":"nœud","result":"reloaded"}]}`)
+	u.sees("GET audit", "", `{"items":[{"kind":"admin","path":"/api/v1/reload","detail":{"nodes":{"nœud":"reloaded"}}}]}`)
 	u.refused(http.StatusConflict, "DELETE cluster/nodes/nœud", "", "is running")
 	u.refused(http.StatusNotFound, "DELETE cluster/nodes/other", "", "no node")
 	u.refused(http.StatusConflict, "POST cluster/nodes/nœud/drain", "", "runs alone")

@@ -21,7 +21,15 @@ type nodes interface {
 
 func getCluster(c *call) (api.Cluster, error) { return c.broker.Cluster(c.Context()), nil }
 
-func reloadNodes(c *call) (api.Reload, error) { return c.broker.Reload(c.Context()), nil }
+func reloadNodes(c *call) (api.Reload, error) {
+	reload := c.broker.Reload(c.Context())
+	results := make(map[string]api.ReloadResult)
+	for _, node := range reload.Nodes {
+		results[node.Node] = node.Result
+	}
+	note(c, "nodes", results)
+	return reload, nil
+}
 
 func drainNode(c *call) error { return c.broker.DrainNode(c.Context(), c.id) }
 
