@@ -6,6 +6,8 @@ import (
 	"os"
 	"testing"
 
+	"github.com/eclipse/paho.golang/packets"
+
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 	"github.com/heirmq/heirmq/internal/testkit/redistest"
@@ -181,6 +183,36 @@ func TestAGroupsMessagesReachTheMemberThatTheNewACLAllows(t *testing.T) {
 	expectSame(t, "the missing messages", len(missing), 0)
 	s.awaitQueue(s.a, "ann", 0, 0)
 	ann.ExpectNothing()
+}
+
+// Only the new file lets a message in, so each that is acknowledged must arrive, however soon after a reload has begun.
+func TestNoMessageIsLostWhileAnACLIsRolledOut(t *testing.T) {
+	const before = "user ann\ntopic read $heir/#\n"
+	const after = "topic write #\n" + before + "topic read new/#\n"
+	s := serveACLSite(t, before)
+	readers := []*mqtttest.Client{connectAs(s.b, "reader", "ann").Subscribe(1, "#")}
+	connectAs(s.c, "worker", "ann").Subscribe(1, "$heir/successor/spare", "#").Close()
+	readers = append(readers, connectAs(s.b, "spare", "ann").Subscribe(1, "$heir/standby", "#"))
+	writer, accepted := s.a.Connect(v5, "writer"), 0
+	for _, node := range []*mqtttest.Server{s.a, s.c, s.b} {
+		s.write(after, node)
+		reload := mqtttest.RunCommand(t, mqtttest.Command(t, "reload", "--server", node.HTTP))
+		for last := false; !last; {
+			last = reload.Exited()
+			if writer.TryPublish(&packets.Publish{Topic: "new/x", Payload: []byte(numbered(accepted, 6)), QoS: 1}) == 0 {
+				accepted++
+			}
+		}
+		reload.Succeed()
+		if node == s.a {
+			writer.Publish("never", "for nobody", 1)
+		}
+	}
+	for _, reader := range readers {
+		takeNumbered(reader, "new/x", 0, accepted, 6)
+	}
+	s.awaitQueue(s.b, "reader", 0, 1)
+	s.awaitQueue(s.b, "worker", 0, 1)
 }
 
 func TestWaitingMessagesOutlastRestartsAndATakeover(t *testing.T) {
