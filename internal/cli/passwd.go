@@ -26,7 +26,7 @@ func passwdCommand() *cobra.Command {
 	remove := command.Flags().BoolP("delete", "D", false, "remove the user")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		return printing(command, false, func(out *output) error {
-			const reload = "A running broker reads the file again on SIGHUP."
+			const reload = "A running broker picks up the change within seconds, or on heirmq reload if watch-files is off."
 			path, user := args[0], args[1]
 			if *remove {
 				if err := auth.DeletePassword(path, user); err != nil {
