@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 
 	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
@@ -70,16 +69,15 @@ func TestClusterAccountsAreCurrentBeforeAReturningNodeDeniesAMessage(t *testing.
 	late.Connect(v5, "reader", ownLogin("zoe"), mqtttest.Persistent).Subscribe(1, "t").Disconnect()
 	cluster.Stop(late)
 	awaitDown(t, b, late.Name)
-	var others []string // whose rows come first
-	for i := range 3000 {
-		others = append(others, fmt.Sprintf(`"other%d":{}`, i))
-	}
-	admin.do("POST accounts", `{"accounts":{`+strings.Join(others, ",")+`}}`)
 	admin.putAccount("zoe", "r")
 	admin.do("DELETE accounts/gone", "")
-	fill(b.Connect(v5, "", ownLogin("zoe")), "t", 100, queuedBytes)
+	for _, node := range cluster.Nodes[1:] { // so that each sends a message ahead of its rows
+		node.Connect(v5, "", ownLogin("zoe")).Publish("t", "kept", 1)
+	}
 
 	cluster.Restart(late)
 	expectConnack(t, late.Dial(v5), loginWrong, "", ownLogin("gone"))
-	takeNumbered(late.Connect(v5, "reader", ownLogin("zoe"), mqtttest.Persistent), "t", 0, 100, queuedBytes)
+	reader := late.Connect(v5, "reader", ownLogin("zoe"), mqtttest.Persistent)
+	reader.Take("t", "kept")
+	reader.Take("t", "kept")
 }

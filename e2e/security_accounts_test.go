@@ -33,9 +33,9 @@ func (u *apiUser) putAccount(name string, roles ...string) {
 	u.expect(http.StatusOK, "PUT accounts/"+name, fmt.Sprintf(`{"password":"%s-password","roles":%s}`, name, list))
 }
 
-func (u *apiUser) patchAccount(name, change string) {
+func (u *apiUser) patchAnn(change string) {
 	u.t.Helper()
-	u.expect(http.StatusOK, "PATCH accounts/"+name, change)
+	u.expect(http.StatusOK, "PATCH accounts/ann", change)
 }
 
 // startAccounts returns a broker in which the account root has every right.
@@ -103,7 +103,7 @@ func TestAChangeOfRolesHoldsForConnectedClientsAndWaitingMessages(t *testing.T) 
 	online.Take("b", "3")
 	broker.Connect(v5, "absent", ownLogin("ann"), mqtttest.Persistent).Take("b", "3")
 
-	admin.patchAccount("ann", `{"roles":[]}`)
+	admin.patchAnn(`{"roles":[]}`)
 	expectPublish(t, online, "c", false)
 	root.Publish("b", "4", 1)
 	online.ExpectNothing()
@@ -124,10 +124,10 @@ func TestASuccessorGetsWhatANewRoleLetsItRead(t *testing.T) {
 func TestAChangeToAnAccountStopsItsLoginsEverywhere(t *testing.T) {
 	for name, change := range map[string]func(*apiUser){
 		"deleted":         func(admin *apiUser) { admin.do("DELETE accounts/ann", "") },
-		"disabled":        func(admin *apiUser) { admin.patchAccount("ann", `{"disabled":true}`) },
-		"a new password":  func(admin *apiUser) { admin.patchAccount("ann", `{"password":"new"}`) },
-		"no password":     func(admin *apiUser) { admin.patchAccount("ann", `{"password_hash":""}`) },
-		"another's alone": func(admin *apiUser) { admin.patchAccount("ann", `{"client_id":"other"}`) },
+		"disabled":        func(admin *apiUser) { admin.patchAnn(`{"disabled":true}`) },
+		"a new password":  func(admin *apiUser) { admin.patchAnn(`{"password":"new"}`) },
+		"no password":     func(admin *apiUser) { admin.patchAnn(`{"password_hash":""}`) },
+		"another's alone": func(admin *apiUser) { admin.patchAnn(`{"client_id":"other"}`) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := startRevocation(t, takingAccounts)

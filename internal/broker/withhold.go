@@ -37,9 +37,10 @@ func (w *Worker) SetDisputed(disputed bool) {
 func (w *Worker) Disputed() bool { return w.broker.index.Disputed }
 
 // withholds reports whether the guarded session must keep a message although it may not
-// read it, and if so notes that its queue will need a review.
+// read it, and if so notes that its queue will need a review. A node that is not open yet may
+// still lack the latest roles.
 func (c *Session) withholds(w *Worker, qos byte, name string) bool {
-	if qos == 0 || !w.Disputed() || !c.rights.FileDenies(name) {
+	if qos == 0 || !w.Disputed() || w.broker.open && !c.rights.FileDenies(name) {
 		return false
 	}
 	c.withheld = true
