@@ -165,6 +165,10 @@ func (b *Broker) supervise() {
 				return
 			case <-time.After(wait):
 			}
+			// An operator's reload cannot reach a node that is down, and counts on it to read its settings as at a start.
+			if e.agent != nil {
+				_ = b.reloader(b) // It has logged the cause.
+			}
 			b.restart()
 		}
 	}

@@ -150,7 +150,7 @@ func (b *Broker) Reload(cfg Config) error {
 }
 
 // reload needs mu. Once the files have been read, veto may call it off, unless that is nil.
-func (b *Broker) reload(cfg Config, veto func() error) error {
+func (b *Broker) reload(cfg Config, veto func(*loaded) error) error {
 	if b.closed {
 		return ErrClosed
 	}
@@ -179,7 +179,7 @@ func (b *Broker) reload(cfg Config, veto func() error) error {
 		return err
 	}
 	if err = cmp.Or(settings.checkCertificates(old), settings.checkHTTPS(old)); err == nil && veto != nil {
-		err = veto()
+		err = veto(settings)
 	}
 	if err != nil {
 		settings.policy.Close()

@@ -14,6 +14,10 @@ import (
 // errOvertaken ends an unasked reload that has nothing to report, since another will follow or has come first.
 var errOvertaken = errors.New("the files have changed again")
 
+func errUnfinished(path string) error {
+	return fmt.Errorf("%s is empty or looks half written; if it is as it should be, run heirmq reload", path)
+}
+
 // watchAdminToken adds the token in the data folder, which no setting names, to the files that are watched.
 func (l *loaded) watchAdminToken() {
 	if l.access.Generated {
@@ -68,7 +72,7 @@ func (b *Broker) reloadFiles(inForce *loaded, files filewatch.State) error {
 	}
 	// A shell empties a file before the program that is to fill it has begun, and leaves it so if that fails.
 	if unfinished := files.Unfinished(inForce.files); len(unfinished) > 0 {
-		return fmt.Errorf("%s is empty or looks half written; if it is as it should be, run heirmq reload", unfinished[0])
+		return errUnfinished(unfinished[0])
 	}
 	steady := func() error {
 		if len(files.Again().Changed(files)) > 0 {
@@ -76,7 +80,12 @@ func (b *Broker) reloadFiles(inForce *loaded, files filewatch.State) error {
 		}
 		return nil
 	}
-	err := b.reload(inForce.config, steady)
+	err := b.reload(inForce.config, func(read *loaded) error {
+		if path, emptied := read.policy.Emptied(inForce.policy); emptied { // as by a template that has found nothing
+			return errUnfinished(path)
+		}
+		return steady()
+	})
 	if err != nil && steady() != nil {
 		return errOvertaken
 	}

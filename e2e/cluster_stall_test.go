@@ -3,6 +3,7 @@ package e2e
 import (
 	"encoding/json"
 	"net/http"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -105,4 +106,18 @@ func copyFolders(t *testing.T, node *mqtttest.Server) []string {
 		t.Fatalf("%s holds no copies: %v", node.Name, err)
 	}
 	return folders
+}
+
+func TestClusterNodeThatWasPausedDoesTheReloadThatItMissed(t *testing.T) {
+	settings := mqtttest.WriteFile(t, "heirmq.toml", "")
+	cluster := serveBackedUp(t, 3, "--config", settings)
+	a, paused := cluster.Nodes[0], cluster.Nodes[2]
+	paused.Freeze()
+	awaitRetired(t, a, paused.Name)
+	mqtttest.Check(t, os.WriteFile(settings, []byte("max-keep-alive = \"7s\"\n"), 0o600))
+	expectCommand(t, a, "reload", 0, "down", "reloaded")
+	paused.Thaw()
+	awaitLog(t, paused, "the broker has started again")
+	paused.AwaitReady()
+	expectSame(t, "the keep-alive", valueOf(paused.Connect(v5, "", mqtttest.KeepAlive(60)).Connack.Properties.ServerKeepAlive), "7")
 }

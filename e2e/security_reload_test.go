@@ -75,17 +75,21 @@ func TestACertificateIsPickedUpOnceItsKeyHasCome(t *testing.T) {
 	expectSame(t, "the failures in the log", len(broker.Log.Lines(filesRefused)), 1)
 }
 
-func TestAnEmptiedPasswordFileDisconnectsNobodyUnasked(t *testing.T) {
+func TestAnEmptiedFileTakesNoAccessAwayUnasked(t *testing.T) {
 	t.Parallel()
 	broker := mqtttest.Start(t, mqtttest.InMemory, withAccounts(t, "ann"))
 	// This one's file is whole, and changes first.
 	unwatched := mqtttest.Start(t, mqtttest.InMemory, withAccounts(t, "ann"), func(cfg *heirmq.Config) { cfg.WatchFiles = false })
-	mqtttest.Check(t, auth.SetPassword(unwatched.Config.PasswordFile, "ann", []byte("another")))
+	moveLink(t, unwatched.Config.PasswordFile, mqtttest.WriteFile(t, "passwords", "bob:!\n"))
+	ruled := mqtttest.Start(t, mqtttest.InMemory, underACL(t, "topic t\n"))
+	moveLink(t, ruled.Config.ACLFile, mqtttest.WriteFile(t, "acl", "# The rules:\n\n"))
 	ann := broker.Connect(v5, "ann", ownLogin("ann"))
 
-	mqtttest.Check(t, os.Rename(mqtttest.WriteFile(t, "empty", ""), broker.Config.PasswordFile))
+	moveLink(t, broker.Config.PasswordFile, mqtttest.WriteFile(t, "blank", "\n"))
 	broker.Log.Await(filesRefused, "is empty")
 	ann.Ping()
+	ruled.Log.Await(filesRefused, "is empty")
+	expectPublish(t, ruled.Connect(v5, "anybody"), "t", true)
 	unwatched.Connect(v5, "ann", ownLogin("ann"))
 	callAPI(t, &broker.Endpoints, http.MethodPost, "reload", "")
 	ann.ExpectDisconnect(loginForbidden)

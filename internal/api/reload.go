@@ -23,7 +23,7 @@ const (
 	ReloadFailed ReloadResult = "failed"
 	// ReloadSilent: it may be running, and has not answered.
 	ReloadSilent ReloadResult = "silent"
-	// ReloadDown: it reads its files when it starts.
+	// ReloadDown: it reads its settings before it serves again.
 	ReloadDown ReloadResult = "down"
 	// ReloadSkipped: it only votes, and takes no requests from other nodes.
 	ReloadSkipped ReloadResult = "skipped"

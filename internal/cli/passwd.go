@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -33,8 +32,8 @@ func passwdCommand() *cobra.Command {
 				if err := auth.DeletePassword(path, user); err != nil {
 					return err
 				}
-				if left, err := os.Stat(path); err == nil && left.Size() == 0 {
-					return out.done("Removed %s from %s. The file is empty now, so a running broker loads it only on heirmq reload.", shown(user), shown(path))
+				if left, _, err := auth.ListPasswordFile(path); err == nil && len(left) == 0 {
+					return out.done("Removed %s from %s. The file has no user now, so a running broker loads it only on heirmq reload.", shown(user), shown(path))
 				}
 				return out.done("Removed %s from %s. %s", shown(user), shown(path), reload)
 			}

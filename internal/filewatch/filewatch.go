@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 )
@@ -16,15 +17,18 @@ const Interval = 500 * time.Millisecond
 // Rest is counted in polls and not by the clock, since a machine that has stood still has
 // kept the writer waiting too.
 const (
-	// pollsAfterSwap follow a file that was put in place whole. Others may follow it, as a key does its certificate.
+	// pollsAfterSwap follow a link that was moved to a whole file. Others may follow it, as a key does its certificate.
 	pollsAfterSwap = 2
-	// pollsAfterWrite follow a file that was written where it is. Its writer may only be pausing.
+	// pollsAfterWrite follow any other change. The writer may only be pausing, even in a file that is
+	// new: one that was made under its name looks like one that was renamed to it.
 	pollsAfterWrite = 10
 )
 
 // A stamp tells one version of a file from another. Its info is nil if there is no such file.
 type stamp struct {
 	info fs.FileInfo
+	// target is the path with its links followed.
+	target string
 	// readable changes with the file's owner too.
 	readable bool
 	// midLine is set if the file ends at the end of a block, and not of a line.
@@ -48,6 +52,7 @@ func look(path string) stamp {
 		info = opened
 	}
 	s := stamp{info: info, readable: true}
+	s.target, _ = filepath.EvalSymlinks(path) // empty if the file has gone since
 	if size := info.Size(); size > 0 && size%blockBytes == 0 {
 		var last [1]byte
 		_, err := file.ReadAt(last[:], size-1)
@@ -56,15 +61,16 @@ func look(path string) stamp {
 	return s
 }
 
-func (s stamp) sameFile(other stamp) bool {
-	return s.info != nil && other.info != nil && os.SameFile(s.info, other.info)
+// swapped reports whether a link has been moved since an earlier stamp.
+func (s stamp) swapped(earlier stamp) bool {
+	return s.target != "" && earlier.target != "" && s.target != earlier.target
 }
 
 func (s stamp) equal(other stamp) bool {
 	if s.info == nil || other.info == nil {
 		return s.info == nil && other.info == nil
 	}
-	return s.sameFile(other) && s.readable == other.readable && s.info.Size() == other.info.Size() && s.info.ModTime().Equal(other.info.ModTime())
+	return os.SameFile(s.info, other.info) && s.readable == other.readable && s.info.Size() == other.info.Size() && s.info.ModTime().Equal(other.info.ModTime())
 }
 
 func (s stamp) empty() bool { return s.info != nil && s.info.Size() == 0 }
@@ -90,11 +96,11 @@ func (s State) Changed(earlier State) []string {
 }
 
 // Unfinished lists the changed files whose writer seems to have stopped short: those that have
-// become empty, and those that were written in place and break off at the end of a block.
+// become empty, and those that break off at the end of a block, unless a link was moved to them.
 func (s State) Unfinished(earlier State) []string {
 	return s.where(func(path string) bool {
 		now, was := s[path], earlier[path]
-		return now.empty() && !was.empty() || now.midLine && now.sameFile(was) && !now.equal(was)
+		return now.empty() && !was.empty() || now.midLine && !now.swapped(was) && !now.equal(was)
 	})
 }
 
@@ -118,8 +124,7 @@ func (w *Watch) Poll() State {
 	now := w.last.Again()
 	changed := now.Changed(w.last)
 	for _, path := range changed {
-		before := w.last[path]
-		if w.due = max(w.due, pollsAfterSwap); before.info == nil || now[path].info == nil || now[path].sameFile(before) {
+		if w.due = max(w.due, pollsAfterSwap); !now[path].swapped(w.last[path]) {
 			w.due = pollsAfterWrite
 		}
 	}

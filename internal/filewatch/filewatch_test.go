@@ -33,6 +33,13 @@ func link(t *testing.T, path, target string) {
 	check(t, os.Rename(path+".new", path))
 }
 
+func swap(t *testing.T, path, text string) {
+	t.Helper()
+	target := filepath.Join(t.TempDir(), "target")
+	write(t, target, text)
+	link(t, path, target)
+}
+
 func expectSilence(t *testing.T, w *Watch, polls int) {
 	t.Helper()
 	for poll := range polls {
@@ -80,9 +87,9 @@ func TestACertificateWaitsForItsKey(t *testing.T) {
 	write(t, cert, "1")
 	write(t, key, "1")
 	w := New(Look(cert, key))
-	replace(t, cert, "2")
+	swap(t, cert, "2")
 	expectSilence(t, w, pollsAfterSwap)
-	replace(t, key, "2")
+	swap(t, key, "2")
 	expectReport(t, w, pollsAfterSwap)
 }
 
@@ -96,11 +103,14 @@ func TestAWriterInPlaceMayPause(t *testing.T) {
 		write(t, acl, text)
 		expectSilence(t, w, pollsAfterWrite)
 	}
+	check(t, os.Rename(acl, acl+"~")) // as an editor saves
+	write(t, acl, "topic a\n")
+	expectSilence(t, w, pollsAfterWrite)
 	check(t, os.Remove(acl))
 	expectSilence(t, w, pollsAfterWrite)
 	write(t, acl, "topic a\ntopic c\n")
 	expectSilence(t, w, 1)
-	replace(t, other, "2") // must not shorten the wait
+	swap(t, other, "2") // must not shorten the wait
 	expectReport(t, w, pollsAfterWrite)
 }
 
@@ -112,13 +122,14 @@ func TestUnfinishedFiles(t *testing.T) {
 		save          func(*testing.T, string, string)
 		unfinished    bool
 	}{
-		"emptied":                      {"a\n", "", write, true},
-		"replaced by an empty one":     {"a\n", "", replace, true},
-		"empty before too":             {"", "", replace, false},
-		"no last line end":             {"a\n", "a\nb", write, false},
-		"cut at a block":               {"a\n", block + "x", write, true},
-		"a block of whole lines":       {"a\n", block + "\n", write, false},
-		"a block that is put in place": {"a\n", block + "x", replace, false},
+		"emptied":                     {"a\n", "", write, true},
+		"replaced by an empty one":    {"a\n", "", replace, true},
+		"empty before too":            {"", "", replace, false},
+		"no last line end":            {"a\n", "a\nb", write, false},
+		"cut at a block":              {"a\n", block + "x", write, true},
+		"a block of whole lines":      {"a\n", block + "\n", write, false},
+		"a new file cut at a block":   {"a\n", block + "x", replace, true},
+		"a block behind a moved link": {"a\n", block + "x", swap, false},
 	} {
 		path := filepath.Join(t.TempDir(), "acl")
 		write(t, path, c.before)

@@ -95,6 +95,21 @@ func (p *Policy) readAll(global Settings, log *slog.Logger) error {
 	return nil
 }
 
+// Emptied names a password or ACL file that had entries in an older Policy, and has none in this one.
+func (p *Policy) Emptied(old *Policy) (path string, found bool) {
+	for path, file := range p.sources.passwords {
+		if was := old.sources.passwords[path]; was != nil && len(was.users) > 0 && len(file.users)+len(file.locked) == 0 {
+			return path, true
+		}
+	}
+	for path, file := range p.sources.acls {
+		if was := old.sources.acls[path]; was != nil && was.levels > 0 && file.levels == 0 {
+			return path, true
+		}
+	}
+	return "", false
+}
+
 // undecided is like a closed Policy with an ACL hook: each right is Unavailable.
 var undecided = sync.OnceValue(func() *Policy {
 	p := newPolicy(Settings{}, newSources())

@@ -58,7 +58,7 @@ func unasked(m cluster.Member, outOfTouch error) api.NodeReload {
 	case runsItself(m):
 		result.Cause = "it is joining, and cannot be asked yet"
 	default:
-		result.Result, result.Cause = api.ReloadDown, "it reads its files when it starts"
+		result.Result, result.Cause = api.ReloadDown, "it reads its settings before it serves again"
 	}
 	return result
 }
