@@ -33,6 +33,7 @@ type importCounts struct {
 func importAccountsCommand(r *remote) *cobra.Command {
 	var files accountimport.Files
 	var replace, dryRun bool
+	var rolePrefix string
 	command := r.command("import", "Make accounts and roles from Mosquitto's files, and list what would differ", func(ctx context.Context, c *call) error {
 		if err := refuseEmptyFlags(c, "password-file", "acl-file", "dynamic-security"); err != nil {
 			return err
@@ -41,9 +42,14 @@ func importAccountsCommand(r *remote) *cobra.Command {
 		if err != nil {
 			return fmt.Errorf("%w (nothing was imported)", err)
 		}
+		converted.PrefixRoles(rolePrefix)
 		plan, err := converted.Compare(c.broker.Roles(ctx, ""), c.broker.Accounts(ctx, api.AccountQuery{}))
 		if err != nil {
 			return err
+		}
+		if len(plan.Shared) > 0 {
+			return fmt.Errorf("accounts that are not in these files have the role %s, whose rules would change, so nothing was imported; "+
+				"keep the new roles apart with --role-prefix, or take the role from those accounts", shown(plan.Shared[0]))
 		}
 		result := importedAccounts{
 			Accounts: importCounts{Added: len(plan.Accounts.New), Kept: len(plan.Accounts.Same)},
@@ -67,6 +73,7 @@ func importAccountsCommand(r *remote) *cobra.Command {
 	flags.StringVar(&files.Passwords, "password-file", "", "Mosquitto's password `FILE`")
 	flags.StringVar(&files.ACL, "acl-file", "", "Mosquitto's ACL `FILE`; without it, the users may do everything")
 	flags.StringVar(&files.DynamicSecurity, "dynamic-security", "", "the JSON `FILE` of the dynamic security plugin")
+	flags.StringVar(&rolePrefix, "role-prefix", "", "`TEXT` before the name of each role, for a second listener's files")
 	flags.BoolVar(&replace, "replace", false, "overwrite the accounts and roles that have the same names, passwords included")
 	flags.BoolVar(&dryRun, "dry-run", false, "report, and change nothing")
 	return explained(command, "Passwords stay as they are. Where roles cannot say what the files do, they allow less,\nand the report names the rule.",

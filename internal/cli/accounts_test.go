@@ -137,6 +137,13 @@ func TestImportOverwritesOnlyWhenAsked(t *testing.T) {
 	expectLogin(t, broker, true, "a", "ann", "from the file")
 	o.run("accounts", "show", "plc").shows("enabled", "allow write|own/%u")
 
+	// A second listener's patterns must not become the first's.
+	second := []string{"accounts", "import", "--acl-file", mqtttest.WriteFile(t, "acl", "user dev\npattern write valves/#\n"), "--replace"}
+	o.fails("--role-prefix", second...)
+	o.run(append(second, "--role-prefix", "dev-")...).shows("Added 1 account and 1 role.")
+	o.run("accounts", "show", "dev").shows("dev-patterns", "valves/#")
+	o.run("accounts", "show", "plc").lacks("valves/#")
+
 	o.fails("name the files", "accounts", "import")
 	o.fails("--acl-file is empty", "accounts", "import", "--password-file", passwords, "--acl-file", "")
 	o.fails(passwords+":1: expected user", "accounts", "import", "--acl-file", passwords)

@@ -25,6 +25,22 @@ type Result struct {
 	Notes []Note
 }
 
+// PrefixRoles keeps its roles apart from those of another import.
+func (r *Result) PrefixRoles(prefix string) {
+	roles := make(map[string]account.Role, len(r.Roles))
+	for name, role := range r.Roles {
+		roles[prefix+name] = role
+	}
+	r.Roles = roles
+	for name, a := range r.Accounts {
+		a.Roles = slices.Clone(a.Roles)
+		for i := range a.Roles {
+			a.Roles[i] = prefix + a.Roles[i]
+		}
+		r.Accounts[name] = a
+	}
+}
+
 // A conversion builds a Result.
 type conversion struct {
 	Result

@@ -17,7 +17,9 @@ const maxBatchBytes = 2 << 20
 // A Plan says what an import would do to the accounts and roles that a broker has.
 type Plan struct {
 	Accounts, Roles Names
-	result          *Result
+	// Shared are those of the different roles that an account outside the files has.
+	Shared []string
+	result *Result
 }
 
 // Names are sorted.
@@ -34,9 +36,19 @@ type Names struct {
 func (r *Result) Compare(roles iter.Seq2[api.Role, error], accounts iter.Seq2[api.Account, error]) (plan Plan, err error) {
 	plan.result = r
 	plan.Roles, err = compare(r.Roles, roles, func(role api.Role) string { return role.Name }, sameRole)
-	if err == nil {
-		plan.Accounts, err = compare(r.Accounts, accounts, func(a api.Account) string { return a.Name }, sameAccount)
+	if err != nil {
+		return plan, err
 	}
+	heldByOthers := map[string]bool{}
+	plan.Accounts, err = compare(r.Accounts, accounts, func(a api.Account) string {
+		if _, imported := r.Accounts[a.Name]; !imported {
+			for _, role := range a.Roles {
+				heldByOthers[role] = true
+			}
+		}
+		return a.Name
+	}, sameAccount)
+	plan.Shared = slices.DeleteFunc(slices.Clone(plan.Roles.Different), func(role string) bool { return !heldByOthers[role] })
 	return plan, err
 }
 
@@ -48,8 +60,9 @@ func compare[Imported, Existing any](
 		if err != nil {
 			return names, err
 		}
-		if ours, found := imported[nameOf(theirs)]; found {
-			isSame[nameOf(theirs)] = same(ours, theirs)
+		name := nameOf(theirs)
+		if ours, found := imported[name]; found {
+			isSame[name] = same(ours, theirs)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(imported)) {
