@@ -105,6 +105,14 @@ func (t *Table) Lose(run Run, until time.Time) {
 	t.forgetReplaced(run.Node)
 }
 
+// Await is Lose for a node that was down already when this one started, so that its ACLs are unknown.
+func (t *Table) Await(node string, until time.Time) {
+	heard := func(run Run) bool { return run.Node == node }
+	if node != t.name && !slices.ContainsFunc(slices.Collect(maps.Keys(t.others)), heard) {
+		t.others[Run{Node: node}] = &other{Report: Report{Changing: true}, awaitedUntil: until}
+	}
+}
+
 // forgetReplaced ends the wait for a node that is back.
 func (t *Table) forgetReplaced(node string) {
 	for run, o := range t.others {

@@ -84,6 +84,14 @@ func (w *worker) loseAccess(x *Conn) {
 	w.reviewAccess()
 }
 
+// awaitAccess is for a node that begins to serve. It may hold messages that only a node which is down allows.
+func (w *worker) awaitAccess() {
+	for _, m := range w.p.view.Members {
+		w.p.access.table.Await(m.Name, time.Now().Add(w.Settings().Succession.RestartGrace))
+	}
+	w.reviewDispute()
+}
+
 // reviewDispute tells the core whether to withhold what it would deny. A node that is joining
 // may not have heard from all. A promoted replica has not heard from the node that it stands
 // for, and leaves the verdict to the nodes that take its sessions.

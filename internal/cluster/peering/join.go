@@ -178,7 +178,7 @@ func (w *worker) serveClients() {
 		w.reroute(q)
 	}
 	w.Open()
-	w.reviewDispute()
+	w.awaitAccess()
 	p.resumeMoves(w)
 	if p.listing.returning {
 		w.afterRound(func(*worker) { p.listing.sweepDue = true })
