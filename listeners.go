@@ -31,7 +31,8 @@ func (b *Broker) forAuth(l *loaded) auth.Settings {
 		url := e.Listener.String()
 		seen[url]++ // only port 0 can be there twice
 		global.Listeners = append(global.Listeners, auth.ListenerSettings{
-			URL: url, Place: fmt.Sprintln(l.node, url, seen[url]), Port: e.Listener.Port(), Options: e.Listener.RightsOptions(), Settings: all[i],
+			URL: url, Place: fmt.Sprintln(l.node, url, seen[url]), Port: e.Listener.Port(), Scheme: e.Listener.Scheme,
+			Options: e.Listener.RightsOptions(), Settings: all[i],
 		})
 	}
 	if old := b.loaded.Load(); old != nil {

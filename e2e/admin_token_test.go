@@ -42,7 +42,7 @@ func TestAnyLoginMethodMakesTheAPIAskForAToken(t *testing.T) {
 	t.Parallel()
 	authority := mqtttest.NewAuthority(t)
 	for name, method := range map[string]mqtttest.Tweak{
-		"passwords": withAccounts(t, "ann"),
+		"passwords": withPasswordFile(t, "ann"),
 		"JWT":       func(cfg *heirmq.Config) { cfg.JWT.KeyFile = mqtttest.WriteFile(t, "key", jwtTestSecret) },
 		"hook":      withHooks(t, func(w http.ResponseWriter, _ *http.Request, _ hookQuestion) { answerHook(w, true) }),
 		"certificates": func(cfg *heirmq.Config) {
@@ -72,7 +72,7 @@ func TestTheAdminTokenIsKeptUntilItsFileChanges(t *testing.T) {
 	t.Parallel()
 	broker := mqtttest.Start(t, mqtttest.InMemory, func(cfg *heirmq.Config) { cfg.Data = filepath.Join(cfg.Data, "new") })
 	user, path := localUser(t, broker), tokenPath(broker)
-	withAccounts(t, "ann")(&broker.Config)
+	withPasswordFile(t, "ann")(&broker.Config)
 	mqtttest.Check(t, heirmq.Check(broker.Config))
 	expectNoFile(t, broker.Config.Data)
 
@@ -114,7 +114,7 @@ func TestTheAdminTokenIsKeptUntilItsFileChanges(t *testing.T) {
 func TestANodeThatDiscardsItsStoreKeepsItsToken(t *testing.T) {
 	t.Parallel()
 	var cfg heirmq.Config
-	withAccounts(t, "ann")(&cfg)
+	withPasswordFile(t, "ann")(&cfg)
 	cluster := mqtttest.ServeCluster(t, redistest.Start(t).URL(), 2, "--password-file", cfg.PasswordFile)
 	node := cluster.Nodes[1]
 	user := mqtttest.NewWebClient(t, func() string { return node.HTTP })
@@ -144,7 +144,7 @@ func TestStreamsOfTheAPIEndWithTheirToken(t *testing.T) {
 	}
 	operator := newAPIUser(t, &broker.Endpoints)
 	for _, change := range []func(){
-		func() { broker.Reload(withAccounts(t, "ann")) },
+		func() { broker.Reload(withPasswordFile(t, "ann")) },
 		func() {
 			mqtttest.Check(t, os.Remove(tokenPath(broker)))
 			broker.Reload()

@@ -244,6 +244,20 @@ func TestWaitingMessagesOutlastRestartsAndATakeover(t *testing.T) {
 	}
 }
 
+func TestWaitingMessagesOutlastARestartWithoutTheNodeThatAllowsThem(t *testing.T) {
+	s := serveACLSite(t, baseACL, withShortLease()...)
+	s.AwaitBackups()
+	connectAs(s.a, "away", "ann").Subscribe(1, "#").Disconnect()
+	s.give(grantedACL, s.c)
+	s.c.Connect(v5, "writer").Publish("new/x", "held", 1)
+	s.awaitQueue(s.a, "away", 1, 0)
+	s.Kill(s.Nodes...)
+	s.Restart(s.a, s.b)
+	awaitRetired(t, s.a, s.c.Name)
+	s.give(grantedACL, s.a, s.b)
+	connectAs(s.a, "away", "ann").Take("new/x", "held")
+}
+
 func TestOnlyTheACLsOfRunningNodesHoldMessages(t *testing.T) {
 	s := serveACLSite(t, baseACL, "--restart-grace=0")
 	voter := s.Join("--listen=off", "--backup-capacity=0", "--acl-file", mqtttest.WriteFile(t, "acl", "topic #\n"))

@@ -153,7 +153,7 @@ func TestHealthChecksSucceedAndLeaveTheLogQuiet(t *testing.T) {
 	}{
 		"plain web":           {"", []string{""}, func(cfg *heirmq.Config) { cfg.Web.Address = "http://127.0.0.1:0" }},
 		"client certificates": {"", []string{""}, demandingCertificatesOf(authority)},
-		"logins":              {"", []string{""}, withAccounts(t, "ann")},
+		"logins":              {"", []string{""}, withPasswordFile(t, "ann")},
 		"PROXY":               {proxyQuery, []string{proxyUnknown, proxyLocal}, func(*heirmq.Config) {}},
 	} {
 		t.Run(name, func(t *testing.T) {

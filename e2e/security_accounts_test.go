@@ -152,7 +152,7 @@ func TestAChangeToAnAccountStopsItsLoginsEverywhere(t *testing.T) {
 }
 
 func TestAccountsWorkBesideFiles(t *testing.T) {
-	broker, admin := startAccounts(t, withAccounts(t, "filed", "ruled", "both", "off"), underACL(t, "pattern write file/%u\n"))
+	broker, admin := startAccounts(t, withPasswordFile(t, "filed", "ruled", "both", "off"), underACL(t, "pattern write file/%u\n"))
 	admin.putRole("own", "allow write role/%u")
 	admin.expect(http.StatusOK, "PUT accounts/ruled", `{"roles":["own"]}`)
 	admin.expect(http.StatusOK, "PUT accounts/off", `{"disabled":true}`)
@@ -178,7 +178,7 @@ func TestAccountsWorkBesideFiles(t *testing.T) {
 
 func TestMovingFromAPasswordFileToAccountsStopsNobody(t *testing.T) {
 	t.Parallel()
-	broker := mqtttest.Start(t, withAccounts(t, "ann"))
+	broker := mqtttest.Start(t, withPasswordFile(t, "ann"))
 	ann := broker.Connect(v5, "ann", ownLogin("ann")).Subscribe(1, "t")
 	admin := newAPIUser(t, &broker.Endpoints)
 	admin.putRole("all", "allow readwrite #")

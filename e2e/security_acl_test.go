@@ -42,10 +42,10 @@ func TestACLReloadReachesConnectedClientsAndQueues(t *testing.T) {
 
 func TestABadReloadChangesNothing(t *testing.T) {
 	t.Parallel()
-	broker := mqtttest.Start(t, mqtttest.InMemory, withAccounts(t, "ann"), underACL(t, "user ann\ntopic a\n"))
+	broker := mqtttest.Start(t, mqtttest.InMemory, withPasswordFile(t, "ann"), underACL(t, "user ann\ntopic a\n"))
 	ann := broker.Connect(mqtttest.V5, "ann", ownLogin("ann")).Subscribe(1, "a")
 
-	withAccounts(t, "bob")(&broker.Config)
+	withPasswordFile(t, "bob")(&broker.Config)
 	broker.Config.Admission.ConnectionsPerUser = 1
 	mqtttest.Check(t, os.WriteFile(broker.Config.ACLFile, []byte("user bob\r\n\r\ntopik a\r\n"), 0o600))
 	expectBadReload(t, broker, broker.Config.ACLFile+":3: ")

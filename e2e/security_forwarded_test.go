@@ -42,7 +42,7 @@ func TestARequestThroughAProxyOnLoopbackIsNotLocal(t *testing.T) {
 	upgrade("X-Request-Id: 1").Connect("local")
 
 	const proxied = "X-Forwarded-For: 192.0.2.1"
-	broker.Reload(withAccounts(t, "ann"))
+	broker.Reload(withPasswordFile(t, "ann"))
 	upgrade(proxied).Connect("proxied", ownLogin("ann"))
 	web.Expect(http.StatusOK, "POST", toJobs, "", proxied, ownBasic("ann"))
 	operator.Expect(http.StatusOK, "GET", "/api/v1/status", "", proxied, bearer(broker.AdminToken()))

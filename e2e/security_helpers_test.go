@@ -43,8 +43,8 @@ func underACL(t *testing.T, rules string) mqtttest.Tweak {
 	return func(cfg *heirmq.Config) { cfg.ACLFile, cfg.TrustUserNames = mqtttest.WriteFile(t, "acl", rules), true }
 }
 
-// withAccounts gives each user the password that ownLogin sends.
-func withAccounts(t *testing.T, users ...string) mqtttest.Tweak {
+// withPasswordFile gives each user the password that ownLogin sends.
+func withPasswordFile(t *testing.T, users ...string) mqtttest.Tweak {
 	return func(cfg *heirmq.Config) {
 		cfg.PasswordFile = filepath.Join(t.TempDir(), "passwords")
 		for _, name := range users {

@@ -22,7 +22,7 @@ func admitting(limits heirmq.Admission) mqtttest.Tweak {
 
 func TestConnectionsAreLimitedByUserAndAddress(t *testing.T) {
 	t.Parallel()
-	broker := mqtttest.Start(t, mqtttest.InMemory, behindAProxy, withAccounts(t, "ann", "bob"))
+	broker := mqtttest.Start(t, mqtttest.InMemory, behindAProxy, withPasswordFile(t, "ann", "bob"))
 	try := func(want byte, id, user, address string) *mqtttest.Client {
 		t.Helper()
 		return expectConnack(t, dialFrom(t, broker, address), want, id, ownLogin(user))
@@ -41,7 +41,7 @@ func TestConnectionsAreLimitedByUserAndAddress(t *testing.T) {
 func TestConnectRatesAreLimited(t *testing.T) {
 	t.Parallel()
 	for _, limits := range []heirmq.Admission{{ConnectRatePerUser: 1}, {ConnectRatePerAddress: 1}} {
-		broker := mqtttest.Start(t, mqtttest.InMemory, behindAProxy, withAccounts(t, "ann", "bob"), admitting(limits))
+		broker := mqtttest.Start(t, mqtttest.InMemory, behindAProxy, withPasswordFile(t, "ann", "bob"), admitting(limits))
 		attempt := func() byte { return dialFrom(t, broker, "192.0.2.1").TryConnect("", ownLogin("ann")) }
 		mqtttest.Eventually(t, "a refusal", func() bool { return attempt() == loginTooOften })
 		dialFrom(t, broker, "192.0.2.2").Connect("", ownLogin("bob"))
@@ -75,7 +75,7 @@ func TestAFastPublisherIsSlowedAndLosesNothing(t *testing.T) {
 
 func TestBansKickKeepOutAndSurviveARestart(t *testing.T) {
 	t.Parallel()
-	broker := mqtttest.Start(t, behindAProxy, withAccounts(t, "ann", "bob"))
+	broker := mqtttest.Start(t, behindAProxy, withPasswordFile(t, "ann", "bob"))
 	operator := newAPIUser(t, &broker.Endpoints)
 	victims := []struct{ ban, id, user, address string }{
 		{`{"id":"1","user":"bob"}`, "c1", "bob", "192.0.2.1"},
@@ -125,7 +125,7 @@ func TestABanEnds(t *testing.T) {
 
 func TestAClientThatFlapsIsBanned(t *testing.T) {
 	t.Parallel()
-	broker := mqtttest.Start(t, mqtttest.InMemory, withAccounts(t, "ann", "bob"), admitting(heirmq.Admission{FlapCount: 3}))
+	broker := mqtttest.Start(t, mqtttest.InMemory, withPasswordFile(t, "ann", "bob"), admitting(heirmq.Admission{FlapCount: 3}))
 	operator := newAPIUser(t, &broker.Endpoints)
 	for range 3 {
 		expectConnack(t, broker.Dial(mqtttest.V5), loginWrong, "pump", mqtttest.Login("ann", "guess"))

@@ -31,7 +31,7 @@ func withOptions(t *testing.T, url string, options ...string) string {
 
 func passwordsOf(t *testing.T, users ...string) string {
 	var cfg heirmq.Config
-	withAccounts(t, users...)(&cfg)
+	withPasswordFile(t, users...)(&cfg)
 	return cfg.PasswordFile
 }
 
@@ -61,7 +61,7 @@ func startMixedSite(t *testing.T, tweaks ...mqtttest.Tweak) *mixedSite {
 	s := &mixedSite{t: t, public: mqtttest.NewAuthority(t), plant: mqtttest.NewAuthority(t)}
 	s.sold = s.plant.Issue("sold")
 	own := s.plant.Issue("broker")
-	s.Broker = mqtttest.Start(t, append([]mqtttest.Tweak{s.public.Secure, withAccounts(t, "ann", "bob"),
+	s.Broker = mqtttest.Start(t, append([]mqtttest.Tweak{s.public.Secure, withPasswordFile(t, "ann", "bob"),
 		withRevocations(t, s.plant.Revoke(time.Now().AddDate(0, 0, 1), s.sold)),
 		func(cfg *heirmq.Config) {
 			cfg.ACLFile = mqtttest.WriteFile(t, "acl", "topic read public/#\nuser ann\ntopic readwrite #\ntopic deny secret\ntopic read $heir/#\npattern readwrite home/%u\n")
@@ -315,7 +315,7 @@ func TestClusterKeepsEachSessionsListenerThroughATakeover(t *testing.T) {
 	cluster, _ := serveNodes(t, 0, append(withShortLease(), "--expect-nodes", "3")...)
 	// The nodes that survive have that listener in another place.
 	lost := cluster.Add("--listen", plc, "--listen", "mqtt://127.0.0.1:0")
-	others := []string{"--listen", "mqtt://127.0.0.1:0", "--listen", strings.Replace(plc, "ws:", "mqtt:", 1)}
+	others := []string{"--listen", "mqtt://127.0.0.1:0", "--listen", plc}
 	b, c := cluster.Add(others...), cluster.Add(others...)
 	cluster.Restart(cluster.Nodes...)
 	cluster.AwaitBackups()

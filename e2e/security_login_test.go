@@ -21,7 +21,7 @@ import (
 
 func TestOnlyTheRightPasswordGetsIn(t *testing.T) {
 	t.Parallel()
-	broker := mqtttest.Start(t, mqtttest.InMemory, withAccounts(t, "ann", "bob"))
+	broker := mqtttest.Start(t, mqtttest.InMemory, withPasswordFile(t, "ann", "bob"))
 	for version, codes := range map[mqtttest.Version][2]byte{mqtttest.V31: {4, 5}, mqtttest.V311: {4, 5}, mqtttest.V5: {loginWrong, loginForbidden}} {
 		ann := broker.Connect(version, "c", ownLogin("ann"))
 		for _, wrong := range []mqtttest.Option{mqtttest.Login("ann", "bob-password"), mqtttest.Login("ann", ""), ownLogin("eve")} {
@@ -46,7 +46,7 @@ func TestOnlyTheRightPasswordGetsIn(t *testing.T) {
 
 func TestASessionBelongsToItsUser(t *testing.T) {
 	t.Parallel()
-	broker := mqtttest.Start(t, withAccounts(t, "ann", "bob"), func(cfg *heirmq.Config) { cfg.AllowAnonymous = true })
+	broker := mqtttest.Start(t, withPasswordFile(t, "ann", "bob"), func(cfg *heirmq.Config) { cfg.AllowAnonymous = true })
 	owner := broker.Connect(mqtttest.V5, "pump", ownLogin("ann"), mqtttest.Persistent).Subscribe(1, "a")
 	expectConnack(t, broker.Dial(mqtttest.V5), loginForbidden, "pump", ownLogin("bob"))
 	owner.Ping()
@@ -65,7 +65,7 @@ func TestASessionBelongsToItsUser(t *testing.T) {
 
 func TestALoginFloodStallsNobodyElse(t *testing.T) {
 	t.Parallel()
-	broker := mqtttest.Start(t, mqtttest.InMemory, behindAProxy, withAccounts(t, "ann"), func(cfg *heirmq.Config) {
+	broker := mqtttest.Start(t, mqtttest.InMemory, behindAProxy, withPasswordFile(t, "ann"), func(cfg *heirmq.Config) {
 		accounts, err := os.ReadFile(cfg.PasswordFile)
 		mqtttest.Check(t, err)
 		zeros := func(count int) string { return base64.StdEncoding.EncodeToString(make([]byte, count)) }
@@ -165,7 +165,7 @@ func TestSecretsAppearInNoLogAndNoAnswer(t *testing.T) {
 		_, _ = io.Copy(w, r.Body) // as careless services do
 	}))
 	defer hook.Close()
-	broker := mqtttest.Start(t, mqtttest.InMemory, withAccounts(t, "ann"), func(cfg *heirmq.Config) {
+	broker := mqtttest.Start(t, mqtttest.InMemory, withPasswordFile(t, "ann"), func(cfg *heirmq.Config) {
 		cfg.AdminTokenFile = mqtttest.WriteFile(t, "token", "admin-hush")
 		cfg.JWT.KeyFile = mqtttest.WriteFile(t, "key", jwtTestSecret)
 		cfg.Hooks.LoginURL, cfg.Hooks.TokenFile = hook.URL+"/path-hush?key=query-hush", mqtttest.WriteFile(t, "token", "hook-hush")

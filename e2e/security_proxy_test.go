@@ -139,7 +139,7 @@ func TestAProxyHeaderComesBeforeTLSAndWebSocket(t *testing.T) {
 
 func TestAnOpenListenerNeedsALoginToStartAndToReload(t *testing.T) {
 	t.Parallel()
-	broker := mqtttest.Start(t, mqtttest.InMemory, behindAProxy, withAccounts(t, "ann"))
+	broker := mqtttest.Start(t, mqtttest.InMemory, behindAProxy, withPasswordFile(t, "ann"))
 	broker.Config.PasswordFile = ""
 	expectBadReload(t, broker, "--allow-anonymous")
 	expectConnack(t, dialFrom(t, broker, "127.0.0.1"), loginForbidden, "anonymous")

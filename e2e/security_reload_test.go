@@ -77,9 +77,9 @@ func TestACertificateIsPickedUpOnceItsKeyHasCome(t *testing.T) {
 
 func TestAnEmptiedFileTakesNoAccessAwayUnasked(t *testing.T) {
 	t.Parallel()
-	broker := mqtttest.Start(t, mqtttest.InMemory, withAccounts(t, "ann"))
+	broker := mqtttest.Start(t, mqtttest.InMemory, withPasswordFile(t, "ann"))
 	// This one's file is whole, and changes first.
-	unwatched := mqtttest.Start(t, mqtttest.InMemory, withAccounts(t, "ann"), func(cfg *heirmq.Config) { cfg.WatchFiles = false })
+	unwatched := mqtttest.Start(t, mqtttest.InMemory, withPasswordFile(t, "ann"), func(cfg *heirmq.Config) { cfg.WatchFiles = false })
 	moveLink(t, unwatched.Config.PasswordFile, mqtttest.WriteFile(t, "passwords", "bob:!\n"))
 	ruled := mqtttest.Start(t, mqtttest.InMemory, underACL(t, "topic t\n"))
 	moveLink(t, ruled.Config.ACLFile, mqtttest.WriteFile(t, "acl", "# The rules:\n\n"))

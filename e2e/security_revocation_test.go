@@ -124,10 +124,10 @@ func account(name string) credential {
 }
 
 func TestARemovedUserStopsReceivingEverywhere(t *testing.T) {
-	s := startRevocation(t, withAccounts(t, "ann", "bob"))
+	s := startRevocation(t, withPasswordFile(t, "ann", "bob"))
 	ann, bob := s.subscribe(account("ann")), s.subscribe(account("bob"))
 	before := s.Config.PasswordFile
-	s.Reload(withAccounts(t, "bob")) // whose password is hashed anew
+	s.Reload(withPasswordFile(t, "bob")) // whose password is hashed anew
 	s.expectCutOff(ann, bob)
 
 	for _, client := range bob.clients {
@@ -148,7 +148,7 @@ func TestARemovedUserStopsReceivingEverywhere(t *testing.T) {
 }
 
 func TestAChangedPasswordStopsWhoeverHadTheOldOne(t *testing.T) {
-	s := startRevocation(t, withAccounts(t, "ann", "bob"))
+	s := startRevocation(t, withPasswordFile(t, "ann", "bob"))
 	ann, bob := s.subscribe(account("ann")), s.subscribe(account("bob"))
 	mqtttest.Check(t, auth.SetPassword(s.Config.PasswordFile, "ann", []byte("new")))
 	s.Reload()
@@ -174,7 +174,7 @@ func TestAChangedPasswordStopsWhoeverHadTheOldOne(t *testing.T) {
 }
 
 func TestTurningAllowAnonymousOffStopsTheAnonymous(t *testing.T) {
-	s := startRevocation(t, withAccounts(t, "bob"), func(cfg *heirmq.Config) { cfg.AllowAnonymous = true })
+	s := startRevocation(t, withPasswordFile(t, "bob"), func(cfg *heirmq.Config) { cfg.AllowAnonymous = true })
 	stranger, bob := s.subscribe(credential{name: "stranger"}), s.subscribe(account("bob"))
 	s.Reload(func(cfg *heirmq.Config) { cfg.AllowAnonymous = false })
 	s.expectCutOff(stranger, bob)
@@ -193,7 +193,7 @@ func TestTurningAllowAnonymousOffWorksWhereThatLeavesNoWayIn(t *testing.T) {
 func TestAFirstLoginMethodJudgesThoseWhoAreConnected(t *testing.T) {
 	s := startRevocation(t)
 	impostor, bob := s.subscribe(credential{name: "impostor", user: "bob", password: "guess"}), s.subscribe(account("bob"))
-	s.Reload(withAccounts(t, "bob"))
+	s.Reload(withPasswordFile(t, "bob"))
 	s.expectCutOff(impostor, bob)
 }
 
@@ -325,19 +325,19 @@ func TestAStoredSubscriptionIsJudgedByItsToken(t *testing.T) {
 }
 
 func TestARemovedUserDoesNotWaitForTheHook(t *testing.T) {
-	s := startRevocation(t, withAccounts(t, "ann"), withHooks(t, func(w http.ResponseWriter, r *http.Request, _ hookQuestion) {
+	s := startRevocation(t, withPasswordFile(t, "ann"), withHooks(t, func(w http.ResponseWriter, r *http.Request, _ hookQuestion) {
 		if r.URL.Path == "/login" {
 			<-r.Context().Done()
 		}
 		answerHook(w, true)
 	}), func(cfg *heirmq.Config) { cfg.Hooks.Timeout = time.Hour })
 	ann := s.subscribe(account("ann"))
-	s.Reload(withAccounts(t, "bob"))
+	s.Reload(withPasswordFile(t, "bob"))
 	s.expectCutOff(ann)
 }
 
 func TestARightThatIsTakenAwayHoldsForAConsumersBacklog(t *testing.T) {
-	s := startRevocation(t, withAccounts(t, "ann"), underACL(t, "pattern read #\n"))
+	s := startRevocation(t, withPasswordFile(t, "ann"), underACL(t, "pattern read #\n"))
 	ann := s.subscribe(account("ann"))
 	ann.consumer.change(func() { ann.consumer.down = true })
 	for range 3 {
@@ -362,7 +362,7 @@ func TestAJWKSThatIsDownBlocksNoReloadAndNoStart(t *testing.T) {
 			t.Parallel()
 			keys := newIssuer(t)
 			keys.publish(1)
-			broker := mqtttest.Start(t, mqtttest.InMemory, keys.trusted, withAccounts(t, "bob"), underACL(t, "pattern readwrite t\n"))
+			broker := mqtttest.Start(t, mqtttest.InMemory, keys.trusted, withPasswordFile(t, "bob"), underACL(t, "pattern readwrite t\n"))
 			byToken := mqtttest.Login("ann", tokenHolder(t, "ann", 1).password)
 			ann := broker.Connect(v5, "ann", byToken).Subscribe(1, "t")
 			broker.Reload() // so that every node has the keys
@@ -385,10 +385,10 @@ func TestAJWKSThatIsDownBlocksNoReloadAndNoStart(t *testing.T) {
 
 func TestTheDelayedWillOfARemovedUserIsRefused(t *testing.T) {
 	t.Parallel()
-	broker := mqtttest.Start(t, withAccounts(t, "ann", "bob"))
+	broker := mqtttest.Start(t, withPasswordFile(t, "ann", "bob"))
 	bob := broker.Connect(v5, "bob", ownLogin("bob")).Subscribe(1, "t")
 	dropConnection(t, broker, broker.Connect(v5, "ann", ownLogin("ann"), mqtttest.Persistent, mqtttest.Will("t", "will", 1), mqtttest.WillDelay(3600)))
-	broker.Reload(withAccounts(t, "bob"))
+	broker.Reload(withPasswordFile(t, "bob"))
 	newAPIUser(t, &broker.Endpoints).do("DELETE clients/ann", "")
 	broker.Log.Await("refusing message", "client=ann")
 	bob.PublishPacket(&packets.Publish{Topic: "t", Payload: []byte("next"), QoS: 1})

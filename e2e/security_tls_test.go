@@ -96,7 +96,7 @@ func TestAForeignPageGetsInOnlyByALoginOfItsOwn(t *testing.T) {
 	}
 	expectConnack(t, page(plain, "https://broker.example"), loginForbidden, "rebound")
 
-	broker.Reload(withAccounts(t, "ann"), func(cfg *heirmq.Config) { cfg.CertificateLogin = true })
+	broker.Reload(withPasswordFile(t, "ann"), func(cfg *heirmq.Config) { cfg.CertificateLogin = true })
 	expectConnack(t, page(secure, "https://site.example"), loginForbidden, "foreign")
 	page(secure, "https://site.example").Connect("foreign", ownLogin("ann"))
 	page(secure, "https://broker.example").Connect("own")

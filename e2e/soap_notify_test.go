@@ -48,7 +48,7 @@ func TestSOAPReadsItsURLAsPublishDoes(t *testing.T) {
 
 func TestSOAPRefusals(t *testing.T) {
 	inEachSOAP(t, func(t *testing.T, version soapVersion) {
-		broker, web := startWeb(t, mqtttest.InMemory, withAccounts(t, "ann"), underACL(t, "user ann\ntopic open/#\n"), func(cfg *heirmq.Config) {
+		broker, web := startWeb(t, mqtttest.InMemory, withPasswordFile(t, "ann"), underACL(t, "user ann\ntopic open/#\n"), func(cfg *heirmq.Config) {
 			cfg.Limits.MaxPacketSize, cfg.Web.SOAPMaxDepth, cfg.Web.SOAPMaxMessages = 4096, 8, 2
 		})
 		stranger, good := version.client(t, web), soapNotify("open/a", "good")

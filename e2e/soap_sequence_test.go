@@ -11,7 +11,7 @@ import (
 
 func TestSOAPSequenceFromCreationToTermination(t *testing.T) {
 	inEachSOAP(t, func(t *testing.T, version soapVersion) {
-		broker, web := startWeb(t, withAccounts(t, "ann", "bob"))
+		broker, web := startWeb(t, withPasswordFile(t, "ann", "bob"))
 		c := version.client(t, web).as("ann")
 		broker.Connect(v5, "subscriber", ownLogin("ann"), mqtttest.Persistent).Subscribe(1, "t").Disconnect()
 

@@ -53,7 +53,7 @@ func TestSOAPSubscriberGetsTextAndNeverMarkup(t *testing.T) {
 
 func TestSOAPSubscriptionFromSubscribeToUnsubscribe(t *testing.T) {
 	to := newConsumer(t, acksInReplies)
-	broker, web := startWeb(t, calling(to.URL), withAccounts(t, "ann", "bob"), underACL(t, "user ann\ntopic t\n"))
+	broker, web := startWeb(t, calling(to.URL), withPasswordFile(t, "ann", "bob"), underACL(t, "user ann\ntopic t\n"))
 	c := soap11.client(t, web).as("ann")
 	for more, fault := range map[string]string{
 		"<n:InitialTerminationTime>2001-01-01T00:00:00Z</n:InitialTerminationTime>": "UnacceptableInitialTerminationTimeFault",
@@ -141,7 +141,7 @@ func TestSOAPDeliveryPolicy(t *testing.T) {
 
 func TestSOAPConsumerPostsItsAcknowledgements(t *testing.T) {
 	to := newConsumer(t, acksOnClose)
-	broker, web := startWeb(t, calling(to.URL), withAccounts(t, "ann"), func(cfg *heirmq.Config) { cfg.Web.PublicURL = "https://broker.example/" })
+	broker, web := startWeb(t, calling(to.URL), withPasswordFile(t, "ann"), func(cfg *heirmq.Config) { cfg.Web.PublicURL = "https://broker.example/" })
 	stranger := soap12.client(t, web)
 	c := stranger.as("ann")
 	subscription := c.subscribe(to, "t")

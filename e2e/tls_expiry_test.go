@@ -47,9 +47,9 @@ func TestAnExpiredCertificateDoesNotReplaceAGoodOne(t *testing.T) {
 func TestAnExpiredCertificateInUseBlocksNeitherStartNorReload(t *testing.T) {
 	t.Parallel()
 	expired := mqtttest.NewAuthority(t).Sign(validFor("old", -2*time.Hour, -time.Hour))
-	broker := mqtttest.Start(t, mqtttest.InMemory, showing(expired), withAccounts(t, "ann", "bob"))
+	broker := mqtttest.Start(t, mqtttest.InMemory, showing(expired), withPasswordFile(t, "ann", "bob"))
 	before := len(broker.Log.AwaitCount(1, "level=ERROR", "expired at"))
-	broker.Reload(withAccounts(t, "ann"))
+	broker.Reload(withPasswordFile(t, "ann"))
 	broker.Log.AwaitCount(before+1, "level=ERROR", "expired at")
 	broker.Connect(mqtttest.V5, "ann", ownLogin("ann"))
 	expectConnack(t, broker.Dial(mqtttest.V5), loginWrong, "bob", ownLogin("bob"))

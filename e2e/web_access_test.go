@@ -14,7 +14,7 @@ import (
 )
 
 func TestWebHasTheLoginsAndACLsOfMQTT(t *testing.T) {
-	broker, web := startWeb(t, withAccounts(t, "ann", "bob"), underACL(t, "pattern readwrite %u/#\nuser bob\ntopic read ann/open\n"))
+	broker, web := startWeb(t, withPasswordFile(t, "ann", "bob"), underACL(t, "pattern readwrite %u/#\nuser bob\ntopic read ann/open\n"))
 	const own = "/publish?topic=ann/a"
 	missing := web.Do("POST", own, "")
 	expectProblem(t, missing, http.StatusUnauthorized, "login")
@@ -39,7 +39,7 @@ func TestWebHasTheLoginsAndACLsOfMQTT(t *testing.T) {
 	callAPI(t, &broker.Endpoints, "POST", "bans", `{"user":"bob"}`)
 	bob.ExpectEnd()
 	expectProblem(t, web.Do("POST", "/publish?topic=bob/a", "", ownBasic("bob")), http.StatusForbidden, "ban")
-	broker.Reload(withAccounts(t, "bob"))
+	broker.Reload(withPasswordFile(t, "bob"))
 	web.Expect(http.StatusUnauthorized, "POST", own, "", ownBasic("ann"))
 }
 

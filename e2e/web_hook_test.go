@@ -226,7 +226,7 @@ func TestWebhookThatKeepsFailingLeavesItsMessagesToASuccessor(t *testing.T) {
 }
 
 func TestWebhookFeedsAnotherBroker(t *testing.T) {
-	far, _ := startWeb(t, withAccounts(t, "feeder", "reader"))
+	far, _ := startWeb(t, withPasswordFile(t, "feeder", "reader"))
 	reader := far.Connect(v5, "reader", ownLogin("reader")).Subscribe(1, "#")
 	proxy := mqtttest.NewLossyProxy(t, 1, far.WebURL)
 	proxy.SetOdds(15)

@@ -36,7 +36,7 @@ func TestWebBeyondLoopbackAnswersStrangersOnlyToItsOwnNames(t *testing.T) {
 		fault := web.Expect(http.StatusInternalServerError, "POST", "/soap", "", "Host: "+host) // as SOAP 1.1 has it
 		expectSame(t, "the fault names the cause", strings.Contains(fault.Body, "web-public-url"), true)
 	}
-	broker.Reload(withAccounts(t, "ann"))
+	broker.Reload(withPasswordFile(t, "ann"))
 	web.Expect(http.StatusOK, "POST", toJobs, "", "Host: any.example", ownBasic("ann"))
 	web.Expect(http.StatusForbidden, "POST", toJobs, "", "Host: any.example")
 	web.Expect(http.StatusForbidden, "POST", toJobs, "", "Host: any.example", basic("", "x"))

@@ -36,7 +36,7 @@ func expectTotals(t *testing.T, broker *mqtttest.Endpoints, want map[string]int)
 }
 
 func TestWebSequenceLimitsRefuseAndLeaveTheNumberUnused(t *testing.T) {
-	broker, web := startWeb(t, withAccounts(t, "ada", "bob"), func(cfg *heirmq.Config) {
+	broker, web := startWeb(t, withPasswordFile(t, "ada", "bob"), func(cfg *heirmq.Config) {
 		limits := &cfg.Limits
 		limits.MaxSequences, limits.MaxSequencesPerUser = 3, 2
 		limits.MaxHeldMessages, limits.MaxHeldSize, limits.MaxHeldTotalSize = 2, 1000, 1200

@@ -21,8 +21,8 @@ import (
 // pebbleFormat. Raise it with any change that an older HeirMQ would misread.
 //
 // Format 2 adds the control file and KeyOpenedAt, which only a cluster's node has. Format 3
-// adds a message's time, an entry's history and shared messages. A folder of an older format is
-// read as it is, and is marked with this one when it is opened.
+// adds a message's time, an entry's history, shared messages, a session's listener, and the tables from
+// TableRoles on. A folder of an older format is read as it is, and is marked with this one when it is opened.
 const formatVersion = 3
 
 // The names in a data folder.

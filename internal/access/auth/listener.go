@@ -9,9 +9,9 @@ import (
 type ListenerSettings struct {
 	// URL has no options.
 	URL string
-	// Place tells the listener from every other, on any node. Port is what its
-	// counterparts on other nodes are likely to have in common with it.
-	Place, Port string
+	// Place tells the listener from every other, on any node. Port, or at least Scheme, is what
+	// its counterparts on other nodes are likely to have in common with it.
+	Place, Port, Scheme string
 	// Options spells those of its own options on which rights depend.
 	Options string
 	// Settings is nil if they are the global ones. Listeners with the same pointer share a Policy.
@@ -20,21 +20,22 @@ type ListenerSettings struct {
 
 // A ListenerKey is what a session keeps of the listener through which it last connected. It
 // is stored, and has to find a listener after the options have been edited, and on a node
-// with other ports. So it has a digest of each of the three things that may have stayed:
+// with other ports. So it has a digest of each of the things that may have stayed:
 //
-//	place (24 bits) | port (16 bits) | options (24 bits)
+//	place (16 bits) | scheme (8 bits) | port (16 bits) | options (24 bits)
 //
 // It is zero for a session that came through no listener.
 type ListenerKey uint64
 
 const (
-	placeBits   ListenerKey = 0xFFFFFF_0000_000000
-	portBits    ListenerKey = 0x000000_FFFF_000000
-	optionsBits ListenerKey = 0x000000_0000_FFFFFF
+	placeBits   ListenerKey = 0xFFFF_00_0000_000000
+	schemeBits  ListenerKey = 0x0000_FF_0000_000000
+	portBits    ListenerKey = 0x0000_00_FFFF_000000
+	optionsBits ListenerKey = 0x0000_00_0000_FFFFFF
 )
 
 func (s *ListenerSettings) key() ListenerKey {
-	return keyPart(s.Place, placeBits) | keyPart(s.Port, portBits) | keyPart(s.Options, optionsBits)
+	return keyPart(s.Place, placeBits) | keyPart(s.Scheme, schemeBits) | keyPart(s.Port, portBits) | keyPart(s.Options, optionsBits)
 }
 
 // keyPart is zero for no text, and only then.
@@ -88,7 +89,10 @@ func (p *Policy) find(key ListenerKey) (_ listener, found bool) {
 	if key == 0 {
 		return listener{policy: p}, true
 	}
-	for _, bits := range [...]ListenerKey{placeBits | portBits | optionsBits, placeBits | portBits, portBits | optionsBits, optionsBits, portBits} {
+	for _, bits := range [...]ListenerKey{placeBits | portBits | optionsBits, placeBits | portBits, portBits | optionsBits, portBits, optionsBits} {
+		if key&optionsBits == 0 { // which says too little by itself
+			bits |= schemeBits
+		}
 		matches := func(l listener) bool { return (l.key^key)&bits == 0 }
 		first := slices.IndexFunc(p.listeners, matches)
 		if first < 0 {
@@ -100,7 +104,9 @@ func (p *Policy) find(key ListenerKey) (_ listener, found bool) {
 			return p.listeners[first], true
 		}
 	}
-	return listener{key: key, policy: p}, key&optionsBits == 0
+	// A listener of its scheme may be the same one, with another port and new options.
+	kin := func(l listener) bool { return (l.key^key)&schemeBits == 0 }
+	return listener{key: key, policy: p}, key&optionsBits == 0 && !slices.ContainsFunc(p.listeners, kin)
 }
 
 // policies lists the global one and the listeners', each once.

@@ -9,27 +9,29 @@ import (
 )
 
 func TestAKeyFindsItsListenerAfterChanges(t *testing.T) {
-	plc := ListenerSettings{URL: "plc", Place: "a plc", Port: "8884", Options: "x"}
-	plain := ListenerSettings{URL: "plain", Place: "a plain", Port: "1883"}
+	plc := ListenerSettings{URL: "plc", Place: "a plc", Port: "8884", Scheme: "mqtt", Options: "x"}
+	plain := ListenerSettings{URL: "plain", Place: "a plain", Port: "1883", Scheme: "mqtt"}
 	for name, test := range map[string]struct {
 		from ListenerSettings
-		// here has each listener's place, port and options; the first is the one to find.
+		// here has each listener's place, port, options and perhaps scheme; the first is the one to find.
 		here []string
 		want string
 	}{
-		"edited":               {plc, []string{"a plc|8884|y", "a other|1|x"}, "a plc"},
-		"given options":        {plain, []string{"a plain|1883|y", "a other|1|"}, "a plain"},
-		"other ports":          {plc, []string{"b plc|8885|x", "b other|8884|y"}, "b plc"},
-		"same options twice":   {plc, []string{"b plc|8884|x", "b other|1|x"}, "b plc"},
-		"edited on this node":  {plc, []string{"b plc|8884|y", "b other|1|"}, "b plc"},
-		"two with that port":   {plc, []string{"b one|8884|y", "b two|8884|z"}, "undecided"},
-		"removed":              {plc, []string{"a plain|1883|"}, "undecided"},
-		"removed, and no ACLs": {plain, []string{"a plc|8884|x"}, "global"},
+		"edited":                        {plc, []string{"a plc|8884|y", "a other|1|x"}, "a plc"},
+		"given options":                 {plain, []string{"a plain|1883|y", "a other|1|"}, "a plain"},
+		"other ports":                   {plc, []string{"b plc|8885|x", "b other|8886|y"}, "b plc"},
+		"edited beside one like it was": {plain, []string{"b plain|1883|y", "b other|1|"}, "b plain"},
+		"edited, with other ports":      {plain, []string{"b plain|1|y", "b web|2||ws"}, "undecided"},
+		"same options twice":            {plc, []string{"b plc|8884|x", "b other|1|x"}, "b plc"},
+		"edited on this node":           {plc, []string{"b plc|8884|y", "b other|1|"}, "b plc"},
+		"two with that port":            {plc, []string{"b one|8884|y", "b two|8884|z"}, "undecided"},
+		"removed":                       {plc, []string{"a plain|1883|"}, "undecided"},
+		"removed, and no ACLs":          {plain, []string{"a plc|8884|x|mqtts"}, "global"},
 	} {
 		var settings Settings
 		for _, text := range test.here {
-			parts := strings.Split(text, "|")
-			own := ListenerSettings{URL: parts[0], Place: parts[0], Port: parts[1], Options: parts[2], Settings: new(Settings)}
+			parts := append(strings.Split(text, "|"), "mqtt")
+			own := ListenerSettings{URL: parts[0], Place: parts[0], Port: parts[1], Options: parts[2], Scheme: parts[3], Settings: new(Settings)}
 			settings.Listeners = append([]ListenerSettings{own}, settings.Listeners...)
 		}
 		global, err := Load(settings, slog.New(slog.DiscardHandler))
@@ -51,9 +53,20 @@ func TestAKeyFindsItsListenerAfterChanges(t *testing.T) {
 }
 
 func TestAListenersKeyKeepsItsStoredForm(t *testing.T) {
-	settings := ListenerSettings{Place: "a", Port: "mqtt:1883", Options: "acl-file=b"}
-	if got := settings.key(); got != 0xE3254EA2DE0196A4 {
+	settings := ListenerSettings{Place: "a", Port: "mqtt:1883", Scheme: "mqtt", Options: "acl-file=b"}
+	if got := settings.key(); got != 0xE325BEA2DE0196A4 {
 		t.Errorf("got %#x", got)
+	}
+}
+
+func TestNoTwoSchemesShareTheirPartOfAKey(t *testing.T) {
+	seen := map[ListenerKey]string{}
+	for _, scheme := range []string{"mqtt", "mqtts", "ws", "wss", "unix"} {
+		key := (&ListenerSettings{Scheme: scheme}).key()
+		if seen[key] != "" {
+			t.Errorf("%s and %s do", seen[key], scheme)
+		}
+		seen[key] = scheme
 	}
 }
 
