@@ -256,8 +256,8 @@ func (q *StoredQueue) Arrive(w *Worker, entry session.Entry, earlier *session.In
 	case earlier != nil:
 		entry.Message = w.Keep()
 		q.Queue.PushEarlier(earlier, entry)
-		if c != nil && entry.QoS > 0 && !c.withheld { // its last node may have withheld it
-			c.withheld = c.rights.FileDenies(m.Topic)
+		if c != nil && !c.withheld && w.Disputed() { // its last node may have withheld it
+			c.withheld = entry.QoS > 0 && c.rights.FileDenies(m.Topic)
 		}
 		if q.Wake(w); entry.QoS > 0 {
 			q.Touch(w)
