@@ -20,7 +20,6 @@ import (
 	"github.com/heirmq/heirmq/internal/edge/web"
 	"github.com/heirmq/heirmq/internal/filewatch"
 	"github.com/heirmq/heirmq/internal/operate/admin"
-	"github.com/heirmq/heirmq/internal/textfile"
 )
 
 // loaded is a Config with the files that it names read in. Either all of it
@@ -58,11 +57,8 @@ func (b *Broker) load(cfg Config) (l *loaded, err error) {
 	if l.https, err = loadHTTPS(&cfg, b.log); err != nil {
 		return nil, err
 	}
-	l.access.PlainTokens = cfg.HTTPAllowPlainTokens
-	if cfg.AdminTokenFile != "" {
-		if l.access.Token, err = textfile.ReadToken(cfg.AdminTokenFile); err != nil {
-			return nil, err
-		}
+	if l.access, err = loadAccess(&cfg); err != nil {
+		return nil, err
 	}
 	if old := b.loaded.Load(); old != nil {
 		l.node = old.node // the host may have been renamed

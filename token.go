@@ -1,6 +1,7 @@
 package heirmq
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -8,9 +9,31 @@ import (
 	"path/filepath"
 
 	"github.com/heirmq/heirmq/internal/access/auth"
+	"github.com/heirmq/heirmq/internal/operate/admin"
 	"github.com/heirmq/heirmq/internal/store"
 	"github.com/heirmq/heirmq/internal/textfile"
 )
+
+// loadAccess reads the tokens in the files that the settings name.
+func loadAccess(cfg *Config) (access admin.Access, err error) {
+	access.PlainTokens, access.VoteOnly = cfg.HTTPAllowPlainTokens, cfg.VoteOnly()
+	if cfg.AdminTokenFile != "" {
+		if access.Token, err = textfile.ReadToken(cfg.AdminTokenFile); err != nil {
+			return access, err
+		}
+	}
+	if cfg.MetricsTokenFile != "" {
+		access.MetricsToken, err = textfile.ReadToken(cfg.MetricsTokenFile)
+	}
+	return access, cmp.Or(err, checkTokensDiffer(access.Token, access.MetricsToken))
+}
+
+func checkTokensDiffer(adminToken, metricsToken string) error {
+	if metricsToken != "" && metricsToken == adminToken {
+		return errors.New("metrics-token-file holds the admin token; give it a token of its own")
+	}
+	return nil
+}
 
 // keepAdminToken gives settings the token in the data folder, if they need it: a broker
 // that asks its clients for logins must not hand every local user the operators' API.
@@ -25,6 +48,9 @@ func (b *Broker) keepAdminToken(settings *loaded) error {
 		return err
 	}
 	token, err := textfile.ReadToken(path)
+	if err := checkTokensDiffer(token, settings.access.MetricsToken); err != nil {
+		return err
+	}
 	if !settings.policy.Anywhere((*auth.Policy).ChecksLogins) {
 		// One that is left from a time with logins goes on working, for the scripts that send it.
 		settings.access.Token, settings.access.Open = token, true

@@ -177,6 +177,7 @@ func TestOperatorsDrainANodeFromAnyNode(t *testing.T) {
 		drained.refused(http.StatusServiceUnavailable, call, "", "has been drained")
 	}
 	expectCommand(t, nodes[1], "cluster status", 1, "has been drained")
+	expectCommand(t, nodes[1], "cluster recover --yes", 1, "has been drained")
 	expectCommand(t, nodes[1], "status", 1, "drained")
 	expectMetrics(t, nodes[1], map[string]int{"backups_wanted": 0, "nodes_short_of_backups": 0})
 

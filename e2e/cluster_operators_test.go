@@ -51,3 +51,26 @@ func TestTokensAndTheAuditTrailOutlastNodes(t *testing.T) {
 	newcomer.sees("GET audit?search=bob", "", banned)
 	newcomer.sees("GET audit?search=recover&limit=1", "", `{"items":[{"status":200,"detail":{"recovery":{"survivors":["a"]}}}]}`)
 }
+
+func TestANodeThatOnlyVotesIsMonitoredWithoutTheAdminToken(t *testing.T) {
+	cluster, _ := serveNodes(t, 1, "--admin-token-file", mqtttest.WriteFile(t, "token", "root-hush"))
+	file := mqtttest.WriteFile(t, "metrics-token", "first-hush")
+	voter := cluster.Join("--listen=off", "--backup-capacity=0", "--metrics-token-file", file)
+	root := holding(t, &cluster.Nodes[0].Endpoints, "root-hush")
+	named := root.makeToken("prometheus", "metrics")
+
+	expectSame(t, "the status of the metrics", statusWithToken(t, "GET", voter.HTTP+"/metrics", "first-hush"), http.StatusOK)
+	holding(t, &voter.Endpoints, "first-hush").refused(http.StatusForbidden, "GET status", "", `"metrics-token" has the role metrics`)
+	holding(t, &voter.Endpoints, named).refused(http.StatusUnauthorized, "GET status", "", "metrics-token-file")
+	status := mqtttest.Command(t, "status", "--server", voter.HTTP, "--token-file", mqtttest.WriteFile(t, "named", named))
+	mqtttest.RunCommand(t, status).Stderr.Await("only votes", "ask another node")
+
+	holding(t, &voter.Endpoints, "root-hush").sees("GET audit?search=metrics-token", "", `{"items":[{"node":"b","status":403}]}`)
+	root.awaits("GET audit", `{"problem":"the entries of b are not here, since a node that only votes lists them only at its own address"}`)
+
+	mqtttest.Check(t, os.WriteFile(file, []byte("second-hush"), 0o600))
+	mqtttest.Eventually(t, "the new token to hold", func() bool { return statusWithToken(t, "GET", voter.HTTP+"/metrics", "second-hush") == http.StatusOK })
+	expectSame(t, "the old token's status", statusWithToken(t, "GET", voter.HTTP+"/metrics", "first-hush"), http.StatusUnauthorized)
+	mqtttest.Check(t, os.WriteFile(file, []byte("root-hush\n"), 0o600))
+	voter.Stderr.Await("holds the admin token")
+}

@@ -118,3 +118,38 @@ func TestTheAuditTrailIsBoundedByKind(t *testing.T) {
 	_, answer := broker.Request("GET", "/api/v1/audit?kind=publish&limit=10000", "")
 	expectSame(t, "the publishes that are kept", strings.Count(answer, `"id":`), most)
 }
+
+func TestABatchOfAccountsIsNamedInItsEntryOrInTheLog(t *testing.T) {
+	t.Parallel()
+	broker := mqtttest.Start(t, mqtttest.InMemory)
+	root := newAPIUser(t, &broker.Endpoints)
+	var accounts []string
+	for i := range 30 {
+		accounts = append(accounts, fmt.Sprintf(`"u%02d":{"roles":["reader"],"disabled":true}`, i))
+	}
+	root.do("POST accounts", `{"roles":{"reader":{"rules":[{"allow":"read","topic":"plant/#"}]}},
+		"accounts":{"ann":{"password":"hush"},`+strings.Join(accounts, ",")+`}}`)
+	root.sees("GET audit", "", `{"items":[{"detail":{
+		"roles":{"reader":[{"allow":"read","topic":"plant/#"}]},"roles_left_out":null,"accounts_left_out":16,
+		"accounts":{"ann":{"login_changed":true},"u13":{"roles":["reader"],"disabled":true,"login_changed":false},"u14":null}}}]}`)
+	for i := 14; i < 30; i++ {
+		broker.Log.Await("msg=audit", "left_out_of=accounts", fmt.Sprint("name=u", i), "reader")
+	}
+	expectSame(t, "the password is logged", strings.Contains(broker.Log.String(), "hush"), false)
+}
+
+func TestTheAdminTokenTypedAsANameIsRepeatedNowhere(t *testing.T) {
+	t.Parallel()
+	secret := strings.Repeat("hush", 13)
+	broker := mqtttest.Start(t, mqtttest.InMemory, withAdminToken(t, secret))
+	root := holding(t, &broker.Endpoints, secret)
+	root.refused(http.StatusBadRequest, "DELETE tokens/admin-token", "", "replace the file")
+	root.expect(http.StatusNotFound, "DELETE clients/"+secret, "")
+	var all string
+	for call, body := range map[string]string{"DELETE": "", "GET": "", "PUT": `{"role":"viewer"}`} {
+		all += string(root.expect(http.StatusBadRequest, call+" tokens/"+secret, body))
+	}
+	if all += string(root.expect(http.StatusOK, "GET audit", "")) + broker.Log.String(); strings.Contains(all, "hush") {
+		t.Errorf("the secret is in %s", all)
+	}
+}

@@ -31,6 +31,8 @@ func TestTheOperatorsServerSpeaksHTTPS(t *testing.T) {
 	}
 	user.Expect(http.StatusForbidden, "GET", "/api/v1/status", "", "Origin: "+broker.HTTP)
 
+	expectProblem(t, user.Do("GET", "/api/v1/status", "", "X-Forwarded-Proto: http", bearer("any")), http.StatusForbidden, "reach the proxy by HTTPS")
+
 	command := func(args ...string) *mqtttest.Process {
 		return mqtttest.RunCommand(t, mqtttest.Command(t, append([]string{"status", "--server"}, args...)...))
 	}

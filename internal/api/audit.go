@@ -64,6 +64,6 @@ type AuditQuery struct {
 // An AuditPage has entries, the newest first.
 type AuditPage struct {
 	Page[AuditEntry]
-	// Problem says why the latest entries of other nodes may be missing.
+	// Problem says which entries of other nodes may be missing, and why.
 	Problem string `json:"problem,omitempty"`
 }

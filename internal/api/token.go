@@ -27,3 +27,6 @@ type Token struct {
 	// Notice, in the same answer, tells of a broker that lets in those who have no token too.
 	Notice string `json:"notice,omitempty"`
 }
+
+// NoNamedTokens is in the detail of a 401 from a node that only votes.
+const NoNamedTokens = "this node only votes, so no named token works here"

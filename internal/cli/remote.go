@@ -3,7 +3,9 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -73,7 +75,11 @@ func variable(environ []string, name string) (value string) {
 func (r *remote) connect(ctx context.Context) (_ *apiclient.Client, err error) {
 	options := apiclient.Options{Server: cmp.Or(r.server, variable(r.environ, "HEIRMQ_SERVER"), defaultServer), Timeout: r.timeout, PlainTokens: r.plainTokens}
 	if path := cmp.Or(r.tokenFile, variable(r.environ, "HEIRMQ_ADMIN_TOKEN_FILE")); path != "" {
-		if options.Token, err = textfile.ReadToken(path); err != nil {
+		options.Token, err = textfile.ReadToken(path)
+		// The name is not repeated, since it may be the token itself.
+		if failed, is := errors.AsType[*fs.PathError](err); is {
+			return nil, fmt.Errorf("cannot read the token (%w); --token-file and HEIRMQ_ADMIN_TOKEN_FILE take the name of a file that holds it", failed.Err)
+		} else if err != nil {
 			return nil, fmt.Errorf("cannot read the token: %w", err)
 		}
 	}

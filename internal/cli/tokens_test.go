@@ -52,3 +52,12 @@ func TestABrokerThatNeedsNoTokenIsNotSentAnothers(t *testing.T) {
 	o.environ = append(o.environ, "HEIRMQ_DATA="+filepath.Dir(mqtttest.WriteFile(t, "admin-token", "stale")))
 	o.run("status").shows("State|ready")
 }
+
+func TestASecretInPlaceOfItsFileIsNotRepeated(t *testing.T) {
+	o, _ := operate(t, mqtttest.InMemory)
+	for _, secret := range []string{"heirmq_hush", "hush/hush=", strings.Repeat("hush", 100)} {
+		if status, _, stderr := o.try("status", "--token-file", secret); status == 0 || strings.Contains(stderr, "hush") || !strings.Contains(stderr, "name of a file") {
+			t.Errorf("status %d, stderr %q", status, stderr)
+		}
+	}
+}

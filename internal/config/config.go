@@ -29,6 +29,8 @@ type Config struct {
 	AllowAnonymous bool
 	// AdminTokenFile holds the bearer token of the operators' HTTP server.
 	AdminTokenFile string
+	// MetricsTokenFile holds one that may only read the metrics.
+	MetricsTokenFile string
 	// HTTPTLSCert and HTTPTLSKey are the PEM files with which that server speaks HTTPS.
 	HTTPTLSCert, HTTPTLSKey string
 	// HTTPAllowPlainTokens lets it take tokens in plain HTTP from other machines.

@@ -32,7 +32,7 @@ func (c Config) Doubts() (doubts []string) {
 	}{
 		{c.Cluster != "", "without cluster", "backups backup-mode backup-capacity lease cluster-name expect-nodes"},
 		{c.Cluster == "" || c.BackupMode == BackupModeGlobal, "with backup-mode local", "backups"},
-		{c.HTTP != HTTPOff, "with http off", "admin-token-file http-tls-cert http-allow-plain-tokens"},
+		{c.HTTP != HTTPOff, "with http off", "admin-token-file metrics-token-file http-tls-cert http-allow-plain-tokens"},
 		{c.Web.Address != HTTPOff, "without web", "web-origins web-max-requests web-max-buffered web-timeout web-keep-alive"},
 		{calls, "without web-allow-urls", "web-call-ca web-call-timeout web-max-backoff web-fail-after"},
 		{c.servesTLS(), "without an mqtts, wss or HTTPS web listener", "tls-cert tls-client-ca tls-client-optional tls-crl tls-ciphers tls-max-record-size certificate-login"},

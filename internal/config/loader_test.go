@@ -103,7 +103,7 @@ func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 		"sequence-expiry": `"46s"`, "max-endpoints": "47",
 		"successor-stall": `"13m"`, "restart-grace": "0", "offers-across-users": "true",
 		"http-tls-cert": `"` + folder + `/hc"`, "http-tls-key": `"` + folder + `/hk"`, "http-allow-plain-tokens": "true",
-		"admin-token-file": `"` + folder + `/t"`, "node": `"nœud 1"`, "sys-interval": "0", "watch-files": "false",
+		"admin-token-file": `"` + folder + `/t"`, "metrics-token-file": `"` + folder + `/m"`, "node": `"nœud 1"`, "sys-interval": "0", "watch-files": "false",
 		"accounts": "true", "password-file": `"` + folder + `/p"`, "acl-file": `"` + folder + `/r"`, "certificate-login": "true",
 		"jwt-key-file": `""`, "jwks-url": `"https://a/k"`, "jwt-issuer": `"i"`, "jwt-audience": `"u"`, "jwt-user-claim": `"email"`,
 		"login-hook-url": `"http://a/l"`, "acl-hook-url": `"http://a/r"`, "hook-token-file": `"` + folder + `/h"`,
@@ -134,7 +134,7 @@ func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 		Succession: Succession{SuccessorStall: 13 * time.Minute, OffersAcrossUsers: true},
 
 		HTTPTLSCert: folder + "/hc", HTTPTLSKey: folder + "/hk", HTTPAllowPlainTokens: true, Accounts: true,
-		AdminTokenFile: folder + "/t", Node: "nœud 1", PasswordFile: folder + "/p", ACLFile: folder + "/r",
+		AdminTokenFile: folder + "/t", MetricsTokenFile: folder + "/m", Node: "nœud 1", PasswordFile: folder + "/p", ACLFile: folder + "/r",
 		CertificateLogin: true, RefuseUnreadableFilters: true, SessionsAcrossUsers: true, TrustUserNames: true, AllowControlCharacters: true,
 		TLSCRL: folder + "/l", TLSCiphers: []string{"TLS_RSA_WITH_AES_128_CBC_SHA256"}, TLSMaxRecordSize: 4 * KiB, TLSClientOptional: true,
 		JWT:   JWT{JWKSURL: "https://a/k", Issuer: "i", Audience: "u", UserClaim: "email"},

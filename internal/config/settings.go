@@ -37,6 +37,7 @@ func (c *Config) settings() []setting {
 		{"durability", "sync", choice(&c.Durability, DurabilitySync, DurabilityAsync, DurabilityMemory), "what an acknowledged message survives"},
 		{"allow-anonymous", "false", boolean(&c.AllowAnonymous), "let clients connect from beyond loopback with no login"},
 		{"admin-token-file", "", optionalPath(&c.AdminTokenFile), "file with the bearer token of the operators' HTTP server"},
+		{"metrics-token-file", "", optionalPath(&c.MetricsTokenFile), "file with a bearer token that may only read the metrics"},
 		{"http-tls-cert", "", optionalPath(&c.HTTPTLSCert), "PEM certificate chain with which that server speaks HTTPS"},
 		{"http-tls-key", "", optionalPath(&c.HTTPTLSKey), "PEM private key of that certificate"},
 		{"http-allow-plain-tokens", "false", boolean(&c.HTTPAllowPlainTokens), "let that server take tokens in plain HTTP from other machines"},

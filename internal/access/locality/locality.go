@@ -29,11 +29,16 @@ func Proxied(r *http.Request) bool {
 	return false
 }
 
+// FromLoopback reports whether a request's connection is from this machine.
+func FromLoopback(r *http.Request) bool {
+	peer, err := netip.ParseAddrPort(r.RemoteAddr)
+	return err == nil && peer.Addr().Unmap().IsLoopback()
+}
+
 // InTheClear reports whether a request has crossed a network in plain HTTP. A proxy on this
 // machine is taken to have had it over TLS, unless it says otherwise.
 func InTheClear(r *http.Request) bool {
-	peer, err := netip.ParseAddrPort(r.RemoteAddr)
-	if err != nil || !peer.Addr().Unmap().IsLoopback() {
+	if !FromLoopback(r) {
 		return r.TLS == nil
 	}
 	return slices.ContainsFunc(r.Header.Values("X-Forwarded-Proto"), plainScheme.MatchString) ||

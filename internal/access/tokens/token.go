@@ -14,6 +14,8 @@ import (
 const (
 	// FileName stands for the token in admin-token-file or the data folder, which is in no table.
 	FileName = "admin-token"
+	// MetricsFileName does the same for the token in metrics-token-file.
+	MetricsFileName = "metrics-token"
 	// secretPrefix lets people and scanners recognize a secret that has gone astray.
 	secretPrefix = "heirmq_"
 )
@@ -40,8 +42,8 @@ func New(name string, role Role, expires, now time.Time) (_ Token, secret string
 	switch {
 	case !validName.MatchString(name) || anySecret.MatchString(name):
 		return Token{}, "", fmt.Errorf("%.80q is not a token's name, which is a letter or a digit, and then up to 63 more of those or of . _ @ -", Redact(name))
-	case name == FileName:
-		return Token{}, "", fmt.Errorf("the name %s stands for the token in the broker's file; choose another", FileName)
+	case InFile(name):
+		return Token{}, "", fmt.Errorf("the name %s stands for the token in the broker's file; choose another", name)
 	case !role.Covers(Metrics):
 		return Token{}, "", fmt.Errorf("role is one of %q, not %.80q", Roles(), role)
 	case token.Expired(now):
@@ -57,8 +59,8 @@ func New(name string, role Role, expires, now time.Time) (_ Token, secret string
 // Expired reports whether the token's end has come.
 func (t Token) Expired(now time.Time) bool { return !t.Expires.IsZero() && !now.Before(t.Expires) }
 
-// Redact takes the secrets out of a text, for when somebody has typed one in place of a name.
-func Redact(text string) string { return anySecret.ReplaceAllLiteralString(text, secretPrefix+"…") }
+// InFile reports whether a name stands for a token in a file.
+func InFile(name string) bool { return name == FileName || name == MetricsFileName }
 
 func hashOf(secret string) string {
 	sum := sha256.Sum256([]byte(secret))

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/textfile"
 )
 
@@ -73,6 +74,8 @@ func (c *Client) unauthorized(detail string) error {
 		err = fmt.Errorf("%s refused the token in %s; %s: it is %s", c.server, strings.Join(search.read, " and in "), howToName, place)
 	case c.token == "":
 		err = fmt.Errorf("%s needs its admin token; %s: it is %s", c.server, howToName, place)
+	case strings.Contains(detail, api.NoNamedTokens):
+		err = fmt.Errorf("%s refused the token (%s); ask another node, or give this one's admin token, which is in the file %s", c.server, api.NoNamedTokens, place)
 	default:
 		cause, _, _ := strings.Cut(cmp.Or(detail, "no cause is given"), "; ") // the rest is advice for those who write requests
 		err = fmt.Errorf("%s refused the token (%s); an admin can make a new one with heirmq tokens add, and the admin token is in the file %s", c.server, cause, place)

@@ -23,6 +23,29 @@ type Access struct {
 	Open bool
 	// PlainTokens lets tokens come in plain HTTP from other machines.
 	PlainTokens bool
+	// MetricsToken is the one in metrics-token-file, if that is set.
+	MetricsToken string
+	// VoteOnly is set for a node that only votes. It has no tables, and so no named tokens.
+	VoteOnly bool
+}
+
+func (a *Access) secrets() []string { return []string{a.Token, a.MetricsToken} }
+
+// findInFiles returns the holder of a token that is in no table.
+func (a *Access) findInFiles(secret string) (_ caller, found bool) {
+	// Comparing digests hides a token's length too.
+	got := sha256.Sum256([]byte(secret))
+	is := func(token string) bool {
+		want := sha256.Sum256([]byte(token))
+		return token != "" && subtle.ConstantTimeCompare(want[:], got[:]) == 1
+	}
+	switch {
+	case is(a.MetricsToken):
+		return caller{token: tokens.MetricsFileName, role: tokens.Metrics}, true
+	case is(a.Token):
+		return caller{token: tokens.FileName, role: tokens.Admin}, true
+	}
+	return caller{}, false
 }
 
 // A caller is whom a request is taken to come from.
@@ -40,6 +63,9 @@ func (s *Server) admit(r *http.Request, wanted route) (caller, error) {
 	switch {
 	// Whoever has yet to send a token is told too, since a 401 would ask for one.
 	case !access.PlainTokens && locality.InTheClear(r) && (presentsToken(r) || statusOf(err) == http.StatusUnauthorized):
+		if locality.FromLoopback(r) {
+			return who, errPlainToProxy
+		}
 		return who, errPlain
 	case err != nil || wanted.handle == nil:
 		return who, err
@@ -53,6 +79,10 @@ func (s *Server) admit(r *http.Request, wanted route) (caller, error) {
 var errPlain = api.Problemf(http.StatusForbidden, "the broker takes no token in plain HTTP from another machine; "+
 	"give it http-tls-cert and http-tls-key, or set http-allow-plain-tokens if you trust the network")
 
+// errPlainToProxy is for a request that the broker's own certificate would not have protected.
+var errPlainToProxy = api.Problemf(http.StatusForbidden, "a proxy's header says that the request came to it in plain HTTP, and the broker takes no token so; "+
+	"reach the proxy by HTTPS, or set http-allow-plain-tokens if you trust the network")
+
 func presentsToken(r *http.Request) bool { return len(r.Header.Values("Authorization")) > 0 }
 
 // identify judges a token that is presented as that token, even where none is needed. Or a
@@ -65,10 +95,8 @@ func (a *Access) identify(r *http.Request, named *tokens.Table, wanted route) (c
 	if secret = strings.TrimSpace(secret); !strings.EqualFold(scheme, "Bearer") || secret == "" {
 		return caller{}, a.unauthorized("the Authorization header holds no bearer token")
 	}
-	// Comparing digests hides the token's length too.
-	want, got := sha256.Sum256([]byte(a.Token)), sha256.Sum256([]byte(secret))
-	if subtle.ConstantTimeCompare(want[:], got[:]) == 1 {
-		return caller{token: tokens.FileName, role: tokens.Admin}, nil
+	if who, found := a.findInFiles(secret); found {
+		return who, nil
 	}
 	token, found := named.Find(secret)
 	who := caller{token: token.Name, role: token.Role}
@@ -107,6 +135,10 @@ func (a *Access) unauthorized(cause string) error {
 		advice = "or none from the broker's own machine"
 	case a.Generated:
 		advice = "or the admin token, which is in the file admin-token in the broker's data folder"
+	}
+	if a.VoteOnly {
+		return api.Problemf(http.StatusUnauthorized, "%s, and %s; for /metrics send the token in its metrics-token-file as Authorization: Bearer TOKEN, %s",
+			cause, api.NoNamedTokens, advice)
 	}
 	return api.Problemf(http.StatusUnauthorized, "%s; send a named token as Authorization: Bearer TOKEN, %s", cause, advice)
 }

@@ -2,9 +2,9 @@ package admin
 
 import (
 	"context"
-	"maps"
-	"slices"
+	"encoding/json"
 
+	"github.com/heirmq/heirmq/internal/access/account"
 	"github.com/heirmq/heirmq/internal/api"
 )
 
@@ -24,28 +24,31 @@ func (c *call) accountQuery() api.AccountQuery {
 }
 
 func listAccounts(c *call) (api.Page[api.Account], error) {
-	return c.broker.Accounts(c.accountQuery()), nil
+	return c.broker().Accounts(c.accountQuery()), nil
 }
 
-func getAccount(c *call) (api.Account, error) { return c.broker.Account(c.id) }
+func getAccount(c *call) (api.Account, error) { return c.broker().Account(c.id) }
 
-// noteAccount names each field, so that a new one is never noted unasked.
+// A notedAccount names each field of a change that the audit trail shows, so that a new one is never noted unasked.
+type notedAccount struct {
+	Roles        *[]string `json:"roles,omitempty"`
+	Disabled     *bool     `json:"disabled,omitempty"`
+	ClientID     *string   `json:"client_id,omitempty"`
+	LoginChanged bool      `json:"login_changed"`
+}
+
+func notedAccountOf(change api.AccountChange) notedAccount {
+	return notedAccount{change.Roles, change.Disabled, change.ClientID, change.Password != nil || change.PasswordHash != nil}
+}
+
 func noteAccount(c *call, change api.AccountChange) {
-	if change.Roles != nil {
-		note(c, "roles", change.Roles)
-	}
-	if change.Disabled != nil {
-		note(c, "disabled", change.Disabled)
-	}
-	if change.ClientID != nil {
-		note(c, "client_id", change.ClientID)
-	}
-	note(c, "login_changed", change.Password != nil || change.PasswordHash != nil)
+	encoded, _ := json.Marshal(notedAccountOf(change)) // text and flags always encode
+	_ = json.Unmarshal(encoded, &c.audit.entry.Detail) // which adds each field
 }
 
 func putAccount(c *call, change api.AccountChange) (api.Account, error) {
 	noteAccount(c, change)
-	if err := c.broker.PutAccounts(c.Context(), api.AccountBatch{Accounts: map[string]api.AccountChange{c.id: change}}); err != nil {
+	if err := c.broker().PutAccounts(c.Context(), api.AccountBatch{Accounts: map[string]api.AccountChange{c.id: change}}); err != nil {
 		return api.Account{}, err
 	}
 	return getAccount(c)
@@ -53,44 +56,44 @@ func putAccount(c *call, change api.AccountChange) (api.Account, error) {
 
 func patchAccount(c *call, change api.AccountChange) (api.Account, error) {
 	noteAccount(c, change)
-	if err := c.broker.PatchAccount(c.Context(), c.id, change); err != nil {
+	if err := c.broker().PatchAccount(c.Context(), c.id, change); err != nil {
 		return api.Account{}, err
 	}
 	return getAccount(c)
 }
-
-// notedAccounts is how many of a batch the audit trail shows.
-const notedAccounts = 20
 
 func putAccounts(c *call) error {
 	batch, err := readBody[api.AccountBatch](c)
 	if err != nil {
 		return err
 	}
-	given := make(map[string]*[]string)
-	for name, change := range batch.Accounts {
-		if len(given) < notedAccounts {
-			given[name] = change.Roles
+	// A larger batch is refused whole, and would only flood the log.
+	if len(batch.Accounts)+len(batch.Roles) <= account.MaxBatch {
+		changes, rules := make(map[string]notedAccount), make(map[string][]account.Rule)
+		for name, change := range batch.Accounts {
+			changes[name] = notedAccountOf(change)
 		}
+		for name, role := range batch.Roles {
+			rules[name] = role.Rules
+		}
+		noteBatch(c, "accounts", changes)
+		noteBatch(c, "roles", rules)
 	}
-	note(c, "accounts", len(batch.Accounts))
-	note(c, "account_roles", given)
-	note(c, "roles", slices.Sorted(maps.Keys(batch.Roles)))
-	return c.broker.PutAccounts(c.Context(), batch)
+	return c.broker().PutAccounts(c.Context(), batch)
 }
 
-func removeAccount(c *call) error { return c.broker.RemoveAccount(c.Context(), c.id) }
+func removeAccount(c *call) error { return c.broker().RemoveAccount(c.Context(), c.id) }
 
-func listRoles(c *call) (api.Page[api.Role], error) { return c.broker.Roles(c.accountQuery()), nil }
+func listRoles(c *call) (api.Page[api.Role], error) { return c.broker().Roles(c.accountQuery()), nil }
 
-func getRole(c *call) (api.Role, error) { return c.broker.Role(c.id) }
+func getRole(c *call) (api.Role, error) { return c.broker().Role(c.id) }
 
 func putRole(c *call, role api.Role) (api.Role, error) {
 	note(c, "rules", role.Rules)
-	if err := c.broker.PutAccounts(c.Context(), api.AccountBatch{Roles: map[string]api.Role{c.id: role}}); err != nil {
+	if err := c.broker().PutAccounts(c.Context(), api.AccountBatch{Roles: map[string]api.Role{c.id: role}}); err != nil {
 		return api.Role{}, err
 	}
 	return getRole(c)
 }
 
-func removeRole(c *call) error { return c.broker.RemoveRole(c.Context(), c.id) }
+func removeRole(c *call) error { return c.broker().RemoveRole(c.Context(), c.id) }

@@ -3,6 +3,8 @@ package admin
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -12,11 +14,37 @@ import (
 	"github.com/heirmq/heirmq/internal/operate/audit"
 )
 
-// note adds to what the audit trail says of a change. It comes before the answer, and
-// is given no password, hash, token, payload or whole URL. A long value is cut.
+// note adds to what the audit trail says of a change. What was asked for is noted before the
+// handler turns to the broker, and what came of it before the answer. It is given no
+// password, hash, token, payload or whole URL. A long value is cut.
 func note[Value any](c *call, name string, value Value) {
-	if encoded, err := json.Marshal(value); err == nil && c.entry != nil {
-		c.entry.Detail[name] = encoded
+	if encoded, err := json.Marshal(value); err == nil && c.audit != nil {
+		c.audit.entry.Detail[name] = encoded
+	}
+}
+
+// noteBatch notes as many of a batch's items as fit, in the order of their names. The rest go to the log.
+func noteBatch[Value any](c *call, batch string, items map[string]Value) {
+	kept, size := make(map[string]json.RawMessage), len("{}")
+	for _, name := range slices.Sorted(maps.Keys(items)) {
+		key, _ := json.Marshal(name) // text always encodes
+		value, _ := json.Marshal(items[name])
+		if size += len(key) + len(value) + len(":,"); size <= audit.MaxDetailBytes {
+			kept[name] = value
+		} else {
+			c.audit.leftOut = append(c.audit.leftOut, audit.Item{Batch: batch, Name: name, Detail: value})
+		}
+	}
+	note(c, batch, kept)
+	if len(kept) < len(items) {
+		note(c, batch+"_left_out", len(items)-len(kept))
+	}
+}
+
+// beginEntry logs and stores what has been noted, the first time that it is called.
+func (c *call) beginEntry() {
+	if w := c.audit; w != nil && w.entry.ID == "" {
+		w.trail.Begin(w.entry, w.leftOut...)
 	}
 }
 
@@ -56,10 +84,8 @@ func (s *Server) auditRefusal(c *call, wanted route, refusal error) {
 func (s *Server) audited(c *call, kind api.AuditKind, handle handler) error {
 	entry := newEntry(c)
 	entry.Kind, entry.Detail = kind, make(map[string]json.RawMessage)
-	c.entry, c.out = &entry, &auditedWriter{ResponseWriter: c.out, trail: s.trail, entry: &entry}
-	if kind != api.AuditPublish { // which may be many, and would each cost a further commit
-		s.trail.Begin(&entry)
-	}
+	c.audit = &auditedWriter{ResponseWriter: c.out, trail: s.trail, entry: &entry}
+	c.out = c.audit
 	err := handle(c)
 	if err != nil {
 		if entry.Problem = problemOf(err).Detail; entry.Status != 0 {
@@ -73,8 +99,9 @@ func (s *Server) audited(c *call, kind api.AuditKind, handle handler) error {
 // An auditedWriter records an entry once its status is known.
 type auditedWriter struct {
 	http.ResponseWriter
-	trail *audit.Trail
-	entry *api.AuditEntry
+	trail   *audit.Trail
+	entry   *api.AuditEntry
+	leftOut []audit.Item
 }
 
 func (w *auditedWriter) WriteHeader(status int) {
@@ -98,5 +125,12 @@ func (s *Server) listAudit(c *call) (api.AuditPage, error) {
 	if query.Kind != "" && !slices.Contains(api.AuditKinds(), query.Kind) {
 		return api.AuditPage{}, api.Problemf(http.StatusBadRequest, "kind is one of %q, not %.80q", api.AuditKinds(), query.Kind)
 	}
-	return s.trail.Page(c.Context(), query)
+	page, err := s.trail.Page(c.Context(), query)
+	if s.options.Access().VoteOnly {
+		page.Problem = "this node only votes, and lists only its own entries; ask another node for the rest"
+	} else if names := c.broker().VoteOnlyNodes(); len(names) > 0 {
+		missing := fmt.Sprintf("the entries of %s are not here, since a node that only votes lists them only at its own address", strings.Join(names, ", "))
+		page.Problem = strings.TrimSuffix(missing+"; "+page.Problem, "; ")
+	}
+	return page, err
 }

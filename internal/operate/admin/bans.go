@@ -15,7 +15,7 @@ type bans interface {
 }
 
 func listBans(c *call) (api.Page[admission.Ban], error) {
-	return c.broker.Bans(c.Context(), api.BanQuery{Paging: c.paging, Search: c.query.Get("search")})
+	return c.broker().Bans(c.Context(), api.BanQuery{Paging: c.paging, Search: c.query.Get("search")})
 }
 
 func addBan(c *call) error {
@@ -27,7 +27,7 @@ func addBan(c *call) error {
 		return err
 	}
 	note(c, "ban", ban)
-	if ban, err = c.broker.Ban(c.Context(), ban); err != nil {
+	if ban, err = c.broker().Ban(c.Context(), ban); err != nil {
 		return err
 	}
 	note(c, "ban", ban) // which has an id now
@@ -35,7 +35,7 @@ func addBan(c *call) error {
 }
 
 func removeBan(c *call) error {
-	lifted, err := c.broker.Unban(c.Context(), c.id)
+	lifted, err := c.broker().Unban(c.Context(), c.id)
 	if err == nil {
 		note(c, "ban", lifted)
 	}

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"net/http"
 	"net/url"
@@ -13,8 +14,12 @@ import (
 // A call is one request and its answer.
 type call struct {
 	*http.Request
-	out    http.ResponseWriter
-	broker Broker
+	out http.ResponseWriter
+	// broker and webhooks begin the call's audit entry, so no handler can make a change that has none.
+	broker   func() Broker
+	webhooks func() Webhooks
+	// catchUp is the broker's, which changes nothing and so begins no entry.
+	catchUp func(context.Context) error
 	// id and message are the path's first and second variable, decoded.
 	id, message string
 	query       url.Values
@@ -26,8 +31,8 @@ type call struct {
 	recheck func() error
 	// lasting is set while each write depends on that.
 	lasting bool
-	// entry is nil for a call that is not audited.
-	entry *api.AuditEntry
+	// audit is nil for a call that is not audited.
+	audit *auditedWriter
 	// allowsControls is Options.AllowControlCharacters.
 	allowsControls func() bool
 }

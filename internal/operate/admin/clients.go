@@ -24,23 +24,23 @@ func listClients(c *call) (page api.Page[*api.Client], err error) {
 	if query.Online, err = c.whether("online"); err != nil {
 		return page, err
 	}
-	return c.broker.Clients(c.Context(), query)
+	return c.broker().Clients(c.Context(), query)
 }
 
-func getClient(c *call) (api.Client, error) { return c.broker.Client(c.Context(), c.id) }
+func getClient(c *call) (api.Client, error) { return c.broker().Client(c.Context(), c.id) }
 
-func endSession(c *call) error { return c.broker.EndSession(c.Context(), c.id) }
+func endSession(c *call) error { return c.broker().EndSession(c.Context(), c.id) }
 
-func kick(c *call) error { return c.broker.Kick(c.Context(), c.id) }
+func kick(c *call) error { return c.broker().Kick(c.Context(), c.id) }
 
-func trace(c *call) error { return c.broker.Trace(c.Context(), c.id, sendLines[api.TraceEvent](c)) }
+func trace(c *call) error { return c.broker().Trace(c.Context(), c.id, sendLines[api.TraceEvent](c)) }
 
 func listUsers(c *call) (api.Page[api.User], error) {
 	connections, err := c.count("connections", api.MaxUserConnections, api.MaxUserConnections)
 	if err != nil {
 		return api.Page[api.User]{}, err
 	}
-	return c.broker.Users(c.Context(), api.UserQuery{Paging: c.paging, Search: c.query.Get("search"), Connections: connections})
+	return c.broker().Users(c.Context(), api.UserQuery{Paging: c.paging, Search: c.query.Get("search"), Connections: connections})
 }
 
-func getUser(c *call) (api.User, error) { return c.broker.User(c.Context(), c.id) }
+func getUser(c *call) (api.User, error) { return c.broker().User(c.Context(), c.id) }

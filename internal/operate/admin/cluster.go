@@ -15,14 +15,15 @@ type nodes interface {
 	Rebalance(context.Context, api.RebalanceRequest, func(api.Rebalance) error) error
 	Reload(context.Context) api.Reload
 	Status(context.Context) api.Status
+	VoteOnlyNodes() []string
 	// CatchUp waits for all that any node has acknowledged.
 	CatchUp(context.Context) error
 }
 
-func getCluster(c *call) (api.Cluster, error) { return c.broker.Cluster(c.Context()), nil }
+func getCluster(c *call) (api.Cluster, error) { return c.broker().Cluster(c.Context()), nil }
 
 func reloadNodes(c *call) (api.Reload, error) {
-	reload := c.broker.Reload(c.Context())
+	reload := c.broker().Reload(c.Context())
 	results := make(map[string]api.ReloadResult)
 	for _, node := range reload.Nodes {
 		results[node.Node] = node.Result
@@ -31,9 +32,9 @@ func reloadNodes(c *call) (api.Reload, error) {
 	return reload, nil
 }
 
-func drainNode(c *call) error { return c.broker.DrainNode(c.Context(), c.id) }
+func drainNode(c *call) error { return c.broker().DrainNode(c.Context(), c.id) }
 
-func removeNode(c *call) error { return c.broker.RemoveNode(c.Context(), c.id) }
+func removeNode(c *call) error { return c.broker().RemoveNode(c.Context(), c.id) }
 
 // recoverCluster takes no body for a request without Yes.
 func recoverCluster(c *call) (_ api.Recovery, err error) {
@@ -44,7 +45,7 @@ func recoverCluster(c *call) (_ api.Recovery, err error) {
 		}
 	}
 	note(c, "yes", request.Yes)
-	recovery, err := c.broker.RecoverCluster(c.Context(), request)
+	recovery, err := c.broker().RecoverCluster(c.Context(), request)
 	if err == nil {
 		note(c, "recovery", recovery)
 	}
@@ -60,13 +61,13 @@ func rebalance(c *call) error {
 		}
 	}
 	note(c, "request", request)
-	return c.broker.Rebalance(c.Context(), request, sendLines[api.Rebalance](c))
+	return c.broker().Rebalance(c.Context(), request, sendLines[api.Rebalance](c))
 }
 
 // current makes a handler see all that any node has acknowledged before the request.
 func current(handle handler) handler {
 	return func(c *call) error {
-		if err := c.broker.CatchUp(c.Context()); err != nil {
+		if err := c.catchUp(c.Context()); err != nil {
 			return err
 		}
 		return handle(c)

@@ -14,7 +14,7 @@ func sendDashboard(c *call, file dashboard.File, access *Access) error {
 	if c.Header.Get("Sec-Fetch-Mode") == "navigate" {
 		c.Header.Del("Sec-Fetch-Site")
 	}
-	if access.Open && c.broker.Tokens().Len() == 0 && (fromAnotherSite(c.Request) || !locality.PrivateHost(locality.Host(c.Request))) {
+	if access.Open && c.broker().Tokens().Len() == 0 && (fromAnotherSite(c.Request) || !locality.PrivateHost(locality.Host(c.Request))) {
 		return checkLocal(c.Request)
 	}
 	dashboard.Guard(c.out.Header())

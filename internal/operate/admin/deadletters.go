@@ -17,13 +17,13 @@ type deadLetters interface {
 }
 
 func listDeadLetters(c *call) (api.Page[api.DeadLetter], error) {
-	return c.broker.DeadLetters(c.Context(), c.id, c.paging)
+	return c.broker().DeadLetters(c.Context(), c.id, c.paging)
 }
 
 func retryDeadLetters(c *call) (answer api.Retried, err error) {
 	ids, err := c.chosenMessages()
 	if err == nil {
-		answer.Retried, err = c.broker.RetryDeadLetters(c.Context(), c.id, ids)
+		answer.Retried, err = c.broker().RetryDeadLetters(c.Context(), c.id, ids)
 		note(c, "retried", answer.Retried)
 	}
 	return answer, err
@@ -33,13 +33,13 @@ func removeDeadLetters(c *call) (answer api.Removed, err error) {
 	if c.ContentLength != 0 { // whoever sent it meant only some
 		return answer, api.Problemf(http.StatusBadRequest, "this route removes all of them, and takes no body; to remove one, add /MESSAGE to the path")
 	}
-	answer.Removed, err = c.broker.RemoveDeadLetters(c.Context(), c.id, nil)
+	answer.Removed, err = c.broker().RemoveDeadLetters(c.Context(), c.id, nil)
 	note(c, "removed", answer.Removed)
 	return answer, err
 }
 
 func removeDeadLetter(c *call) (answer api.Removed, err error) {
-	answer.Removed, err = c.broker.RemoveDeadLetters(c.Context(), c.id, []string{c.message})
+	answer.Removed, err = c.broker().RemoveDeadLetters(c.Context(), c.id, []string{c.message})
 	note(c, "removed", answer.Removed)
 	return answer, err
 }
@@ -59,7 +59,7 @@ func (c *call) chosenMessages() ([]string, error) {
 }
 
 func getMaxDeliveries(c *call) (api.DeliveryLimit, error) {
-	limit, err := c.broker.MaxDeliveries(c.id)
+	limit, err := c.broker().MaxDeliveries(c.id)
 	return api.DeliveryLimit{MaxDeliveries: &limit}, err
 }
 
@@ -71,7 +71,7 @@ func putMaxDeliveries(c *call, limit api.DeliveryLimit) (api.DeliveryLimit, erro
 		return limit, err
 	}
 	note(c, "max_deliveries", limit.MaxDeliveries)
-	return limit, c.broker.SetMaxDeliveries(c.Context(), c.id, limit.MaxDeliveries)
+	return limit, c.broker().SetMaxDeliveries(c.Context(), c.id, limit.MaxDeliveries)
 }
 
-func clearMaxDeliveries(c *call) error { return c.broker.SetMaxDeliveries(c.Context(), c.id, nil) }
+func clearMaxDeliveries(c *call) error { return c.broker().SetMaxDeliveries(c.Context(), c.id, nil) }

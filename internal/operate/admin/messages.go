@@ -19,17 +19,17 @@ type messages interface {
 }
 
 func listQueue(c *call) (api.Page[api.Message], error) {
-	return c.broker.Queue(c.Context(), c.id, c.paging)
+	return c.broker().Queue(c.Context(), c.id, c.paging)
 }
 
 func purgeQueue(c *call) (map[string]int, error) {
-	count, err := c.broker.Purge(c.Context(), c.id)
+	count, err := c.broker().Purge(c.Context(), c.id)
 	note(c, "purged", count)
 	return map[string]int{"purged": count}, err
 }
 
 func removeQueued(c *call) (api.Removed, error) {
-	return api.Removed{Removed: 1}, c.broker.RemoveQueued(c.Context(), c.id, c.message)
+	return api.Removed{Removed: 1}, c.broker().RemoveQueued(c.Context(), c.id, c.message)
 }
 
 func listRetained(c *call) (page api.Page[api.Message], err error) {
@@ -37,7 +37,7 @@ func listRetained(c *call) (page api.Page[api.Message], err error) {
 	if err != nil {
 		return page, err
 	}
-	return c.broker.Retained(c.Context(), cmp.Or(filter, "#"), c.paging)
+	return c.broker().Retained(c.Context(), cmp.Or(filter, "#"), c.paging)
 }
 
 func deleteRetained(c *call) (map[string]int, error) {
@@ -48,12 +48,12 @@ func deleteRetained(c *call) (map[string]int, error) {
 	if filter == "" {
 		return nil, api.Problemf(http.StatusBadRequest, "say what to delete; ?filter=%%23 is everything")
 	}
-	count, err := c.broker.DeleteRetained(c.Context(), filter)
 	note(c, "filter", filter)
+	count, err := c.broker().DeleteRetained(c.Context(), filter)
 	note(c, "deleted", count)
 	return map[string]int{"deleted": count}, err
 }
 
 func explain(c *call, question api.Question) (api.Explanation, error) {
-	return c.broker.Explain(c.Context(), question)
+	return c.broker().Explain(c.Context(), question)
 }

@@ -18,11 +18,12 @@ type status struct {
 }
 
 func (s *Server) status(c *call) (status, error) {
-	return status{c.broker.Status(c.Context()), s.options.Version}, nil
+	return status{c.broker().Status(c.Context()), s.options.Version}, nil
 }
 
 func (s *Server) backup(c *call) error {
 	c.out.Header().Set("Content-Type", "application/x-tar")
+	c.beginEntry()
 	err := s.options.Backup(c.Context(), c)
 	if err != nil && c.begun {
 		s.options.Log.Warn("a backup broke off", "cause", err)

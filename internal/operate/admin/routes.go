@@ -66,9 +66,9 @@ func (s *Server) allRoutes() []route {
 
 		list(admin, "/tokens", answers(listTokens)),
 		v1(admin, post, "/tokens", s.addToken),
-		v1(admin, get, "/tokens/{name}", current(answers(getToken))),
+		v1(admin, get, "/tokens/{name}", current(answers(s.getToken))),
 		v1(admin, put, "/tokens/{name}", s.addToken),
-		v1(admin, remove, "/tokens/{name}", acts(removeToken)),
+		v1(admin, remove, "/tokens/{name}", acts(s.removeToken)),
 		v1(admin, get, "/audit", answers(s.listAudit), "kind", "search", "limit", "after"),
 
 		list(viewer, "/bans", answers(listBans), "search"),
@@ -127,10 +127,10 @@ func (s *Server) allRoutes() []route {
 		v1(operator, post, "/tags/balance", current(takes(balanceTags))),
 		list(viewer, "/tags/coverage", answers(listGaps)),
 
-		list(viewer, "/webhooks", answers(s.listWebhooks)),
-		v1(viewer, get, "/webhooks/{id}", current(answers(s.getWebhook))),
-		v1(admin, put, "/webhooks/{id}", current(takes(s.putWebhook))),
-		v1(operator, remove, "/webhooks/{id}", current(acts(s.removeWebhook))),
+		list(viewer, "/webhooks", answers(listWebhooks)),
+		v1(viewer, get, "/webhooks/{id}", current(answers(getWebhook))),
+		v1(admin, put, "/webhooks/{id}", current(takes(putWebhook))),
+		v1(operator, remove, "/webhooks/{id}", current(acts(removeWebhook))),
 	}
 }
 

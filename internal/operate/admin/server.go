@@ -83,6 +83,7 @@ func Serve(listener net.Listener, options Options) *Server {
 	s.routes = s.allRoutes()
 	s.trail = audit.Open(audit.Options{
 		Table: func() audit.Table { return options.Broker() }, File: options.AuditFile, Node: options.Node, Log: options.Log,
+		Secrets: func() []string { return options.Access().secrets() },
 	})
 	s.http = &http.Server{
 		Handler:           http.HandlerFunc(s.serve),
@@ -118,7 +119,10 @@ func (s *Server) Close() error {
 }
 
 func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
-	c := &call{Request: r, out: w, broker: s.options.Broker(), allowsControls: s.options.AllowControlCharacters}
+	broker := s.options.Broker()
+	c := &call{Request: r, out: w, catchUp: broker.CatchUp, allowsControls: s.options.AllowControlCharacters}
+	c.broker = func() Broker { c.beginEntry(); return broker }
+	c.webhooks = func() Webhooks { c.beginEntry(); return s.options.Webhooks }
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Cache-Control", "no-store")
 	if err := s.answer(c); err != nil {

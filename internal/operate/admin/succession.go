@@ -19,7 +19,7 @@ type successions interface {
 	Release(ctx context.Context, id string) error
 }
 
-func getSuccessors(c *call) (api.Successors, error) { return c.broker.Successors(c.id) }
+func getSuccessors(c *call) (api.Successors, error) { return c.broker().Successors(c.id) }
 
 func putSuccessors(c *call, declaration api.Successors) (api.Successors, error) {
 	note(c, "declaration", declaration)
@@ -35,28 +35,28 @@ func putSuccessors(c *call, declaration api.Successors) (api.Successors, error) 
 			return declaration, err
 		}
 	}
-	if err := c.broker.SetSuccessors(c.Context(), c.id, &declaration); err != nil {
+	if err := c.broker().SetSuccessors(c.Context(), c.id, &declaration); err != nil {
 		return declaration, err
 	}
 	return getSuccessors(c)
 }
 
-func clearSuccessors(c *call) error { return c.broker.SetSuccessors(c.Context(), c.id, nil) }
+func clearSuccessors(c *call) error { return c.broker().SetSuccessors(c.Context(), c.id, nil) }
 
-func getOffer(c *call) (api.Offer, error) { return c.broker.Offer(c.id) }
+func getOffer(c *call) (api.Offer, error) { return c.broker().Offer(c.id) }
 
 func putOffer(c *call, offer api.Offer) (api.Offer, error) {
 	note(c, "offer", offer)
 	if err := c.checkClientID(c.id); err != nil {
 		return offer, err
 	}
-	if err := c.broker.SetOffer(c.Context(), c.id, &offer); err != nil {
+	if err := c.broker().SetOffer(c.Context(), c.id, &offer); err != nil {
 		return offer, err
 	}
 	return getOffer(c)
 }
 
-func clearOffer(c *call) error { return c.broker.SetOffer(c.Context(), c.id, nil) }
+func clearOffer(c *call) error { return c.broker().SetOffer(c.Context(), c.id, nil) }
 
 func listSuccessions(c *call) (page api.Page[*api.Succession], err error) {
 	query := api.SuccessionQuery{Paging: c.paging, Search: c.query.Get("search"), State: c.query.Get("state")}
@@ -66,15 +66,15 @@ func listSuccessions(c *call) (page api.Page[*api.Succession], err error) {
 	if query.Uncovered, err = c.whether("uncovered"); err != nil {
 		return page, err
 	}
-	return c.broker.Successions(c.Context(), query)
+	return c.broker().Successions(c.Context(), query)
 }
 
 func handOver(c *call) (api.Succession, error) {
-	state, err := c.broker.HandOver(c.Context(), c.id)
+	state, err := c.broker().HandOver(c.Context(), c.id)
 	if state.Successor != "" {
 		note(c, "successor", state.Successor)
 	}
 	return state, err
 }
 
-func release(c *call) error { return c.broker.Release(c.Context(), c.id) }
+func release(c *call) error { return c.broker().Release(c.Context(), c.id) }

@@ -40,7 +40,7 @@ const (
 	notedRows = 10
 )
 
-func getTags(c *call) (tag.Set, error) { return c.broker.Tags(c.id), nil }
+func getTags(c *call) (tag.Set, error) { return c.broker().Tags(c.id), nil }
 
 func putTags(c *call, set tag.Set) (tag.Set, error) {
 	note(c, "tags", set)
@@ -48,7 +48,7 @@ func putTags(c *call, set tag.Set) (tag.Set, error) {
 	if err := c.checkTagged(row); err != nil {
 		return set, err
 	}
-	return set, c.broker.EditTags(c.Context(), []tag.Row{row})
+	return set, c.broker().EditTags(c.Context(), []tag.Row{row})
 }
 
 func patchTags(c *call, patch tag.Patch) (tag.Set, error) {
@@ -56,25 +56,25 @@ func patchTags(c *call, patch tag.Patch) (tag.Set, error) {
 	if err := c.checkTagged(tag.Row{Client: c.id, Tags: patch.Set}); err != nil {
 		return tag.Set{}, err
 	}
-	return c.broker.PatchTags(c.Context(), c.id, patch)
+	return c.broker().PatchTags(c.Context(), c.id, patch)
 }
 
-func clearTags(c *call) error { return c.broker.EditTags(c.Context(), []tag.Row{{Client: c.id}}) }
+func clearTags(c *call) error { return c.broker().EditTags(c.Context(), []tag.Row{{Client: c.id}}) }
 
-func getTagKeys(c *call) ([]string, error) { return c.broker.TagKeys(c.id) }
+func getTagKeys(c *call) ([]string, error) { return c.broker().TagKeys(c.id) }
 
 func putTagKeys(c *call, keys []string) ([]string, error) {
 	note(c, "keys", keys)
 	if err := c.checkClientID(c.id); err != nil && len(keys) > 0 {
 		return keys, err
 	}
-	if err := c.broker.SetTagKeys(c.Context(), c.id, keys); err != nil || len(keys) == 0 {
+	if err := c.broker().SetTagKeys(c.Context(), c.id, keys); err != nil || len(keys) == 0 {
 		return keys, err
 	}
 	return getTagKeys(c)
 }
 
-func clearTagKeys(c *call) error { return c.broker.SetTagKeys(c.Context(), c.id, nil) }
+func clearTagKeys(c *call) error { return c.broker().SetTagKeys(c.Context(), c.id, nil) }
 
 func tagQuery(c *call) (api.TagQuery, error) {
 	query := api.TagQuery{Paging: c.paging, Key: c.query.Get("key"), Value: c.query.Get("value")}
@@ -89,7 +89,7 @@ func listTags(c *call) (page api.Page[api.TagRow], err error) {
 	if err != nil {
 		return page, err
 	}
-	return c.broker.TagRows(query), nil
+	return c.broker().TagRows(query), nil
 }
 
 // exportTags answers with one page of any length, which it writes row by row.
@@ -102,7 +102,7 @@ func exportTags(c *call) error {
 	out := bufio.NewWriterSize(c, 64<<10)
 	rows, separator := json.NewEncoder(out), ""
 	_, _ = out.WriteString(`{"items":[`) // a later write reports a failure again
-	for row := range c.broker.ExportTags(query) {
+	for row := range c.broker().ExportTags(query) {
 		_, _ = out.WriteString(separator)
 		if err := rows.Encode(row); err != nil {
 			return err
@@ -130,7 +130,7 @@ func editTags(c *call) error {
 	if err := c.checkTagged(rows...); err != nil {
 		return err
 	}
-	return c.broker.EditTags(c.Context(), rows)
+	return c.broker().EditTags(c.Context(), rows)
 }
 
 // decodeRows walks the text with gjson: encoding/json's tokens are too slow for a
@@ -166,7 +166,7 @@ func moveTags(c *call) error {
 	if err := c.checkClientID(move.To); err != nil {
 		return err
 	}
-	return c.broker.MoveTags(c.Context(), move)
+	return c.broker().MoveTags(c.Context(), move)
 }
 
 func balanceTags(c *call, request api.TagBalance) (tag.Plan, error) {
@@ -176,9 +176,9 @@ func balanceTags(c *call, request api.TagBalance) (tag.Plan, error) {
 		}
 	}
 	note(c, "request", request)
-	plan, err := c.broker.BalanceTags(c.Context(), request)
+	plan, err := c.broker().BalanceTags(c.Context(), request)
 	note(c, "moves", len(plan.Moves))
 	return plan, err
 }
 
-func listGaps(c *call) (api.Page[api.Gap], error) { return c.broker.Gaps(c.Context(), c.paging) }
+func listGaps(c *call) (api.Page[api.Gap], error) { return c.broker().Gaps(c.Context(), c.paging) }

@@ -24,7 +24,7 @@ func describeToken(token tokens.Token) api.Token {
 
 func listTokens(c *call) (api.Page[api.Token], error) {
 	page := api.Page[api.Token]{Items: []api.Token{}}
-	for _, token := range c.broker.Tokens().All() {
+	for _, token := range c.broker().Tokens().All() {
 		switch {
 		case token.Name <= c.paging.After:
 		case len(page.Items) < c.paging.Limit:
@@ -36,8 +36,22 @@ func listTokens(c *call) (api.Page[api.Token], error) {
 	return page, nil
 }
 
-func getToken(c *call) (api.Token, error) {
-	token, found := c.broker.Tokens().Named(c.id)
+// checkTokenName refuses the tokens in files, and does not repeat a secret of theirs that is typed as a name.
+func (s *Server) checkTokenName(name string) error {
+	if who, found := s.options.Access().findInFiles(name); found {
+		return api.Problemf(http.StatusBadRequest, "that is the secret of %s, and not a name; to end that token, replace its file", who.token)
+	}
+	if tokens.InFile(name) {
+		return api.Problemf(http.StatusBadRequest, "%s stands for the token in a file of the broker's, and is no named token; to end it, replace the file", name)
+	}
+	return nil
+}
+
+func (s *Server) getToken(c *call) (api.Token, error) {
+	if err := s.checkTokenName(c.id); err != nil {
+		return api.Token{}, err
+	}
+	token, found := c.broker().Tokens().Named(c.id)
 	if !found {
 		return api.Token{}, api.Problemf(http.StatusNotFound, "there is no token %.80q", tokens.Redact(c.id))
 	}
@@ -59,6 +73,9 @@ func (s *Server) addToken(c *call) error {
 	}
 	note(c, "name", settings.Name)
 	note(c, "role", settings.Role)
+	if _, found := s.options.Access().findInFiles(settings.Name); found {
+		return api.Problemf(http.StatusBadRequest, "that is a token's secret; choose another name")
+	}
 	token, secret, err := tokens.New(settings.Name, settings.Role, settings.Expires, time.Now())
 	if err != nil {
 		return api.Problemf(http.StatusBadRequest, "%v", err)
@@ -66,7 +83,7 @@ func (s *Server) addToken(c *call) error {
 	if !token.Expires.IsZero() {
 		note(c, "expires", token.Expires)
 	}
-	replaced, err := c.broker.AddToken(c.Context(), token, replace)
+	replaced, err := c.broker().AddToken(c.Context(), token, replace)
 	if err != nil {
 		return err
 	}
@@ -80,4 +97,9 @@ func (s *Server) addToken(c *call) error {
 	return sendJSON(c, status, answer)
 }
 
-func removeToken(c *call) error { return c.broker.RemoveToken(c.Context(), c.id) }
+func (s *Server) removeToken(c *call) error {
+	if err := s.checkTokenName(c.id); err != nil {
+		return err
+	}
+	return c.broker().RemoveToken(c.Context(), c.id)
+}

@@ -21,7 +21,7 @@ func publish(c *call) error {
 	if publication.From != "" {
 		note(c, "from", publication.From)
 	}
-	return c.broker.PublishForOperator(c.Context(), publication)
+	return c.broker().PublishForOperator(c.Context(), publication)
 }
 
 func (s *Server) watch(c *call) error {

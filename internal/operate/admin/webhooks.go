@@ -17,16 +17,16 @@ type Webhooks interface {
 	RemoveWebhook(ctx context.Context, id string) error
 }
 
-func (s *Server) listWebhooks(c *call) (api.Page[api.Webhook], error) {
-	page, err := s.options.Webhooks.Webhooks(c.Context(), c.paging)
+func listWebhooks(c *call) (api.Page[api.Webhook], error) {
+	page, err := c.webhooks().Webhooks(c.Context(), c.paging)
 	for i := range page.Items {
 		page.Items[i] = c.shownWebhook(page.Items[i])
 	}
 	return page, err
 }
 
-func (s *Server) getWebhook(c *call) (api.Webhook, error) {
-	hook, err := s.options.Webhooks.Webhook(c.Context(), c.id)
+func getWebhook(c *call) (api.Webhook, error) {
+	hook, err := c.webhooks().Webhook(c.Context(), c.id)
 	return c.shownWebhook(hook), err
 }
 
@@ -46,13 +46,13 @@ func serverOf(address string) string {
 	return parsed.Scheme + "://" + parsed.Host + "/…"
 }
 
-func (s *Server) putWebhook(c *call, settings api.WebhookSettings) (api.Webhook, error) {
+func putWebhook(c *call, settings api.WebhookSettings) (api.Webhook, error) {
 	note(c, "server", serverOf(settings.URL))
 	note(c, "filters", slices.DeleteFunc(append([]string{settings.Filter}, settings.Filters...), func(filter string) bool { return filter == "" }))
 	note(c, "has_authorization", settings.Authorization != "")
-	return s.options.Webhooks.SetWebhook(c.Context(), c.id, settings)
+	return c.webhooks().SetWebhook(c.Context(), c.id, settings)
 }
 
-func (s *Server) removeWebhook(c *call) error {
-	return s.options.Webhooks.RemoveWebhook(c.Context(), c.id)
+func removeWebhook(c *call) error {
+	return c.webhooks().RemoveWebhook(c.Context(), c.id)
 }

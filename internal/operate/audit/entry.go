@@ -6,25 +6,31 @@ import (
 	"log/slog"
 	"strings"
 
-	"github.com/heirmq/heirmq/internal/access/tokens"
 	"github.com/heirmq/heirmq/internal/api"
 )
 
 // These bound an entry, whose texts come from requests.
 const (
-	maxWordBytes   = 100
-	maxTextBytes   = 400
-	maxDetailBytes = 1000
+	maxWordBytes = 100
+	maxTextBytes = 400
+	// MaxDetailBytes is for each value of its detail.
+	MaxDetailBytes = 1000
 )
 
+// An Item is one of a batch, for which its entry has no room.
+type Item struct {
+	Batch, Name string
+	Detail      json.RawMessage
+}
+
 // clean returns a copy of an entry that is of bounded size, and holds no token's secret.
-func clean(entry api.AuditEntry) api.AuditEntry {
-	entry.Method, entry.ForwardedFor = cut(entry.Method, maxWordBytes), cut(entry.ForwardedFor, maxWordBytes)
-	entry.Path, entry.Problem = cut(entry.Path, maxTextBytes), cut(entry.Problem, maxTextBytes)
+func (t *Trail) clean(entry api.AuditEntry) api.AuditEntry {
+	entry.Method, entry.ForwardedFor = t.cut(entry.Method, maxWordBytes), t.cut(entry.ForwardedFor, maxWordBytes)
+	entry.Path, entry.Problem = t.cut(entry.Path, maxTextBytes), t.cut(entry.Problem, maxTextBytes)
 	if given := entry.Detail; given != nil {
 		entry.Detail = make(map[string]json.RawMessage, len(given))
 		for name, value := range given {
-			text := cut(string(value), maxDetailBytes)
+			text := t.cut(string(value), MaxDetailBytes)
 			if entry.Detail[name] = json.RawMessage(text); !json.Valid(entry.Detail[name]) {
 				entry.Detail[name], _ = json.Marshal(text) // text always encodes
 			}
@@ -34,8 +40,9 @@ func clean(entry api.AuditEntry) api.AuditEntry {
 }
 
 // cut redacts first, since a secret that is cut short may not be recognized.
-func cut(text string, maxBytes int) string {
-	if text = strings.ToValidUTF8(tokens.Redact(text), "\ufffd"); len(text) > maxBytes {
+func (t *Trail) cut(text string, maxBytes int) string {
+	redact := t.redactor.For(t.options.Secrets())
+	if text = strings.ToValidUTF8(redact(text), "\ufffd"); len(text) > maxBytes {
 		return strings.ToValidUTF8(text[:maxBytes], "") + "…"
 	}
 	return strings.Clone(text) // which may be a part of a large request

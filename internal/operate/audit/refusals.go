@@ -10,8 +10,8 @@ import (
 const (
 	// refusalPeriod is how long like refusals share an entry.
 	refusalPeriod = time.Minute
-	// maxRefusals bounds a period's entries. Strangers and the holders of tokens have that
-	// many each, so that a flood of guesses does not hide a token that is misused.
+	// maxRefusals bounds a period's entries. Each known token has that many, and so have all
+	// strangers together, so that nobody's flood hides another's token that is misused.
 	maxRefusals = 20
 )
 
@@ -19,12 +19,11 @@ const (
 type refusals struct {
 	ends    time.Time
 	entries map[refusalKey]*api.AuditEntry
-	counts  map[bool]int // by refusalKey.named
+	counts  map[string]int // by token
 }
 
-// Refusals are alike if they have the same key. That of the ones past the bound has only named.
+// Refusals are alike if they have the same key. Past the bound it has no host, method or path.
 type refusalKey struct {
-	named                              bool
 	token, host, method, path, problem string
 }
 
@@ -32,7 +31,7 @@ type refusalKey struct {
 func (t *Trail) Refuse(entry api.AuditEntry) {
 	entry.Kind = api.AuditRefusal
 	t.stamp(&entry)
-	entry = clean(entry)
+	entry = t.clean(entry)
 
 	t.mu.Lock()
 	kept := t.refusals.add(entry)
@@ -47,25 +46,29 @@ func (t *Trail) Refuse(entry api.AuditEntry) {
 // add returns the entry that stands for a refusal.
 func (r *refusals) add(entry api.AuditEntry) *api.AuditEntry {
 	if r.entries == nil {
-		*r = refusals{ends: time.Now().Add(refusalPeriod), entries: make(map[refusalKey]*api.AuditEntry), counts: make(map[bool]int)}
+		*r = refusals{ends: time.Now().Add(refusalPeriod), entries: make(map[refusalKey]*api.AuditEntry), counts: make(map[string]int)}
 	}
 	host, _, _ := net.SplitHostPort(entry.Address)
-	key := refusalKey{named: entry.Token != "", token: entry.Token, host: host, problem: entry.Problem}
-	if key.named { // A stranger's paths are many, and say little.
+	key := refusalKey{token: entry.Token, host: host, problem: entry.Problem}
+	if key.token != "" { // A stranger's paths are many, and say little.
 		key.method, key.path = entry.Method, entry.Path
 	}
-	if r.entries[key] == nil && r.counts[key.named] >= maxRefusals {
-		key = refusalKey{named: key.named}
+	if r.entries[key] == nil && r.counts[key.token] >= maxRefusals {
+		problem := "further refusals in this minute, which are too many to list"
+		if key.token != "" { // A known token is refused for only a few causes, and one says that it has leaked.
+			problem += ": " + entry.Problem
+		}
+		key = refusalKey{token: key.token, problem: problem}
 		entry = api.AuditEntry{
 			ID: entry.ID, Time: entry.Time, Kind: entry.Kind, Node: entry.Node, Status: entry.Status,
-			Problem: "further refusals in this minute, which are too many to list",
+			Token: entry.Token, Role: entry.Role, Problem: problem,
 		}
 	}
 	if first := r.entries[key]; first != nil {
 		entry = *first
 		entry.Repeats++
 	} else {
-		r.counts[key.named]++
+		r.counts[key.token]++
 	}
 	r.entries[key] = &entry
 	return &entry

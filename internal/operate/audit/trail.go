@@ -19,6 +19,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/heirmq/heirmq/internal/access/account"
+	"github.com/heirmq/heirmq/internal/access/tokens"
 	"github.com/heirmq/heirmq/internal/api"
 )
 
@@ -40,6 +42,8 @@ type Options struct {
 	File string
 	Node string
 	Log  *slog.Logger
+	// Secrets returns those of the tokens in files, which no entry may hold.
+	Secrets func() []string
 }
 
 const (
@@ -57,11 +61,12 @@ const (
 // A Trail is one node's part in the audit trail. One goroutine stores what waits, so
 // one commit serves all the requests that end together.
 type Trail struct {
-	options Options
-	file    waitingFile // the goroutine's alone
-	wake    chan struct{}
-	stop    chan struct{}
-	running sync.WaitGroup
+	options  Options
+	file     waitingFile // the goroutine's alone
+	wake     chan struct{}
+	stop     chan struct{}
+	running  sync.WaitGroup
+	redactor tokens.Redactor
 
 	// mu is a leaf.
 	mu      sync.Mutex
@@ -93,10 +98,18 @@ func (t *Trail) Close() {
 	t.running.Wait()
 }
 
-// Begin records a change before it is made, so that a crash cannot leave it without an entry.
-func (t *Trail) Begin(entry *api.AuditEntry) {
+// Begin logs and stores a change before it is made, so that a crash cannot leave it without an entry.
+func (t *Trail) Begin(entry *api.AuditEntry, leftOut ...Item) {
 	t.stamp(entry)
-	if kept := clean(*entry); t.options.Table().PutAudit(kept) != nil {
+	kept := t.clean(*entry)
+	logEntry(t.options.Log, kept)
+	for _, item := range leftOut {
+		t.options.Log.Info("audit", "id", kept.ID, "left_out_of", item.Batch,
+			"name", t.cut(item.Name, account.MaxNameBytes), "detail", t.cut(string(item.Detail), MaxDetailBytes))
+	}
+	// A publish is made on this node, so its own commit comes no sooner than the entry's.
+	// Other changes may be made by another node, or in the control log, and must wait.
+	if kept.Kind != api.AuditPublish || t.options.Table().PutAudit(kept) != nil {
 		t.store(kept)
 	}
 }
@@ -107,7 +120,7 @@ func (t *Trail) Record(entry *api.AuditEntry) {
 	if entry.ID == "" {
 		t.stamp(entry)
 	}
-	kept := clean(*entry)
+	kept := t.clean(*entry)
 	logEntry(t.options.Log, kept)
 	t.store(kept)
 }

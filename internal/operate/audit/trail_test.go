@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -29,8 +30,13 @@ func (notReady) NewestAudit() string                                { return idF
 func (notReady) Audit() map[string]json.RawMessage                  { return nil }
 func (notReady) CatchUp(context.Context) error                      { return errNotReady }
 
+var adminToken = `a/b+c."d<e\\f=` + strings.Repeat("0123456789", 10)
+
 func open(t *testing.T, file string) *Trail {
-	trail := Open(Options{Table: func() Table { return notReady{} }, File: file, Log: slog.New(slog.DiscardHandler)})
+	trail := Open(Options{
+		Table: func() Table { return notReady{} }, File: file, Log: slog.New(slog.DiscardHandler),
+		Secrets: func() []string { return []string{adminToken, ""} },
+	})
 	t.Cleanup(trail.Close)
 	return trail
 }
@@ -47,7 +53,7 @@ func entriesOf(t *testing.T, trail *Trail) []api.AuditEntry {
 func TestAChangeIsOnDiskBeforeItIsMade(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "waiting")
 	trail, entry := open(t, file), api.AuditEntry{Kind: api.AuditAdmin}
-	for status, step := range []func(*api.AuditEntry){trail.Begin, trail.Record} {
+	for status, step := range []func(*api.AuditEntry){func(e *api.AuditEntry) { trail.Begin(e) }, trail.Record} {
 		entry.Status = status
 		step(&entry)
 		// The first trail is not closed, as after a kill.
@@ -95,14 +101,41 @@ func TestAnEntryIsSmallAndHoldsNoSecret(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for before := range maxDetailBytes + maxWordBytes {
+	trail := open(t, "")
+	for before := range MaxDetailBytes + maxWordBytes {
 		text := strings.Repeat("é", before/2) + strings.Repeat("x", before%2) + secret + strings.Repeat("y", 2000)
 		value, _ := json.Marshal([]string{text})
-		encoded, err := json.Marshal(clean(api.AuditEntry{
+		encoded, err := json.Marshal(trail.clean(api.AuditEntry{
 			Method: text, Path: text, ForwardedFor: text, Problem: text, Detail: map[string]json.RawMessage{"a": value},
 		}))
 		if err != nil || len(encoded) > 2500 || strings.Contains(string(encoded), secret[:10]) {
 			t.Fatalf("with %d bytes before the secret: %s, %v", before, encoded, err)
 		}
+	}
+}
+
+func TestTheAdminTokenIsRedactedHoweverItIsSpelt(t *testing.T) {
+	trail := open(t, "")
+	inJSON, _ := json.Marshal([]string{adminToken, "kept"})
+	for _, text := range []string{adminToken, url.PathEscape(adminToken), strings.ToLower(url.QueryEscape(adminToken)), fmt.Sprintf("%.80q", adminToken)} {
+		entry := trail.clean(api.AuditEntry{Path: "/tokens/" + text, Problem: text + " is not there", Detail: map[string]json.RawMessage{"a": inJSON}})
+		got := strings.ReplaceAll(entry.Path+" "+entry.Problem, `"`, "") + " " + string(entry.Detail["a"])
+		if want := `/tokens/… … is not there ["…","kept"]`; got != want {
+			t.Errorf("%s gives %s", text, got)
+		}
+	}
+}
+
+func TestNoTokenUsesUpAnothersShareOfRefusals(t *testing.T) {
+	trail := open(t, "")
+	for i := range 250 {
+		trail.Refuse(api.AuditEntry{Token: "prometheus", Path: fmt.Sprint(i), Problem: "role"})
+	}
+	trail.Refuse(api.AuditEntry{Token: "prometheus", Problem: "plain HTTP"})
+	trail.Refuse(api.AuditEntry{Token: "ann", Path: "/status", Problem: "plain HTTP"})
+	found := entriesOf(t, trail)
+	if len(found) != maxRefusals+3 || found[0].Token != "ann" || found[0].Path != "/status" ||
+		found[1].Token != "prometheus" || !strings.HasSuffix(found[1].Problem, "plain HTTP") || found[2].Repeats != 250-maxRefusals-1 {
+		t.Errorf("got %d entries, from %+v", len(found), found[:3])
 	}
 }

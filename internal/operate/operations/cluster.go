@@ -55,6 +55,17 @@ func (o *Operations) Cluster(ctx context.Context) api.Cluster {
 	return shown
 }
 
+// VoteOnlyNodes names the nodes that only vote.
+func (o *Operations) VoteOnlyNodes() (names []string) {
+	view, _ := o.view()
+	for _, node := range topologyOf(view).describeNodes() {
+		if node.VoteOnly && o.peering != nil {
+			names = append(names, node.Name)
+		}
+	}
+	return names
+}
+
 // notices says what the shards that are down wait for, and what the cluster could not survive.
 func notices(view *cluster.View) (said []string) {
 	log := view.Log
