@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
@@ -68,9 +69,10 @@ func TestANodeThatOnlyVotesIsMonitoredWithoutTheAdminToken(t *testing.T) {
 	holding(t, &voter.Endpoints, "root-hush").sees("GET audit?search=metrics-token", "", `{"items":[{"node":"b","status":403}]}`)
 	root.awaits("GET audit", `{"problem":"the entries of b are not here, since a node that only votes lists them only at its own address"}`)
 
-	mqtttest.Check(t, os.WriteFile(file, []byte("second-hush"), 0o600))
+	mqtttest.Check(t, os.Rename(mqtttest.WriteFile(t, "next", "second-hush\n"), file))
 	mqtttest.Eventually(t, "the new token to hold", func() bool { return statusWithToken(t, "GET", voter.HTTP+"/metrics", "second-hush") == http.StatusOK })
 	expectSame(t, "the old token's status", statusWithToken(t, "GET", voter.HTTP+"/metrics", "first-hush"), http.StatusUnauthorized)
 	mqtttest.Check(t, os.WriteFile(file, []byte("root-hush\n"), 0o600))
-	voter.Stderr.Await("holds the admin token")
+	reload := holding(t, &voter.Endpoints, "root-hush").expect(http.StatusOK, "POST reload", "")
+	expectSame(t, "the admin token is refused as the metrics token", strings.Contains(string(reload), "holds the admin token"), true)
 }
