@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"regexp"
 	"time"
+	"unicode/utf8"
 )
 
 const (
@@ -20,8 +21,10 @@ const (
 	secretPrefix = "heirmq_"
 )
 
+const maxNameRunes = 64
+
 var (
-	validName = regexp.MustCompile(`^[\pL\pN][\pL\pM\pN._@-]{0,63}$`)
+	validName = regexp.MustCompile(`^[\pL\pN][\pL\pM\pN._@-]*$`)
 	anySecret = regexp.MustCompile(secretPrefix + `[A-Z2-7]{16,}`)
 )
 
@@ -40,7 +43,7 @@ type Token struct {
 func New(name string, role Role, expires, now time.Time) (_ Token, secret string, _ error) {
 	token := Token{Name: name, Role: role, Created: now.UTC().Truncate(time.Second), Expires: expires.UTC()}
 	switch {
-	case !validName.MatchString(name) || anySecret.MatchString(name):
+	case utf8.RuneCountInString(name) > maxNameRunes || !validName.MatchString(name) || anySecret.MatchString(name):
 		return Token{}, "", fmt.Errorf("%.80q is not a token's name, which is a letter or a digit, and then up to 63 more of those or of . _ @ -", Redact(name))
 	case InFile(name):
 		return Token{}, "", fmt.Errorf("the name %s stands for the token in the broker's file; choose another", name)
