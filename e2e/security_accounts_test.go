@@ -192,6 +192,17 @@ func TestMovingFromAPasswordFileToAccountsStopsNobody(t *testing.T) {
 	expectPublish(t, broker.Connect(v5, "ann", ownLogin("ann")), "t", true)
 }
 
+func TestRolesKeepToTheirShareOfMemory(t *testing.T) {
+	_, admin := startAccounts(t, func(cfg *heirmq.Config) { cfg.Limits.MaxMemory = 64 * heirmq.MiB })
+	rule := `{"allow":"read","topic":"` + strings.Repeat("+/", 49) + `x"}`
+	heavy := `{"rules":[` + strings.Repeat(rule+",", 999) + rule + `]}`
+	admin.expect(http.StatusOK, "PUT roles/first", heavy)
+	admin.expect(http.StatusOK, "PUT roles/first", heavy)
+	admin.refused(http.StatusConflict, "PUT roles/second", heavy, "a quarter of max-memory")
+	admin.do("DELETE roles/first", "")
+	admin.expect(http.StatusOK, "PUT roles/second", heavy)
+}
+
 func tourAccounts(broker *mqtttest.Broker, admin *apiUser) {
 	t := admin.t
 	broker.Reload(takingAccounts)

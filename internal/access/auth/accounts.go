@@ -21,6 +21,7 @@ type Accounts struct {
 	accounts btree.Map[string, *Account]
 	roles    btree.Map[string, *Role]
 	holders  map[string]int // of each role
+	bytes    int64
 
 	// version grows with each change. That outdates every grant, so no change visits the sessions.
 	version atomic.Uint64
@@ -57,6 +58,19 @@ func NewAccount(defined account.Account) (*Account, error) {
 	return &Account{Account: defined, password: &passwordEntry{hash: hash}}, nil
 }
 
+// Bytes is about what it takes in the table under a name; 0 for nil.
+func (a *Account) Bytes(name string) int64 {
+	if a == nil {
+		return 0
+	}
+	const ownBytes, roleBytes = 320, 16
+	bytes := ownBytes + len(name) + 2*len(a.Hash) + len(a.ClientID)
+	for _, role := range a.Roles {
+		bytes += roleBytes + len(role)
+	}
+	return int64(bytes)
+}
+
 // KeepPassword gives it that of the account which it replaces.
 func (a *Account) KeepPassword(old *Account) { a.Hash, a.password = old.Hash, old.password }
 
@@ -89,6 +103,9 @@ func (t *Accounts) Role(name string) *Role {
 	return found
 }
 
+// Bytes is that of all the accounts and roles.
+func (t *Accounts) Bytes() int64 { return t.bytes }
+
 // Holders counts the accounts that have a role.
 func (t *Accounts) Holders(role string) int { return t.holders[role] }
 
@@ -108,7 +125,7 @@ func (t *Accounts) SetAccount(name string, to *Account) {
 		old, _ = t.accounts.Set(name, to)
 		t.countHolder(to, 1)
 	}
-	if old == nil {
+	if t.bytes += to.Bytes(name) - old.Bytes(name); old == nil {
 		return
 	}
 	if t.countHolder(old, -1); to != nil && to.Hash == old.Hash {
@@ -127,7 +144,7 @@ func (t *Accounts) countHolder(a *Account, step int) {
 // SetRole adds or replaces a role; nil deletes it.
 func (t *Accounts) SetRole(name string, to *Role) {
 	defer t.change()()
-	if to == nil {
+	if t.bytes += to.Bytes(name) - t.Role(name).Bytes(name); to == nil {
 		t.roles.Delete(name)
 	} else {
 		t.roles.Set(name, to)

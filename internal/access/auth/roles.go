@@ -24,6 +24,19 @@ func NewRole(defined account.Role) *Role {
 	return r
 }
 
+// Bytes is about what it takes in the table under a name; 0 for nil.
+func (r *Role) Bytes(name string) int64 {
+	if r == nil {
+		return 0
+	}
+	const ownBytes, ruleBytes, nodeBytes = 256, 256, 192
+	bytes := ownBytes + len(name)
+	for _, rule := range r.Rules {
+		bytes += ruleBytes + len(rule.Topic) + nodeBytes*(strings.Count(rule.Topic, "+")+strings.Count(rule.Topic, "%"))
+	}
+	return int64(bytes)
+}
+
 // A grant is what the table of accounts, in one version, gives to a user. All who have the
 // same roles share one, so a delivery reads nothing that is the account's own.
 type grant struct {

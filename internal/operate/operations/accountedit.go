@@ -53,7 +53,7 @@ func (o *Operations) editAccountsHere(ctx context.Context, edit accountEdit) (do
 				return err
 			}
 		}
-		if err := checkAccountsFit(table, roles, accounts); err != nil {
+		if err := checkAccountsFit(table, roles, accounts, int64(o.broker.Memory().Limit())/accountsShare); err != nil {
 			return err
 		}
 		if table.All().Len() == 0 && len(accounts) > 0 {
@@ -97,16 +97,21 @@ func (e *accountEdit) complete(name string, to, old *auth.Account) error {
 	return nil
 }
 
+// accountsShare is the part of max-memory that accounts and roles may take: a quarter.
+const accountsShare = 4
+
 // checkAccountsFit holds a batch to the limits, and refuses a role that is missing.
-func checkAccountsFit(table *auth.Accounts, roles map[string]*auth.Role, accounts map[string]*auth.Account) error {
-	newRoles, newAccounts := 0, 0
-	for name := range roles {
-		if table.Role(name) == nil {
+func checkAccountsFit(table *auth.Accounts, roles map[string]*auth.Role, accounts map[string]*auth.Account, maxBytes int64) error {
+	newRoles, newAccounts, growth := 0, 0, int64(0)
+	for name, to := range roles {
+		old := table.Role(name)
+		if growth += to.Bytes(name) - old.Bytes(name); old == nil {
 			newRoles++
 		}
 	}
 	for name, to := range accounts {
-		if table.Account(name) == nil {
+		old := table.Account(name)
+		if growth += to.Bytes(name) - old.Bytes(name); old == nil {
 			newAccounts++
 		}
 		for _, role := range to.Roles {
@@ -120,6 +125,8 @@ func checkAccountsFit(table *auth.Accounts, roles map[string]*auth.Role, account
 		return conflict("%d roles are the limit", account.MaxRoles)
 	case newAccounts > 0 && table.All().Len()+newAccounts > account.MaxAccounts:
 		return conflict("%d accounts are the limit", account.MaxAccounts)
+	case growth > 0 && table.Bytes()+growth > maxBytes:
+		return conflict("the accounts and roles would take over a quarter of max-memory, which is %d MiB", maxBytes>>20)
 	}
 	return nil
 }
