@@ -5,12 +5,13 @@ DIST_TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 FUZZTIME ?= 10s
 GO_TEST := go test -vet=off -timeout 30m
 RACED := . ./internal/access/auth ./internal/cli ./internal/cluster
+SIMULATED := ./internal/cluster/simulation/...
 UNDER_LOAD := ^TestCluster(Faults|Crowd|ClientsHop|RollingRestart|RestartedByReadiness|ArchiveBreaksOff|ArchiveKeepsADrainedNode)|^TestWebMessagesArriveOnce
 
 # Debian puts the Mosquitto broker in /usr/sbin, which only root has on its PATH.
 export PATH := $(PATH):/usr/sbin
 
-.PHONY: build dist test compile suites checks programs vet typecheck cross lint bench fuzz
+.PHONY: build dist test compile suites checks raced simulation programs vet typecheck cross lint bench fuzz
 
 build:
 	CGO_ENABLED=0 go build -trimpath $(if $(VERSION),-ldflags '-X github.com/heirmq/heirmq/internal/cli.version=$(VERSION)') -o bin/ ./cmd/heirmq
@@ -33,12 +34,20 @@ compile:
 suites:
 	$(GO_TEST) -run '$(UNDER_LOAD)' ./e2e
 	$(GO_TEST) -parallel 4 -run '^TestSpread$$' ./e2e
-	$(GO_TEST) $(filter-out $(shell go list $(RACED) ./e2e),$(shell go list ./...))
+	$(GO_TEST) $(filter-out $(shell go list $(RACED) $(SIMULATED) ./e2e),$(shell go list ./...))
 	CGO_ENABLED=1 $(GO_TEST) -race $(RACED)
 	CGO_ENABLED=1 $(GO_TEST) -race -parallel 4 -skip '^TestSpread$$|$(UNDER_LOAD)' ./e2e
 
+# These need only CPU time, and no clock.
 checks:
-	@MAKEFLAGS=k GOGC=300 nice -n 19 $(MAKE) --no-print-directory vet lint typecheck
+	@MAKEFLAGS=k GOGC=300 nice -n 19 $(MAKE) --no-print-directory raced vet lint typecheck simulation
+
+# This compiles what the last suites need, while the first ones wait.
+raced:
+	CGO_ENABLED=1 $(GO_TEST) -race -run '^$$' $(RACED) ./e2e
+
+simulation:
+	$(GO_TEST) $(SIMULATED)
 
 programs:
 	@scripts/install-test-programs
