@@ -4,7 +4,8 @@ package api
 
 import (
 	"errors"
-	"time"
+
+	"github.com/heirmq/heirmq/internal/broker/limits"
 )
 
 // The kinds of failure that callers tell apart, with errors.Is.
@@ -41,14 +42,4 @@ type Page[T any] struct {
 }
 
 // A Duration is written as in "1m30s".
-type Duration time.Duration
-
-// MarshalText implements encoding.TextMarshaler.
-func (d Duration) MarshalText() ([]byte, error) { return []byte(time.Duration(d).String()), nil }
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (d *Duration) UnmarshalText(text []byte) error {
-	parsed, err := time.ParseDuration(string(text))
-	*d = Duration(parsed)
-	return err
-}
+type Duration = limits.Duration
