@@ -6,7 +6,9 @@ import (
 	"log/slog"
 
 	"github.com/heirmq/heirmq/internal/access/admission"
+	"github.com/heirmq/heirmq/internal/broker/limits"
 	"github.com/heirmq/heirmq/internal/config"
+	"github.com/heirmq/heirmq/internal/connector/definition"
 )
 
 // Config holds every setting; docs/configuration.md describes them. Start from
@@ -37,6 +39,23 @@ type (
 	Overflow = config.Overflow
 	// Strategy says which member of a shared group gets a message.
 	Strategy = config.Strategy
+
+	// A Bridge connects this broker to another; docs/bridges.md describes its fields.
+	Bridge = definition.Bridge
+	// A BridgeTopic is one filter of a bridge.
+	BridgeTopic = definition.Topic
+	// BridgeDirection is the way that its messages go.
+	BridgeDirection = definition.Direction
+	// BridgeProtocol is the version of MQTT that a bridge speaks.
+	BridgeProtocol = definition.Protocol
+	// BridgeNotifications says on which brokers a bridge publishes its state.
+	BridgeNotifications = definition.Notifications
+	// ConnectorLogin is how a bridge says who it is.
+	ConnectorLogin = definition.Login
+	// ConnectorTLS is how a bridge knows the other side, and shows a certificate.
+	ConnectorTLS = definition.TLS
+	// Duration is a [time.Duration] in a bridge's definition.
+	Duration = limits.Duration
 )
 
 // The values of those fields.
@@ -58,6 +77,18 @@ const (
 	StrategyLeastInFlight   = config.StrategyLeastInFlight
 	StrategyStickyPublisher = config.StrategyStickyPublisher
 	StrategyStickyTopic     = config.StrategyStickyTopic
+
+	BridgeOut  = definition.Out
+	BridgeIn   = definition.In
+	BridgeBoth = definition.Both
+
+	BridgeMQTT5   = definition.MQTT5
+	BridgeMQTT311 = definition.MQTT311
+	BridgeMQTT31  = definition.MQTT31
+
+	BridgeNotifyBoth  = definition.NotifyBoth
+	BridgeNotifyLocal = definition.NotifyLocal
+	BridgeNotifyOff   = definition.NotifyOff
 
 	KiB = config.KiB
 	MiB = config.MiB

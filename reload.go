@@ -16,6 +16,7 @@ import (
 	"github.com/heirmq/heirmq/internal/broker/memory"
 	"github.com/heirmq/heirmq/internal/broker/routing"
 	"github.com/heirmq/heirmq/internal/broker/rules"
+	"github.com/heirmq/heirmq/internal/connector/definition"
 	"github.com/heirmq/heirmq/internal/connector/dispatcher"
 	"github.com/heirmq/heirmq/internal/edge/web"
 	"github.com/heirmq/heirmq/internal/filewatch"
@@ -50,6 +51,7 @@ func (b *Broker) load(cfg Config) (l *loaded, err error) {
 	cfg.RedisChannels, cfg.TLSCiphers = slices.Clone(cfg.RedisChannels), slices.Clone(cfg.TLSCiphers)
 	cfg.Web.Origins, cfg.Web.AllowURLs = slices.Clone(cfg.Web.Origins), slices.Clone(cfg.Web.AllowURLs)
 	cfg.TagsFrom, cfg.ShareStrategies = maps.Clone(cfg.TagsFrom), maps.Clone(cfg.ShareStrategies)
+	cfg.Bridges, cfg.ConnectorAllowURLs = definition.CloneAll(cfg.Bridges), slices.Clone(cfg.ConnectorAllowURLs)
 	l = &loaded{config: cfg, replaced: make(chan struct{})}
 	if l.entrances, err = loadEntrances(&cfg, b.log); err != nil {
 		return nil, err

@@ -89,7 +89,7 @@ func (l *loaded) forWeb() web.Settings {
 }
 
 func forDispatcher(cfg *Web, log *slog.Logger) (dispatcher.Settings, error) {
-	allowed, err := allowlist.Parse(cfg.AllowURLs)
+	allowed, err := allowlist.Web.Parse(cfg.AllowURLs)
 	var roots *x509.CertPool
 	if err == nil && cfg.CallCA != "" {
 		var authorities certfile.Authorities

@@ -9,6 +9,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/access/admission"
 	"github.com/heirmq/heirmq/internal/broker/limits"
+	"github.com/heirmq/heirmq/internal/connector/definition"
 )
 
 // Config is everything that an operator can set. Start from [Default]: the
@@ -67,6 +68,12 @@ type Config struct {
 	Lease time.Duration
 	// RedisChannels are the MQTT filters whose topics are Redis channels too.
 	RedisChannels []string
+
+	// Bridges connect this broker to others. They may hold passwords and keys: print only
+	// what [definition.Bridge.Public] gives.
+	Bridges []definition.Bridge
+	// ConnectorAllowURLs are the addresses that a bridge may reach if it is defined through the API.
+	ConnectorAllowURLs []string
 
 	// TLSCert is the PEM file with the certificate chain of secure listeners.
 	TLSCert string

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
 
+	"github.com/heirmq/heirmq/internal/connector/definition"
 	"github.com/heirmq/heirmq/internal/textfile"
 )
 
@@ -25,35 +27,71 @@ const (
 // be read. Flags may complete it, so the result need not be valid.
 func ReadFile(path string) (Config, error) {
 	c := Default()
-	err := applyFile(c.settings(), path)
+	err := c.applyFile(path)
 	return c, err
 }
 
-// applyFile sets what the TOML file at path sets. It walks the syntax tree
-// because a decoded document no longer knows the line of each key.
-func applyFile(settings []setting, path string) error {
+// applyFile sets what the TOML file at path sets.
+func (c *Config) applyFile(path string) error {
+	f, err := openFile(path)
+	if err != nil {
+		return err
+	}
+	settings, connectors := c.settings(), tables{}
+	err = f.walk(func(entry *unstable.Node) error {
+		if connectors.takes(entry) {
+			return connectors.add(entry)
+		}
+		return applyEntry(settings, entry, f.folder)
+	})
+	if err == nil {
+		c.Bridges, err = f.readBridges(connectors.of(bridgeTables))
+	}
+	return err
+}
+
+// A file is one that has been read. Its relative paths start from folder.
+type file struct{ path, folder, text string }
+
+func openFile(path string) (*file, error) {
 	text, err := textfile.Read(path, int64(maxFileSize))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	folder, err := filepath.Abs(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	if err := checkSyntax(path, text); err != nil {
-		return err
-	}
+	return &file{path, folder, text}, err
+}
+
+// walk visits the entries of the syntax tree, because a decoded document no longer knows the line of each key.
+func (f *file) walk(visit func(entry *unstable.Node) error) error {
+	unsound := checkSyntax(f.path, f.text)
 	var parser unstable.Parser
-	parser.Reset([]byte(text))
+	parser.Reset([]byte(f.text))
 	for parser.NextExpression() {
 		entry := parser.Expression()
-		if err := applyEntry(settings, entry, folder); err != nil {
-			key := entry.Key()
-			key.Next()
-			return fmt.Errorf("%s:%d: %w", path, parser.Shape(key.Node().Raw).Start.Line, err)
+		// A wrong heading is the cause of what follows, such as a key that seems to be given twice.
+		if err := visit(entry); err != nil && (unsound == nil || entry.Kind != unstable.KeyValue) {
+			return f.errorAt(offsetOf(entry), err)
+		} else if err != nil {
+			break
 		}
 	}
-	return parser.Error()
+	return cmp.Or(unsound, parser.Error())
+}
+
+func (f *file) errorAt(offset int, err error) error {
+	return fmt.Errorf("%s:%d: %w", f.path, 1+strings.Count(f.text[:offset], "\n"), err)
+}
+
+// resolveAll makes the paths of a connector start from the file's folder.
+func (f *file) resolveAll(paths []*string) error {
+	for _, path := range paths {
+		if err := checkTypedPath(*path); err != nil {
+			return err
+		}
+		*path = resolve(*path, f.folder)
+	}
+	return nil
 }
 
 // checkSyntax finds what the syntax tree lets through, such as a key given
@@ -98,17 +136,13 @@ func runeAt(text string, number, column int) rune {
 }
 
 func applyEntry(settings []setting, entry *unstable.Node, folder string) error {
-	var parts []string
-	for key := entry.Key(); key.Next(); {
-		parts = append(parts, string(key.Node().Data))
-	}
-	name := strings.Join(parts, ".")
-	if entry.Kind != unstable.KeyValue {
-		return fmt.Errorf("the file has no sections; remove the heading %.80q", name)
-	}
+	name := keyOf(entry)
 	index := slices.IndexFunc(settings, func(s setting) bool { return s.name == name })
 	if index < 0 {
-		if near, found := Nearest(parts[len(parts)-1]); found {
+		if slices.Contains(definition.Fields[definition.Bridge](), name) {
+			return fmt.Errorf("unknown setting %q; a bridge has such a field, which stands below its heading [[bridge]]", name)
+		}
+		if near, found := Nearest(name[strings.LastIndex(name, ".")+1:]); found {
 			return fmt.Errorf("unknown setting %.80q; did you mean %q?", name, near)
 		}
 		return fmt.Errorf("unknown setting %.80q", name)
@@ -133,10 +167,7 @@ func textsOf(node *unstable.Node, k kind) (texts []string, fits bool) {
 	case unstable.Bool:
 		return []string{text}, k == kindBoolean
 	case unstable.Integer:
-		// TOML also spells integers as 10_000 or 0xFF.
-		if n, err := strconv.ParseInt(text, 0, 64); err == nil {
-			text = strconv.FormatInt(n, 10)
-		}
+		text = decimal(text)
 		return []string{text}, k == kindCount || k == kindSize || k == kindDuration && text == "0"
 	case unstable.Array:
 		for item := node.Children(); item.Next(); {

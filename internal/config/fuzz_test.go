@@ -47,7 +47,7 @@ func FuzzSettings(f *testing.F) {
 // checkFile holds a file to set what flags would, given the values that the library decodes.
 func checkFile(t *testing.T, path string) {
 	got, want := Default(), Default()
-	if err := applyFile(got.settings(), path); err != nil {
+	if err := got.applyFile(path); err != nil {
 		if !strings.HasPrefix(err.Error(), path) || strings.ContainsAny(err.Error(), "\n\x1b") {
 			t.Fatalf("%q is not one plain line that names the file", err)
 		}

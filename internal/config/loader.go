@@ -56,7 +56,7 @@ func (l *Loader) Read(environ []string) (Config, error) {
 	variables := newEnvironment(environ)
 
 	if path := l.File(environ); path != "" {
-		if err := applyFile(settings, path); err != nil {
+		if err := c.applyFile(path); err != nil {
 			return Config{}, err
 		}
 	}

@@ -117,6 +117,7 @@ func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 		"web": `"https://:2"`, "web-origins": `"https://o"`, "web-public-url": `"https://p"`, "web-max-requests": "26", "web-max-buffered": "27",
 		"web-timeout": `"28s"`, "web-keep-alive": `"29s"`, "web-allow-urls": `"http://a/h"`, "web-call-ca": `"` + folder + `/w"`,
 		"web-call-timeout": `"30s"`, "web-max-backoff": `"31s"`, "web-fail-after": "0", "soap-max-depth": "32", "soap-max-messages": "33",
+		"connector-allow-urls": `"mqtts://c"`,
 	}
 	want := Config{
 		Listen: []string{"wss://:1/mqtt"}, HTTP: HTTPOff, Data: folder + "/d", Durability: DurabilityAsync, AllowAnonymous: true,
@@ -148,6 +149,7 @@ func TestEverySettingHasOneNameInAllThreeSources(t *testing.T) {
 
 		Cluster: "redis://:secret@a:1", ClusterName: "Plant_2.b-c", Group: "eu-1", Lease: 200 * time.Millisecond, RedisChannels: []string{"a/+/#"},
 		GroupRedis: "redis://:secret@b:2", BackupMode: BackupModeLocal, Backups: 3, BackupCapacity: 25 * MiB, MinCopies: 1, ExpectNodes: 48,
+		ConnectorAllowURLs: []string{"mqtts://c"},
 
 		Web: Web{
 			Address: "https://:2", Origins: []string{"https://o"}, PublicURL: "https://p", MaxRequests: 26, MaxBuffered: 27,

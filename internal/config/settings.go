@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/heirmq/heirmq/internal/access/allowlist"
 	"github.com/heirmq/heirmq/internal/access/tlsconfig"
 )
 
@@ -64,13 +65,15 @@ func (c *Config) settings() []setting {
 		{"web-max-buffered", "256MiB", size(&c.Web.MaxBuffered, 1, anySize), "bodies of the requests under way, taken together"},
 		{"web-timeout", "30s", duration(&c.Web.Timeout, time.Millisecond, year), "time to send a request, or to take a part of an answer"},
 		{"web-keep-alive", "15s", duration(&c.Web.KeepAlive, time.Millisecond, year), "silence after which an event stream gets a comment"},
-		{"web-allow-urls", "", allowedURLs(&c.Web.AllowURLs), "URL that webhooks and SOAP may call, with all below it; repeatable"},
+		{"web-allow-urls", "", allowedURLs(&c.Web.AllowURLs, allowlist.Web), "URL that webhooks and SOAP may call, with all below it; repeatable"},
 		{"web-call-ca", "", optionalPath(&c.Web.CallCA), "PEM authorities that sign those servers' certificates (default the system's)"},
 		{"web-call-timeout", "10s", duration(&c.Web.CallTimeout, time.Millisecond, time.Hour), "time that such a server has to answer"},
 		{"web-max-backoff", "30s", duration(&c.Web.MaxBackoff, time.Millisecond, year), "longest wait before a call is tried again"},
 		{"web-fail-after", "30s", duration(&c.Web.FailAfter, 0, year), "time after which an endpoint whose calls fail is a failed client"},
 		{"soap-max-depth", "64", count(&c.Web.SOAPMaxDepth, 8, 10_000), "most XML elements within each other in a SOAP envelope"},
 		{"soap-max-messages", "1000", count(&c.Web.SOAPMaxMessages, 1, 10_000), "most messages in one SOAP Notify"},
+
+		{"connector-allow-urls", "", allowedURLs(&c.ConnectorAllowURLs, allowlist.Connectors), "address that a bridge may reach if it is defined through the API; repeatable"},
 
 		{"tls-cert", "", optionalPath(&c.TLSCert), "PEM certificate chain for mqtts, wss and web"},
 		{"tls-key", "", optionalPath(&c.TLSKey), "PEM private key of the certificate"},

@@ -29,7 +29,7 @@ func (c *Config) validate(running []Effective) error {
 			return e.Blame(err)
 		}
 	}
-	if err := cmp.Or(c.checkDependencies(all), c.checkPairs(), c.checkTagSources(all)); err != nil {
+	if err := cmp.Or(c.checkDependencies(all), c.checkPairs(), c.checkTagSources(all), c.checkBridges()); err != nil {
 		return err
 	}
 	for i, was := range running {

@@ -100,9 +100,9 @@ func origins(field *[]string) value {
 	})
 }
 
-func allowedURLs(field *[]string) value {
+func allowedURLs(field *[]string, kind allowlist.Kind) value {
 	return textList(field, "URL", func(text string) error {
-		_, err := allowlist.Parse([]string{text})
+		_, err := kind.Parse([]string{text})
 		return err
 	})
 }

@@ -21,7 +21,29 @@ const maxURLBytes = 4096
 var ErrNotListed = errors.New("not on the broker's allow-list")
 
 // A List is a set of places. The zero List allows nothing.
-type List struct{ places []place }
+type List struct {
+	kind   Kind
+	places []place
+}
+
+// A Kind is what a list is for.
+type Kind int
+
+// The kinds, each of which has a setting.
+const (
+	// Web is for webhooks and SOAP.
+	Web Kind = iota
+	// Connectors is for the bridges that are defined through the API.
+	Connectors
+)
+
+var kinds = [...]struct {
+	setting, example string
+	usualPorts       map[string]string
+}{
+	Web:        {"web-allow-urls", "https://example.com/path", map[string]string{"http": "80", "https": "443"}},
+	Connectors: {"connector-allow-urls", "mqtts://hub.example.com:8883, with mqtt, mqtts, ws or wss and one address", map[string]string{"mqtt": "1883", "mqtts": "8883", "ws": "80", "wss": "443"}},
+}
 
 // A place is a server and a path on it, with all that is below that path.
 type place struct {
@@ -32,10 +54,10 @@ type place struct {
 }
 
 // Parse reads entries such as https://example.com/hooks.
-func Parse(entries []string) (List, error) {
-	var list List
+func (k Kind) Parse(entries []string) (List, error) {
+	list := List{kind: k}
 	for _, entry := range entries {
-		parsed, p, err := parse(entry)
+		parsed, p, err := k.parse(entry)
 		if err != nil {
 			return List{}, err
 		}
@@ -52,12 +74,12 @@ func Parse(entries []string) (List, error) {
 
 // Check returns the URL to call and its host:port, if the list covers it.
 func (l List) Check(text string) (target *url.URL, address string, err error) {
-	target, p, err := parse(text)
+	target, p, err := l.kind.parse(text)
 	if err != nil {
 		return nil, "", err
 	}
 	if !slices.ContainsFunc(l.places, p.within) {
-		return nil, "", fmt.Errorf("this URL at %s://%.200s is %w; the setting web-allow-urls names what it may call", p.scheme, p.address, ErrNotListed)
+		return nil, "", fmt.Errorf("this URL at %s://%.200s is %w; the setting %s names what it may call", p.scheme, p.address, ErrNotListed, kinds[l.kind].setting)
 	}
 	return target, p.address, nil
 }
@@ -67,15 +89,15 @@ func (p place) within(entry place) bool {
 		len(p.segments) >= len(entry.segments) && slices.Equal(p.segments[:len(entry.segments)], entry.segments)
 }
 
-func parse(text string) (*url.URL, place, error) {
+func (k Kind) parse(text string) (*url.URL, place, error) {
 	if len(text) > maxURLBytes {
 		return nil, place{}, fmt.Errorf("a URL is at most %d bytes", maxURLBytes)
 	}
 	parsed, err := url.Parse(text)
-	if err != nil || parsed.Scheme != "http" && parsed.Scheme != "https" || parsed.Hostname() == "" {
-		return nil, place{}, errors.New("this is not a URL such as https://example.com/path")
+	if err != nil || kinds[k].usualPorts[parsed.Scheme] == "" || parsed.Hostname() == "" || strings.Contains(parsed.Host, ",") {
+		return nil, place{}, errors.New("this is not a URL such as " + kinds[k].example)
 	}
-	port, err := strconv.ParseUint(cmp.Or(parsed.Port(), map[string]string{"http": "80", "https": "443"}[parsed.Scheme]), 10, 16)
+	port, err := strconv.ParseUint(cmp.Or(parsed.Port(), kinds[k].usualPorts[parsed.Scheme]), 10, 16)
 	switch {
 	case err != nil || port == 0:
 		return nil, place{}, errors.New("the URL's port is not a number from 1 to 65535")
@@ -85,6 +107,8 @@ func parse(text string) (*url.URL, place, error) {
 		return nil, place{}, errors.New("the URL must hold no # and no space; write them as %23 and %20")
 	case strings.ContainsFunc(parsed.Host, func(r rune) bool { return r > unicode.MaxASCII }):
 		return nil, place{}, errors.New("write the URL's host in ASCII, in its xn-- form")
+	case strings.HasPrefix(parsed.Scheme, "mqtt") && len(parsed.Path) > len("/"):
+		return nil, place{}, errors.New("only ws:// and wss:// take a path")
 	case climbs(parsed.Path):
 		return nil, place{}, errors.New(`the URL's path must hold no "." or ".." segment, backslash or control character`)
 	}

@@ -6,7 +6,7 @@ import (
 )
 
 func TestCheck(t *testing.T) {
-	list, err := Parse([]string{"https://Hooks.example/in/", "http://plain.example:8080", "http://[::1]/a/b"})
+	list, err := Web.Parse([]string{"https://Hooks.example/in/", "http://plain.example:8080", "http://[::1]/a/b"})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -64,7 +64,7 @@ func TestCheck(t *testing.T) {
 
 func TestAnEntryThatWouldMisleadIsRefused(t *testing.T) {
 	for _, entry := range []string{"*", "example.com", "https://*.example.com", "https://example.com/*", "https://example.com/?a=b", "https://me@example.com"} {
-		if _, err := Parse([]string{entry}); err == nil {
+		if _, err := Web.Parse([]string{entry}); err == nil {
 			t.Errorf("%q was accepted", entry)
 		}
 	}

@@ -10,7 +10,7 @@ import (
 // FuzzCheck holds an allowed URL to stay within its entry, for a server that
 // decodes its path once and for one that does so twice.
 func FuzzCheck(f *testing.F) {
-	list, err := Parse([]string{"https://example.com/hooks"})
+	list, err := Web.Parse([]string{"https://example.com/hooks"})
 	if err != nil {
 		f.Fatal(err)
 	}

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"math"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -127,13 +128,29 @@ func (b *Bridge) Check() error {
 	return cmp.Or(b.checkTopics(), b.checkLogin(remote), b.TLS.check(), b.checkNames(), b.checkNumbers())
 }
 
+// CheckBeside is Check for a bridge that is to run with others.
+func (b *Bridge) CheckBeside(others []Bridge) error {
+	if err := b.Check(); err != nil {
+		return err
+	}
+	for i := range others {
+		switch other := &others[i]; {
+		case other.ID == b.ID:
+			return wrong("id", "another bridge has this id")
+		case b.TakeOverSession != "" && other.TakeOverSession == b.TakeOverSession:
+			return wrong("take-over-session", "take-over-session is also that of the bridge %.80q, and only one can have the session", other.ID)
+		}
+	}
+	return nil
+}
+
 func (b *Bridge) checkTopics() error {
 	if len(b.Topics) == 0 || len(b.Topics) > MostTopics {
 		return fmt.Errorf(`topics lists 1 to %d filters, such as { filter = "data/#", direction = "out" }`, MostTopics)
 	}
 	for i, t := range b.Topics {
 		if err := t.check(); err != nil {
-			return fmt.Errorf("topics, number %d: %w", i+1, err)
+			return wrongItem("topics", i, err)
 		}
 	}
 	return nil
@@ -198,6 +215,25 @@ func (b *Bridge) Backoff() (first, most time.Duration) {
 
 // Files points at the fields that name local files, whether they are set or not.
 func (b *Bridge) Files() []*string { return []*string{&b.PasswordFile, &b.CA, &b.Cert, &b.Key} }
+
+// Clone returns a copy that shares nothing.
+func (b Bridge) Clone() Bridge {
+	b.Topics = slices.Clone(b.Topics)
+	for i, t := range b.Topics {
+		if t.QoS != nil {
+			b.Topics[i].QoS = new(*t.QoS)
+		}
+	}
+	return b
+}
+
+// CloneAll is Clone for a list.
+func CloneAll[Definition interface{ Clone() Definition }](all []Definition) (copies []Definition) {
+	for _, one := range all {
+		copies = append(copies, one.Clone())
+	}
+	return copies
+}
 
 // Public is the definition without its secrets.
 func (b Bridge) Public() Bridge {
