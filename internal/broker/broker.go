@@ -150,7 +150,7 @@ func New(settings rules.Settings, store commit.Store, losses *stats.Losses, log 
 	b.rightsTimer.Owner = rightsReview{}
 	b.changes.broker, b.changes.behindBarrier = b, make(map[*Conn]struct{})
 	b.stats.CountIn(losses)
-	b.sys, b.sysTimer = sys.NewReporter(), NewTimer(report)
+	b.sys, b.sysTimer = sys.NewReporter(b.Now()), NewTimer(report)
 	b.hints = hint.NewLog()
 	b.successions.init()
 	return b

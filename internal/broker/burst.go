@@ -35,7 +35,7 @@ func (c *Conn) passBurst(w *Worker, first packet.Frame, data []byte) (used int) 
 	wanted3, wanted5 := len(out.plain[0]) > 0, len(out.plain[1]) > 0
 	burst3, burst5 := out.plain[0][:0], out.plain[1][:0]
 
-	count, most := 0, (deliveriesAtOnce-w.deliveries)/len(r.Targets)
+	count, payloadBytes, most := 0, 0, (deliveriesAtOnce-w.deliveries)/len(r.Targets)
 	for room := outbox.ChunkBytes; alike && count < most && frame.Size() <= limit; count++ {
 		p.Payload = frame.Body[head:]
 		size := framing + len(p.Payload)
@@ -48,11 +48,11 @@ func (c *Conn) passBurst(w *Worker, first packet.Frame, data []byte) (used int) 
 		if wanted5 {
 			burst5 = p.Append(burst5, packet.V5)
 		}
-		used += frame.Size()
+		used, payloadBytes = used+frame.Size(), payloadBytes+len(p.Payload)
 		frame, alike = first.SplitAlike(data[used:], head)
 	}
 	if out.plain = [2][]byte{burst3, burst5}; count > 0 {
-		w.sendBurst(count)
+		w.sendBurst(count, payloadBytes)
 	}
 	return used
 }
@@ -65,7 +65,7 @@ func (c *Conn) mayBurst(w *Worker) bool {
 		(!r.Tagged || r.Reached) && (p == nil || !p.Mirrors(r.Topic))
 }
 
-func (w *Worker) sendBurst(count int) {
+func (w *Worker) sendBurst(count, payloadBytes int) {
 	r := &w.route
 	for i := range r.Targets {
 		conn := r.Targets[i].Client.local.conn
@@ -78,6 +78,6 @@ func (w *Worker) sendBurst(count int) {
 		r.Tags.Messages.Add(uint64(count))
 	}
 	w.deliveries += count * len(r.Targets)
-	w.counts.Received += uint64(count)
-	w.counts.Sent += uint64(count * len(r.Targets))
+	w.counts.Receive(count, payloadBytes)
+	w.counts.Send(count*len(r.Targets), payloadBytes*len(r.Targets))
 }

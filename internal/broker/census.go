@@ -7,6 +7,7 @@ import (
 	"github.com/heirmq/heirmq/internal/broker/memory"
 	"github.com/heirmq/heirmq/internal/broker/outbox"
 	"github.com/heirmq/heirmq/internal/broker/session"
+	"github.com/heirmq/heirmq/internal/broker/stats"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 	"github.com/heirmq/heirmq/internal/store"
@@ -43,6 +44,8 @@ type counter struct {
 	copies int64
 	// absent is that of the windows which could be paged out, and absentBefore that of the last census.
 	absent, absentBefore int64
+	// seen becomes backlog once the census is whole. Others may read backlog, under the state lock.
+	seen, backlog stats.Backlog
 
 	// These wait for memory.
 	conns  []*Conn
@@ -52,7 +55,7 @@ type counter struct {
 // CountMemory implements [memory.Member].
 func (t *counter) CountMemory(census *memory.Census, level memory.Level) {
 	b := t.broker
-	t.census, t.level, t.copies = census, level, 0
+	t.census, t.level, t.copies, t.seen = census, level, 0, stats.Backlog{}
 	t.absent, t.absentBefore = 0, t.absent
 	defer func() { b.copyTurn.Store(t.copies < b.memory.Limit().TurnBytes()) }()
 	b.Update(func(w *Worker) {
@@ -78,6 +81,7 @@ func (t *counter) CountMemory(census *memory.Census, level memory.Level) {
 			t.countConn(c, 0)
 			t.rest()
 		}
+		t.backlog = t.seen
 	})
 }
 
@@ -129,6 +133,8 @@ func (t *counter) countMessages(q *StoredQueue, numbered bool) (held int64) {
 	if q.awaitsMemory {
 		t.queues = append(t.queues, q)
 	}
+	t.seen.Messages += int64(q.Queue.Len())
+	t.seen.Bytes += q.Queue.Bytes() + q.Window.Bytes()
 	onlyHere := q.durable && t.broker.store == nil
 	count := func(m *message.Message, owed bool) {
 		if t.visits++; owed {
@@ -145,6 +151,7 @@ func (t *counter) countMessages(q *StoredQueue, numbered bool) (held int64) {
 		if f := &flights[i]; !f.Released() {
 			owed := onlyHere || q.client != nil && q.durable && f.Loan == nil && keepsItsPlace(f.QoS, numbered)
 			count(f.Message, owed)
+			t.seen.Messages++
 			if pinned = pinned || owed; q.durable && !onlyHere && f.Message.Shared {
 				listBytes += store.SharedFlightBytes
 			}
@@ -192,6 +199,7 @@ func (t *counter) countConn(c *Conn, held int64) {
 	held += t.add(buffers.Unread + buffers.Other + aliases)
 	c.out.Lock()
 	own := c.out.Memory(func(payload []byte) { held += t.census.HoldPayload(payload) })
+	t.seen.Unsent += int64(c.out.Size())
 	c.out.Unlock()
 	if c.numbered && c.phase == online {
 		own += inPort(&c.client.Window)

@@ -243,7 +243,7 @@ func (c *Session) sendBorrowed(w *Worker, entry *session.Entry) bool {
 	if fits {
 		conn.out.Add(*encoded)
 		conn.added(w)
-		w.counts.Sent++
+		w.counts.Send(1, len(out.borrowed.Payload))
 		out.sentPlain++
 	}
 	conn.out.Unlock()

@@ -51,7 +51,7 @@ func (c *Conn) publish(w *Worker, p *packet.Publish) {
 	}
 	c.added(w)
 	o.Unlock()
-	w.counts.Sent++
+	w.counts.Send(1, len(p.Payload))
 }
 
 // keepAlias notes the memory of a topic alias, given the lengths of its topic and of the one that it replaces.

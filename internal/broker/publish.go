@@ -54,7 +54,7 @@ func (c *Conn) onPublish(w *Worker, frame packet.Frame) error {
 	if p.Retain && publisher.tags != nil {
 		publisher.keepTags(w)
 	}
-	w.counts.Received++
+	w.counts.Receive(1, len(m.Payload))
 	w.dispatch()
 	c.storing, c.crowding = out.stored, out.crowded
 	if w.level >= memory.Slowing {
@@ -208,7 +208,7 @@ func (c *Conn) awaitDisk(w *Worker) error {
 // Publish routes a message that has passed its checks, from a publisher with no connection.
 // It reports whether the message has gone where the store keeps it, and to a node that is behind.
 func (w *Worker) Publish(m *message.Message) (stored, crowded bool) {
-	w.counts.Received++
+	w.counts.Receive(1, len(m.Payload))
 	w.announce(m, fromClient)
 	return w.outgoing.stored, w.outgoing.crowded
 }
@@ -263,7 +263,7 @@ func (b *Broker) publish(ctx context.Context, m *message.Message, from origin) (
 		}
 		out := w.prepare()
 		out.borrowed, out.origin = *m, from
-		w.counts.Received++
+		w.counts.Receive(1, len(m.Payload))
 		if w.dispatch(); out.stored && (m.QoS > 0 && from == fromClient || b.commits.Congested()) {
 			stored = w.NextCommit()
 		}

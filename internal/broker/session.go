@@ -74,6 +74,7 @@ func (c *Session) meetDeadlines(w *Worker) {
 		c.publishWill(w)
 	}
 	if c.Expires().Passed(w.now) {
+		w.broker.stats.SessionsExpired.Add(1)
 		c.End(w)
 	}
 	if c.extensionDeadline(w).Passed(w.now) {

@@ -33,6 +33,6 @@ func (c *Conn) announcePresence(w *Worker, event, reason string) {
 func report(w *Worker) {
 	if b := w.broker; b.settings.SysInterval > 0 {
 		b.timers.Set(b.sysTimer, w.now.Add(b.settings.SysInterval))
-		b.sys.Report(b.settings.Version, b.Totals(), func(m *message.Message) { w.announce(m, fromNode) })
+		b.sys.Report(w.now, b.settings.Version, b.Totals(), func(m *message.Message) { w.announce(m, fromNode) })
 	}
 }

@@ -44,6 +44,9 @@ func (b *Broker) Losses() *stats.Losses { return b.stats.Losses }
 // CountRefusedLogin counts one of a client that has no connection.
 func (b *Broker) CountRefusedLogin() { b.stats.RefusedConnects.Add(1) }
 
+// CountSocket counts a connection that a listener has accepted, whatever comes of it.
+func (b *Broker) CountSocket() { b.stats.Sockets.Add(1) }
+
 // DiskBytes is the size of the store. It needs no lock.
 func (b *Broker) DiskBytes() uint64 {
 	if b.store == nil {
@@ -69,6 +72,7 @@ func (b *Broker) Totals() stats.Totals {
 	t.Uptime, t.Online, t.MostOnline = time.Since(b.started).Round(time.Second), b.online, b.mostOnline
 	t.Sessions, t.Subscriptions, t.Retained, t.TaggedClients = len(b.sessions), b.index.Count(), b.retained.Len(), b.tags.Len()
 	t.Covered, t.Waiting, t.WillsAwaited = b.successions.covered, b.successions.registry.Waiting(), b.willsAwaited
+	t.SharedSubscriptions, t.RetainedBytes, t.Backlog = b.index.SharedCount(), b.retained.Size(), b.counter.backlog
 	t.MemoryBytes, t.MaxMemoryBytes, t.MemorySteps = b.memory.Bytes(), b.memory.MaxBytes(), b.memory.Steps()
 	return t
 }

@@ -47,6 +47,7 @@ type Index struct {
 	// message. It is nil if nothing is ever stored.
 	changed map[string]int64
 	bytes   int64
+	size    int64
 }
 
 // NewIndex returns an empty index. If stored is set, it tracks changes for Save.
@@ -76,6 +77,13 @@ func (x *Index) Bytes() int64 {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	return x.bytes
+}
+
+// Size is that of all its messages, whether they are in memory or only in the store.
+func (x *Index) Size() int64 {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.size
 }
 
 // Growth is what Set would add to Bytes.
@@ -151,6 +159,9 @@ func (x *Index) Restore(item Item) {
 func (x *Index) insert(item *Item) (replaced *Item) {
 	replaced, _ = x.byTopic.Set(item)
 	x.bytes += x.bytesOf(item) - x.bytesOf(replaced)
+	if x.size += item.Size; replaced != nil {
+		x.size -= replaced.Size
+	}
 	if replaced != nil && replaced.Expires != 0 {
 		x.byExpiry.Delete(replaced)
 	}
@@ -181,6 +192,7 @@ func (x *Index) delete(key *Item) bool {
 	item, found := x.byTopic.Delete(key)
 	if found {
 		x.bytes -= x.bytesOf(item)
+		x.size -= item.Size
 		x.byExpiry.Delete(item)
 		x.note(item.Topic, item)
 	}

@@ -54,6 +54,7 @@ type Index[C Client[C]] struct {
 	tree   topic.Tree[*filter[C]]
 	groups map[string]*Group[C] // by whole $share/ filter
 	count  int                  // of this node's own sessions
+	shared int                  // those of them that are a group's
 	// Disputed is for the caller to set, while the ACLs of a cluster's nodes differ.
 	Disputed bool
 }
@@ -81,17 +82,22 @@ func (x *Index[C]) move(s *Subscription[C], list *members[C]) {
 	if s.list == list {
 		return
 	}
-	own := 1
-	if s.remote {
-		own = 0
-	}
 	if s.list != nil {
 		s.list.remove(s)
-		x.count -= own
+		x.tally(s, -1)
 	}
 	if list != nil {
 		list.add(s)
-		x.count += own
+		x.tally(s, 1)
+	}
+}
+
+func (x *Index[C]) tally(s *Subscription[C], change int) {
+	if s.remote {
+		return
+	}
+	if x.count += change; s.Shared() {
+		x.shared += change
 	}
 }
 
@@ -116,6 +122,9 @@ func (x *Index[C]) Remove(s *Subscription[C]) {
 
 // Count is the number of subscriptions of this node's own sessions.
 func (x *Index[C]) Count() int { return x.count }
+
+// SharedCount is how many of those are shared.
+func (x *Index[C]) SharedCount() int { return x.shared }
 
 // Group finds one by its whole $share/ filter, or returns nil.
 func (x *Index[C]) Group(sharedFilter string) *Group[C] { return x.groups[sharedFilter] }

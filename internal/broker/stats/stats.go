@@ -15,6 +15,7 @@ import (
 // cache line. They are added to the broker's at each Flush.
 type Counts struct {
 	Received, Sent               uint64
+	payloadReceived, payloadSent uint64
 	ControlReceived, ControlSent uint64
 	BytesReceived, BytesSent     uint64
 	Connects, RefusedConnects    uint64
@@ -28,6 +29,7 @@ type Counts struct {
 // Stats are a broker's counts. They need no lock.
 type Stats struct {
 	Received, Sent               atomic.Uint64
+	payloadReceived, payloadSent atomic.Uint64
 	ControlReceived, ControlSent atomic.Uint64
 	TagMisses                    atomic.Uint64
 	BytesReceived, BytesSent     atomic.Uint64
@@ -35,6 +37,7 @@ type Stats struct {
 	Inherited, SetAside          atomic.Uint64
 	HandOvers                    atomic.Uint64
 	RetainedExpired              atomic.Uint64
+	Sockets, SessionsExpired     atomic.Uint64
 	Parked, FailedDeliveries     atomic.Uint64
 	ackTimes                     sharedHistogram
 	refusalLogged                [refuse.Reasons]logPace
@@ -64,6 +67,8 @@ func move(total *atomic.Uint64, count *uint64) {
 func (s *Stats) Absorb(c *Counts) {
 	move(&s.Received, &c.Received)
 	move(&s.Sent, &c.Sent)
+	move(&s.payloadReceived, &c.payloadReceived)
+	move(&s.payloadSent, &c.payloadSent)
 	move(&s.ControlReceived, &c.ControlReceived)
 	move(&s.ControlSent, &c.ControlSent)
 	move(&s.BytesReceived, &c.BytesReceived)
@@ -95,21 +100,47 @@ type Totals struct {
 	MostOnline                                 int
 	Uptime                                     time.Duration
 	Online, Sessions, Subscriptions            int
+	SharedSubscriptions                        int
 	Retained, TaggedClients                    int
 	Covered, Waiting                           int
 	WillsAwaited                               int
 	MessagesReceived, MessagesSent             uint64
 	BytesReceived, BytesSent                   uint64
+	PayloadReceived, PayloadSent               uint64
+	Sockets, SessionsExpired                   uint64
 	Connects, RefusedConnects                  uint64
 	HandOvers, Inherited, SetAside             uint64
 	RetainedExpired, TagMisses, MissingNumbers uint64
 	Parked, FailedDeliveries                   uint64
 	AckTimes                                   Histogram
+	RetainedBytes                              int64
+	Backlog                                    Backlog
 	// MemoryBytes is what the broker holds against max-memory, and MemorySteps what it has done about that.
 	MemoryBytes, MaxMemoryBytes int64
 	MemorySteps                 map[string]uint64
 	// Dropped and Refused are by reason.
 	Dropped, Refused map[string]uint64
+}
+
+// A Backlog is what waits in all queues, windows and outboxes. Keeping it exact would cost
+// every delivery, so it is what the last census of memory saw.
+type Backlog struct {
+	// Messages are those at QoS 1 and 2, once for each receiver, and Bytes their size.
+	Messages, Bytes int64
+	// Unsent is the bytes of packets that are ready to be written.
+	Unsent int64
+}
+
+// Receive counts messages that are accepted.
+func (c *Counts) Receive(messages, payloadBytes int) {
+	c.Received += uint64(messages)
+	c.payloadReceived += uint64(payloadBytes)
+}
+
+// Send counts deliveries.
+func (c *Counts) Send(messages, payloadBytes int) {
+	c.Sent += uint64(messages)
+	c.payloadSent += uint64(payloadBytes)
 }
 
 // Lose counts dropped messages.
@@ -139,6 +170,8 @@ func (s *Stats) Totals() Totals {
 		MessagesReceived: s.Received.Load(), MessagesSent: s.Sent.Load(),
 		ControlReceived: s.ControlReceived.Load(), ControlSent: s.ControlSent.Load(),
 		BytesReceived: s.BytesReceived.Load(), BytesSent: s.BytesSent.Load(),
+		PayloadReceived: s.payloadReceived.Load(), PayloadSent: s.payloadSent.Load(),
+		Sockets: s.Sockets.Load(), SessionsExpired: s.SessionsExpired.Load(),
 		Connects: s.Connects.Load(), RefusedConnects: s.RefusedConnects.Load(),
 		HandOvers: s.HandOvers.Load(), Inherited: s.Inherited.Load(), SetAside: s.SetAside.Load(),
 		RetainedExpired: s.RetainedExpired.Load(), TagMisses: s.TagMisses.Load(), MissingNumbers: s.own.Missing.Load(),

@@ -84,7 +84,7 @@ func (s *Server) Listen(spec config.Listener, tls TLS) (string, error) {
 		return "", err
 	}
 	l.number, l.tls = uint32(len(s.listeners)+1), tls
-	l.Listener = s.sparingDescriptors(l.Listener)
+	l.Listener = countingListener{s.sparingDescriptors(l.Listener), s.options.Broker}
 	if spec.ProxyProtocol {
 		l.Listener = s.behindProxy(l.Listener)
 	}
@@ -99,6 +99,20 @@ func (s *Server) Listen(spec config.Listener, tls TLS) (string, error) {
 		s.accepting.Go(func() { s.accept(l) })
 	}
 	return l.url(), nil
+}
+
+// A countingListener counts each socket before any handshake can fail.
+type countingListener struct {
+	net.Listener
+	broker func() *broker.Broker
+}
+
+func (l countingListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err == nil {
+		l.broker().CountSocket()
+	}
+	return conn, err
 }
 
 func (s *Server) accept(l *listener) {
