@@ -17,7 +17,7 @@ func (f *file) readBridges(tables []*definition.Value) (bridges []definition.Bri
 			err = bridge.CheckBeside(bridges)
 		}
 		if err == nil { // only now, since this quotes a path, and the check refuses a key's text in place of one
-			err = f.resolveAll(bridge.Files())
+			err = f.resolveAll(table, bridge.Files())
 		}
 		if err != nil {
 			return nil, f.errorAt(table.Blamed(err).Offset, fmt.Errorf("%s: %w", nameOf(bridgeTables, table), err))
@@ -43,6 +43,9 @@ func explainMisplaced(err error) error {
 	}
 	if slices.Contains(definition.Fields[definition.Bridge](), unknown.Name) {
 		return reworded{err, unknown.Name + " is a field of the bridge, not of a topic, so it must stand above the first [[bridge.topics]]"}
+	}
+	if slices.Contains(definition.Fields[definition.Topic](), unknown.Name) {
+		return reworded{err, unknown.Name + ` is a field of a topic, as in topics = [{ filter = "data/#", direction = "out", qos = 1 }]`}
 	}
 	if _, isSetting := new(Config).setting(unknown.Name); isSetting {
 		return reworded{err, unknown.Name + " is a setting of the broker, so it must stand above the first [[bridge]]"}
@@ -72,4 +75,10 @@ func (c *Config) checkBridges() error {
 		}
 	}
 	return nil
+}
+
+// BridgeTable finds the fields of one bridge in the text of a TOML file. That is a settings' file,
+// or has only those fields and no heading.
+func BridgeTable(path, text, id string) (*definition.Value, error) {
+	return (&file{path: path, text: text}).table(bridgeTables, id)
 }

@@ -37,14 +37,8 @@ func (c *Config) applyFile(path string) error {
 	if err != nil {
 		return err
 	}
-	settings, connectors := c.settings(), tables{}
-	err = f.walk(func(entry *unstable.Node) error {
-		if connectors.takes(entry) {
-			return connectors.add(entry)
-		}
-		return applyEntry(settings, entry, f.folder)
-	})
-	if err == nil {
+	var connectors tables
+	if err = f.read(c.settings(), &connectors); err == nil {
 		c.Bridges, err = f.readBridges(connectors.of(bridgeTables))
 	}
 	return err
@@ -60,6 +54,16 @@ func openFile(path string) (*file, error) {
 	}
 	folder, err := filepath.Abs(filepath.Dir(path))
 	return &file{path, folder, text}, err
+}
+
+// read sets the settings, and gathers the connectors' tables.
+func (f *file) read(settings []setting, connectors *tables) error {
+	return f.walk(func(entry *unstable.Node) error {
+		if connectors.takes(entry) {
+			return connectors.add(entry)
+		}
+		return applyEntry(settings, entry, f.folder)
+	})
 }
 
 // walk visits the entries of the syntax tree, because a decoded document no longer knows the line of each key.
@@ -84,10 +88,11 @@ func (f *file) errorAt(offset int, err error) error {
 }
 
 // resolveAll makes the paths of a connector start from the file's folder.
-func (f *file) resolveAll(paths []*string) error {
+func (f *file) resolveAll(table *definition.Value, paths []*string) error {
 	for _, path := range paths {
 		if err := checkTypedPath(*path); err != nil {
-			return err
+			field := table.Items[slices.IndexFunc(table.Items, func(v *definition.Value) bool { return strings.TrimSpace(v.Text) == *path })]
+			return definition.Blame(field.Name, fmt.Errorf("%s: %w", field.Name, err))
 		}
 		*path = resolve(*path, f.folder)
 	}

@@ -20,6 +20,7 @@ func FuzzSettings(f *testing.F) {
 		"\"max-packet-size\" = '1.5MB' # note\nlease = \"1m30s\"\nmax-keep-alive = 0\ndata = 'd'\ncluster = 'redis://a'\n",
 		"tags-from = ['a=jwt:b']\nshare-strategy = ['g=sticky-topic']\nweb = 'http://:1'\nweb-origins = ['https://a']\nredis-channels = ['a/#']\n",
 		`"\u001b\n" = 1` + "\n" + `"\u001b\n" = 2`, "a = \x1b", "[a\n",
+		soundBridge + "[[bridge]]\nid = 'b'\nurl = 'ws://b'\nprotocol = 5\npassword-file = 'p'\n[[bridge.topics]]\nfilter = '#'\nqos = 1",
 		"wss://a/b?acl-file=a%26b c&tls-ciphers=ECDHE+AESGCM&password-file=", "16MiB", "1.5 kB", "ws://[fe80::1%25eth0]/a%20b", "mqtt://localhost?proxy-protocol=1", "HTTPS://App.example.com:443/",
 	} {
 		f.Add(seed)
@@ -75,6 +76,11 @@ func checkFile(t *testing.T, path string) {
 			t.Fatal(err)
 		}
 		delete(decoded, s.name)
+	}
+	// Bridges have no flags, so they are only counted.
+	if tables, _ := decoded[bridgeTables].([]any); len(tables) == len(got.Bridges) {
+		want.Bridges = got.Bridges
+		delete(decoded, bridgeTables)
 	}
 	if wantConfig(t, got, want); len(decoded) > 0 {
 		t.Fatalf("%v was ignored", decoded)

@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -140,4 +141,29 @@ func decimal(text string) string {
 		return strconv.FormatInt(n, 10)
 	}
 	return text
+}
+
+// table finds one connector of a kind. The only one in a file needs no id and no heading.
+func (f *file) table(kind, id string) (*definition.Value, error) {
+	var found tables
+	headed := false
+	_ = f.walk(func(entry *unstable.Node) error { // the next walk reports what is wrong
+		headed = headed || keyOf(entry) == kind
+		return nil
+	})
+	if !headed {
+		found.open = found.top.Add(&definition.Value{Kind: definition.List, Name: kind}).Add(&definition.Value{Kind: definition.Table})
+	}
+	if err := f.read(new(Config).settings(), &found); err != nil {
+		return nil, err
+	}
+	all := found.of(kind)
+	if len(all) == 1 {
+		return all[0], nil
+	}
+	all = slices.DeleteFunc(all, func(table *definition.Value) bool { return table.Item("id") == nil || table.Item("id").Text != id })
+	if len(all) != 1 {
+		return nil, fmt.Errorf("%s must have one [[%s]] with the id %.80q, and has %d", f.path, kind, id, len(all))
+	}
+	return all[0], nil
 }

@@ -69,3 +69,28 @@ func TestAnEntryThatWouldMisleadIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestConnectors(t *testing.T) {
+	list, err := Connectors.Parse([]string{"mqtts://Hub.example/", "mqtt://10.0.0.1:1884", "wss://hub.example/mqtt"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	const unlisted = "the setting connector-allow-urls"
+	for text, refusal := range map[string]string{
+		"mqtts://hub.example:8883": "", "mqtt://10.0.0.1:1884": "", "wss://hub.example:443/mqtt/a": "",
+		"mqtt://hub.example:8883": unlisted, "mqtt://10.0.0.1:1883": unlisted, "wss://hub.example:443": unlisted, "ws://hub.example:443/mqtt": unlisted,
+		"wss://hub.example/mqtt/../a": `".." segment`, "https://hub.example/mqtt": "not a URL",
+	} {
+		if _, _, err := list.Check(text); (err == nil) != (refusal == "") || err != nil && !strings.Contains(err.Error(), refusal) {
+			t.Errorf("%q: got %v; want %q", text, err, refusal)
+		}
+	}
+	for _, entry := range []string{"mqtt://a,b", "mqtt://a:1,b:2", "mqtt://a/topic", "mqtt://*", "https://a", "a:1883"} {
+		if _, err := Connectors.Parse([]string{entry}); err == nil {
+			t.Errorf("%q was accepted", entry)
+		}
+	}
+	if _, err := Web.Parse([]string{"mqtt://a"}); err == nil {
+		t.Error("web-allow-urls takes a broker")
+	}
+}

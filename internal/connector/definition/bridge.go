@@ -104,7 +104,7 @@ const (
 // CheckID refuses what cannot be a connector's id.
 func CheckID(id string) error {
 	if id == "" || len(id) > maxIDBytes || !plainText(id) || strings.TrimSpace(id) != id || strings.ContainsAny(id, "/+#") {
-		return fmt.Errorf("id is 1 to %d bytes of text, with no /, + or #, no control characters and no space at either end", maxIDBytes)
+		return wrong("id", " is 1 to %d bytes of text, with no /, + or #, no control characters and no space at either end", maxIDBytes)
 	}
 	return nil
 }
@@ -120,12 +120,12 @@ func (b *Bridge) Check() error {
 	}
 	remote, err := ParseRemote(b.URL)
 	if err != nil {
-		return fmt.Errorf("url: %w", err)
+		return wrong("url", ": %w", err)
 	}
 	if !remote.Secure() && b.TLS != (TLS{}) {
-		return fmt.Errorf("the tls- fields have no effect on %s://; use mqtts:// or wss://", remote.Scheme)
+		return Blame("url", fmt.Errorf("the tls- fields have no effect on %s://; use mqtts:// or wss://", remote.Scheme))
 	}
-	return cmp.Or(b.checkTopics(), b.checkLogin(remote), b.TLS.check(), b.checkNames(), b.checkNumbers())
+	return cmp.Or(b.checkTopics(), CheckFiles(&b.Login, &b.TLS), b.checkLogin(remote), b.TLS.check(), b.checkNames(), b.checkNumbers())
 }
 
 // CheckBeside is Check for a bridge that is to run with others.
@@ -136,9 +136,9 @@ func (b *Bridge) CheckBeside(others []Bridge) error {
 	for i := range others {
 		switch other := &others[i]; {
 		case other.ID == b.ID:
-			return wrong("id", "another bridge has this id")
+			return Blame("id", errors.New("another bridge has this id"))
 		case b.TakeOverSession != "" && other.TakeOverSession == b.TakeOverSession:
-			return wrong("take-over-session", "take-over-session is also that of the bridge %.80q, and only one can have the session", other.ID)
+			return wrong("take-over-session", " is also that of the bridge %.80q, and only one can have the session", other.ID)
 		}
 	}
 	return nil
@@ -146,7 +146,7 @@ func (b *Bridge) CheckBeside(others []Bridge) error {
 
 func (b *Bridge) checkTopics() error {
 	if len(b.Topics) == 0 || len(b.Topics) > MostTopics {
-		return fmt.Errorf(`topics lists 1 to %d filters, such as { filter = "data/#", direction = "out" }`, MostTopics)
+		return wrong("topics", ` lists 1 to %d filters, such as { filter = "data/#", direction = "out" }`, MostTopics)
 	}
 	for i, t := range b.Topics {
 		if err := t.check(); err != nil {
@@ -158,10 +158,13 @@ func (b *Bridge) checkTopics() error {
 
 func (b *Bridge) checkLogin(remote Remote) error {
 	if remote.Login != (Login{}) && (b.User != "" && remote.Login.User != "" || remote.Login.Password != "" && b.Password+b.PasswordFile != "") {
-		return errors.New("the login is given twice; leave it out of url")
+		return Blame("url", errors.New("the login is given twice; leave it out of url"))
 	}
 	if b.User+remote.Login.User == "" && b.Password+b.PasswordFile+remote.Login.Password != "" && b.Protocol != MQTT5 {
 		return errors.New(`a password with no user needs protocol = "5"`)
+	}
+	if !utf8.ValidString(b.Password) { // which the stored JSON would change
+		return wrong("password", " is UTF-8 text; other bytes can be written in url, as %%XX")
 	}
 	return b.Login.check()
 }
@@ -169,20 +172,23 @@ func (b *Bridge) checkLogin(remote Remote) error {
 func (b *Bridge) checkNames() error {
 	for _, field := range [][2]string{{"client-id", b.ClientID}, {"take-over-session", b.TakeOverSession}, {"notification-topic", b.NotificationTopic}} {
 		if len(field[1]) > maxNameBytes || !plainText(field[1]) {
-			return fmt.Errorf("%s is up to %d bytes of text, with no control characters", field[0], maxNameBytes)
+			return wrong(field[0], " is up to %d bytes of text, with no control characters", maxNameBytes)
 		}
 	}
 	if _, err := netip.ParseAddr(b.BindAddress); err != nil && b.BindAddress != "" {
-		return fmt.Errorf("bind-address %.80q is not an IP address", b.BindAddress)
+		return wrong("bind-address", " %.80q is not an IP address", b.BindAddress)
 	}
 	if err := topic.CheckName(cmp.Or(b.NotificationTopic, "default"), math.MaxInt); err != nil {
-		return fmt.Errorf("notification-topic: %w", err)
+		return wrong("notification-topic", ": %w", err)
+	}
+	if strings.ContainsAny(b.ClientID, "+#") && b.NotificationTopic == "" && b.Notifications != NotifyOff {
+		return wrong("client-id", ` holds a wildcard, so it cannot be a part of the state's topic; set notification-topic, or notifications = "off"`)
 	}
 	if p := b.Protocol; p != "" && p != MQTT5 && p != MQTT311 && p != MQTT31 {
-		return fmt.Errorf(`protocol is "5", "3.1.1" or "3.1", not %.80q`, p)
+		return wrong("protocol", ` is "5", "3.1.1" or "3.1", not %.80q`, p)
 	}
 	if n := b.Notifications; n != "" && n != NotifyBoth && n != NotifyLocal && n != NotifyOff {
-		return fmt.Errorf(`notifications is "both", "local" or "off", not %.80q`, n)
+		return wrong("notifications", ` is "both", "local" or "off", not %.80q`, n)
 	}
 	return nil
 }
@@ -194,15 +200,15 @@ func (b *Bridge) checkNumbers() error {
 	first, most := b.Backoff()
 	switch {
 	case !seconds(b.KeepAlive, math.MaxUint16):
-		return fmt.Errorf("keep-alive is 1 to %d whole seconds", math.MaxUint16)
+		return wrong("keep-alive", " is 1 to %d whole seconds", math.MaxUint16)
 	case !seconds(b.SessionExpiry, math.MaxUint32):
-		return fmt.Errorf("session-expiry is 1 to %d whole seconds", uint32(math.MaxUint32))
+		return wrong("session-expiry", " is 1 to %d whole seconds", uint32(math.MaxUint32))
 	case first < time.Millisecond || most < first || most > 24*time.Hour:
-		return errors.New("min-backoff and max-backoff are from 1ms to 24h, and the first is not the longer")
+		return wrong("min-backoff", " and max-backoff are from 1ms to 24h, and the first is not the longer")
 	case b.MaxInFlight < 0 || b.MaxInFlight > MostInFlight:
-		return fmt.Errorf("max-in-flight is 1 to %d", MostInFlight)
-	case b.MaxPacketSize < 0 || b.MaxPacketSize > 256*limits.MiB:
-		return errors.New("max-packet-size is at most 256MiB")
+		return wrong("max-in-flight", " is 1 to %d", MostInFlight)
+	case b.MaxPacketSize != 0 && (b.MaxPacketSize < 64 || b.MaxPacketSize > 256*limits.MiB):
+		return wrong("max-packet-size", " is from 64 bytes to 256MiB")
 	}
 	return nil
 }

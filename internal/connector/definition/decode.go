@@ -72,15 +72,15 @@ func fieldsOf(definition reflect.Type) (names []string, indexes [][]int) {
 func decodeTable(table *Value, into reflect.Value) error {
 	names, indexes := fieldsOf(into.Type())
 	if table.Kind != Table {
-		return fmt.Errorf("give fields between braces, such as %s and %s", names[0], names[1])
+		return fmt.Errorf("expected fields such as %s and %s, between { and }", names[0], names[1])
 	}
 	for _, item := range table.Items {
 		at := slices.Index(names, item.Name)
 		switch {
 		case at < 0:
-			return &fieldError{unknownField(item.Name, names), item.Name}
+			return Blame(item.Name, unknownField(item.Name, names))
 		case table.Item(item.Name) != item:
-			return wrong(item.Name, "%s is given twice", item.Name)
+			return wrong(item.Name, " is given twice")
 		}
 		if err := decodeField(item, into.FieldByIndex(indexes[at])); err != nil {
 			return err
@@ -94,7 +94,7 @@ func decodeField(v *Value, field reflect.Value) error {
 	case v.Kind == Null:
 		field.SetZero()
 	case field.Kind() == reflect.Slice && v.Kind != List:
-		return wrong(v.Name, "%s takes a list, between [ and ]", v.Name)
+		return wrong(v.Name, " takes a list, between [ and ]")
 	case field.Kind() == reflect.Slice:
 		field.SetZero()
 		for i, item := range v.Items {
@@ -108,7 +108,7 @@ func decodeField(v *Value, field reflect.Value) error {
 		return decodeField(v, field.Elem())
 	default:
 		if err := decodeScalar(v, field); err != nil {
-			return wrong(v.Name, "%s%w", v.Name, err)
+			return wrong(v.Name, "%w", err)
 		}
 	}
 	return nil

@@ -37,6 +37,10 @@ func ParseRemote(text string) (r Remote, _ error) {
 	if parts == nil || len(text) > maxNameBytes || usualPorts[strings.ToLower(parts[1])] == "" {
 		return Remote{}, errNoURL
 	}
+	// The start of such a password would be taken for the address, and be shown.
+	if strings.Contains(parts[4], "@") {
+		return Remote{}, errors.New("an @ follows a /, ? or #; a password with such characters goes in password, and in a path an @ is written %40")
+	}
 	r.Scheme = strings.ToLower(parts[1])
 	for host := range strings.SplitSeq(parts[3], ",") {
 		parsed, err := url.Parse(r.Scheme + "://" + parts[2] + strings.TrimSpace(host) + parts[4])
@@ -59,7 +63,10 @@ func ParseRemote(text string) (r Remote, _ error) {
 	if len(r.Addresses) > mostAddresses {
 		return Remote{}, fmt.Errorf("it has at most %d addresses", mostAddresses)
 	}
-	return r, r.Login.check()
+	if err := r.Login.check(); err != nil {
+		return Remote{}, err
+	}
+	return r, nil
 }
 
 // Secure reports whether it is reached over TLS.
@@ -71,7 +78,7 @@ func (r Remote) WebSocket() bool { return r.Scheme == "ws" || r.Scheme == "wss" 
 // At is the URL of one address. It has no login and no query, and so is safe to show.
 func (r Remote) At(address string) string {
 	path, _, _ := strings.Cut(r.Path, "?")
-	return r.Scheme + "://" + address + path
+	return r.Scheme + "://" + strings.ReplaceAll(address, "%", "%25") + path // the % of an IPv6 zone
 }
 
 // String is At for all its addresses.

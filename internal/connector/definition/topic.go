@@ -70,9 +70,9 @@ func (t *Topic) check() error {
 	whole := t.Filter + t.LocalPrefix + t.RemotePrefix
 	switch d := t.Direction; {
 	case d != "" && d != Out && d != In && d != Both:
-		return fmt.Errorf(`direction is "out", "in" or "both", not %.80q`, d)
+		return wrong("direction", ` is "out", "in" or "both", not %.80q`, d)
 	case t.QoS != nil && (*t.QoS < 0 || *t.QoS > 2):
-		return errors.New("qos is 0, 1 or 2")
+		return wrong("qos", " is 0, 1 or 2")
 	case len(whole) > maxNameBytes || !plainText(whole):
 		return fmt.Errorf("a filter and its prefixes are up to %d bytes of text, with no control characters", maxNameBytes)
 	case strings.ContainsAny(t.LocalPrefix+t.RemotePrefix, "+#"):
@@ -86,14 +86,18 @@ func (t *Topic) check() error {
 	}
 	head, _, err := splitFilter(t.Filter)
 	if err != nil {
-		return fmt.Errorf("filter %.80q: %w", t.Filter, err)
+		return wrong("filter", " %.80q: %w", t.Filter, err)
 	}
 	if strings.HasPrefix(head, topic.SharePrefix) && t.Direction == Both {
 		return errors.New("a shared filter goes in or out, since both would bring each message back")
 	}
 	for _, prefix := range []string{t.LocalPrefix, t.RemotePrefix} {
-		if _, pattern := t.Under(prefix); topic.CheckFilter(pattern, math.MaxInt) != nil {
-			return fmt.Errorf("%.80q: %w%s", pattern, topic.CheckFilter(pattern, math.MaxInt), adviceOn(prefix))
+		_, pattern := t.Under(prefix)
+		if err := topic.CheckFilter(pattern, math.MaxInt); err != nil {
+			return fmt.Errorf("%.80q: %w%s", pattern, err, adviceOn(prefix))
+		}
+		if head, _, err := splitFilter(pattern); head != "" || err != nil || strings.HasPrefix(pattern, succession.Prefix) {
+			return fmt.Errorf("%.80q is no topic; $share/, $tag/ and $heir/ go at the start of the filter, not in a prefix", pattern)
 		}
 	}
 	return nil

@@ -54,6 +54,17 @@ func (v *Value) Item(name string) *Value {
 	return nil
 }
 
+// Identify gives a table the id that it is wanted under, and refuses one that has another.
+func (v *Value) Identify(id string) error {
+	switch given := v.Item("id"); {
+	case given == nil && v.Kind == Table:
+		v.Add(&Value{Kind: Text, Name: "id", Text: id, Offset: v.Offset})
+	case given != nil && given.Text != id:
+		return wrong("id", " is %.80q, not %.80q; leave it out, or make them agree", given.Text, id)
+	}
+	return CheckID(id)
+}
+
 // Blamed returns the part that an error of Decode or Check is about. For a field that was
 // left out, that is the table which lacks it.
 func (v *Value) Blamed(err error) *Value {
@@ -74,12 +85,15 @@ type fieldError struct {
 
 func (e *fieldError) Unwrap() error { return e.error }
 
-// wrong makes an error about a field.
+// Blame marks an error as being about a field.
+func Blame(name string, err error) error { return &fieldError{err, name} }
+
+// wrong makes an error about a field, whose text starts with the field's name.
 func wrong(name, format string, arguments ...any) error {
-	return &fieldError{fmt.Errorf(format, arguments...), name}
+	return Blame(name, fmt.Errorf(name+format, arguments...))
 }
 
 // wrongItem makes an error about the item at an index of a list.
 func wrongItem(list string, index int, err error) error {
-	return &fieldError{wrong(strconv.Itoa(index+1), "%s, number %d: %w", list, index+1, err), list}
+	return wrong(list, ", number %d: %w", index+1, Blame(strconv.Itoa(index+1), err))
 }
