@@ -21,6 +21,8 @@ const (
 	upgradeFixtures = "testdata/upgrades"
 	// firstRelease had no control log.
 	firstRelease = "testdata/upgrades/format-1"
+	// presentRedisRelease had the Redis format that this version has.
+	presentRedisRelease = "testdata/upgrades/format-3"
 	// upgradeArchive is in the folder of the nodes that were killed. In the first release it is node
 	// a's, and in later ones the whole cluster's.
 	upgradeArchive = "a.backup"

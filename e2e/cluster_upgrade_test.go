@@ -2,9 +2,11 @@ package e2e
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -71,7 +73,11 @@ func TestClusterUpgradeFindsEverythingOnce(t *testing.T) {
 		if release != firstRelease { // Its control log has the shards, so none depends on who comes first.
 			starts = starts[2:4]
 		}
-		for ending := range upgradeEndings {
+		for i, ending := range slices.Sorted(maps.Keys(upgradeEndings)) {
+			starts := starts
+			if release == presentRedisRelease { // To Redis this is a restart, so each ending has one kind, in turn.
+				starts = starts[i%2:][:1]
+			}
 			for _, start := range starts {
 				t.Run(fmt.Sprintf("%s,%s,empty-redis=%t", ending, start.order, start.emptyRedis), func(t *testing.T) {
 					cluster := openUpgrade(t, filepath.Join(release, ending), start.emptyRedis)
@@ -128,9 +134,12 @@ func TestClusterUpgradeOpensANodesArchiveWhenAllElseIsLost(t *testing.T) {
 }
 
 func TestClusterUpgradeRestoresAClustersArchive(t *testing.T) {
-	t.Parallel()
-	alone := serveArchive(t, filepath.Join(upgradeFixtures, "format-2", "killed", upgradeArchive))
-	expectOldData(t, &alone.Endpoints, "a", "b", "c")
+	forEachRelease(t, func(t *testing.T, release string) {
+		if release != firstRelease { // Its archive is of one node.
+			alone := serveArchive(t, filepath.Join(release, "killed", upgradeArchive))
+			expectOldData(t, &alone.Endpoints, "a", "b", "c")
+		}
+	})
 }
 
 func TestClusterUpgradeLetsNoNewNodeFoundAClusterAndLeavesNoOldStream(t *testing.T) {

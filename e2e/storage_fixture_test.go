@@ -17,7 +17,7 @@ import (
 
 // Each folder in testdata/data-folders was written by a released version, which
 // was then killed. They are never rewritten: a new format adds a folder.
-var writeFixture = flag.String("write-fixture", "", "add a data folder of this `name` to testdata/data-folders")
+var writeFixture = flag.String("write-fixture", "", "add a data folder of this `name` to testdata/data-folders, and an archive to testdata/archives")
 
 const (
 	fixtures         = "testdata/data-folders"
@@ -47,6 +47,11 @@ func TestStorageOpensReleasedFolders(t *testing.T) {
 // Each archive in testdata/archives is a released version's backup of its data folder.
 func TestStorageRestoresReleasedArchives(t *testing.T) {
 	t.Parallel()
+	if *writeFixture != "" {
+		archive, err := os.ReadFile(backUp(t, mqtttest.Serve(t, "--data", makeFixture(t))))
+		mqtttest.Check(t, err)
+		mqtttest.Check(t, os.WriteFile(filepath.Join("testdata/archives", *writeFixture+".tar"), archive, 0o600))
+	}
 	archives, err := filepath.Glob("testdata/archives/*.tar")
 	if err != nil || len(archives) == 0 {
 		t.Fatalf("no archives to restore: %v", err)

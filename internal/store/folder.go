@@ -22,8 +22,9 @@ import (
 //
 // Format 2 adds the control file and KeyOpenedAt, which only a cluster's node has. Format 3
 // adds a message's time, an entry's history, shared messages, a session's listener, and the tables from
-// TableRoles on. A folder of an older format is read as it is, and is marked with this one when it is opened.
-const formatVersion = 3
+// TableRoles on. Format 4 adds bridges' sessions, and messages whose properties begin with the brokers that
+// they have passed. A folder of an older format is read as it is, and is marked with this one when it is opened.
+const formatVersion = 4
 
 // The names in a data folder.
 const (

@@ -12,6 +12,7 @@ import (
 const (
 	format1Line = "HeirMQ data format 1\n"
 	format2Line = "HeirMQ data format 2\n"
+	format3Line = "HeirMQ data format 3\n"
 )
 
 // olderDisk has a backlog of ten messages, and claims an older format. The folders that older
@@ -26,11 +27,11 @@ func olderDisk(t *testing.T, line string) *vfs.MemFS {
 	return disk
 }
 
-func TestOlderFolderIsMarkedAsFormat3(t *testing.T) {
-	for _, line := range []string{format1Line, format2Line} {
+func TestOlderFolderIsMarkedAsFormat4(t *testing.T) {
+	for _, line := range []string{format1Line, format2Line, format3Line} {
 		disk := recordCrashes(olderDisk(t, line))
 		crashes := disk.during(func() { open(t, Options{FS: disk}) })
-		wantEqual(t, string(readFile(t, powerCut(disk.disk), testDir+"/FORMAT")), "HeirMQ data format 3\n")
+		wantEqual(t, string(readFile(t, powerCut(disk.disk), testDir+"/FORMAT")), "HeirMQ data format 4\n")
 		for _, remains := range crashes {
 			s := open(t, Options{FS: remains})
 			wantBacklog(t, s, 10, 100)
