@@ -1,13 +1,16 @@
 package cli
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 
 	"github.com/spf13/cobra"
 
+	"github.com/heirmq/heirmq/internal/cli/mosquittodb"
 	"github.com/heirmq/heirmq/internal/cluster/consolidate"
 	"github.com/heirmq/heirmq/internal/store"
 )
@@ -45,19 +48,36 @@ func backup(ctx context.Context, c *call) error {
 }
 
 func restoreCommand(environ []string) *cobra.Command {
-	command := newCommand("restore FILE", "Make a data folder from a backup")
+	command := newCommand("restore FILE", "Make a data folder from a backup, or from Mosquitto's data")
 	command.ValidArgsFunction = nil
 	data := command.Flags().String("data", "", "the `DIR` to make, which must be new or empty (default $HEIRMQ_DATA)")
+	mosquitto := command.Flags().String("from-mosquitto", "", "read this `FILE`, a mosquitto.db, in place of a backup")
+	needsBackup := command.Args
+	command.Args = func(command *cobra.Command, args []string) error {
+		if *mosquitto == "" {
+			return needsBackup(command, args)
+		} else if len(args) > 0 {
+			return fmt.Errorf("unexpected argument %q; usage: heirmq restore --from-mosquitto FILE --data DIR", args[0])
+		}
+		return nil
+	}
 	command.RunE = func(command *cobra.Command, args []string) error {
 		folder := cmp.Or(*data, variable(environ, "HEIRMQ_DATA"))
 		if folder == "" {
 			return errors.New("name the folder to restore into, with --data DIR")
 		}
-		archive, err := openInput(args[0], command.InOrStdin())
+		if *mosquitto != "" {
+			return printing(command, false, func(out *output) error { return restoreFromMosquitto(command.Context(), out, *mosquitto, folder) })
+		}
+		input, err := openInput(args[0], command.InOrStdin())
 		if err != nil {
 			return err
 		}
-		defer func() { _ = archive.Close() }()
+		defer func() { _ = input.Close() }()
+		archive := bufio.NewReader(input)
+		if start, _ := archive.Peek(len(mosquittodb.Magic)); string(start) == mosquittodb.Magic {
+			return errors.New("this is Mosquitto's data; name it with --from-mosquitto")
+		}
 		if err := store.Restore(archive, folder, consolidate.Merge); err != nil {
 			return err
 		}
@@ -67,5 +87,6 @@ func restoreCommand(environ []string) *cobra.Command {
 			return nil
 		})
 	}
-	return explained(command, "It needs no running broker. - is standard input.", "heirmq restore heirmq.tar --data /var/lib/heirmq")
+	return explained(command, "It needs no running broker. - is standard input, for a backup.", "heirmq restore heirmq.tar --data /var/lib/heirmq",
+		"heirmq restore --from-mosquitto /var/lib/mosquitto/mosquitto.db --data /var/lib/heirmq")
 }

@@ -31,8 +31,19 @@ const dataFiles = syncMarkerName + `|` + databaseName + `/(\d{1,20}\.(log|sst)|(
 // Restore makes a data folder from a backup, with merge if it is a cluster's. The folder
 // must be empty or missing, and after a failure it is so again.
 func Restore(r io.Reader, dir string, merge Merge) error {
+	return makeFolder(dir, func(f *folder) error {
+		archive := bufio.NewReader(r)
+		if err := checkUncompressed(archive); err != nil {
+			return err
+		}
+		return unpack(tar.NewReader(archive), f, merge)
+	})
+}
+
+// makeFolder has write fill a folder that is empty and locked, and undoes all that if it fails.
+func makeFolder(dir string, write func(*folder) error) error {
 	made := missingFolders(dir)
-	err := restore(r, dir, merge)
+	err := writeFolder(dir, write)
 	if err == nil {
 		return nil
 	}
@@ -53,14 +64,10 @@ func missingFolders(dir string) (missing []string) {
 	return missing
 }
 
-func restore(r io.Reader, dir string, merge Merge) error {
+func writeFolder(dir string, write func(*folder) error) error {
 	errNotEmpty := errors.New("the folder is not empty")
 	if names, _ := contents(vfs.Default, dir); len(names) > 0 {
 		return errNotEmpty
-	}
-	archive := bufio.NewReader(r)
-	if err := checkUncompressed(archive); err != nil {
-		return err
 	}
 	f, err := lockFolder(nil, dir)
 	if err != nil {
@@ -70,7 +77,7 @@ func restore(r io.Reader, dir string, merge Merge) error {
 	if names, err := contents(f.fs, f.dir); err != nil || len(names) > 1 {
 		return errors.Join(cmp.Or(err, errNotEmpty), f.lock.Close())
 	}
-	if err = unpack(tar.NewReader(archive), f, merge); err == nil {
+	if err = write(f); err == nil {
 		return f.lock.Close()
 	}
 	for _, name := range []string{formatName, syncMarkerName, databaseName, shardsName} {
@@ -102,8 +109,6 @@ func checkUncompressed(archive *bufio.Reader) error {
 	return nil
 }
 
-// unpack writes FORMAT last, so that a restore that is killed leaves a folder
-// that does not open.
 func unpack(archive *tar.Reader, f *folder, merge Merge) error {
 	if name, err := nextFile(archive); err != nil {
 		return err
@@ -135,6 +140,12 @@ func unpack(archive *tar.Reader, f *folder, merge Merge) error {
 		}
 		format = *bytes.NewBuffer(formatLine()) // This version has written the store.
 	}
+	return seal(f, &format)
+}
+
+// seal checks a folder's data and then writes its FORMAT. That comes last, so that a restore that is
+// killed leaves a folder that does not open.
+func seal(f *folder, format io.Reader) error {
 	quiet := slog.New(slog.DiscardHandler)
 	if _, _, err := inspect(newGuard(f, quiet), f, quiet); err != nil {
 		return err
@@ -142,7 +153,7 @@ func unpack(archive *tar.Reader, f *folder, merge Merge) error {
 	if err := errors.Join(syncDir(f.fs, f.path(databaseName)), syncDir(f.fs, f.dir)); err != nil {
 		return err
 	}
-	if _, err := writeNew(f, formatName, &format, nil); err != nil {
+	if _, err := writeNew(f, formatName, format, nil); err != nil {
 		return err
 	}
 	return f.syncPath()

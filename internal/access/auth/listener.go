@@ -89,6 +89,9 @@ func (p *Policy) find(key ListenerKey) (_ listener, found bool) {
 	if key == 0 {
 		return listener{policy: p}, true
 	}
+	if key.portOnly() {
+		return p.findByPort(key)
+	}
 	for _, bits := range [...]ListenerKey{placeBits | portBits | optionsBits, placeBits | portBits, portBits | optionsBits, portBits, optionsBits} {
 		if key&optionsBits == 0 { // which says too little by itself
 			bits |= schemeBits

@@ -115,6 +115,12 @@ func (w *Window) Add(entry *Entry, loan *Loan) *Flight {
 	return flight
 }
 
+// AddAs is Add for an entry that has been sent under a packet id already. No flight may have that id.
+func (w *Window) AddAs(entry *Entry, packetID uint16) {
+	w.nextPosition += (uint64(packetID-1) + packetIDs - w.nextPosition%packetIDs) % packetIDs
+	w.Add(entry, nil)
+}
+
 // taken reports whether a position's id is still held by a flight from an earlier round
 // of the ids. Any such flights are at the front.
 func (w *Window) taken(position uint64) bool {
