@@ -14,18 +14,19 @@ import (
 	"github.com/heirmq/heirmq"
 	"github.com/heirmq/heirmq/internal/cli/mosquitto"
 	"github.com/heirmq/heirmq/internal/config"
+	"github.com/heirmq/heirmq/internal/textfile"
 )
 
 func configImportCommand() *cobra.Command {
 	command := newCommand("import FILE", "Write settings from a mosquitto.conf, and list what could not be carried over")
 	command.ValidArgsFunction = nil
 	target := command.Flags().StringP("output", "o", "heirmq.toml", "the `FILE` to write, or - for standard output")
-	force := command.Flags().Bool("force", false, "replace that file if it exists")
+	force := command.Flags().Bool("force", false, "replace that file, and those of the bridges' passwords, if they exist")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		return printing(command, false, func(out *output) error { return importConfig(out, args[0], *target, *force) })
 	}
 	return explained(command,
-		"A listener whose protection cannot be carried over is left out. Relative paths start\nfrom the current folder, as they do for Mosquitto.",
+		"A listener or a bridge whose protection cannot be carried over is left out. Relative\npaths start from the current folder, as they do for Mosquitto.",
 		"heirmq config import /etc/mosquitto/mosquitto.conf")
 }
 
@@ -40,7 +41,7 @@ func importConfig(out *output, source, target string, force bool) error {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(trial) }()
-	settings, err := loadSettings(trial, text)
+	settings, err := loadSettings(trial, text, result.PasswordFiles)
 	if err != nil {
 		return fmt.Errorf("%s gives settings that are not valid: %w", source, err)
 	}
@@ -51,11 +52,23 @@ func importConfig(out *output, source, target string, force bool) error {
 		if result.NeedsEmptyACL {
 			say("Make an empty file %s in the folder of the settings.", mosquitto.EmptyACLFile)
 		}
+		for _, file := range result.PasswordFiles {
+			say("Put the password of %s in a private file %s, in the folder of the settings.", file.Place, file.Name)
+		}
 	} else {
+		for _, file := range result.PasswordFiles {
+			path := filepath.Join(filepath.Dir(target), file.Name)
+			if _, err := os.Lstat(path); err == nil && !force {
+				return fmt.Errorf("%s exists; name a file in another folder with --output, or replace it with --force", path)
+			}
+		}
 		if err := saveSettings(target, text, source, force); err != nil {
 			return err
 		}
 		say("Wrote %s.", shown(target))
+		if err := savePasswords(filepath.Dir(target), result.PasswordFiles, say); err != nil {
+			return err
+		}
 		if result.NeedsEmptyACL {
 			if err := saveEmptyACL(filepath.Join(filepath.Dir(target), mosquitto.EmptyACLFile), say); err != nil {
 				return err
@@ -82,12 +95,28 @@ func importConfig(out *output, source, target string, force bool) error {
 
 // loadSettings reads text as serve would, which takes only a file. That is put in folder,
 // with what the import may write beside it.
-func loadSettings(folder, text string) (config.Config, error) {
+func loadSettings(folder, text string, passwords []mosquitto.PasswordFile) (config.Config, error) {
+	for _, file := range passwords {
+		if err := os.WriteFile(filepath.Join(folder, file.Name), []byte("not the real one"), 0o600); err != nil {
+			return config.Config{}, err
+		}
+	}
 	path := filepath.Join(folder, "heirmq.toml")
 	if err := cmp.Or(os.WriteFile(path, []byte(text), 0o600), os.WriteFile(filepath.Join(folder, mosquitto.EmptyACLFile), nil, 0o600)); err != nil {
 		return config.Config{}, err
 	}
 	return config.NewLoader(new(pflag.FlagSet)).Load([]string{"HEIRMQ_CONFIG=" + path})
+}
+
+func savePasswords(folder string, files []mosquitto.PasswordFile, say func(string, ...any)) error {
+	for _, file := range files {
+		path := filepath.Join(folder, file.Name)
+		if err := textfile.WriteSecret(path, file.Password+"\n"); err != nil {
+			return err
+		}
+		say("Wrote %s, with a bridge's password. Only you can read it; if the broker runs as another user, let that one read it too.", shown(path))
+	}
+	return nil
 }
 
 // saveEmptyACL keeps the file of an earlier import, to which the operator may have added rights.

@@ -3,6 +3,7 @@ package cli
 import (
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -13,7 +14,7 @@ import (
 func TestConfigImport(t *testing.T) {
 	t.Parallel()
 	o, target := operator{t: t}, filepath.Join(t.TempDir(), "heirmq.toml")
-	const original = "persistence true\nconnection cloud\nremote_password hunter2\n"
+	const original = "persistence true\npid_file x\n"
 	source := mqtttest.WriteFile(t, "mosquitto.conf", original)
 	holds := func(path string) string {
 		text, err := os.ReadFile(path)
@@ -21,9 +22,9 @@ func TestConfigImport(t *testing.T) {
 		return string(text)
 	}
 
-	o.run("config", "import", source, "-o", target).shows("Wrote", source+":2: connection: HeirMQ has no bridges").lacks("hunter2")
+	o.run("config", "import", source, "-o", target).shows("Wrote", source+":2: pid_file: ", "heirmq restore --from-mosquitto mosquitto.db")
 	o.run("config", "check", "--config", target)
-	if _, stdout, _ := o.try("config", "import", source, "-o", "-"); stdout != holds(target) || strings.Contains(stdout, "hunter2") {
+	if _, stdout, _ := o.try("config", "import", source, "-o", "-"); stdout != holds(target) {
 		t.Errorf("standard output has:\n%s", stdout)
 	}
 
@@ -64,5 +65,31 @@ func TestConfigImportWritesAnACLForThoseWithoutAnAccount(t *testing.T) {
 	o.run("config", "import", source, "-o", target, "--force").shows("Kept " + acl)
 	if text, err := os.ReadFile(acl); err != nil || string(text) != added {
 		t.Errorf("the file now has %q, %v", text, err)
+	}
+}
+
+func TestConfigImportKeepsABridgesPasswordPrivate(t *testing.T) {
+	t.Parallel()
+	o, target := operator{t: t}, filepath.Join(t.TempDir(), "heirmq.toml")
+	secret := filepath.Join(filepath.Dir(target), "heirmq-bridge-cloud.password")
+	source := mqtttest.WriteFile(t, "mosquitto.conf", "connection cloud\naddress 127.0.0.1:1\ntopic #\nremote_username site\nremote_password hunter2\n")
+
+	status, stdout, stderr := o.try("config", "import", source, "-o", "-")
+	if status != 0 || strings.Contains(stdout+stderr, "hunter2") || !strings.Contains(stderr, "Put the password of "+source+":5 in") {
+		t.Errorf("status %d, %s%s", status, stdout, stderr)
+	}
+
+	mqtttest.Check(t, os.WriteFile(secret, []byte("mine"), 0o644))
+	o.fails(secret+" exists", "config", "import", source, "-o", target)
+	if _, err := os.Stat(target); err == nil {
+		t.Error("settings were written that name another's password")
+	}
+	o.run("config", "import", source, "-o", target, "--force").shows("Wrote " + secret).lacks("hunter2")
+	o.run("config", "check", "--config", target).lacks("hunter2")
+	if text, err := os.ReadFile(secret); err != nil || string(text) != "hunter2\n" {
+		t.Errorf("the file has %q, %v", text, err)
+	}
+	if info, err := os.Stat(secret); err != nil || runtime.GOOS != "windows" && info.Mode().Perm() != 0o600 {
+		t.Errorf("the file is %v, %v", info, err)
 	}
 }

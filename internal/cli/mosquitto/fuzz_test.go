@@ -4,12 +4,13 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
 
 // FuzzImport holds whatever is imported to load, and to let the anonymous in from
-// the network only if the file spoke of them.
+// the network only if the file spoke of them. A bridge must keep its TLS, and its password to itself.
 func FuzzImport(f *testing.F) {
 	scripts, _ := filepath.Glob("testdata/*")
 	for _, script := range scripts {
@@ -30,6 +31,7 @@ func FuzzImport(f *testing.F) {
 		if err != nil {
 			return
 		}
+		checkBridges(t, result, plain)
 		for _, e := range load(t, result).Effective() {
 			local := len(result.Listen) == 1 && e.Listener.Address == "127.0.0.1:1883" // Mosquitto's own default
 			if e.Config.AllowAnonymous && (e.Listener.Scheme == "" || !local && !strings.Contains(plain, "allow_anonymous")) {
@@ -37,4 +39,43 @@ func FuzzImport(f *testing.F) {
 			}
 		}
 	})
+}
+
+func checkBridges(t *testing.T, result *Result, text string) {
+	var files reader
+	if err := files.readFile("mosquitto.conf", false); err != nil {
+		t.Fatal(err)
+	}
+	connections, withoutTLS, guarded := 0, 0, false
+	for _, o := range files.options {
+		switch o.name {
+		case "connection":
+			connections, withoutTLS, guarded = connections+1, withoutTLS+1, false
+		case "bridge_cafile", "bridge_capath", "bridge_psk":
+			if !guarded {
+				withoutTLS, guarded = withoutTLS-1, true
+			}
+		case "remote_password", "password", "local_password":
+			// The import itself writes neither of these marks, so such a password is not there by chance.
+			if len(o.value) > 5 && strings.Count(text, o.value) == 1 && strings.ContainsAny(o.value, "!~") && strings.Contains(result.TOML(), o.value) {
+				t.Fatalf("the password %q is in:\n%s", o.value, result.TOML())
+			}
+		}
+	}
+	if len(result.bridges)+len(result.bridgesLeftOut) != connections {
+		t.Fatalf("%d connections give:\n%s", connections, result.TOML())
+	}
+	for _, b := range slices.Concat(result.bridges, result.bridgesLeftOut) {
+		if !strings.HasPrefix(b.URL, "mqtts://") {
+			withoutTLS--
+		}
+	}
+	if withoutTLS < 0 {
+		t.Fatalf("a bridge has lost its TLS in:\n%s", result.TOML())
+	}
+	for _, file := range result.PasswordFiles {
+		if filepath.Base(file.Name) != file.Name {
+			t.Fatalf("a password would go to %q", file.Name)
+		}
+	}
 }

@@ -1,16 +1,19 @@
 // Package mosquitto turns the configuration of Mosquitto 2 into HeirMQ's.
 //
-// It fails closed. A listener whose protection cannot be carried over is left
+// It fails closed. A listener or a bridge whose protection cannot be carried over is left
 // out, and whatever else would allow more than before gets a [Looser] note.
 package mosquitto
 
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/heirmq/heirmq/internal/connector/definition"
 )
 
 // An Effect is what a difference between the brokers means for the result.
@@ -18,14 +21,15 @@ type Effect string
 
 // The effects, from the gravest.
 const (
-	Looser  Effect = "More open than Mosquitto"
-	Closed  Effect = "Listeners left out"
-	Changed Effect = "Carried over with a difference"
-	Omitted Effect = "Not carried over"
+	Looser    Effect = "More open than Mosquitto"
+	Closed    Effect = "Listeners left out"
+	Unbridged Effect = "Bridges left out"
+	Changed   Effect = "Carried over with a difference"
+	Omitted   Effect = "Not carried over"
 )
 
 // Effects lists them in that order.
-var Effects = []Effect{Looser, Closed, Changed, Omitted}
+var Effects = []Effect{Looser, Closed, Unbridged, Changed, Omitted}
 
 // A Note is about an option that could not be carried over as it was.
 type Note struct {
@@ -50,6 +54,8 @@ type Result struct {
 	HTTP string
 	// NeedsEmptyACL is set if the settings name [EmptyACLFile], which the caller must write.
 	NeedsEmptyACL bool
+	// PasswordFiles are those that the bridges name, which the caller must write too.
+	PasswordFiles []PasswordFile
 	// Notes are in the order of their options.
 	Notes []Note
 
@@ -57,11 +63,22 @@ type Result struct {
 	// ownAccess is set if a listener has logins, an ACL or TLS settings of its own.
 	ownAccess bool
 	settings  []setting
+
+	bridges, bridgesLeftOut []definition.Bridge
 }
 
 // Import reads the file at path, and those that it includes. Like Mosquitto, it
 // takes relative paths from the working folder. It reads no other file.
 func Import(path string) (*Result, error) {
+	host, err := os.Hostname()
+	if err != nil {
+		return nil, fmt.Errorf("finding this machine's name: %w", err)
+	}
+	return importOn(host, path)
+}
+
+// importOn takes the name of the machine, from which Mosquitto makes a bridge's client ids.
+func importOn(host, path string) (*Result, error) {
 	var files reader
 	if err := files.readFile(path, false); err != nil {
 		return nil, err
@@ -78,7 +95,7 @@ func Import(path string) (*Result, error) {
 	t.carrySizes()
 	t.carryPersistence()
 	t.carryLogTypes()
-	if err := t.carryTimes(); err != nil {
+	if err := cmp.Or(t.carryTimes(), t.carryBridges(host)); err != nil {
 		return nil, err
 	}
 	slices.SortStableFunc(t.Notes, func(a, b Note) int { return cmp.Compare(a.order, b.order) })
@@ -91,7 +108,7 @@ func Import(path string) (*Result, error) {
 	return &t.Result, nil
 }
 
-// A section holds the options of the broker or of one listener, by name.
+// A section holds the options of the broker or of one listener or bridge, by name.
 type section map[string]option
 
 // A translation is a Result in the making.
@@ -101,9 +118,10 @@ type translation struct {
 	listeners []section
 	// fallback is Mosquitto's default listener. It gets the listener's options
 	// that have no listener line above them in their own file.
-	fallback section
-	logTypes []option
-	plugins  plugins
+	fallback    section
+	logTypes    []option
+	plugins     plugins
+	connections []*connection
 }
 
 func (t *translation) perListener() bool { return t.broker["per_listener_settings"].isOn() }
@@ -118,7 +136,7 @@ func (t *translation) note(effect Effect, o option, why string) {
 
 // sort puts each option in its section, and notes those that have no setting.
 func (t *translation) sort(options []option) error {
-	current := map[int]section{} // by stretch
+	current, bridges := map[int]section{}, map[int]*connection{} // by stretch
 	for _, o := range options {
 		if taken, err := t.takePluginLine(o, current[o.stretch]["listener"]); err != nil {
 			return err
@@ -126,6 +144,12 @@ func (t *translation) sort(options []option) error {
 			continue
 		}
 		rule, into := ruleOf(o.name), t.broker
+		if rule.scope == oneBridge {
+			if err := t.takeBridgeLine(o, bridges); err != nil {
+				return err
+			}
+			continue
+		}
 		if o.value == "" && rule.form != unread {
 			t.note(Omitted, o, "it has no value, so Mosquitto 2.0 skips it too")
 			continue

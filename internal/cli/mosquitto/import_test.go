@@ -3,6 +3,8 @@ package mosquitto
 import (
 	"os"
 	"path/filepath"
+	"reflect"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -33,13 +35,27 @@ func load(t *testing.T, result *Result) config.Config {
 	if err != nil {
 		t.Fatalf("%v, in:\n%s", err, result.TOML())
 	}
+	if len(settings.Bridges) != len(result.bridges) {
+		t.Fatalf("%d bridges are read from:\n%s", len(settings.Bridges), result.TOML())
+	}
+	for i, read := range settings.Bridges {
+		meant := result.bridges[i]
+		for at, path := range meant.Files() {
+			if *path != "" && filepath.Base(*path) == filepath.Base(*read.Files()[at]) {
+				*path = *read.Files()[at] // which the loader has completed
+			}
+		}
+		if !reflect.DeepEqual(read, meant) {
+			t.Fatalf("%+v is read as %+v, from:\n%s", meant, read, result.TOML())
+		}
+	}
 	return settings
 }
 
 // outcome imports mosquitto.conf, and leaves out the notes that nearly every file gets.
 func outcome(t *testing.T, withDefaults bool) string {
 	t.Helper()
-	result, err := Import("mosquitto.conf")
+	result, err := importOn("gateway", "mosquitto.conf")
 	if err != nil {
 		return "error: " + err.Error() + "\n"
 	}
@@ -56,7 +72,16 @@ func outcome(t *testing.T, withDefaults bool) string {
 	if result.HTTP != "" {
 		lines = append(lines, "http = "+result.HTTP)
 	}
-	labels := map[Effect]string{Looser: "LOOSER", Closed: "CLOSED", Changed: "changed", Omitted: "omitted"}
+	for _, b := range result.bridges {
+		lines = append(lines, tableOf(&b)...)
+	}
+	for _, b := range result.bridgesLeftOut {
+		lines = append(lines, "# "+b.ID+" "+b.URL)
+	}
+	for _, file := range result.PasswordFiles {
+		lines = append(lines, file.Name+" holds "+strconv.Quote(file.Password))
+	}
+	labels := map[Effect]string{Looser: "LOOSER", Closed: "CLOSED", Unbridged: "UNBRIDGED", Changed: "changed", Omitted: "omitted"}
 	for _, note := range result.Notes {
 		if withDefaults || note.Place != "" || note.Effect == Closed {
 			lines = append(lines, labels[note.Effect]+" "+note.String())

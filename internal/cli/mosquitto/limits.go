@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"path/filepath"
 	"slices"
 	"strconv"
 
@@ -144,7 +145,9 @@ const DataFolder = "heirmq-data"
 func (t *translation) carryPersistence() {
 	t.setText("data", DataFolder)
 	if o := t.broker["persistence"]; o.isOn() {
-		t.note(Changed, o, "HeirMQ starts empty: the sessions and retained messages in mosquitto.db are not read")
+		saved := filepath.Join(t.broker["persistence_location"].value, cmp.Or(t.broker["persistence_file"].value, "mosquitto.db"))
+		t.note(Changed, o, "HeirMQ starts empty, unless you stop Mosquitto and make the data folder from its own: "+
+			"heirmq restore --from-mosquitto "+shellWord(saved)+" --data DIR")
 	} else {
 		t.note(Changed, cmp.Or(o, option{name: "persistence"}), "it is off, but HeirMQ keeps sessions and retained messages "+
 			"on disk, in the folder that data names, so they survive a restart")

@@ -13,6 +13,8 @@ import (
 	"github.com/heirmq/heirmq/internal/config"
 )
 
+const usualPort = 1883
+
 // A listener is one of Mosquitto's, with all that applies to it.
 type listener struct {
 	// start is the line that made it.
@@ -123,7 +125,6 @@ func (t *translation) findListeners() (listeners []listener, err error) {
 // addDefaultListener adds the listener, if any, that has no listener line. If nobody
 // asked for it, it comes last, and so is the one that is left out of a conflict.
 func (t *translation) addDefaultListener(others []listener) ([]listener, error) {
-	const usualPort = 1883
 	port, address, opener := t.broker["port"], t.broker["bind_address"], t.opener()
 	switch {
 	case port.given() || address.given():

@@ -47,6 +47,9 @@ func cutWord(text string) (word, rest string) {
 
 func (o option) isOn() bool { return o.word() == "true" || o.word() == "1" }
 
+// isOff is for a switch that is on unless it is given.
+func (o option) isOff() bool { return o.given() && !o.isOn() }
+
 var leadingNumber = regexp.MustCompile(`^(0[xX][0-9a-fA-F]+|[+-]?[0-9]+)`)
 
 // number reads as far as the digits go, as Mosquitto 2.0 does: 10,000 is 10, and
@@ -88,6 +91,8 @@ func (o *option) parse(line string) error {
 	switch form := ruleOf(o.name).form; {
 	case o.value == "" && form != unread && !slices.Contains(mayBeEmpty, o.name):
 		return o.errorf("it has no value")
+	case form == someText && !utf8.ValidString(o.value):
+		return o.errorf("this is not UTF-8 text; save the file as UTF-8")
 	case form == aSwitch && !slices.Contains([]string{"true", "false", "1", "0"}, o.word()):
 		return o.errorf("%.80q is not true or false", o.word())
 	}

@@ -25,6 +25,7 @@ const (
 	oneListener
 	// security is oneListener under per_listener_settings, and else wholeBroker.
 	security
+	oneBridge
 )
 
 type form int
@@ -35,6 +36,8 @@ const (
 	aNumber
 	aPath
 	someWords
+	// someText is the whole rest of its line, and may be given only once.
+	someText
 )
 
 const (
@@ -45,7 +48,11 @@ const (
 	ownLog    = "the log goes to standard error, in the form that log-format chooses"
 	ownStore  = "HeirMQ stores each change as it happens, in a folder of its own; the setting data names it"
 	obsolete  = "it is from Mosquitto 1, and restricted nothing"
-	noBridges = "HeirMQ has no bridges; keep a Mosquitto that bridges to it, or make a cluster"
+
+	bridgeCiphers = "a bridge's cipher suites cannot be chosen; it offers AES and ChaCha20 with forward secrecy"
+	noLocalLogin  = "no login and no ACL applies to a broker's own bridge, in Mosquitto 2 too; its topics say what crosses"
+	neverLazy     = "a bridge stays connected"
+	ownPings      = "a bridge finds a dead link by its keep-alive"
 )
 
 var rules = map[string]rule{
@@ -144,26 +151,67 @@ var rules = map[string]rule{
 	"websockets_headers_size":         {wholeBroker, unread, Omitted, "the limit on a WebSocket request's headers is fixed", ""},
 	"retry_interval":                  {wholeBroker, unread, Omitted, obsolete, ""},
 	"store_clean_interval":            {wholeBroker, unread, Omitted, obsolete, ""},
-	"connection":                      {wholeBroker, unread, Omitted, noBridges, ""},
+
+	"connection":                     {scope: oneBridge, form: someWords},
+	"address":                        {scope: oneBridge, form: someWords},
+	"topic":                          {scope: oneBridge, form: someWords},
+	"bridge_protocol_version":        {scope: oneBridge, form: someWords},
+	"bridge_tls_version":             {scope: oneBridge, form: someWords},
+	"start_type":                     {scope: oneBridge, form: someWords},
+	"restart_timeout":                {scope: oneBridge, form: someWords},
+	"remote_clientid":                {scope: oneBridge, form: someText},
+	"local_clientid":                 {scope: oneBridge, form: someText},
+	"remote_username":                {scope: oneBridge, form: someText},
+	"remote_password":                {scope: oneBridge, form: someText},
+	"notification_topic":             {scope: oneBridge, form: someText},
+	"bridge_bind_address":            {scope: oneBridge, form: someText},
+	"bridge_alpn":                    {scope: oneBridge, form: someText},
+	"cleansession":                   {scope: oneBridge, form: aSwitch},
+	"local_cleansession":             {scope: oneBridge, form: aSwitch},
+	"round_robin":                    {scope: oneBridge, form: aSwitch},
+	"try_private":                    {scope: oneBridge, form: aSwitch},
+	"notifications":                  {scope: oneBridge, form: aSwitch},
+	"notifications_local_only":       {scope: oneBridge, form: aSwitch},
+	"bridge_outgoing_retain":         {scope: oneBridge, form: aSwitch},
+	"bridge_insecure":                {scope: oneBridge, form: aSwitch},
+	"bridge_tls_use_os_certs":        {scope: oneBridge, form: aSwitch},
+	"keepalive_interval":             {scope: oneBridge, form: aNumber},
+	"bridge_max_packet_size":         {scope: oneBridge, form: aNumber},
+	"bridge_session_expiry_interval": {scope: oneBridge, form: aNumber},
+	"bridge_cafile":                  {scope: oneBridge, form: aPath},
+	"bridge_capath":                  {scope: oneBridge, form: aPath},
+	"bridge_certfile":                {scope: oneBridge, form: aPath},
+	"bridge_keyfile":                 {scope: oneBridge, form: aPath},
+
+	"bridge_psk":                 {oneBridge, unread, Unbridged, noPSK, ""},
+	"bridge_identity":            {oneBridge, unread, Unbridged, noPSK, ""},
+	"bridge_require_ocsp":        {oneBridge, aSwitch, Unbridged, "a bridge does not ask whether the other side's certificate is revoked", "false"},
+	"bridge_ciphers":             {oneBridge, unread, Looser, bridgeCiphers, ""},
+	"bridge_ciphers_tls1.3":      {oneBridge, unread, Looser, bridgeCiphers, ""},
+	"bridge_receive_maximum":     {oneBridge, unread, Looser, "the other side may have 1,024 messages under way", ""},
+	"bridge_attempt_unsubscribe": {oneBridge, aSwitch, Changed, "a bridge unsubscribes from the filters that you take out of its definition later, and from no others", ""},
+	"local_username":             {oneBridge, unread, Omitted, noLocalLogin, ""},
+	"local_password":             {oneBridge, unread, Omitted, noLocalLogin, ""},
+	"idle_timeout":               {oneBridge, unread, Omitted, neverLazy, ""},
+	"threshold":                  {oneBridge, unread, Omitted, neverLazy, ""},
+	"bridge_max_topic_alias":     {oneBridge, aNumber, Omitted, "a bridge's topic aliases cannot be set", ""},
+	"bridge_tcp_keepalive":       {oneBridge, unread, Omitted, ownPings, ""},
+	"bridge_tcp_user_timeout":    {oneBridge, unread, Omitted, ownPings, ""},
+	"bridge_reload_type":         {oneBridge, someWords, Omitted, "a bridge that a reload has changed connects again at once", "immediate"},
 }
 
 // synonyms gives the usual name of an option that has two.
-var synonyms = map[string]string{"retained_persistence": "persistence", "maximum_qos": "max_qos"}
-
-// bridgeOptions are those that do not start with bridge_, local_ or remote_.
-const bridgeOptions = " address addresses cleansession clientid idle_timeout keepalive_interval notification_topic notifications " +
-	"notifications_local_only password restart_timeout round_robin start_type threshold topic try_private username "
+var synonyms = map[string]string{
+	"retained_persistence": "persistence", "maximum_qos": "max_qos",
+	"addresses": "address", "clientid": "remote_clientid", "username": "remote_username", "password": "remote_password",
+}
 
 func ruleOf(name string) rule {
 	if known, found := rules[cmp.Or(synonyms[name], name)]; found {
 		return known
 	}
-	family, _, _ := strings.Cut(name, "_")
-	switch {
-	case strings.HasPrefix(name, "auth_opt_") || strings.HasPrefix(name, "plugin_opt_"):
+	if strings.HasPrefix(name, "auth_opt_") || strings.HasPrefix(name, "plugin_opt_") {
 		return rule{effect: Omitted, why: "it is for a plugin"}
-	case family == "bridge" || family == "local" || family == "remote" || strings.Contains(bridgeOptions, " "+name+" "):
-		return rule{effect: Omitted, why: "it is part of a bridge"}
 	}
 	return rule{effect: Looser, why: "this option is unknown, so whatever it restricts is not restricted"}
 }

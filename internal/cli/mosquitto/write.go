@@ -6,6 +6,9 @@ import (
 	"strings"
 	"time"
 	"unicode"
+
+	"github.com/heirmq/heirmq/internal/broker/limits"
+	"github.com/heirmq/heirmq/internal/connector/definition"
 )
 
 // A setting is one line of the new file, with its value spelled as TOML.
@@ -80,10 +83,71 @@ func (r *Result) TOML() string {
 		line(`http = "off"`)
 	}
 
+	for _, b := range r.bridges {
+		line("\n", strings.Join(tableOf(&b), "\n"))
+	}
+	for _, b := range r.bridgesLeftOut {
+		line("\n# Left out; see below.\n# ", strings.Join(tableOf(&b), "\n# "))
+	}
+
 	for _, text := range r.Report() {
 		line(strings.TrimSpace("# " + printable(text)))
 	}
 	return file.String()
+}
+
+// tableOf returns a bridge's lines, with the fields that the import can set.
+func tableOf(b *definition.Bridge) []string {
+	lines := []string{"[[bridge]]"}
+	field := func(name string, set bool, value string) {
+		if set {
+			lines = append(lines, name+" = "+value)
+		}
+	}
+	text := func(name, value string) { field(name, value != "", quote(value)) }
+	toggle := func(name string, on bool) { field(name, on, "true") }
+	duration := func(name string, d limits.Duration) {
+		field(name, d != 0, fmt.Sprintf(`"%ds"`, time.Duration(d)/time.Second))
+	}
+
+	text("id", b.ID)
+	text("url", b.URL)
+	toggle("prefer-first", b.PreferFirst)
+	text("bind-address", b.BindAddress)
+	text("protocol", string(b.Protocol))
+	text("client-id", b.ClientID)
+	text("take-over-session", b.TakeOverSession)
+	text("user", b.User)
+	text("password-file", b.PasswordFile)
+	text("tls-ca", b.CA)
+	text("tls-cert", b.Cert)
+	text("tls-key", b.Key)
+	toggle("tls-any-name", b.AnyName)
+	text("tls-alpn", b.ALPN)
+	text("tls-min-version", b.MinVersion)
+	toggle("clean-start", b.CleanStart)
+	duration("session-expiry", b.SessionExpiry)
+	toggle("plain-client", b.PlainClient)
+	duration("keep-alive", b.KeepAlive)
+	duration("min-backoff", b.MinBackoff)
+	duration("max-backoff", b.MaxBackoff)
+	field("max-packet-size", b.MaxPacketSize != 0, quote(b.MaxPacketSize.String()))
+	toggle("clear-retain", b.ClearRetain)
+	text("notifications", string(b.Notifications))
+	text("notification-topic", b.NotificationTopic)
+
+	lines = append(lines, "topics = [")
+	for _, t := range b.Topics {
+		line := fmt.Sprintf("  { filter = %s, direction = %q, qos = %d", quote(t.Filter), t.Direction, t.Ceiling())
+		if t.LocalPrefix != "" {
+			line += ", local-prefix = " + quote(t.LocalPrefix)
+		}
+		if t.RemotePrefix != "" {
+			line += ", remote-prefix = " + quote(t.RemotePrefix)
+		}
+		lines = append(lines, line+" },")
+	}
+	return append(lines, "]")
 }
 
 // Report returns the notes as lines, under a heading for each effect.
