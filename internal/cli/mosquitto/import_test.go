@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -166,5 +167,18 @@ func TestAFilesNameCannotAddASetting(t *testing.T) {
 	}
 	if settings := load(t, result); settings.AllowAnonymous || settings.PasswordFile != `/a "b"\ é` {
 		t.Errorf("got:\n%s", result.TOML())
+	}
+}
+
+func TestTheManualsBridgeIsWhatTheImportWrites(t *testing.T) {
+	page, err := os.ReadFile("../../../docs/mosquitto.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	shown := regexp.MustCompile("(?s)```text\n(connection .*?)```.*?```toml\n(.*?)```").FindStringSubmatch(strings.ReplaceAll(string(page), "\r\n", "\n"))
+	t.Chdir(t.TempDir())
+	save(t, "mosquitto.conf", shown[1])
+	if got := outcome(t, false); !strings.Contains(got, shown[2]) {
+		t.Errorf("got:\n%s", got)
 	}
 }
