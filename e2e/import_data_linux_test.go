@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"fmt"
 	"math"
 	"net"
@@ -17,6 +18,7 @@ import (
 	"github.com/heirmq/heirmq/internal/access/auth"
 	"github.com/heirmq/heirmq/internal/testkit/mosquittofile"
 	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/redistest"
 )
 
 // A savingMosquitto is a real one that writes a mosquitto.db.
@@ -82,7 +84,7 @@ func TestRestoredMosquittoHasItsSessionsQueuesAndRetainedMessages(t *testing.T) 
 	t.Parallel()
 	const backlog = 300
 	large := strings.Repeat("x", 100_000)
-	m := startSavingMosquitto(t, oneOpenListener+"connection up\naddress 127.0.0.1:$2\nlocal_clientid uplink\nremote_username far\ntopic plant/# out 1\nrestart_timeout 1000\n")
+	m := startSavingMosquitto(t, oneOpenListener+"connection up\naddress 127.0.0.1:$2\nlocal_clientid local.up\nremote_username far\ntopic plant/# out 1\nrestart_timeout 1000\n")
 	old := m.connect(0, mqtttest.V311, "old", mqtttest.Persistent).Subscribe(1, "plant/#", "/rooted//")
 	m.leave(old)
 	options := m.connect(0, v5, "options", mqtttest.Expiry(100_000))
@@ -98,14 +100,14 @@ func TestRestoredMosquittoHasItsSessionsQueuesAndRetainedMessages(t *testing.T) 
 	}})
 	data, report := m.restore()
 	expectWords(t, report, "3 sessions with 4 subscriptions, 602 queued messages and 0 in flight, and 2 retained messages",
-		"take-over-session: uplink", "Left out 1 subscription, such as", "another meaning")
+		"take-over-session: local.up", "Left out 1 subscription, such as", "another meaning")
 
 	broker := mqtttest.Serve(t, "--data", data)
 	writer = broker.Connect(v5, "writer")
 	writer.Publish("plant/level", numbered(backlog, 20), 1)
 	writer.Publish("/rooted//", "as written", 1)
 	old = expectSessionPresent(t, broker.Connect(mqtttest.V311, "old", mqtttest.Persistent), true)
-	for _, c := range []*mqtttest.Client{old, broker.Connect(v5, "uplink", mqtttest.Persistent)} {
+	for _, c := range []*mqtttest.Client{old, broker.Connect(v5, "local.up", mqtttest.Persistent)} {
 		for i := range backlog + 1 {
 			c.Take("plant/level", numbered(i, 20))
 		}
@@ -195,8 +197,10 @@ func TestRestoredSessionsHaveTheRightsOfTheirUserAndListener(t *testing.T) {
 		login     []mqtttest.Option
 	}{{"ann", "staff", []mqtttest.Option{ownLogin("ann")}}, {"guest1", "public", nil}, {"guest2", "public", nil}, {"guest3", "public", nil}}
 	for _, r := range readers {
-		m.leave(m.connect(1, v5, r.id, append(r.login, mqtttest.Persistent)...).Subscribe(1, "#"))
+		// They stay, since some releases queue nothing for an absent client under per_listener_settings.
+		m.connect(1, v5, r.id, append(r.login, mqtttest.Persistent)...).Subscribe(1, "#")
 	}
+	m.connect(0, v5, "claimant", mqtttest.Login("unchecked", "any"), mqtttest.Persistent)
 	publish := func(payload string) {
 		writer := m.connect(0, v5, "")
 		writer.Publish("staff", payload, 1)
@@ -209,11 +213,19 @@ func TestRestoredSessionsHaveTheRightsOfTheirUserAndListener(t *testing.T) {
 	var broker *mqtttest.Process
 	settings := importConfig(t, m.config)
 	mqtttest.Eventually(t, "HeirMQ to start on Mosquitto's ports", func() bool {
-		broker = mqtttest.RunCommand(t, mqtttest.Command(t, "serve", "--config", settings, "--data", data))
+		broker = mqtttest.RunCommand(t, mqtttest.Command(t, "serve", "--config", settings, "--data", data, "--http", "127.0.0.1:0"))
 		mqtttest.Eventually(t, "HeirMQ to listen or fail", func() bool { return broker.Exited() || len(broker.Stderr.Lines("msg=listening")) == 2 })
 		return !broker.Exited()
 	})
 	publish("after")
+	_, api, _ := strings.Cut(broker.Stderr.Await("serving HTTP"), "url=")
+	shown := mqtttest.RunCommand(t, mqtttest.Command(t, "clients", "show", "ann", "--json", "--server", strings.TrimSpace(api), "--token-file", filepath.Join(data, "admin-token")))
+	var ann struct {
+		Drops struct{ Denied int }
+	}
+	mqtttest.Check(t, json.Unmarshal([]byte(shown.Succeed()), &ann))
+	expectSame(t, "what has been denied to ann while she was away", ann.Drops.Denied, 1)
+	expectSessionPresent(t, m.connect(0, v5, "claimant", mqtttest.Persistent), true)
 	intruder := mqtttest.NewClient(t, mqtttest.Dial(t, "mqtt://127.0.0.1:"+m.ports[1], nil), v5)
 	expectConnack(t, intruder, loginForbidden, "ann", mqtttest.Persistent)
 	for _, r := range readers {
@@ -248,6 +260,28 @@ func TestRestoredSessionWithNoListenerKeepsMessagesUntilItsClientConnects(t *tes
 			reader.Take("ann", "after")
 		})
 	}
+}
+
+func TestRestoredMosquittoBecomesAClustersFirstNode(t *testing.T) {
+	t.Parallel()
+	data, _ := restoreMosquitto(t, mqtttest.WriteFile(t, "mosquitto.db", string(mosquittofile.Usual.File(2,
+		mosquittofile.Message{ID: 1, Topic: "t", Payload: "sent", QoS: 2},
+		mosquittofile.Message{ID: 2, Topic: "t", Payload: "queued", QoS: 2},
+		mosquittofile.Client{ID: "reader", Interval: math.MaxUint32},
+		mosquittofile.Delivery{Client: "reader", Message: 1, PacketID: 400, QoS: 2, State: mosquittofile.WaitForPubrec},
+		mosquittofile.Delivery{Client: "reader", Message: 2, PacketID: 401, QoS: 2, State: mosquittofile.Queued},
+		mosquittofile.Subscription{Client: "reader", Filter: "t", QoS: 2},
+	))))
+	cluster := mqtttest.ServeCluster(t, redistest.Start(t).URL(), 0, withShortLease()...)
+	first := cluster.Add()
+	first.Data = data
+	cluster.Restart(first)
+	second := cluster.Join()
+	second.Connect(v5, "").Publish("t", "new", 2)
+	reader := second.Connect(v5, "reader", mqtttest.Persistent)
+	expectSame(t, "the packet id", reader.ExpectMessage("t", "sent").PacketID, 400)
+	reader.ExpectMessage("t", "queued")
+	reader.ExpectMessage("t", "new")
 }
 
 func TestRestoreFromMosquittoLeavesNothingAfterARefusal(t *testing.T) {

@@ -48,6 +48,9 @@ func (c *Session) followListener(w *Worker) {
 	case !found:
 		w.broker.hints.UnknownListener(w, c.Record)
 	case key != c.Listener:
+		if c.Listener.PortOnly() { // Only the listener tells whether the other broker had checked the name.
+			c.Claimed = c.User != "" && !c.Policy(w.broker).TrustsNames()
+		}
 		c.Listener = key
 		c.TouchRecord(w)
 	}

@@ -61,8 +61,8 @@ func printRestored(out *output, r *dataimport.Result) {
 	if len(r.Bridges) > 0 {
 		out.line("Kept for a bridge's take-over-session: %s", shownList(r.Bridges))
 	}
-	if r.Unplaced > 0 {
-		out.line("The file does not tell the user or the listener of %s. The ACL judges their messages when their clients connect.", counted(r.Unplaced, "session"))
+	if r.UnknownUsers > 0 {
+		out.line("The file does not tell the user of %s. The ACL judges their messages when their clients connect.", counted(r.UnknownUsers, "session"))
 	}
 	for _, o := range r.LeftOut {
 		examples := ""

@@ -89,7 +89,10 @@ func (p *Policy) find(key ListenerKey) (_ listener, found bool) {
 	if key == 0 {
 		return listener{policy: p}, true
 	}
-	if key.portOnly() {
+	if key == UnknownListener {
+		return listener{key: key, policy: p}, false
+	}
+	if key.PortOnly() {
 		return p.findByPort(key)
 	}
 	for _, bits := range [...]ListenerKey{placeBits | portBits | optionsBits, placeBits | portBits, portBits | optionsBits, portBits, optionsBits} {

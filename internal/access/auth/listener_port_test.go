@@ -16,4 +16,10 @@ func TestAKeyOfAPortFindsOnlyAListenerThatIsCertain(t *testing.T) {
 			t.Errorf("port %d: got %x, %t; want %x", port, key, found, want)
 		}
 	}
+	p.listeners = p.listeners[:2]
+	for key, want := range map[ListenerKey]bool{KeyOfPort(0): true, KeyOfPort(9001): false, UnknownListener: false} {
+		if _, found := p.Renew(key); found != want {
+			t.Errorf("%x: found is %t among listeners that have the same rights", key, found)
+		}
+	}
 }

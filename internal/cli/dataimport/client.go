@@ -56,14 +56,13 @@ func (c *conversion) judge(saved *mosquittodb.Client) *client {
 		c.leaveOut(KindSubscription, sessionLeftOut, "", len(saved.Subscriptions))
 		return each
 	}
-	// Rights come from the user and the listener. With a guess at either, the ACL might drop what Mosquitto
-	// would have delivered. So such a session has no listener that can be found, and its messages wait.
-	port := saved.Port
-	if saved.UserUnknown {
-		port = 0
+	// Rights come from the user and the listener. With a guess at the user, the ACL might drop what
+	// Mosquitto would have delivered. And Mosquitto applies none to its bridges.
+	if each.record.Listener = auth.KeyOfPort(saved.Port); bridge || mayBeBridge(saved) || saved.UserUnknown {
+		each.record.Listener = auth.UnknownListener
 	}
-	if each.record.Listener = auth.KeyOfPort(port); port == 0 && !bridge {
-		c.Unplaced++
+	if saved.UserUnknown && !bridge {
+		c.UnknownUsers++
 	}
 	for _, subscription := range slices.Backward(saved.Subscriptions) { // Of two with one filter, the later holds.
 		c.subscribe(each, subscription)
@@ -72,17 +71,22 @@ func (c *conversion) judge(saved *mosquittodb.Client) *client {
 	return each
 }
 
-// isBridge goes by signs, since the file does not say. A bridge comes through no listener, and
-// older releases give it no expiry interval, although its session lasts.
+// isBridge goes by signs, since the file does not say. A bridge comes through no listener, and its filters have
+// No Local and Retain As Published. Its session lasts, although older releases give it no expiry interval.
 func isBridge(saved *mosquittodb.Client) bool {
-	if saved.Port != 0 {
+	if saved.Port != 0 || saved.ExpirySeconds != 0 && saved.ExpirySeconds != session.NeverExpires {
 		return false
 	}
-	if strings.HasPrefix(saved.ID, "local.") && (saved.ExpirySeconds == 0 || saved.ExpirySeconds == session.NeverExpires) {
-		return true
-	}
-	return saved.ExpirySeconds == 0 && !slices.ContainsFunc(saved.Subscriptions, func(s mosquittodb.Subscription) bool { return !s.NoLocal })
+	return strings.HasPrefix(saved.ID, "local.") || saved.ExpirySeconds == 0 && !slices.ContainsFunc(saved.Subscriptions, isOrdinary)
 }
+
+// mayBeBridge is for a newer release's bridge with a local_clientid, which looks just like an absent
+// bridge of another broker.
+func mayBeBridge(saved *mosquittodb.Client) bool {
+	return saved.Port == 0 && len(saved.Subscriptions) > 0 && !slices.ContainsFunc(saved.Subscriptions, isOrdinary)
+}
+
+func isOrdinary(s mosquittodb.Subscription) bool { return !s.NoLocal || !s.RetainAsPublished }
 
 // setExpiry has an absent client's session end at a time in the future. That may be sooner than its
 // interval says, by Mosquitto's persistent_client_expiration.

@@ -173,8 +173,20 @@ func TestSessionsEndWhenTheyWouldHaveInMosquitto(t *testing.T) {
 		"absent": "100 40", "connected": "100 0", "limited": "7 7", "longest": "4294967294 4294967285", "uplink": "4294967295 0", "local.host.up": "4294967295 0",
 	})
 	wantEqual(t, c.Bridges, []string{"uplink", "local.host.up"})
-	wantEqual(t, c.sessions["uplink"].Session.Record, session.Record{ClientID: "uplink", ExpirySeconds: never, Listener: auth.KeyOfPort(0)})
+	wantEqual(t, c.sessions["uplink"].Session.Record, session.Record{ClientID: "uplink", ExpirySeconds: never, Listener: auth.UnknownListener})
 	wantEqual(t, c.LeftOut, []Omission{{KindSession, expired, 1, []string{"expired"}}, {KindSession, ended, 1, []string{"passing"}}})
+}
+
+func TestOnlyWhatMayBeABridgeWaitsForItsRights(t *testing.T) {
+	c := convert(t,
+		file.Client{ID: "bridge", User: "far", Interval: never}, file.Client{ID: "absent", User: "ann", Interval: never},
+		file.Client{ID: "visitor", User: "bob", Port: 8883, Interval: never},
+		file.Subscription{Client: "bridge", Filter: "#", Options: 0x0C}, file.Subscription{Client: "absent", Filter: "#"},
+		file.Subscription{Client: "visitor", Filter: "#", Options: 0x0C},
+	)
+	for id, want := range map[string]auth.ListenerKey{"bridge": auth.UnknownListener, "absent": auth.KeyOfPort(0), "visitor": auth.KeyOfPort(8883)} {
+		wantEqual(t, c.sessions[id].Session.Listener, want)
+	}
 }
 
 func mixture() []file.Record {

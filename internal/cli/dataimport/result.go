@@ -9,8 +9,8 @@ type Result struct {
 	Queued, InFlight int
 	// Incoming counts the QoS 2 messages that awaited a PUBREL, and have been given to their subscribers.
 	Incoming int
-	// Unplaced counts the sessions whose user or listener the file does not tell.
-	Unplaced int
+	// UnknownUsers counts the sessions whose user the file does not tell.
+	UnknownUsers int
 	// Bridges are the client ids of the sessions that look like those of Mosquitto's bridges.
 	Bridges []string
 	LeftOut []Omission

@@ -17,6 +17,7 @@ type Client struct {
 	// UserUnknown is set in version 5, which has no users, and where the name may be another client's.
 	UserUnknown bool
 	// Port is that of the listener through which it last connected, or 0 if the file does not tell.
+	// Later releases of 2.0 forget it when the client leaves.
 	Port uint16
 	// ExpirySeconds is the Session Expiry Interval. Expires is zero if that has not begun, or has no end.
 	ExpirySeconds uint32
@@ -55,7 +56,7 @@ func (s *scan) decodeClient() (c *Client, err error) {
 	}
 	if s.Version > 5 {
 		c.Port = s.leftovers.judgePort(uint16At(body, 16), s.order)
-		c.User, c.UserUnknown = s.leftovers.judgeUser(string(body[idEnd:]), c.Port, s.order)
+		c.User, c.UserUnknown = s.leftovers.judgeUser(string(body[idEnd:]), s.order)
 	}
 	c.Expires, err = s.timeAt(body, 0)
 	return c, err
@@ -78,14 +79,13 @@ func convertedAgain(number uint16, order binary.ByteOrder) uint16 {
 	return bits.ReverseBytes16(number)
 }
 
-func (l *leftovers) judgeUser(written string, port uint16, order binary.ByteOrder) (user string, unknown bool) {
+func (l *leftovers) judgeUser(written string, order binary.ByteOrder) (user string, unknown bool) {
 	name, _, overrun := strings.Cut(written, "\x00")
 	left := len(written) == int(convertedAgain(l.userBytes, order)) && strings.HasPrefix(l.user, name)
 	switch l.userBytes = uint16(len(written)); {
 	case written == "" || overrun:
 		return "", false
-	// Mosquitto takes such a name for real when it starts. A client with no port may not have come since.
-	case left || port == 0 && name == l.user:
+	case left:
 		return "", true
 	}
 	if l.user = name; !isText(name) { // Mosquitto does not check one that it takes from a certificate.

@@ -115,7 +115,7 @@ func TestNoClientGetsTheUserOrPortOfTheOneBeforeIt(t *testing.T) {
 		},
 		"6,x86": {
 			[]file.Client{{User: "ann"}, {User: "ann"}, {User: "ann", Port: 1883}},
-			[]login{{"ann", false, 0}, {"", true, 0}, {"ann", false, 1883}},
+			[]login{{"ann", false, 0}, {"ann", false, 0}, {"ann", false, 1883}},
 		},
 		"6,big-endian": {
 			[]file.Client{{Port: 1883}, {User: "ann", Port: 8883}, {User: "ann", Port: 8883}, {User: "bob", Port: 1883}, {User: "\xe9"}},
