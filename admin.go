@@ -11,7 +11,8 @@ import (
 
 	"github.com/heirmq/heirmq/internal/access/tlsconfig"
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/connector/dispatcher"
+	"github.com/heirmq/heirmq/internal/connector/webhook"
+	"github.com/heirmq/heirmq/internal/edge/inprocess"
 	"github.com/heirmq/heirmq/internal/operate/admin"
 	"github.com/heirmq/heirmq/internal/store"
 )
@@ -39,7 +40,7 @@ func (b *Broker) serveHTTP(cfg Config) error {
 		Backup:   b.backup,
 		Dial:     b.Dial,
 		Access:   func() *admin.Access { return &b.loaded.Load().access },
-		Webhooks: dispatcher.Webhooks{Sessions: b.webSessions, Settings: b.dispatcherSettings},
+		Webhooks: webhook.Webhooks{Sessions: func() *inprocess.Sessions { return b.webSessions().Sessions }, Settings: b.callSettings},
 		Expiries: func() []tlsconfig.Expiry {
 			settings := b.loaded.Load()
 			return append(settings.expiries(), settings.httpsExpiries()...)

@@ -67,15 +67,19 @@ func (b *Broker) assemble(e *engine) (err error) {
 		}
 		options.cluster = &cluster.Options{Agent: e.agent, Channels: cfg.RedisChannels, Access: loaded.digests}
 	}
+	options.bridges, options.site = b.bridgeSettings, siteOf(e.store, loaded)
 	if e.node, err = startNode(options); err != nil {
 		return err
+	}
+	if err := e.bridges.CheckFile(cfg.Bridges, false); err != nil {
+		return errors.Join(err, e.broker.Close())
 	}
 	if e.replicas != nil && !cfg.VoteOnly() {
 		e.replicas.start(e.node)
 	}
-	calls := b.startDispatcher(e.web)
+	stopConnectors := b.startConnectors(e.node)
 	e.close = sync.OnceValue(func() error {
-		defer calls.Close()
+		defer stopConnectors()
 		return errors.Join(e.broker.Close(), e.release())
 	})
 	return nil

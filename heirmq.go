@@ -113,6 +113,7 @@ func (b *Broker) start(cfg Config) error {
 	b.running.Go(b.watchFiles)
 	b.running.Go(b.serveReloads)
 	b.engine.Load().peering.AwaitJoin()
+	b.applyBridges(b.engine.Load().node) // which a cluster's node could not do before
 	b.running.Go(b.supervise)
 	return nil
 }

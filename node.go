@@ -14,6 +14,7 @@ import (
 	"github.com/heirmq/heirmq/internal/cluster/peering"
 	"github.com/heirmq/heirmq/internal/cluster/replica"
 	"github.com/heirmq/heirmq/internal/cluster/rpc"
+	"github.com/heirmq/heirmq/internal/connector/bridge"
 	"github.com/heirmq/heirmq/internal/edge/websession"
 	"github.com/heirmq/heirmq/internal/operate/operations"
 	"github.com/heirmq/heirmq/internal/store"
@@ -24,6 +25,7 @@ type node struct {
 	broker     *broker.Broker
 	peering    *peering.Peering // nil without a cluster
 	web        *websession.Sessions
+	bridges    *bridge.Bridges
 	operations *operations.Operations
 	archiver   *archive.Archiver // nil without a cluster
 }
@@ -35,6 +37,9 @@ type nodeOptions struct {
 	// losses, unless nil, are those of the node that hosts this one.
 	losses *stats.Losses
 	memory *memory.Budget
+	// bridges is nil for a promoted replica, which has no settings of its own. Site is for a node that runs alone.
+	bridges func() *bridge.Settings
+	site    string
 	// reload is nil for a promoted replica, which its host reloads.
 	reload func(context.Context) error
 	log    *slog.Logger
@@ -48,7 +53,10 @@ func startNode(o nodeOptions) (*node, error) {
 		durable, source = o.store, o.store
 	}
 	n := &node{broker: broker.New(o.settings, durable, o.losses, o.log)}
-	parts := broker.Parts{Memory: o.memory}
+	if o.bridges == nil {
+		o.bridges = func() *bridge.Settings { return new(bridge.Settings) }
+	}
+	parts := broker.Parts{Memory: o.memory, Site: o.site, Renames: bridge.Renames(o.bridges().InFile)}
 	if o.cluster != nil {
 		n.peering = peering.New(n.broker, *o.cluster, source, o.log)
 		parts.Cluster = n.peering
@@ -56,6 +64,7 @@ func startNode(o nodeOptions) (*node, error) {
 	calls := rpc.New(n.broker, n.peering)
 	n.archiver = archive.New(calls, o.store)
 	n.web = websession.New(calls)
+	n.bridges = bridge.New(calls, n.web.Sessions, o.bridges, o.log)
 	n.operations = operations.New(calls, n.web)
 	n.operations.ReloadWith(o.reload)
 	parts.Restorer, parts.Extension = n.peering.Restorer(), n.web

@@ -16,8 +16,9 @@ import (
 	"github.com/heirmq/heirmq/internal/broker/memory"
 	"github.com/heirmq/heirmq/internal/broker/routing"
 	"github.com/heirmq/heirmq/internal/broker/rules"
+	"github.com/heirmq/heirmq/internal/connector/bridge"
 	"github.com/heirmq/heirmq/internal/connector/definition"
-	"github.com/heirmq/heirmq/internal/connector/dispatcher"
+	"github.com/heirmq/heirmq/internal/connector/httpcall"
 	"github.com/heirmq/heirmq/internal/edge/web"
 	"github.com/heirmq/heirmq/internal/filewatch"
 	"github.com/heirmq/heirmq/internal/operate/admin"
@@ -36,7 +37,8 @@ type loaded struct {
 	https    *tlsconfig.Server // nil if the operators' server speaks plain HTTP
 	node     string
 	web      web.Settings
-	calls    dispatcher.Settings
+	calls    httpcall.Settings
+	bridges  bridge.Settings
 
 	// files is how they were just before they were read, and stale is set while they have changed and cannot be loaded.
 	files   filewatch.State
@@ -69,7 +71,10 @@ func (b *Broker) load(cfg Config) (l *loaded, err error) {
 			return nil, fmt.Errorf("set node, since the host has no name: %w", err)
 		}
 	}
-	if l.calls, err = forDispatcher(&cfg.Web, b.log); err != nil {
+	if l.calls, err = forCalls(&cfg.Web, b.log); err != nil {
+		return nil, err
+	}
+	if l.bridges, err = forBridges(&cfg); err != nil {
 		return nil, err
 	}
 	if l.policy, err = auth.Load(b.forAuth(l), b.log); err != nil {
@@ -176,7 +181,7 @@ func (b *Broker) reload(cfg Config, veto func(*loaded) error) error {
 	if err != nil {
 		return err
 	}
-	if err = cmp.Or(settings.checkCertificates(old), settings.checkHTTPS(old)); err == nil && veto != nil {
+	if err = cmp.Or(settings.checkCertificates(old), settings.checkHTTPS(old), b.bridges().CheckFile(cfg.Bridges, true)); err == nil && veto != nil {
 		err = veto(settings)
 	}
 	if err != nil {
@@ -204,6 +209,7 @@ func (b *Broker) reload(cfg Config, veto func(*loaded) error) error {
 	if err := cfg.Validate(); err != nil {
 		b.log.Error("a listener lets nobody in, and the broker would not start with these settings", "cause", err)
 	}
+	b.applyBridges(b.engine.Load().node)
 	settings.settle()
 	return nil
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/heirmq/heirmq/internal/access/certfile"
 	"github.com/heirmq/heirmq/internal/access/tlsconfig"
 	"github.com/heirmq/heirmq/internal/config"
-	"github.com/heirmq/heirmq/internal/connector/dispatcher"
+	"github.com/heirmq/heirmq/internal/connector/httpcall"
 	"github.com/heirmq/heirmq/internal/edge/lobby"
 	"github.com/heirmq/heirmq/internal/edge/soap"
 	"github.com/heirmq/heirmq/internal/edge/soapweb"
@@ -47,19 +47,6 @@ func (b *Broker) webSessions() *websession.Sessions { return b.engine.Load().web
 // WebURL returns the base URL of the applications' HTTP server; empty if it is off.
 func (b *Broker) WebURL() string { return b.webURL }
 
-// startDispatcher runs on every node, since an endpoint's session may move to any.
-func (b *Broker) startDispatcher(sessions *websession.Sessions) *dispatcher.Dispatcher {
-	return dispatcher.Start(dispatcher.Options{
-		Sessions: sessions, Settings: b.dispatcherSettings, Log: b.log,
-		Senders: map[string]dispatcher.Sender{
-			dispatcher.KindWebhook: dispatcher.SendWebhook,
-			soapweb.Kind:           b.soap.Send,
-		},
-	})
-}
-
-func (b *Broker) dispatcherSettings() *dispatcher.Settings { return &b.loaded.Load().calls }
-
 func (b *Broker) soapSettings() *soapweb.Settings {
 	l := b.loaded.Load()
 	cfg := &l.config.Web
@@ -88,7 +75,7 @@ func (l *loaded) forWeb() web.Settings {
 	return settings
 }
 
-func forDispatcher(cfg *Web, log *slog.Logger) (dispatcher.Settings, error) {
+func forCalls(cfg *Web, log *slog.Logger) (httpcall.Settings, error) {
 	allowed, err := allowlist.Web.Parse(cfg.AllowURLs)
 	var roots *x509.CertPool
 	if err == nil && cfg.CallCA != "" {
@@ -96,7 +83,7 @@ func forDispatcher(cfg *Web, log *slog.Logger) (dispatcher.Settings, error) {
 		authorities, err = tlsconfig.LoadAuthorities(cfg.CallCA, certfile.ForServers, log)
 		roots = authorities.Pool()
 	}
-	return dispatcher.Settings{Client: dispatcher.NewClient(allowed, roots, cfg.CallTimeout), MaxBackoff: cfg.MaxBackoff, FailAfter: cfg.FailAfter}, err
+	return httpcall.Settings{Client: httpcall.NewClient(allowed, roots, cfg.CallTimeout), MaxBackoff: cfg.MaxBackoff}, err
 }
 
 // checkWebTLS refuses a reload after which the settings would not describe the

@@ -66,6 +66,7 @@ type Broker struct {
 	store     commit.Store // nil if all state is in memory
 	cluster   Cluster      // nil for a broker that runs alone
 	extension Extension
+	site      string // in a cluster, what Site said when a connection last began to relay
 
 	memory  *memory.Budget
 	counter counter
@@ -164,15 +165,19 @@ type Parts struct {
 	Extension Extension
 	// Memory is the budget of the process; nil for no bound.
 	Memory *memory.Budget
+	// Site tells a broker that runs alone from all that it may be bridged to.
+	Site string
+	// Renames has, by the client ids of stored sessions, those of the bridges that are to take them over.
+	Renames map[string]string
 }
 
 // Start restores the broker from its store, and has it join its cluster.
 func (b *Broker) Start(parts Parts) (err error) {
-	b.cluster, b.extension = parts.Cluster, parts.Extension
+	b.cluster, b.extension, b.site = parts.Cluster, parts.Extension, parts.Site
 	b.memory = cmp.Or(parts.Memory, b.memory)
 	b.index.Disputed = b.cluster != nil // until it has heard from the other nodes
 	b.limitBatches()
-	b.Update(func(w *Worker) { err = w.restore(parts.Restorer) })
+	b.Update(func(w *Worker) { err = w.restore(parts.Restorer, parts.Renames) })
 	if err == nil && b.cluster != nil {
 		err = b.cluster.Join()
 	}

@@ -201,8 +201,12 @@ func (t *counter) countConn(c *Conn, held int64) {
 	own := c.out.Memory(func(payload []byte) { held += t.census.HoldPayload(payload) })
 	t.seen.Unsent += int64(c.out.Size())
 	c.out.Unlock()
-	if c.numbered && c.phase == online {
+	switch {
+	case !c.inProcess || c.phase != online:
+	case c.numbered:
 		own += inPort(&c.client.Window)
+	default: // a bridge keeps a copy of all that is under way
+		own += c.client.Window.Bytes()
 	}
 	held, t.copies = held+t.add(own), t.copies+own
 

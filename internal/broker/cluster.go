@@ -36,6 +36,8 @@ type Cluster interface {
 	Stop(cause error)
 	Close()
 
+	// ID is a random number that all its nodes share. It needs the state lock.
+	ID() uint64
 	// Ready says why the node may not acknowledge, if it may not.
 	Ready(now message.Time) error
 	// Answers reports whether a publish is acknowledged or refused now, and need not wait.

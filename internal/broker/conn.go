@@ -12,6 +12,7 @@ import (
 	"github.com/heirmq/heirmq/internal/access/admission"
 	"github.com/heirmq/heirmq/internal/access/auth"
 	"github.com/heirmq/heirmq/internal/broker/outbox"
+	"github.com/heirmq/heirmq/internal/broker/refuse"
 	"github.com/heirmq/heirmq/internal/broker/trace"
 	"github.com/heirmq/heirmq/internal/mqtt/alias"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
@@ -88,7 +89,9 @@ type Conn struct {
 	phase          phase
 	bulky          bool // counted among the broker's bulkyArrivals; set by Receive
 	bridge, clean  bool
-	numbered       bool // it is an in-process connection, whose deliveries have positions
+	inProcess      bool
+	numbered       bool // it is in-process and no bridge, so even a delivery at QoS 0 has a position
+	relays         bool // see relay.go
 	withdrew       bool // it has unsubscribed from a $heir/ filter
 	awaitsQueue    bool // it changes subscriptions, for which its session must be whole
 
@@ -96,7 +99,7 @@ type Conn struct {
 	awaitsMemory bool
 	partial      partial
 
-	// Only Receive uses these four, so they need no lock.
+	// Only Receive uses these five, so they need no lock.
 	// debt is what its messages have added while memory was short, and it has not paused for.
 	debt int64
 	// storing says that the client's last message went to the store.
@@ -105,6 +108,8 @@ type Conn struct {
 	crowding bool
 	// rereading says that the next packet was begun before a pause.
 	rereading bool
+	// refusing is why a connection that relays has had a message refused, until it sends that again.
+	refusing refuse.Reason
 	// aliases' incoming half is Receive's; the client's guard covers the outgoing.
 	aliases alias.Table
 
@@ -126,9 +131,9 @@ func (w *Worker) Accept(link Link, peer Peer) *Conn {
 	return w.accept(link, peer, false)
 }
 
-func (w *Worker) accept(link Link, peer Peer, numbered bool) *Conn {
+func (w *Worker) accept(link Link, peer Peer, inProcess bool) *Conn {
 	b := w.broker
-	c := &Conn{link: link, peer: peer, numbered: numbered, deadline: w.now.Add(b.settings.Limits.ConnectTimeout)}
+	c := &Conn{link: link, peer: peer, inProcess: inProcess, deadline: w.now.Add(b.settings.Limits.ConnectTimeout)}
 	c.timer.Owner = c
 	b.arriving[c] = struct{}{}
 	b.timers.Set(&c.timer, c.deadline)
@@ -207,7 +212,7 @@ func (c *Conn) Session() *Session {
 
 // Protocol is the version of MQTT, or empty for an in-process connection.
 func (c *Conn) Protocol() string {
-	if c.numbered {
+	if c.inProcess {
 		return ""
 	}
 	return c.version.String()

@@ -228,7 +228,11 @@ func (c *Conn) connect(w *Worker, request *packet.Connect) {
 	w.counts.Connects++
 	tags := client.tags
 	c.tagsAtConnect(w, request, login)
-	w.broker.hints.Properties(w, client.ClientID, packet.TypeConnect, request.UserProperties, "heir-tag")
+	if c.relays {
+		b.site = b.Site()
+	} else {
+		b.hints.Properties(w, client.ClientID, packet.TypeConnect, request.UserProperties, "heir-tag")
+	}
 	b.hints.Will(w, client.Record, client.rights)
 
 	client.enterRegistry(w)
@@ -315,6 +319,9 @@ func (c *Conn) negotiate(w *Worker, request *packet.Connect, clientID string) pa
 	answer := w.broker.settings.Negotiate(request, clientID, c.peer.Embedded)
 	c.bridge, c.clean, c.keepAlive = request.Bridge, request.CleanStart, cmp.Or(answer.KeepAliveSeconds, request.KeepAliveSeconds)
 	c.maxInFlight = min(cmp.Or(request.ReceiveMaximum, math.MaxUint16), uint16(w.broker.settings.Limits.MaxInFlight))
+	if c.relays = asksToRelay(request); c.relays {
+		answer.UserProperties = []packet.UserProperty{{Name: packet.BridgeProperty, Value: "1"}}
+	}
 	if c.version == packet.V5 {
 		c.receiveMaximum = answer.ReceiveMaximum
 		c.aliases = alias.Table{MaxIn: answer.TopicAliasMaximum, MaxOut: min(request.TopicAliasMaximum, answer.TopicAliasMaximum)}

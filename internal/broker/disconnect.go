@@ -55,7 +55,7 @@ func (c *Conn) Disconnect(w *Worker, how Departure, fault *packet.Error) {
 	}
 	c.trace.Emit(trace.Event{Kind: "closed", Detail: cause})
 	b, wasOnline := w.broker, c.phase == online
-	if c.phase = closed; c.numbered {
+	if c.phase = closed; c.inProcess {
 		c.link.(InProcessLink).End(fault)
 	}
 	c.closeOutput(w)

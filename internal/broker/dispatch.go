@@ -229,7 +229,7 @@ func (c *Session) sendBorrowed(w *Worker, entry *session.Entry) bool {
 		*encoded = w.maskControls(w.publishOf(&session.Entry{Message: &out.borrowed})).Append(*encoded, conn.version)
 	}
 	if entry.Via != nil || entry.Retain || entry.Redelivered || conn.aliases.MaxOut > 0 || conn.trace != nil || len(*encoded) > int(conn.maxPacketSize) ||
-		w.level >= memory.Holding {
+		w.level >= memory.Holding || conn.relays {
 		if !c.canSend(w, 0) {
 			return false
 		}

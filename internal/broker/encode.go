@@ -28,6 +28,9 @@ func (c *Conn) publish(w *Worker, p *packet.Publish) {
 	if !c.numbered { // those clients get a name escaped, in JSON, XML or a header
 		w.maskControls(p)
 	}
+	if c.relays {
+		c.markVia(w, p)
+	}
 	size := p.Size(c.version)
 	if c.trace != nil {
 		c.trace.Publish("sent", p, size)
@@ -38,7 +41,7 @@ func (c *Conn) publish(w *Worker, p *packet.Publish) {
 		}
 		size = p.Size(c.version)
 	}
-	if c.numbered {
+	if c.inProcess {
 		w.Grow(portBytes(int64(size), p.Properties))
 	}
 	o := &c.out

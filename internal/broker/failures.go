@@ -63,7 +63,7 @@ func (c *Session) fail(w *Worker, index int, f *failure) (exhausted bool) {
 func (c *Session) blame(w *Worker, conn *Conn, cause string) {
 	// An in-process consumer says itself which message has failed. And a message that is still
 	// held for a commit has not reached its consumer.
-	if conn.numbered || c.Window.Isolating() && w.broker.commits.Committed() < conn.aloneIn {
+	if conn.inProcess || c.Window.Isolating() && w.broker.commits.Committed() < conn.aloneIn {
 		return
 	}
 	sent, f := c.Window.Sent(), failure{cause: cause}
@@ -105,7 +105,9 @@ func (c *Session) ParkDelivery(w *Worker, position uint64) {
 
 // admits reports whether an entry may join those in flight. An in-process consumer needs no
 // message alone, since it tells which has failed.
-func (c *Session) admits(entry *session.Entry) bool { return c.conn.numbered || c.Window.Admits(entry) }
+func (c *Session) admits(entry *session.Entry) bool {
+	return c.conn.inProcess || c.Window.Admits(entry)
+}
 
 // noteAlone follows the holding of a PUBLISH.
 func (c *Session) noteAlone() {

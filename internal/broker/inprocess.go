@@ -2,6 +2,7 @@ package broker
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,9 +16,10 @@ import (
 )
 
 // An in-process connection is a subscriber inside this process, such as an event stream
-// or a webhook's caller. It takes MQTT 5 packets, so its output is held, paced and traced
+// or a connector. It takes MQTT 5 packets, so its output is held, paced and traced
 // like a socket's. But it sends none: it calls the methods below. And every delivery, at
 // QoS 0 too, goes into the window and has a position there, which a restart keeps.
+// A bridge's differs in both; see bridge.go.
 
 // An InProcessLink is the link of such a connection.
 type InProcessLink interface {
@@ -49,9 +51,9 @@ func (w *Worker) AcceptInProcess(link InProcessLink, peer Peer, clientID string,
 func (c *Conn) Attach(w *Worker, request *packet.Connect, window int) (_ *Session, resumed bool) {
 	old := w.broker.Find(c.login.clientID)
 	resumed = old != nil && w.resumes(old, request)
-	c.version, c.maxPacketSize = packet.V5, packet.MaxSize-positionBytes
+	c.version, c.maxPacketSize, c.numbered = packet.V5, packet.MaxSize-positionBytes, !request.Bridge
 	c.connect(w, request)
-	c.keepAlive, c.maxInFlight = 0, uint16(min(max(window, 1), maxInProcessWindow))
+	c.keepAlive, c.receiveMaximum, c.maxInFlight = 0, 0, uint16(min(max(window, 1), maxInProcessWindow))
 	c.watch(w)
 
 	s := c.client
@@ -60,7 +62,7 @@ func (c *Conn) Attach(w *Worker, request *packet.Connect, window int) (_ *Sessio
 		s.Window.StartAt(uint64(w.now) / uint64(time.Microsecond))
 	}
 	// A restart may leave of an inherited message a packet id that waits for a PUBCOMP.
-	for i := s.Window.Len() - 1; i >= 0; i-- {
+	for i := s.Window.Len() - 1; i >= 0 && c.numbered; i-- {
 		if s.Window.Flights()[i].Released() {
 			s.Window.Remove(i)
 			s.Touch(w)
@@ -84,13 +86,16 @@ func (w *Worker) CheckFilters(rights *auth.Rights, filters []string) *packet.Err
 	return nil
 }
 
-// SetFilters gives the connection's session exactly the filters that CheckFilters has passed.
-func (c *Conn) SetFilters(w *Worker, filters []string) {
+// ownSuback stands for the answer to a SUBSCRIBE that was never sent.
+var ownSuback = packet.FilterAck{Type: packet.TypeSuback, PacketID: 1, Reasons: []packet.Reason{1}}
+
+// SetFilters gives the connection's session exactly the filters that CheckFilters has passed,
+// with their options.
+func (c *Conn) SetFilters(w *Worker, filters map[string]packet.Options) {
 	client := c.client
-	filters = slices.Compact(slices.Sorted(slices.Values(filters)))
 	changed, termsChanged := false, false
 	for _, s := range client.subscriptions.Sorted() {
-		if _, wanted := slices.BinarySearch(filters, s.Filter); !wanted {
+		if _, wanted := filters[s.Filter]; !wanted {
 			w.unsubscribe(s, true)
 			changed, termsChanged = true, termsChanged || s.Request != nil
 		}
@@ -98,19 +103,22 @@ func (c *Conn) SetFilters(w *Worker, filters []string) {
 	var requests []*Subscription
 	for _, heirPass := range []bool{true, false} { // as in a SUBSCRIBE
 		st := client.Stance(w)
-		for _, filter := range filters {
-			if strings.HasPrefix(filter, succession.Prefix) != heirPass || client.Listed(filter) != nil {
+		for _, filter := range slices.Sorted(maps.Keys(filters)) {
+			asked, old := session.Subscription{Filter: filter, Options: filters[filter]}, client.Listed(filter)
+			if old != nil {
+				asked.RetainHandling = old.RetainHandling
+			}
+			if strings.HasPrefix(filter, succession.Prefix) != heirPass || old != nil && old.Subscription == asked {
 				continue
 			}
-			changed = true
-			if s, refusal := client.subscribe(w, session.Subscription{Filter: filter, Options: packet.Options{QoS: 1}}, st); refusal == nil && heirPass {
+			changed, asked.RetainHandling = true, packet.RetainIfNew
+			if s, refusal := client.subscribe(w, asked, st); refusal == nil && heirPass {
 				requests = append(requests, s)
 			}
 		}
 	}
 	if c.awaitsQueue = changed && client.Half.Client; changed {
-		answer := packet.FilterAck{Type: packet.TypeSuback, PacketID: 1, Reasons: []packet.Reason{1}}
-		c.confirm(w, answer, termsChanged || len(requests) > 0, requests)
+		c.confirm(w, ownSuback, termsChanged || len(requests) > 0, requests)
 	}
 }
 
@@ -147,12 +155,12 @@ func (c *Session) number(w *Worker, entry *session.Entry) {
 	}
 }
 
-// markPosition tells the connection a flight's position, which it learns only once a
-// crash can no longer give that to another message.
+// markPosition tells the connection a flight's position. Unless it is a bridge, it learns
+// that only once a crash can no longer give it to another message.
 func (c *Session) markPosition(w *Worker, p *packet.Publish, flight *session.Flight) {
 	mark := packet.UserProperty{Name: PositionProperty, Value: strconv.FormatUint(flight.Position, 10)}
 	w.reserved = mark.Append(append(w.reserved[:0], p.Reserved...))
-	if p.Reserved = w.reserved; c.durable {
+	if p.Reserved = w.reserved; c.durable && c.conn.numbered {
 		c.conn.hold(w)
 	}
 }

@@ -35,7 +35,7 @@ func willBytes(will *session.Will) int64 {
 }
 
 func (c *Conn) lastingBytes() int64 {
-	if c.numbered {
+	if c.inProcess {
 		return portConnBytes
 	}
 	return connBytes + c.buffers().Fixed

@@ -114,7 +114,7 @@ func (c *Session) hasMemoryToSend(w *Worker, qos byte, m *message.Message) bool 
 // mayOwe reports whether a message may go from the store into the window, where it might stay
 // while its client is away.
 func (c *Session) mayOwe(w *Worker, qos byte, m *message.Message) bool {
-	if !c.durable || w.broker.store == nil || !keepsItsPlace(qos, c.conn.numbered) ||
+	if !c.durable || w.broker.store == nil || !keepsItsPlace(qos, c.conn.inProcess) ||
 		c.Window.Bytes()+m.Size() <= w.broker.memory.OwedAllowance() {
 		return true
 	}
@@ -127,7 +127,7 @@ func (c *Session) mayOwe(w *Worker, qos byte, m *message.Message) bool {
 func (c *Session) mayCopy(w *Worker, m *message.Message) bool {
 	const largeBytes = 64 << 10
 	copied := int64(len(m.Topic) + len(m.Properties))
-	if c.conn.numbered {
+	if c.conn.inProcess {
 		copied = portBytes(m.Size(), m.Properties)
 	}
 	if copied <= largeBytes || w.broker.copyTurn.Swap(false) {

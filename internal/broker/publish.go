@@ -22,6 +22,10 @@ func (c *Conn) onPublish(w *Worker, frame packet.Frame) error {
 	if err := c.decodePublish(w, frame); err != nil {
 		return err
 	}
+	var via string
+	if c.relays {
+		via = c.readRelayed(w)
+	}
 	if p.QoS == 2 {
 		if repeated, err := c.repeats(w, p.PacketID); repeated || err != nil {
 			return err
@@ -44,6 +48,9 @@ func (c *Conn) onPublish(w *Worker, frame packet.Frame) error {
 	}
 	if refused == refuse.None && len(m.Properties) > 0 && w.broker.settings.RefusesTopic("", m.Properties) {
 		refused = refuse.Control
+	}
+	if refused == refuse.None && c.relays {
+		refused = c.checkRelayed(w, m, via)
 	}
 	if refused == refuse.None {
 		refused = w.checkRoom(m)
@@ -113,6 +120,9 @@ func (c *Conn) setAlias(w *Worker, p *packet.Publish) error {
 // repeats answers a QoS 2 PUBLISH that has been routed before [MQTT-4.3.3-10].
 func (c *Conn) repeats(w *Worker, packetID uint16) (bool, error) {
 	mu := c.client.Guard()
+	if c.inProcess && !w.incoming.Dup { // the id may be left from another broker of the bridge's, or from a session that was lost
+		c.client.Release(packetID)
+	}
 	repeated, count := c.client.Received(packetID), c.client.ReceivedCount()
 	mu.Unlock()
 	switch {

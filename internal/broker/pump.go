@@ -172,7 +172,7 @@ func (c *Session) launch(w *Worker, p *packet.Publish, entry *session.Entry, loa
 		}
 		w.Grow(entryBytes)
 		flight := c.Window.Add(entry, loan)
-		if p.PacketID = flight.PacketID(); c.conn.numbered {
+		if p.PacketID = flight.PacketID(); c.conn.inProcess {
 			c.markPosition(w, p, flight)
 		}
 		c.Touch(w)
@@ -224,7 +224,7 @@ func (c *Session) resend(w *Worker) bool {
 			if _, counts := c.deliveryLimit(w, flight); counts {
 				c.markRepeat(p, &flight.Entry)
 			}
-			if c.conn.numbered {
+			if c.conn.inProcess {
 				c.markPosition(w, p, flight)
 			}
 			c.Window.Advance()

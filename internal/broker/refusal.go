@@ -69,7 +69,7 @@ func (w *Worker) Refuse(publisher, name string, why refuse.Reason) {
 	if why == refuse.MemoryFull {
 		w.broker.memory.Count(memory.Refused, 1)
 	}
-	if w.broker.stats.Refuse(why, w.now) {
+	if w.broker.stats.Refuse(why, w.now) && why != refuse.Looped { // which is how a ring works
 		w.Log(slog.LevelWarn, "refusing message", slog.String("client", publisher),
 			slog.String("topic", strings.Clone(name)), slog.String("cause", why.Error()))
 	}
@@ -81,16 +81,21 @@ func (c *Conn) refusePublish(w *Worker, why refuse.Reason) error {
 	if c.trace != nil {
 		c.trace.Emit(trace.Event{Kind: "refused", Topic: strings.Clone(p.Topic), Detail: fault.Cause})
 	}
+	reason := fault.Reason
 	switch {
 	case p.QoS == 0:
+		return nil
+	case c.relays:
+		reason = c.relayedReason(why)
 	// MQTT 3 cannot say no. Closing makes the client try again, which is right
 	// unless the ACL will only refuse it again, and keep back all that follows.
 	case c.version != packet.V5 && why != refuse.Denied:
 		return fault
-	case p.QoS == 1:
-		c.acknowledge(w, packet.TypePuback, p.PacketID, fault.Reason)
-	default:
-		c.acknowledge(w, packet.TypePubrec, p.PacketID, fault.Reason)
+	}
+	if p.QoS == 1 {
+		c.acknowledge(w, packet.TypePuback, p.PacketID, reason)
+	} else {
+		c.acknowledge(w, packet.TypePubrec, p.PacketID, reason)
 	}
 	return nil
 }

@@ -15,7 +15,7 @@ import (
 // restore loads the store, and then treats each client that was connected as
 // having lost its connection through no fault of its own. If the store is a
 // promoted replica, the client's node is lost, and that counts as a failure.
-func (w *Worker) restore(others Restorer) error {
+func (w *Worker) restore(others Restorer, renames map[string]string) error {
 	b := w.broker
 	if b.cluster != nil {
 		b.shard = 1 + rand.Uint32N(math.MaxUint32) // unless the store has one
@@ -32,6 +32,7 @@ func (w *Worker) restore(others Restorer) error {
 		b.successions.registry.Suspend()
 	}
 	w.now = b.Now()
+	w.rename(restored, renames)
 
 	// Every session is routed to before any will is published.
 	for _, r := range restored {

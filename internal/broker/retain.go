@@ -163,7 +163,7 @@ func (c *Session) replayNext(w *Worker) step {
 
 	m := page.messages[0]
 	entry := session.Entry{Message: m, Via: s.Via, Seq: replay.At, QoS: min(m.QoS, s.QoS), Retain: true} // 3.1.1's [MQTT-3.3.1-8]
-	if m.ID.Seq < replay.Before && !c.cameLive(m) && !m.Expires.Passed(w.now) && wants(w, s, m) {
+	if m.ID.Seq < replay.Before && !c.cameLive(m) && !m.Expires.Passed(w.now) && wants(w, s, m) && (entry.QoS == 0 || !replay.OnlyQoS0) {
 		if !c.admits(&entry) || !c.canSend(w, entry.QoS) || !c.hasMemoryToSend(w, entry.QoS, m) {
 			return blocked
 		}

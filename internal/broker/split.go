@@ -15,7 +15,7 @@ func PassClient(w *Worker, c, to *Session) {
 	to.TakeClient(&c.Session)
 	to.conn, to.embedded, to.rights, to.inheritance = c.conn, c.embedded, c.rights, c.inheritance
 	if c.conn, c.OfflineSince, c.replay = nil, w.now, nil; to.conn != nil {
-		to.conn.client, to.conn.awaitsQueue = to, to.conn.awaitsQueue && !to.conn.numbered
+		to.conn.client, to.conn.awaitsQueue = to, to.conn.awaitsQueue && !to.conn.inProcess
 		b.users.Add(to.User, to.ClientID, &to.Subscriber)
 	}
 	for _, s := range c.subscriptions.Requests() {

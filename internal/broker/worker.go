@@ -31,6 +31,7 @@ type Worker struct {
 	members          []target      // chosen by the route's groups
 	pages            []session.Page
 	reserved         []byte // user properties for an in-process connection
+	via, properties  []byte // of a message that is relayed, out and in
 
 	receipts    []byte // encoded
 	receiptsFor *Conn

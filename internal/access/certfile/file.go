@@ -29,10 +29,17 @@ type file struct {
 	entries []entry
 }
 
-func read(path string) (*file, error) {
-	saved, err := textfile.ReadBytes(path, maxFileBytes)
-	if err != nil {
-		return nil, err
+// A Source is a file, or the text of one. With Text, the Path only names it in errors.
+type Source struct{ Path, Text string }
+
+func read(path string) (*file, error) { return Source{Path: path}.read() }
+
+func (s Source) read() (_ *file, err error) {
+	saved := []byte(s.Text)
+	if s.Text == "" {
+		if saved, err = textfile.ReadBytes(s.Path, maxFileBytes); err != nil {
+			return nil, err
+		}
 	}
 	entries := parse(saved)
 	if entries == nil {
@@ -41,7 +48,7 @@ func read(path string) (*file, error) {
 			entries = parse(decoded)
 		}
 	}
-	return &file{path: path, entries: entries}, nil
+	return &file{path: s.Path, entries: entries}, nil
 }
 
 func parse(saved []byte) []entry {

@@ -29,8 +29,13 @@ type Authorities struct {
 
 // ReadAuthorities fails unless the file has a certificate that can be used.
 func ReadAuthorities(path string, purpose Purpose) (Authorities, error) {
-	var a Authorities
-	f, err := read(path)
+	return Source{Path: path}.Authorities(purpose)
+}
+
+// Authorities is ReadAuthorities for any source.
+func (s Source) Authorities(purpose Purpose) (a Authorities, _ error) {
+	path := s.Path
+	f, err := s.read()
 	if err != nil {
 		return a, err
 	}
@@ -101,12 +106,17 @@ type KeyPair struct {
 
 // ReadKeyPair takes the certificates in any order. The two files may be the same.
 func ReadKeyPair(certPath, keyPath string) (KeyPair, error) {
-	var pair KeyPair
-	certFile, err := read(certPath)
+	return Source{Path: certPath}.KeyPair(Source{Path: keyPath})
+}
+
+// KeyPair is ReadKeyPair for any sources.
+func (s Source) KeyPair(keySource Source) (pair KeyPair, _ error) {
+	certPath, keyPath := s.Path, keySource.Path
+	certFile, err := s.read()
 	if err != nil {
 		return pair, err
 	}
-	keyFile, err := read(keyPath)
+	keyFile, err := keySource.read()
 	if err != nil {
 		return pair, err
 	}

@@ -24,6 +24,8 @@ const (
 	Control
 	TooFewCopies
 	MemoryFull
+	Looped
+	NotBridged
 	// Reasons is their number.
 	Reasons
 )
@@ -44,6 +46,8 @@ var refusals = [Reasons]struct {
 	Control:       {"control_characters", packet.Error{Reason: packet.TopicNameInvalid, Cause: "the topic or the Response Topic " + HoldsControl}},
 	TooFewCopies:  {"too_few_copies", packet.Error{Reason: packet.QuotaExceeded, Cause: "the node has fewer copies in sync than min-copies; start the nodes that are down, or give them room for backups"}},
 	MemoryFull:    {"memory_full", packet.Error{Reason: packet.QuotaExceeded, Cause: "the broker is near max-memory, and has no room to keep the message"}},
+	Looped:        {"bridge_loop", packet.Error{Reason: packet.Success, Cause: "the message has come back over a bridge"}},
+	NotBridged:    {"not_bridged", packet.Error{Reason: packet.NotAuthorized, Cause: "the message has come over a bridge, and is too large, or has a topic that the bridge does not take"}},
 }
 
 func (r Reason) Error() string { return refusals[r].Cause }
@@ -53,6 +57,9 @@ func (r Reason) Fault() *packet.Error { return &refusals[r].Error }
 
 // Name is that in metrics and in the API.
 func (r Reason) Name() string { return refusals[r].name }
+
+// Lasts reports whether the same message would be refused again, however long it waited.
+func (r Reason) Lasts() bool { return r == Denied || r == Control || r == Looped || r == NotBridged }
 
 // For converts the verdict of an ACL.
 func For(verdict auth.Verdict) Reason {

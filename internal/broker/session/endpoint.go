@@ -5,8 +5,8 @@ import (
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 )
 
-// An Endpoint is where and how a session's messages are sent, if it is a webhook
-// or a SOAP subscription. Its JSON form is stored.
+// An Endpoint is where and how a session's messages are sent, if it is a
+// connector's. Its JSON form is stored.
 type Endpoint struct {
 	Kind   string `json:"kind"`
 	URL    string `json:"url"`
@@ -16,6 +16,8 @@ type Endpoint struct {
 	// Login is what package auth needs to check again the login of whoever made a SOAP
 	// subscription.
 	Login string `json:"login,omitempty"`
+	// Stopped is set if it only keeps its queue, and nothing is sent.
+	Stopped bool `json:"stopped,omitempty"`
 	// Expires is when the session ends; zero if it does not.
 	Expires message.Time         `json:"expires,omitempty"`
 	Source  sequence.SourceState `json:"source,omitzero"`

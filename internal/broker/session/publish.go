@@ -27,6 +27,9 @@ func (e *Entry) LayOut(p *packet.Publish, now message.Time) {
 	m := e.Message
 	p.Topic, p.Payload, p.Properties, p.SubscriptionIDs, p.Reserved = m.Topic, m.Payload, m.Properties, e.Via.IDs(), nil
 	p.QoS, p.Retain, p.Dup, p.PacketID, p.Alias = e.QoS, e.Retain, false, 0, 0
+	if p.Via = nil; len(m.Properties) > 0 {
+		p.Via, p.Properties = packet.CutVia(m.Properties)
+	}
 	if p.HasExpiry = m.Expires != 0; p.HasExpiry {
 		p.ExpirySeconds = m.SecondsLeft(now)
 	}

@@ -117,6 +117,8 @@ type Replay struct {
 	Before uint64
 	// At is the Seq of the replay's messages. Entries from there on wait for it to end.
 	At uint64
+	// OnlyQoS0 leaves out the messages that would go at a higher QoS. It is not stored.
+	OnlyQoS0 bool `json:"-"`
 }
 
 // Session is all of a session but its subscriptions, which routing keeps.
@@ -156,6 +158,9 @@ func (s *Session) Release(packetID uint16) bool {
 	delete(s.received, packetID)
 	return found
 }
+
+// ForgetReceived forgets them all, since their publisher has lost its session.
+func (s *Session) ForgetReceived() { s.received = nil }
 
 // Shrink gives back the buffers that an idle session does not need.
 func (s *Session) Shrink() {

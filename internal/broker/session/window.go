@@ -34,7 +34,10 @@ type Loan struct {
 }
 
 // PacketID follows from the position, so it needs no table and no storing.
-func (f *Flight) PacketID() uint16 { return uint16(f.Position%packetIDs) + 1 }
+func (f *Flight) PacketID() uint16 { return PacketIDAt(f.Position) }
+
+// PacketIDAt is the packet id of the flight at a position.
+func PacketIDAt(position uint64) uint16 { return uint16(position%packetIDs) + 1 }
 
 // Released reports whether only the packet id is left.
 func (f *Flight) Released() bool { return f.Message == nil }

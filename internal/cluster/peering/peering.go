@@ -252,6 +252,9 @@ func (p *Peering) Cause() error { return context.Cause(p.ctx) }
 // Name is the cluster's.
 func (p *Peering) Name() string { return p.options.Agent.Options().Cluster }
 
+// ID is the cluster's. It needs the state lock.
+func (p *Peering) ID() uint64 { return p.view.Log.Cluster.ID }
+
 // View is what the node has last heard from the control log. It needs the state lock.
 func (p *Peering) View() *cluster.View { return &p.view }
 

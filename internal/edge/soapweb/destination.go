@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/heirmq/heirmq/internal/edge/inprocess"
 	"github.com/heirmq/heirmq/internal/edge/soap"
 	"github.com/heirmq/heirmq/internal/edge/websession"
 )
@@ -93,7 +94,7 @@ func (x *exchange) headersAlone(ctx context.Context) error {
 	return soap.NotSupported(nil)
 }
 
-func (x *exchange) endSequence(ctx context.Context, id string, end func(context.Context, websession.Caller, string) (websession.Receipt, error)) error {
+func (x *exchange) endSequence(ctx context.Context, id string, end func(context.Context, inprocess.Caller, string) (websession.Receipt, error)) error {
 	receipt, err := end(ctx, x.caller, id)
 	if err != nil {
 		return sequenceFault(id, err)

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/heirmq/heirmq/internal/edge/inprocess"
 	"github.com/heirmq/heirmq/internal/edge/soap"
 	"github.com/heirmq/heirmq/internal/edge/web"
 	"github.com/heirmq/heirmq/internal/edge/websession"
@@ -22,7 +23,7 @@ type exchange struct {
 
 	query   query
 	request *soap.Envelope
-	caller  websession.Caller
+	caller  inprocess.Caller
 	// loggedIn lets the request's addresses be called.
 	loggedIn bool
 	// slot is the place in the outbox that an addressed reply will take.

@@ -9,14 +9,14 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/broker/sequence"
-	"github.com/heirmq/heirmq/internal/connector/dispatcher"
+	"github.com/heirmq/heirmq/internal/connector/httpcall"
+	"github.com/heirmq/heirmq/internal/edge/inprocess"
 	"github.com/heirmq/heirmq/internal/edge/soap"
-	"github.com/heirmq/heirmq/internal/edge/websession"
 )
 
 // A sender takes one subscription's messages to its consumer, one call at a time.
 type sender struct {
-	*dispatcher.Run
+	*httpcall.Run
 	terms
 	service  *Service
 	consumer soap.Reference
@@ -24,7 +24,7 @@ type sender struct {
 	// plain is set while the consumer gets its messages in no sequence.
 	plain bool
 
-	source *sequence.Source[*websession.Delivery]
+	source *sequence.Source[*inprocess.Delivery]
 	// round is the time by which resends are judged. It moves only when all has been
 	// sent, so a consumer that acknowledges late is not sent everything twice.
 	round time.Time
@@ -39,8 +39,8 @@ type sender struct {
 	mailbox    *mailbox // only while acks is byMailbox
 }
 
-// Send is the [dispatcher.Sender] of SOAP subscribers.
-func (s *Service) Send(ctx context.Context, run *dispatcher.Run) error {
+// Send runs a SOAP subscription; see [httpcall.Kind].
+func (s *Service) Send(ctx context.Context, run *httpcall.Run) error {
 	e := run.Port.Endpoint()
 	to := &sender{Run: run, service: s}
 	if err := json.Unmarshal([]byte(e.Terms), &to.terms); err != nil {
@@ -87,7 +87,7 @@ func (s *sender) await(ctx context.Context, limit time.Duration) bool {
 
 // stepPlainly also follows a CreateSequence that the consumer has not understood.
 // That may be a passing fault, so it counts as plain only once it has taken a message so.
-func (s *sender) stepPlainly(ctx context.Context, due []*websession.Delivery) error {
+func (s *sender) stepPlainly(ctx context.Context, due []*inprocess.Delivery) error {
 	if len(due) == 0 {
 		s.await(ctx, idleTime)
 		return nil
@@ -110,7 +110,7 @@ func (s *sender) stepPlainly(ctx context.Context, due []*websession.Delivery) er
 	return nil
 }
 
-func (s *sender) delivery(d *websession.Delivery) *soap.Delivery {
+func (s *sender) delivery(d *inprocess.Delivery) *soap.Delivery {
 	return &soap.Delivery{
 		Subscription: s.Address, Expression: s.Expression, Topic: d.Topic, Payload: d.Payload,
 		ContentType: d.Properties.ContentType, Retained: d.Retain, Properties: d.Properties.User,

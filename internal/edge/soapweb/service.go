@@ -11,7 +11,8 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/heirmq/heirmq/internal/connector/dispatcher"
+	"github.com/heirmq/heirmq/internal/connector/httpcall"
+	"github.com/heirmq/heirmq/internal/edge/inprocess"
 	"github.com/heirmq/heirmq/internal/edge/soap"
 	"github.com/heirmq/heirmq/internal/edge/websession"
 )
@@ -24,7 +25,7 @@ type Settings struct {
 	Limits soap.Limits
 	// PublicURL is where others reach the web server; empty if it is not known.
 	PublicURL string
-	Client    *dispatcher.Client
+	Client    *httpcall.Client
 }
 
 func (s *Settings) publicAddress() string {
@@ -58,7 +59,7 @@ func New(options Options) *Service {
 func (s *Service) Close() { s.outbox.close() }
 
 // A Login finds out who is calling. Its errors can be shown to the caller.
-type Login func(*http.Request) (websession.Caller, error)
+type Login func(*http.Request) (inprocess.Caller, error)
 
 // Handler answers GET and POST of [Path]. Its server must limit the body.
 func (s *Service) Handler(login Login) http.Handler {
@@ -112,7 +113,7 @@ func (x *exchange) read() error {
 }
 
 // post sends an envelope to the address that it names.
-func post(ctx context.Context, client *dispatcher.Client, e *soap.Envelope) (*dispatcher.Reply, error) {
+func post(ctx context.Context, client *httpcall.Client, e *soap.Envelope) (*httpcall.Reply, error) {
 	e.MessageID = newURN()
 	header, action := http.Header{}, `"`+e.Action()+`"`
 	if e.Version == soap.V12 {

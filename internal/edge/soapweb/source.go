@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/broker/sequence"
+	"github.com/heirmq/heirmq/internal/edge/inprocess"
 	"github.com/heirmq/heirmq/internal/edge/soap"
-	"github.com/heirmq/heirmq/internal/edge/websession"
 )
 
 const (
@@ -34,14 +34,14 @@ const (
 var errUnacknowledged = errors.New("the consumer takes messages, but does not acknowledge them")
 
 // resume starts the source anew.
-func (s *sender) resume(state sequence.SourceState, due []*websession.Delivery) {
-	s.source = sequence.NewSource[*websession.Delivery](state, sequence.Backoff{First: min(firstResend, s.MaxBackoff()), Most: s.MaxBackoff()})
+func (s *sender) resume(state sequence.SourceState, due []*inprocess.Delivery) {
+	s.source = sequence.NewSource[*inprocess.Delivery](state, sequence.Backoff{First: min(firstResend, s.MaxBackoff()), Most: s.MaxBackoff()})
 	s.feed(due)
 }
 
 // feed gives the source the messages that are due. If its first is not the first of those, that
 // has left the session or was a trial that is over, and the sequence cannot go on.
-func (s *sender) feed(due []*websession.Delivery) {
+func (s *sender) feed(due []*inprocess.Delivery) {
 	first, last := s.source.Span()
 	if first != 0 && (len(due) == 0 || due[0].Position != first) {
 		s.source.Close()
@@ -64,7 +64,7 @@ func (s *sender) route(acks ackRoute) {
 	}
 }
 
-func (s *sender) stepReliably(ctx context.Context, due []*websession.Delivery) error {
+func (s *sender) stepReliably(ctx context.Context, due []*inprocess.Delivery) error {
 	s.feed(due)
 	state := s.source.State()
 	if s.mailbox != nil && s.acknowledge(s.mailbox.take(state.ID)) {
@@ -90,7 +90,7 @@ func (s *sender) stepReliably(ctx context.Context, due []*websession.Delivery) e
 	return s.ask(ctx)
 }
 
-func (s *sender) create(ctx context.Context, due []*websession.Delivery) error {
+func (s *sender) create(ctx context.Context, due []*inprocess.Delivery) error {
 	s.resume(s.source.State(), due)
 	var request soap.CreateSequence
 	if s.mailbox != nil {
@@ -120,7 +120,7 @@ func (s *sender) store(ctx context.Context) error {
 }
 
 // send goes no further than a message whose call fails, so it makes no gap.
-func (s *sender) send(ctx context.Context, due sequence.Numbered[*websession.Delivery]) error {
+func (s *sender) send(ctx context.Context, due sequence.Numbered[*inprocess.Delivery]) error {
 	if !s.Port.Holds(due.Item.Position) {
 		s.source.Close()
 		return nil
@@ -151,7 +151,7 @@ func (s *sender) send(ctx context.Context, due sequence.Numbered[*websession.Del
 // refuse follows an answer that blames a message. The sequence ends there, since the consumer may
 // have used up the number, and since no other message could get past it. It has to be closed
 // first only if the consumer may have messages that it has not acknowledged.
-func (s *sender) refuse(ctx context.Context, due sequence.Numbered[*websession.Delivery], answer *soap.Envelope, cause error) error {
+func (s *sender) refuse(ctx context.Context, due sequence.Numbered[*inprocess.Delivery], answer *soap.Envelope, cause error) error {
 	firstCall := s.begun && due.Attempts == 0 && s.unanswered != due.Item.Position
 	if s.source.Close(); firstCall {
 		s.source.Refuse(due.Number)

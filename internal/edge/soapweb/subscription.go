@@ -10,9 +10,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/connector/dispatcher"
+	"github.com/heirmq/heirmq/internal/connector"
+	"github.com/heirmq/heirmq/internal/edge/inprocess"
 	"github.com/heirmq/heirmq/internal/edge/soap"
-	"github.com/heirmq/heirmq/internal/edge/websession"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
@@ -36,7 +36,7 @@ type terms struct {
 
 func (x *exchange) subscribe(ctx context.Context, request *soap.Subscribe, repeat bool) (soap.Writable, error) {
 	name := x.newName()
-	response := &soap.SubscribeResponse{Address: x.address() + "?subscription=" + name, ClientID: websession.SOAPPrefix + name, Now: time.Now()}
+	response := &soap.SubscribeResponse{Address: x.address() + "?subscription=" + name, ClientID: inprocess.SOAPPrefix + name, Now: time.Now()}
 	var err error
 	if repeat {
 		response.Termination, err = x.termination(ctx, response.ClientID)
@@ -61,14 +61,14 @@ func (x *exchange) subscribe(ctx context.Context, request *soap.Subscribe, repea
 	if len(stored) > maxTermsBytes {
 		return nil, soap.NotificationFault(soap.SubscribeCreationFailed, "the topics and reference parameters are over the limit of %d bytes", maxTermsBytes)
 	}
-	port, err := x.sessions.Attach(ctx, x.caller, websession.Attachment{
+	port, err := x.sessions.Attach(ctx, x.caller, inprocess.Attachment{
 		ClientID: response.ClientID, Window: 1, Filters: request.Expression.Filters(),
-		Endpoint: &websession.Endpoint{Kind: Kind, URL: request.Consumer.Address, Terms: string(stored), Expires: instant(response.Termination)},
+		Endpoint: &inprocess.Endpoint{Kind: Kind, URL: request.Consumer.Address, Terms: string(stored), Expires: instant(response.Termination)},
 	})
 	if err != nil {
 		return nil, subscribeFault(err)
 	}
-	dispatcher.Adopt(port)
+	connector.Adopt(port)
 	return response, nil
 }
 
@@ -115,7 +115,7 @@ func (x *exchange) unsubscribe(ctx context.Context, repeat bool) (soap.Writable,
 		err = x.sessions.EndEndpoint(ctx, x.caller, id)
 	}
 	// A numbered one may have taken effect just before a crash that left its number unused.
-	if errors.Is(err, websession.ErrNoEndpoint) && x.request.Sequence != nil {
+	if errors.Is(err, inprocess.ErrNoEndpoint) && x.request.Sequence != nil {
 		err = nil
 	}
 	return &soap.UnsubscribeResponse{}, managerFault(err)
@@ -126,13 +126,13 @@ func (x *exchange) subscription() (string, error) {
 	if x.query.subscription == "" {
 		return "", soap.NotificationFault(soap.ResourceUnknown, "send this to the address in the SubscribeResponse, which ends in ?subscription=")
 	}
-	return websession.SOAPPrefix + x.query.subscription, nil
+	return inprocess.SOAPPrefix + x.query.subscription, nil
 }
 
 func (x *exchange) termination(ctx context.Context, id string) (time.Time, error) {
 	info, err := x.sessions.Endpoint(ctx, id)
 	if err == nil && info.User != x.user() {
-		err = websession.ErrNoEndpoint
+		err = inprocess.ErrNoEndpoint
 	}
 	if err != nil || info.Endpoint.Expires == 0 {
 		return time.Time{}, managerFault(err)
@@ -141,7 +141,7 @@ func (x *exchange) termination(ctx context.Context, id string) (time.Time, error
 }
 
 func managerFault(err error) error {
-	if errors.Is(err, websession.ErrNoEndpoint) {
+	if errors.Is(err, inprocess.ErrNoEndpoint) {
 		return soap.NotificationFault(soap.ResourceUnknown, "the subscription has ended, or is not this user's")
 	}
 	return err

@@ -11,7 +11,7 @@ import (
 	"github.com/heirmq/heirmq/internal/access/locality"
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/config"
-	"github.com/heirmq/heirmq/internal/edge/websession"
+	"github.com/heirmq/heirmq/internal/edge/inprocess"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
@@ -69,7 +69,7 @@ func unmarkedBrowser(r *http.Request) bool {
 // checkName keeps out a site that has pointed its own name at the broker, and whose
 // page the browser then takes for the broker's own. Such a page has no login, since a
 // browser saves passwords by name. Over TLS the browser has found it out by itself.
-func checkName(r *http.Request, caller *websession.Caller, settings *Settings) error {
+func checkName(r *http.Request, caller *inprocess.Caller, settings *Settings) error {
 	if r.TLS != nil || settings.ChecksLogins && caller.Identity.User != "" {
 		return nil
 	}
@@ -87,7 +87,7 @@ func sameHost(asked, own string) bool {
 
 // checkAgain judges the request of a stream that is open by the settings of a reload.
 // Its login is for the broker to judge.
-func checkAgain(r *http.Request, caller *websession.Caller, settings *Settings) error {
+func checkAgain(r *http.Request, caller *inprocess.Caller, settings *Settings) error {
 	return cmp.Or(checkSource(http.Header{}, r, settings), checkPage(r, settings), checkName(r, caller, settings))
 }
 
@@ -106,10 +106,10 @@ func answerPreflight(w http.ResponseWriter, r *http.Request, methods string) {
 var errLogin = packet.Errorf(packet.BadUserNameOrPassword, "the login is missing or wrong; send Authorization: Basic, or Bearer with a JWT")
 
 // Login finds out who is calling. Its errors can be shown to the caller.
-func (s *Server) Login(r *http.Request) (websession.Caller, error) { return s.login(r, "") }
+func (s *Server) Login(r *http.Request) (inprocess.Caller, error) { return s.login(r, "") }
 
 // login takes token for the bearer token of a request with no Authorization.
-func (s *Server) login(r *http.Request, token string) (websession.Caller, error) {
+func (s *Server) login(r *http.Request, token string) (inprocess.Caller, error) {
 	settings := s.options.Settings()
 	// What comes under a public name comes through a proxy too, from anywhere.
 	local := settings.Loopback && config.LoopbackHost(locality.Host(r)) && !locality.Proxied(r)
@@ -125,7 +125,7 @@ func (s *Server) login(r *http.Request, token string) (websession.Caller, error)
 		case strings.EqualFold(scheme, "Bearer"):
 			token = strings.TrimSpace(rest)
 		default:
-			return websession.Caller{}, errLogin
+			return inprocess.Caller{}, errLogin
 		}
 	}
 	if token != "" {

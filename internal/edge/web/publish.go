@@ -8,6 +8,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/broker/sequence"
+	"github.com/heirmq/heirmq/internal/edge/inprocess"
 	"github.com/heirmq/heirmq/internal/edge/websession"
 )
 
@@ -124,7 +125,7 @@ func (s *Server) endSequence(w http.ResponseWriter, r *http.Request, settings *S
 	return s.onSequence(w, r, settings, s.options.Sessions().EndSequence)
 }
 
-type sequenceAction func(ctx context.Context, caller websession.Caller, id string) (websession.Receipt, error)
+type sequenceAction func(ctx context.Context, caller inprocess.Caller, id string) (websession.Receipt, error)
 
 // onSequence ignores the query, so a sender can use the URL that it posts to.
 func (s *Server) onSequence(w http.ResponseWriter, r *http.Request, settings *Settings, act sequenceAction) error {

@@ -13,8 +13,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/edge/inprocess"
 	"github.com/heirmq/heirmq/internal/edge/lobby"
-	"github.com/heirmq/heirmq/internal/edge/websession"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
@@ -62,7 +62,7 @@ func openStream(w http.ResponseWriter, settings *Settings, confirmed uint64) *st
 // recalled. Events flow one way, so a persistent client can confirm them only
 // by coming back, and ending the response makes it do that. After a reload,
 // admitted gives the new settings, or says why they shut the client out.
-func (s *stream) carry(ctx context.Context, port *websession.Port, persistent bool, admitted func() (*Settings, error)) (recalled bool) {
+func (s *stream) carry(ctx context.Context, port *inprocess.Port, persistent bool, admitted func() (*Settings, error)) (recalled bool) {
 	polling, stop := context.WithCancel(ctx)
 	stop()
 	beat := time.NewTicker(s.settings.KeepAlive)
@@ -119,7 +119,7 @@ func (s *stream) carry(ctx context.Context, port *websession.Port, persistent bo
 }
 
 // gather adds the messages that are ready, and returns the last one's position.
-func (s *stream) gather(polling context.Context, port *websession.Port, numbered bool) (last *uint64, _ error) {
+func (s *stream) gather(polling context.Context, port *inprocess.Port, numbered bool) (last *uint64, _ error) {
 	for s.pending.Len() < batchBytes {
 		d, err := port.Next(polling)
 		if err != nil {
@@ -138,7 +138,7 @@ func (s *stream) gather(polling context.Context, port *websession.Port, numbered
 }
 
 // beginLarge adds an event up to the start of its payload, which in JSON may be six times as long.
-func (s *stream) beginLarge(d *websession.Delivery) {
+func (s *stream) beginLarge(d *inprocess.Delivery) {
 	s.large, s.text, d.Payload = d.Payload, utf8.Valid(d.Payload), nil
 	s.largeBytes.Store(int64(len(s.large)))
 	event := eventOf(d)
@@ -174,7 +174,7 @@ func (s *stream) addPiece() {
 
 // watch looks after a stream that is still writing when its port has closed, and so the broker no
 // longer counts it. It needs a lease to go on. The result ends the watch.
-func (s *stream) watch(port *websession.Port, conn *lobby.Conn) (stop func()) {
+func (s *stream) watch(port *inprocess.Port, conn *lobby.Conn) (stop func()) {
 	const lastWords, portBytes = 100 * time.Millisecond, 1 << 20
 	over, stopped := make(chan struct{}), make(chan struct{})
 	go func() {
@@ -216,7 +216,7 @@ func encode[Data api.Event | *api.Problem | string](to *bytes.Buffer, data Data)
 	_ = encoder.Encode(data) // text and numbers always encode
 }
 
-func eventOf(d *websession.Delivery) api.Event {
+func eventOf(d *inprocess.Delivery) api.Event {
 	event := api.Event{
 		Topic: d.Topic, Retain: d.Retain,
 		ContentType: d.Properties.ContentType, ResponseTopic: d.Properties.ResponseTopic, CorrelationData: d.Properties.CorrelationData,

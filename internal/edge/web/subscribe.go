@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/edge/websession"
+	"github.com/heirmq/heirmq/internal/edge/inprocess"
 )
 
 // streamWindow is how many events a client may have without confirming them.
@@ -73,9 +73,9 @@ func (s *Server) subscribe(w http.ResponseWriter, r *http.Request, settings *Set
 	if len(sub.filters) == 0 || r.ContentLength != 0 {
 		return api.Problemf(http.StatusBadRequest, "name one or more topic filters with ?filter=, and send no body")
 	}
-	terms := websession.Attachment{ClientID: websession.StreamPrefix + sub.client, Persistent: sub.client != "", Window: streamWindow, Filters: sub.filters}
+	terms := inprocess.Attachment{ClientID: inprocess.StreamPrefix + sub.client, Persistent: sub.client != "", Window: streamWindow, Filters: sub.filters}
 	if !terms.Persistent {
-		terms.ClientID, sub.confirmed = websession.StreamPrefix+"stream/"+rand.Text(), 0
+		terms.ClientID, sub.confirmed = inprocess.StreamPrefix+"stream/"+rand.Text(), 0
 	}
 	port, caller, err := s.attach(r, settings, sub.token, terms)
 	if err != nil {
@@ -104,7 +104,7 @@ func (s *Server) subscribe(w http.ResponseWriter, r *http.Request, settings *Set
 	return nil
 }
 
-func (s *Server) attach(r *http.Request, settings *Settings, token string, terms websession.Attachment) (*websession.Port, websession.Caller, error) {
+func (s *Server) attach(r *http.Request, settings *Settings, token string, terms inprocess.Attachment) (*inprocess.Port, inprocess.Caller, error) {
 	caller, err := s.login(r, token)
 	if err != nil {
 		return nil, caller, err
@@ -117,7 +117,7 @@ func (s *Server) attach(r *http.Request, settings *Settings, token string, terms
 
 // awaitReturn keeps a client online between two responses. Its next request, to
 // any node, takes the session over.
-func awaitReturn(port *websession.Port, patience time.Duration) {
+func awaitReturn(port *inprocess.Port, patience time.Duration) {
 	select {
 	case <-port.Done():
 	case <-time.After(patience):
@@ -135,7 +135,7 @@ func (s *Server) unsubscribe(w http.ResponseWriter, r *http.Request, settings *S
 	if sub.client == "" {
 		return api.Problemf(http.StatusBadRequest, "name the session to end with ?client=")
 	}
-	port, _, err := s.attach(r, settings, sub.token, websession.Attachment{ClientID: websession.StreamPrefix + sub.client, Window: 1})
+	port, _, err := s.attach(r, settings, sub.token, inprocess.Attachment{ClientID: inprocess.StreamPrefix + sub.client, Window: 1})
 	if err != nil {
 		return err
 	}

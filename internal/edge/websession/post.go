@@ -14,6 +14,7 @@ import (
 	"github.com/heirmq/heirmq/internal/broker/rules"
 	"github.com/heirmq/heirmq/internal/broker/tagtable"
 	"github.com/heirmq/heirmq/internal/broker/trace"
+	"github.com/heirmq/heirmq/internal/edge/inprocess"
 
 	"github.com/heirmq/heirmq/internal/access/auth"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
@@ -34,7 +35,7 @@ type WebMessage struct {
 // A posting is one request on its way through the broker. Its messages are
 // published all or none.
 type posting struct {
-	caller    Caller
+	caller    inprocess.Caller
 	publisher string
 	messages  []message.Message
 	single    [1]message.Message // room for the usual case
@@ -51,7 +52,7 @@ type posting struct {
 var errAsking = errors.New("waiting for an answer")
 
 // Post publishes messages that are in no sequence. A nil error means what a PUBACK means.
-func (s *Sessions) Post(ctx context.Context, caller Caller, messages ...WebMessage) error {
+func (s *Sessions) Post(ctx context.Context, caller inprocess.Caller, messages ...WebMessage) error {
 	p := posting{caller: caller}
 	err := s.submit(ctx, &p, messages, func(w *broker.Worker) error {
 		if p.promises {
@@ -95,7 +96,7 @@ func (s *Sessions) submit(ctx context.Context, p *posting, messages []WebMessage
 }
 
 func (p *posting) encode(messages []WebMessage, now message.Time) error {
-	p.publisher, p.messages = p.caller.publisher(), slices.Grow(p.single[:0], len(messages))[:len(messages)]
+	p.publisher, p.messages = p.caller.Publisher(), slices.Grow(p.single[:0], len(messages))[:len(messages)]
 	for i := range messages {
 		given := &messages[i]
 		properties, err := given.Properties.Encode()
@@ -127,7 +128,7 @@ func (s *Sessions) tagPublisher(w *broker.Worker, p *posting) {
 	for exclusive := false; ; exclusive = true {
 		before := s.core.Tags().Row(p.publisher).Set()
 		set, faults := w.Settings().TagsAfterLogin(before, make(map[string][]string), p.caller.Identity)
-		if !set.Equal(before) && s.checkCaller(w, &p.caller, p.publisher) == nil {
+		if !set.Equal(before) && s.CheckCaller(w, &p.caller, p.publisher) == nil {
 			if !exclusive {
 				w.Lock(broker.Exclusive)
 				continue
@@ -143,7 +144,7 @@ func (s *Sessions) tagPublisher(w *broker.Worker, p *posting) {
 
 // judge makes the checks whose outcome does not depend on the traffic.
 func (s *Sessions) judge(w *broker.Worker, p *posting) error {
-	if err := s.checkCaller(w, &p.caller, p.publisher); err != nil {
+	if err := s.CheckCaller(w, &p.caller, p.publisher); err != nil {
 		return err
 	}
 	var rights *auth.Rights
@@ -176,7 +177,7 @@ func (s *Sessions) findRoom(w *broker.Worker, p *posting) error {
 	if !w.Settings().Admission.LimitsPublishing() || p.caller.Operator || len(p.messages) == 0 {
 		return nil
 	}
-	if !s.core.ChargePublishes(p.caller.who(p.publisher), len(p.messages)) {
+	if !s.core.ChargePublishes(p.caller.Who(p.publisher), len(p.messages)) {
 		return s.refusePosting(w, p, p.topic(), refuse.Rate)
 	}
 	return nil

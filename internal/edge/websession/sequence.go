@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/access/auth"
 	"github.com/heirmq/heirmq/internal/broker"
+	"github.com/heirmq/heirmq/internal/edge/inprocess"
 
 	"github.com/heirmq/heirmq/internal/broker/refuse"
 	"github.com/heirmq/heirmq/internal/broker/sequence"
@@ -71,8 +71,8 @@ type sequenceRequest struct {
 }
 
 // OpenSequence opens a sequence, unless it is open.
-func (s *Sessions) OpenSequence(ctx context.Context, caller Caller, id string, terms SequenceTerms) error {
-	if !validName(terms.Note, maxNoteBytes) {
+func (s *Sessions) OpenSequence(ctx context.Context, caller inprocess.Caller, id string, terms SequenceTerms) error {
+	if !inprocess.ValidName(terms.Note, maxNoteBytes) {
 		return packet.Errorf(packet.ProtocolError, "a sequence's terms are up to %d bytes of UTF-8", maxNoteBytes)
 	}
 	_, err := s.inSequence(ctx, &sequenceRequest{posting: posting{caller: caller}, opens: &terms}, id, nil)
@@ -82,7 +82,7 @@ func (s *Sessions) OpenSequence(ctx context.Context, caller Caller, id string, t
 // PostNumbered publishes a number's messages once, after those of all lower numbers.
 // A refusal leaves the number unused. The Receipt is also valid with
 // ErrSequenceClosed and ErrHeldLimit.
-func (s *Sessions) PostNumbered(ctx context.Context, caller Caller, n Numbered) (Receipt, error) {
+func (s *Sessions) PostNumbered(ctx context.Context, caller inprocess.Caller, n Numbered) (Receipt, error) {
 	if n.Number == 0 || n.Number > sequence.MaxNumber {
 		return Receipt{}, ErrMessageNumber
 	}
@@ -96,17 +96,17 @@ func (s *Sessions) PostNumbered(ctx context.Context, caller Caller, n Numbered) 
 var plainTerms SequenceTerms
 
 // AskSequence says which numbers a sequence has.
-func (s *Sessions) AskSequence(ctx context.Context, caller Caller, id string) (Receipt, error) {
+func (s *Sessions) AskSequence(ctx context.Context, caller inprocess.Caller, id string) (Receipt, error) {
 	return s.inSequence(ctx, &sequenceRequest{posting: posting{caller: caller}}, id, nil)
 }
 
 // CloseSequence makes a sequence refuse new numbers, so that its Receipt is final.
-func (s *Sessions) CloseSequence(ctx context.Context, caller Caller, id string) (Receipt, error) {
+func (s *Sessions) CloseSequence(ctx context.Context, caller inprocess.Caller, id string) (Receipt, error) {
 	return s.inSequence(ctx, &sequenceRequest{posting: posting{caller: caller}, act: (*inbound).close}, id, nil)
 }
 
 // EndSequence publishes what a sequence holds, and forgets it.
-func (s *Sessions) EndSequence(ctx context.Context, caller Caller, id string) (Receipt, error) {
+func (s *Sessions) EndSequence(ctx context.Context, caller inprocess.Caller, id string) (Receipt, error) {
 	return s.inSequence(ctx, &sequenceRequest{posting: posting{caller: caller}, act: (*inbound).close, ends: true}, id, nil)
 }
 
@@ -114,13 +114,13 @@ func (s *Sessions) EndSequence(ctx context.Context, caller Caller, id string) (R
 var errClaim = errors.New("the sequence has to be claimed")
 
 func (s *Sessions) inSequence(ctx context.Context, r *sequenceRequest, id string, messages []WebMessage) (Receipt, error) {
-	if id == "" || !validName(id, maxSequenceIDBytes) {
+	if id == "" || !inprocess.ValidName(id, maxSequenceIDBytes) {
 		if r.opens == nil {
 			return Receipt{}, ErrUnknownSequence
 		}
 		return Receipt{}, packet.Errorf(packet.ProtocolError, "a sequence's id is 1 to %d bytes of UTF-8, without U+0000", maxSequenceIDBytes)
 	}
-	r.clientID = sequencePrefix + sys.EscapeLevel(r.caller.Identity.User) + "/" + sys.EscapeLevel(id)
+	r.clientID = inprocess.SequencePrefix + sys.EscapeLevel(r.caller.Identity.User) + "/" + sys.EscapeLevel(id)
 	err := s.submit(ctx, &r.posting, messages, func(w *broker.Worker) error {
 		if refusal := w.Settings().CheckName("the sequence's id", id, packet.ProtocolError); refusal != nil {
 			return refusal
@@ -147,7 +147,7 @@ func (s *Sessions) inSequence(ctx context.Context, r *sequenceRequest, id string
 }
 
 func (s *Sessions) checkSequenceCaller(w *broker.Worker, r *sequenceRequest) error {
-	if err := s.checkCaller(w, &r.caller, r.clientID); err != nil {
+	if err := s.CheckCaller(w, &r.caller, r.clientID); err != nil {
 		return err
 	}
 	return s.checkServing(w, &r.posting)
@@ -156,13 +156,12 @@ func (s *Sessions) checkSequenceCaller(w *broker.Worker, r *sequenceRequest) err
 // claimSequence fetches or opens a sequence as a CONNECT does a session. It serves
 // the request before the claim ends, so nodes that take turns all make progress.
 func (s *Sessions) claimSequence(ctx context.Context, r *sequenceRequest) error {
-	port := s.newPort()
-	return port.arrive(ctx, broker.Peer{Address: r.caller.Address}, r.clientID, auth.Identity{}, func(w *broker.Worker) (err error) {
+	return s.Visit(ctx, broker.Peer{Address: r.caller.Address}, r.clientID, func(w *broker.Worker, conn *broker.Conn) (err error) {
 		if err := s.checkSequenceCaller(w, r); errors.Is(err, errAsking) {
 			routes := r.answered
 			s.core.Go(func() {
 				_ = s.core.Commits().Await(ctx, routes) // The next step finds out if it has failed.
-				port.conn.Resume()
+				conn.Resume()
 			})
 			return broker.ErrPaused
 		} else if err != nil {
@@ -171,10 +170,10 @@ func (s *Sessions) claimSequence(ctx context.Context, r *sequenceRequest) error 
 		if q := s.sequences.byID[r.clientID]; q != nil && q.inOrder { // another request's claim has done it
 			return q.serve(w, r)
 		}
-		if err := port.conn.Claim(w); err != nil {
+		if err := conn.Claim(w); err != nil {
 			return err
 		}
-		if err := port.conn.Fetch(w, false); err != nil {
+		if err := conn.Fetch(w, false); err != nil {
 			return err
 		}
 		q := s.sequences.byID[r.clientID]

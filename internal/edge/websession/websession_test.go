@@ -14,6 +14,7 @@ import (
 
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/cluster/rpc"
+	"github.com/heirmq/heirmq/internal/edge/inprocess"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
@@ -38,7 +39,10 @@ type gatedStore struct {
 
 func (s *gatedStore) Commit(batch *store.Batch) error {
 	if gate := s.gate.Load(); gate != nil {
-		signal(s.waiting)
+		select {
+		case s.waiting <- struct{}{}:
+		default:
+		}
 		<-*gate
 	}
 	return s.Store.Commit(batch)
@@ -117,15 +121,15 @@ func numberOne(topic string) Numbered {
 
 func TestNothingIsToldOfANumberBeforeItIsStored(t *testing.T) {
 	ctx, web, s := startGated(t)
-	must(t, web.OpenSequence(ctx, Caller{}, "s", SequenceTerms{Note: "kept"}))
-	port, err := web.Attach(ctx, Caller{}, Attachment{ClientID: "$web/reader", Persistent: true, Window: 9, Filters: []string{"a"}})
+	must(t, web.OpenSequence(ctx, inprocess.Caller{}, "s", SequenceTerms{Note: "kept"}))
+	port, err := web.Attach(ctx, inprocess.Caller{}, inprocess.Attachment{ClientID: "$web/reader", Persistent: true, Window: 9, Filters: []string{"a"}})
 	must(t, err)
 
 	open := s.shut(t)
-	_, first := web.PostNumbered(ended(), Caller{}, numberOne("a"))
+	_, first := web.PostNumbered(ended(), inprocess.Caller{}, numberOne("a"))
 	<-s.waiting
-	_, repeat := web.PostNumbered(ended(), Caller{}, numberOne("a"))
-	_, asked := web.AskSequence(ended(), Caller{}, "s")
+	_, repeat := web.PostNumbered(ended(), inprocess.Caller{}, numberOne("a"))
+	_, asked := web.AskSequence(ended(), inprocess.Caller{}, "s")
 	_, delivered := port.Next(ended())
 	for _, err := range []error{first, repeat, asked, delivered} {
 		if !errors.Is(err, context.Canceled) {
@@ -134,7 +138,7 @@ func TestNothingIsToldOfANumberBeforeItIsStored(t *testing.T) {
 	}
 
 	open()
-	receipt, err := web.PostNumbered(ctx, Caller{}, numberOne("a"))
+	receipt, err := web.PostNumbered(ctx, inprocess.Caller{}, numberOne("a"))
 	if want := (Receipt{Ranges: sequence.Ranges{{Lower: 1, Upper: 1}}, Repeat: true, Note: "kept"}); err != nil || !reflect.DeepEqual(receipt, want) {
 		t.Errorf("got %+v, %v", receipt, err)
 	}
@@ -147,7 +151,7 @@ func TestNothingIsToldOfANumberBeforeItIsStored(t *testing.T) {
 
 func TestPostedMessagesAreJudgedTogether(t *testing.T) {
 	ctx, web, _ := startGated(t)
-	port, err := web.Attach(ctx, Caller{}, Attachment{ClientID: "$web/reader", Window: 9, Filters: []string{"#"}})
+	port, err := web.Attach(ctx, inprocess.Caller{}, inprocess.Attachment{ClientID: "$web/reader", Window: 9, Filters: []string{"#"}})
 	must(t, err)
 	for _, bad := range []struct {
 		WebMessage
@@ -165,16 +169,16 @@ func TestPostedMessagesAreJudgedTogether(t *testing.T) {
 	} {
 		n := numberOne("refused with it")
 		n.Messages = append(n.Messages, bad.WebMessage)
-		_, err := web.PostNumbered(ctx, Caller{}, n)
+		_, err := web.PostNumbered(ctx, inprocess.Caller{}, n)
 		wantReason(t, err, bad.reason)
-		wantReason(t, web.Post(ctx, Caller{}, n.Messages...), bad.reason)
+		wantReason(t, web.Post(ctx, inprocess.Caller{}, n.Messages...), bad.reason)
 	}
 
 	want := packet.Properties{ContentType: "a/b", ResponseTopic: "r", CorrelationData: []byte{0}, Text: true, User: []packet.UserProperty{{Name: "unit", Value: "°C"}}}
 	n := numberOne("accepted")
 	n.Messages[0].Properties = want
 	n.Messages[0].Properties.User = []packet.UserProperty{{Name: "heir-for", Value: "x"}, want.User[0], {Name: broker.PositionProperty, Value: "7"}}
-	_, err = web.PostNumbered(ctx, Caller{}, n)
+	_, err = web.PostNumbered(ctx, inprocess.Caller{}, n)
 	must(t, err)
 	if d, err := port.Next(ctx); err != nil || d.Topic != "accepted" || d.Position != 0 || !reflect.DeepEqual(d.Properties, want) {
 		t.Errorf("got %+v, %v", d, err)
@@ -183,14 +187,14 @@ func TestPostedMessagesAreJudgedTogether(t *testing.T) {
 
 func TestPortKeepsPositionsAndItsWindow(t *testing.T) {
 	ctx, web, _ := startGated(t)
-	attachment := Attachment{ClientID: "$web/reader", Persistent: true, Window: 2, Filters: []string{"#"}}
-	old, err := web.Attach(ctx, Caller{}, attachment)
+	attachment := inprocess.Attachment{ClientID: "$web/reader", Persistent: true, Window: 2, Filters: []string{"#"}}
+	old, err := web.Attach(ctx, inprocess.Caller{}, attachment)
 	must(t, err)
 	large := make([]byte, 1<<20) // several times what fills an outbox
-	must(t, web.Post(ctx, Caller{}, WebMessage{Topic: "0", Payload: large}, WebMessage{Topic: "1", QoS: 2, Payload: large}, WebMessage{Topic: "2", QoS: 1}))
+	must(t, web.Post(ctx, inprocess.Caller{}, WebMessage{Topic: "0", Payload: large}, WebMessage{Topic: "1", QoS: 2, Payload: large}, WebMessage{Topic: "2", QoS: 1}))
 	first, err := old.Next(ctx)
 	must(t, err)
-	take := func(port *Port, topic string, offset uint64, dup bool) {
+	take := func(port *inprocess.Port, topic string, offset uint64, dup bool) {
 		t.Helper()
 		if d, err := port.Next(ctx); err != nil || d.Topic != topic || d.Position != first.Position+offset || d.Dup != dup {
 			t.Fatalf("got %q at %d (dup %t), %v; want %q at %d", d.Topic, d.Position, d.Dup, err, topic, first.Position+offset)
@@ -204,12 +208,12 @@ func TestPortKeepsPositionsAndItsWindow(t *testing.T) {
 		t.Error("a position that was never given out has made room")
 	}
 
-	_, err = web.Attach(ctx, Caller{}, Attachment{ClientID: attachment.ClientID, Filters: []string{"a", "#/b"}})
+	_, err = web.Attach(ctx, inprocess.Caller{}, inprocess.Attachment{ClientID: attachment.ClientID, Filters: []string{"a", "#/b"}})
 	wantReason(t, err, packet.TopicFilterInvalid)
 	if !old.Holds(first.Position) {
 		t.Error("a refused attachment has changed the session")
 	}
-	port, err := web.Attach(ctx, Caller{}, attachment)
+	port, err := web.Attach(ctx, inprocess.Caller{}, attachment)
 	must(t, err)
 	_, err = old.Next(ctx)
 	wantReason(t, err, packet.SessionTakenOver)
@@ -218,9 +222,9 @@ func TestPortKeepsPositionsAndItsWindow(t *testing.T) {
 	take(port, "2", 2, false)
 
 	web.core.Update(func(w *broker.Worker) { web.core.Find(attachment.ClientID).Local().Discard(w, broker.ByFailure, nil) })
-	port, err = web.Attach(ctx, Caller{}, attachment)
+	port, err = web.Attach(ctx, inprocess.Caller{}, attachment)
 	must(t, err)
-	must(t, web.Post(ctx, Caller{}, WebMessage{Topic: "new"}))
+	must(t, web.Post(ctx, inprocess.Caller{}, WebMessage{Topic: "new"}))
 	port.Ack(first.Position + 2)
 	if d, err := port.Next(ctx); err != nil || port.Resumed() || !port.Holds(d.Position) {
 		t.Errorf("a position of the old session has acknowledged %+v, %v", d, err)
@@ -238,7 +242,7 @@ func TestLoginIsRememberedUntilAReloadOrABan(t *testing.T) {
 			Admission: admission.Limits{ConnectRatePerAddress: rate},
 		})
 	}
-	logIn := func(password string) (Caller, error) {
+	logIn := func(password string) (inprocess.Caller, error) {
 		credentials := auth.Credentials{Username: "ada", HasUsername: true, Password: []byte(password), HasPassword: true}
 		return web.Login(ctx, credentials, netip.MustParseAddrPort("127.0.0.1:1"))
 	}
@@ -276,13 +280,13 @@ func TestFailingEndpointsAreCounted(t *testing.T) {
 			}
 		})
 	}
-	const id = HookPrefix + "a"
-	port, err := web.Attach(ctx, Caller{Operator: true}, Attachment{ClientID: id, Window: 1, Endpoint: &Endpoint{Kind: "webhook"}})
+	const id = inprocess.HookPrefix + "a"
+	port, err := web.Attach(ctx, inprocess.Caller{Operator: true}, inprocess.Attachment{ClientID: id, Window: 1, Endpoint: &inprocess.Endpoint{Kind: "webhook"}})
 	must(t, err)
 	expect(0, "at first")
-	web.ReportEndpoint(id, Trouble{Cause: "503", Ongoing: true})
+	web.ReportEndpoint(id, inprocess.Trouble{Cause: "503", Ongoing: true})
 	expect(1, "after a failed call")
-	web.ReportEndpoint(id, Trouble{Cause: "503"})
+	web.ReportEndpoint(id, inprocess.Trouble{Cause: "503"})
 	expect(0, "after a call that succeeded")
 	port.Close(true)
 	expect(1, "once one has failed")

@@ -14,6 +14,52 @@ type Connack struct {
 	// These two are set when the broker overrules what the client asked for.
 	KeepAliveSeconds     uint16
 	SessionExpirySeconds uint32
+	// UserProperties holds, when decoded, only those named with ReservedPrefix.
+	UserProperties []UserProperty
+
+	// These are what another broker cannot do. They are decoded, and never appended.
+	NoQoS1, NoQoS2, NoRetain bool
+}
+
+// returnCodeReasons has the reason for each of MQTT 3's return codes.
+var returnCodeReasons = [...]Reason{Success, UnsupportedVersion, ClientIDNotValid, ServerUnavailable, BadUserNameOrPassword, NotAuthorized}
+
+// DecodeConnack reads the answer to a CONNECT of a version. A broker that does not speak MQTT 5
+// says so in the form of MQTT 3.
+func DecodeConnack(f Frame, version Version) (Connack, error) {
+	r := f.open(version)
+	c := Connack{SessionPresent: r.byte("acknowledge flags")&1 != 0, Reason: Reason(r.byte("reason code"))}
+	if version != V5 || len(r.rest) == 0 {
+		if int(c.Reason) < len(returnCodeReasons) {
+			c.Reason = returnCodeReasons[c.Reason]
+		}
+		return c, r.finish()
+	}
+	for property := r.properties(connackProperties); property.next(&r); {
+		switch property.id {
+		case propReasonString:
+			c.ReasonString = string(property.value)
+		case propAssignedClientID:
+			c.AssignedClientID = string(property.value)
+		case propReceiveMaximum:
+			c.ReceiveMaximum = uint16(property.number)
+		case propTopicAliasMaximum:
+			c.TopicAliasMaximum = uint16(property.number)
+		case propMaximumPacketSize:
+			c.MaximumPacketSize = property.number
+		case propServerKeepAlive:
+			c.KeepAliveSeconds = uint16(property.number)
+		case propSessionExpiry:
+			c.SessionExpirySeconds = property.number
+		case propMaximumQoS:
+			c.NoQoS1, c.NoQoS2 = property.number == 0, true
+		case propRetainAvailable:
+			c.NoRetain = property.number == 0
+		case propUser:
+			c.UserProperties = r.keepReserved(c.UserProperties, &property.property)
+		}
+	}
+	return c, r.finish()
 }
 
 // returnCode translates a reason for MQTT 3, which has no code for a packet
@@ -67,5 +113,5 @@ func (c *Connack) Append(dst []byte, version Version) []byte {
 	if c.SessionExpirySeconds != 0 {
 		dst = appendUint32Property(dst, propSessionExpiry, c.SessionExpirySeconds)
 	}
-	return prefixLength(prefixLength(dst, properties), body)
+	return prefixLength(prefixLength(appendUserProperties(dst, c.UserProperties), properties), body)
 }

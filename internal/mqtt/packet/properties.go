@@ -25,13 +25,19 @@ const (
 	propRequestProblemInfo  propertyID = 0x17
 	propWillDelay           propertyID = 0x18
 	propRequestResponseInfo propertyID = 0x19
+	propResponseInfo        propertyID = 0x1A
 	propServerReference     propertyID = 0x1C
 	propReasonString        propertyID = 0x1F
 	propReceiveMaximum      propertyID = 0x21
 	propTopicAliasMaximum   propertyID = 0x22
 	propTopicAlias          propertyID = 0x23
+	propMaximumQoS          propertyID = 0x24
+	propRetainAvailable     propertyID = 0x25
 	propUser                propertyID = 0x26
 	propMaximumPacketSize   propertyID = 0x27
+	propWildcardsAvailable  propertyID = 0x28
+	propIDsAvailable        propertyID = 0x29
+	propSharingAvailable    propertyID = 0x2A
 )
 
 type valueKind byte
@@ -46,7 +52,6 @@ const (
 	kindPair
 )
 
-// propertyKinds covers what clients may send, and what a PUBLISH holds.
 var propertyKinds = [...]struct {
 	name    string
 	kind    valueKind
@@ -71,6 +76,14 @@ var propertyKinds = [...]struct {
 	propTopicAlias:          {name: "Topic Alias", kind: kindUint16},
 	propUser:                {name: "User Property", kind: kindPair},
 	propMaximumPacketSize:   {name: "Maximum Packet Size", kind: kindUint32, nonZero: true},
+	propAssignedClientID:    {name: "Assigned Client Identifier", kind: kindText},
+	propServerKeepAlive:     {name: "Server Keep Alive", kind: kindUint16},
+	propResponseInfo:        {name: "Response Information", kind: kindText},
+	propMaximumQoS:          {name: "Maximum QoS", kind: kindBoolean},
+	propRetainAvailable:     {name: "Retain Available", kind: kindBoolean},
+	propWildcardsAvailable:  {name: "Wildcard Subscription Available", kind: kindBoolean},
+	propIDsAvailable:        {name: "Subscription Identifiers Available", kind: kindBoolean},
+	propSharingAvailable:    {name: "Shared Subscription Available", kind: kindBoolean},
 }
 
 // A propertySet has a bit for each property id.
@@ -88,6 +101,9 @@ const (
 	subscribeProperties   propertySet = 1<<propSubscriptionID | 1<<propUser
 	unsubscribeProperties propertySet = 1 << propUser
 	disconnectProperties  propertySet = ackProperties | 1<<propSessionExpiry | 1<<propServerReference
+	connackProperties     propertySet = disconnectProperties | 1<<propAssignedClientID | 1<<propServerKeepAlive | 1<<propAuthMethod |
+		1<<propAuthData | 1<<propResponseInfo | 1<<propReceiveMaximum | 1<<propTopicAliasMaximum | 1<<propMaximumQoS |
+		1<<propRetainAvailable | 1<<propMaximumPacketSize | 1<<propWildcardsAvailable | 1<<propIDsAvailable | 1<<propSharingAvailable
 )
 
 type property struct {

@@ -16,6 +16,8 @@ type Publish struct {
 	Properties []byte
 	// Reserved holds the encoded user properties named with ReservedPrefix.
 	Reserved []byte
+	// Via is the value of a stored message's ViaProperty. It is neither decoded nor appended.
+	Via []byte
 	// SubscriptionIDs are for the broker alone to send [MQTT-3.3.4-6]. Decode
 	// accepts them, because it reads both directions.
 	SubscriptionIDs []uint32

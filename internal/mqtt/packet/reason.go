@@ -18,6 +18,7 @@ const (
 	UnspecifiedError        Reason = 0x80
 	MalformedPacket         Reason = 0x81
 	ProtocolError           Reason = 0x82
+	ImplementationError     Reason = 0x83
 	UnsupportedVersion      Reason = 0x84
 	ClientIDNotValid        Reason = 0x85
 	BadUserNameOrPassword   Reason = 0x86
@@ -39,6 +40,8 @@ const (
 	QuotaExceeded           Reason = 0x97
 	AdministrativeAction    Reason = 0x98
 	PayloadFormatInvalid    Reason = 0x99
+	RetainNotSupported      Reason = 0x9A
+	QoSNotSupported         Reason = 0x9B
 	UseAnotherServer        Reason = 0x9C
 	ConnectionRateExceeded  Reason = 0x9F
 	MaximumConnectTime      Reason = 0xA0
@@ -48,6 +51,27 @@ const (
 func (r Reason) Failed() bool { return r >= UnspecifiedError }
 
 func (r Reason) String() string { return fmt.Sprintf("0x%02X", byte(r)) }
+
+var reasonWords = map[Reason]string{
+	UnspecifiedError: "unspecified error", MalformedPacket: "malformed packet", ProtocolError: "protocol error",
+	ImplementationError: "implementation specific error", UnsupportedVersion: "unsupported protocol version",
+	ClientIDNotValid: "client id not valid", BadUserNameOrPassword: "bad user name or password", NotAuthorized: "not authorized",
+	ServerUnavailable: "server unavailable", ServerBusy: "server busy", Banned: "banned", ServerShuttingDown: "server shutting down",
+	KeepAliveTimeout: "keep-alive timeout", SessionTakenOver: "another connection has the client id",
+	TopicFilterInvalid: "topic filter invalid", TopicNameInvalid: "topic name invalid", ReceiveMaximumExceeded: "Receive Maximum exceeded",
+	PacketTooLarge: "packet too large", MessageRateTooHigh: "message rate too high", QuotaExceeded: "quota exceeded",
+	AdministrativeAction: "administrative action", PayloadFormatInvalid: "payload format invalid",
+	RetainNotSupported: "retain not supported", QoSNotSupported: "QoS not supported", UseAnotherServer: "use another server",
+	ConnectionRateExceeded: "connection rate exceeded",
+}
+
+// Explain puts another broker's code into words, for an operator.
+func (r Reason) Explain() string {
+	if words, known := reasonWords[r]; known {
+		return fmt.Sprintf("%s (%s)", words, r)
+	}
+	return "reason code " + r.String()
+}
 
 // definedFor reports whether MQTT 5 lets a packet of this type carry the code.
 func (r Reason) definedFor(t Type) bool {

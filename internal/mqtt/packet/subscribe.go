@@ -149,6 +149,19 @@ type FilterAck struct {
 	Reasons  []Reason
 }
 
+// DecodeFilterAck reads a SUBACK or an UNSUBACK. In MQTT 3 the latter has no reasons.
+func DecodeFilterAck(f Frame, version Version) (FilterAck, error) {
+	r := f.open(version)
+	a := FilterAck{Type: f.Type, PacketID: r.packetID()}
+	if version == V5 {
+		r.skipProperties(ackProperties)
+	}
+	for len(r.rest) > 0 && r.moreFilters(len(a.Reasons)) {
+		a.Reasons = append(a.Reasons, Reason(r.byte("reason code")))
+	}
+	return a, r.finish()
+}
+
 // Append appends the packet.
 func (a FilterAck) Append(dst []byte, version Version) []byte {
 	dst, body := begin(dst, a.Type)

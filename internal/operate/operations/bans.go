@@ -11,7 +11,7 @@ import (
 	"github.com/heirmq/heirmq/internal/access/admission"
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/broker"
-	"github.com/heirmq/heirmq/internal/edge/websession"
+	"github.com/heirmq/heirmq/internal/edge/inprocess"
 )
 
 // Bans lists the bans in force, by id. The operator's are on every node, but each
@@ -39,8 +39,11 @@ func (o *Operations) bansHere(query api.BanQuery, automatic bool) api.Page[admis
 
 // Ban puts a ban in force, and closes the connections that it covers.
 func (o *Operations) Ban(ctx context.Context, ban admission.Ban) (admission.Ban, error) {
-	if id, isHook := strings.CutPrefix(ban.ClientID, websession.HookPrefix); isHook {
+	if id, isHook := strings.CutPrefix(ban.ClientID, inprocess.HookPrefix); isHook {
 		return ban, invalid("a webhook is the operator's own, so no ban covers it; remove webhook %.80q instead", id)
+	}
+	if id, isBridge := strings.CutPrefix(ban.ClientID, inprocess.BridgePrefix); isBridge {
+		return ban, invalid("a bridge is the operator's own, so no ban covers it; remove bridge %.80q instead", id)
 	}
 	ban.Automatic = false
 	err := o.change(ctx, func(w *broker.Worker) (err error) {

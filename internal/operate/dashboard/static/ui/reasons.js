@@ -24,6 +24,8 @@ export const refusalReasons = {
   disk_full: 'The disk was full',
   memory_full: 'Memory was near its bound',
   too_few_copies: 'The node had too few backups',
+  bridge_loop: 'It had come back over a bridge',
+  not_bridged: 'A bridge could not take it in',
   node_backlog_full: 'Too much waited for a node that was down',
   rate_limit: 'A web publisher was over its rate',
   held_full: 'Too much waited behind a gap in a sequence',

@@ -1,4 +1,4 @@
-package dispatcher
+package webhook
 
 import (
 	"cmp"
@@ -15,8 +15,9 @@ import (
 
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/broker/succession"
-	"github.com/heirmq/heirmq/internal/edge/websession"
-	"github.com/heirmq/heirmq/internal/mqtt/packet"
+	"github.com/heirmq/heirmq/internal/connector"
+	"github.com/heirmq/heirmq/internal/connector/httpcall"
+	"github.com/heirmq/heirmq/internal/edge/inprocess"
 )
 
 const (
@@ -25,17 +26,15 @@ const (
 	maxSecretBytes = 4096
 )
 
-var operator = websession.Caller{Operator: true}
-
 // Webhooks is the operators' view of the webhooks of the whole cluster.
 type Webhooks struct {
-	Sessions func() *websession.Sessions
-	Settings func() *Settings
+	Sessions func() *inprocess.Sessions
+	Settings func() *httpcall.Settings
 }
 
 // Webhooks lists them by id.
 func (w Webhooks) Webhooks(ctx context.Context, paging api.Paging) (api.Page[api.Webhook], error) {
-	found, err := w.Sessions().Endpoints(ctx, websession.HookPrefix, paging)
+	found, err := w.Sessions().Endpoints(ctx, inprocess.HookPrefix, paging)
 	page := api.Page[api.Webhook]{Items: []api.Webhook{}, Next: found.Next}
 	for _, info := range found.Items {
 		page.Items = append(page.Items, webhookOf(info))
@@ -45,7 +44,7 @@ func (w Webhooks) Webhooks(ctx context.Context, paging api.Paging) (api.Page[api
 
 // Webhook describes one.
 func (w Webhooks) Webhook(ctx context.Context, id string) (api.Webhook, error) {
-	info, err := w.Sessions().Endpoint(ctx, websession.HookPrefix+id)
+	info, err := w.Sessions().Endpoint(ctx, inprocess.HookPrefix+id)
 	if err != nil {
 		return api.Webhook{}, explain(err, id)
 	}
@@ -61,8 +60,8 @@ func (w Webhooks) SetWebhook(ctx context.Context, id string, settings api.Webhoo
 		return api.Webhook{}, &api.Error{Kind: api.ErrInvalid, Cause: err.Error()}
 	}
 	sessions := w.Sessions()
-	old, err := sessions.Endpoint(ctx, websession.HookPrefix+id)
-	if err != nil && !errors.Is(err, websession.ErrNoEndpoint) {
+	old, err := sessions.Endpoint(ctx, inprocess.HookPrefix+id)
+	if err != nil && !errors.Is(err, inprocess.ErrNoEndpoint) {
 		return api.Webhook{}, err
 	}
 	if err == nil && old.Endpoint.Kind == "" { // so its secret is not known
@@ -72,15 +71,15 @@ func (w Webhooks) SetWebhook(ctx context.Context, id string, settings api.Webhoo
 	if settings.Secret == "" && old.Endpoint.Secret == "" {
 		madeUp = rand.Text()
 	}
-	terms, _ := json.Marshal(webhookTerms{Authorization: settings.Authorization}) // text always encodes
-	port, err := sessions.Attach(ctx, operator, websession.Attachment{
-		ClientID: websession.HookPrefix + id, Window: 1, Filters: settings.Filters,
-		Endpoint: &websession.Endpoint{Kind: KindWebhook, URL: settings.URL, Secret: cmp.Or(settings.Secret, old.Endpoint.Secret, madeUp), Terms: string(terms)},
+	stored, _ := json.Marshal(terms{Authorization: settings.Authorization}) // text always encodes
+	port, err := sessions.Attach(ctx, connector.Operator, inprocess.Attachment{
+		ClientID: inprocess.HookPrefix + id, Window: 1, Filters: settings.Filters,
+		Endpoint: &inprocess.Endpoint{Kind: Kind, URL: settings.URL, Secret: cmp.Or(settings.Secret, old.Endpoint.Secret, madeUp), Terms: string(stored)},
 	})
 	if err != nil {
 		return api.Webhook{}, explain(err, id)
 	}
-	Adopt(port)
+	connector.Adopt(port)
 	hook, err := w.Webhook(ctx, id)
 	hook.Secret = madeUp
 	return hook, err
@@ -120,31 +119,23 @@ func bringsMessages(filter string) bool {
 
 // RemoveWebhook discards one, with its queue. No successor inherits it.
 func (w Webhooks) RemoveWebhook(ctx context.Context, id string) error {
-	return explain(w.Sessions().EndEndpoint(ctx, operator, websession.HookPrefix+id), id)
+	return explain(w.Sessions().EndEndpoint(ctx, connector.Operator, inprocess.HookPrefix+id), id)
 }
 
 // explain puts an error of the broker's in the API's terms.
 func explain(err error, id string) error {
-	if errors.Is(err, websession.ErrNoEndpoint) {
+	if errors.Is(err, inprocess.ErrNoEndpoint) {
 		return &api.Error{Kind: api.ErrNotFound, Cause: fmt.Sprintf("there is no webhook %.80q", id)}
 	}
-	if refusal, is := errors.AsType[*packet.Error](err); is {
-		switch refusal.Reason {
-		case packet.TopicFilterInvalid, packet.ClientIDNotValid, packet.ProtocolError:
-			return &api.Error{Kind: api.ErrInvalid, Cause: err.Error()}
-		case packet.QuotaExceeded, packet.NotAuthorized:
-			return &api.Error{Kind: api.ErrConflict, Cause: err.Error()}
-		}
-	}
-	return err
+	return connector.Explain(err)
 }
 
 // webhookOf leaves out the secrets.
-func webhookOf(info *websession.EndpointInfo) api.Webhook {
-	terms, _ := termsOf(&info.Endpoint) // there are none while its node is down
+func webhookOf(info *inprocess.EndpointInfo) api.Webhook {
+	stored, _ := termsOf(&info.Endpoint) // there are none while its node is down
 	hook := api.Webhook{
-		ID: strings.TrimPrefix(info.ID, websession.HookPrefix), Client: info.ID, Filters: append([]string{}, info.Filters...),
-		URL: info.Endpoint.URL, HasAuthorization: terms.Authorization != "", Node: info.Node, Queued: info.Queued, State: api.WebhookOK,
+		ID: strings.TrimPrefix(info.ID, inprocess.HookPrefix), Client: info.ID, Filters: append([]string{}, info.Filters...),
+		URL: info.Endpoint.URL, HasAuthorization: stored.Authorization != "", Node: info.Node, Queued: info.Queued, State: api.WebhookOK,
 	}
 	if plain := slices.IndexFunc(info.Filters, func(filter string) bool { return !strings.HasPrefix(filter, succession.Prefix) }); plain >= 0 {
 		hook.Filter = info.Filters[plain]
@@ -157,9 +148,7 @@ func webhookOf(info *websession.EndpointInfo) api.Webhook {
 	case info.Trouble.Ongoing:
 		hook.State = api.WebhookRetrying
 	}
-	if trouble := info.Trouble; trouble.Cause != "" {
-		hook.LastFailure = &api.CallFailure{Time: trouble.At.UTC(), Cause: trouble.Cause}
-	}
+	hook.LastFailure = connector.LastFailure(info)
 	if at := info.Trouble.RetryAt; at.After(time.Now()) {
 		hook.RetryAt = at.UTC()
 	}

@@ -1,7 +1,6 @@
-package dispatcher
+package httpcall
 
 import (
-	"context"
 	"errors"
 	"net/http"
 	"strconv"
@@ -29,28 +28,4 @@ func (r *Reply) retryAfter(now time.Time) time.Duration {
 		now = sent
 	}
 	return min(until.Sub(now), maxRetryAfter)
-}
-
-// Heed notes whether an answer asks for a pause. A sender gives it every answer.
-func (r *Run) Heed(reply *Reply) {
-	now := time.Now()
-	if wait := reply.retryAfter(now); wait > 0 {
-		r.route.retryAt = now.Add(wait)
-	}
-}
-
-// Pause returns once the endpoint may be called again. If it returns an error, the
-// sender must return that.
-func (r *Run) Pause(ctx context.Context) error {
-	for h := &r.route.health; time.Now().Before(r.route.retryAt); {
-		// A successor must not be kept waiting by a pause.
-		if h.failures > 0 && r.route.overdue() {
-			return errGivenUp
-		}
-		// Short steps, since a reload may change when it is overdue.
-		if err := sleep(ctx, min(time.Until(r.route.retryAt), time.Second)); err != nil {
-			return err
-		}
-	}
-	return nil
 }

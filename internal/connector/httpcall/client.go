@@ -1,4 +1,6 @@
-package dispatcher
+// Package httpcall is what the connectors that speak HTTP share: a client that calls only what is
+// allowed, and what its answers mean.
+package httpcall
 
 import (
 	"bytes"
@@ -85,6 +87,11 @@ func (r *Reply) Blames() bool {
 // Post sends a request that does no harm if it arrives twice. It takes header for its own.
 func (c *Client) Post(ctx context.Context, target string, header http.Header, body []byte) (*Reply, error) {
 	return c.call(ctx, http.MethodPost, target, header, body)
+}
+
+// Delete is Post for that method.
+func (c *Client) Delete(ctx context.Context, target string, header http.Header) (*Reply, error) {
+	return c.call(ctx, http.MethodDelete, target, header, nil)
 }
 
 func (c *Client) call(ctx context.Context, method, target string, header http.Header, body []byte) (*Reply, error) {

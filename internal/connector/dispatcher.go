@@ -1,7 +1,4 @@
-// Package dispatcher takes messages to the sessions that are HTTP endpoints:
-// webhooks and SOAP subscribers. An endpoint's definition is a part of its
-// session, so the dispatcher only runs those that the broker says live here.
-package dispatcher
+package connector
 
 import (
 	"context"
@@ -9,34 +6,20 @@ import (
 	"sync"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/edge/websession"
+	"github.com/heirmq/heirmq/internal/edge/inprocess"
 )
-
-// Settings are what a reload may change.
-type Settings struct {
-	Client *Client
-	// MaxBackoff is the longest wait between two attempts.
-	MaxBackoff time.Duration
-	// FailAfter is how long an endpoint's calls may fail before it has failed.
-	FailAfter time.Duration
-}
-
-// A Sender delivers to one kind of endpoint, for as long as one port is open. It
-// returns when ctx ends, which it does with the port, or when [Run.Failed], [Run.Retry] or
-// [Run.Rest] say so. Any other error counts as a failed call, and the sender
-// is started again on a new port.
-type Sender func(ctx context.Context, run *Run) error
 
 // Options connect a dispatcher to its node.
 type Options struct {
-	Sessions *websession.Sessions
-	Settings func() *Settings
-	// Senders are by the endpoint's kind.
-	Senders map[string]Sender
-	Log     *slog.Logger
+	Sessions *inprocess.Sessions
+	// FailAfter is how long an endpoint may fail before it counts as a failed client.
+	FailAfter func() time.Duration
+	// Kinds are by the endpoint's.
+	Kinds map[string]Kind
+	Log   *slog.Logger
 }
 
-// A Dispatcher runs the endpoints of one broker.
+// A Dispatcher runs the endpoints that its broker says live here.
 type Dispatcher struct {
 	options Options
 	// routes, by client id, belong to the goroutine of follow.
@@ -71,19 +54,22 @@ func (d *Dispatcher) follow(ctx context.Context) {
 	}
 }
 
-func (d *Dispatcher) reconcile(ctx context.Context, endpoints []websession.EndpointInfo) {
+func (d *Dispatcher) reconcile(ctx context.Context, endpoints []inprocess.EndpointInfo) {
 	old := d.routes
 	d.routes = make(map[string]*route, len(endpoints))
 	for _, info := range endpoints {
+		if info.Endpoint.Stopped {
+			continue
+		}
 		r := old[info.ID]
 		if delete(old, info.ID); r == nil {
 			routeCtx, stop := context.WithCancel(ctx)
-			r = &route{id: info.ID, options: &d.options, stop: stop, nudges: make(chan struct{}, 1)}
+			r = &route{id: info.ID, options: &d.options, stop: stop}
 			d.running.Go(func() { r.serve(routeCtx) })
-		} else if info.Online {
+		} else if r.listed != definitionOf(&info) {
 			r.nudge()
 		}
-		d.routes[info.ID] = r
+		d.routes[info.ID], r.listed = r, definitionOf(&info)
 	}
 	for _, gone := range old {
 		gone.stop()
@@ -96,7 +82,7 @@ const adoptionTimeout = time.Second
 // Adopt leaves the port that has defined an endpoint open for the dispatcher to take
 // over. So the session is never offline, when it would miss QoS 0 messages and could
 // call on its successors.
-func Adopt(port *websession.Port) {
+func Adopt(port *inprocess.Port) {
 	select {
 	case <-port.Done():
 	case <-time.After(adoptionTimeout):

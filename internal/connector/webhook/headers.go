@@ -1,4 +1,4 @@
-package dispatcher
+package webhook
 
 import (
 	"crypto/hmac"
@@ -12,7 +12,8 @@ import (
 	"time"
 
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/edge/websession"
+	"github.com/heirmq/heirmq/internal/connector/httpcall"
+	"github.com/heirmq/heirmq/internal/edge/inprocess"
 )
 
 const (
@@ -28,7 +29,7 @@ const (
 
 // describe adds a message's headers. What a publisher chose is percent-encoded
 // or checked, so that it can neither add a header nor make the call fail.
-func describe(header http.Header, number uint64, d *websession.Delivery) {
+func describe(header http.Header, number uint64, d *inprocess.Delivery) {
 	header.Set(api.HeaderNumber, strconv.FormatUint(number, 10))
 	header.Set(api.HeaderAckRequested, "true")
 	header.Set(api.HeaderTopic, escape(d.Topic))
@@ -38,7 +39,7 @@ func describe(header http.Header, number uint64, d *websession.Delivery) {
 	}
 	for _, property := range d.Properties.User {
 		switch property.Name {
-		case "heir-for", "heir-term", "heir-redelivered", websession.DeliveriesProperty: // only the broker can set these
+		case "heir-for", "heir-term", "heir-redelivered", inprocess.DeliveriesProperty: // only the broker can set these
 			header.Set(property.Name, escape(property.Value))
 		}
 	}
@@ -46,7 +47,7 @@ func describe(header http.Header, number uint64, d *websession.Delivery) {
 
 // blames reports whether an answer finds fault with the message that had these headers. A 431
 // does only if the message has made them long. A 414 never does: the URL is always the same.
-func blames(reply *Reply, header http.Header) bool {
+func blames(reply *httpcall.Reply, header http.Header) bool {
 	if reply.Status == http.StatusRequestHeaderFieldsTooLarge {
 		return len(header.Get(api.HeaderTopic))+len(header.Get("Content-Type"))+len(header.Get(headerFor)) > usualHeaderBytes
 	}

@@ -1,4 +1,4 @@
-package dispatcher
+package connector
 
 import (
 	"math/rand/v2"
@@ -8,6 +8,12 @@ import (
 
 	"github.com/heirmq/heirmq/internal/broker/sequence"
 	"github.com/heirmq/heirmq/internal/testkit/seeds"
+)
+
+// These are a webhook's.
+const (
+	window       = 256
+	firstBackoff = 100 * time.Millisecond
 )
 
 const testLimit = 5

@@ -1,4 +1,5 @@
-package dispatcher
+// Package webhook is the connector that POSTs each message to a URL.
+package webhook
 
 import (
 	"context"
@@ -10,27 +11,28 @@ import (
 
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/broker/sequence"
-	"github.com/heirmq/heirmq/internal/edge/websession"
+	"github.com/heirmq/heirmq/internal/connector/httpcall"
+	"github.com/heirmq/heirmq/internal/edge/inprocess"
 )
 
-// KindWebhook is the kind of the endpoints that [SendWebhook] serves.
-const KindWebhook = "webhook"
+// Kind is the kind of the endpoints that [Send] serves.
+const Kind = "webhook"
 
-// webhookTerms are a webhook's Endpoint.Terms. Their JSON form is stored.
-type webhookTerms struct {
+// terms are a webhook's Endpoint.Terms. Their JSON form is stored.
+type terms struct {
 	Authorization string `json:"authorization,omitempty"`
 }
 
-func termsOf(e *websession.Endpoint) (terms webhookTerms, err error) {
-	err = json.Unmarshal([]byte(e.Terms), &terms)
-	return terms, err
+func termsOf(e *inprocess.Endpoint) (t terms, err error) {
+	err = json.Unmarshal([]byte(e.Terms), &t)
+	return t, err
 }
 
 // A webhook has one call under way at a time, so its receiver need not put
 // anything in order.
 type webhook struct {
-	*Run
-	webhookTerms
+	*httpcall.Run
+	terms
 	url, secret string
 	serial      *sequence.Serial
 	// forgotten is the position of a message that a receiver holds behind numbers that will
@@ -41,14 +43,14 @@ type webhook struct {
 	keepsSequences, unanswered bool
 }
 
-// SendWebhook is the [Sender] of webhooks.
-func SendWebhook(ctx context.Context, run *Run) error {
+// Send runs a webhook; see [httpcall.Kind].
+func Send(ctx context.Context, run *httpcall.Run) error {
 	e := run.Port.Endpoint()
-	terms, err := termsOf(&e)
+	stored, err := termsOf(&e)
 	if err != nil {
 		return err
 	}
-	h := &webhook{Run: run, webhookTerms: terms, url: e.URL, secret: e.Secret, serial: sequence.NewSerial(e.Source, rand.Text)}
+	h := &webhook{Run: run, terms: stored, url: e.URL, secret: e.Secret, serial: sequence.NewSerial(e.Source, rand.Text)}
 	for {
 		d, trial, err := run.Next(ctx)
 		if err == nil {
@@ -61,7 +63,7 @@ func SendWebhook(ctx context.Context, run *Run) error {
 }
 
 // attempt makes one attempt at a message, and the wait that follows a failure.
-func (h *webhook) attempt(ctx context.Context, d *websession.Delivery, trial bool) error {
+func (h *webhook) attempt(ctx context.Context, d *inprocess.Delivery, trial bool) error {
 	id, number, err := h.number(ctx, d.Position, trial)
 	if err != nil {
 		return err
@@ -134,7 +136,7 @@ func (h *webhook) release(ctx context.Context, id string) error {
 }
 
 // acknowledgement takes a success with no Heir-Ack for all numbers so far.
-func acknowledgement(reply *Reply, number uint64) (sequence.Ranges, error) {
+func acknowledgement(reply *httpcall.Reply, number uint64) (sequence.Ranges, error) {
 	if err := reply.Refusal(); err != nil {
 		return nil, err
 	}
@@ -155,7 +157,7 @@ func acknowledgement(reply *Reply, number uint64) (sequence.Ranges, error) {
 func (h *webhook) endSequence(ctx context.Context, id string) error {
 	header := h.sequenceHeader(id)
 	sign(header, nil, h.secret, time.Now())
-	reply, err := h.Client().call(ctx, http.MethodDelete, h.url, header, nil)
+	reply, err := h.Client().Delete(ctx, h.url, header)
 	if err != nil || reply.Status == http.StatusNotFound {
 		return err
 	}

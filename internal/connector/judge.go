@@ -1,4 +1,4 @@
-package dispatcher
+package connector
 
 import (
 	"slices"

@@ -1,4 +1,4 @@
-package websession
+package inprocess
 
 import (
 	"bytes"
@@ -22,7 +22,7 @@ import (
 // was the broker's doing, they match a *packet.Error too.
 var ErrPortClosed = errors.New("the subscriber's connection is closed")
 
-// A Delivery is a message for a web subscriber, which owns it.
+// A Delivery is a message for a port's consumer, which owns it.
 type Delivery struct {
 	// Position is its place in the session's order of sending. It is the same
 	// when the message is sent again, after a restart or a takeover too.
@@ -31,6 +31,7 @@ type Delivery struct {
 	Payload     []byte
 	Retain, Dup bool
 	Properties  packet.Properties
+	Relayed
 }
 
 // DeliveriesProperty is the user property that marks a repeat. Its value is one more than
@@ -50,11 +51,13 @@ func (d *Delivery) number(deliveries int) {
 
 func isDeliveries(property packet.UserProperty) bool { return property.Name == DeliveriesProperty }
 
-// A Port is a web subscriber's connection. It is the link of a Conn that speaks
+// A Port is the connection of a consumer in this process. It is the link of a Conn that speaks
 // MQTT 5, so its output is held, paced and traced as any other's.
 type Port struct {
-	web        *Sessions
+	sessions   *Sessions
+	id         string
 	conn       *broker.Conn
+	traffic    *Traffic // of its endpoint
 	wasResumed bool
 
 	ready, resumed, done chan struct{}
@@ -78,7 +81,7 @@ type Port struct {
 const portBufferBytes = 64 << 10
 
 func (s *Sessions) newPort() *Port {
-	return &Port{web: s, ready: make(chan struct{}, 1), resumed: make(chan struct{}, 1), done: make(chan struct{})}
+	return &Port{sessions: s, ready: make(chan struct{}, 1), resumed: make(chan struct{}, 1), done: make(chan struct{})}
 }
 
 // portLink is a Port as its Conn sees it.
@@ -125,27 +128,37 @@ func (p *Port) Done() <-chan struct{} { return p.done }
 // ready even if the context has ended.
 func (p *Port) Next(ctx context.Context) (Delivery, error) {
 	for {
-		select {
-		case <-p.done:
-			return Delivery{}, p.err
-		default:
-		}
-		frame, err := packet.Split(p.reading, math.MaxInt)
+		frame, err := p.nextFrame()
 		if err != nil {
 			return Delivery{}, err
 		}
-		if p.reading = p.reading[frame.Size():]; frame.Type == packet.TypePublish {
+		if frame.Type == packet.TypePublish {
 			if d, err := p.decode(frame); err != nil || d.Position >= p.acknowledged.Load() {
 				return d, err
 			}
 		}
-		if frame.Size() > 0 || p.fill() {
+		if frame.Size() > 0 {
 			continue
 		}
 		select {
 		case <-p.ready:
 		case <-ctx.Done():
 			return Delivery{}, ctx.Err()
+		}
+	}
+}
+
+// nextFrame returns one of size 0 if none is ready.
+func (p *Port) nextFrame() (packet.Frame, error) {
+	for {
+		select {
+		case <-p.done:
+			return packet.Frame{}, p.err
+		default:
+		}
+		frame, err := packet.Split(p.reading, math.MaxInt)
+		if p.reading = p.reading[frame.Size():]; err != nil || frame.Size() > 0 || !p.fill() {
+			return frame, err
 		}
 	}
 }
@@ -162,7 +175,7 @@ func (p *Port) fill() bool {
 		p.reading = append(p.reading, incoming...)
 	}
 	if stalled {
-		p.web.core.Work(p.conn.Writable)
+		p.sessions.core.Work(p.conn.Writable)
 	}
 	return len(incoming) > 0
 }
@@ -187,7 +200,7 @@ func (p *Port) decode(frame packet.Frame) (d Delivery, err error) {
 
 // guarded calls do with the session, unless the port has closed.
 func (p *Port) guarded(do func(*broker.Worker, *broker.Session)) {
-	p.web.core.View(func(w *broker.Worker) {
+	p.sessions.core.View(func(w *broker.Worker) {
 		if c := p.conn.Session(); c != nil {
 			defer c.Guard().Unlock()
 			do(w, c)
@@ -260,7 +273,7 @@ func (p *Port) Fail(d *Delivery, cause string) (exhausted bool) {
 
 // Park makes a dead letter of a delivery that has failed, if it is still owed.
 func (p *Port) Park(position uint64) {
-	p.web.core.Update(func(w *broker.Worker) {
+	p.sessions.core.Update(func(w *broker.Worker) {
 		if c := p.conn.Session(); c != nil {
 			c.ParkDelivery(w, position)
 		}
@@ -275,7 +288,7 @@ func (p *Port) Stored(ctx context.Context) error {
 	if !open {
 		return p.err
 	}
-	return p.web.core.Commits().Await(ctx, stored)
+	return p.sessions.core.Commits().Await(ctx, stored)
 }
 
 // Full reports whether Next has nothing more to give until something is acknowledged.
@@ -313,7 +326,7 @@ func (p *Port) Close(failed bool) {
 	if failed {
 		how = broker.ByFailure
 	}
-	p.web.core.Update(func(w *broker.Worker) { p.conn.Disconnect(w, how, nil) })
+	p.sessions.core.Update(func(w *broker.Worker) { p.conn.Disconnect(w, how, nil) })
 }
 
 func signal(wake chan<- struct{}) {

@@ -1,4 +1,4 @@
-package websession
+package inprocess
 
 import (
 	"cmp"
@@ -6,7 +6,6 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/cluster/peering"
@@ -24,7 +23,7 @@ import (
 // maxEndpointBytes bounds a definition, which is stored again with each batch of acknowledgements.
 const maxEndpointBytes = 128 << 10
 
-// An Endpoint is the definition of a webhook or a SOAP subscription.
+// An Endpoint is the definition of a connector.
 type Endpoint = session.Endpoint
 
 // ErrNoEndpoint is the failure for an id that has no endpoint, or none of the caller's.
@@ -38,32 +37,34 @@ type EndpointInfo struct {
 	Filters  []string `json:"filters"`
 	Endpoint Endpoint `json:"endpoint"`
 	// Online is set while it has a port, and Failed while it has none because the last failed.
-	Online  bool    `json:"online,omitempty"`
-	Failed  bool    `json:"failed,omitempty"`
-	Queued  int     `json:"queued,omitempty"`
-	Trouble Trouble `json:"trouble,omitzero"`
-}
+	Online bool `json:"online,omitempty"`
+	Failed bool `json:"failed,omitempty"`
+	Queued int  `json:"queued,omitempty"`
+	// Unsettled is set while the target may hold a packet id of the session's, or the session one of its.
+	Unsettled bool `json:"unsettled,omitempty"`
+	// Revision grows with each definition. It is 0 for an endpoint on another node.
+	Revision uint64 `json:"-"`
 
-// Trouble is the last failure of a call to an endpoint. It is kept in memory, on the node that called.
-type Trouble struct {
-	At    time.Time `json:"at"`
-	Cause string    `json:"cause"`
-	// Ongoing is set until a call succeeds.
-	Ongoing bool `json:"ongoing,omitempty"`
-	// RetryAt is the end of the pause that the endpoint has asked for, if any.
-	RetryAt time.Time `json:"retry_at,omitzero"`
+	Trouble    Trouble    `json:"trouble,omitzero"`
+	Connection Connection `json:"connection,omitzero"`
+	Sent       uint64     `json:"sent,omitempty"`
+	Received   uint64     `json:"received,omitempty"`
 }
 
 // endpoints lists those on this node. It changes only under the exclusive state lock.
 type endpoints struct {
-	here    map[*broker.Session]*endpointState
-	changed chan struct{}
+	here     map[*broker.Session]*endpointState
+	changed  chan struct{}
+	revision uint64
 }
 
 // An endpointState is what is known of an endpoint besides its stored definition.
 type endpointState struct {
-	trouble Trouble
-	// proof is that of its maker's login; nil for an operator's webhook.
+	revision   uint64
+	trouble    Trouble
+	connection Connection
+	traffic    *Traffic
+	// proof is that of its maker's login; nil for the operators' own.
 	proof *auth.Proof
 	// suspension is why that login does not hold, or nil.
 	suspension *packet.Error
@@ -73,21 +74,11 @@ func (e *endpoints) init() {
 	e.here, e.changed = make(map[*broker.Session]*endpointState), make(chan struct{})
 }
 
-func (e *endpoints) suspended(c *broker.Session) bool {
-	return e.here[c] != nil && e.here[c].suspension != nil
+// runs reports whether a definition is the session's present one, and is not suspended.
+func (e *endpoints) runs(c *broker.Session, revision uint64) bool {
+	state := e.here[c]
+	return state != nil && state.revision == revision && state.suspension == nil
 }
-
-func (e *endpoints) failing() (count int) {
-	for c, state := range e.here {
-		if state.trouble.Ongoing || hasFailed(c) {
-			count++
-		}
-	}
-	return count
-}
-
-// hasFailed reports whether an endpoint has no port because its last one failed.
-func hasFailed(c *broker.Session) bool { return c.Lost && c.Conn() == nil }
 
 func (e *endpoints) notify() {
 	close(e.changed)
@@ -95,6 +86,10 @@ func (e *endpoints) notify() {
 }
 
 func (e *endpoints) add(c *broker.Session, state *endpointState) {
+	e.revision++
+	if state.revision, state.traffic = e.revision, new(Traffic); e.here[c] != nil {
+		state.traffic = e.here[c].traffic
+	}
 	e.here[c] = state
 	e.notify()
 }
@@ -102,7 +97,7 @@ func (e *endpoints) add(c *broker.Session, state *endpointState) {
 // restoreEndpoint lists an endpoint that comes from the store, or from another node.
 func (s *Sessions) restoreEndpoint(w *broker.Worker, c *broker.Session) {
 	state := new(endpointState)
-	if policy := w.Settings().Policy; !strings.HasPrefix(c.ClientID, HookPrefix) {
+	if policy := w.Settings().Policy; !OperatorsOwn(c.ClientID) {
 		state.proof = policy.Restore(c.User, c.Endpoint.Login)
 		state.suspension = policy.CheckRestored(state.proof)
 	}
@@ -139,7 +134,7 @@ func endEndpoint(w *broker.Worker, c *broker.Session) {
 
 var errEndpointEnded = packet.Errorf(packet.AdministrativeAction, "the subscription has ended")
 
-// LocalEndpoints lists the endpoints that this node is to call. The channel is
+// LocalEndpoints lists the endpoints that this node is to run, and those that are stopped. The channel is
 // closed when one comes, goes or is defined anew.
 func (s *Sessions) LocalEndpoints() (local []EndpointInfo, changed <-chan struct{}) {
 	s.core.View(func(w *broker.Worker) {
@@ -157,13 +152,16 @@ func (s *Sessions) LocalEndpoints() (local []EndpointInfo, changed <-chan struct
 	return local, changed
 }
 
-// ReportEndpoint notes the trouble of an endpoint on this node, until it is defined anew.
-func (s *Sessions) ReportEndpoint(id string, trouble Trouble) {
-	s.core.Update(func(*broker.Worker) {
-		if c := s.core.Find(id); c != nil && s.endpoints.here[c.Local()] != nil {
-			s.endpoints.here[c.Local()].trouble = trouble
+// CheckServing says why this node may not run or define endpoints now, if it may not.
+func (s *Sessions) CheckServing() (err error) {
+	s.core.View(func(w *broker.Worker) {
+		if refusal := s.core.CheckServing(w.Now()); refusal != nil {
+			err = refusal
+		} else if !w.Opened() {
+			err = errors.New("the node has not heard from the others yet")
 		}
 	})
+	return err
 }
 
 // endpointOf leaves the ID empty for a session that has no endpoint.
@@ -174,10 +172,13 @@ func (s *Sessions) endpointOf(w *broker.Worker, c *broker.Session) EndpointInfo 
 	defer c.Guard().Unlock()
 	info := EndpointInfo{
 		ID: c.ClientID, User: c.User, Node: s.hostName(w), Filters: c.Filters(), Endpoint: *c.Endpoint,
-		Online: c.Conn() != nil, Failed: hasFailed(c), Queued: c.Owed(),
+		Online: c.Conn() != nil, Failed: hasFailed(c), Queued: c.Owed(), Unsettled: c.Window.Len()+c.ReceivedCount() > 0,
 	}
 	if state := s.endpoints.here[c]; state != nil {
-		info.Trouble = state.trouble
+		info.Revision, info.Trouble, info.Sent, info.Received = state.revision, state.trouble, state.traffic.Sent.Load(), state.traffic.Received.Load()
+		if info.Online {
+			info.Connection = state.connection
+		}
 	}
 	return info
 }
@@ -281,7 +282,7 @@ func (s *Sessions) EndEndpoint(ctx context.Context, caller Caller, id string) er
 
 func (s *Sessions) changeEndpoint(ctx context.Context, caller *Caller, change endpointChange) (err error) {
 	change.User, change.Operator = caller.Identity.User, caller.Operator
-	if s.core.View(func(w *broker.Worker) { err = s.checkCaller(w, caller, change.ID) }); err != nil {
+	if s.core.View(func(w *broker.Worker) { err = s.CheckCaller(w, caller, change.ID) }); err != nil {
 		return err
 	}
 	if _, err = s.changeCall.CallHome(ctx, change.ID, change); errors.Is(err, api.ErrNotFound) {
@@ -299,7 +300,7 @@ func (s *Sessions) changeEndpointHere(ctx context.Context, change endpointChange
 		switch {
 		case err != nil:
 			return err
-		case c.Endpoint == nil || !change.Operator && (c.User != change.User || strings.HasPrefix(c.ClientID, HookPrefix)):
+		case c.Endpoint == nil || !change.Operator && (c.User != change.User || OperatorsOwn(c.ClientID)):
 			return ErrNoEndpoint
 		case change.End:
 			endEndpoint(w, c)

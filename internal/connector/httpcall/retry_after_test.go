@@ -1,4 +1,4 @@
-package dispatcher
+package httpcall
 
 import (
 	"net/http"

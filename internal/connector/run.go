@@ -1,28 +1,27 @@
-package dispatcher
+package connector
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"time"
 
 	"github.com/heirmq/heirmq/internal/broker/sequence"
-	"github.com/heirmq/heirmq/internal/edge/websession"
+	"github.com/heirmq/heirmq/internal/edge/inprocess"
 )
 
 // gatherTimeout bounds the wait for messages that have been sent to the port, and are held
 // up by a commit.
 const gatherTimeout = time.Second
 
-// A Run is one attachment of an endpoint, as its [Sender] sees it. The sender asks Next
+// A Run is one attachment of an endpoint, as its [Connection] sees it. That sender asks Next
 // or Due what to send, and tells what came of each call with Accepted, Refused or Retry.
 // The run acknowledges, counts failed deliveries and parks. Its methods are for one
 // goroutine at a time.
 type Run struct {
 	// ID is the session's client id.
 	ID   string
-	Port *websession.Port
+	Port *inprocess.Port
 
 	route *route
 	judge *judge
@@ -30,7 +29,7 @@ type Run struct {
 	ended context.Context
 	// held are the messages that the port has given and the endpoint has not accepted,
 	// and given is the position of the last that the port has.
-	held  []*websession.Delivery
+	held  []*inprocess.Delivery
 	given uint64
 	// source is the sender's state as it last gave it.
 	source sequence.SourceState
@@ -39,7 +38,7 @@ type Run struct {
 	cause  error
 }
 
-func newRun(ctx context.Context, r *route, port *websession.Port) *Run {
+func newRun(ctx context.Context, r *route, port *inprocess.Port) *Run {
 	ended, end := context.WithCancel(ctx)
 	end()
 	run := &Run{ID: r.id, Port: port, route: r, judge: &r.judge, ended: ended, source: port.Endpoint().Source}
@@ -48,15 +47,9 @@ func newRun(ctx context.Context, r *route, port *websession.Port) *Run {
 	return run
 }
 
-// Client is the one to use for the next call; a reload changes it.
-func (r *Run) Client() *Client { return r.route.options.Settings().Client }
-
-// MaxBackoff is the longest that a sender should wait between two attempts.
-func (r *Run) MaxBackoff() time.Duration { return r.route.options.Settings().MaxBackoff }
-
 // Next waits for the message to send now. That is the oldest, unless it is a trial: one
 // that goes ahead of its turn, to show whether the endpoint takes any.
-func (r *Run) Next(ctx context.Context) (d *websession.Delivery, trial bool, err error) {
+func (r *Run) Next(ctx context.Context) (d *inprocess.Delivery, trial bool, err error) {
 	for {
 		if due := r.due(); len(due) > 0 {
 			return due[0], due[0] != r.held[0], nil
@@ -70,7 +63,7 @@ func (r *Run) Next(ctx context.Context) (d *websession.Delivery, trial bool, err
 // Due is Next for a sender that has several messages under way. It does not wait, and returns
 // a trial alone, or else all that the endpoint has not accepted. The result is valid until
 // the next call of a method.
-func (r *Run) Due() ([]*websession.Delivery, error) {
+func (r *Run) Due() ([]*inprocess.Delivery, error) {
 	for {
 		if err := r.take(r.ended); errors.Is(err, context.Canceled) {
 			return r.due(), nil
@@ -91,15 +84,13 @@ func (r *Run) take(ctx context.Context) error {
 	return nil
 }
 
-func (r *Run) due() []*websession.Delivery {
+func (r *Run) due() []*inprocess.Delivery {
 	r.catchUp()
 	for len(r.held) > 0 && !r.Port.Holds(r.held[0].Position) {
 		r.held = slices.Delete(r.held, 0, 1)
 	}
 	if trial := r.judge.trial(); trial != 0 {
-		i, found := slices.BinarySearchFunc(r.held, trial, func(d *websession.Delivery, position uint64) int {
-			return cmp.Compare(d.Position, position)
-		})
+		i, found := slices.BinarySearchFunc(r.held, trial, byPosition)
 		if found && r.Port.Holds(trial) {
 			return r.held[i : i+1]
 		}
@@ -138,7 +129,7 @@ func (r *Run) Accepted(first, last uint64, state sequence.SourceState) {
 	if ahead { // acknowledgements are cumulative, so this one has to wait
 		last, end = first, 0
 	}
-	r.held = slices.DeleteFunc(r.held, func(d *websession.Delivery) bool { return first <= d.Position && d.Position <= last })
+	r.held = slices.DeleteFunc(r.held, func(d *inprocess.Delivery) bool { return first <= d.Position && d.Position <= last })
 	guilty := r.judge.accepted(last, ahead)
 	if r.advance(state, end); guilty != 0 {
 		r.Port.Park(guilty)
@@ -149,7 +140,7 @@ func (r *Run) Accepted(first, last uint64, state sequence.SourceState) {
 
 // Refused notes an answer that blames a message, or that the message cannot be encoded for
 // the endpoint. The sender calls Rest before it sends another.
-func (r *Run) Refused(ctx context.Context, d *websession.Delivery, cause error) {
+func (r *Run) Refused(ctx context.Context, d *inprocess.Delivery, cause error) {
 	exhausted := r.Port.Fail(d, cause.Error())
 	r.ruling, r.cause = r.judge.refused(d.Position, exhausted, r.waiting(ctx, exhausted), time.Now()), cause
 	r.Save(r.source)

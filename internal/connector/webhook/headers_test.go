@@ -1,4 +1,4 @@
-package dispatcher
+package webhook
 
 import (
 	"net/http"
@@ -6,16 +6,17 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/heirmq/heirmq/internal/edge/websession"
+	"github.com/heirmq/heirmq/internal/connector/httpcall"
+	"github.com/heirmq/heirmq/internal/edge/inprocess"
 )
 
 func TestWhichStatusesBlameAMessage(t *testing.T) {
 	for topic, want := range map[string][]int{"jobs": {400, 413, 415, 422}, strings.Repeat("é", 200): {400, 413, 415, 422, 431}} {
 		header := http.Header{}
-		describe(header, 1, &websession.Delivery{Topic: topic})
+		describe(header, 1, &inprocess.Delivery{Topic: topic})
 		var got []int
 		for status := 100; status < 600; status++ {
-			if blames(&Reply{Status: status}, header) {
+			if blames(&httpcall.Reply{Status: status}, header) {
 				got = append(got, status)
 			}
 		}

@@ -1,4 +1,4 @@
-package dispatcher
+package connector
 
 import (
 	"context"
@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/heirmq/heirmq/internal/edge/websession"
+	"github.com/heirmq/heirmq/internal/edge/inprocess"
 )
 
 var errGivenUp = errors.New("the endpoint has failed")
@@ -15,7 +15,7 @@ var errGivenUp = errors.New("the endpoint has failed")
 type health struct {
 	failures int
 	since    time.Time
-	last     websession.Trouble
+	last     inprocess.Trouble
 	// onProbation is set once it has counted as a failed client. Its next
 	// failure then counts at once.
 	onProbation bool
@@ -36,7 +36,7 @@ func (r *route) succeeded() {
 // report shows a failed call to operators.
 func (r *route) report(cause error) {
 	// A cause may quote what the endpoint has sent.
-	r.health.last = websession.Trouble{At: time.Now(), Cause: fmt.Sprintf("%.500s", cause), Ongoing: true, RetryAt: r.retryAt}
+	r.health.last = inprocess.Trouble{At: time.Now(), Cause: fmt.Sprintf("%.500s", cause), Ongoing: true, RetryAt: r.retryAt}
 	r.options.Sessions.ReportEndpoint(r.id, r.health.last)
 	r.options.Log.Debug("a call has failed", "client", r.id, "cause", r.health.last.Cause)
 }
@@ -67,7 +67,7 @@ func (r *route) excuse(refusals int) (wait time.Duration, excused bool) {
 	if refusals == 1 {
 		h.excused = 0
 	}
-	if wait = min(r.backoff(refusals), r.options.Settings().FailAfter-h.excused); wait <= 0 {
+	if wait = min(r.backoff(refusals), r.options.FailAfter()-h.excused); wait <= 0 {
 		return 0, false
 	}
 	h.count()
@@ -78,7 +78,7 @@ func (r *route) excuse(refusals int) (wait time.Duration, excused bool) {
 // overdue reports whether calls have failed for so long that the endpoint has.
 func (r *route) overdue() bool {
 	h := &r.health
-	if time.Since(h.since) < r.options.Settings().FailAfter {
+	if time.Since(h.since) < r.options.FailAfter() {
 		return false
 	}
 	h.onProbation = true
@@ -97,11 +97,30 @@ func (r *Run) Retry(ctx context.Context, cause error) error {
 	}
 	h := &r.route.health
 	// A long backoff must not put off the hand-over.
-	wait := min(r.route.backoff(h.failures), time.Until(h.since.Add(r.route.options.Settings().FailAfter)))
+	wait := min(r.route.backoff(h.failures), time.Until(h.since.Add(r.route.options.FailAfter())))
 	if err := sleep(ctx, wait); err != nil {
 		return err
 	}
 	return r.Pause(ctx)
+}
+
+// PauseUntil notes that the endpoint has asked to be left alone.
+func (r *Run) PauseUntil(end time.Time) { r.route.retryAt = end }
+
+// Pause returns once the endpoint may be called again. If it returns an error, the
+// sender must return that.
+func (r *Run) Pause(ctx context.Context) error {
+	for h := &r.route.health; time.Now().Before(r.route.retryAt); {
+		// A successor must not be kept waiting by a pause.
+		if h.failures > 0 && r.route.overdue() {
+			return errGivenUp
+		}
+		// Short steps, since a reload may change when it is overdue.
+		if err := sleep(ctx, min(time.Until(r.route.retryAt), time.Second)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func sleep(ctx context.Context, wait time.Duration) error {

@@ -1,4 +1,4 @@
-package websession
+package inprocess
 
 import (
 	"context"
@@ -15,15 +15,17 @@ import (
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
-// An Attachment is what a web subscriber asks for.
+// An Attachment is what a subscriber in this process asks for.
 type Attachment struct {
-	// ClientID begins with StreamPrefix.
+	// ClientID has one of the prefixes that are reserved.
 	ClientID   string
 	Persistent bool
 	// Window is the most deliveries that are not acknowledged.
 	Window int
 	// Filters, unless nil, replace the session's. Only new ones get retained messages.
 	Filters []string
+	// Options are those of the filters that are not plain ones of QoS 1.
+	Options map[string]packet.Options
 	// Endpoint, unless nil, replaces the session's, and makes it persistent. The
 	// old Source stays if the Kind and the URL do.
 	Endpoint *Endpoint
@@ -68,9 +70,9 @@ func (s *Sessions) Attach(ctx context.Context, caller Caller, a Attachment) (*Po
 			s.defineEndpoint(w, c, *a.Endpoint, lasting)
 		}
 		if a.Filters != nil {
-			p.conn.SetFilters(w, a.Filters)
+			p.conn.SetFilters(w, a.subscriptions())
 		}
-		if p.conn.EndClaim(w); caller.policy != nil {
+		if p.conn.EndClaim(w); caller.Policy != nil {
 			c.RecheckLogin(w) // the policy may have changed since the caller's login
 		}
 		known = w.Everywhere()
@@ -91,14 +93,35 @@ func (s *Sessions) Attach(ctx context.Context, caller Caller, a Attachment) (*Po
 
 func (a *Attachment) check(caller *Caller) error {
 	id := a.ClientID
-	if !strings.HasPrefix(id, StreamPrefix) || !validName(id, math.MaxUint16) ||
-		strings.HasPrefix(id, sequencePrefix) || strings.HasPrefix(id, publisherPrefix) || strings.HasPrefix(id, HookPrefix) && !caller.Operator {
+	if !strings.HasPrefix(id, StreamPrefix) && !isBridge(id) || !ValidName(id, math.MaxUint16) ||
+		strings.HasPrefix(id, SequencePrefix) || strings.HasPrefix(id, PublisherPrefix) || OperatorsOwn(id) && !caller.Operator {
 		return packet.Errorf(packet.ClientIDNotValid, "%.80q cannot be the id of a web subscriber", id)
 	}
-	if e := a.Endpoint; e != nil && !validName(e.Kind+e.URL+e.Secret+e.Terms, maxEndpointBytes) {
+	if e := a.Endpoint; e != nil && !ValidName(e.Kind+e.URL+e.Secret+e.Terms, maxEndpointBytes) {
 		return packet.Errorf(packet.ProtocolError, "an endpoint's address and terms are up to %d bytes of UTF-8, without U+0000", maxEndpointBytes)
 	}
 	return nil
+}
+
+func (a *Attachment) subscriptions() map[string]packet.Options {
+	all := make(map[string]packet.Options, len(a.Filters))
+	for _, filter := range a.Filters {
+		all[filter] = packet.Options{QoS: 1}
+	}
+	for filter, options := range a.Options {
+		if _, listed := all[filter]; listed {
+			all[filter] = options
+		}
+	}
+	return all
+}
+
+// Check makes the checks of Attach that do not depend on any session.
+func (s *Sessions) Check(caller Caller, a Attachment) (err error) {
+	if err = a.check(&caller); err == nil {
+		s.core.View(func(w *broker.Worker) { err = checkFilters(w, nil, a.Filters) })
+	}
+	return err
 }
 
 // request is the CONNECT that it stands for.
@@ -111,12 +134,15 @@ func (a *Attachment) request() *packet.Connect {
 	if !request.CleanStart && !strings.HasPrefix(a.ClientID, SOAPPrefix) {
 		request.ClientID = a.ClientID
 	}
+	if request.Bridge = isBridge(a.ClientID); request.Bridge {
+		request.UserProperties = []packet.UserProperty{{Name: packet.BridgeProperty}}
+	}
 	return request
 }
 
 // checkAttachment returns nil if the caller may have all that it asks for. It changes no session.
 func (s *Sessions) checkAttachment(w *broker.Worker, caller *Caller, a *Attachment) error {
-	if err := s.checkCaller(w, caller, a.ClientID); err != nil {
+	if err := s.CheckCaller(w, caller, a.ClientID); err != nil {
 		return err
 	}
 	if refusal := w.Settings().CheckName("the client id", a.ClientID, packet.ClientIDNotValid); refusal != nil {
@@ -126,9 +152,13 @@ func (s *Sessions) checkAttachment(w *broker.Worker, caller *Caller, a *Attachme
 	if !caller.Operator {
 		rights = w.Settings().Policy.Rights(a.ClientID, caller.Identity.User)
 	}
+	return checkFilters(w, rights, a.Filters)
+}
+
+func checkFilters(w *broker.Worker, rights *auth.Rights, filters []string) error {
 	// The core takes filters as a packet's decoder leaves them. The first fault is the one told.
-	invalid := slices.IndexFunc(a.Filters, func(filter string) bool { return !validName(filter, math.MaxUint16) })
-	valid := a.Filters
+	invalid := slices.IndexFunc(filters, func(filter string) bool { return !ValidName(filter, math.MaxUint16) })
+	valid := filters
 	if invalid >= 0 {
 		valid = valid[:invalid]
 	}
@@ -136,7 +166,7 @@ func (s *Sessions) checkAttachment(w *broker.Worker, caller *Caller, a *Attachme
 		return refusal
 	}
 	if invalid >= 0 {
-		return packet.Errorf(packet.TopicFilterInvalid, "filter %.200q: a filter is up to %d bytes of UTF-8, without U+0000", a.Filters[invalid], math.MaxUint16)
+		return packet.Errorf(packet.TopicFilterInvalid, "filter %.200q: a filter is up to %d bytes of UTF-8, without U+0000", filters[invalid], math.MaxUint16)
 	}
 	return nil
 }
@@ -146,7 +176,7 @@ func (s *Sessions) admit(w *broker.Worker, conn *broker.Conn, a *Attachment, req
 	if old := s.core.Find(a.ClientID); a.Endpoint != nil && (old == nil || old.Ended) {
 		switch limit := w.Settings().Limits.MaxEndpoints; {
 		case len(s.endpoints.here) >= limit:
-			return packet.Errorf(packet.QuotaExceeded, "the limit of %d webhooks and SOAP subscriptions is reached", limit)
+			return packet.Errorf(packet.QuotaExceeded, "the limit of %d webhooks, SOAP subscriptions and bridges is reached", limit)
 		case s.core.StoreRefusal(w.Now()) != refuse.None:
 			return s.core.StoreRefusal(w.Now()).Fault()
 		}
@@ -154,12 +184,12 @@ func (s *Sessions) admit(w *broker.Worker, conn *broker.Conn, a *Attachment, req
 	return conn.Admit(w, request)
 }
 
-// AttachEndpoint opens a port for whoever calls an endpoint that lives on this
-// node. The session keeps its user, and that user's rights.
-func (s *Sessions) AttachEndpoint(ctx context.Context, id string, window int) (*Port, error) {
+// AttachEndpoint opens a port for whoever runs an endpoint that lives on this node, unless that
+// has been defined anew since a revision. The session keeps its user, and that user's rights.
+func (s *Sessions) AttachEndpoint(ctx context.Context, id string, revision uint64, window int) (*Port, error) {
 	p, request := s.newPort(), (&Attachment{ClientID: id, Persistent: true}).request()
 	request.ClientID = id
-	operators := strings.HasPrefix(id, HookPrefix)
+	operators := OperatorsOwn(id)
 	var identity auth.Identity
 	s.core.View(func(*broker.Worker) {
 		if c := s.core.Find(id); c != nil {
@@ -168,10 +198,10 @@ func (s *Sessions) AttachEndpoint(ctx context.Context, id string, window int) (*
 	})
 	err := p.arrive(ctx, broker.Peer{Embedded: operators}, id, identity, func(w *broker.Worker) error {
 		c := s.core.Find(id)
-		if c == nil || c.Endpoint == nil || c.User != identity.User || s.peering.Promoted() || s.endpoints.suspended(c.Local()) {
+		if c == nil || c.Endpoint == nil || c.User != identity.User || s.peering.Promoted() || !s.endpoints.runs(c.Local(), revision) {
 			return ErrNoEndpoint
 		}
-		if err := s.checkCaller(w, &Caller{Identity: identity, Operator: operators}, id); err != nil {
+		if err := s.CheckCaller(w, &Caller{Identity: identity, Operator: operators}, id); err != nil {
 			return err
 		}
 		if err := p.conn.Claim(w); err != nil {
@@ -187,19 +217,35 @@ func (s *Sessions) AttachEndpoint(ctx context.Context, id string, window int) (*
 	return p, nil
 }
 
-// arrive is the way of a web client to its session, as a CONNECT's is. It calls
+// FailEndpoint makes a failed client of one that cannot connect, so that its successors stand in.
+func (s *Sessions) FailEndpoint(ctx context.Context, id string, revision uint64) error {
+	p, err := s.AttachEndpoint(ctx, id, revision, 1)
+	if err == nil {
+		p.Close(true)
+	}
+	return err
+}
+
+// Visit takes the steps of a CONNECT for a request that needs a client id, but no messages.
+// See arrive for how step is called.
+func (s *Sessions) Visit(ctx context.Context, from broker.Peer, id string, step func(*broker.Worker, *broker.Conn) error) error {
+	p := s.newPort()
+	return p.arrive(ctx, from, id, auth.Identity{}, func(w *broker.Worker) error { return step(w, p.conn) })
+}
+
+// arrive is the way of a port to its session, as a CONNECT's is. It calls
 // step under the exclusive state lock, again after each pause, until the port's
 // connection is accepted or closed.
 func (p *Port) arrive(ctx context.Context, from broker.Peer, id string, identity auth.Identity, step func(*broker.Worker) error) (err error) {
 	for {
-		p.web.core.Update(func(w *broker.Worker) {
+		p.sessions.core.Update(func(w *broker.Worker) {
 			if p.conn == nil {
-				p.conn = w.AcceptInProcess(portLink{p}, from, id, identity)
+				p.id, p.conn = id, w.AcceptInProcess(portLink{p}, from, id, identity)
 			}
 			switch {
 			case w.Closed():
 				err = broker.ErrClosed
-			case p.web.peering.Draining():
+			case p.sessions.peering.Draining():
 				err = packet.Errorf(packet.UseAnotherServer, "%v", broker.ErrDraining)
 			case !p.conn.Arriving():
 				err = packet.Errorf(packet.ServerBusy, "the other nodes have not answered within %s", w.Settings().Limits.ConnectTimeout)
@@ -227,6 +273,9 @@ func (p *Port) arrive(ctx context.Context, from broker.Peer, id string, identity
 func (p *Port) connect(w *broker.Worker, request *packet.Connect, window int) (c *broker.Session) {
 	if c, p.wasResumed = p.conn.Attach(w, request, window); c.Endpoint != nil {
 		c.ExpirySeconds, p.endpoint = session.NeverExpires, *c.Endpoint
+	}
+	if state := p.sessions.endpoints.here[c]; state != nil {
+		p.traffic, state.connection = state.traffic, Connection{}
 	}
 	return c
 }

@@ -1,0 +1,146 @@
+package bridge
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/heirmq/heirmq/internal/mqtt/packet"
+)
+
+// carefulPings are the round trips that a link must survive before a suspect message is sent on it.
+const carefulPings = 3
+
+// requests are what a link asks of the other side for itself: its subscriptions, its state and its pings.
+type requests struct {
+	// kept is set if the other side is known to have the subscriptions already.
+	kept bool
+	// asked has the filter of each SUBSCRIBE that has no answer yet.
+	asked map[uint16]string
+	// refused are the filters to ask for again, at retryAt, and problem says why.
+	refused []string
+	retries int
+	retryAt time.Time
+	problem string
+
+	// stateID is the packet id of the state's PUBLISH, until that is answered.
+	stateID uint16
+	// pongs counts the answers to pings, and pingAt is when the next is due.
+	pongs  int
+	pingAt time.Time
+	// established is set once the first requests are answered. Only then are messages sent.
+	established bool
+}
+
+func (l *link) beginRequests() {
+	r, version := &l.requests, l.hello.Version
+	r.asked = make(map[uint16]string)
+	// MQTT 3.1 does not say.
+	resumed := l.answer.SessionPresent || version == packet.V31 && !l.hello.CleanStart
+	if !resumed {
+		l.port.ForgetReceived()
+	}
+	// A broker that has lost the session is likely to have lost its retained messages too.
+	l.port.ReplayRetained(resumed || !l.outbound.pipeline.Accepting())
+
+	wanted := subscriptions(l.Definition.Topics, incoming)
+	var unwanted []string
+	for filter := range subscriptions(l.Former, incoming) {
+		if _, still := wanted[filter]; !still && resumed && !r.kept {
+			unwanted = append(unwanted, filter)
+		}
+	}
+	ids := l.port.SparePacketIDs(len(unwanted) + len(wanted) + 1)
+	for i, filter := range unwanted { // one in each packet, since some brokers take only a few
+		l.socket.Out = (&packet.Unsubscribe{PacketID: ids[i], Filters: []string{filter}}).Append(l.socket.Out, version)
+	}
+	// In MQTT 3, subscribing again brings all retained messages again.
+	if !r.kept || version == packet.V5 {
+		l.subscribe(slices.Sorted(maps.Keys(wanted)), ids[len(unwanted):])
+	}
+	if will := l.hello.Will; will != nil {
+		state := packet.Publish{Topic: will.Topic, Payload: stateOf(true), Retain: will.Retain && !l.answer.NoRetain}
+		if !l.answer.NoQoS1 {
+			state.QoS, state.PacketID, r.stateID = 1, ids[len(ids)-1], ids[len(ids)-1]
+		}
+		l.socket.Out = state.Append(l.socket.Out, version)
+	}
+	l.ping(time.Now())
+}
+
+func (l *link) subscribe(filters []string, ids []uint16) {
+	wanted := subscriptions(l.Definition.Topics, incoming)
+	for i, filter := range filters {
+		request := packet.Subscribe{PacketID: ids[i], Requests: []packet.Request{{Filter: filter, Options: wanted[filter]}}}
+		l.socket.Out, l.requests.asked[ids[i]] = request.Append(l.socket.Out, l.hello.Version), filter
+	}
+}
+
+func (l *link) ping(now time.Time) {
+	l.socket.Out, l.requests.pingAt = packet.AppendEmpty(l.socket.Out, packet.TypePingreq), now.Add(l.keepAlive()/2)
+}
+
+// repeatRequests sends those that are due again.
+func (l *link) repeatRequests(now time.Time) {
+	r := &l.requests
+	if now.After(r.pingAt) {
+		l.ping(now)
+	}
+	if len(r.refused) > 0 && len(r.asked) == 0 && now.After(r.retryAt) {
+		l.subscribe(r.refused, l.port.SparePacketIDs(len(r.refused)))
+		r.refused, r.retries = nil, r.retries+1
+	}
+}
+
+func (l *link) onFilterAck(frame packet.Frame) error {
+	r := &l.requests
+	answer, err := packet.DecodeFilterAck(frame, l.hello.Version)
+	filter, asked := r.asked[answer.PacketID]
+	switch {
+	case err != nil || !asked || answer.Type != packet.TypeSuback:
+		return err
+	case len(answer.Reasons) != 1:
+		return errors.New("the other side's SUBACK does not answer the one filter")
+	}
+	was := r.problem
+	if delete(r.asked, answer.PacketID); answer.Reasons[0].Failed() {
+		r.refused, r.retryAt = append(r.refused, filter), time.Now().Add(max(l.Backoff(r.retries+1), time.Second))
+		r.problem = told(fmt.Sprintf("the other side refuses the filter %.200q", filter), answer.Reasons[0], "").Error()
+	} else if len(r.asked)+len(r.refused) == 0 {
+		r.problem = ""
+	}
+	if was == "" && r.problem != "" {
+		l.log.Warn("a bridge gets no messages of a filter", "cause", r.problem)
+	}
+	if l.establish(); r.established && r.problem != was {
+		l.describe()
+	}
+	return nil
+}
+
+func (l *link) onPong() error {
+	if l.requests.pongs++; l.outbound.careful && l.requests.pongs < carefulPings {
+		l.ping(time.Now())
+	}
+	l.establish()
+	return l.checkAnswered()
+}
+
+// establish lets the messages go, once the first requests are answered.
+func (l *link) establish() {
+	r := &l.requests
+	if len(r.asked)+len(r.refused) == 0 && r.pongs > 0 {
+		l.subscribedAt = l.address
+	}
+	if r.established || len(r.asked) > 0 || r.pongs == 0 || l.outbound.careful && r.pongs < carefulPings {
+		return
+	}
+	if r.established, l.down = true, false; l.next == 0 {
+		l.returns = 0
+	}
+	l.describe()
+	l.announce(true)
+	l.log.Info("a bridge is connected", "url", l.remote.At(l.address), "mqtt", l.hello.Version.String(), "resumed", l.answer.SessionPresent)
+}
