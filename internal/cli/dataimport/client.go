@@ -12,7 +12,7 @@ import (
 	"github.com/heirmq/heirmq/internal/broker/succession"
 	"github.com/heirmq/heirmq/internal/broker/tag"
 	"github.com/heirmq/heirmq/internal/cli/mosquittodb"
-	"github.com/heirmq/heirmq/internal/edge/websession"
+	"github.com/heirmq/heirmq/internal/edge/inprocess"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 	"github.com/heirmq/heirmq/internal/mqtt/topic"
@@ -29,7 +29,7 @@ type client struct {
 	routed []routed
 }
 
-var reservedIDs = []string{session.DeadLetterPrefix, websession.StreamPrefix, "$bridge/"}
+var reservedIDs = []string{session.DeadLetterPrefix, inprocess.StreamPrefix, inprocess.BridgePrefix}
 
 func (c *conversion) judge(saved *mosquittodb.Client) *client {
 	each := &client{saved: saved, record: session.Record{ClientID: saved.ID, User: saved.User, ExpirySeconds: saved.ExpirySeconds}}
