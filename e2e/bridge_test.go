@@ -250,7 +250,7 @@ func TestBridgeTriesEachAddressAndThenItsSuccessor(t *testing.T) {
 	t.Parallel()
 	hub := mqtttest.Start(t)
 	first, second := newCable(t, ""), newCable(t, hub.Address())
-	spare := bridgeTo(hub.URL(), goingOut("$heir/offer?all"))
+	spare := bridgeTo(hub.URL(), goingOut("$heir/standby"), goingOut("#"))
 	spare.ID, spare.ClientID = "spare", "spare"
 	site := mqtttest.Start(t, failingAfter(0), bridging(bridgeTo(first.url()+","+second.address, goingOut("#"), goingOut("$heir/successor/$bridge%2Fspare")), spare))
 	expectSame(t, "the address in use", awaitConnected(t, &site.Endpoints).Connection.URL, second.url())

@@ -144,7 +144,7 @@ func (c *Config) settings() []setting {
 		{"max-held-size", "16MiB", size(&limits.MaxHeldSize, 1, 64*MiB), "messages that one sequence holds behind a gap"},
 		{"max-held-total-size", "256MiB", size(&limits.MaxHeldTotalSize, 1, anySize), "messages that all sequences hold behind gaps"},
 		{"sequence-expiry", "168h", duration(&limits.SequenceExpiry, time.Millisecond, 100*year), "how long a sequence outlives its last request"},
-		{"max-endpoints", "10000", count(&limits.MaxEndpoints, 1, anyCount), "most webhooks and SOAP subscriptions"},
+		{"max-endpoints", "10000", count(&limits.MaxEndpoints, 1, anyCount), "most webhooks, SOAP subscriptions and bridges"},
 
 		{"successor-stall", "60s", duration(&succession.SuccessorStall, time.Millisecond, year), "time after which a successor that acknowledges nothing has failed"},
 		{"restart-grace", "30s", duration(&succession.RestartGrace, 0, year), "time that a client has to come back after the broker restarts"},

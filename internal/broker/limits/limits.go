@@ -62,7 +62,7 @@ type Limits struct {
 	MaxHeldSize, MaxHeldTotalSize Size
 	// SequenceExpiry is how long a sequence outlives its last request.
 	SequenceExpiry time.Duration
-	// MaxEndpoints is the most webhooks and SOAP subscriptions on one node.
+	// MaxEndpoints is the most webhooks, SOAP subscriptions and bridges on one node.
 	MaxEndpoints int
 }
 

@@ -115,3 +115,24 @@ func TestMutatedPackets(t *testing.T) {
 		t.Errorf("only %d decodings succeeded, too few to test the encoders", decoded)
 	}
 }
+
+// FuzzDecodeAnswers is about what only a bridge reads.
+func FuzzDecodeAnswers(f *testing.F) {
+	f.Add((&Connack{ReceiveMaximum: 20, ReasonString: "why", UserProperties: []UserProperty{{Name: BridgeProperty}}}).Append(nil, V5))
+	f.Add([]byte("\x20\x07\x01\x00\x04\x24\x01\x25\x00"))
+	f.Add(FilterAck{Type: TypeSuback, PacketID: 1, Reasons: []Reason{2, NotAuthorized}}.Append(nil, V5))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		frame, _ := Split(data, MaxSize)
+		if first, err := DecodeConnack(frame, V5); err == nil && frame.Type == TypeConnack && first.Reason == Success {
+			first.NoQoS1, first.NoQoS2, first.NoRetain, first.MaximumPacketSize = false, false, false, min(first.MaximumPacketSize, MaxSize)
+			if second, err := DecodeConnack(whole(t, first.Append(nil, V5)), V5); err != nil || !reflect.DeepEqual(first, second) {
+				t.Fatalf("%+v came back as %+v, %v", first, second, err)
+			}
+		}
+		if first, err := DecodeFilterAck(frame, V5); err == nil && frame.Type == TypeSuback {
+			if second, err := DecodeFilterAck(whole(t, first.Append(nil, V5)), V5); err != nil || second.PacketID != first.PacketID || len(second.Reasons) != len(first.Reasons) {
+				t.Fatalf("%+v came back as %+v, %v", first, second, err)
+			}
+		}
+	})
+}
