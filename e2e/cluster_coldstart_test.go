@@ -21,6 +21,7 @@ func TestClusterTakeoverWaitsForABackupThatWasDownToo(t *testing.T) {
 }
 
 func TestClusterStartsAgainFromItsDisksAndAnEmptyRedis(t *testing.T) {
+	t.Parallel()
 	for name, end := range map[string]func(*mqtttest.Cluster, *mqtttest.Server){
 		"killed":          func(c *mqtttest.Cluster, node *mqtttest.Server) { c.Kill(node) },
 		"stopped in turn": (*mqtttest.Cluster).Stop,

@@ -9,6 +9,7 @@ import (
 )
 
 func TestClusterMinCopiesLetsANodeGoOnWithEnough(t *testing.T) {
+	t.Parallel()
 	for name, test := range map[string]struct {
 		nodes int
 		flags []string
@@ -31,6 +32,7 @@ func TestClusterMinCopiesLetsANodeGoOnWithEnough(t *testing.T) {
 }
 
 func TestClusterMinCopiesRefusesPublishesWithTooFew(t *testing.T) {
+	t.Parallel()
 	for copies, nodes := range map[string]int{"2": 2, "3": 3} {
 		t.Run(copies, func(t *testing.T) {
 			cluster := serveBackedUp(t, nodes, "--min-copies", copies)

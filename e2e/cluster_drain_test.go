@@ -11,6 +11,7 @@ import (
 )
 
 func TestClusterDrainSendsClientsAndSessionsElsewhere(t *testing.T) {
+	t.Parallel()
 	for name, mode := range map[string]string{"global": "--backup-mode=global", "local": localMode, "memory": "--durability=memory"} {
 		t.Run(name, func(t *testing.T) {
 			cluster, _ := serveNodes(t, 2, mode)

@@ -15,6 +15,7 @@ import (
 )
 
 func TestClusterOfTwoSurvivesALostDiskJustAfterTheOtherNodeStopped(t *testing.T) {
+	t.Parallel()
 	for _, later := range []time.Duration{0, 30 * time.Millisecond, 300 * time.Millisecond} {
 		t.Run(fmt.Sprint(later, " later"), func(t *testing.T) {
 			cluster := serveBackedUp(t, 2)
@@ -67,6 +68,7 @@ func TestClusterOfTwoSurvivesTheLossOfANodeDuringItsTakeover(t *testing.T) {
 }
 
 func TestClusterNodeWhoseBackupsAreKilledAcknowledgesOnlyWhatOutlivesIt(t *testing.T) {
+	t.Parallel()
 	// Of three nodes the one that is left is a minority. Of five it gets new backups.
 	for _, nodes := range []int{3, 5} {
 		t.Run(fmt.Sprint(nodes, " nodes"), func(t *testing.T) {
@@ -105,6 +107,7 @@ func TestClusterNodeWhoseBackupsAreKilledAcknowledgesOnlyWhatOutlivesIt(t *testi
 }
 
 func TestClusterTakesOverANodeWhoseDiskHangs(t *testing.T) {
+	t.Parallel()
 	if err := hang.Supported(); err != nil {
 		t.Skip(err)
 	}

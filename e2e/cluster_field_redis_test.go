@@ -9,6 +9,7 @@ import (
 )
 
 func TestClusterRepeatsNothingAfterOneNodeWasAloneAndRedisForgot(t *testing.T) {
+	t.Parallel()
 	for _, nodes := range []int{2, 3} {
 		t.Run(fmt.Sprint(nodes, " nodes"), func(t *testing.T) {
 			cluster := serveProxied(t, nodes)
@@ -69,6 +70,7 @@ func TestClusterRepeatsNothingAfterOneNodeWasAloneAndRedisForgot(t *testing.T) {
 }
 
 func TestClusterNodeOnASecondPrimaryAcknowledgesNothing(t *testing.T) {
+	t.Parallel()
 	for name, second := range map[string]func(*testing.T, *redistest.Server) *redistest.Server{
 		"a promoted replica": func(_ *testing.T, first *redistest.Server) *redistest.Server {
 			replica := first.StartReplica()

@@ -143,6 +143,7 @@ func loseNodeAndRedis(t *testing.T, change func(*redistest.Server) *redistest.Se
 }
 
 func TestClusterOfTwoWaitsForBothOnceRedisHasChanged(t *testing.T) {
+	t.Parallel()
 	for name, change := range redisSuccessors {
 		t.Run(name, func(t *testing.T) {
 			cluster, a, b := loseNodeAndRedis(t, change)

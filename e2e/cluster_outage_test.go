@@ -20,6 +20,7 @@ func awaitAccepted(t *testing.T, node *mqtttest.Server, id string) {
 }
 
 func TestClusterResumesAPublisherThatADeadNodeHeldUp(t *testing.T) {
+	t.Parallel()
 	for _, durability := range []string{"memory", "sync"} {
 		t.Run(durability, func(t *testing.T) {
 			cluster, _ := serveNodes(t, 2, append(withShortLease(), "--durability", durability)...)
@@ -50,6 +51,7 @@ func TestClusterPassesOverASuccessorWhoseNodeHasJustDied(t *testing.T) {
 
 // Either node dies at some point of a move, whose session then ends at once.
 func TestClusterKeepsNothingOfASessionThatEndedAsItMoved(t *testing.T) {
+	t.Parallel()
 	for victim, name := range []string{"old node dies", "new node dies"} {
 		t.Run(name, func(t *testing.T) {
 			cluster, _ := serveNodes(t, 2, append(withShortLease(), "--log-level", "debug")...)

@@ -19,6 +19,7 @@ func servePlanned(t *testing.T, qos byte, flags ...string) (cluster *mqtttest.Cl
 }
 
 func TestClusterPlannedHandOverOutlastsTheWorkersNode(t *testing.T) {
+	t.Parallel()
 	for _, end := range []string{"killed", "drained"} {
 		t.Run(end, func(t *testing.T) {
 			cluster, a, _, c, p := servePlanned(t, 1)
@@ -64,6 +65,7 @@ func TestClusterPlannedHandOverFollowsTheSuccessorAndAStreamsFilters(t *testing.
 }
 
 func TestClusterPlannedHandOverOutlastsTheSuccessorsNode(t *testing.T) {
+	t.Parallel()
 	for _, end := range []string{"killed", "drained"} {
 		t.Run(end, func(t *testing.T) {
 			cluster, _, b, c, p := servePlanned(t, 2)
@@ -99,6 +101,7 @@ func TestClusterPlannedHandOverIsWholeInAnArchive(t *testing.T) {
 }
 
 func TestClusterPlannedHandOverOutlastsARemovedNode(t *testing.T) {
+	t.Parallel()
 	t.Run("the worker's", func(t *testing.T) {
 		cluster, a, _, c, p := servePlanned(t, 1, localMode)
 		cluster.Destroy(a)

@@ -122,6 +122,7 @@ func TestClusterTakeoverCountsWhatItDrops(t *testing.T) {
 }
 
 func TestClusterTakeoverLetsTheOldNodeComeBack(t *testing.T) {
+	t.Parallel()
 	for name, lose := range map[string]func(*mqtttest.Cluster, *mqtttest.Server, string){
 		"with its folder":   func(c *mqtttest.Cluster, node *mqtttest.Server, _ string) { c.Kill(node) },
 		"with an older one": func(c *mqtttest.Cluster, node *mqtttest.Server, older string) { c.Kill(node); node.Data = older },

@@ -93,8 +93,12 @@ func TestClusterMergesSessionsOfOneClientID(t *testing.T) {
 	}
 }
 
-func TestClusterMergesSessionsWhicheverNodeDies(t *testing.T) {
-	const count = 4000
+// The merge must last until the node is killed. Under the race detector, a few pages are enough for that.
+func TestClusterMergesSessionsWhicheverNodeDies(t *testing.T) { killDuringMerges(t, 1000) }
+
+func TestClusterMergesLongQueuesWhicheverNodeDies(t *testing.T) { killDuringMerges(t, 4000) }
+
+func killDuringMerges(t *testing.T, count int) {
 	for _, mode := range []string{"local", "global"} {
 		for _, step := range []string{"joined the cluster", mergeLogged} {
 			for _, victim := range []int{0, 2} {
@@ -192,6 +196,7 @@ func TestClusterKeepsAPersistentSessionOverACleanOne(t *testing.T) {
 }
 
 func TestClusterKeepsTheFullerOfTwoUsersSessions(t *testing.T) {
+	t.Parallel()
 	for _, fuller := range []string{"cluster", "folder"} {
 		t.Run(fuller, func(t *testing.T) {
 			cluster, _ := serveNodes(t, 2, "--trust-user-names")

@@ -49,6 +49,7 @@ func TestNamesWithControlCharactersAreRefused(t *testing.T) {
 }
 
 func TestOperatorsSetNothingForAnIDWithAControlCharacter(t *testing.T) {
+	t.Parallel()
 	broker := mqtttest.Start(t, mqtttest.InMemory)
 	operator := newAPIUser(t, &broker.Endpoints)
 	settings := []struct{ method, route, body string }{

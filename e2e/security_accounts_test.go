@@ -122,6 +122,7 @@ func TestASuccessorGetsWhatANewRoleLetsItRead(t *testing.T) {
 }
 
 func TestAChangeToAnAccountStopsItsLoginsEverywhere(t *testing.T) {
+	t.Parallel()
 	for name, change := range map[string]func(*apiUser){
 		"deleted":         func(admin *apiUser) { admin.do("DELETE accounts/ann", "") },
 		"disabled":        func(admin *apiUser) { admin.patchAnn(`{"disabled":true}`) },

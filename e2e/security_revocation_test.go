@@ -198,6 +198,7 @@ func TestAFirstLoginMethodJudgesThoseWhoAreConnected(t *testing.T) {
 }
 
 func TestReplacingTheClientCAStopsItsClients(t *testing.T) {
+	t.Parallel()
 	for _, byCertificate := range []bool{false, true} {
 		t.Run(fmt.Sprint("certificate-login=", byCertificate), func(t *testing.T) {
 			old, kept := mqtttest.NewAuthority(t), mqtttest.NewAuthority(t)
@@ -354,6 +355,7 @@ func TestARightThatIsTakenAwayHoldsForAConsumersBacklog(t *testing.T) {
 }
 
 func TestAJWKSThatIsDownBlocksNoReloadAndNoStart(t *testing.T) {
+	t.Parallel()
 	for name, outage := range map[string]http.HandlerFunc{
 		"503":     func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) },
 		"silence": func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() },

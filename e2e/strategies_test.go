@@ -45,6 +45,7 @@ func TestRoundRobinIsTheDefault(t *testing.T) {
 // Publishers that alternate would, with one turn for the whole group, always
 // reach the same member of each pool.
 func TestTurnsInATaggedGroupAreFairForEachPool(t *testing.T) {
+	t.Parallel()
 	for _, strategy := range []config.Strategy{config.StrategyRoundRobin, config.StrategyLeastInFlight} {
 		t.Run(string(strategy), func(t *testing.T) {
 			if strategy == config.StrategyLeastInFlight {
@@ -86,6 +87,7 @@ func TestAMemberOfTwoPoolsGetsNoMoreThanTheOthers(t *testing.T) {
 
 func TestLeastInFlightAvoidsAMemberThatDoesNotAcknowledge(t *testing.T) {
 	mqtttest.OneProcess(t, reportedLoads)
+	t.Parallel()
 	for name, filter := range map[string]string{"untagged": sharedSensors, "tagged": sharedRegion} {
 		t.Run(name, func(t *testing.T) {
 			onEachStage(t, func(t *testing.T, s *stage) {

@@ -89,6 +89,7 @@ func (p *plannedHandOver) release() {
 }
 
 func TestPlannedHandOverLetsTheWorkerFinishAndGivesTheRestBack(t *testing.T) {
+	t.Parallel()
 	for qos := byte(1); qos <= 2; qos++ {
 		t.Run(fmt.Sprint("QoS ", qos), func(t *testing.T) {
 			_, p := startPlanned(t, qos)

@@ -99,6 +99,7 @@ func TestWhatATaggedMemberLeavesGoesToOneThatMatches(t *testing.T) {
 }
 
 func TestASuccessorInheritsByTheFailedClientsTags(t *testing.T) {
+	t.Parallel()
 	for name, filters := range map[string][]string{"filter": {byRegion}, "client": {"$heir/tags/region", "sensors/#"}} {
 		t.Run(name, func(t *testing.T) {
 			onEachStage(t, func(t *testing.T, s *stage) {

@@ -17,6 +17,7 @@ import (
 )
 
 func TestCoverageListsPublishersThatReachNoWorker(t *testing.T) {
+	t.Parallel()
 	for name, filter := range map[string]string{"plain": byRegion, "shared": sharedRegion} {
 		t.Run(name, func(t *testing.T) {
 			onEachStage(t, func(t *testing.T, s *stage) {

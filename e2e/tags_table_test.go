@@ -52,6 +52,7 @@ func TestABadTagBatchChangesNothing(t *testing.T) {
 }
 
 func TestQueuedMessagesStayWhenTagsMove(t *testing.T) {
+	t.Parallel()
 	for name, filter := range map[string]string{"plain": byRegion, "shared": sharedRegion} {
 		t.Run(name, func(t *testing.T) {
 			onEachStage(t, func(t *testing.T, s *stage) {
