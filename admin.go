@@ -41,6 +41,7 @@ func (b *Broker) serveHTTP(cfg Config) error {
 		Dial:     b.Dial,
 		Access:   func() *admin.Access { return &b.loaded.Load().access },
 		Webhooks: webhook.Webhooks{Sessions: func() *inprocess.Sessions { return b.webSessions().Sessions }, Settings: b.callSettings},
+		Bridges:  func() admin.Bridges { return b.bridges() },
 		Expiries: func() []tlsconfig.Expiry {
 			settings := b.loaded.Load()
 			return append(settings.expiries(), settings.httpsExpiries()...)

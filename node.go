@@ -67,6 +67,7 @@ func startNode(o nodeOptions) (*node, error) {
 	n.bridges = bridge.New(calls, n.web.Sessions, o.bridges, o.log)
 	n.operations = operations.New(calls, n.web)
 	n.operations.ReloadWith(o.reload)
+	n.operations.ListBridgesWith(n.bridges.Local)
 	parts.Restorer, parts.Extension = n.peering.Restorer(), n.web
 	if err := n.broker.Start(parts); err != nil {
 		return nil, err

@@ -33,7 +33,7 @@ var apiDescription = sync.OnceValues(func() (*openapi3.T, error) {
 	return document, nil
 })
 
-var idInPath = regexp.MustCompile(`^(/api/v1/(?:clients|users|accounts|roles|tokens|bans|webhooks|cluster/nodes)/)[^/]+`)
+var idInPath = regexp.MustCompile(`^(/api/v1/(?:clients|users|accounts|roles|tokens|bans|webhooks|bridges|cluster/nodes)/)[^/]+`)
 
 var messageInPath = regexp.MustCompile(`(\{id\}/(?:queue|dead-letters)/)[0-9a-f]{16}$`)
 

@@ -20,7 +20,7 @@ func TestAPIServesEveryDescribedOperation(t *testing.T) {
 	t.Parallel()
 	used := map[string]bool{"removeNode": true, "drainNode": true, "recoverCluster": true, "rebalance": true} // they need a cluster, whose tests call them
 	for _, tour := range []func(*mqtttest.Broker, *apiUser){
-		tourNode, tourClients, tourQueue, tourDeadLetters, tourRetained, tourTopics, tourBans, tourAccounts, tourTokens, tourTerms, tourHandOver, tourTags, tourWebhooks,
+		tourNode, tourClients, tourQueue, tourDeadLetters, tourRetained, tourTopics, tourBans, tourAccounts, tourTokens, tourTerms, tourHandOver, tourTags, tourWebhooks, tourBridges,
 	} {
 		broker := mqtttest.Start(t, func(cfg *heirmq.Config) { cfg.Node = "nœud" })
 		operator := newAPIUser(t, &broker.Endpoints)

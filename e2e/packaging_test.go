@@ -96,7 +96,9 @@ func TestImageIsClosedUntilALoginIsChosen(t *testing.T) {
 func TestDashboardAndAlertsUseRealMetrics(t *testing.T) {
 	t.Parallel()
 	own := mqtttest.NewAuthority(t).Issue("broker")
-	node := mqtttest.ServeCluster(t, redistest.Start(t).URL(), 1, "--tls-cert", own.CertFile, "--tls-key", own.KeyFile).Nodes[0]
+	hub := hangingUp(t)
+	node := mqtttest.ServeCluster(t, redistest.Start(t).URL(), 1, "--tls-cert", own.CertFile, "--tls-key", own.KeyFile, "--connector-allow-urls", hub).Nodes[0]
+	newAPIUser(t, &node.Endpoints).expect(http.StatusOK, "PUT bridges/a", bridgeBody(hub))
 	status, metrics := node.Request("GET", "/metrics", "")
 	expectSame(t, "the status", status, http.StatusOK)
 

@@ -113,6 +113,11 @@ var routeUsers = map[string][]string{
 	"GET /api/v1/webhooks/{id}":    forViewers,
 	"PUT /api/v1/webhooks/{id}":    forAdmins,
 	"DELETE /api/v1/webhooks/{id}": forOperators,
+
+	"GET /api/v1/bridges":         forViewers,
+	"GET /api/v1/bridges/{id}":    forViewers,
+	"PUT /api/v1/bridges/{id}":    forAdmins,
+	"DELETE /api/v1/bridges/{id}": forOperators,
 }
 
 var pathVariable = regexp.MustCompile(`\{\w+\}`)

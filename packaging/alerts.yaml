@@ -80,7 +80,14 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} webhooks or SOAP subscriptions on {{ $labels.instance }} do not take their messages."
+          summary: "{{ $value }} webhooks, SOAP subscriptions or bridges on {{ $labels.instance }} do not take their messages."
+
+      - alert: HeirMQBridgeDown
+        expr: heirmq_bridge_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The bridge {{ $labels.bridge }} on {{ $labels.instance }} is not connected, so its messages wait."
 
       - alert: HeirMQConsumerBehind
         expr: heirmq_oldest_message_age_seconds{consumer="online"} > 600

@@ -28,6 +28,14 @@ type Bridge struct {
 	Received uint64 `json:"received"`
 }
 
+// A FailingBridge is what the status says of a bridge that needs attention.
+type FailingBridge struct {
+	ID          string       `json:"id"`
+	State       BridgeState  `json:"state"`
+	Queued      int          `json:"queued"`
+	LastFailure *CallFailure `json:"last_failure,omitempty"`
+}
+
 // A BridgeConnection is a bridge's connection to the other broker.
 type BridgeConnection struct {
 	URL      string    `json:"url"`
@@ -51,3 +59,6 @@ const (
 	// BridgeNodeDown is on a node that cannot be asked, so only its id is known.
 	BridgeNodeDown BridgeState = "node_down"
 )
+
+// Up reports whether the bridge has a connection.
+func (s BridgeState) Up() bool { return s == BridgeConnected || s == BridgeRefused }

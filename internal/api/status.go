@@ -49,9 +49,12 @@ type Status struct {
 	Sequences int   `json:"sequences"`
 	Held      int64 `json:"held"`
 	HeldBytes int64 `json:"held_bytes"`
-	// Endpoints counts webhooks and SOAP subscriptions, and FailingEndpoints those that are retrying or have failed.
+	// Endpoints counts webhooks, SOAP subscriptions and bridges, and FailingEndpoints those that are retrying or have failed.
 	Endpoints        int `json:"endpoints"`
 	FailingEndpoints int `json:"failing_endpoints"`
+	// FailingBridges are those of the Bridges whose state is not connected, by id.
+	Bridges        int             `json:"bridges"`
+	FailingBridges []FailingBridge `json:"failing_bridges,omitempty"`
 
 	MessagesReceived uint64 `json:"messages_received"`
 	MessagesSent     uint64 `json:"messages_sent"`
@@ -103,6 +106,9 @@ func (s *Status) Add(other Status) {
 	s.HeldBytes += other.HeldBytes
 	s.Endpoints += other.Endpoints
 	s.FailingEndpoints += other.FailingEndpoints
+	s.Bridges += other.Bridges
+	s.FailingBridges = append(s.FailingBridges, other.FailingBridges...)
+	slices.SortFunc(s.FailingBridges, func(a, b FailingBridge) int { return strings.Compare(a.ID, b.ID) })
 	s.MessagesReceived += other.MessagesReceived
 	s.MessagesSent += other.MessagesSent
 	s.BytesReceived += other.BytesReceived

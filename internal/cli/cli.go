@@ -63,7 +63,7 @@ func rootCommand(environ []string) *cobra.Command {
 	r := &remote{environ: environ}
 	operating := []*cobra.Command{
 		statusCommand(r), clusterCommand(r), reloadCommand(r), clientsCommand(r), queueCommand(r), deadLettersCommand(r), usersCommand(r), banCommand(r),
-		retainedCommand(r), explainCommand(r), traceCommand(r), successorsCommand(r), tagsCommand(r), webhooksCommand(r), backupCommand(r),
+		retainedCommand(r), explainCommand(r), traceCommand(r), successorsCommand(r), tagsCommand(r), webhooksCommand(r), bridgesCommand(r), backupCommand(r),
 		tokensCommand(r), auditCommand(r),
 		accountsCommand(r), rolesCommand(r),
 	}

@@ -67,10 +67,15 @@ func printStatus(out *output, s apiclient.Status) {
 	if s.Endpoints > 0 {
 		t.add("Endpoints", fmt.Sprintf("%s, of which %s failing", number(s.Endpoints), number(s.FailingEndpoints)))
 	}
+	if s.Bridges > 0 {
+		t.add("Bridges", fmt.Sprintf("%s, of which %s failing", number(s.Bridges), number(len(s.FailingBridges))))
+	}
 	t.add("Successors", fmt.Sprintf("%s covered, %s waiting for one; %s, %s inherited",
 		number(s.Covered), number(s.Waiting), counted(s.HandOvers, "hand-over"), counted(s.Inherited, "message")))
 	t.add("Tags", fmt.Sprintf("%s; %s reached no worker", counted(s.TaggedClients, "tagged client"), counted(s.TagMisses, "message")))
-	if t.end(); len(s.LowDisks) > 0 {
+	t.end()
+	printFailingBridges(out, s.FailingBridges)
+	if len(s.LowDisks) > 0 {
 		printLowDisks(out, s.Status)
 	}
 }

@@ -108,7 +108,7 @@ func keepSecrets(given, old *definition.Bridge) {
 		return
 	}
 	if given.URL == was.URL && given.User == was.User && given.Password == "" {
-		given.URL, given.Login = old.URL, old.Login
+		given.URL, given.User, given.Password = old.URL, old.User, old.Password
 	} else if given.User == old.User && given.Password == "" {
 		given.Password = old.Password
 	}

@@ -52,6 +52,7 @@ func TestEveryChangeIsLoggedAndStoredWithItsDetailBeforeItIsMade(t *testing.T) {
 		"POST /tokens": `{"name":"asked","role":"admin"}`, "PUT /tokens/x": `{"role":"admin"}`,
 		"POST /accounts": `{"accounts":{"asked":{}}}`, "PUT /accounts/x": `{"roles":["asked"]}`, "PATCH /accounts/x": `{"client_id":"asked"}`,
 		"PUT /roles/x": `{"rules":[{"allow":"read","topic":"asked"}]}`, "PUT /webhooks/x": `{"filter":"asked"}`,
+		"PUT /bridges/x":                     `{"topics":[{"filter":"asked"}]}`,
 		"POST /clients/x/dead-letters/retry": `{"messages":["asked"]}`, "PUT /clients/x/max-deliveries": `{"max_deliveries":77}`,
 		"PUT /clients/x/successors": `{"successors":["asked"]}`, "PUT /clients/x/offer": `{}`,
 		"PUT /clients/x/tags": `{"k":["asked"]}`, "PATCH /clients/x/tags": `{}`, "PUT /clients/x/tag-keys": `["asked"]`,

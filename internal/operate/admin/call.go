@@ -15,9 +15,10 @@ import (
 type call struct {
 	*http.Request
 	out http.ResponseWriter
-	// broker and webhooks begin the call's audit entry, so no handler can make a change that has none.
+	// broker, webhooks and bridges begin the call's audit entry, so no handler can make a change that has none.
 	broker   func() Broker
 	webhooks func() Webhooks
+	bridges  func() Bridges
 	// catchUp is the broker's, which changes nothing and so begins no entry.
 	catchUp func(context.Context) error
 	// id and message are the path's first and second variable, decoded.

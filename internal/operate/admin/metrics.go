@@ -21,6 +21,7 @@ func (s *Server) metrics() handler {
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		prometheus.CollectorFunc(func(out chan<- prometheus.Metric) { collect(out, s.options.Status(), s.options.Version) }),
 		prometheus.CollectorFunc(s.collectExpiries),
+		prometheus.CollectorFunc(s.collectBridges),
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "heirmq_file_reload_failing", Help: "Whether files have changed and cannot be loaded."},
 			func() float64 { return oneIf(s.options.StaleFiles != nil && s.options.StaleFiles()) }),
 	)
@@ -100,8 +101,8 @@ func collect(out chan<- prometheus.Metric, status api.Status, version string) {
 	gauge("sequences", "Open sequences of web publishers.", float64(status.Sequences))
 	gauge("sequence_held_messages", "Message numbers that wait behind a gap in their sequence.", float64(status.Held))
 	gauge("sequence_held_bytes", "Size of the messages that wait behind a gap.", float64(status.HeldBytes))
-	gauge("endpoints", "Webhooks and SOAP subscriptions.", float64(status.Endpoints))
-	gauge("endpoints_failing", "Webhooks and SOAP subscriptions that are retrying or have failed.", float64(status.FailingEndpoints))
+	gauge("endpoints", "Webhooks, SOAP subscriptions and bridges.", float64(status.Endpoints))
+	gauge("endpoints_failing", "Webhooks, SOAP subscriptions and bridges that are retrying or have failed.", float64(status.FailingEndpoints))
 
 	counter("connects_total", "Connects accepted.", status.Connects)
 	counter("connects_refused_total", "Connects refused.", status.RefusedConnects)

@@ -131,6 +131,11 @@ func (s *Server) allRoutes() []route {
 		v1(viewer, get, "/webhooks/{id}", current(answers(getWebhook))),
 		v1(admin, put, "/webhooks/{id}", current(takes(putWebhook))),
 		v1(operator, remove, "/webhooks/{id}", current(acts(removeWebhook))),
+
+		list(viewer, "/bridges", answers(listBridges)),
+		v1(viewer, get, "/bridges/{id}", current(answers(getBridge))),
+		v1(admin, put, "/bridges/{id}", current(answers(putBridge))),
+		v1(operator, remove, "/bridges/{id}", current(acts(removeBridge))),
 	}
 }
 

@@ -46,6 +46,7 @@ type Options struct {
 	Dial     func() (net.Conn, error)
 	Access   func() *Access
 	Webhooks Webhooks
+	Bridges  func() Bridges
 	// Node is the broker's name. AuditFile is as in [audit.Options].
 	Node, AuditFile string
 	Version         string
@@ -123,6 +124,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	c := &call{Request: r, out: w, catchUp: broker.CatchUp, allowsControls: s.options.AllowControlCharacters}
 	c.broker = func() Broker { c.beginEntry(); return broker }
 	c.webhooks = func() Webhooks { c.beginEntry(); return s.options.Webhooks }
+	c.bridges = func() Bridges { c.beginEntry(); return s.options.Bridges() }
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Cache-Control", "no-store")
 	if err := s.answer(c); err != nil {

@@ -37,6 +37,7 @@ type Operations struct {
 	importing sync.Mutex
 	rebalance *rebalance.Node
 	reload    func(context.Context) error
+	bridges   func() []api.Bridge
 }
 
 // New defines the operators' procedures, so it comes before the broker starts.

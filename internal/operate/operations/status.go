@@ -14,7 +14,7 @@ import (
 
 // Status returns the cluster's totals and sizes, as far as its nodes answer.
 func (o *Operations) Status(ctx context.Context) api.Status {
-	status, others := o.NodeStatus(), o.calls.status.Glance(ctx, struct{}{})
+	status, others := o.withBridges(o.NodeStatus()), o.calls.status.Glance(ctx, struct{}{})
 	view, _ := o.view()
 	for _, m := range view.Members {
 		if other, answered := others[m.Shard]; answered {
@@ -73,7 +73,7 @@ func (o *Operations) countDeadLetterQueues() (count int) {
 
 func (o *Operations) statusHere(context.Context, struct{}) (nodeStatus, error) {
 	o.peering.Announce() // for the asker's countSessions
-	return nodeStatus{o.NodeStatus(), o.countDeadLetterQueues()}, nil
+	return nodeStatus{o.withBridges(o.NodeStatus()), o.countDeadLetterQueues()}, nil
 }
 
 // NodeStatus returns this node's own totals and sizes.

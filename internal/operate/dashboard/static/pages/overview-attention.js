@@ -11,18 +11,20 @@ async function load(signal) {
   const few = { limit: 3 };
   const cluster = await get('cluster', {}, signal);
   if (cluster.problem) return { cluster }; // the rest would be refused
-  const [uncovered, gaps, webhooks] = await Promise.all([
+  const [uncovered, gaps, webhooks, bridges] = await Promise.all([
     get('successions', { uncovered: true, ...few }, signal),
     get('tags/coverage', few, signal),
     get('webhooks', { limit: 1000 }, signal),
+    get('bridges', { limit: 1000 }, signal),
   ]);
-  return { cluster, uncovered, gaps, webhooks };
+  return { cluster, uncovered, gaps, webhooks, bridges };
 }
 
-function findings({ cluster, uncovered, gaps, webhooks }) {
+function findings({ cluster, uncovered, gaps, webhooks, bridges }) {
   const nodes = (test) => some(cluster.nodes.filter(test).map((node) => node.name));
   const clients = (page) => page && some(page.items.map((item) => item.client || 'a publisher with no id'), Boolean(page.next));
   const failing = webhooks?.items.filter((hook) => hook.state === 'failed' || hook.state === 'retrying') ?? [];
+  const cutOff = bridges?.items.filter((bridge) => bridge.state !== 'connected') ?? [];
   return [
     ['bad', 'Out of touch with the cluster', cluster.problem, href('cluster')],
     ['bad', 'Nodes that are down', nodes((node) => node.state === 'down' && (node.heir || !node.retired)), href('cluster')],
@@ -31,6 +33,7 @@ function findings({ cluster, uncovered, gaps, webhooks }) {
     ['warn', 'The group’s Redis is out of use', cluster.group_problem, href('cluster')],
     ['warn', 'Publishers whose tags reach no worker', clients(gaps), href('tags')],
     ['warn', 'Webhooks that are failing', some(failing.map((hook) => hook.id)), href('clients', { search: '$web/hook/' })],
+    ['warn', 'Bridges that are failing', some(cutOff.map((bridge) => bridge.id)), href('clients', { search: '$bridge/' })],
   ].filter(([, , detail]) => detail);
 }
 
