@@ -118,8 +118,8 @@ func TestRestoredMosquittoHasItsSessionsQueuesAndRetainedMessages(t *testing.T) 
 		c.Take("kept/large", large)
 		small := c.Take("kept/small", "21.5")
 		p := small.Properties
-		expectSame(t, "the message", fmt.Sprintln(small.Retain, small.SubscriptionIDs, p.ContentType, p.ResponseTopic, p.CorrelationData, small.User("unit")),
-			fmt.Sprintln(true, subscriptionIDs, "text/plain answers [0 1] °C"))
+		expectSame(t, "the message", fmt.Sprintln(small.Retain, small.SubscriptionIDs, p.ContentType, p.ResponseTopic, string(p.CorrelationData), small.User("unit")),
+			fmt.Sprintln(true, subscriptionIDs, "text/plain answers \x00\x01 °C"))
 		if p.MessageExpiry == nil || *p.MessageExpiry > 50_000 || *p.MessageExpiry < 49_000 {
 			t.Errorf("the message's expiry is %v", p.MessageExpiry)
 		}

@@ -145,7 +145,9 @@ type Client struct {
 func (c Client) encode(w Writer) (uint32, []byte) {
 	body := shorts(binary.BigEndian.AppendUint32(w.Order.AppendUint64(nil, uint64(c.Expires)), c.Interval), 1, len(c.ID))
 	if w.Version == 5 {
-		return 6, append(body, c.ID...)
+		c.User = ""
+	} else {
+		body = w.pad(shorts(body, c.Port, len(c.User)))
 	}
-	return 6, append(w.pad(shorts(body, c.Port, len(c.User))), c.ID+c.User...)
+	return 6, append(body, c.ID+c.User...)
 }
