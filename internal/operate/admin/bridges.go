@@ -66,6 +66,9 @@ func readDefinition[Definition any](c *call, decode func(id string, body *defini
 
 // collectBridges may label by id, since only operators define bridges and max-endpoints bounds them.
 func (s *Server) collectBridges(out chan<- prometheus.Metric) {
+	if s.options.Bridges == nil {
+		return
+	}
 	for _, bridge := range s.options.Bridges().Local() {
 		report := func(kind prometheus.ValueType, name, help string, value float64) {
 			out <- prometheus.MustNewConstMetric(prometheus.NewDesc("heirmq_bridge_"+name, help, []string{"bridge"}, nil), kind, value, bridge.ID)
