@@ -84,7 +84,10 @@ func TestRestoredMosquittoHasItsSessionsQueuesAndRetainedMessages(t *testing.T) 
 	t.Parallel()
 	const backlog = 300
 	large := strings.Repeat("x", 100_000)
-	m := startSavingMosquitto(t, oneOpenListener+"connection up\naddress 127.0.0.1:$2\nlocal_clientid local.up\nremote_username far\ntopic plant/# out 1\nrestart_timeout 1000\n")
+	silent, err := net.Listen("tcp", "127.0.0.1:0") // The bridge never gets a CONNACK.
+	mqtttest.Check(t, err)
+	t.Cleanup(func() { _ = silent.Close() })
+	m := startSavingMosquitto(t, oneOpenListener+"connection up\naddress "+silent.Addr().String()+"\nlocal_clientid local.up\nremote_username far\ntopic plant/# out 1\n")
 	old := m.connect(0, mqtttest.V311, "old", mqtttest.Persistent).Subscribe(1, "plant/#", "/rooted//")
 	m.leave(old)
 	options := m.connect(0, v5, "options", mqtttest.Expiry(100_000))
