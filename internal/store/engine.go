@@ -19,6 +19,11 @@ import (
 // footer had no checksum, and one wrong byte in it could make Pebble panic.
 const pebbleFormat = pebble.FormatValueSeparation
 
+// blockCacheBytes is small because most blocks are read once, as a backlog drains, and Pebble
+// cannot keep those out of its cache. A full cache costs twice its size in the collector's
+// heap, and with cgo its size again for each thread that has read. The kernel's cache is behind it.
+const blockCacheBytes = 2 << 20
+
 // sizes are the amounts that are scaled down for a small disk.
 type sizes struct {
 	// reserveBytes is the free space that flushes and compactions need.
@@ -63,8 +68,8 @@ func (s *Store) engineOptions() *pebble.Options {
 	options := baseOptions(s.guard)
 	options.MemTableSize = s.sizes.memtableBytes
 	options.MemTableStopWritesThreshold = 3
-	// Memtables are charged to the cache.
-	options.CacheSize = 3*memtable + 8<<20
+	// Memtables are charged to the cache. Usually there are two, and blocks have the third's room.
+	options.CacheSize = 3*memtable + blockCacheBytes
 	options.MaxOpenFiles = 256
 	options.MaxManifestFileSize = memtable / 8
 	options.LBaseMaxBytes = 8 * memtable
