@@ -92,6 +92,7 @@ type loop struct {
 	lingering []*lingerer
 	broker    *broker.Broker
 	worker    *broker.Worker
+	extraTurn bool // this turn has followed the last without a yield
 	stopping  bool
 }
 
@@ -139,7 +140,14 @@ func (l *loop) run() {
 
 // yield lets other goroutines run. A loop that always finds events would
 // otherwise keep its core from them for a whole time slice.
-func (l *loop) yield() { runtime.Gosched() }
+//
+// A turn that has left input unread is first followed by one more. On a busy core the commit
+// stream would run between the two, and the rest of that input would need a sync of its own.
+func (l *loop) yield() {
+	if l.extraTurn = !l.extraTurn && len(l.backlog) > 0; !l.extraTurn {
+		runtime.Gosched()
+	}
+}
 
 // workerFor returns a worker of the socket's broker, which is another than the
 // last only after a restart.
