@@ -234,7 +234,7 @@ func TestBridgeAsksAgainForAFilterThatIsRefused(t *testing.T) {
 	})
 	site := mqtttest.Start(t, bridging(bridgeTo(hub.URL(), comingIn("cmd"))))
 	awaitBridgeIn(t, &site.Endpoints, api.BridgeRefused, `refuses the filter "cmd"`)
-	hub.Reload(func(cfg *heirmq.Config) { cfg.ACLFile = "" })
+	hub.Reload(func(cfg *heirmq.Config) { cfg.ACLFile = mqtttest.WriteFile(t, "acl", "topic #\n") })
 	awaitConnected(t, &site.Endpoints)
 	here := site.Connect(v5, "reader").Subscribe(1, "cmd")
 	hub.Connect(v5, "writer").Publish("cmd", "go", 1)

@@ -155,9 +155,12 @@ func (s *Sessions) LocalEndpoints() (local []EndpointInfo, changed <-chan struct
 // CheckServing says why this node may not run or define endpoints now, if it may not.
 func (s *Sessions) CheckServing() (err error) {
 	s.core.View(func(w *broker.Worker) {
-		if refusal := s.core.CheckServing(w.Now()); refusal != nil {
+		switch refusal := s.core.CheckServing(w.Now()); {
+		case w.Closed():
+			err = broker.ErrClosed
+		case refusal != nil:
 			err = refusal
-		} else if !w.Opened() {
+		case !w.Opened():
 			err = errors.New("the node has not heard from the others yet")
 		}
 	})
