@@ -8,6 +8,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/heirmq/heirmq/internal/broker/sys"
+	"github.com/heirmq/heirmq/internal/broker/tag"
 	"github.com/heirmq/heirmq/internal/connector/definition"
 	"github.com/heirmq/heirmq/internal/mqtt/topic"
 )
@@ -24,7 +26,9 @@ func (t *translation) carryTopics(c *connection, b *definition.Bridge) error {
 		if err != nil {
 			return err
 		}
-		b.Topics = append(b.Topics, t.settleShared(o, read))
+		read = t.settleShared(o, read)
+		t.noteReserved(o, read)
+		b.Topics = append(b.Topics, read)
 	}
 	return nil
 }
@@ -79,6 +83,16 @@ func (t *translation) settleShared(o option, read definition.Topic) definition.T
 		}
 	}
 	return read
+}
+
+// noteReserved tells of names that are ordinary ones for Mosquitto's bridge, but not for HeirMQ's.
+func (t *translation) noteReserved(o option, read definition.Topic) {
+	switch _, local := read.Under(read.LocalPrefix); {
+	case read.Succession() || strings.HasPrefix(read.Filter, tag.Prefix):
+		t.note(Changed, o, "a filter under $heir/ or $tag/ has a meaning in HeirMQ, for successors and tags")
+	case read.Receives() && strings.HasPrefix(local, sys.Prefix):
+		t.note(Changed, o, "of what comes in under $SYS/, only the states of bridges are taken; give the rest a local-prefix")
+	}
 }
 
 // renamingFirst keeps the names of messages that match several topics. Mosquitto takes the
