@@ -2,6 +2,7 @@ package rules
 
 import (
 	"errors"
+	"reflect"
 	"testing"
 	"time"
 
@@ -75,7 +76,7 @@ func TestNegotiateTellsOnlyWhatItHasChanged(t *testing.T) {
 			ReceiveMaximum: 7, TopicAliasMaximum: 5, MaximumPacketSize: 64,
 			AssignedClientID: c.id, KeepAliveSeconds: c.keepAlive, SessionExpirySeconds: c.expiry,
 		}
-		if got := tightSettings().Negotiate(&c.request, "given", c.embedded); got != want {
+		if got := tightSettings().Negotiate(&c.request, "given", c.embedded); !reflect.DeepEqual(got, want) {
 			t.Errorf("%+v gave %+v, want %+v", c.request, got, want)
 		}
 	}
