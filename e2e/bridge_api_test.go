@@ -172,6 +172,8 @@ func TestABridgeOfTheFileIsChangedOnlyThere(t *testing.T) {
 	u.awaits("GET bridges/centre", `{"state":"connected","from_file":true,"has_password":true,"password":null}`)
 	u.refused(http.StatusConflict, "PUT bridges/centre", bridgeBody(nowhere), "settings' file")
 	u.refused(http.StatusConflict, "DELETE bridges/centre", "", "settings' file")
+	u.refused(http.StatusConflict, "DELETE clients/$bridge%2Fcentre", "", "settings' file")
+	u.sees("GET clients/$bridge%2Fcentre", "", `{"online":true,"protocol":"bridge"}`)
 	u.sees("PUT bridges/own", bridgeBody(nowhere), `{"from_file":false}`)
 	site.Connect(v5, "sensor").Publish("up/1", "", 1)
 
@@ -181,7 +183,7 @@ func TestABridgeOfTheFileIsChangedOnlyThere(t *testing.T) {
 	reload(allow+centre, `{"result":"reloaded"}`)
 	u.awaits("GET bridges", `{"items":[{"id":"centre","state":"connected","sent":1},{"id":"far","state":"stopped","queued":1},{"id":"own","queued":1}]}`)
 	u.do("DELETE bridges/far", "")
-	u.do("DELETE bridges/own", "")
+	u.do("DELETE clients/$bridge%2Fown", "")
 	u.awaits("GET status", `{"bridges":1,"failing_bridges":null,"queued":0}`)
 }
 

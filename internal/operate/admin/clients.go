@@ -2,8 +2,11 @@ package admin
 
 import (
 	"context"
+	"errors"
+	"strings"
 
 	"github.com/heirmq/heirmq/internal/api"
+	"github.com/heirmq/heirmq/internal/edge/inprocess"
 )
 
 type clients interface {
@@ -29,7 +32,16 @@ func listClients(c *call) (page api.Page[*api.Client], err error) {
 
 func getClient(c *call) (api.Client, error) { return c.broker().Client(c.Context(), c.id) }
 
-func endSession(c *call) error { return c.broker().EndSession(c.Context(), c.id) }
+// endSession treats a bridge as its own route does, so that one of the settings' file does not vanish.
+func endSession(c *call) error {
+	if id, isBridge := strings.CutPrefix(c.id, inprocess.BridgePrefix); isBridge {
+		// What an old bridge has left for its successor is an ordinary session.
+		if err := c.bridges().RemoveBridge(c.Context(), id); !errors.Is(err, api.ErrNotFound) {
+			return err
+		}
+	}
+	return c.broker().EndSession(c.Context(), c.id)
+}
 
 func kick(c *call) error { return c.broker().Kick(c.Context(), c.id) }
 

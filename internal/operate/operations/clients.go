@@ -14,6 +14,7 @@ import (
 	"github.com/heirmq/heirmq/internal/broker/walk"
 	"github.com/heirmq/heirmq/internal/cluster/peering"
 	"github.com/heirmq/heirmq/internal/cluster/rpc"
+	"github.com/heirmq/heirmq/internal/edge/inprocess"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
@@ -228,6 +229,9 @@ func (o *Operations) vitalsOf(w *broker.Worker, c *broker.Session) vitals {
 	v := vitals{Node: o.hostName(w), OfflineSince: c.OfflineSince, Drops: make(map[string]uint64)}
 	if c.Conn() != nil {
 		v.Address, v.Protocol = sys.ShowAddress(c.Address()), cmp.Or(c.Conn().Protocol(), "web")
+		if strings.HasPrefix(c.ClientID, inprocess.BridgePrefix) {
+			v.Protocol = "bridge"
+		}
 		v.Listener = c.Conn().ListenerURL(w)
 	}
 	for _, flight := range o.loansOf(c) {
