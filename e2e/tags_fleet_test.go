@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/eclipse/paho.golang/packets"
 
@@ -33,6 +34,8 @@ func (l *fleetLoad) run(ctx context.Context, t *testing.T) {
 			case <-ctx.Done():
 			}
 			reading := &packets.Publish{Topic: "sensors/" + sensor.ID, Payload: []byte(strconv.Itoa(l.rounds)), QoS: 1, PacketID: uint16(l.rounds + 1)}
+			// The deadline of its CONNECT may have passed on a busy machine.
+			_ = sensor.Conn.SetWriteDeadline(time.Now().Add(mqtttest.Patience))
 			if _, err := sensor.Conn.Write(sensor.Version.Encode(reading)); err != nil {
 				t.Errorf("sensor %s: %v", sensor.ID, err)
 				return
