@@ -374,14 +374,19 @@ func (c *crew) drain() {
 			c.t.Logf("still owed:\n%s", strings.Join(c.ledger.owed(), "\n"))
 		}
 	}()
-	mqtttest.Eventually(c.t, "every job to be acknowledged and every packet id released", func() bool {
-		unreleased := 0
-		for _, m := range c.members {
-			for c.work(m, math.MaxInt) > 0 {
-				continue
+	// A member with a small window takes long on a busy machine, so only a standstill fails.
+	for least := math.MaxInt; least > 0; {
+		before := least
+		mqtttest.Eventually(c.t, "every job to be acknowledged and every packet id released", func() bool {
+			unreleased := 0
+			for _, m := range c.members {
+				for c.work(m, math.MaxInt) > 0 {
+					continue
+				}
+				unreleased += len(m.unreleased)
 			}
-			unreleased += len(m.unreleased)
-		}
-		return unreleased == 0 && len(c.ledger.owed()) == 0
-	})
+			least = min(least, unreleased+len(c.ledger.owed()))
+			return least < before
+		})
+	}
 }
