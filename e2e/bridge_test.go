@@ -77,6 +77,33 @@ func TestBridgeKeepsPropertiesAndRetainFlags(t *testing.T) {
 	}
 }
 
+func TestBridgeSendsWhatWasRetainedBeforeItOnce(t *testing.T) {
+	t.Parallel()
+	hub, site := mqtttest.Start(t), mqtttest.Start(t)
+	wire := newCable(t, hub.Address())
+	there, local := hub.Connect(v5, "reader").Subscribe(1, "#"), site.Connect(v5, "writer")
+	for i := range 6 {
+		local.Retain(fmt.Sprint(i), "old", byte(i%2))
+	}
+	site.Reload(bridging(bridgeTo(wire.url(), goingOut("#"))))
+	for i := range 6 {
+		there.Take(fmt.Sprint(i), "old")
+	}
+	awaitBridgeWhere(t, &site.Endpoints, "has its answers", func(b api.Bridge) bool { return b.Sent == 6 })
+	wire.plug(hub.Address())
+	for i := range 3 { // those of QoS 0 may have been lost in the cut
+		there.Take(fmt.Sprint(2*i), "old")
+	}
+	wire.plug("")
+	hub.Connect(v5, "site").Disconnect() // which ends the bridge's session
+	wire.plug(hub.Address())
+	for i := range 6 {
+		there.Take(fmt.Sprint(i), "old")
+	}
+	local.Publish("last", "", 1)
+	there.Take("last", "")
+}
+
 func TestBridgeHasNoEchoAndARingNoLoop(t *testing.T) {
 	t.Parallel()
 	link := func(from, to *mqtttest.Broker, topic heirmq.BridgeTopic, change func(*heirmq.Bridge)) {

@@ -16,7 +16,7 @@ func TestWebhooksAndSOAPSubscriptionsShareALimit(t *testing.T) {
 	callAPI(t, &broker.Endpoints, "PUT", "webhooks/first", hookTo(to.URL, "a"))
 	c.subscribe(to, "a")
 
-	const words = "limit of 2 webhooks and SOAP subscriptions"
+	const words = "limit of 2 webhooks, SOAP subscriptions and bridges"
 	operator.refused(http.StatusConflict, "PUT webhooks/second", hookTo(to.URL, "a"), words)
 	c.refused("", soapSubscribe(to.URL, mqttDialect, "a", ""), words)
 	callAPI(t, &broker.Endpoints, "PUT", "webhooks/first", hookTo(to.URL, "b")) // a change adds none

@@ -46,8 +46,11 @@ func (c *Conn) ReplayRetained(w *Worker, onlyQoS0 bool) {
 	client := c.client
 	before := len(client.Replays)
 	for _, s := range client.subscriptions.Sorted() {
-		pending := slices.ContainsFunc(client.Replays, func(r session.Replay) bool { return r.Filter == s.Filter })
-		if !pending && s.Request == nil && !s.Shared() && !client.Stance(w).Standby {
+		// One that has begun may have lost some with the last connection.
+		pending := slices.IndexFunc(client.Replays, func(r session.Replay) bool { return r.Filter == s.Filter && r.From == "" })
+		if pending >= 0 {
+			client.Replays[pending].OnlyQoS0 = client.Replays[pending].OnlyQoS0 && onlyQoS0
+		} else if s.Request == nil && !s.Shared() && !client.Stance(w).Standby {
 			w.startReplay(s)
 		}
 	}

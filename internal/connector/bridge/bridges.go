@@ -183,19 +183,20 @@ func (b *Bridges) define(ctx context.Context, t terms, old *stored) error {
 }
 
 func (b *Bridges) attach(ctx context.Context, t *terms, stopped bool) error {
-	port, err := b.sessions.Attach(ctx, connector.Operator, t.attachment(stopped))
-	if err != nil {
-		return connector.Explain(err)
-	}
-	port.Close(false) // the dispatcher opens one once it has a connection
-	return nil
+	_, err := b.sessions.Attach(ctx, connector.Operator, t.attachment(stopped))
+	return connector.Explain(err)
 }
 
 // defaultClientID is Mosquitto's, HOST.NAME, and a part that differs between sites of one host name,
-// which would otherwise take each other's sessions.
+// which would otherwise take each other's sessions. A cluster's nodes may define a bridge at once, so
+// they all use the cluster's name.
 func (b *Bridges) defaultClientID(id string) (clientID string) {
 	b.calls.Broker.View(func(w *broker.Worker) {
-		if clientID = w.Settings().Node + "." + id; !b.settings().Volatile {
+		host := w.Settings().Node
+		if b.calls.Peering != nil {
+			host = b.calls.Peering.Name()
+		}
+		if clientID = host + "." + id; !b.settings().Volatile {
 			clientID += fmt.Sprintf(".%.6s", b.calls.Broker.Site())
 		}
 	})

@@ -60,7 +60,7 @@ func (t *terms) follow(old *terms) {
 // attachment is the session that the terms ask for. One that is stopped subscribes to nothing.
 func (t *terms) attachment(stopped bool) inprocess.Attachment {
 	a := inprocess.Attachment{
-		ClientID: inprocess.BridgePrefix + t.Definition.ID, Window: 1, Filters: []string{},
+		ClientID: inprocess.BridgePrefix + t.Definition.ID, Filters: []string{}, Closed: true,
 		Endpoint: &inprocess.Endpoint{Kind: Kind, Terms: encode(*t), Stopped: stopped},
 	}
 	if !stopped {

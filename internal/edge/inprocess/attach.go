@@ -29,6 +29,8 @@ type Attachment struct {
 	// Endpoint, unless nil, replaces the session's, and makes it persistent. The
 	// old Source stays if the Kind and the URL do.
 	Endpoint *Endpoint
+	// Closed has the port closed before it is given anything. That is for whoever only defines an endpoint.
+	Closed bool
 }
 
 // Attach takes a session over, as a CONNECT and a SUBSCRIBE would, but a refusal
@@ -74,6 +76,9 @@ func (s *Sessions) Attach(ctx context.Context, caller Caller, a Attachment) (*Po
 		}
 		if p.conn.EndClaim(w); caller.Policy != nil {
 			c.RecheckLogin(w) // the policy may have changed since the caller's login
+		}
+		if a.Closed {
+			p.conn.Disconnect(w, broker.ByGoodbye, nil)
 		}
 		known = w.Everywhere()
 		return nil
