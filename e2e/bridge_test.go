@@ -71,8 +71,8 @@ func TestBridgeKeepsPropertiesAndRetainFlags(t *testing.T) {
 		live, late := reader.Take(topic, "new"), ends[1].Connect(v5, "late").Subscribe(1, topic).Take(topic, "new")
 		for _, got := range []*packets.Properties{live.Properties, late.Properties} {
 			expectSame(t, "the properties from the "+name,
-				fmt.Sprint(got.ContentType, got.ResponseTopic, got.CorrelationData, *got.PayloadFormat, got.User, *got.MessageExpiry > 500 && *got.MessageExpiry <= 600),
-				fmt.Sprint(sent.ContentType, sent.ResponseTopic, sent.CorrelationData, 1, sent.User, true))
+				fmt.Sprint(got.ContentType, got.ResponseTopic, string(got.CorrelationData), *got.PayloadFormat, got.User, *got.MessageExpiry > 500 && *got.MessageExpiry <= 600),
+				fmt.Sprint(sent.ContentType, sent.ResponseTopic, string(sent.CorrelationData), 1, sent.User, true))
 		}
 	}
 }

@@ -56,13 +56,15 @@ func TestFormerTopicsAreRememberedWithinALimit(t *testing.T) {
 
 func TestASecretGoesOnlyWhereItWent(t *testing.T) {
 	login := func(user, password string) definition.Login { return definition.Login{User: user, Password: password} }
-	inFields, inURL := definition.Bridge{URL: "mqtt://a", Login: login("u", "secret")}, definition.Bridge{URL: "mqtt://u:secret@a"}
+	inFields, inURL := definition.Bridge{URL: "mqtt://a:1883", Login: login("u", "secret")}, definition.Bridge{URL: "mqtt://u:secret@a"}
 	for _, c := range []struct{ old, given, want definition.Bridge }{
 		{inFields, inFields.Public(), inFields},
-		{inURL, inURL.Public(), inURL},
-		{inFields, definition.Bridge{URL: "mqtt://a", Login: login("u", "")}, inFields},
+		{inURL, inURL.Public(), inFields},
+		{inURL, inURL, inURL},
+		{definition.Bridge{URL: "ws://a/?key"}, definition.Bridge{URL: "ws://a:80/", Login: login("u", "new")}, definition.Bridge{URL: "ws://a:80/?key", Login: login("u", "new")}},
+		{inFields, definition.Bridge{URL: "mqtt://a:1883", Login: login("u", "")}, inFields},
 		{inFields, definition.Bridge{URL: "mqtt://b", Login: login("u", "")}, definition.Bridge{URL: "mqtt://b", Login: login("u", "")}},
-		{inFields, definition.Bridge{URL: "mqtt://a", Login: login("v", "")}, definition.Bridge{URL: "mqtt://a", Login: login("v", "")}},
+		{inFields, definition.Bridge{URL: "mqtt://a:1883", Login: login("v", "")}, definition.Bridge{URL: "mqtt://a:1883", Login: login("v", "")}},
 	} {
 		if keepSecrets(&c.given, &c.old); encode(c.given) != encode(c.want) {
 			t.Errorf("after %s it is %s; want %s", encode(c.old), encode(c.given), encode(c.want))

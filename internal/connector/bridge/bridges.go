@@ -107,10 +107,12 @@ func keepSecrets(given, old *definition.Bridge) {
 	if given.URL != old.URL && given.URL != was.URL {
 		return
 	}
-	if given.URL == was.URL && given.User == was.User && given.Password == "" {
-		given.URL, given.User, given.Password = old.URL, old.User, old.Password
-	} else if given.User == old.User && given.Password == "" {
-		given.Password = old.Password
+	remote, _ := definition.ParseRemote(old.URL)
+	if given.URL == was.URL { // which may hide a query
+		given.URL = remote.Scheme + "://" + strings.Join(remote.Addresses, ",") + remote.Path
+	}
+	if now, _ := definition.ParseRemote(given.URL); cmp.Or(given.User, now.Login.User) == was.User && now.Login.Password+given.Password+given.PasswordFile == "" {
+		given.Password = cmp.Or(old.Password, remote.Login.Password)
 	}
 	if given.CertPEM != "" && given.KeyPEM == "" {
 		given.KeyPEM = old.KeyPEM
