@@ -85,10 +85,15 @@ func TestClusterLaterRetainedMessageWinsBeforeItsNodeHasHadTheEarlier(t *testing
 	cluster, _ := serveNodes(t, 2, localMode, "--lease", "12s")
 	behind, ahead := cluster.Nodes[1], joinAhead(t, cluster)
 	first, second := ahead.Connect(v5, ""), behind.Connect(v5, "")
+	// The clocks agree to within the time that a frame takes, and settling takes longer.
+	began := time.Now()
+	cluster.Running().Settle()
+	mostSkew := time.Since(began)
 	behind.Freeze()
 	for range 100 {
 		first.Retain("state", "earlier", 1)
 	}
+	time.Sleep(mostSkew)
 	second.Send(&packets.Publish{Topic: "state", Payload: []byte("later"), QoS: 1, Retain: true, PacketID: second.NextID()})
 	behind.Thaw()
 	mqtttest.Expect[*packets.Puback](second)
