@@ -94,6 +94,9 @@ func (l *link) take(d *inprocess.Delivery) {
 
 // send writes what may go now, in order.
 func (l *link) send() {
+	if l.requests.established {
+		l.sendState(nil)
+	}
 	for o := &l.outbound; l.requests.established && !l.socket.Full(); {
 		d := o.pipeline.Next()
 		switch {
@@ -219,10 +222,11 @@ func (l *link) onAck(frame packet.Frame) error {
 		l.pass(packet.Ack{Type: ack.Type, PacketID: ack.PacketID})
 	case ack.Type == packet.TypePubcomp && releasing:
 		delete(o.releasing, ack.PacketID)
+		l.requests.mayBeFull = false
 		l.pass(packet.Ack{Type: ack.Type, PacketID: ack.PacketID})
 	case ack.Type == packet.TypePuback && ack.PacketID == l.requests.stateID:
 		l.requests.stateID = 0
-		o.again = o.again || ack.Reason == packet.QuotaExceeded
+		o.again = o.again || ack.Reason == packet.QuotaExceeded && len(o.sent) == 0 // or else their refusals say so
 	case ack.Type == packet.TypePubcomp || d == nil: // a repeated answer
 	case (ack.Type == packet.TypePubrec) != (d.QoS == 2) && !ack.Reason.Failed():
 		return fmt.Errorf("the other side has answered a message of QoS %d with a %s", d.QoS, ack.Type)
@@ -237,6 +241,7 @@ func (l *link) answered(d *inprocess.Delivery, reason packet.Reason) {
 	o := &l.outbound
 	if delete(o.sent, d.PacketID()); d.QoS == 2 {
 		o.qos2--
+		l.requests.mayBeFull = l.requests.mayBeFull && !reason.Failed()
 	}
 	if !reason.Failed() {
 		if d.QoS == 2 {

@@ -27,6 +27,8 @@ type requests struct {
 
 	// stateID is the packet id of the state's PUBLISH, until that is answered.
 	stateID uint16
+	// stateDue is set until that is sent, and mayBeFull until an exchange of QoS 2 has ended on this link.
+	stateDue, mayBeFull bool
 	// pongs counts the answers to pings, and pingAt is when the next is due.
 	pongs  int
 	pingAt time.Time
@@ -60,14 +62,27 @@ func (l *link) beginRequests() {
 	if !r.kept || version == packet.V5 {
 		l.subscribe(slices.Sorted(maps.Keys(wanted)), ids[len(unwanted):])
 	}
-	if will := l.hello.Will; will != nil {
-		state := packet.Publish{Topic: will.Topic, Payload: stateOf(true), Retain: will.Retain && !l.answer.NoRetain}
-		if !l.answer.NoQoS1 {
-			state.QoS, state.PacketID, r.stateID = 1, ids[len(ids)-1], ids[len(ids)-1]
-		}
-		l.socket.Out = state.Append(l.socket.Out, version)
-	}
+	r.stateDue, r.mayBeFull = l.hello.Will != nil, resumed && !l.answer.NoQoS1
+	l.sendState(ids[len(ids)-1:])
 	l.ping(time.Now())
+}
+
+// sendState publishes the state if that is due, and the other side has room for it. Messages of
+// QoS 2 from the last connection may still fill its window. Mosquitto would then close this one too,
+// before any of them is released, and so for ever. The packet id is the one in spare, or a new one.
+func (l *link) sendState(spare []uint16) {
+	r, o, will := &l.requests, &l.outbound, l.hello.Will
+	if !r.stateDue || len(o.sent)+len(o.releasing) >= o.most || r.mayBeFull && l.port.QoS2InFlight() >= min(o.most, o.mostQoS2) {
+		return
+	}
+	state := packet.Publish{Topic: will.Topic, Payload: stateOf(true), Retain: will.Retain && !l.answer.NoRetain}
+	if r.stateDue = false; !l.answer.NoQoS1 {
+		if spare == nil {
+			spare = l.port.SparePacketIDs(1)
+		}
+		state.QoS, state.PacketID, r.stateID = 1, spare[0], spare[0]
+	}
+	l.socket.Out = state.Append(l.socket.Out, l.hello.Version)
 }
 
 func (l *link) subscribe(filters []string, ids []uint16) {

@@ -135,6 +135,19 @@ func (p *Port) SparePacketIDs(count int) []uint16 {
 	return ids
 }
 
+// QoS2InFlight counts the deliveries of QoS 2 that have had no PUBCOMP, whether or not they have been sent on.
+func (p *Port) QoS2InFlight() (count int) {
+	p.guarded(func(_ *broker.Worker, c *broker.Session) {
+		flights := c.Window.Flights()
+		for i := range flights {
+			if flights[i].Released() || flights[i].SentQoS() == 2 {
+				count++
+			}
+		}
+	})
+	return count
+}
+
 // ForgetReceived follows the news that the other broker has lost the bridge's session, and with
 // it the packet ids that it had used.
 func (p *Port) ForgetReceived() {
