@@ -14,7 +14,7 @@ UNDER_LOAD := ^TestCluster(Faults|Crowd|ClientsHop|RollingRestart|RestartedByRea
 # Debian puts the Mosquitto broker in /usr/sbin, which only root has on its PATH.
 export PATH := $(PATH):/usr/sbin
 
-.PHONY: build dist test compile suites checks raced simulation programs typecheck cross lint bench fuzz
+.PHONY: build dist test compile suites checks raced simulation programs vet typecheck cross lint bench fuzz
 
 build:
 	CGO_ENABLED=0 go build -trimpath $(if $(VERSION),-ldflags '-X github.com/heirmq/heirmq/internal/cli.version=$(VERSION)') -o bin/ ./cmd/heirmq
@@ -44,7 +44,7 @@ suites:
 
 # These need only CPU time, and no clock.
 checks:
-	@MAKEFLAGS=k GOGC=400 nice -n 19 $(MAKE) --no-print-directory raced lint typecheck simulation
+	@MAKEFLAGS=k GOGC=400 nice -n 19 $(MAKE) --no-print-directory raced vet lint typecheck simulation
 
 # This compiles what the last suites need, while the first ones wait.
 raced:
@@ -55,6 +55,9 @@ simulation:
 
 programs:
 	@scripts/install-test-programs
+
+vet:
+	go vet ./...
 
 typecheck:
 	go run ./scripts/typecheck ./cmd/heirmq $(CROSS_TARGETS)
@@ -69,7 +72,6 @@ cross:
 dist:
 	@scripts/dist $(DIST_TARGETS)
 
-# Its govet has every check of go vet.
 lint: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run
 
