@@ -9,7 +9,7 @@ GO_TEST := go test $(QUICKLY) -vet=off -timeout 30m
 # The slowest comes first, so that the others run beside it.
 RACED := ./internal/cluster . ./internal/access/auth ./internal/cli
 SIMULATED := ./internal/cluster/simulation/...
-UNDER_LOAD := ^TestCluster(Faults|Crowd|ClientsHop|RollingRestart|RestartedByReadiness|ArchiveBreaksOff|ArchiveKeepsADrainedNode|MergesLongQueues)|^TestWebMessagesArriveOnce
+UNDER_LOAD := ^TestCluster(Faults|Crowd|ClientsHop|RollingRestart|RestartedByReadiness|ArchiveBreaksOff|ArchiveKeepsADrainedNode|MergesLongQueues)|^TestWebMessagesArriveOnce|^TestBridgeFaults
 
 # Debian puts the Mosquitto broker in /usr/sbin, which only root has on its PATH.
 export PATH := $(PATH):/usr/sbin

@@ -19,6 +19,8 @@ type publisher struct {
 	qos     byte
 	sent    uint32
 	flights []flight
+	// retainsNone leaves the retain flag off all its messages.
+	retainsNone bool
 	// acknowledged counts such messages, and retained is the last of them that is retained.
 	acknowledged, retained atomic.Uint32
 }
@@ -50,11 +52,10 @@ func (p *publisher) visit(ctx context.Context, address string, finishing bool) e
 	// A last message tells the subscribers that no more is to come.
 	lastDue := finishing
 	for stay := p.random.IntN(300); stay > 0 || finishing; stay-- {
-		for (!finishing || lastDue) && len(p.flights) < window && (len(p.flights) == 0 || p.sent-p.flights[0].number < window) {
+		for (!finishing || lastDue) && p.hasRoom() {
 			time.Sleep(p.workload.options.Pause)
-			p.sent, lastDue = p.sent+1, false
-			p.flights = append(p.flights, flight{number: p.sent})
-			p.transmit(conn, flight{number: p.sent}, false)
+			p.sendNext(conn)
+			lastDue = false
 		}
 		if len(p.flights) == 0 {
 			return nil
@@ -70,6 +71,18 @@ func (p *publisher) visit(ctx context.Context, address string, finishing bool) e
 	return nil
 }
 
+func (p *publisher) hasRoom() bool {
+	return len(p.flights) < window && (len(p.flights) == 0 || p.sent-p.flights[0].number < window)
+}
+
+func (p *publisher) sendNext(conn *connection) {
+	p.sent++
+	p.flights = append(p.flights, flight{number: p.sent})
+	p.transmit(conn, flight{number: p.sent}, false)
+}
+
+func (p *publisher) retains(number uint32) bool { return number%retainEvery == 0 && !p.retainsNone }
+
 func (p *publisher) transmit(conn *connection, f flight, again bool) {
 	if f.released {
 		conn.acknowledge(packet.TypePubrel, f.packetID())
@@ -78,7 +91,7 @@ func (p *publisher) transmit(conn *connection, f flight, again bool) {
 	conn.record(Sent, Message{topicOf(p.index), f.number}, p.qos)
 	publish := packet.Publish{
 		Topic: topicOf(p.index), Payload: payloadOf(p.index, f.number),
-		PacketID: f.packetID(), QoS: p.qos, Dup: again, Retain: f.number%retainEvery == 0,
+		PacketID: f.packetID(), QoS: p.qos, Dup: again, Retain: p.retains(f.number),
 	}
 	conn.send(publish.Append(nil, p.version))
 }
@@ -96,7 +109,7 @@ func (p *publisher) onAck(conn *connection, frame packet.Frame) (refused bool) {
 	}
 	if number := p.flights[i].number; ack.Type != packet.TypePubcomp {
 		conn.record(Acknowledged, Message{topicOf(p.index), number}, p.qos)
-		if p.acknowledged.Add(1); number%retainEvery == 0 {
+		if p.acknowledged.Add(1); p.retains(number) {
 			p.retained.Store(number)
 		}
 	}

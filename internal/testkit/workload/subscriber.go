@@ -86,19 +86,23 @@ func (s *subscriber) visit(ctx context.Context, address string, finishing bool) 
 		if err != nil {
 			return err
 		}
-		if frame.Type == packet.TypePublish {
-			s.onPublish(conn, frame)
-		} else if release, err := packet.DecodeAck(frame, s.version); err == nil && release.Type == packet.TypePubrel {
-			delete(s.received, release.PacketID)
-			conn.acknowledge(packet.TypePubcomp, release.PacketID)
-		} else if frame.Type != packet.TypeSuback || !s.clean {
-			s.workload.fail("%s did not expect %s", s.id, frame.Type)
-		}
+		s.handle(conn, frame)
 		if err := s.workload.Err(); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (s *subscriber) handle(conn *connection, frame packet.Frame) {
+	if frame.Type == packet.TypePublish {
+		s.onPublish(conn, frame)
+	} else if release, err := packet.DecodeAck(frame, s.version); err == nil && release.Type == packet.TypePubrel {
+		delete(s.received, release.PacketID)
+		conn.acknowledge(packet.TypePubcomp, release.PacketID)
+	} else if frame.Type != packet.TypeSuback || !s.clean {
+		s.workload.fail("%s did not expect %s", s.id, frame.Type)
+	}
 }
 
 func (s *subscriber) onPublish(conn *connection, frame packet.Frame) {
