@@ -92,6 +92,7 @@ linters:
           files:
             - "$all"
             - "!**/internal/testkit/**"
+            - "!**/bench/bridge.go"
             - "!$test"
           deny:
             - pkg: github.com/heirmq/heirmq/internal/testkit

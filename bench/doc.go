@@ -102,6 +102,16 @@
 //     kernel's own repeats of a dropped SYN take time, but do not count as retries.
 //     No broker can finish before the load has dialed all, so that is shown too.
 //
+// # Bridges
+//
+// The bridge scenario runs only when -scenarios names it, on HeirMQ and Mosquitto. The broker
+// gets a bridge with default settings, which takes bench/# at QoS 1 to a centre. Every byte
+// takes -link-delay to cross, in either direction. The centre and the link run on -load-cpus.
+// There is a row for each kind of centre, with new processes. Mosquitto has its queue limits
+// lifted, and keeps its limit on messages in flight unless the row says otherwise. The publisher
+// has 1,024 messages in flight. The rate is by the clock, at the centre's subscriber, while the
+// link is full; afterwards every message must arrive.
+//
 // # HeirMQ's own scenarios
 //
 // These run only when -scenarios names them, as do those under Tags and Web. They have a

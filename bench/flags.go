@@ -23,7 +23,8 @@ import (
 const (
 	maxPayloadBytes = 256 << 10
 	// maxDuration keeps a run within the clients' keep-alive.
-	maxDuration = 10 * time.Minute
+	maxDuration  = 10 * time.Minute
+	maxLinkDelay = 2 * time.Second
 )
 
 // plan is the command line: what to run, on which brokers.
@@ -50,6 +51,9 @@ type settings struct {
 	users                                    int
 
 	topics, wildcards, spreadBatch int
+
+	centres   centrePrograms
+	linkDelay time.Duration
 
 	nodes, takeoverSessions, takeoverMessages int
 	connecting, remoteSessions                int
@@ -124,6 +128,7 @@ func (p *plan) defineMethod(flags *flag.FlagSet) {
 	flags.DurationVar(&p.duration, "duration", 3*time.Second, "measured time of a run")
 	flags.DurationVar(&p.warmUp, "warm-up", 500*time.Millisecond, "unmeasured time before it")
 	flags.DurationVar(&p.faultTime, "fault-time", 8*time.Second, "measured time from a node's fault, in the killed, frozen and paused scenarios")
+	flags.DurationVar(&p.linkDelay, "link-delay", 50*time.Millisecond, "time that the link in bridge takes, each way")
 	flags.DurationVar(&p.clients.Patience, "patience", 30*time.Second, "silence from a broker that fails a run")
 	flags.StringVar(&p.dir, "dir", "/var/tmp", "`folder` on a disk for the brokers' data")
 	flags.Var(&p.brokerCPUs, "broker-cpus", "`list` of CPUs for the broker, such as 0,2-3")
@@ -187,6 +192,8 @@ func (p *plan) checkMethod() error {
 		return fmt.Errorf("-fault-time must be above 0 and at most %v", maxDuration)
 	case p.warmUp < 0 || p.warmUp > maxDuration:
 		return fmt.Errorf("-warm-up must be from 0 to %v", maxDuration)
+	case p.linkDelay < 0 || p.linkDelay > maxLinkDelay:
+		return fmt.Errorf("-link-delay must be from 0 to %v", maxLinkDelay)
 	case p.clients.Patience <= 0:
 		return errors.New("-patience must be above 0")
 	case p.clients.Password != "" && p.clients.Username == "":
@@ -217,6 +224,8 @@ func printHelp(flags *flag.FlagSet, help io.Writer) {
 			text += " (cluster only)"
 		} else if scenario.heirmqOnly {
 			text += " (HeirMQ only)"
+		} else if scenario.bridged {
+			text += " (HeirMQ and Mosquitto only)"
 		}
 		text += "\n"
 	}

@@ -40,6 +40,9 @@ func run(ctx context.Context, arguments []string, output, progress io.Writer) er
 	if err := plan.findPrograms(ctx); err != nil {
 		return err
 	}
+	if err := plan.findCentres(ctx); err != nil {
+		return err
+	}
 	if err := raiseFileLimit(); err != nil {
 		return err
 	}

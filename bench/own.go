@@ -68,6 +68,6 @@ func (p *plan) settingsOf(b broker) settings {
 		return p.settings
 	}
 	own := *b.settings
-	own.dir = p.dir // The run's folder is made after the flags are read.
+	own.dir, own.centres = p.dir, p.centres // These are known only after the flags are read.
 	return own
 }

@@ -21,6 +21,8 @@ type scenario struct {
 	heirmqFlags []string
 	// clusterOnly ones, among those, are for a cluster and not for one node.
 	clusterOnly bool
+	// bridged ones also run only when asked for, on the brokers that can be given a bridge.
+	bridged bool
 }
 
 func allScenarios() []scenario {
@@ -76,6 +78,10 @@ func allScenarios() []scenario {
 		{
 			name: "storm", about: "connect, with every client at once, and retries",
 			measure: storm,
+		},
+		{
+			name: "bridge", about: "QoS 1 messages cross the broker's bridge to a centre that is -link-delay away",
+			measure: bridge, bridged: true,
 		},
 		{
 			name: "backlog", about: "an offline session collects -backlog QoS 1 messages, then drains them",
@@ -151,6 +157,9 @@ func (s scenario) suits(b broker) bool {
 	if s.clusterOnly {
 		return b.kind == kindCluster
 	}
+	if s.bridged {
+		return b.kind == kindHeirMQ || b.kind == kindMosquitto
+	}
 	return !s.heirmqOnly || b.kind == kindHeirMQ
 }
 
@@ -165,7 +174,7 @@ func (s scenario) needs() string {
 func generalScenarioNames() string {
 	var names []string
 	for _, scenario := range allScenarios() {
-		if !scenario.heirmqOnly {
+		if !scenario.heirmqOnly && !scenario.bridged {
 			names = append(names, scenario.name)
 		}
 	}

@@ -77,7 +77,7 @@ func expectFigures(t *testing.T, settings settings, scenario scenario, broker br
 func TestGeneralScenariosOnMosquitto(t *testing.T) {
 	mosquitto := installedMosquitto(t)
 	for _, scenario := range allScenarios() {
-		if !scenario.suits(mosquitto) {
+		if !scenario.suits(mosquitto) || scenario.bridged {
 			continue
 		}
 		for _, version := range []wire.Version{wire.V311, wire.V5} {
@@ -155,6 +155,14 @@ func TestOwnScenariosOnHeirMQ(t *testing.T) {
 			}
 		})
 	}
+	t.Run("bridge", func(t *testing.T) {
+		t.Parallel()
+		mosquitto, settings := installedMosquitto(t), tinySettings(t, wire.V311)
+		settings.centres = centrePrograms{heirmq.command[0], mosquitto.command[0]}
+		for _, edge := range []broker{heirmq, mosquitto} {
+			expectFigures(t, settings, scenario{measure: bridge}, edge)
+		}
+	})
 	cluster := clusterBroker("cluster", []string{"--lease", "1s"})
 	cluster.command[0] = heirmq.command[0]
 	// These share a cluster, since starting one is most of their time.
