@@ -105,12 +105,12 @@ func TestRestoredMosquittoHasItsSessionsQueuesAndRetainedMessages(t *testing.T) 
 	expectWords(t, report, "3 sessions with 4 subscriptions, 602 queued messages and 0 in flight, and 2 retained messages",
 		"take-over-session: local.up", "Left out 1 subscription, such as", "another meaning")
 
-	broker := mqtttest.Serve(t, "--data", data)
+	broker := mqtttest.Serve(t, "--data", data, "--trust-user-names")
 	writer = broker.Connect(v5, "writer")
 	writer.Publish("plant/level", numbered(backlog, 20), 1)
 	writer.Publish("/rooted//", "as written", 1)
 	old = expectSessionPresent(t, broker.Connect(mqtttest.V311, "old", mqtttest.Persistent), true)
-	for _, c := range []*mqtttest.Client{old, broker.Connect(v5, "local.up", mqtttest.Persistent)} {
+	for _, c := range []*mqtttest.Client{old, broker.Connect(v5, "local.up", mqtttest.Persistent, mqtttest.Login("far", "any"))} {
 		for i := range backlog + 1 {
 			c.Take("plant/level", numbered(i, 20))
 		}
@@ -261,7 +261,45 @@ func TestRestoredSessionWithNoListenerKeepsMessagesUntilItsClientConnects(t *tes
 			reader := broker.Connect(v5, "reader", mqtttest.Persistent, mqtttest.Login("ann", "any"))
 			expectSame(t, "the packet id", reader.Take("ann", "before").PacketID, 65535)
 			reader.Take("ann", "after")
+			if writer.Version == 5 { // which names no port that could be missing
+				expectSame(t, "the warnings", len(broker.Stderr.Lines("no listener like")), 0)
+			} else {
+				broker.Stderr.Await("no listener like")
+			}
 		})
+	}
+}
+
+func TestImportedLimitsDropNothingThatWasRestored(t *testing.T) {
+	t.Parallel()
+	const count = 300
+	// The limits on sizes and sessions may have been lowered since these were queued.
+	large, readers := strings.Repeat("x", 5000), []string{"one", "two"}
+	payloadOf := func(i int) string {
+		if i == count {
+			return large
+		}
+		return fmt.Sprint(i)
+	}
+	var records []mosquittofile.Record
+	for i := 1; i <= count; i++ {
+		records = append(records, mosquittofile.Message{ID: uint64(i), Topic: "t", Payload: payloadOf(i), QoS: 1})
+	}
+	for _, id := range readers {
+		records = append(records, mosquittofile.Client{ID: id, Interval: math.MaxUint32})
+		for i := 1; i <= count; i++ {
+			records = append(records, mosquittofile.Delivery{Client: id, Message: uint64(i), PacketID: i, QoS: 1, State: mosquittofile.Queued})
+		}
+	}
+	data, _ := restoreMosquitto(t, mqtttest.WriteFile(t, "mosquitto.db", string(mosquittofile.Usual.File(count, records...))))
+	settings := importConfig(t, mqtttest.WriteFile(t, "mosquitto.conf", "max_queued_bytes 6000\nmax_packet_size 200\nmessage_size_limit 100\n"+
+		"global_max_clients 1\nmax_inflight_messages 5\npersistent_client_expiration 1h\n"))
+	broker := mqtttest.Serve(t, "--config", settings, "--data", data)
+	for _, id := range readers {
+		reader := expectSessionPresent(t, broker.Connect(v5, id, mqtttest.Persistent), true)
+		for i := 1; i <= count; i++ {
+			reader.Take("t", payloadOf(i))
+		}
 	}
 }
 

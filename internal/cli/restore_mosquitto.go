@@ -61,6 +61,9 @@ func printRestored(out *output, r *dataimport.Result) {
 	if len(r.Bridges) > 0 {
 		out.line("Kept for a bridge's take-over-session: %s", shownList(r.Bridges))
 	}
+	if len(r.PossibleBridges) > 0 {
+		out.line("Kept too, and either a bridge's or an absent client's: %s", shownList(r.PossibleBridges))
+	}
 	if r.UnknownUsers > 0 {
 		out.line("The file does not tell the user of %s. The ACL judges their messages when their clients connect.", counted(r.UnknownUsers, "session"))
 	}

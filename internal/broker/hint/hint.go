@@ -139,8 +139,12 @@ func (h *Log) Withheld(out Output, clientID, name string) {
 	h.tell(out, "withholding a retained message, since its topic "+refuse.HoldsControl+"; heirmq retained rm removes it", name, clientID, "topic", name)
 }
 
-// UnknownListener tells of a session whose rights this node cannot know.
+// UnknownListener tells of a session whose rights this node cannot know. It is silent if another
+// broker's file has not named the listener, since no setting is at fault then.
 func (h *Log) UnknownListener(out Output, c *session.Record) {
+	if c.Listener == auth.UnknownListener || c.Listener == auth.KeyOfPort(0) {
+		return
+	}
 	h.tell(out, "this node has no listener like the one through which the client last connected, so its messages wait until it connects again",
 		strconv.FormatUint(uint64(c.Listener), 16), c.ClientID, "user", c.User)
 }

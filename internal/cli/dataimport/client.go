@@ -33,19 +33,26 @@ var reservedIDs = []string{session.DeadLetterPrefix, inprocess.StreamPrefix, inp
 
 func (c *conversion) judge(saved *mosquittodb.Client) *client {
 	each := &client{saved: saved, record: session.Record{ClientID: saved.ID, User: saved.User, ExpirySeconds: saved.ExpirySeconds}}
-	bridge := isBridge(saved)
+	bridge, possibleBridge := isBridge(saved), mayBeBridge(saved)
 	switch {
 	case slices.ContainsFunc(reservedIDs, func(prefix string) bool { return strings.HasPrefix(saved.ID, prefix) }):
 		each.leftOut = reservedID
 	case packet.HasControl(saved.ID):
 		each.leftOut = controlCharacters
 	case bridge:
-		// Its user is a name at the other broker, which gives it no rights here.
-		each.record.User, each.record.ExpirySeconds = "", session.NeverExpires
+		// It keeps its user, in case the signs mislead. A bridge that takes it over clears that.
+		each.record.ExpirySeconds = session.NeverExpires
 		c.Bridges = append(c.Bridges, saved.ID)
+	case possibleBridge:
+		// With persistent_client_expiration, a bridge has an expiry time from Mosquitto's last start,
+		// which Mosquitto ignores. So one that has passed must not cost the backlog.
+		if saved.Expires.After(c.now) {
+			setExpiry(&each.record, saved.Expires, c.now)
+		}
+		c.PossibleBridges = append(c.PossibleBridges, saved.ID)
 	case saved.ExpirySeconds == 0:
 		each.leftOut = ended
-	case saved.Expires.IsZero(): // It was connected, so its interval begins when the broker starts.
+	case saved.Expires.IsZero(): // It has no end, or was connected to an older release. Then its interval begins when the broker starts.
 	case !saved.Expires.After(c.now):
 		each.leftOut = expired
 	default:
@@ -58,7 +65,7 @@ func (c *conversion) judge(saved *mosquittodb.Client) *client {
 	}
 	// Rights come from the user and the listener. With a guess at the user, the ACL might drop what
 	// Mosquitto would have delivered. And Mosquitto applies none to its bridges.
-	if each.record.Listener = auth.KeyOfPort(saved.Port); bridge || mayBeBridge(saved) || saved.UserUnknown {
+	if each.record.Listener = auth.KeyOfPort(saved.Port); bridge || possibleBridge || saved.UserUnknown {
 		each.record.Listener = auth.UnknownListener
 	}
 	if saved.UserUnknown && !bridge {
@@ -71,19 +78,25 @@ func (c *conversion) judge(saved *mosquittodb.Client) *client {
 	return each
 }
 
+// localPrefix begins the id of a bridge that has no local_clientid, but any client may choose such an id.
+const localPrefix = "local."
+
 // isBridge goes by signs, since the file does not say. A bridge comes through no listener, and its filters have
-// No Local and Retain As Published. Its session lasts, although older releases give it no expiry interval.
+// No Local and Retain As Published. Releases before 2.0.16 give it no expiry interval, which sets it apart
+// from every absent client.
 func isBridge(saved *mosquittodb.Client) bool {
-	if saved.Port != 0 || saved.ExpirySeconds != 0 && saved.ExpirySeconds != session.NeverExpires {
-		return false
+	local := strings.HasPrefix(saved.ID, localPrefix)
+	if saved.ExpirySeconds == 0 {
+		return saved.Port == 0 && (local || !slices.ContainsFunc(saved.Subscriptions, isOrdinary))
 	}
-	return strings.HasPrefix(saved.ID, "local.") || saved.ExpirySeconds == 0 && !slices.ContainsFunc(saved.Subscriptions, isOrdinary)
+	return local && len(saved.Subscriptions) > 0 && mayBeBridge(saved)
 }
 
-// mayBeBridge is for a newer release's bridge with a local_clientid, which looks just like an absent
-// bridge of another broker.
+// mayBeBridge is for the later releases. There a bridge with a local_clientid looks just like an absent
+// bridge of another broker, and one that only receives looks like an absent publisher.
 func mayBeBridge(saved *mosquittodb.Client) bool {
-	return saved.Port == 0 && len(saved.Subscriptions) > 0 && !slices.ContainsFunc(saved.Subscriptions, isOrdinary)
+	return saved.Port == 0 && saved.ExpirySeconds == session.NeverExpires && !slices.ContainsFunc(saved.Subscriptions, isOrdinary) &&
+		(len(saved.Subscriptions) > 0 || strings.HasPrefix(saved.ID, localPrefix))
 }
 
 func isOrdinary(s mosquittodb.Subscription) bool { return !s.NoLocal || !s.RetainAsPublished }

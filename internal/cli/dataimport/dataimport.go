@@ -45,7 +45,7 @@ func Convert(ctx context.Context, file *mosquittodb.File, into *store.Store, now
 	c := &conversion{file: file, now: now, store: into, batch: into.NewBatch(), interrupted: ctx.Err}
 	c.stripped = make(map[mosquittodb.MessageNumber]bool)
 	c.counters.LastSeq = uint64(file.Messages())
-	c.leaveOut(KindMessage, noReceiver, "", file.Unused())
+	c.leaveOut(KindMessage, noReceiver, "", file.Unused)
 	c.leaveOut(KindSubscription, noSession, "", file.StraySubscriptions)
 
 	clients := make([]*client, len(file.Clients))

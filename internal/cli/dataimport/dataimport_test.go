@@ -163,7 +163,7 @@ func TestSessionsEndWhenTheyWouldHaveInMosquitto(t *testing.T) {
 		file.Client{ID: "passing", Port: 1883},
 		file.Client{ID: "uplink", User: "remote user"},
 		file.Client{ID: "local.host.up", Interval: never, Expires: now - 1},
-		file.Subscription{Client: "uplink", Filter: "#", QoS: 1, Options: 0x0C},
+		file.Subscription{Client: "uplink", Filter: "#", QoS: 1, Options: 0x0C}, file.Subscription{Client: "local.host.up", Filter: "#", Options: 0x0C},
 	)
 	ends := make(map[string]string)
 	for id, saved := range c.sessions {
@@ -173,7 +173,7 @@ func TestSessionsEndWhenTheyWouldHaveInMosquitto(t *testing.T) {
 		"absent": "100 40", "connected": "100 0", "limited": "7 7", "longest": "4294967294 4294967285", "uplink": "4294967295 0", "local.host.up": "4294967295 0",
 	})
 	wantEqual(t, c.Bridges, []string{"uplink", "local.host.up"})
-	wantEqual(t, c.sessions["uplink"].Session.Record, session.Record{ClientID: "uplink", ExpirySeconds: never, Listener: auth.UnknownListener})
+	wantEqual(t, c.sessions["uplink"].Session.Record, session.Record{ClientID: "uplink", User: "remote user", ExpirySeconds: never, Listener: auth.UnknownListener})
 	wantEqual(t, c.LeftOut, []Omission{{KindSession, expired, 1, []string{"expired"}}, {KindSession, ended, 1, []string{"passing"}}})
 }
 
@@ -187,6 +187,36 @@ func TestOnlyWhatMayBeABridgeWaitsForItsRights(t *testing.T) {
 	for id, want := range map[string]auth.ListenerKey{"bridge": auth.UnknownListener, "absent": auth.KeyOfPort(0), "visitor": auth.KeyOfPort(8883)} {
 		wantEqual(t, c.sessions[id].Session.Listener, want)
 	}
+}
+
+func TestAClientThatResemblesABridgeKeepsItsOwnerAndItsExpiry(t *testing.T) {
+	const evenPort = 0x8F8F // which reads the same as a leftover of the client before
+	c := convert(t,
+		file.Client{ID: "first", User: "bob", Port: evenPort, Interval: never},
+		file.Client{ID: "local.connected", User: "ann", Port: evenPort, Interval: never},
+		file.Client{ID: "local.absent", User: "ann", Interval: never, Expires: now + 7},
+		file.Client{ID: "local.publisher", User: "ann", Interval: never, Expires: now + 7},
+		file.Subscription{Client: "local.connected", Filter: "#"}, file.Subscription{Client: "local.absent", Filter: "#"},
+	)
+	for id, seconds := range map[string]uint32{"local.connected": never, "local.absent": 7, "local.publisher": 7} {
+		wantEqual(t, c.sessions[id].Session.User, "ann")
+		wantEqual(t, c.sessions[id].Session.ExpirySeconds, seconds)
+	}
+	wantEqual(t, c.sessions["local.connected"].Session.Listener, auth.KeyOfPort(0))
+	wantEqual(t, c.Bridges, nil)
+	wantEqual(t, c.PossibleBridges, []string{"local.publisher"})
+}
+
+func TestABridgeWithAnIDOfItsOwnIsNamedAndOutlivesAStaleExpiryTime(t *testing.T) {
+	c := convert(t,
+		file.Message{ID: 1, Topic: "backlog", QoS: 1},
+		file.Client{ID: "mine", Interval: never, Expires: now - 1},
+		file.Delivery{Client: "mine", Message: 1, PacketID: 1, QoS: 1, State: file.Queued},
+		file.Subscription{Client: "mine", Filter: "#", QoS: 1, Options: 0x0C},
+	)
+	wantEqual(t, c.PossibleBridges, []string{"mine"})
+	wantEqual(t, c.topics(t, "mine"), []string{"backlog"})
+	wantEqual(t, c.sessions["mine"].Session.ExpirySeconds, never)
 }
 
 func mixture() []file.Record {

@@ -13,7 +13,9 @@ type Result struct {
 	UnknownUsers int
 	// Bridges are the client ids of the sessions that look like those of Mosquitto's bridges.
 	Bridges []string
-	LeftOut []Omission
+	// PossibleBridges are those that may as well be another client's, such as a bridge from another broker.
+	PossibleBridges []string
+	LeftOut         []Omission
 }
 
 // A Kind is a noun for what has been left out.

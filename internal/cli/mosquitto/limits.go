@@ -88,11 +88,6 @@ func (t *translation) carrySizes() {
 		t.note(Changed, packet, "the 1 to 4 bytes that give a packet's length count too")
 	}
 
-	if o := t.broker["max_queued_bytes"]; o.number() > 0 {
-		t.setNumber("max-queue-size", o.number())
-		t.setNumber("max-clean-queue-size", min(o.number(), int64(defaults.MaxCleanQueueSize)))
-		t.note(Changed, o, "a message counts with its topic, its properties and 64 bytes, and a full queue drops its oldest, not its newest")
-	}
 	const ours = "HeirMQ queues as much as the disk holds, unless max-queue-size is set"
 	if count := t.broker["max_queued_messages"]; !count.given() {
 		t.note(Changed, option{name: "max_queued_messages"}, "Mosquitto queues 1,000 messages a client, then drops the newest; "+ours)

@@ -88,6 +88,10 @@ func (o *option) parse(line string) error {
 		}
 		return fmt.Errorf("%s: this is not one of Mosquitto's options, which are a name in lower case, a space and a value", o.place())
 	}
+	// A word that does not look like an option with its value may be a password that has slipped to a line of its own.
+	if ruleOf(o.name) == unknownRule && (!strings.Contains(o.name, "_") || len(wordsOf(o.value)) == 0) {
+		o.name = "(name not shown)"
+	}
 	switch form := ruleOf(o.name).form; {
 	case o.value == "" && form != unread && !slices.Contains(mayBeEmpty, o.name):
 		return o.errorf("it has no value")

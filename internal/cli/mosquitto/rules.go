@@ -92,7 +92,6 @@ var rules = map[string]rule{
 	"max_packet_size":              {form: aNumber},
 	"message_size_limit":           {form: aNumber},
 	"max_inflight_messages":        {form: aNumber},
-	"max_queued_bytes":             {form: aNumber},
 	"max_keepalive":                {form: aNumber},
 	"sys_interval":                 {form: aNumber},
 	"log_type":                     {form: someWords},
@@ -113,6 +112,7 @@ var rules = map[string]rule{
 	"max_qos":                    {oneListener, aNumber, Looser, "every QoS is allowed", "2"},
 	"ciphers_tls1.3":             {oneListener, unread, Looser, "the ciphers of TLS 1.3 cannot be chosen; AES-GCM and ChaCha20 are accepted", ""},
 	"max_queued_messages":        {wholeBroker, aNumber, Looser, "a queue is limited by its size, max-queue-size, and not by a count", "0"},
+	"max_queued_bytes":           {wholeBroker, aNumber, Looser, noQueueLimit, "0"},
 	"max_inflight_bytes":         {wholeBroker, aNumber, Looser, "up to 16 MiB may be in flight to a client", "0"},
 	"memory_limit":               {wholeBroker, aNumber, Looser, "there is no limit on memory as a whole; the service manager can set one", "0"},
 	"user":                       {wholeBroker, unread, Looser, "HeirMQ stays the user who starts it, so do not start it as root", ""},
@@ -200,6 +200,11 @@ var rules = map[string]rule{
 	"bridge_reload_type":         {oneBridge, someWords, Omitted, "a bridge that a reload has changed connects again at once", "immediate"},
 }
 
+// noQueueLimit: no setting can stand for max_queued_bytes. A queue of small messages that is within
+// it may be a hundred times as large by HeirMQ's count, and would be cut at the first start.
+const noQueueLimit = "the disk bounds a persistent queue, since a limit would cut the restored ones; once they have drained, you can set " +
+	"max-queue-size, which counts a message's topic, its properties and 64 bytes as well as its payload"
+
 // synonyms gives the usual name of an option that has two.
 var synonyms = map[string]string{
 	"retained_persistence": "persistence", "maximum_qos": "max_qos",
@@ -213,8 +218,10 @@ func ruleOf(name string) rule {
 	if strings.HasPrefix(name, "auth_opt_") || strings.HasPrefix(name, "plugin_opt_") {
 		return rule{effect: Omitted, why: "it is for a plugin"}
 	}
-	return rule{effect: Looser, why: "this option is unknown, so whatever it restricts is not restricted"}
+	return unknownRule
 }
+
+var unknownRule = rule{effect: Looser, why: "this option is unknown, so whatever it restricts is not restricted"}
 
 // loses reports whether HeirMQ cannot do what o asks for.
 func (r rule) loses(o option) bool {

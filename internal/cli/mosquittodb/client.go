@@ -94,6 +94,8 @@ func (l *leftovers) judgeUser(written string, order binary.ByteOrder) (user stri
 	return name, false
 }
 
+// judgePort cannot tell a leftover from a client's own port if that has two equal bytes, or on a big-endian
+// machine. It then gives none, since a wrong port would give a session another listener's rights and hide a bridge.
 func (l *leftovers) judgePort(written uint16, order binary.ByteOrder) uint16 {
 	left := written == convertedAgain(l.port, order)
 	if l.port = written; left {

@@ -21,6 +21,8 @@ type File struct {
 	Retained []MessageNumber
 	// StraySubscriptions counts those that have no filter, or whose client is not in the file.
 	StraySubscriptions int
+	// Unused counts the messages that are neither retained nor for a client in the file, nor under $SYS.
+	Unused int
 
 	source   io.ReaderAt
 	order    binary.ByteOrder

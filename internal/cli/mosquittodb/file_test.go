@@ -139,6 +139,17 @@ func TestNoClientGetsTheUserOrPortOfTheOneBeforeIt(t *testing.T) {
 	}
 }
 
+func TestMosquittosStatisticsAreNoSignOfACut(t *testing.T) {
+	uptime := file.Message{ID: 1, Topic: "$SYS/broker/uptime", Publisher: "any", Payload: "5 seconds"}
+	for want, records := range [][]file.Record{{uptime}, {uptime, file.Message{ID: 2, Topic: "a"}, file.Client{ID: "c"}}} {
+		f, _, _, err := readAll(file.Usual.File(2, records...))
+		if err != nil {
+			t.Fatal(err)
+		}
+		wantEqual(t, f.Unused, want)
+	}
+}
+
 func TestRefusalsNameTheirCause(t *testing.T) {
 	m, c, d := file.Message{ID: 1, Topic: "a"}, file.Client{ID: "c"}, file.Delivery{Client: "c", Message: 1, QoS: 1, State: file.Queued}
 	build := func(records ...file.Record) []byte { return file.Usual.File(9, records...) }

@@ -2,6 +2,7 @@ package mosquittodb
 
 import (
 	"cmp"
+	"context"
 	"encoding/binary"
 	"errors"
 	"slices"
@@ -40,14 +41,21 @@ type stored struct {
 // Messages counts them.
 func (f *File) Messages() int { return len(f.messages) }
 
-// Unused counts the messages that are neither retained nor for a client in the file.
-func (f *File) Unused() (count int) {
-	for _, m := range f.messages {
-		if m.deliveries == 0 && !m.retained {
-			count++
+// countUnused passes over Mosquitto's statistics, which it saves once a client has been sent them.
+func (f *File) countUnused(ctx context.Context) error {
+	for number, at := range f.messages {
+		if at.deliveries > 0 || at.retained {
+			continue
+		}
+		m, err := f.Message(MessageNumber(number))
+		if err = cmp.Or(ctx.Err(), err); err != nil {
+			return err
+		}
+		if !strings.HasPrefix(m.Topic, "$SYS/") {
+			f.Unused++
 		}
 	}
-	return count
+	return nil
 }
 
 // find takes an id from the start of a record.

@@ -32,7 +32,10 @@ func (f *File) scan(ctx context.Context, size int64) error {
 			return fmt.Errorf("%w at byte %d: %w", ErrDamaged, s.start, err)
 		}
 	}
-	if !s.indexed && len(f.messages) > 0 {
+	if err := f.countUnused(ctx); err != nil {
+		return err
+	}
+	if !s.indexed && f.Unused > 0 {
 		return damaged(size, "it is cut short, or else none of its messages is retained or for a persistent session")
 	}
 	return nil
