@@ -18,8 +18,8 @@ import (
 	"github.com/heirmq/heirmq/internal/testkit/tcplink"
 )
 
-// bridgedInFlight is the publisher's. With the usual lead, no bridge waits for messages.
-const bridgedInFlight = 1024
+// bridgedPace has a lead of two of the largest windows, so that no bridge waits for messages.
+var bridgedPace = load.Pace{QoS: 1, Batch: 1024, Ahead: 32 * 1024}
 
 // centrePrograms are the paths of the brokers that a bridge leads to, whichever are measured.
 type centrePrograms struct{ heirmq, mosquitto string }
@@ -120,7 +120,7 @@ func (t *trial) crossBridge(edge broker, route route, folder string) (rate float
 	if t.loop, err = load.NewLoop(t.ctx, t.clients); err != nil {
 		return 0, err
 	}
-	traffic, err := t.loop.NewTraffic(load.Shape{Groups: 1, Publishers: 1, Subscribers: 1, Session: load.Persistent, Pace: pace(1, bridgedInFlight)})
+	traffic, err := t.loop.NewTraffic(load.Shape{Groups: 1, Publishers: 1, Subscribers: 1, Session: load.Persistent, Pace: bridgedPace})
 	// These wait for the bridge to connect, and for the answers to its own requests. Mosquitto 2.0.11
 	// lets a message pass its queue if its state's PUBACK comes while the window is full.
 	for steps := 0; steps < 4 && err == nil; steps++ {

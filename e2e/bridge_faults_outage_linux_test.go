@@ -13,7 +13,6 @@ import (
 
 	"github.com/heirmq/heirmq"
 	"github.com/heirmq/heirmq/internal/api"
-	"github.com/heirmq/heirmq/internal/broker"
 	"github.com/heirmq/heirmq/internal/config"
 	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
 )
@@ -25,9 +24,7 @@ func TestBridgeFaultsOutage(t *testing.T) {
 		// maxMemory is the least that can be set, and the manual promises 1.25 times that.
 		maxMemory    = 64 * config.MiB
 		mostResident = maxMemory * 5 / 4
-		// Draining takes more than that promise. A part is the bridge's copy of its window, which max-memory does not count.
-		whileDraining = config.Size(2 * broker.MaxWindowBytes)
-		batch         = 100
+		batch        = 100
 	)
 	count := 10 * bridgedMessages(t) / batch * batch
 	// A small run has large messages, so that its queue cannot be in memory either.
@@ -84,8 +81,8 @@ func TestBridgeFaultsOutage(t *testing.T) {
 				count, payloadBytes, filling.Round(time.Millisecond), draining.Round(time.Millisecond), peakWhenFull/config.MiB, peak/config.MiB)
 			info, _ := debug.ReadBuildInfo()
 			raced := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-			if (peakWhenFull > mostResident || peak > mostResident+whileDraining) && !raced {
-				t.Errorf("want a peak of at most %v when full, and %v at the end", mostResident, mostResident+whileDraining)
+			if peak > mostResident && !raced {
+				t.Errorf("want a peak of at most %v", mostResident)
 			}
 		})
 	}

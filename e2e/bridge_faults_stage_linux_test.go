@@ -51,14 +51,6 @@ func mosquittoCentre() centre {
 	}, true}
 }
 
-func newTCPLink(t *testing.T, target string) *tcplink.Link {
-	t.Helper()
-	link, err := tcplink.New(target, 0)
-	mqtttest.Check(t, err)
-	t.Cleanup(link.Close)
-	return link
-}
-
 // writeBridgeSettings returns the path of a file with the bridge b, on which load/0 goes out and load/1 comes in.
 func writeBridgeSettings(t *testing.T, link *tcplink.Link, protocol heirmq.BridgeProtocol) string {
 	t.Helper()

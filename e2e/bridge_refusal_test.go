@@ -79,15 +79,22 @@ func TestBridgeFillsTheLinkButHoldsBackQoS2(t *testing.T) {
 	hub, site := startScripted(t, bothWays("#"))
 	local := site.Connect(v5, "writer")
 	for i := range 125 {
-		local.Publish("a", fmt.Sprint(i), byte(1+i/100))
+		local.Publish("a", fmt.Sprint(i), byte(1+i/100-i/120))
 	}
 	bridge := hub.accept(false, packets.Properties{})
-	var last *mqtttest.Message
+	var last []*mqtttest.Message
 	for i := range 120 {
-		last = bridge.ExpectMessage("a", fmt.Sprint(i))
+		if m := bridge.ExpectMessage("a", fmt.Sprint(i)); m.QoS == 2 {
+			last = append(last, m)
+		}
 	}
 	bridge.Publish("in", "", 1)
-	bridge.Ack(last)
+	bridge.Ack(last[0])
+	bridge.Publish("in", "", 1) // there is room, but QoS 1 would pass the others of its topic
+	for _, m := range last[1:] {
+		bridge.Send(&packets.Pubrec{PacketID: m.PacketID, Properties: &packets.Properties{}})
+		mqtttest.Expect[*packets.Pubrel](bridge)
+	}
 	bridge.ExpectMessage("a", "120")
 }
 
@@ -119,9 +126,12 @@ func TestBridgeGoesOnWithQoS2WhereItStopped(t *testing.T) {
 	send(bridge, "of another broker", false)
 	awaitBridgeWhere(t, &site.Endpoints, "has no queue", func(b api.Bridge) bool { return b.Queued == 0 })
 	bridge.Close()
-	send(hub.accept(false, packets.Properties{}), "of a new session", true)
+	bridge = hub.accept(false, packets.Properties{})
+	send(bridge, "of a new session", true)
+	bridge.Close()
+	send(hub.accept(true, packets.Properties{}), "of one whose CONNACK was lost", true)
 	reader := site.Connect(v5, "reader", mqtttest.Persistent)
-	for _, text := range []string{"once", "of another broker", "of a new session"} {
+	for _, text := range []string{"once", "of another broker", "of a new session", "of one whose CONNACK was lost"} {
 		reader.Take("down", text)
 	}
 }
@@ -156,18 +166,39 @@ func TestBridgeParksWhatIsRefusedWhileOthersAreTaken(t *testing.T) {
 	awaitConnected(t, &site.Endpoints)
 }
 
+func TestBridgeParksNothingWhenABrokerThatClosesOnEachRefusalRecovers(t *testing.T) {
+	t.Parallel()
+	hub, site := startScripted(t, goingOut("#"))
+	local := site.Connect(v5, "writer")
+	for _, topic := range []string{"bad", "refused", "overtakes", "last"} {
+		local.Publish(topic, "", 1)
+	}
+	one := packets.Properties{ReceiveMaximum: new(uint16(1))}
+	for _, topic := range []string{"bad", "refused"} {
+		bridge := hub.accept(true, one)
+		answerWith(bridge, bridge.ExpectMessage(topic, ""), 0x87)
+		mqtttest.Check(t, bridge.Conn.(*net.TCPConn).CloseWrite())
+	}
+	bridge := hub.accept(true, one)
+	bridge.Take("overtakes", "")
+	answerWith(bridge, bridge.ExpectMessage("bad", ""), 0x87)
+	bridge.Take("refused", "")
+	bridge.Take("last", "")
+	expectSame(t, "the dead letters", parkedTopics(t, &site.Endpoints), "bad")
+}
+
 func TestBridgeFindsTheMessageThatClosesItsConnection(t *testing.T) {
 	t.Parallel()
 	hub := mqtttest.Start(t, func(cfg *heirmq.Config) { cfg.Limits.MaxPacketSize = heirmq.KiB })
-	wire := newCable(t, "")
-	b := bridgeTo(wire.url(), goingOut("#"))
+	wire := newTCPLink(t, "")
+	b := bridgeTo(urlOf(wire), goingOut("#"))
 	b.Protocol = heirmq.BridgeMQTT311
 	site := mqtttest.Start(t, bridging(b))
 	there, local := hub.Connect(v5, "reader").Subscribe(1, "#"), site.Connect(v5, "writer")
 	for _, topic := range []string{"1", "large/1", "large/2", "2", "large/3", "3"} {
 		local.Publish(topic, strings.Repeat("x", 2000*strings.Count(topic, "/")), 2)
 	}
-	wire.plug(hub.Address())
+	wire.Plug(hub.Address())
 	for _, topic := range []string{"1", "2", "3"} {
 		there.Take(topic, "")
 	}

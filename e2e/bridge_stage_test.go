@@ -2,16 +2,14 @@ package e2e
 
 import (
 	"fmt"
-	"io"
-	"net"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/heirmq/heirmq"
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/tcplink"
 )
 
 // bridgeTo is the bridge b, which waits little between its attempts.
@@ -73,55 +71,12 @@ func awaitParkedTopics(t *testing.T, site *mqtttest.Endpoints, want string) {
 	mqtttest.Eventually(t, "dead letters to "+want, func() bool { return parkedTopics(t, site) == want })
 }
 
-// A cable joins a port of its own to a broker, while it is plugged in.
-type cable struct {
-	address string
-	mu      sync.Mutex
-	target  string
-	conns   []net.Conn
-}
-
-func newCable(t *testing.T, target string) *cable {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+func newTCPLink(t *testing.T, target string) *tcplink.Link {
+	t.Helper()
+	link, err := tcplink.New(target, 0)
 	mqtttest.Check(t, err)
-	c := &cable{address: listener.Addr().String(), target: target}
-	t.Cleanup(func() {
-		_ = listener.Close()
-		c.plug("")
-	})
-	go func() {
-		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
-			c.join(near)
-		}
-	}()
-	return c
+	t.Cleanup(link.Close)
+	return link
 }
 
-func (c *cable) url() string { return "mqtt://" + c.address }
-
-func (c *cable) join(near net.Conn) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	far, err := net.Dial("tcp", c.target)
-	if err != nil {
-		_ = near.Close()
-		return
-	}
-	c.conns = append(c.conns, near, far)
-	for _, ends := range [][2]net.Conn{{near, far}, {far, near}} {
-		go func() {
-			_, _ = io.Copy(ends[0], ends[1])
-			_ = ends[0].Close()
-		}()
-	}
-}
-
-// plug cuts its connections, and gives it another target or none.
-func (c *cable) plug(target string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, conn := range c.conns {
-		_ = conn.Close()
-	}
-	c.target, c.conns = target, nil
-}
+func urlOf(link *tcplink.Link) string { return "mqtt://" + link.Address() }

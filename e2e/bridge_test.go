@@ -11,6 +11,7 @@ import (
 	"github.com/heirmq/heirmq"
 	"github.com/heirmq/heirmq/internal/api"
 	"github.com/heirmq/heirmq/internal/testkit/mqtttest"
+	"github.com/heirmq/heirmq/internal/testkit/redistest"
 )
 
 const siteState = "$SYS/broker/connection/site/state"
@@ -80,23 +81,25 @@ func TestBridgeKeepsPropertiesAndRetainFlags(t *testing.T) {
 func TestBridgeSendsWhatWasRetainedBeforeItOnce(t *testing.T) {
 	t.Parallel()
 	hub, site := mqtttest.Start(t), mqtttest.Start(t)
-	wire := newCable(t, hub.Address())
+	wire := newTCPLink(t, hub.Address())
 	there, local := hub.Connect(v5, "reader").Subscribe(1, "#"), site.Connect(v5, "writer")
 	for i := range 6 {
 		local.Retain(fmt.Sprint(i), "old", byte(i%2))
 	}
-	site.Reload(bridging(bridgeTo(wire.url(), goingOut("#"))))
+	site.Reload(bridging(bridgeTo(urlOf(wire), goingOut("#"))))
 	for i := range 6 {
 		there.Take(fmt.Sprint(i), "old")
 	}
 	awaitBridgeWhere(t, &site.Endpoints, "has its answers", func(b api.Bridge) bool { return b.Sent == 6 })
-	wire.plug(hub.Address())
-	for i := range 3 { // those of QoS 0 may have been lost in the cut
-		there.Take(fmt.Sprint(2*i), "old")
-	}
-	wire.plug("")
+	wire.Plug("")
+	awaitBridgeIn(t, &site.Endpoints, api.BridgeConnecting, "")
+	local.Retain("2", "missed", 0)
+	wire.Plug(hub.Address())
+	there.Take("2", "missed")
+	wire.Plug("")
+	local.Retain("2", "old", 0)
 	hub.Connect(v5, "site").Disconnect() // which ends the bridge's session
-	wire.plug(hub.Address())
+	wire.Plug(hub.Address())
 	for i := range 6 {
 		there.Take(fmt.Sprint(i), "old")
 	}
@@ -157,18 +160,18 @@ func TestBridgeHasNoEchoAndARingNoLoop(t *testing.T) {
 func TestBridgeWaitsOutAnOutageAndARestart(t *testing.T) {
 	t.Parallel()
 	hub := mqtttest.Start(t)
-	wire := newCable(t, hub.Address())
-	site := mqtttest.Start(t, bridging(bridgeTo(wire.url(), goingOut("up/#"), comingIn("down/#"))))
+	wire := newTCPLink(t, hub.Address())
+	site := mqtttest.Start(t, bridging(bridgeTo(urlOf(wire), goingOut("up/#"), comingIn("down/#"))))
 	awaitConnected(t, &site.Endpoints)
 	states := []*mqtttest.Client{site.Connect(v5, "state").Subscribe(1, siteState), hub.Connect(v5, "state").Subscribe(1, siteState)}
 	for _, state := range states {
 		state.Take(siteState, "1")
 	}
-	wire.plug("")
+	wire.Plug("")
 	for _, state := range states {
 		state.Take(siteState, "0")
 	}
-	awaitBridgeIn(t, &site.Endpoints, api.BridgeConnecting, wire.address)
+	awaitBridgeIn(t, &site.Endpoints, api.BridgeConnecting, wire.Address())
 	site.Connect(v5, "reader", mqtttest.Persistent).Subscribe(2, "down/#").Disconnect()
 	there, local, remote := hub.Connect(v5, "reader").Subscribe(2, "up/#"), site.Connect(v5, "writer"), hub.Connect(v5, "writer")
 	local.Publish("up/passing", "dropped", 0)
@@ -179,7 +182,7 @@ func TestBridgeWaitsOutAnOutageAndARestart(t *testing.T) {
 	}
 	local.Retain("up/state", "retained at QoS 0", 0)
 	site.Restart()
-	wire.plug(hub.Address())
+	wire.Plug(hub.Address())
 	here := site.Connect(v5, "reader", mqtttest.Persistent)
 	for i := range 30 {
 		there.Take("up/kept", fmt.Sprint(i))
@@ -193,9 +196,9 @@ func TestBridgeWaitsOutAnOutageAndARestart(t *testing.T) {
 func TestBridgeIsChangedWhileItRunsAndKeepsItsQueue(t *testing.T) {
 	t.Parallel()
 	hub := mqtttest.Start(t)
-	wire := newCable(t, hub.Address())
+	wire := newTCPLink(t, hub.Address())
 	old := heirmq.BridgeTopic{Filter: "old/#", RemotePrefix: "site7/"}
-	site := mqtttest.Start(t, bridging(bridgeTo(wire.url(), old, comingIn("gone/#"), comingIn("stays/#"))))
+	site := mqtttest.Start(t, bridging(bridgeTo(urlOf(wire), old, comingIn("gone/#"), comingIn("stays/#"))))
 	filters := func() string {
 		var all []string
 		for _, s := range readAPI[api.Client](newAPIUser(t, &hub.Endpoints), "GET clients/site", "").Subscriptions {
@@ -205,7 +208,7 @@ func TestBridgeIsChangedWhileItRunsAndKeepsItsQueue(t *testing.T) {
 	}
 	awaitConnected(t, &site.Endpoints)
 	expectSame(t, "the filters at the hub", filters(), "gone/# stays/#")
-	wire.plug("")
+	wire.Plug("")
 	there, local := hub.Connect(v5, "reader").Subscribe(1, "#"), site.Connect(v5, "writer")
 	local.Publish("old/a", "queued", 1)
 
@@ -276,24 +279,27 @@ func TestBridgeSpeaksTLSAndWebSocket(t *testing.T) {
 func TestBridgeTriesEachAddressAndThenItsSuccessor(t *testing.T) {
 	t.Parallel()
 	hub := mqtttest.Start(t)
-	first, second := newCable(t, ""), newCable(t, hub.Address())
+	first, second := newTCPLink(t, ""), newTCPLink(t, hub.Address())
 	spare := bridgeTo(hub.URL(), goingOut("$heir/standby"), goingOut("#"))
 	spare.ID, spare.ClientID = "spare", "spare"
-	site := mqtttest.Start(t, failingAfter(0), bridging(bridgeTo(first.url()+","+second.address, goingOut("#"), goingOut("$heir/successor/$bridge%2Fspare")), spare))
-	expectSame(t, "the address in use", awaitConnected(t, &site.Endpoints).Connection.URL, second.url())
+	site := mqtttest.Start(t, failingAfter(0), bridging(bridgeTo(urlOf(first)+","+second.Address(), goingOut("#"), goingOut("$heir/successor/$bridge%2Fspare")), spare))
+	expectSame(t, "the address in use", awaitConnected(t, &site.Endpoints).Connection.URL, urlOf(second))
 	there, local := hub.Connect(v5, "reader").Subscribe(1, "#"), site.Connect(v5, "writer")
-	second.plug("")
-	awaitBridgeIn(t, &site.Endpoints, api.BridgeFailed, first.address)
+	second.Plug("")
+	awaitBridgeIn(t, &site.Endpoints, api.BridgeFailed, first.Address())
 	local.Publish("a", "by the spare", 1)
 	there.Take("a", "by the spare")
-	first.plug(hub.Address())
-	expectSame(t, "the address in use", awaitConnected(t, &site.Endpoints).Connection.URL, first.url())
+	first.Plug(hub.Address())
+	expectSame(t, "the address in use", awaitConnected(t, &site.Endpoints).Connection.URL, urlOf(first))
 }
 
 func TestBridgeTakesOverASessionAtTheStart(t *testing.T) {
 	t.Parallel()
 	hub, site := mqtttest.Start(t), mqtttest.Start(t)
-	site.Connect(v5, "local.host.b", mqtttest.Persistent).Subscribe(1, "a/#", "left/#").Disconnect()
+	site.Connect(v5, "writer").Retain("a/0", "retained", 1)
+	old := site.Connect(v5, "local.host.b", mqtttest.Persistent).Subscribe(1, "a/#", "left/#")
+	old.Take("a/0", "retained")
+	old.Disconnect()
 	site.Connect(v5, "writer").Publish("a/1", "backlog", 1)
 	b := bridgeTo(hub.URL(), heirmq.BridgeTopic{Filter: "a/#", RemotePrefix: "site7/"})
 	b.TakeOverSession = "local.host.b"
@@ -303,9 +309,34 @@ func TestBridgeTakesOverASessionAtTheStart(t *testing.T) {
 	there := hub.Connect(v5, "reader").Subscribe(2, "#")
 	site.Restart(bridging(b))
 	there.Take("site7/a/1", "backlog")
+	there.Take("site7/a/0", "retained")
 	local := site.Connect(v5, "writer")
 	local.Publish("left/1", "not bridged", 1)
 	local.Publish("a/2", "new", 2)
 	expectSame(t, "the QoS", there.Take("site7/a/2", "new").QoS, 2)
 	expectSame(t, "the code for the bridge's client id", site.Dial(v5).TryConnect("$bridge/b"), 0x85)
+}
+
+func TestBridgeTakesOverASessionThatAClusterKnowsAndTellsEveryNodeItsState(t *testing.T) {
+	t.Parallel()
+	hub := mqtttest.Start(t)
+	wire, there := newTCPLink(t, hub.Address()), hub.Connect(v5, "reader").Subscribe(1, "#")
+	settings := mqtttest.WriteFile(t, "heirmq.toml", "")
+	cluster := mqtttest.ServeCluster(t, redistest.Start(t).URL(), 2, append(withShortLease(), "--backup-mode", "local", "--config", settings, "--watch-files=false")...)
+	a, b := cluster.Nodes[0], cluster.Nodes[1]
+	a.Connect(v5, "local.host.b", mqtttest.Persistent).Subscribe(1, "a/#").Disconnect()
+	b.Connect(v5, "writer").Publish("a/1", "backlog", 1)
+	cluster.Stop(a)
+	mqtttest.Check(t, os.WriteFile(settings, fmt.Appendf(nil,
+		"[[bridge]]\nid = 'b'\nclient-id = 'site'\nurl = '%s'\ntake-over-session = 'local.host.b'\ntopics = [{ filter = 'a/#' }]\n", urlOf(wire)), 0o600))
+	cluster.Restart(a)
+	there.Take("a/1", "backlog")
+	b.Connect(v5, "writer").Publish("a/2", "new", 1)
+	there.Take("a/2", "new")
+	for _, state := range []string{"1", "0"} {
+		mqtttest.Eventually(t, "the state "+state+" on the other node", func() bool {
+			return b.Connect(v5, "").Subscribe(0, siteState).Receive().Text() == state
+		})
+		wire.Plug("")
+	}
 }

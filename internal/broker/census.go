@@ -183,6 +183,9 @@ func inPort(window *session.Window) int64 {
 	return largest + min(window.Bytes(), aheadBytes)
 }
 
+// deliveryBytes is what a bridge takes for each message besides its content.
+const deliveryBytes = 256
+
 // usualAliasBytes is more than a client needs that uses topic aliases to save bytes.
 const usualAliasBytes = 16 << 10
 
@@ -206,7 +209,7 @@ func (t *counter) countConn(c *Conn, held int64) {
 	case c.numbered:
 		own += inPort(&c.client.Window)
 	default: // a bridge keeps a copy of all that is under way
-		own += c.client.Window.Bytes()
+		own += c.client.Window.Bytes() + int64(c.client.Window.Len())*deliveryBytes
 	}
 	held, t.copies = held+t.add(own), t.copies+own
 

@@ -85,6 +85,7 @@ type Conn struct {
 	keepAlive      uint16       // seconds
 	maxInFlight    uint16
 	receiveMaximum uint16 // as advertised; 0 before MQTT 5
+	windowMiB      uint8
 	version        packet.Version
 	phase          phase
 	bulky          bool // counted among the broker's bulkyArrivals; set by Receive

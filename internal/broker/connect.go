@@ -319,8 +319,9 @@ func (c *Conn) negotiate(w *Worker, request *packet.Connect, clientID string) pa
 	answer := w.broker.settings.Negotiate(request, clientID, c.peer.Embedded)
 	c.bridge, c.clean, c.keepAlive = request.Bridge, request.CleanStart, cmp.Or(answer.KeepAliveSeconds, request.KeepAliveSeconds)
 	c.maxInFlight = min(cmp.Or(request.ReceiveMaximum, math.MaxUint16), uint16(w.broker.settings.Limits.MaxInFlight))
+	c.windowMiB = MaxWindowBytes >> 20
 	if c.relays = asksToRelay(request); c.relays {
-		answer.UserProperties = []packet.UserProperty{{Name: packet.BridgeProperty, Value: "1"}}
+		agreeToRelay(&answer)
 	}
 	if c.version == packet.V5 {
 		c.receiveMaximum = answer.ReceiveMaximum

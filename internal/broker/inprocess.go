@@ -54,6 +54,9 @@ func (c *Conn) Attach(w *Worker, request *packet.Connect, window int) (_ *Sessio
 	c.version, c.maxPacketSize, c.numbered = packet.V5, packet.MaxSize-positionBytes, !request.Bridge
 	c.connect(w, request)
 	c.keepAlive, c.receiveMaximum, c.maxInFlight = 0, 0, uint16(min(max(window, 1), maxInProcessWindow))
+	if request.Bridge { // which holds several times its window, in copies
+		c.windowMiB = uint8(min(max(int64(w.limit)/64>>20, 1), int64(c.windowMiB)))
+	}
 	c.watch(w)
 
 	s := c.client

@@ -67,7 +67,7 @@ func (c *Session) canSend(w *Worker, qos byte) bool {
 }
 
 func (c *Session) windowFull() bool {
-	return c.Window.Len() >= int(c.conn.maxInFlight) || c.Window.Bytes() >= MaxWindowBytes
+	return c.Window.Len() >= int(c.conn.maxInFlight) || c.Window.Bytes() >= int64(c.conn.windowMiB)<<20
 }
 
 // canWrite reports whether the client's outbox has room.

@@ -27,6 +27,15 @@ func asksToRelay(request *packet.Connect) bool {
 	return slices.ContainsFunc(request.UserProperties, isBridgeProperty)
 }
 
+// agreeToRelay also gives the bridge, which speaks for a whole site, a larger window than a client's,
+// unless an operator has made that one small.
+func agreeToRelay(answer *packet.Connack) {
+	const usual, bridges = 1024, 16384
+	if answer.UserProperties = []packet.UserProperty{{Name: packet.BridgeProperty, Value: "1"}}; answer.ReceiveMaximum >= usual {
+		answer.ReceiveMaximum = max(answer.ReceiveMaximum, bridges)
+	}
+}
+
 func isBridgeProperty(property packet.UserProperty) bool {
 	return property.Name == packet.BridgeProperty
 }

@@ -16,7 +16,7 @@ import (
 // retain keeps the message being dispatched for later subscribers, or with an
 // empty payload clears its topic [MQTT-3.3.1-5] [MQTT-3.3.1-6].
 func (w *Worker) retain() {
-	if b := w.broker; b.cluster != nil && b.RetainedFor(w.outgoing.borrowed.Topic) == b.retained {
+	if b := w.broker; b.cluster != nil && w.outgoing.origin != fromNode {
 		w.cluster.Retain()
 	} else {
 		w.RetainHere()
@@ -163,7 +163,7 @@ func (c *Session) replayNext(w *Worker) step {
 
 	m := page.messages[0]
 	entry := session.Entry{Message: m, Via: s.Via, Seq: replay.At, QoS: min(m.QoS, s.QoS), Retain: true} // 3.1.1's [MQTT-3.3.1-8]
-	if m.ID.Seq < replay.Before && !c.cameLive(m) && !m.Expires.Passed(w.now) && wants(w, s, m) && (entry.QoS == 0 || !replay.OnlyQoS0) {
+	if m.ID.Seq < replay.Before && !c.cameLive(m) && !m.Expires.Passed(w.now) && wants(w, s, m) && !c.Endpoint.LeavesOut(replay, &entry) {
 		if !c.admits(&entry) || !c.canSend(w, entry.QoS) || !c.hasMemoryToSend(w, entry.QoS, m) {
 			return blocked
 		}

@@ -32,6 +32,7 @@ type Pipeline struct {
 // Pipeline takes the place of the run's Next and Due.
 func (r *Run) Pipeline() *Pipeline {
 	round := &r.route.round
+	round.reconnect()
 	return &Pipeline{run: r, round: round, rested: time.After(time.Until(round.restUntil))}
 }
 
@@ -126,6 +127,10 @@ func (p *Pipeline) Accepted(d *inprocess.Delivery) {
 func (p *Pipeline) Refused(d *inprocess.Delivery, cause error, final bool) {
 	p.underWay--
 	exhausted := p.run.Port.Fail(d, cause.Error())
+	if (final || exhausted) && d.Position < p.proven {
+		p.park(d.Position)
+		return
+	}
 	p.refuse(d.Position, p.given, refusal{cause: cause, forGood: final || exhausted, exhausted: exhausted})
 }
 
@@ -148,10 +153,7 @@ func (p *Pipeline) Acknowledge() {
 	p.run.route.succeeded()
 }
 
-// Accepting reports whether the target had accepted the last message that was decided on, a
-// restart notwithstanding.
-func (p *Pipeline) Accepting() bool { return p.run.judge.Accepting }
-
+// noteAccepting stores whether the target has accepted the last message that was decided on.
 func (p *Pipeline) noteAccepting(accepting bool) {
 	if r := p.run; r.judge.Accepting != accepting {
 		r.judge.Accepting = accepting
@@ -173,10 +175,12 @@ func (p *Pipeline) Settle(ctx context.Context) error {
 
 func (p *Pipeline) endRound(ctx context.Context) error {
 	last, route := p.refusal, p.run.route
-	p.end()
-	p.sent = 0
+	if p.sent = 0; p.end() {
+		p.rested = time.After(0)
+		return nil
+	}
 	// No message will come to show that the target takes others, but the last one did.
-	if len(p.waiting) == 1 && last.exhausted && p.Accepting() {
+	if len(p.waiting) == 1 && last.exhausted && p.run.judge.Accepting {
 		p.park(p.waiting[0].Position)
 		p.noteAccepting(false)
 		p.fruitless = 0

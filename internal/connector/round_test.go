@@ -52,6 +52,31 @@ func TestRoundsParkOnlyWhatIsRefusedBeforeOneThatIsAccepted(t *testing.T) {
 	}
 }
 
+// The target closes the connection on each refusal, and recovers at any moment.
+func TestSlowRoundsParkNothingThatWasOnlyRefusedBeforeARecovery(t *testing.T) {
+	const count = 50
+	for deafSends := range 300 {
+		var r round
+		var accepted []uint64
+		for sends := 0; len(accepted) < count; r.end() {
+			for position := uint64(0); position < count && r.admits(position, 0); position++ {
+				if slices.Contains(accepted, position) {
+					continue
+				}
+				if sends++; sends <= deafSends {
+					r.refuse(position, count, refusal{forGood: true})
+					r.reconnect()
+				} else if accepted = append(accepted, position); len(r.accept(position)) > 0 {
+					t.Fatalf("a recovery after %d refusals has parked messages", deafSends)
+				}
+			}
+		}
+		if !slices.IsSorted(accepted[1:]) {
+			t.Fatalf("after %d refusals, more than one message is ahead of its turn: %v", deafSends, accepted)
+		}
+	}
+}
+
 func TestRoundsSeldomSendAWholeWindowThatIsRefused(t *testing.T) {
 	const count, rounds = 1000, 2 * wholeRoundEvery
 	if _, _, sends := playRounds(t, count, func(uint64) bool { return true }, 0); sends != 2*count+rounds-2 {

@@ -21,4 +21,19 @@ type Endpoint struct {
 	// Expires is when the session ends; zero if it does not.
 	Expires message.Time         `json:"expires,omitempty"`
 	Source  sequence.SourceState `json:"source,omitzero"`
+
+	// SentUntil is a bridge's. What was retained at QoS 0 before it has been sent, or is in a replay.
+	SentUntil message.Time `json:"sent_until,omitempty"`
+	// CatchUps has, by their At, the replays that send only what has been retained at QoS 0 since a
+	// time. The map never changes; another replaces it.
+	CatchUps map[uint64]message.Time `json:"catch_ups,omitempty"`
+}
+
+// LeavesOut reports whether a replay is one that catches up, and has no need of an entry. The endpoint may be nil.
+func (e *Endpoint) LeavesOut(replay *Replay, entry *Entry) bool {
+	if e == nil {
+		return false
+	}
+	since, catchesUp := e.CatchUps[replay.At]
+	return catchesUp && (entry.QoS > 0 || entry.Message.Time < since)
 }

@@ -117,8 +117,6 @@ type Replay struct {
 	Before uint64
 	// At is the Seq of the replay's messages. Entries from there on wait for it to end.
 	At uint64
-	// OnlyQoS0 leaves out the messages that would go at a higher QoS. It is not stored.
-	OnlyQoS0 bool `json:"-"`
 }
 
 // Session is all of a session but its subscriptions, which routing keeps.

@@ -1,6 +1,10 @@
 package accountimport
 
-import "strings"
+import (
+	"strings"
+
+	"github.com/heirmq/heirmq/internal/mqtt/topic"
+)
 
 // A filter is a valid topic filter, in which the marks below stand for the client's
 // names. So a %u that Mosquitto takes as plain text stays apart from one that it replaces.
@@ -45,24 +49,7 @@ func (f filter) cut() (level string, rest filter, more bool) {
 }
 
 // covers reports whether f matches every topic that other does, whatever the names are.
-func (f filter) covers(other filter) bool {
-	if f.startsWith("$") != other.startsWith("$") {
-		return false
-	}
-	for {
-		level, rest, more := f.cut()
-		otherLevel, otherRest, otherMore := other.cut()
-		switch {
-		case level == "#":
-			return true
-		case otherLevel == "#" || level != "+" && level != otherLevel:
-			return false
-		case !more || !otherMore:
-			return more == otherMore || rest == "#"
-		}
-		f, other = rest, otherRest
-	}
-}
+func (f filter) covers(other filter) bool { return topic.Covers(string(f), string(other)) }
 
 // overlaps reports whether some topic may match both, for some names.
 func (f filter) overlaps(other filter) bool {

@@ -104,7 +104,7 @@ func (p *Peering) sendTable(x *Conn, table store.Table, heard map[uint32]message
 				switch {
 				case stamp.Time <= heard[stamp.Shard]:
 				case table == tableRetained:
-					item, found := p.retained().Get(key)
+					item, found := p.broker.RetainedFor(key).Get(key)
 					item.Topic, size = key, size+item.Size
 					items = append(items, stampedItem{Item: item, stamp: stamp, deleted: !found})
 				default:

@@ -88,6 +88,10 @@ func (l *Peer) learn(w *worker, u *wire.Update) {
 		here.Abandon(w.Worker)
 	}
 	r := p.remotes[base]
+	if r != nil && u.Whole && !u.Gone && r.SessionID == u.ID && r.ClientID != u.Identity.ClientID { // a bridge has taken it over
+		r.drop(w)
+		r = nil
+	}
 	switch {
 	case r != nil && r.SessionID.Moves > u.ID.Moves: // it has moved on since
 		r.leftBehind = !u.Gone

@@ -182,5 +182,5 @@ func (w *worker) stampOldRows() {
 	p := w.p
 	oldest := wire.Stamp{Time: 1, Shard: p.broker.Shard()}
 	p.broker.EachRow(func(table store.Table, key string) { w.restamp(table, key, oldest) })
-	p.retained().Each(func(item *retained.Item) { w.restamp(tableRetained, item.Topic, oldest) })
+	p.broker.RetainedFor("#").Each(func(item *retained.Item) { w.restamp(tableRetained, item.Topic, oldest) })
 }

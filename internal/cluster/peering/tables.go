@@ -10,7 +10,6 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/heirmq/heirmq/internal/broker"
-	"github.com/heirmq/heirmq/internal/broker/retained"
 	"github.com/heirmq/heirmq/internal/cluster/wire"
 	"github.com/heirmq/heirmq/internal/mqtt/message"
 	"github.com/heirmq/heirmq/internal/store"
@@ -240,7 +239,7 @@ func (p *Peering) lastMemberChange() (last message.Time) {
 func (p *Peering) hasRow(table store.Table, key string) (found bool) {
 	switch table {
 	case tableRetained:
-		_, found = p.retained().Get(key)
+		_, found = p.broker.RetainedFor(key).Get(key)
 	case store.TableTags:
 		found = p.broker.Tags().Row(key) != nil
 	default:
@@ -248,6 +247,3 @@ func (p *Peering) hasRow(table store.Table, key string) (found bool) {
 	}
 	return found
 }
-
-// retained is the index of all but $SYS, which stays on its node.
-func (p *Peering) retained() *retained.Index { return p.broker.RetainedFor("#") }

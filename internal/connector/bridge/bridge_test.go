@@ -19,6 +19,7 @@ func TestTheFirstRuleThatMatchesRenames(t *testing.T) {
 		{Filter: "#", Direction: definition.Both, LocalPrefix: "here/", RemotePrefix: "second/"},
 		{Filter: "$share/g/$tag/line/jobs", RemotePrefix: "site7/"},
 		{Filter: "cmd", Direction: definition.In},
+		{Filter: "second/covered", Direction: definition.In},
 		{Filter: "$heir/offer"},
 	}
 	for name, want := range map[string]string{

@@ -181,11 +181,15 @@ func (b *Bridges) define(ctx context.Context, t terms, old *stored) error {
 		t.follow(&old.terms)
 	}
 	t.ClientID = cmp.Or(t.ClientID, b.defaultClientID(t.Definition.ID))
-	return b.attach(ctx, &t, false)
+	a := t.attachment(false)
+	if old == nil { // a session that it has taken over has the filters already
+		a.Replay = t.oneWayFilters()
+	}
+	return b.attach(ctx, a)
 }
 
-func (b *Bridges) attach(ctx context.Context, t *terms, stopped bool) error {
-	_, err := b.sessions.Attach(ctx, connector.Operator, t.attachment(stopped))
+func (b *Bridges) attach(ctx context.Context, a inprocess.Attachment) error {
+	_, err := b.sessions.Attach(ctx, connector.Operator, a)
 	return connector.Explain(err)
 }
 

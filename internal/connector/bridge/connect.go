@@ -25,7 +25,7 @@ func (t *target) hello() packet.Connect {
 	hello := packet.Connect{
 		Version: cmp.Or(versions[d.Protocol], packet.V5), ClientID: t.ClientID, CleanStart: d.CleanStart,
 		KeepAliveSeconds: uint16(cmp.Or(time.Duration(d.KeepAlive), definition.DefaultKeepAlive) / time.Second),
-		ReceiveMaximum:   uint16(max(d.MaxInFlight, definition.DefaultInFlight)),
+		ReceiveMaximum:   uint16(max(d.MaxInFlight, firstWindow)),
 		UserProperties:   []packet.UserProperty{{Name: packet.BridgeProperty, Value: "1"}},
 	}
 	if hello.Bridge = hello.Version != packet.V5 && !d.PlainClient; !d.CleanStart {
@@ -75,7 +75,7 @@ func (t *target) open(ctx context.Context, address string, hello packet.Connect)
 		answer, rest, err := greet(ctx, s, &hello)
 		if err == nil && answer.Reason == packet.Success {
 			l := &link{target: t, socket: s, dialer: dialer, address: address, hello: hello, answer: answer, limits: limits}
-			l.inbound.unread, l.requests.kept = rest, subscribed && answer.SessionPresent
+			l.inbound, l.requests.kept = inbound{unread: rest, digests: make(map[uint16]digest)}, subscribed && answer.SessionPresent
 			return l, nil
 		}
 		if s.Close(); err != nil {
@@ -90,10 +90,8 @@ func (t *target) open(ctx context.Context, address string, hello packet.Connect)
 // prepare reads the bridge's files, so that replacing one needs no reload, and adds its login to hello.
 func (t *target) prepare(address string, hello *packet.Connect) (*socket.Dialer, error) {
 	d := &t.Definition
-	if !t.FromFile {
-		if _, _, err := t.bridges.settings().Allowed.Check(t.remote.At(address)); err != nil {
-			return nil, err
-		}
+	if err := t.checkAllowed(address); err != nil {
+		return nil, err
 	}
 	password, err := credentials.Password(d.Login)
 	if err != nil {
@@ -114,6 +112,8 @@ func greet(ctx context.Context, s *socket.Socket, hello *packet.Connect) (answer
 		return answer, nil, context.Cause(ctx)
 	case in := <-s.Input():
 		switch {
+		case errors.Is(in.Err, socket.ErrClosed) && hello.Version != packet.V5 && hello.Will != nil:
+			return answer, nil, fmt.Errorf(`%w with no answer to a CONNECT of MQTT %s; a broker that takes no retained will of QoS 1 needs notifications = "local"`, in.Err, hello.Version)
 		case errors.Is(in.Err, socket.ErrClosed):
 			return answer, nil, fmt.Errorf("%w with no answer to a CONNECT of MQTT %s", in.Err, hello.Version)
 		case in.Err != nil:

@@ -163,7 +163,7 @@ func (f *file) retire(ctx context.Context, old *stored) error {
 		}
 		return err
 	}
-	if err := b.attach(ctx, &old.terms, true); err != nil {
+	if err := b.attach(ctx, old.attachment(true)); err != nil {
 		return err
 	}
 	now, err := b.find(ctx, id)

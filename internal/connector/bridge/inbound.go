@@ -25,6 +25,8 @@ type inbound struct {
 	// paused is set while the broker takes no more.
 	paused  bool
 	publish packet.Publish
+	// digests are those of the messages of QoS 2 that the session has yet to answer.
+	digests map[uint16]digest
 
 	// reconnectAt is set once the broker has had no room for a message, which problem says.
 	reconnectAt time.Time
@@ -84,9 +86,21 @@ func (l *link) onPublish(frame packet.Frame) error {
 		in.declined, in.why = new(*p), refuse.NotBridged
 		return nil
 	}
+	if p.QoS == 2 {
+		renamed.Dup = l.repeats(p)
+	}
 	in.passed, l.carried = renamed.Append(in.passed, packet.V5), true
 	l.port.Traffic().Received.Add(1)
 	return nil
+}
+
+// repeats reports whether a message of QoS 2 may have come before. It has not if its packet id was
+// another message's. That is so when the other side has lost its session, and the CONNACK that said it was lost too.
+func (l *link) repeats(p *packet.Publish) bool {
+	sum := digestOf(p.Topic, p.Payload)
+	l.inbound.digests[p.PacketID] = sum
+	before, known := l.received[p.PacketID]
+	return p.Dup && (!known || before == sum)
 }
 
 // declineUnread answers a PUBLISH that this broker cannot read, or has not read all of. Closing the
@@ -114,6 +128,11 @@ func (l *link) declineUnread(frame packet.Frame) error {
 // be the outgoing queue that fills the disk.
 func (l *link) answerIncoming(answer packet.Ack) {
 	in := &l.inbound
+	if sum, known := in.digests[answer.PacketID]; known && answer.Type == packet.TypePubrec {
+		if delete(in.digests, answer.PacketID); !answer.Reason.Failed() {
+			l.received[answer.PacketID] = sum
+		}
+	}
 	switch {
 	case answer.Reason != packet.QuotaExceeded:
 		if answer.Type != packet.TypePubcomp && in.reconnectAt.IsZero() {

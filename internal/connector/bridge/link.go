@@ -12,7 +12,6 @@ import (
 	"github.com/heirmq/heirmq/internal/broker/sequence"
 	"github.com/heirmq/heirmq/internal/connector"
 	"github.com/heirmq/heirmq/internal/connector/bridge/socket"
-	"github.com/heirmq/heirmq/internal/connector/definition"
 	"github.com/heirmq/heirmq/internal/edge/inprocess"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
@@ -44,13 +43,13 @@ type link struct {
 	carried bool
 
 	requests requests
+	pings    pings
 	outbound outbound
 	inbound  inbound
 }
 
-// Window is more than the other side may have under way, so that the pipeline can get past a run
-// of messages that are refused.
-func (l *link) Window() int { return max(l.Definition.MaxInFlight, definition.DefaultInFlight) }
+// Window is what it starts with; see fitWindow.
+func (l *link) Window() int { return firstWindow }
 
 // Close has the other side publish the will, which says that the bridge is down.
 func (l *link) Close() {
@@ -119,6 +118,9 @@ func (l *link) work(ctx context.Context) error {
 	if err := l.read(); err != nil {
 		return err
 	}
+	if l.requests.established {
+		l.sendState(nil)
+	}
 	for more := true; more; {
 		var err error
 		if more, err = l.poll(); err != nil {
@@ -173,18 +175,15 @@ type disconnected struct {
 	reason packet.Reason
 }
 
-func (l *link) keepAlive() time.Duration {
-	return time.Duration(cmp.Or(l.answer.KeepAliveSeconds, l.hello.KeepAliveSeconds)) * time.Second
-}
-
 func (l *link) tick(now time.Time) error {
-	if silence := l.socket.Silence(); !l.inbound.paused && silence > l.keepAlive()*3/2 {
-		return fmt.Errorf("the other side has been silent for %v", silence.Round(time.Second))
+	if err := cmp.Or(l.checkAlive(now), l.checkAllowed(l.address)); err != nil {
+		return err
 	}
 	if at := l.inbound.reconnectAt; !at.IsZero() && now.After(at) {
 		return connector.ErrReconnect
 	}
 	l.repeatRequests(now)
+	l.fitWindow()
 	return nil
 }
 
@@ -213,7 +212,9 @@ func (l *link) describe() {
 
 // end puts the link's failure in words for operators, and learns from it.
 func (l *link) end(ctx context.Context, cause error) error {
-	l.endOutbound(cause)
+	if l.endOutbound(cause); l.outbound.refusal != nil && errors.Is(cause, socket.ErrClosed) { // as Mosquitto does
+		l.hasty, cause = true, fmt.Errorf("%w, and then %w", l.outbound.refusal, cause)
+	}
 	if l.fruitless++; l.carried || time.Since(l.since) > steadyTime {
 		l.fruitless = 0
 	}

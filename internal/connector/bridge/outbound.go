@@ -2,7 +2,6 @@ package bridge
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -21,20 +20,26 @@ const (
 	modestQoS2 = 20
 	// maxTransientBytes bounds the messages of QoS 0 that wait behind others.
 	maxTransientBytes = 4 << 20
-	// maxUnansweredPongs is how many pings the other side may answer while it answers no message.
-	maxUnansweredPongs = 8
+	// firstWindow is the least that the session lets the bridge hold. That may be more than the other side
+	// has room for, so that the pipeline can get past a run of messages that are refused.
+	firstWindow = 1024
 )
 
 // outbound is the half of a link that takes the session's messages to the other side.
 type outbound struct {
 	pipeline *connector.Pipeline
 	// sent has the deliveries that have no answer yet, and releasing the packet ids that wait for a
-	// PUBCOMP. Both count against most, and those of QoS 2, of which there are qos2, against mostQoS2.
+	// PUBCOMP, with their topics until the PUBREL is written. Both count against most, and
+	// those of QoS 2, of which sent has qos2, against mostQoS2.
 	sent           map[uint16]*inprocess.Delivery
-	releasing      map[uint16]struct{}
+	releasing      map[uint16]string
 	qos2           int
 	most, mostQoS2 int
 	maxPacketBytes int
+	// unreleased counts, by topic, the messages of QoS 2 that have been sent and their PUBREL not.
+	unreleased map[string]int
+	// window is the port's, and accepted counts the messages since that was last fitted.
+	window, accepted int
 
 	// transient are the deliveries of QoS 0. Each waits for the others that came before it: those
 	// below its end, which is what given was then.
@@ -47,9 +52,8 @@ type outbound struct {
 	toHeirMQ, again bool
 	// careful is set while the oldest message is suspected of closing connections.
 	careful bool
-	// pongs counts those since the oldest message, at watched, became the oldest.
-	pongs   int
-	watched uint64
+	// refusal is the last answer, if that has blamed a message.
+	refusal error
 }
 
 type transient struct {
@@ -60,14 +64,27 @@ type transient struct {
 func (l *link) beginOutbound(pipeline *connector.Pipeline) {
 	given, told := l.Definition.MaxInFlight, int(l.answer.ReceiveMaximum)
 	l.outbound = outbound{
-		pipeline: pipeline, sent: make(map[uint16]*inprocess.Delivery), releasing: make(map[uint16]struct{}),
-		most: min(cmp.Or(given, definition.DefaultInFlight), cmp.Or(told, math.MaxUint16)), mostQoS2: cmp.Or(given, told, modestQoS2),
+		pipeline: pipeline, sent: make(map[uint16]*inprocess.Delivery), releasing: make(map[uint16]string), unreleased: make(map[string]int), window: firstWindow,
+		most: min(cmp.Or(given, definition.MostInFlight), cmp.Or(told, math.MaxUint16)), mostQoS2: cmp.Or(given, told, modestQoS2),
 		maxPacketBytes: min(cmp.Or(int(l.Definition.MaxPacketSize), packet.MaxSize), cmp.Or(int(l.answer.MaximumPacketSize), packet.MaxSize)),
 		toHeirMQ:       slices.ContainsFunc(l.answer.UserProperties, func(p packet.UserProperty) bool { return p.Name == packet.BridgeProperty }),
 		careful:        l.suspicion.stuck,
 	}
 	if l.outbound.careful {
 		pipeline.Slow()
+	}
+}
+
+// fitWindow lets as many messages be under way as cross in a second, which fills any link of a shorter
+// round trip. More would only be repeated after a cut, and listed in every commit.
+func (l *link) fitWindow() {
+	o, window := &l.outbound, firstWindow
+	for window < o.most && window < max(o.accepted*int(time.Second/tickTime), o.window/2) {
+		window *= 2
+	}
+	if o.accepted = 0; window != o.window {
+		o.window = window
+		l.port.SetWindow(window)
 	}
 }
 
@@ -94,13 +111,13 @@ func (l *link) take(d *inprocess.Delivery) {
 
 // send writes what may go now, in order.
 func (l *link) send() {
-	if l.requests.established {
-		l.sendState(nil)
-	}
 	for o := &l.outbound; l.requests.established && !l.socket.Full(); {
 		d := o.pipeline.Next()
 		switch {
 		case len(o.transient) > 0 && l.transientMayGo(d):
+			if o.overtakes(o.transient[0].Delivery) {
+				return
+			}
 			l.sendTransient()
 		case d != nil && l.hasRoom(d):
 			l.sendKept(d)
@@ -125,7 +142,20 @@ func (l *link) hasRoom(d *inprocess.Delivery) bool {
 	if l.requests.stateID != 0 {
 		underWay++
 	}
-	return underWay < o.most && (d.QoS < 2 || o.qos2+len(o.releasing) < o.mostQoS2)
+	// A Mosquitto that is full of QoS 2 drops QoS 1 as well.
+	return underWay < o.most && o.qos2+len(o.releasing) < o.mostQoS2 && !o.overtakes(d)
+}
+
+// overtakes reports whether a message would pass an earlier one of its topic, at a broker which
+// holds those of QoS 2 until their PUBREL, as Mosquitto does.
+func (o *outbound) overtakes(d *inprocess.Delivery) bool {
+	return d.QoS < 2 && o.unreleased[d.Topic] > 0
+}
+
+func (o *outbound) noteReleased(name string) {
+	if o.unreleased[name]--; o.unreleased[name] <= 0 {
+		delete(o.unreleased, name)
+	}
 }
 
 func (l *link) sendTransient() {
@@ -155,9 +185,12 @@ func (l *link) sendKept(d *inprocess.Delivery) {
 	switch d.Dup, o.again = true, false; {
 	case l.answer.NoQoS1: // no answer will come
 		o.pipeline.Accepted(d)
+		o.accepted++
 		return
 	case d.QoS == 2:
-		o.qos2++
+		if o.qos2++; !o.toHeirMQ {
+			o.unreleased[d.Topic]++
+		}
 	}
 	o.sent[d.PacketID()] = d
 }
@@ -190,6 +223,7 @@ func (l *link) write(d *inprocess.Delivery) error {
 	case size > o.maxPacketBytes:
 		return fmt.Errorf("its packet of %d bytes is over the other side's limit of %d", size, o.maxPacketBytes)
 	}
+	l.pings.noteWritten(&p, d.Retain)
 	if l.socket.Out = p.Append(l.socket.Out, version); l.hearsEchoes() {
 		if _, returns := l.in.apply(name); returns {
 			l.echoes.expect(d, name, time.Now())
@@ -204,7 +238,9 @@ func (l *link) release(packetID uint16) {
 		l.pass(packet.Ack{Type: packet.TypePubcomp, PacketID: packetID})
 		return
 	}
-	l.outbound.releasing[packetID] = struct{}{}
+	o := &l.outbound
+	o.noteReleased(o.releasing[packetID])
+	o.releasing[packetID] = ""
 	l.socket.Out = packet.Ack{Type: packet.TypePubrel, PacketID: packetID}.Append(l.socket.Out, l.hello.Version)
 }
 
@@ -216,11 +252,12 @@ func (l *link) onAck(frame packet.Frame) error {
 		return err
 	}
 	d := o.sent[ack.PacketID]
-	_, releasing := o.releasing[ack.PacketID]
+	name, releasing := o.releasing[ack.PacketID]
 	switch {
 	case ack.Type == packet.TypePubrel:
+		delete(l.received, ack.PacketID)
 		l.pass(packet.Ack{Type: ack.Type, PacketID: ack.PacketID})
-	case ack.Type == packet.TypePubcomp && releasing:
+	case ack.Type == packet.TypePubcomp && releasing && name == "":
 		delete(o.releasing, ack.PacketID)
 		l.requests.mayBeFull = false
 		l.pass(packet.Ack{Type: ack.Type, PacketID: ack.PacketID})
@@ -245,16 +282,20 @@ func (l *link) answered(d *inprocess.Delivery, reason packet.Reason) {
 	}
 	if !reason.Failed() {
 		if d.QoS == 2 {
-			o.releasing[d.PacketID()] = struct{}{}
+			o.releasing[d.PacketID()] = d.Topic
 		}
 		o.pipeline.Accepted(d)
-		o.careful, l.carried = false, true
+		o.accepted, o.refusal, o.careful, l.carried = o.accepted+1, nil, false, true
 		l.suspicion.clear()
 		return
+	}
+	if d.QoS == 2 {
+		o.noteReleased(d.Topic)
 	}
 	switch cause := told(fmt.Sprintf("the other side refused a message to %.200q", d.Topic), reason, ""); {
 	case blamesMessage(reason):
 		o.pipeline.Refused(d, cause, true)
+		o.refusal = cause
 	case vague(reason):
 		o.pipeline.Refused(d, cause, false)
 	default:
@@ -277,32 +318,19 @@ func vague(reason packet.Reason) bool {
 	return reason == packet.UnspecifiedError || reason == packet.ImplementationError || reason == packet.ProtocolError
 }
 
-// checkAnswered follows a pong. MQTT sends a message again only on a new connection, so one that the
-// other side ignores needs that.
-func (l *link) checkAnswered() error {
-	o := &l.outbound
-	oldest := o.pipeline.Oldest()
-	if oldest == nil || o.sent[oldest.PacketID()] == nil {
-		o.pongs = 0
-		return nil
-	}
-	if o.pongs++; o.watched != oldest.Position {
-		o.watched, o.pongs = oldest.Position, 1
-	}
-	if o.pongs >= maxUnansweredPongs {
-		return errors.New("the other side answers pings, but not a message")
-	}
-	return nil
-}
-
 func (l *link) endOutbound(cause error) {
 	o := &l.outbound
 	o.pipeline.Acknowledge()
 	l.port.CountDrops(session.DropOffline, len(o.transient))
 	oldest := o.pipeline.Oldest()
-	if oldest == nil || o.pipeline.UnderWay() == 0 {
+	if oldest == nil || o.pipeline.UnderWay() == 0 || o.refusal != nil {
 		l.suspicion.doubt()
-	} else if l.suspicion.closed(oldest.Position, o.careful && o.pipeline.UnderWay() == 1, cause) {
-		o.pipeline.Refused(oldest, fmt.Errorf("whenever a message to %.200q is sent alone, %w", oldest.Topic, cause), true)
+		return
 	}
+	alone := o.pipeline.UnderWay() == 1 && (o.careful || l.suspicion.convicted(oldest.Position))
+	if l.suspicion.closed(oldest.Position, alone, cause) {
+		o.pipeline.Refused(oldest, fmt.Errorf("whenever a message to %.200q is sent alone, %w", oldest.Topic, cause), true)
+		l.hasty = true
+	}
+	l.hasty = l.hasty || l.suspicion.closes > 0
 }

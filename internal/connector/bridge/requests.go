@@ -10,10 +10,7 @@ import (
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
 )
 
-// carefulPings are the round trips that a link must survive before a suspect message is sent on it.
-const carefulPings = 3
-
-// requests are what a link asks of the other side for itself: its subscriptions, its state and its pings.
+// requests are what a link asks of the other side for itself: its subscriptions, and to publish its state.
 type requests struct {
 	// kept is set if the other side is known to have the subscriptions already.
 	kept bool
@@ -29,9 +26,6 @@ type requests struct {
 	stateID uint16
 	// stateDue is set until that is sent, and mayBeFull until an exchange of QoS 2 has ended on this link.
 	stateDue, mayBeFull bool
-	// pongs counts the answers to pings, and pingAt is when the next is due.
-	pongs  int
-	pingAt time.Time
 	// established is set once the first requests are answered. Only then are messages sent.
 	established bool
 }
@@ -43,24 +37,22 @@ func (l *link) beginRequests() {
 	resumed := l.answer.SessionPresent || version == packet.V31 && !l.hello.CleanStart
 	if !resumed {
 		l.port.ForgetReceived()
+		clear(l.received)
 	}
 	// A broker that has lost the session is likely to have lost its retained messages too.
-	l.port.ReplayRetained(resumed || !l.outbound.pipeline.Accepting())
+	l.port.CatchUp(!resumed && !l.hello.CleanStart && l.port.Endpoint().SentUntil != 0)
 
-	wanted := subscriptions(l.Definition.Topics, incoming)
-	var unwanted []string
-	for filter := range subscriptions(l.Former, incoming) {
-		if _, still := wanted[filter]; !still && resumed && !r.kept {
-			unwanted = append(unwanted, filter)
-		}
-	}
-	ids := l.port.SparePacketIDs(len(unwanted) + len(wanted) + 1)
-	for i, filter := range unwanted { // one in each packet, since some brokers take only a few
-		l.socket.Out = (&packet.Unsubscribe{PacketID: ids[i], Filters: []string{filter}}).Append(l.socket.Out, version)
-	}
+	wanted, ever := l.remoteSubscriptions(), everySubscription(slices.Concat(l.Definition.Topics, l.Former), incoming)
+	ids := l.port.SparePacketIDs(len(ever) + 1)
 	// In MQTT 3, subscribing again brings all retained messages again.
 	if !r.kept || version == packet.V5 {
-		l.subscribe(slices.Sorted(maps.Keys(wanted)), ids[len(unwanted):])
+		l.subscribe(slices.Sorted(maps.Keys(wanted)), ids)
+	}
+	spare := ids[len(wanted):]
+	for filter := range ever {
+		if _, still := wanted[filter]; !still && resumed && !r.kept {
+			l.socket.Out, spare = (&packet.Unsubscribe{PacketID: spare[0], Filters: []string{filter}}).Append(l.socket.Out, version), spare[1:]
+		}
 	}
 	r.stateDue, r.mayBeFull = l.hello.Will != nil, resumed && !l.answer.NoQoS1
 	l.sendState(ids[len(ids)-1:])
@@ -85,24 +77,18 @@ func (l *link) sendState(spare []uint16) {
 	l.socket.Out = state.Append(l.socket.Out, l.hello.Version)
 }
 
+// subscribe puts each filter in a packet of its own, since some brokers take only a few in one.
 func (l *link) subscribe(filters []string, ids []uint16) {
-	wanted := subscriptions(l.Definition.Topics, incoming)
+	wanted := l.remoteSubscriptions()
 	for i, filter := range filters {
 		request := packet.Subscribe{PacketID: ids[i], Requests: []packet.Request{{Filter: filter, Options: wanted[filter]}}}
 		l.socket.Out, l.requests.asked[ids[i]] = request.Append(l.socket.Out, l.hello.Version), filter
 	}
 }
 
-func (l *link) ping(now time.Time) {
-	l.socket.Out, l.requests.pingAt = packet.AppendEmpty(l.socket.Out, packet.TypePingreq), now.Add(l.keepAlive()/2)
-}
-
 // repeatRequests sends those that are due again.
 func (l *link) repeatRequests(now time.Time) {
 	r := &l.requests
-	if now.After(r.pingAt) {
-		l.ping(now)
-	}
 	if len(r.refused) > 0 && len(r.asked) == 0 && now.After(r.retryAt) {
 		l.subscribe(r.refused, l.port.SparePacketIDs(len(r.refused)))
 		r.refused, r.retries = nil, r.retries+1
@@ -135,21 +121,13 @@ func (l *link) onFilterAck(frame packet.Frame) error {
 	return nil
 }
 
-func (l *link) onPong() error {
-	if l.requests.pongs++; l.outbound.careful && l.requests.pongs < carefulPings {
-		l.ping(time.Now())
-	}
-	l.establish()
-	return l.checkAnswered()
-}
-
 // establish lets the messages go, once the first requests are answered.
 func (l *link) establish() {
 	r := &l.requests
-	if len(r.asked)+len(r.refused) == 0 && r.pongs > 0 {
+	if len(r.asked)+len(r.refused) == 0 && l.pings.answered > 0 {
 		l.subscribedAt = l.address
 	}
-	if r.established || len(r.asked) > 0 || r.pongs == 0 || l.outbound.careful && r.pongs < carefulPings {
+	if r.established || len(r.asked) > 0 || !l.pinged() {
 		return
 	}
 	if r.established, l.down = true, false; l.next == 0 {
@@ -157,5 +135,6 @@ func (l *link) establish() {
 	}
 	l.describe()
 	l.announce(true)
-	l.log.Info("a bridge is connected", "url", l.remote.At(l.address), "mqtt", l.hello.Version.String(), "resumed", l.answer.SessionPresent)
+	l.log.Info("a bridge is connected", "url", l.remote.At(l.address), "mqtt", l.hello.Version.String(), "resumed", l.answer.SessionPresent,
+		"max-in-flight", l.outbound.most)
 }

@@ -49,4 +49,4 @@ func (s *suspicion) convicted(position uint64) bool { return position < s.found 
 func (s *suspicion) doubt() { s.closes = 0 }
 
 // clear follows a message that has been accepted.
-func (s *suspicion) clear() { *s = suspicion{} }
+func (s *suspicion) clear() { *s = suspicion{found: s.found} }

@@ -42,6 +42,10 @@ type target struct {
 	// fruitless counts the links in a row that have ended early with nothing done, and refusals
 	// those on which this broker has had no room for a message.
 	fruitless, refusals int
+	// hasty is set if the last link was closed over one message, so the other side is there.
+	hasty bool
+	// received has, by packet id, the digests of the incoming messages that await their PUBREL.
+	received map[uint16]digest
 	// down is set once the log has said so.
 	down      bool
 	suspicion suspicion
@@ -59,7 +63,7 @@ func (b *Bridges) Target(info *inprocess.EndpointInfo) (connector.Target, error)
 }
 
 func (b *Bridges) targetOf(info *inprocess.EndpointInfo) (t *target, err error) {
-	t = &target{bridges: b, id: info.ID}
+	t = &target{bridges: b, id: info.ID, received: make(map[uint16]digest)}
 	if t.terms, err = termsOf(&info.Endpoint); err != nil {
 		return nil, err
 	}
@@ -72,6 +76,7 @@ func (b *Bridges) targetOf(info *inprocess.EndpointInfo) (t *target, err error) 
 // Connect tries each address once.
 func (t *target) Connect(ctx context.Context, _ bool) (connector.Connection, error) {
 	var failure error
+	t.hasty = false
 	for range t.remote.Addresses {
 		address := t.remote.Addresses[t.next]
 		l, err := t.open(ctx, address, t.hello())
@@ -88,6 +93,14 @@ func (t *target) Connect(ctx context.Context, _ bool) (connector.Connection, err
 	return nil, failure
 }
 
+// checkAllowed holds a bridge that has come through the API to the allow-list that is in force.
+func (t *target) checkAllowed(address string) (err error) {
+	if !t.FromFile {
+		_, _, err = t.bridges.settings().Allowed.Check(t.remote.At(address))
+	}
+	return err
+}
+
 // noteDown logs the start of an outage.
 func (t *target) noteDown(ctx context.Context, cause error) {
 	if ctx.Err() == nil && !t.down && !errors.Is(cause, connector.ErrReconnect) && !errors.Is(cause, inprocess.ErrPortClosed) {
@@ -98,7 +111,7 @@ func (t *target) noteDown(ctx context.Context, cause error) {
 
 // Backoff is drawn at random, so that the sites of a centre that returns do not all come at once.
 func (t *target) Backoff(failures int) time.Duration {
-	if failures = max(failures, t.fruitless); t.suspicion.closes > 0 { // the other side is there
+	if failures = max(failures, t.fruitless); t.hasty {
 		failures = 1
 	}
 	first, most := t.Definition.Backoff()

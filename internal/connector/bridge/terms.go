@@ -2,9 +2,11 @@ package bridge
 
 import (
 	"encoding/json"
+	"maps"
 	"slices"
 	"strings"
 
+	"github.com/heirmq/heirmq/internal/broker/succession"
 	"github.com/heirmq/heirmq/internal/connector/definition"
 	"github.com/heirmq/heirmq/internal/edge/inprocess"
 	"github.com/heirmq/heirmq/internal/mqtt/packet"
@@ -73,6 +75,26 @@ func (t *terms) attachment(stopped bool) inprocess.Attachment {
 	return a
 }
 
+// oneWayFilters are the local ones whose retained messages cannot replace newer ones of the other side's.
+func (t *terms) oneWayFilters() []string {
+	oneWay := slices.DeleteFunc(slices.Clone(t.Definition.Topics), func(t definition.Topic) bool { return t.Receives() })
+	return slices.Sorted(maps.Keys(everySubscription(oneWay, outgoing)))
+}
+
+// remoteSubscriptions are those on the other side. At QoS 0 nothing waits there, so the retained
+// messages are asked for at each connection, unless they could replace newer ones here.
+func (t *terms) remoteSubscriptions() map[string]packet.Options {
+	all := subscriptions(t.Definition.Topics, incoming)
+	for _, each := range t.Definition.Topics {
+		filter, _ := each.Under(each.RemotePrefix)
+		if options, listed := all[filter]; listed && options.QoS == 0 && !each.Sends() {
+			options.RetainHandling = packet.RetainAlways
+			all[filter] = options
+		}
+	}
+	return all
+}
+
 // A direction picks the topics that go one way, and says which prefix they lose and which they gain.
 type direction func(*definition.Topic) (goes bool, from, to string)
 
@@ -85,7 +107,24 @@ func incoming(t *definition.Topic) (bool, string, string) {
 }
 
 // subscriptions are those that bring the messages of a direction, on the broker that they come from.
+// One that adds nothing to another is left out, since a broker may send a message once for each.
 func subscriptions(topics []definition.Topic, way direction) map[string]packet.Options {
+	all := everySubscription(topics, way)
+	plain := func(filter string) bool {
+		_, pattern := (&definition.Topic{Filter: filter}).Under("")
+		return pattern == filter && !strings.HasPrefix(filter, succession.Prefix)
+	}
+	for narrow := range all {
+		for wide, options := range all {
+			if wide != narrow && options.QoS >= all[narrow].QoS && topic.Covers(wide, narrow) && plain(wide) && plain(narrow) {
+				delete(all, narrow)
+			}
+		}
+	}
+	return all
+}
+
+func everySubscription(topics []definition.Topic, way direction) map[string]packet.Options {
 	all := make(map[string]packet.Options)
 	for _, t := range topics {
 		if goes, from, _ := way(&t); goes {

@@ -92,10 +92,9 @@ const (
 	DefaultKeepAlive  = 30 * time.Second
 	DefaultMinBackoff = 100 * time.Millisecond
 	DefaultMaxBackoff = 10 * time.Second
-	// DefaultInFlight is the most messages that a bridge has under way, unless MaxInFlight says otherwise.
-	DefaultInFlight = 1024
-	MostInFlight    = 16384
-	MostTopics      = 256
+	// MostInFlight is the most messages that a bridge has under way.
+	MostInFlight = 16384
+	MostTopics   = 256
 
 	maxIDBytes   = 256
 	maxNameBytes = 4096

@@ -29,6 +29,8 @@ type Attachment struct {
 	// Endpoint, unless nil, replaces the session's, and makes it persistent. The
 	// old Source stays if the Kind and the URL do.
 	Endpoint *Endpoint
+	// Replay are filters of an endpoint's that get their retained messages even if they are not new.
+	Replay []string
 	// Closed has the port closed before it is given anything. That is for whoever only defines an endpoint.
 	Closed bool
 }
@@ -73,6 +75,9 @@ func (s *Sessions) Attach(ctx context.Context, caller Caller, a Attachment) (*Po
 		}
 		if a.Filters != nil {
 			p.conn.SetFilters(w, a.subscriptions())
+		}
+		if a.Replay != nil {
+			p.conn.ReplayRetained(w, a.Replay, false)
 		}
 		if p.conn.EndClaim(w); caller.Policy != nil {
 			c.RecheckLogin(w) // the policy may have changed since the caller's login

@@ -157,13 +157,25 @@ func (p *Port) ForgetReceived() {
 	})
 }
 
-// ReplayRetained has the retained messages delivered again, or only those of QoS 0.
-func (p *Port) ReplayRetained(onlyQoS0 bool) {
+// CatchUp has the retained messages delivered that the bridge may have missed, or all of them.
+func (p *Port) CatchUp(all bool) { p.update(func(w *broker.Worker) { p.conn.CatchUp(w, all) }) }
+
+// SetWindow changes how many deliveries the port may hold.
+func (p *Port) SetWindow(window int) {
+	p.update(func(w *broker.Worker) { p.conn.SetWindow(w, window) })
+}
+
+func (p *Port) update(do func(*broker.Worker)) {
 	p.sessions.core.Update(func(w *broker.Worker) {
-		if p.conn.Session() != nil {
-			p.conn.ReplayRetained(w, onlyQoS0)
+		if c := p.conn.Session(); c != nil && c.Endpoint != nil {
+			do(w)
 		}
 	})
+}
+
+// NoteSent says that the other broker has all that Poll had given by some time.
+func (p *Port) NoteSent(until message.Time) {
+	p.guarded(func(w *broker.Worker, c *broker.Session) { c.NoteSent(w, until) })
 }
 
 // Announce publishes a message about an endpoint, unless another node now speaks for it.

@@ -119,7 +119,7 @@ func (s *Sessions) defineEndpoint(w *broker.Worker, c *broker.Session, e Endpoin
 		e.Login = proof.Encode(false)
 	}
 	if e.Source = (sequence.SourceState{}); c.Endpoint != nil && c.Endpoint.Kind == e.Kind && c.Endpoint.URL == e.URL {
-		e.Source = c.Endpoint.Source
+		e.Source, e.SentUntil, e.CatchUps = c.Endpoint.Source, c.Endpoint.SentUntil, c.Endpoint.CatchUps
 	}
 	c.Endpoint, c.ExpirySeconds = &e, session.NeverExpires
 	s.endpoints.add(c, &endpointState{proof: proof})

@@ -124,6 +124,26 @@ func Overlap(a, b string) bool {
 	}
 }
 
+// Covers reports whether a valid filter matches every name that another does.
+func Covers(filter, other string) bool {
+	if system(filter) != system(other) {
+		return false
+	}
+	for {
+		level, rest, more := cut(filter)
+		otherLevel, otherRest, otherMore := cut(other)
+		switch {
+		case level == "#":
+			return true
+		case otherLevel == "#" || level != "+" && level != otherLevel:
+			return false
+		case !more || !otherMore:
+			return more == otherMore || rest == "#"
+		}
+		filter, other = rest, otherRest
+	}
+}
+
 // SharePrefix starts the filter of a shared subscription.
 const SharePrefix = "$share/"
 
