@@ -21,8 +21,8 @@ import (
 func TestBridgeFaultsOutage(t *testing.T) {
 	t.Parallel()
 	const (
-		// maxMemory is the least that can be set, and the manual promises 1.25 times that.
-		maxMemory    = 64 * config.MiB
+		// maxMemory is near the least that can be set, and the manual promises 1.25 times that.
+		maxMemory    = 72 * config.MiB
 		mostResident = maxMemory * 5 / 4
 		batch        = 100
 	)

@@ -18,6 +18,10 @@ const (
 	// ballastBytes are never touched, so they are not resident. The collector
 	// counts them as live, and so runs less often while the real heap is small.
 	ballastBytes = 16 << 20
+	// The garbage that they allow is resident, so a process with a limit below ballastFrom does without.
+	ballastFrom = 6 * ballastBytes
+	// programBytes are the binary's own pages, which are resident and outside the heap.
+	programBytes = 32 << 20
 	// storesBytes is for the buffers of a node's several stores, which a build with cgo keeps outside the heap.
 	storesBytes = 256 << 20
 	// A broker that allocates less than quietBytes in a quietTime is at rest.
@@ -34,7 +38,7 @@ func limitHeap(settings config.Config, environ []string) {
 	const variable = "GOMEMLIMIT="
 	if !slices.ContainsFunc(environ, func(pair string) bool { return strings.HasPrefix(pair, variable) && pair != variable }) {
 		limit := int64(memory.LimitOf(int64(settings.Limits.MaxMemory)))
-		if settings.Cluster != "" {
+		if limit = min(limit, limit+limit/4-programBytes); settings.Cluster != "" {
 			limit -= min(limit/8, storesBytes)
 		}
 		debug.SetMemoryLimit(limit)
@@ -46,7 +50,7 @@ func limitHeap(settings config.Config, environ []string) {
 // a process that is all ours, and not for one that embeds a broker. The broker is nil until it has started.
 func tendMemory(ctx context.Context, broker func() *heirmq.Broker) {
 	ballast := make([]byte, ballastBytes)
-	defer runtime.KeepAlive(ballast)
+	defer func() { runtime.KeepAlive(ballast) }()
 	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}}
 	ticks := time.NewTicker(quietTime)
 	defer ticks.Stop()
@@ -54,6 +58,9 @@ func tendMemory(ctx context.Context, broker func() *heirmq.Broker) {
 	var releasedAt time.Time
 	again := false
 	for atTick, atRelease := uint64(0), uint64(0); ; {
+		if debug.SetMemoryLimit(-1) < ballastFrom { // which only reads it
+			ballast = nil
+		}
 		select {
 		case <-ctx.Done():
 			return
