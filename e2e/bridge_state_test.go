@@ -37,3 +37,26 @@ func TestBridgeHoldsItsStateBackWhileTheOtherSideIsFull(t *testing.T) {
 	bridge.Take(siteState, "1")
 	bridge.Take("up", "second")
 }
+
+func TestBridgeOfMQTT3IsSentNoMoreQoS2ThanAMosquittoTakes(t *testing.T) {
+	t.Parallel()
+	hub := mqtttest.Start(t)
+	bridge, writer := hub.Dial(mqtttest.V311), hub.Connect(v5, "writer")
+	bridge.SendBytes(mqtttest.Frame(0x10, "\x00\x04MQTT\x84\x02\x00\x00\x00\x04edge"))
+	mqtttest.Expect[*packets.Connack](bridge)
+	bridge.Subscribe(2, "a")
+	for _, qos := range []byte{1, 2} {
+		for range 30 {
+			writer.Publish("a", "", qos)
+		}
+		var sent []*mqtttest.Message
+		for range []int{1: 30, 2: 20}[qos] {
+			sent = append(sent, bridge.Receive())
+		}
+		bridge.ExpectNothing()
+		for _, m := range sent {
+			bridge.Ack(m)
+		}
+	}
+	bridge.Receive()
+}

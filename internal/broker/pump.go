@@ -63,7 +63,18 @@ func (c *Session) pump(w *Worker) {
 
 // canSend reports whether the client has room for a message at this QoS.
 func (c *Session) canSend(w *Worker, qos byte) bool {
-	return (qos == 0 && !c.conn.numbered || !c.windowFull()) && c.canWrite(w)
+	return (qos == 0 && !c.conn.numbered || !c.windowFull()) && (!c.conn.bridge || c.bridgeHasRoom(qos)) && c.canWrite(w)
+}
+
+// bridgeHasRoom keeps a bridge of MQTT 3, which cannot tell its limit, within Mosquitto's usual one.
+// Once that has so many messages of QoS 2 it drops any more, and those of QoS 1 too.
+func (c *Session) bridgeHasRoom(qos byte) bool {
+	flights := c.Window.Flights()
+	if qos == 0 || len(flights) < packet.ModestQoS2 || c.conn.inProcess {
+		return true
+	}
+	last := &flights[len(flights)-1]
+	return qos == 1 && !last.Released() && last.SentQoS() == 1
 }
 
 func (c *Session) windowFull() bool {

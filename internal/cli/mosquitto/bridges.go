@@ -82,7 +82,7 @@ func (t *translation) carryBridges(host string) error {
 	}
 	if len(t.bridges) > 0 {
 		t.note(Changed, option{name: "bridges"}, "Mosquitto has max_inflight_messages under way on a bridge, which is 20 unless it is set; "+
-			"HeirMQ has up to 1,024, or 20 at QoS 2 over MQTT 3, unless the bridge has a max-in-flight of its own")
+			"HeirMQ has up to 16,384, or 20 at QoS 2 over MQTT 3, unless the bridge has a max-in-flight of its own")
 	}
 	return nil
 }

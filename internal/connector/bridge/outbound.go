@@ -15,9 +15,6 @@ import (
 )
 
 const (
-	// modestQoS2 is how many messages of QoS 2 may be under way to a broker that names no limit. It is
-	// Mosquitto's default, beyond which that acknowledges messages of MQTT 3 and drops them.
-	modestQoS2 = 20
 	// maxTransientBytes bounds the messages of QoS 0 that wait behind others.
 	maxTransientBytes = 4 << 20
 	// firstWindow is the least that the session lets the bridge hold. That may be more than the other side
@@ -65,7 +62,7 @@ func (l *link) beginOutbound(pipeline *connector.Pipeline) {
 	given, told := l.Definition.MaxInFlight, int(l.answer.ReceiveMaximum)
 	l.outbound = outbound{
 		pipeline: pipeline, sent: make(map[uint16]*inprocess.Delivery), releasing: make(map[uint16]string), unreleased: make(map[string]int), window: firstWindow,
-		most: min(cmp.Or(given, definition.MostInFlight), cmp.Or(told, math.MaxUint16)), mostQoS2: cmp.Or(given, told, modestQoS2),
+		most: min(cmp.Or(given, definition.MostInFlight), cmp.Or(told, math.MaxUint16)), mostQoS2: cmp.Or(given, told, packet.ModestQoS2),
 		maxPacketBytes: min(cmp.Or(int(l.Definition.MaxPacketSize), packet.MaxSize), cmp.Or(int(l.answer.MaximumPacketSize), packet.MaxSize)),
 		toHeirMQ:       slices.ContainsFunc(l.answer.UserProperties, func(p packet.UserProperty) bool { return p.Name == packet.BridgeProperty }),
 		careful:        l.suspicion.stuck,

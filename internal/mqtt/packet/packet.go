@@ -73,6 +73,10 @@ func (t Type) flags() byte {
 // the most that may be advertised as a Maximum Packet Size.
 const MaxSize = 268_435_455
 
+// ModestQoS2 is how many messages of QoS 2 may be under way to a broker that names no limit. It is
+// Mosquitto's default, beyond which that acknowledges messages of MQTT 3 and drops them.
+const ModestQoS2 = 20
+
 // A Frame is one whole packet, cut from the stream but not yet decoded.
 type Frame struct {
 	Type  Type
