@@ -113,6 +113,11 @@ func (t *trial) crossBridge(edge broker, route route, folder string) (rate float
 	}
 	defer link.Close()
 	t.broker = edge.bridgedTo(link.Address(), route.mqtt311)
+	pace := bridgedPace
+	if t.queueLead > 0 && edge.kind == kindMosquitto { // HeirMQ's default queue has no limit
+		t.broker.config = strings.Replace(t.broker.config, "max_queued_messages 0\n", "", 1)
+		pace.Batch, pace.Ahead = max(t.queueLead/20, 1), t.queueLead
+	}
 	if err := t.startNode(edge.name, filepath.Join(folder, "edge")); err != nil {
 		return 0, err
 	}
@@ -120,7 +125,7 @@ func (t *trial) crossBridge(edge broker, route route, folder string) (rate float
 	if t.loop, err = load.NewLoop(t.ctx, t.clients); err != nil {
 		return 0, err
 	}
-	traffic, err := t.loop.NewTraffic(load.Shape{Groups: 1, Publishers: 1, Subscribers: 1, Session: load.Persistent, Pace: bridgedPace})
+	traffic, err := t.loop.NewTraffic(load.Shape{Groups: 1, Publishers: 1, Subscribers: 1, Session: load.Persistent, Pace: pace})
 	// These wait for the bridge to connect, and for the answers to its own requests. Mosquitto 2.0.11
 	// lets a message pass its queue if its state's PUBACK comes while the window is full.
 	for steps := 0; steps < 4 && err == nil; steps++ {

@@ -109,7 +109,9 @@
 // takes -link-delay to cross, in either direction. The centre and the link run on -load-cpus.
 // There is a row for each kind of centre, with new processes. Mosquitto has its queue limits
 // lifted, and keeps its limit on messages in flight unless the row says otherwise. The publisher
-// has 1,024 messages in flight. The rate is by the clock, at the centre's subscriber, while the
+// has 1,024 messages in flight, and stays up to 32,768 ahead of the subscriber. With -default-queue
+// a Mosquitto at the edge keeps its queue limit, and its publisher stays only as far ahead as that
+// flag says, or it would drop messages. The rate is by the clock, at the centre's subscriber, while the
 // link is full; afterwards every message must arrive.
 //
 // # HeirMQ's own scenarios

@@ -54,6 +54,7 @@ type settings struct {
 
 	centres   centrePrograms
 	linkDelay time.Duration
+	queueLead uint64
 
 	nodes, takeoverSessions, takeoverMessages int
 	connecting, remoteSessions                int
@@ -129,6 +130,7 @@ func (p *plan) defineMethod(flags *flag.FlagSet) {
 	flags.DurationVar(&p.warmUp, "warm-up", 500*time.Millisecond, "unmeasured time before it")
 	flags.DurationVar(&p.faultTime, "fault-time", 8*time.Second, "measured time from a node's fault, in the killed, frozen and paused scenarios")
 	flags.DurationVar(&p.linkDelay, "link-delay", 50*time.Millisecond, "time that the link in bridge takes, each way")
+	flags.Uint64Var(&p.queueLead, "default-queue", 0, "in bridge, leave Mosquitto its default queue of 1,000, and keep its publisher only so many `messages` ahead")
 	flags.DurationVar(&p.clients.Patience, "patience", 30*time.Second, "silence from a broker that fails a run")
 	flags.StringVar(&p.dir, "dir", "/var/tmp", "`folder` on a disk for the brokers' data")
 	flags.Var(&p.brokerCPUs, "broker-cpus", "`list` of CPUs for the broker, such as 0,2-3")
