@@ -45,6 +45,14 @@ func limitHeap(settings config.Config, environ []string) {
 	}
 }
 
+// collectSeldom is for the loading of a data folder. Nearly all that it allocates stays, so a
+// collection frees little. The limit still holds.
+func collectSeldom() (undo func()) {
+	usual := debug.SetGCPercent(-1)
+	debug.SetGCPercent(3 * usual)
+	return func() { debug.SetGCPercent(usual) }
+}
+
 // tendMemory trades memory for speed while the broker is busy, and gives it back
 // once the broker rests or holds much less, which the runtime takes minutes to do. It is for
 // a process that is all ours, and not for one that embeds a broker. The broker is nil until it has started.

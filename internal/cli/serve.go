@@ -89,7 +89,9 @@ func serve(loader *config.Loader, environ []string, stderr io.Writer) error {
 		logger.Info("settings reloaded")
 		return nil
 	}
+	collectAsUsual := collectSeldom()
 	broker, err := heirmq.Start(settings, heirmq.WithLogger(logger), heirmq.WithVersion(version), heirmq.WithReloader(reload))
+	collectAsUsual()
 	if err != nil {
 		return err
 	}

@@ -68,8 +68,10 @@ func (s *Store) ReadRetained(items ...*retained.Item) error {
 		return s.explain(err)
 	}
 	var key []byte
+	at := func(valid bool) bool { return valid && bytes.Equal(iterator.Key(), key) }
 	for _, item := range items {
-		if key = s.keys.retained(key, item.Topic); iterator.SeekGE(key) && bytes.Equal(iterator.Key(), key) {
+		// Most topics follow the one before, and a step costs much less than a seek.
+		if key = s.keys.retained(key, item.Topic); iterator.Valid() && at(iterator.Next()) || at(iterator.SeekGE(key)) {
 			item.Message, err = s.retainedAt(iterator, item.Topic)
 		}
 		if err = cmp.Or(err, iterator.Error()); err != nil { // the next seek would clear it
