@@ -46,10 +46,13 @@ func limitHeap(settings config.Config, environ []string) {
 }
 
 // collectSeldom is for the loading of a data folder. Nearly all that it allocates stays, so a
-// collection frees little. The limit still holds.
+// collection frees little. The limit still holds, and so does an operator's own GOGC.
 func collectSeldom() (undo func()) {
-	usual := debug.SetGCPercent(-1)
-	debug.SetGCPercent(3 * usual)
+	const usual, seldom = 100, 300
+	if given := debug.SetGCPercent(seldom); given != usual {
+		debug.SetGCPercent(given)
+		return func() {}
+	}
 	return func() { debug.SetGCPercent(usual) }
 }
 

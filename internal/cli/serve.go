@@ -13,6 +13,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -91,7 +92,7 @@ func serve(loader *config.Loader, environ []string, stderr io.Writer) error {
 	}
 	collectAsUsual := collectSeldom()
 	broker, err := heirmq.Start(settings, heirmq.WithLogger(logger), heirmq.WithVersion(version), heirmq.WithReloader(reload))
-	collectAsUsual()
+	time.AfterFunc(quietTime, collectAsUsual) // which collects at once, so the waiting clients come first
 	if err != nil {
 		return err
 	}
