@@ -222,11 +222,12 @@ func printHelp(flags *flag.FlagSet, help io.Writer) {
 	text := "Usage: go run ./bench [flags]\n\nScenarios:\n"
 	for _, scenario := range allScenarios() {
 		text += fmt.Sprintf("  %-17s %s", scenario.name, scenario.about)
-		if scenario.clusterOnly {
+		switch {
+		case scenario.clusterOnly:
 			text += " (cluster only)"
-		} else if scenario.heirmqOnly {
+		case scenario.heirmqOnly:
 			text += " (HeirMQ only)"
-		} else if scenario.bridged {
+		case scenario.bridged:
 			text += " (HeirMQ and Mosquitto only)"
 		}
 		text += "\n"

@@ -37,7 +37,7 @@ func crossFromACluster(t *testing.T, plan crossingPlan, seed uint64) {
 	}
 	cluster.Restart(cluster.Nodes...)
 	cluster.AwaitBackups()
-	host := awaitBridgeHost(t, cluster, nil)
+	awaitBridgeHost(t, cluster, nil)
 	c := plan.start(t, seed, link, cluster.Addresses, far)
 
 	// Each step comes while the messages of its own part are under way.
@@ -63,7 +63,7 @@ func crossFromACluster(t *testing.T, plan crossingPlan, seed uint64) {
 
 	c.breakLink()
 	flow()
-	host = awaitBridgeHost(t, cluster, nil)
+	host := awaitBridgeHost(t, cluster, nil)
 	flow()
 	cluster.Kill(host)
 	flow()

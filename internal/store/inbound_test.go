@@ -15,6 +15,7 @@ func TestSequenceAndEndpointSurviveAPowerCut(t *testing.T) {
 	s := open(t, Options{FS: disk})
 	record := session.Record{ClientID: "both", Endpoint: &session.Endpoint{
 		Kind: "k", URL: "http://a/<ü>", Secret: "s", Terms: longText, Login: "l", Expires: math.MaxInt64,
+		Stopped: true, SentUntil: math.MaxInt64 - 1, CatchUps: map[uint64]message.Time{math.MaxUint64: 6},
 		Source: sequence.SourceState{
 			ID: "urn:x", First: 1 << 60, Next: 1<<60 + 1, Closed: true,
 			Trials: sequence.Trials{Stem: "urn:y", First: 2, Last: 3}, Verdicts: sequence.Verdicts{Refused: 4, Accepting: true, Ahead: 5},

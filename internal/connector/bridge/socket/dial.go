@@ -69,8 +69,8 @@ func upgrade(ctx context.Context, stream net.Conn, target string) (net.Conn, err
 		Transport:     &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return stream, nil }},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
-	conn, _, err := websocket.Dial(ctx, target, &websocket.DialOptions{HTTPClient: client, Subprotocols: []string{"mqtt"}})
-	if failure, is := errors.AsType[*url.Error](err); is { // its URL may hold a secret
+	conn, _, err := websocket.Dial(ctx, target, &websocket.DialOptions{HTTPClient: client, Subprotocols: []string{"mqtt"}}) //nolint:bodyclose // the library owns the body
+	if failure, is := errors.AsType[*url.Error](err); is {                                                                  // its URL may hold a secret
 		return nil, fmt.Errorf("the WebSocket handshake: %w", failure.Err)
 	} else if err != nil {
 		return nil, err
