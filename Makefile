@@ -9,7 +9,7 @@ GO_TEST := go test $(QUICKLY) -vet=off -timeout 30m
 # The slowest comes first, so that the others run beside it.
 RACED := ./internal/cluster . ./internal/access/auth ./internal/cli
 SIMULATED := ./internal/cluster/simulation/...
-UNDER_LOAD := ^TestCluster(Faults|Crowd|ClientsHop|RollingRestart|RestartedByReadiness|ArchiveBreaksOff|ArchiveKeepsADrainedNode|MergesLongQueues)|^TestWebMessagesArriveOnce|^TestBridgeFaults
+UNDER_LOAD := ^TestCluster(Faults|Crowd|ClientsHop|RollingRestart|RestartedByReadiness|ArchiveBreaksOff|ArchiveKeepsADrainedNode|ArchiveUnderTraffic|MergesLongQueues)|^TestWebMessagesArriveOnce|^TestBridgeFaults
 
 # Debian puts the Mosquitto broker in /usr/sbin, which only root has on its PATH.
 export PATH := $(PATH):/usr/sbin
@@ -40,7 +40,7 @@ suites:
 	scripts/with-tmpfs $(GO_TEST) -parallel 6 -run '^TestSpread$$' ./e2e
 	$(GO_TEST) $(filter-out $(shell go list $(RACED) $(SIMULATED) ./e2e),$(shell go list ./...))
 	CGO_ENABLED=1 $(GO_TEST) -race $(RACED)
-	CGO_ENABLED=1 scripts/with-tmpfs $(GO_TEST) -race -parallel 4 -skip '^TestSpread$$|$(UNDER_LOAD)' ./e2e
+	CGO_ENABLED=1 $(GO_TEST) -race -parallel 4 -skip '^TestSpread$$|$(UNDER_LOAD)' ./e2e
 
 # These need only CPU time, and no clock.
 checks:
