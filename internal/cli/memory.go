@@ -20,8 +20,8 @@ const (
 	ballastBytes = 16 << 20
 	// The garbage that they allow is resident, so a process with a limit below ballastFrom does without.
 	ballastFrom = 6 * ballastBytes
-	// programBytes are the binary's own pages, which are resident and outside the heap.
-	programBytes = 32 << 20
+	// programBytes are resident and outside the heap: the binary's own pages, and with cgo one store's buffers.
+	programBytes = 42 << 20
 	// storesBytes is for the buffers of a node's several stores, which a build with cgo keeps outside the heap.
 	storesBytes = 256 << 20
 	// A broker that allocates less than quietBytes in a quietTime is at rest.
