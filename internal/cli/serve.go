@@ -90,9 +90,10 @@ func serve(loader *config.Loader, environ []string, stderr io.Writer) error {
 		logger.Info("settings reloaded")
 		return nil
 	}
-	collectAsUsual := collectSeldom()
+	began, collectAsUsual := time.Now(), collectSeldom()
 	broker, err := heirmq.Start(settings, heirmq.WithLogger(logger), heirmq.WithVersion(version), heirmq.WithReloader(reload))
-	time.AfterFunc(quietTime, collectAsUsual) // which collects at once, so the waiting clients come first
+	// After a long load that collects at once, so the clients who have waited come first.
+	time.AfterFunc(min(time.Since(began)/4, quietTime), collectAsUsual)
 	if err != nil {
 		return err
 	}
